@@ -1,0 +1,1 @@
+"""Background jobs and workflows that survive failure and are safe to run twice."""

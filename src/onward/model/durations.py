@@ -1,0 +1,43 @@
+"""Durations and due times as users give them, turned into seconds."""
+
+import math
+from datetime import UTC, datetime, timedelta
+
+Duration = float | timedelta
+
+LONGEST = 1000 * 365 * 86400.0  # keeps every due time within what datetime can show
+
+
+def seconds(value: Duration, what: str, *, positive: bool = False) -> float:
+    """`value` in seconds; `what` names it in the error."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    elif isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{what} must be seconds or a timedelta, not {type(value).__name__}")
+    if value > LONGEST:
+        raise ValueError(f"{what} must be at most 1,000 years")
+    if value < 0 or math.isnan(value) or (positive and value == 0):
+        raise ValueError(f"{what} must be {'more than zero' if positive else 'zero or more'}, not {value}")
+    return float(value)
+
+
+def timestamp(moment: datetime, what: str) -> float:
+    if not isinstance(moment, datetime):
+        raise TypeError(f"{what} must be a datetime, not {type(moment).__name__}")
+    if moment.utcoffset() is None:
+        raise ValueError(f"{what} is a naive datetime; give it a zone, as in datetime.now(UTC)")
+    return moment.timestamp()
+
+
+def utc(stamp: float) -> datetime:
+    return datetime.fromtimestamp(stamp, UTC)
+
+
+def spoken(duration: float) -> str:
+    """A duration for people: `3 ms`, `4.5 s`, `12 min`."""
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if duration >= 2 * size:
+            return f"{round(duration / size, 1):g} {unit}"
+    if duration >= 1:
+        return f"{round(duration, 1):g} s"
+    return f"{duration * 1000:.0f} ms" if duration >= 0.01 else f"{duration * 1000:.2g} ms"

@@ -1,0 +1,65 @@
+"""Errors as text that any database can store and any terminal can show."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+MAX_ERROR_CHARS = 64 * 1024
+HIDDEN = "[redacted]"
+_CUT = "\n[... cut ...]\n"
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorInfo:
+    type: str
+    message: str
+    traceback: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A job that failed or was cancelled: `ctx.failure`, or a member of a group that allows failures."""
+
+    job_id: str
+    task: str
+    error: ErrorInfo
+
+
+def storable_text(text: str, limit: int = MAX_ERROR_CHARS) -> str:
+    """At most `limit` bytes without NUL or lone surrogates. The middle goes, as both ends tell most."""
+    data = text.replace("\0", "\\x00").encode(errors="backslashreplace")
+    if len(data) > limit:
+        half = (limit - len(_CUT)) // 2
+        data = data[:half] + _CUT.encode() + data[-half:]
+    return data.decode(errors="ignore")
+
+
+def printable(text: str) -> str:
+    """One line, with control characters spelled out so that they cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def without(secrets: Iterable[str], text: str) -> str:
+    for secret in secrets:
+        text = text.replace(secret, HIDDEN)
+    return text
+
+
+def describe(error: BaseException, secrets: Iterable[str] = ()) -> ErrorInfo:
+    import traceback
+
+    try:
+        message = str(error)
+    except Exception:
+        message = "<str() of the error failed>"
+    trace = "".join(traceback.format_exception(error))
+    secrets = list(secrets)
+    return ErrorInfo(
+        storable_text(type(error).__name__),
+        storable_text(without(secrets, message)),
+        storable_text(without(secrets, trace)),
+    )
