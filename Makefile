@@ -1,0 +1,46 @@
+# Needs Python 3.11+ and make. Each target builds the virtual environment that it uses.
+
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+VENV ?= .venv
+# More workers than cores, because most tests wait on other processes.
+WORKERS ?= 4
+ARGS ?=
+
+create = test -x $(@D)/bin/pip || $(or $(PYTHON),$(error Onward needs Python 3.11 or newer: set PYTHON)) -m venv $(@D)
+install = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
+programs = PYTHON=$(PYTHON) scripts/install-programs
+
+.PHONY: demo test lint bench
+
+demo: .venv-demo/.installed
+	@.venv-demo/bin/onward demo
+
+# Where a program cannot be installed, the tests say what they skipped.
+test: $(VENV)/.installed
+	@$(programs) postgres pgbouncer chromium || true
+	$(VENV)/bin/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+lint: $(VENV)/.installed
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+bench: .venv-bench/.installed .venv-peers/.installed
+	@$(programs) postgres redis-server
+	.venv-bench/bin/python -m benchmarks compare $(ARGS)
+
+$(VENV)/.installed: EXTRAS = [dev]
+.venv-bench/.installed: EXTRAS = [postgres]
+$(VENV)/.installed .venv-demo/.installed .venv-bench/.installed: pyproject.toml constraints.txt
+	@echo "Setting up $(@D)"
+	@$(create)
+	@$(install) --constraint constraints.txt --editable '.$(EXTRAS)'
+	@touch $@
+
+.venv-peers/.installed: benchmarks/peers.txt
+	@echo "Setting up $(@D)"
+	@$(create)
+	@$(install) --requirement $<
+	@touch $@

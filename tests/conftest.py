@@ -1,0 +1,109 @@
+"""Fixtures for all tests. Servers start on first use, one per pytest worker."""
+
+import contextlib
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support import programs
+from tests.support.project import Project
+from tests.support.proxy import Proxy
+from tests.support.servers import PgBouncer, Postgres, with_port
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--through-pgbouncer", action="store_true", help="send every PostgreSQL `url` through PgBouncer"
+    )
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = [str(report.longrepr) for report in terminalreporter.stats.get("skipped", [])]
+    for name in programs.PACKAGES:
+        if count := sum(programs.advice(name) in reason for reason in reasons):
+            terminalreporter.write_sep("!", f"{count} TESTS DID NOT RUN", red=True, bold=True)
+            terminalreporter.write_line(programs.advice(name), red=True, bold=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_real_databases_and_workers(tmp_path_factory):
+    for name in ("ONWARD_URL", "ONWARD_TOKEN"):
+        os.environ.pop(name, None)
+    os.environ["ONWARD_RUN_DIR"] = str(tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """Shared between tests, so never stop it: that is what `own_postgres` is for."""
+    with Postgres(programs.require("postgres")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer_server(postgres_server):
+    with PgBouncer(programs.require("pgbouncer"), postgres_server) as server:
+        yield server
+
+
+@pytest.fixture
+def own_postgres():
+    """A private server: `url`, `password`, `stop()`, `start()`, `crash()`, `read_only()`, `admin(sql)`."""
+    with Postgres(programs.require("postgres")) as server:
+        yield server
+
+
+@pytest.fixture
+def direct_postgres_url(postgres_server):
+    """This test's empty database, which `postgres_url`, `pgbouncer` and `proxy` all lead to."""
+    url = postgres_server.create_database()
+    yield url
+    postgres_server.drop_database(url)
+
+
+@pytest.fixture
+def pgbouncer(pgbouncer_server, direct_postgres_url):
+    """`url` goes through PgBouncer in transaction mode, and `direct_url` around it."""
+    pooled = with_port(direct_postgres_url, pgbouncer_server.port)
+    return SimpleNamespace(url=pooled, direct_url=direct_postgres_url)
+
+
+@pytest.fixture
+def proxy(direct_postgres_url):
+    """A `Proxy`, whose `url` leads to this test's database."""
+    with contextlib.closing(Proxy(direct_postgres_url)) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def postgres_url(request, direct_postgres_url):
+    if request.config.getoption("--through-pgbouncer"):
+        return request.getfixturevalue("pgbouncer").url
+    return direct_postgres_url
+
+
+@pytest.fixture
+def sqlite_url(tmp_path_factory):
+    return f"sqlite:///{tmp_path_factory.mktemp('db') / 'onward.db'}"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request):
+    """An empty database of each kind in turn. `tests.support.marks` holds a test to one."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def project_at(tmp_path_factory, monkeypatch):
+    """Makes a `Project` on a given URL, such as `own_postgres.url` or `proxy.url`."""
+    with contextlib.ExitStack() as cleanup:
+        # Not tmp_path, whose long names can overflow a Unix socket's address.
+        yield lambda url: cleanup.enter_context(
+            contextlib.closing(Project(tmp_path_factory.mktemp("p"), url, monkeypatch))
+        )
+
+
+@pytest.fixture
+def project(url, project_at):
+    """A `Project` on each database in turn."""
+    return project_at(url)

@@ -1,0 +1,224 @@
+"""Throwaway servers on loopback, from the system's binaries, as root or not."""
+
+import os
+import pwd
+import random
+import secrets
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tests.support.waiting import wait_until
+
+# Waits for our end of its pipe to close, which happens however this process ends, kill -9 included.
+JANITOR = """
+cat >/dev/null
+if [ -f "$1/running" ]; then
+    pid=$(cat "$1/running")
+    kill -s "$2" "$pid"
+    for _ in 1 2 3 4 5; do kill -0 "$pid" && sleep 1; done
+fi
+rm -rf "$1"
+"""
+
+
+def free_port():
+    """A port below the range of outgoing connections, so that none takes it while its server is down."""
+    while True:
+        port = random.SystemRandom().randrange(15000, 32000)
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+            return port
+
+
+def with_port(url, port):
+    parts = urlsplit(url)
+    return parts._replace(netloc=f"{parts.netloc.rpartition(':')[0]}:{port}").geturl()
+
+
+class Server:
+    """A context manager. Subclasses give `command()` and `ready`, the log's words for being up."""
+
+    ready: str
+    halt = signal.SIGKILL
+
+    def __init__(self, program):
+        self.program = Path(program).resolve()
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="onward-server-"))
+        self.process = None
+        self._janitor = subprocess.Popen(
+            ["sh", "-c", JANITOR, "janitor", self.folder, self.halt.name.removeprefix("SIG")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._account = {}
+        if os.geteuid() == 0:  # PostgreSQL and PgBouncer refuse to run as root.
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self._end(self.halt)
+        self._janitor.communicate()
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    def start(self):
+        already_logged = len(self.log) if self.process else 0
+        self.process = self._spawn(self.command())
+        (self.folder / "running").write_text(str(self.process.pid))
+
+        def is_up():
+            assert self.process.poll() is None, f"{self.program.name} did not start:\n{self.log}"
+            return self.ready in self.log[already_logged:]
+
+        wait_until(is_up, timeout=60, what=f"{self.program.name} to start")
+
+    def _spawn(self, command):
+        with (self.folder / "log").open("a") as log:
+            return subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env={"PATH": os.defpath, "LC_ALL": "C"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                **self._account,
+            )
+
+    def _write(self, name, text):
+        path = self.folder / name
+        path.write_text(text)
+        path.chmod(0o644)
+        return path
+
+    def _end(self, how):
+        if self.process:
+            self.process.send_signal(how)
+            self.process.wait()
+            (self.folder / "running").unlink(missing_ok=True)
+
+
+class Postgres(Server):
+    """`url` is an empty database, and holds `password`. Only `durable=True` flushes to disk."""
+
+    ready = "ready to accept connections"
+    halt = signal.SIGQUIT
+
+    def __init__(self, program, *, durable=False, **settings):
+        super().__init__(program)
+        self.password = f"secret{secrets.token_hex(8)}"
+        self.url = self.url_of("postgres")
+        self.settings = {"max_connections": 200, "fsync": "on" if durable else "off", **settings}
+        self._admin_url = self.url_of("template1")
+        initdb = [self.program.with_name("initdb"), "--no-sync", "--encoding=UTF8", "--locale=C"]
+        login = ["--username=onward", "--auth=scram-sha-256", f"--pwfile={self._write('pw', self.password)}"]
+        assert self._spawn([*initdb, *login, "data"]).wait() == 0, self.log
+
+    def command(self):
+        address = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": ""}
+        settings = [f"--{name}={value}" for name, value in (address | self.settings).items()]
+        return [self.program, "-D", "data", *settings]
+
+    def url_of(self, database):
+        return f"postgresql://onward:{self.password}@127.0.0.1:{self.port}/{database}"
+
+    def admin(self, statement):
+        """Run one statement outside the databases under test, even while the server is read-only."""
+        import psycopg
+
+        writable = "-c default_transaction_read_only=off"
+        with psycopg.connect(self._admin_url, autocommit=True, options=writable) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
+    def create_database(self):
+        name = f"scratch_{secrets.token_hex(6)}"
+        self.admin(f"CREATE DATABASE {name} TEMPLATE template0")
+        return self.url_of(name)
+
+    def drop_database(self, url):
+        self.admin(f"DROP DATABASE {urlsplit(url).path[1:]} WITH (FORCE)")
+
+    def stop(self):
+        """Shut down cleanly, ending every session. `start()` brings it back on the same port."""
+        self._end(signal.SIGINT)
+
+    def crash(self):
+        """End every process at once with no checkpoint, so that `start()` replays the log."""
+        self._end(signal.SIGQUIT)
+
+    def read_only(self, on=True):
+        """Refuse writes in open and new sessions, as a demoted primary does; `read_only(False)` undoes it."""
+        self.admin(f"ALTER SYSTEM SET default_transaction_read_only = {on}")
+        self.admin("SELECT pg_reload_conf()")
+        query = "SHOW default_transaction_read_only"
+        wait_until(lambda: sql(self.url, query) == [("on" if on else "off",)], what="the setting to apply")
+
+
+class PgBouncer(Server):
+    """Transaction mode, two server connections a database, used in turn, and no prepared statements."""
+
+    ready = "process up"
+
+    def __init__(self, program, postgres):
+        super().__init__(program)
+        self.postgres = postgres
+
+    def command(self):
+        users = self._write("users", f'"onward" "{self.postgres.password}"\n')
+        settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "scram-sha-256",
+            "auth_file": users,
+            "pool_mode": "transaction",
+            "default_pool_size": 2,
+            "server_round_robin": 1,
+            "max_client_conn": 400,
+        }
+        if self._version() >= (1, 21):
+            settings["max_prepared_statements"] = 0
+        lines = ["[databases]", f"* = host=127.0.0.1 port={self.postgres.port}", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in settings.items()]
+        return [self.program, self._write("pgbouncer.ini", "\n".join(lines) + "\n")]
+
+    def _version(self):
+        number = subprocess.check_output([self.program, "--version"], text=True).split()[1]
+        return tuple(map(int, number.split(".")[:2]))
+
+
+def sql(url, statement, params=()):
+    """Run and commit one statement on either database, with `?` placeholders; returns a list of tuples."""
+    if url.startswith("sqlite:"):
+        import sqlite3
+
+        connection = sqlite3.connect(url.removeprefix("sqlite:///"), timeout=30, isolation_level=None)
+        connection.execute("PRAGMA wal_autocheckpoint = 0")  # Checkpoints are Onward's to schedule.
+    else:
+        import psycopg
+
+        connection = psycopg.connect(url, autocommit=True)
+        statement = statement.replace("%", "%%").replace("?", "%s")
+    try:
+        cursor = connection.execute(statement, params)
+        return cursor.fetchall() if cursor.description else []
+    finally:
+        connection.close()

@@ -1,0 +1,82 @@
+"""Every example in the README and the docs runs, a page at a time, in a scratch folder on default SQLite.
+
+- The page's `python` blocks make one script, page.py, whose line numbers are the page's.
+- A block that opens with a file name, such as `# shop.py`, is appended to that file instead.
+  These files are complete before the script starts.
+- In `console` blocks, `$ onward ...` and `$ python FILE.py` run at their place in the script, and must
+  exit 0. Left out are those that serve for ever or hold an unquoted UPPERCASE placeholder.
+- `<!-- not run: the reason -->` before a block keeps it from running. Python is still compiled.
+"""
+
+import ast
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import pages
+from tests.support.processes import Process
+
+ROOT = Path(__file__).parent.parent
+PAGES = [str(path.relative_to(ROOT)) for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]]
+
+
+def run_examples(text, folder):
+    for block in pages.blocks(text):
+        if block.language == "python":
+            compile("\n" * (block.line - 1) + block.code, "page", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    files, script = pages.assemble(text)
+    for name, code in (files | {"page.py": script}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(code, encoding="utf-8")
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    with Process([sys.executable, "page.py"], log=folder / "page.log", cwd=folder, env=env) as process:
+        assert process.wait(timeout=150) == 0, process.output
+    return process.output
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_run(page, tmp_path):
+    run_examples((ROOT / page).read_text(encoding="utf-8"), tmp_path)
+
+
+def test_files_code_and_commands_run_in_page_order(tmp_path):
+    page = """
+        ```python
+        # shop.py
+        print("second")
+        ```
+        ```python
+        print("first", flush=True)
+        ```
+        ```console
+        $ python shop.py
+        second
+        $ onward worker shop:app
+        $ onward show JOB_ID
+        ```
+        <!-- not run: it would fail -->
+
+        ```python
+        raise SystemExit(1)
+        ```
+        ```python
+        print("third")
+        ```
+    """
+    assert run_examples(page, tmp_path).split() == ["first", "second", "third"]
+
+
+@pytest.mark.parametrize(
+    ("page", "complaint"),
+    [
+        ("Text\n\n```python\n1 / 0\n```", r'page\.py", line 4'),
+        ("```console\n$ onward no-such-command\n```", "non-zero exit status"),
+        ("<!-- not run: -->\n```python\n1 / 0\n```", "ZeroDivisionError"),
+        ("<!-- not run: a sketch -->\n```python\ndef\n```", "invalid syntax"),
+    ],
+)
+def test_a_broken_example_fails(page, complaint, tmp_path):
+    with pytest.raises((AssertionError, SyntaxError), match=complaint):
+        run_examples(page, tmp_path)
