@@ -1,0 +1,286 @@
+"""Retry policies: how long a job waits after each failure, and when it stops."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from onward.model.durations import LONGEST, Duration, seconds, spoken
+from onward.model.errors import Abort, RetryAfter
+from onward.model.names import class_name
+
+Errors = type[BaseException] | Iterable[type[BaseException]]
+Chooser = Callable[[int, Any], Duration | None]
+
+_SETTINGS = {
+    "exponential": ("first", "factor", "retries", "cap", "jitter"),
+    "linear": ("first", "retries"),
+    "fixed": ("first", "retries"),
+    "delays": ("waits",),
+    "custom": (),
+}
+_MOST_RETRIES = 2**63 - 1
+
+
+class Verdict(NamedTuple):
+    """The wait before the next attempt (`None`: there is none), and what was wrong with the policy."""
+
+    delay: float | None
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Retry:
+    """A retry policy. Make one with `exponential`, `linear`, `fixed`, `delays` or `custom`.
+
+    Each takes `on` (retry only these errors) and `stop_on` (never retry these): a class or several.
+    """
+
+    kind: str
+    retries: int | None
+    first: float = 0.0
+    factor: float = 1.0
+    cap: float = LONGEST
+    jitter: float = 0.0
+    waits: tuple[float, ...] = ()
+    fn: Chooser | None = None
+    # Classes are held by name, so that a stored policy works where they are not loaded.
+    on: tuple[str, ...] = ()
+    stop_on: tuple[str, ...] = ()
+
+    @classmethod
+    def exponential(
+        cls,
+        first: Duration = 3,
+        factor: float = 3,
+        retries: int = 10,
+        cap: Duration = 86400,
+        jitter: float = 0.1,
+        *,
+        on: Errors | None = None,
+        stop_on: Errors | None = None,
+    ) -> "Retry":
+        """Waits `first`, then `factor` times longer each time, give or take `jitter`, never over `cap`."""
+        return cls(
+            kind="exponential",
+            first=seconds(first, "first"),
+            factor=_number(factor, "factor", 1, 1e9),
+            retries=_count(retries),
+            cap=seconds(cap, "cap"),
+            jitter=_number(jitter, "jitter", 0, 1),
+            **_filters(on, stop_on),
+        )
+
+    @classmethod
+    def linear(
+        cls, step: Duration, retries: int = 10, *, on: Errors | None = None, stop_on: Errors | None = None
+    ) -> "Retry":
+        """Waits `step`, then twice that, then three times, and so on."""
+        first = seconds(step, "step")
+        return cls(kind="linear", first=first, retries=_count(retries), **_filters(on, stop_on))
+
+    @classmethod
+    def fixed(
+        cls, delay: Duration, retries: int = 10, *, on: Errors | None = None, stop_on: Errors | None = None
+    ) -> "Retry":
+        """Waits `delay` each time."""
+        first = seconds(delay, "delay")
+        return cls(kind="fixed", first=first, retries=_count(retries), **_filters(on, stop_on))
+
+    @classmethod
+    def delays(
+        cls, delays: Iterable[Duration], *, on: Errors | None = None, stop_on: Errors | None = None
+    ) -> "Retry":
+        """One retry for each wait listed."""
+        if isinstance(delays, str | bytes | set | frozenset | Mapping) or not isinstance(delays, Iterable):
+            raise TypeError(f"delays must be a list of waits, such as [1, 60], not {type(delays).__name__}")
+        waits = []
+        for index, wait in enumerate(delays):
+            if index == 10_000:
+                raise ValueError("delays must list at most 10,000 waits; use Retry.fixed or Retry.custom")
+            waits.append(seconds(wait, f"delays[{index}]"))
+        return cls(kind="delays", waits=tuple(waits), retries=len(waits), **_filters(on, stop_on))
+
+    @classmethod
+    def custom(cls, fn: Chooser, *, on: Errors | None = None, stop_on: Errors | None = None) -> "Retry":
+        """`fn(failures, error)` returns the wait, or `None` to stop."""
+        _check_chooser(fn)
+        return cls(kind="custom", fn=fn, retries=None, **_filters(on, stop_on))
+
+    @property
+    def is_custom(self) -> bool:
+        return self.kind == "custom"
+
+    def delay(self, n: int, error: BaseException | None = None) -> float | None:
+        """The wait in seconds after the nth failure, or `None`. Only a custom policy looks at `error`."""
+        if isinstance(n, bool) or not isinstance(n, int):
+            raise TypeError(f"the number of failures must be an integer, not {type(n).__name__}")
+        if n < 1:
+            raise ValueError(f"failures are counted from 1, not {n}")
+        if self.retries is None:
+            return self._ask(n, Exception() if error is None else error).delay
+        if n > self.retries:
+            return None
+        if self.kind == "delays":
+            return self.waits[n - 1]
+        try:
+            growth = n if self.kind == "linear" else self.factor ** (n - 1)
+        except OverflowError:
+            growth = math.inf
+        return self._jittered(min(self.first * growth, self.cap)) if self.first else 0.0
+
+    def stops_on(self, error: BaseException) -> bool:
+        """Whether the error is final by declaration: an `Abort`, or one of `stop_on`."""
+        return isinstance(error, Abort) or _among(error, self.stop_on)
+
+    def after(self, failures: int, error: BaseException) -> Verdict:
+        """What follows when `error` is the job's nth failure."""
+        chosen = isinstance(error, RetryAfter)
+        if self.stops_on(error) or (self.on and not chosen and not _among(error, self.on)):
+            return Verdict(None)
+        verdict = self._ask(failures, error) if self.is_custom else Verdict(self.delay(failures))
+        if not chosen or verdict.delay is None:
+            return verdict
+        try:
+            return verdict._replace(delay=seconds(getattr(error, "delay", math.nan), "RetryAfter's delay"))
+        except (TypeError, ValueError) as fault:  # a subclass has replaced the checked constructor
+            return verdict._replace(problem=f"{fault}; the policy chose the wait instead")
+
+    def spec(self) -> dict[str, Any]:
+        """The policy as JSON data. A custom policy's function is not part of it."""
+        names = (*_SETTINGS[self.kind], *(name for name in ("on", "stop_on") if getattr(self, name)))
+        settings = {name: getattr(self, name) for name in names}
+        return {"kind": self.kind} | {k: list(v) if isinstance(v, tuple) else v for k, v in settings.items()}
+
+    @classmethod
+    def from_spec(cls, spec: Mapping[str, Any]) -> "Retry":
+        """The policy that `spec()` described. None of its error classes need be loaded."""
+        try:
+            kind = spec["kind"]
+            settings = [spec[name] for name in _SETTINGS[kind]]
+            policy = cls(kind=kind, retries=None) if kind == "custom" else getattr(cls, kind)(*settings)
+            return replace(policy, on=tuple(spec.get("on", ())), stop_on=tuple(spec.get("stop_on", ())))
+        except (KeyError, TypeError, ValueError) as fault:
+            raise ValueError(f"the stored retry policy is corrupt: {fault!r}") from None
+
+    def describe(self) -> str:
+        """The policy in plain English."""
+        if self.retries == 0:
+            return "no retries"
+        count = "retries" if self.is_custom else "1 retry" if self.retries == 1 else f"{self.retries} retries"
+        only = f"; only on {', '.join(_short(self.on))}" if self.on else ""
+        never = f"; never on {', '.join(_short(self.stop_on))}" if self.stop_on else ""
+        return f"{count}, {self._pace()}{only}{never}"
+
+    def __repr__(self) -> str:
+        if self.is_custom:
+            parts = [getattr(self.fn, "__qualname__", "...")]
+        elif self.kind == "delays":
+            parts = [f"[{', '.join(f'{wait:.15g}' for wait in self.waits)}]"]
+        else:
+            parts = [f"{name}={getattr(self, name):.15g}" for name in _SETTINGS[self.kind]]
+            if self.kind != "exponential":
+                parts[0] = f"{self.first:.15g}"
+        for option, names in (("on", self.on), ("stop_on", self.stop_on)):
+            if names:
+                parts.append(f"{option}=[{', '.join(_short(names))}]")
+        return f"Retry.{self.kind}({', '.join(parts)})"
+
+    def _pace(self) -> str:
+        if self.is_custom:
+            return "as a custom function decides"
+        if self.kind == "delays":
+            return "after " + ", ".join(map(spoken, self.waits))
+        first = spoken(min(self.first, self.cap))
+        if self.kind == "fixed" or self.retries == 1:
+            return f"after {first}" + (" each" if self.retries != 1 else "")
+        if self.kind == "linear":
+            return f"after {first} and then {first} longer each time"
+        spread = f", give or take {self.jitter * 100:g}%" if self.jitter else ""
+        growth = f"{self.factor:g} times as long each time"
+        return f"after {first} and then {growth}{spread}, at most {spoken(self.cap)}"
+
+    def _jittered(self, wait: float) -> float:
+        if not self.jitter:
+            return wait
+        from random import SystemRandom  # untouched by fork, and by a task that seeds `random`
+
+        longest = min(wait * (1 + self.jitter), self.cap)
+        return min(SystemRandom().uniform(wait * (1 - self.jitter), longest), longest)
+
+    def _ask(self, failures: int, error: BaseException) -> Verdict:
+        if self.fn is None:
+            return _by_default(failures, "the custom retry function is not loaded here")
+        try:
+            answer = self.fn(failures, error)
+        except (Exception, SystemExit) as fault:  # its message may quote the job's arguments
+            return _by_default(failures, f"the custom retry function raised {type(fault).__name__}")
+        try:
+            return Verdict(None if answer is None else seconds(answer, "the custom retry function's result"))
+        except (TypeError, ValueError) as fault:
+            return _by_default(failures, str(fault))
+
+
+def _by_default(failures: int, problem: str) -> Verdict:
+    return Verdict(DEFAULT.delay(failures), f"{problem}; the default policy was used instead")
+
+
+def _among(error: BaseException, names: tuple[str, ...]) -> bool:
+    return bool(names) and any(class_name(cls) in names for cls in type(error).__mro__)
+
+
+def _short(names: tuple[str, ...]) -> list[str]:
+    return [name.rpartition(":")[2] for name in names]
+
+
+def _count(retries: int) -> int:
+    if isinstance(retries, bool) or not isinstance(retries, int):
+        raise TypeError(f"retries must be an integer, not {type(retries).__name__}")
+    if not 0 <= retries <= _MOST_RETRIES:
+        raise ValueError("retries must be zero or more, and less than 2**63")
+    return int(retries)
+
+
+def _number(value: float, what: str, least: float, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{what} must be a number, not {type(value).__name__}")
+    if not least <= value <= most:
+        raise ValueError(f"{what} must be from {least:,.0f} to {most:,.0f}, not {value}")
+    return float(value)
+
+
+def _filters(on: Errors | None, stop_on: Errors | None) -> dict[str, Any]:
+    retried, final = _class_names(on, "on"), _class_names(stop_on, "stop_on")
+    if on is not None and not retried:
+        raise ValueError("on lists no class; leave it out to retry every error, or use retry=None for none")
+    return {"on": retried, "stop_on": final}
+
+
+def _class_names(errors: Errors | None, what: str) -> tuple[str, ...]:
+    if errors is None:
+        return ()
+    several = isinstance(errors, Iterable) and not isinstance(errors, type | str)
+    names = set()
+    for cls in errors if several else [errors]:  # type: ignore[union-attr]
+        if not (isinstance(cls, type) and issubclass(cls, BaseException)):
+            given = cls.__name__ if isinstance(cls, type) else f"an instance of {type(cls).__name__}"
+            raise TypeError(f"{what} takes an exception class or a list of them, not {given}")
+        names.add(class_name(cls))
+    return tuple(sorted(names))
+
+
+def _check_chooser(fn: Chooser) -> None:
+    import inspect
+
+    if not callable(fn) or inspect.iscoroutinefunction(fn):
+        raise TypeError("Retry.custom takes a plain function, fn(failures, error), that is not async")
+    try:
+        inspect.signature(fn).bind(1, None)
+    except TypeError:
+        raise TypeError("Retry.custom's function must take two arguments: (failures, error)") from None
+    except ValueError:
+        pass  # some built-in callables have no signature
+
+
+DEFAULT = Retry.exponential()
+NEVER = Retry.delays([])

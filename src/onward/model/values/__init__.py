@@ -1,0 +1,32 @@
+"""Values as JSON text that comes back equal and of the same type. The format is in docs/values.md."""
+
+from onward.model.values.classes import Hints
+from onward.model.values.decoding import (
+    decode,
+    decode_arguments,
+    readable,
+    readable_arguments,
+    stored_arguments,
+)
+from onward.model.values.encoding import Reference, encode, encode_arguments
+from onward.model.values.exceptions import decode_error, encode_error
+from onward.model.values.fingerprints import argument_fingerprint, fingerprint
+from onward.model.values.text import MAX_BYTES, MAX_DEPTH
+
+__all__ = [
+    "MAX_BYTES",
+    "MAX_DEPTH",
+    "Hints",
+    "Reference",
+    "argument_fingerprint",
+    "decode",
+    "decode_arguments",
+    "decode_error",
+    "encode",
+    "encode_arguments",
+    "encode_error",
+    "fingerprint",
+    "readable",
+    "readable_arguments",
+    "stored_arguments",
+]

@@ -1,0 +1,159 @@
+"""Finding a class by its stored name, without importing anything or running a module's code."""
+
+import sys
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from enum import Enum
+from typing import Any
+
+from onward.model.errors import UnreadableValue
+from onward.model.names import class_name, module_name
+from onward.model.values.text import quoted
+
+Hints = Callable[[], Iterable[Any]]
+
+KINDS = {"enum": "an enum", "dataclass": "a dataclass", "namedtuple": "a named tuple", "model": "a model"}
+_MOST_HINTS = 20_000
+
+
+def is_class(thing: object) -> bool:
+    return issubclass(type(thing), type)  # isinstance would wake a lazy proxy through __class__
+
+
+def kind_of(cls: type) -> str | None:
+    """Which of `KINDS` the class is, if any."""
+    if issubclass(cls, Enum):
+        return "enum"
+    model = _namespace(sys.modules.get("pydantic.main")).get("BaseModel")
+    if model in cls.__mro__:
+        return "model"
+    if issubclass(cls, tuple):
+        return "namedtuple" if _defines(cls, "_fields") else None
+    return "dataclass" if _defines(cls, "__dataclass_fields__") else None
+
+
+def _defines(cls: type, name: str) -> bool:
+    return any(name in vars(base) for base in cls.__mro__)
+
+
+def _namespace(holder: object) -> Mapping[str, Any]:
+    if is_class(holder):
+        return vars(holder)
+    try:  # not vars(), which makes a lazily loaded module run
+        return object.__getattribute__(holder, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return {}
+
+
+def loaded(name: str) -> list[type]:
+    """The classes of this name in loaded modules, likeliest first. A script may be loaded twice."""
+    module, _, qualname = name.partition(":")
+    spaces = [_namespace(sys.modules.get(module))]
+    main = _namespace(sys.modules.get("__main__"))
+    if main is not spaces[0] and module_name("__main__") == module:
+        spaces.insert(0 if main.get("__name__") == "__main__" else 1, main)
+    found: list[type] = []
+    for space in spaces:
+        found += [cls for cls in _within(space, qualname) if cls not in found]
+    return found
+
+
+def _within(space: Mapping[str, Any], qualname: str) -> list[type]:
+    path, generic, _ = qualname.partition("[")
+    inner, found = space, None
+    for part in path.split(".", 50):
+        found = inner.get(part)
+        if not is_class(found):
+            # It may be bound under another name, as in `Point = namedtuple("P", "x y")`.
+            return [cls for cls in list(space.values()) if is_class(cls) and cls.__qualname__ == qualname]
+        inner = vars(found)
+    origin: Any = found
+    if generic:  # pydantic makes a subclass for each `Page[Item]`
+        return [cls for cls in type.__subclasses__(origin) if cls.__qualname__ == qualname]
+    return [origin]
+
+
+class Finder:
+    """Finds the classes of one value: among loaded modules, else among the task's annotations."""
+
+    def __init__(self, hints: Hints | None) -> None:
+        self._hints = hints
+        self._hinted: list[type] | None = None
+        self._found: dict[tuple[str, str], type] = {}
+
+    def find(self, name: str, kind: str) -> Any:
+        if (name, kind) not in self._found:
+            self._found[name, kind] = self._search(name, kind)
+        return self._found[name, kind]
+
+    def _search(self, name: str, kind: str) -> type:
+        named = loaded(name)
+        fitting = [cls for cls in named if kind_of(cls) == kind]
+        if len(fitting) == 1:
+            return fitting[0]
+        if fitting:
+            return next((cls for cls in fitting if cls in self.hinted()), fitting[0])
+        qualname = name.partition(":")[2]
+        alike = [cls for cls in self.hinted() if cls.__qualname__ == qualname and kind_of(cls) == kind]
+        alike = [cls for cls in alike if class_name(cls) == name] or alike
+        if len(alike) == 1:
+            return alike[0]
+        if alike:
+            why = "matches several classes in the task's annotations; make it importable under that name"
+        elif named:
+            why = f"is not {KINDS[kind]}, which it was stored as"
+        elif "<locals>" in name:
+            why = "is defined inside a function; move it out, or name it in the task's annotations"
+        else:
+            why = "is not loaded here; import its module, or name it in the task's annotations"
+        raise UnreadableValue(f"the stored class {quoted(name)} {why}")
+
+    def hinted(self) -> list[type]:
+        if self._hinted is None:
+            self._hinted = []
+            if self._hints is not None:
+                with suppress(Exception):  # annotations that cannot be evaluated offer no classes
+                    self._hinted = _classes_in(self._hints())
+        return self._hinted
+
+
+def _classes_in(annotations: Iterable[Any]) -> list[type]:
+    pending, seen = list(annotations), {}
+    while pending and len(seen) < _MOST_HINTS:
+        hint = pending.pop()
+        if id(hint) not in seen:
+            seen[id(hint)] = hint
+            with suppress(Exception):
+                pending += _parts(hint)
+    return [hint for hint in seen.values() if is_class(hint)]
+
+
+def _parts(hint: Any) -> list[Any]:
+    if type(hint) in (list, tuple):
+        return list(hint)
+    if isinstance(hint, Enum):  # from Literal[Colour.RED]
+        return [type(hint)]
+    if not is_class(hint):
+        wrapped = ("__value__", "__supertype__", "__bound__", "__constraints__")
+        return [typing.get_origin(hint), *typing.get_args(hint), *(getattr(hint, n, None) for n in wrapped)]
+    kind = kind_of(hint)
+    if kind == "model":
+        generic = hint.__pydantic_generic_metadata__
+        return [generic["origin"], *generic["args"], *(f.annotation for f in hint.model_fields.values())]
+    return _field_hints(hint) if kind or typing.is_typeddict(hint) else []
+
+
+def _field_hints(cls: type) -> list[Any]:
+    found: list[Any] = []
+    for base in cls.__mro__:
+        found += vars(base).get("__orig_bases__", ())
+        scope = dict(_namespace(sys.modules.get(base.__module__)))
+        for annotation in getattr(base, "__annotations__", {}).values():
+            # One at a time, so that a name imported only for type checkers hides no other field.
+            holder = type("Holder", (), {"__annotations__": {"field": annotation}})
+            try:
+                found += typing.get_type_hints(holder, scope, dict(vars(base))).values()
+            except Exception:
+                found.append(annotation)
+    return found

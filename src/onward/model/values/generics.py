@@ -1,0 +1,54 @@
+"""The type arguments of a generic pydantic model.
+
+`Page[Item]` is a class of its own, which exists only in a process that has evaluated that expression.
+"""
+
+import operator
+import typing
+from functools import lru_cache, reduce
+from types import NoneType, UnionType
+from typing import Any
+
+from onward.model.names import class_name
+from onward.model.values.classes import KINDS, Finder, is_class, kind_of
+from onward.model.values.scalars import SCALARS, scalar_class, scalar_tag
+
+_BUILT_IN: dict[str, Any] = {cls.__name__: cls for cls in (bool, list, dict, tuple, set, frozenset)}
+_BUILT_IN |= {"None": NoneType, "Any": Any, "...": ...}
+
+
+@lru_cache(maxsize=256)
+def type_form(cls: Any) -> Any:
+    """How to make this generic model again, or `None` if it is not one or that cannot be said."""
+    if not cls.__pydantic_generic_metadata__["origin"]:
+        return None
+    try:
+        form = _form(cls)
+        return form if build_type(form, Finder(lambda: [cls])) is cls else None
+    except Exception:
+        return None
+
+
+def _form(hint: Any) -> Any:
+    for name, known in _BUILT_IN.items():
+        if hint is known:
+            return name
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, UnionType):
+        return ["|", *map(_form, arguments)]
+    if is_class(hint) and kind_of(hint) == "model":
+        generic = hint.__pydantic_generic_metadata__
+        origin, arguments = generic["origin"], generic["args"]
+    if origin:
+        return [_form(origin), *map(_form, arguments)]
+    return scalar_tag(hint) or f"{kind_of(hint)} {class_name(hint)}"
+
+
+def build_type(form: Any, finder: Finder) -> Any:
+    if type(form) is list:
+        arguments = tuple(build_type(part, finder) for part in form[1:])
+        return reduce(operator.or_, arguments) if form[0] == "|" else build_type(form[0], finder)[arguments]
+    kind, _, name = form.partition(" ")
+    if kind in KINDS:
+        return finder.find(name, kind)
+    return scalar_class(form) if form in SCALARS else _BUILT_IN[form]

@@ -1,0 +1,194 @@
+"""Enums, dataclasses, named tuples and pydantic models, taken apart and put together.
+
+An instance's state is copied. No constructor or validator runs, since it might change the value again.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from enum import Flag
+from functools import cached_property, lru_cache
+from types import MemberDescriptorType
+from typing import Any, NamedTuple
+
+from onward.model.errors import UnreadableValue
+from onward.model.names import class_name
+from onward.model.values.generics import type_form
+from onward.model.values.text import Refusal, expect, quoted
+
+Node = dict[str, Any]
+Sections = dict[str, dict[str, Any]]
+
+SECTIONS = ("fields", "attributes", "extra", "private")  # the parts of a node that hold stored values
+_BOOKKEEPING = {"__orig_class__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"}
+
+
+class Layout(NamedTuple):
+    fields: dict[str, Any]
+    slots: dict[str, Any]
+    skipped: frozenset[str]
+
+
+@lru_cache(maxsize=1024)
+def _layout(cls: Any, kind: str) -> Layout:
+    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+    fields = cls.model_fields if kind == "model" else {f.name: f for f in dataclasses.fields(cls)}
+    cached = {name for name, member in members.items() if type(member) is cached_property}
+    skipped = frozenset(_BOOKKEEPING | cached - fields.keys())
+    slots = {n: m for n, m in members.items() if type(m) is MemberDescriptorType and n not in skipped}
+    return Layout(fields, slots, skipped)
+
+
+def take_apart(value: Any, kind: str) -> tuple[Node, Sections]:
+    """Plain JSON facts about the value, and its named parts, which are still to be encoded."""
+    cls = type(value)
+    if kind == "enum":
+        return _member_facts(value), {}
+    if kind == "namedtuple":
+        if getattr(value, "__dict__", None) or len(value) != len(cls._fields):
+            raise Refusal(f"this {cls.__name__} holds more than its fields; use a dataclass")
+        return {}, {"fields": dict(zip(cls._fields, value, strict=True))}
+    _check_rebuildable(cls)
+    layout = _layout(cls, kind)
+    state = _state(value, layout)
+    fields = {name: state.pop(name) for name in layout.fields if name in state}
+    facts: Node = {}
+    if len(fields) < len(layout.fields):
+        facts["absent"] = [name for name in layout.fields if name not in fields]
+    sections = {"fields": fields, "attributes": state}
+    if kind == "model":
+        if unset := [name for name in fields if name not in value.__pydantic_fields_set__]:
+            facts["defaulted"] = unset
+        if form := type_form(cls):
+            facts["generic"] = form
+        sections |= {"extra": value.__pydantic_extra__, "private": value.__pydantic_private__}
+    return facts, {name: parts for name, parts in sections.items() if parts or name == "fields"}
+
+
+def _member_facts(member: Any) -> Node:
+    cls, facts = type(member), {}
+    if cls.__members__.get(member._name_) is member:
+        facts["name"] = member._name_
+    elif isinstance(member, Flag) and cls(member._value_) == member:
+        facts["flags"] = member._value_
+    else:
+        raise Refusal(f"it is not one of the declared members of {cls.__name__}; pass its value")
+    if isinstance(member, int | str) and type(member._value_) in (int, str):
+        facts["equals"] = member._value_  # so that its fingerprint is that value's
+    return facts
+
+
+@lru_cache(maxsize=1024)
+def _check_rebuildable(cls: Any) -> None:
+    if cls.__eq__ is object.__eq__:
+        raise Refusal(f"{cls.__name__} compares by identity, so no copy would equal it; remove eq=False")
+    try:
+        object.__new__(cls)
+    except TypeError:
+        raise Refusal(f"{cls.__name__} extends a built-in type; hold that data in a field instead") from None
+
+
+def _state(value: Any, layout: Layout) -> dict[str, Any]:
+    state = {}
+    with suppress(AttributeError):
+        state = {
+            k: v for k, v in object.__getattribute__(value, "__dict__").items() if k not in layout.skipped
+        }
+    for name, slot in layout.slots.items():
+        with suppress(AttributeError):
+            state[name] = slot.__get__(value)
+    return state
+
+
+def put_together(cls: Any, kind: str, node: Node, sections: Sections) -> Any:
+    if kind == "enum":
+        return _member(cls, node)
+    stored = sections["fields"]
+    if kind == "namedtuple":
+        fields = _fitted(cls, cls._fields, stored, lambda name, _: cls._field_defaults.get(name, _NO_DEFAULT))
+        return tuple.__new__(cls, fields.values())
+    layout, attributes = _layout(cls, kind), sections.get("attributes", {})
+    absent = set(expect(list, node.get("absent", [])))
+    stored |= {name: attributes.pop(name) for name in layout.fields if name in attributes}
+    extra = sections.get("extra", {})
+    stored |= {name: extra.pop(name) for name in layout.fields if name in extra and name not in stored}
+    described = getattr(cls, "__pydantic_fields__", layout.fields)
+    names = [name for name in layout.fields if name in stored or name not in absent]
+    fields = _fitted(cls, names, stored, lambda name, earlier: _default(described[name], earlier))
+    value = object.__new__(cls)
+    for name, part in (fields | attributes).items():
+        if name in layout.slots:
+            layout.slots[name].__set__(value, part)
+        else:
+            object.__getattribute__(value, "__dict__")[name] = part
+    if kind == "model":
+        given = stored.keys() - set(expect(list, node.get("defaulted", [])))
+        _finish_model(value, given | extra.keys(), extra, sections.get("private", {}))
+    return value
+
+
+def _member(cls: Any, node: Node) -> Any:
+    if "name" in node:
+        if node["name"] not in cls.__members__:
+            raise _mismatch(cls, f"has no member {quoted(node['name'])}", "restore it, if only as an alias")
+        return cls.__members__[node["name"]]
+    bits = expect(int, node["flags"])
+    if issubclass(cls, Flag):
+        with suppress(ValueError):
+            if (member := cls(bits))._value_ == bits:
+                return member
+    raise _mismatch(cls, "lacks one of the stored flags", "restore it")
+
+
+_NO_DEFAULT: Any = dataclasses.MISSING
+
+
+def _default(field: Any, earlier: dict[str, Any]) -> Any:
+    if isinstance(field, dataclasses.Field):
+        return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    if field.is_required():
+        return _NO_DEFAULT
+    if getattr(field, "default_factory_takes_validated_data", False):
+        return field.default_factory(earlier)
+    return field.get_default(call_default_factory=True)
+
+
+def _fitted(
+    cls: type, names: Iterable[str], stored: dict[str, Any], default: Callable[[str, dict[str, Any]], Any]
+) -> dict[str, Any]:
+    """The stored fields in the class's order, with defaults for those that it has gained."""
+    for name in stored.keys() - set(names):
+        raise _mismatch(cls, f"no longer has the stored field {quoted(name)}", "restore it, with a default")
+    fields: dict[str, Any] = {}
+    for name in names:
+        fields[name] = stored[name] if name in stored else default(name, fields)
+        if fields[name] is _NO_DEFAULT:
+            raise _mismatch(cls, f"has a field {name!r} that the stored value lacks", "give it a default")
+    return fields
+
+
+def _finish_model(model: Any, given: set[str], extra: dict[str, Any], private: dict[str, Any]) -> None:
+    cls = type(model)
+    open_ended = cls.model_config.get("extra") == "allow"
+    for name, attribute in cls.__private_attributes__.items():
+        if name not in private and (default := _private_default(attribute, model)) is not _NO_DEFAULT:
+            private[name] = default
+    object.__setattr__(model, "__pydantic_fields_set__", given)
+    if not cls.__pydantic_root_model__:
+        object.__setattr__(model, "__pydantic_extra__", extra if extra or open_ended else None)
+        object.__setattr__(model, "__pydantic_private__", None)
+    if private or cls.__private_attributes__:
+        object.__setattr__(model, "__pydantic_private__", private)
+
+
+def _private_default(attribute: Any, model: Any) -> Any:
+    from pydantic_core import PydanticUndefined
+
+    if getattr(attribute, "default_factory_takes_validated_data", False):
+        return attribute.default_factory(vars(model))
+    default = attribute.default_factory() if attribute.default_factory else attribute.get_default()
+    return _NO_DEFAULT if default is PydanticUndefined else default
+
+
+def _mismatch(cls: type, problem: str, fix: str) -> UnreadableValue:
+    return UnreadableValue(f"the class {quoted(class_name(cls))} {problem}; {fix}")
