@@ -55,8 +55,15 @@ def loaded(name: str) -> list[type]:
         spaces.insert(0 if main.get("__name__") == "__main__" else 1, main)
     found: list[type] = []
     for space in spaces:
-        found += [cls for cls in _within(space, qualname) if cls not in found]
-    return found
+        found += _within(space, qualname)
+    return list(dict.fromkeys(found))
+
+
+def has_rival(cls: type, namesakes: list[type]) -> bool:
+    """Whether its stored name could mean another class, as when a factory has made two."""
+    if cls not in namesakes:
+        return bool(namesakes)
+    return any(other is not cls and other.__module__ == cls.__module__ for other in namesakes)
 
 
 def _within(space: Mapping[str, Any], qualname: str) -> list[type]:
@@ -119,7 +126,8 @@ class Finder:
 
 
 def _classes_in(annotations: Iterable[Any]) -> list[type]:
-    pending, seen = list(annotations), {}
+    pending = list(annotations)
+    seen: dict[int, Any] = {}
     while pending and len(seen) < _MOST_HINTS:
         hint = pending.pop()
         if id(hint) not in seen:

@@ -1,11 +1,13 @@
 """From a value to its stored text."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from onward.model.errors import UnreadableValue, UnstorableValue
 from onward.model.names import class_name
-from onward.model.values.classes import Finder, Hints, kind_of, loaded
+from onward.model.values.classes import Finder, Hints, has_rival, kind_of, loaded
+from onward.model.values.generics import type_form
 from onward.model.values.records import take_apart
 from onward.model.values.scalars import SURROGATE_PAIR, scalar_tag, write_scalar
 from onward.model.values.text import MAX_BYTES, MAX_DEPTH, TAG, Refusal, dump, pieces, quote, quoted
@@ -15,7 +17,7 @@ Refer = Callable[[Any], int]
 # A unit is one item or character. Neither takes over 30 bytes, so this many stay under MAX_BYTES.
 _PLAIN_UNITS = 500_000
 _LONGEST_INT_BITS = 2000  # any Python reads 640 decimal digits, whatever its int_max_str_digits
-_SEQUENCES = {tuple: "tuple", set: "set", frozenset: "frozenset"}
+_SEQUENCES: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
 _BASES = (str, int, float, bytes, dict, list, tuple, set, frozenset)
 
 
@@ -76,10 +78,9 @@ def encode_arguments(
     return "".join(writer.out) + closing
 
 
-def _is_plain(level: Sequence[Any], room: int = _PLAIN_UNITS) -> bool:
+def _is_plain(level: Sequence[Any], room: int = _PLAIN_UNITS, depth: int = 0) -> bool:
     """Whether these values are surely JSON as they stand, and within the limits."""
     room -= len(level)
-    depth = 0
     while True:
         below: list[Any] = []
         for value in level:
@@ -196,13 +197,22 @@ class Writer:
         if 2 * len(items) > self.room:
             raise _too_large()
         self.put(opening)
-        for index, item in enumerate(items):
+        done = self._plain_start(items, depth) if len(items) > 64 and depth < MAX_DEPTH else 0
+        for index, item in enumerate(islice(items, done, None), done):
             try:
                 self._write("," if index else "", item, depth)
             except Refusal as refusal:
                 refusal.path.append(f"[{index}]" if isinstance(items, list | tuple) else "{an item}")
                 raise
         self.put(closing)
+
+    def _plain_start(self, items: Any, depth: int) -> int:
+        """Hands the leading plain items to the C encoder in batches, and returns how many there were."""
+        done, rest = 0, iter(items)
+        while (batch := list(islice(rest, 256))) and _is_plain(batch, depth=depth):
+            self.put(("," if done else "") + dump(batch)[1:-1])
+            done += len(batch)
+        return done
 
     def _dict(self, mapping: dict[Any, Any], depth: int) -> None:
         if 4 * len(mapping) > self.room:
@@ -252,8 +262,8 @@ class Writer:
         if kind is None:
             raise _unsupported(cls)
         namesakes = loaded(name)
-        if namesakes and cls not in namesakes:
-            raise Refusal(f"the name {quoted(name)} now belongs to another class; give each its own name")
+        if has_rival(cls, namesakes) and not (kind == "model" and cls in namesakes and type_form(cls)):
+            raise Refusal(f"another class is also named {quoted(name)}; give each its own name")
         if not namesakes and self._finder and not _findable(cls, kind, self._finder):
             raise Refusal(
                 f"its class {quoted(name)} could not be found again; "

@@ -9,7 +9,7 @@ from typing import Any
 from onward.model.errors import UnreadableValue
 from onward.model.failure import MAX_ERROR_CHARS
 from onward.model.names import class_name
-from onward.model.values.classes import loaded
+from onward.model.values.classes import has_rival, loaded
 from onward.model.values.decoding import Reader
 from onward.model.values.encoding import Writer
 from onward.model.values.text import MAX_BYTES, corrupt, dump, expect, parse
@@ -170,8 +170,9 @@ def _rebuild(node: Node) -> Exception:
 def _nearest(node: Node) -> tuple[Exception, bool]:
     """An instance of the nearest class that is loaded and can be made, and whether that is its own."""
     for distance, name in enumerate(expect(list, node["classes"])):
-        for cls in loaded(expect(str, name)):
-            if issubclass(cls, Exception):
+        namesakes = loaded(expect(str, name))
+        for cls in namesakes:
+            if issubclass(cls, Exception) and not has_rival(cls, namesakes):
                 with suppress(TypeError, KeyError, ValueError):
                     return _blank(cls, node), distance == 0
     return Exception(), False

@@ -41,7 +41,7 @@ def _layout(cls: Any, kind: str) -> Layout:
 
 def take_apart(value: Any, kind: str) -> tuple[Node, Sections]:
     """Plain JSON facts about the value, and its named parts, which are still to be encoded."""
-    cls = type(value)
+    cls: Any = type(value)
     if kind == "enum":
         return _member_facts(value), {}
     if kind == "namedtuple":
@@ -57,7 +57,8 @@ def take_apart(value: Any, kind: str) -> tuple[Node, Sections]:
         facts["absent"] = [name for name in layout.fields if name not in fields]
     sections = {"fields": fields, "attributes": state}
     if kind == "model":
-        if unset := [name for name in fields if name not in value.__pydantic_fields_set__]:
+        present = [*fields, *(value.__pydantic_extra__ or ())]
+        if unset := [name for name in present if name not in value.__pydantic_fields_set__]:
             facts["defaulted"] = unset
         if form := type_form(cls):
             facts["generic"] = form
@@ -66,14 +67,15 @@ def take_apart(value: Any, kind: str) -> tuple[Node, Sections]:
 
 
 def _member_facts(member: Any) -> Node:
-    cls, facts = type(member), {}
+    cls: Any = type(member)
+    facts = {}
     if cls.__members__.get(member._name_) is member:
         facts["name"] = member._name_
     elif isinstance(member, Flag) and cls(member._value_) == member:
         facts["flags"] = member._value_
     else:
         raise Refusal(f"it is not one of the declared members of {cls.__name__}; pass its value")
-    if isinstance(member, int | str) and type(member._value_) in (int, str):
+    if issubclass(cls, int | str) and type(member._value_) in (int, str):
         facts["equals"] = member._value_  # so that its fingerprint is that value's
     return facts
 
@@ -122,8 +124,8 @@ def put_together(cls: Any, kind: str, node: Node, sections: Sections) -> Any:
         else:
             object.__getattribute__(value, "__dict__")[name] = part
     if kind == "model":
-        given = stored.keys() - set(expect(list, node.get("defaulted", [])))
-        _finish_model(value, given | extra.keys(), extra, sections.get("private", {}))
+        given = (stored.keys() | extra.keys()) - set(expect(list, node.get("defaulted", [])))
+        _finish_model(value, given, extra, sections.get("private", {}))
     return value
 
 
