@@ -1,0 +1,53 @@
+"""python -m benchmarks NAME [options]. Scratch databases go under $TMPDIR, which should be a real disk."""
+
+import argparse
+import importlib
+import sys
+from pathlib import Path
+
+from benchmarks.lab import Lab
+
+BENCHMARKS = {
+    "compare": "Onward beside PgQueuer, Huey, DBOS, Celery and Dramatiq",
+    "backlog": "drain with 1,000,000 jobs queued, finished, due later or of unknown tasks",
+    "async-waits": "1,000 async jobs that each wait a second",
+    "memory": "resident memory over 200,000 jobs, a tenth of them raising",
+    "workflows": "a group of 100,000 and a chain of 10,000, against a tenth the size",
+    "limits": "other jobs' rate with 100,000 blocked on one limit key",
+    "soak": "2,000 jobs a second on PostgreSQL, with pruning",
+    "schedules": "start lateness and idle CPU with 10,000 schedules",
+}
+
+
+def common_options(parser):
+    parser.add_argument("--rounds", type=int, default=3, help="figures are medians of this many trials")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies job counts; 0.01 is a smoke test")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results", help="results folder")
+    databases = ["sqlite", "postgres"]
+    parser.add_argument("--databases", nargs="+", choices=databases, default=databases)
+
+
+def main():
+    chooser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    names = chooser.add_subparsers(dest="name", required=True, metavar="NAME")
+    for name, summary in BENCHMARKS.items():
+        names.add_parser(name, help=summary, add_help=False)
+    chosen, rest = chooser.parse_known_args()
+
+    benchmark = importlib.import_module(f"benchmarks.{chosen.name.replace('-', '_')}")
+    parser = argparse.ArgumentParser(
+        prog=f"{chooser.prog} {chosen.name}",
+        description=benchmark.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    common_options(parser)
+    if hasattr(benchmark, "add_options"):
+        benchmark.add_options(parser)
+    with Lab(chosen.name, parser.parse_args(rest)) as lab:
+        benchmark.run(lab)
+        lab.save()
+    return 1 if lab.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,40 @@
+"""1,000 async jobs that each wait a second, on a warm worker with that many slots.
+
+The clock runs from before the enqueue until the store shows them all succeeded.
+"""
+
+import asyncio
+import time
+
+from benchmarks.stamps import stamp
+from benchmarks.trial import PATIENCE, fill, onward_worker, wait, wait_for_starts
+from onward import App
+
+app = App()
+
+
+@app.task
+async def warm_up():
+    pass
+
+
+@app.task
+async def wait_a_second(number):
+    await asyncio.sleep(1)
+    stamp(number)
+
+
+def run(lab):
+    count = lab.scaled(1_000)
+    for database, found in lab.each_database(wait_together, {"waits": {"count": count}}):
+        lab.judge(f"{database}, {count:,} waits of 1 s", found["waits"]["seconds"], "s", at_most=2)
+
+
+def wait_together(count):
+    with onward_worker(__name__, "--async-jobs", count) as worker:
+        warm_up.enqueue().result(PATIENCE)
+        start = time.monotonic()
+        fill(app, wait_a_second, count)
+        wait_for_starts(worker, count)
+        end = wait(worker, lambda: app.counts()["succeeded"] == count + 1)
+    return {"seconds": end - start}
