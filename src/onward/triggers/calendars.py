@@ -1,0 +1,132 @@
+"""Times at which a schedule does not fire."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import date, time
+from functools import lru_cache
+
+from onward.triggers import calendar_values, public_holidays, words
+from onward.triggers.base import Spec
+from onward.triggers.clock import CACHED, month_length
+from onward.triggers.cron_parser import parse
+
+_Stretch = str | int | Sequence[str | int | time]
+
+
+class Calendar:
+    """Excludes every time that any one argument matches, on the clock of the trigger's zone.
+
+    `country` and `subdivision` name public holidays. `dates` are single days, `annual` the same days
+    each year (`"12-24"`), `monthdays` numbers (-1 is the last), `weekdays` names, and `hours`
+    stretches of each day (`"22:00-06:00"`). `cron` is an expression, read in `dialect`.
+    """
+
+    def __init__(
+        self,
+        *,
+        country: str | None = None,
+        subdivision: str | None = None,
+        dates: Iterable[date | str] | date | None = None,
+        annual: Iterable[str | tuple[int, int] | date] | tuple[int, int] | None = None,
+        monthdays: Iterable[int] | int | None = None,
+        weekdays: Iterable[str] | None = None,
+        hours: Iterable[_Stretch] | _Stretch | None = None,
+        cron: str | None = None,
+        dialect: str | None = None,
+    ) -> None:
+        if not isinstance(country, str | None) or not isinstance(subdivision, str | None):
+            raise TypeError(
+                "country and subdivision must be strings; for several, give skip several calendars"
+            )
+        if country is None and subdivision is not None:
+            raise ValueError("subdivision needs a country, as in Calendar(country='DE', subdivision='BY')")
+        self._region = None if country is None else public_holidays.region(country, subdivision)
+        self._dates = calendar_values.dates(dates)
+        self._annual = calendar_values.annual(annual)
+        self._monthdays = calendar_values.monthdays(monthdays)
+        self._weekdays = calendar_values.weekdays(weekdays)
+        self._hours = calendar_values.hours(hours)
+        self._cron = None if cron is None else parse(cron, dialect)
+        if self._cron and not self._cron.has_seconds:
+            self._cron = replace(self._cron, seconds=tuple(range(60)))
+
+    def spec(self) -> Spec:
+        """Its definition as JSON values, equal for equal definitions. `calendar_from_spec` reads it."""
+        country, subdivision = self._region or (None, None)
+        spec = {
+            "country": country,
+            "subdivision": subdivision,
+            "dates": [day.isoformat() for day in sorted(self._dates)],
+            "annual": [f"{month:02}-{day:02}" for month, day in sorted(self._annual)],
+            "monthdays": sorted(self._monthdays),
+            "weekdays": [words.WEEKDAYS[day][:3].lower() for day in sorted(self._weekdays)],
+            "hours": ["-".join(map(words.clock_time, stretch)) for stretch in self._hours],
+            "cron": self._cron and self._cron.text,
+            "dialect": self._cron and self._cron.dialect,
+        }
+        return {name: value for name, value in spec.items() if value}
+
+    def describe(self) -> str:
+        """What it excludes, in plain English."""
+        parts = [f"public holidays in {'-'.join(filter(None, self._region))}"] if self._region else []
+        dates = [day.isoformat() for day in sorted(self._dates)]
+        parts += dates if len(dates) <= 5 else [f"{len(dates)} dates from {dates[0]} to {dates[-1]}"]
+        parts += [f"every {day} {words.MONTHS[month - 1]}" for month, day in sorted(self._annual)]
+        if self._monthdays:
+            parts.append(f"the {words.listed(self._monthdays, words.ordinal)} day of the month")
+        if self._weekdays:
+            parts.append(words.weekday_names(self._weekdays))
+        parts += [" to ".join(map(words.clock_time, stretch)) for stretch in self._hours]
+        if self._cron:
+            parts.append(self._cron.describe())
+        return "; ".join(parts) or "nothing"
+
+    # The next three serve `Timetable`.
+
+    def _closes_day(self, when: date) -> bool:
+        return (
+            when.isoweekday() % 7 in self._weekdays
+            or when in self._dates
+            or (when.month, when.day) in self._annual
+            or when.day in self._monthdays
+            or (
+                bool(self._monthdays)
+                and when.day - month_length(when.year, when.month) - 1 in self._monthdays
+            )
+            or (self._region is not None and when in public_holidays.holidays_in(*self._region, when.year))
+        )
+
+    def _cron_applies(self, when: date) -> bool:
+        return self._cron is not None and self._cron.matches_day(when)
+
+    def _closed_until(self, when: date, second: int) -> int:
+        """A second of that day before which all is excluded, from `second` on; itself if it is open."""
+        for start, end in self._hours:
+            if start <= second < end:
+                return end
+        if self._cron and self._cron.matches_day(when):
+            return self._cron.run_end(second)
+        return second
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Calendar) and self.spec() == other.spec()
+
+    def __hash__(self) -> int:
+        return hash(repr(self.spec()))
+
+    def __repr__(self) -> str:
+        return f"Calendar({', '.join(f'{name}={value!r}' for name, value in self.spec().items())})"
+
+
+def calendar_from_spec(spec: Spec) -> Calendar:
+    """The calendar whose `spec()` this is."""
+    return _from_json(json.dumps(spec))
+
+
+@lru_cache(maxsize=CACHED)
+def _from_json(text: str) -> Calendar:
+    try:
+        return Calendar(**json.loads(text))
+    except TypeError as error:
+        raise ValueError(f"not a calendar's spec: {error}") from error

@@ -1,0 +1,208 @@
+"""A trigger with its start, end and exclusions: all that decides when a schedule fires."""
+
+import json
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from functools import lru_cache
+from itertools import islice
+
+from onward.triggers import clock
+from onward.triggers.base import Spec, Trigger
+from onward.triggers.calendar_values import several
+from onward.triggers.calendars import Calendar, calendar_from_spec
+from onward.triggers.clock import DAY, MICRO, micros, moment_of
+from onward.triggers.crontab import cron
+from onward.triggers.interval import every
+from onward.triggers.recurrence import rrule
+
+# The search for a firing that is not excluded gives up after so many jumps, or once it has made a few
+# and passed so many years. Fifty hold every pairing of a date and a weekday.
+MOST_JUMPS = 200_000
+FEW_JUMPS = 400
+MOST_EXCLUDED_YEARS = 50
+
+
+def trigger_from_spec(spec: Spec) -> Trigger:
+    """The trigger whose `spec()` this is."""
+    match spec:
+        case {"kind": "cron", "expr": str(expr), "tz": str(tz), "dialect": str(dialect)}:
+            return cron(expr, tz, dialect)
+        case {"kind": "every", "seconds": int() | float(), "count": int() | None, "tz": str(tz)}:
+            return every(spec["seconds"], spec["count"], tz=tz)
+        case {"kind": "rrule", "text": str(text), "tz": str(tz)}:
+            return rrule(text, tz)
+    raise ValueError(f"not a trigger's spec: {spec!r:.200}")
+
+
+class Timetable:
+    """The firings of `trigger` from `start` to `end`, both included, without those that `skip` excludes.
+
+    `every`, and an `rrule` with no start of its own, count from `start`, which can be a firing. Without
+    it they count from `anchor`, the time when the schedule was first stored, which cannot.
+    """
+
+    def __init__(
+        self,
+        trigger: Trigger,
+        skip: Calendar | Iterable[Calendar] | None = None,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        anchor: datetime | None = None,
+    ) -> None:
+        if not isinstance(trigger, Trigger):
+            raise TypeError(f"trigger must come from cron(), every() or rrule(), not be {trigger!r:.60}")
+        calendars = several(skip, "skip")
+        if not all(isinstance(calendar, Calendar) for calendar in calendars):
+            raise TypeError("skip must be a Calendar, or several")
+        self.trigger = trigger
+        self.skip: tuple[Calendar, ...] = tuple(sorted(set(calendars), key=repr))
+        self.start, self.end, self.anchor = _utc(start, "start"), _utc(end, "end"), _utc(anchor, "anchor")
+        self._first = clock.EARLIEST if start is None else micros(start, "start")
+        self._last = clock.LATEST if end is None else micros(end, "end")
+        if self._last < self._first:
+            raise ValueError(f"the schedule can never fire: its end ({end}) is before its start ({start})")
+        origin = start or anchor
+        self._series = trigger._pinned(micros(origin, "start"), inclusive=bool(start)) if origin else trigger
+
+    def definition(self) -> Spec:
+        """What the user declared, as JSON values: equal across restarts while it is unchanged."""
+        return {
+            "trigger": self.trigger.spec(),
+            "skip": [calendar.spec() for calendar in self.skip],
+            "start": self.start and self.start.isoformat(),
+            "end": self.end and self.end.isoformat(),
+        }
+
+    def spec(self) -> Spec:
+        """The definition and the anchor."""
+        return {**self.definition(), "anchor": self.anchor and self.anchor.isoformat()}
+
+    @staticmethod
+    def from_spec(spec: Spec | str, anchor: datetime | None = None) -> "Timetable":
+        """Reads a `spec()` or `definition()`, or its JSON text. `anchor` replaces the one in it."""
+        return _from_json(spec if isinstance(spec, str) else json.dumps(spec), _utc(anchor, "anchor"))
+
+    def anchored(self, anchor: datetime) -> "Timetable":
+        return Timetable(self.trigger, self.skip, self.start, self.end, anchor)
+
+    def describe(self) -> str:
+        parts = [self.trigger.describe()]
+        for word, moment in (("from", self.start), ("until", self.end)):
+            if moment:
+                parts.append(f"{word} {moment.astimezone(self.trigger.zone):%Y-%m-%d %H:%M:%S %Z}")
+        if self.skip:
+            parts.append(f"except {'; '.join(calendar.describe() for calendar in self.skip)}")
+        return ", ".join(parts)
+
+    def next_after(self, moment: datetime) -> datetime | None:
+        """The first firing strictly after `moment`, in UTC, or `None` if there are no more."""
+        after = micros(moment, "moment")
+        firing = self._next(self._series._pinned(after, inclusive=False), after, self._last)
+        return None if firing is None else moment_of(firing)
+
+    def between(self, after: datetime, until: datetime | None = None) -> Iterator[datetime]:
+        """The firings strictly after `after` and at or before `until`, lazily and in order."""
+        low, high = micros(after, "after"), self._last if until is None else micros(until, "until")
+        return map(moment_of, self._between(self._series._pinned(low, inclusive=False), low, high))
+
+    def latest(self, count: int, *, after: datetime, until: datetime) -> list[datetime]:
+        """The last `count` of `between(after, until)`, in order, without visiting the others."""
+        low, high = micros(after, "after"), micros(until, "until")
+        series = self._series._pinned(low, inclusive=False)
+        found: list[int] = []
+        spans = [(low, high)]
+        while spans and (wanted := count - len(found)) > 0:
+            low, high = spans.pop()
+            firings = list(islice(self._between(series, low, high), wanted + 1))
+            if len(firings) <= wanted:
+                found = firings + found
+            else:  # too many: halve the span, and take the later half first
+                middle = (firings[0] + high) // 2
+                spans += [(firings[0], middle), (middle, high)]
+        return [moment_of(firing) for firing in found]
+
+    def check(self, after: datetime | None = None) -> None:
+        """Raises `ValueError` if there is no firing at all, or none after `after` if that is given."""
+        if after is not None:
+            fires = self.next_after(after) is not None
+        elif self._series._floats:  # refuse only what no anchor could mend
+            any_second = every(1, tz=self.trigger.zone)._pinned(0, inclusive=True)
+            fires = (
+                self._series._fires_from_some_origin() and self._next(any_second, 0, self._last) is not None
+            )
+        else:
+            fires = self._next(self._series, self._first - 1 if self.start else -1, self._last) is not None
+        if not fires:
+            raise ValueError(f"the schedule can never fire{' again' if after else ''}: {self.describe()}")
+
+    def _between(self, series: Trigger, after: int, until: int) -> Iterator[int]:
+        while (firing := self._next(series, after, min(until, self._last))) is not None:
+            yield firing
+            after = firing
+
+    def _next(self, series: Trigger, after: int, until: int) -> int | None:
+        firing = series._next(max(after, self._first - 1))
+        if firing is None or not self.skip:
+            return firing if firing is None or firing <= until else None
+        give_up = firing + MOST_EXCLUDED_YEARS * 366 * DAY * MICRO
+        days = _DaysSearched(self.skip, series)
+        for jumps in range(MOST_JUMPS):
+            if firing is None or firing > until or (jumps > FEW_JUMPS and firing > give_up):
+                break
+            if (reopens := days.reopening(firing)) is None:
+                return firing
+            firing = series._next(reopens * MICRO - 1)
+        return None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Timetable) and self.spec() == other.spec()
+
+    def __hash__(self) -> int:
+        return hash(repr(self.spec()))
+
+    def __repr__(self) -> str:
+        return f"<Timetable: {self.describe()}>"
+
+
+class _DaysSearched:
+    """One search past excluded firings. A day like one that it has left behind needs no second look."""
+
+    def __init__(self, calendars: tuple[Calendar, ...], series: Trigger) -> None:
+        self._calendars, self._series = calendars, series
+        self._day: int | None = None
+        self._seen: set[tuple[int, ...]] = set()
+
+    def reopening(self, firing: int) -> int | None:
+        """`None` if `firing` is allowed. Otherwise, the instant from which to look for the next."""
+        zone, instant = self._series.zone, firing // MICRO
+        day, second = divmod(instant + clock.offset_at(zone, instant), DAY)
+        when = clock.date_of(day)
+        if any(calendar._closes_day(when) for calendar in self._calendars):
+            return clock.reaches(zone, instant, (day + 1) * DAY)
+        end = max(calendar._closed_until(when, second) for calendar in self._calendars)
+        if end == second:
+            return None
+        if day != self._day and self._series._days_alike and clock.steady_until_midnight(zone, instant):
+            shape = (second, firing % MICRO, *(calendar._cron_applies(when) for calendar in self._calendars))
+            end = DAY if shape in self._seen else end
+            self._seen.add(shape)
+            self._day = day
+        return clock.reaches(zone, instant, day * DAY + end)
+
+
+def _utc(moment: datetime | None, what: str) -> datetime | None:
+    return None if moment is None else moment_of(micros(moment, what))
+
+
+@lru_cache(maxsize=clock.CACHED)
+def _from_json(text: str, anchor: datetime | None) -> Timetable:
+    try:
+        spec = json.loads(text)
+        start, end, own_anchor = (
+            datetime.fromisoformat(spec[name]) if spec.get(name) else None
+            for name in ("start", "end", "anchor")
+        )
+        skip = map(calendar_from_spec, spec["skip"])
+        return Timetable(trigger_from_spec(spec["trigger"]), skip, start, end, anchor or own_anchor)
+    except (AttributeError, KeyError, TypeError, RecursionError) as error:
+        raise ValueError(f"not a timetable's spec: {text!r:.200}") from error
