@@ -85,17 +85,12 @@ class Calendar:
     # The next three serve `Timetable`.
 
     def _closes_day(self, when: date) -> bool:
-        return (
-            when.isoweekday() % 7 in self._weekdays
-            or when in self._dates
-            or (when.month, when.day) in self._annual
-            or when.day in self._monthdays
-            or (
-                bool(self._monthdays)
-                and when.day - month_length(when.year, when.month) - 1 in self._monthdays
-            )
-            or (self._region is not None and when in public_holidays.holidays_in(*self._region, when.year))
-        )
+        if when.isoweekday() % 7 in self._weekdays or when in self._dates or when.day in self._monthdays:
+            return True
+        if self._monthdays and when.day - month_length(when.year, when.month) - 1 in self._monthdays:
+            return True
+        holidays = public_holidays.holidays_in(*self._region, when.year) if self._region else ()
+        return (when.month, when.day) in self._annual or (when.month, when.day) in holidays
 
     def _cron_applies(self, when: date) -> bool:
         return self._cron is not None and self._cron.matches_day(when)

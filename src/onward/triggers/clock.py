@@ -162,3 +162,12 @@ def steady_until_midnight(zone: tzinfo, instant: int) -> bool:
     offset = offset_at(zone, instant)
     midnight = instant + DAY - (instant + offset) % DAY
     return offset_at(zone, instant - 1) == offset == offset_at(zone, midnight)
+
+
+def midnight_or_change(zone: tzinfo, instant: int) -> int:
+    """The end of the day around `instant`, or the clock change that comes before it."""
+    offset = offset_at(zone, instant)
+    rest = range(instant, instant + DAY - (instant + offset) % DAY)
+    if offset_at(zone, rest.stop) == offset:
+        return rest.stop
+    return instant + bisect_left(rest, True, key=lambda later: offset_at(zone, later) != offset)

@@ -1,6 +1,5 @@
 """Public holidays, from the optional `holidays` library."""
 
-from datetime import date
 from functools import cache, lru_cache
 
 from onward.model.errors import ConfigurationError
@@ -42,8 +41,14 @@ def region(country: str, subdivision: str | None) -> tuple[str, str | None]:
 
 
 @lru_cache(maxsize=4096)
-def holidays_in(country: str, subdivision: str | None, year: int) -> frozenset[date]:
+def holidays_in(country: str, subdivision: str | None, year: int) -> frozenset[tuple[int, int]]:
+    """A year's holidays, as months and days. Past the library's years, those of the nearest it knows."""
     import holidays
 
+    entity = holidays.country_holidays(country, subdiv=subdivision)
+    known = min(max(year, getattr(entity, "start_year", year)), getattr(entity, "end_year", year))
+    if known != year:
+        return holidays_in(country, subdivision, known)
     # A holiday can be observed in the year before or after its own.
-    return frozenset(holidays.country_holidays(country, subdiv=subdivision, years=range(year - 1, year + 2)))
+    days = holidays.country_holidays(country, subdiv=subdivision, years=range(year - 1, year + 2))
+    return frozenset((day.month, day.day) for day in days if day.year == year)

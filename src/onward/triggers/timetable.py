@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 
 from onward.triggers import clock
 from onward.triggers.base import Spec, Trigger
@@ -110,7 +110,9 @@ class Timetable:
         low, high = micros(after, "after"), micros(until, "until")
         series = self._series._pinned(low, inclusive=False)
         found: list[int] = []
-        spans = [(low, high)]
+        # Spans that widen into the past, so that a dense series is settled by the last few.
+        edges = [edge for power in reversed(range(12)) if (edge := high - MICRO * 8**power) > low]
+        spans = list(pairwise([low, *edges, high]))
         while spans and (wanted := count - len(found)) > 0:
             low, high = spans.pop()
             firings = list(islice(self._between(series, low, high), wanted + 1))
@@ -169,24 +171,27 @@ class _DaysSearched:
 
     def __init__(self, calendars: tuple[Calendar, ...], series: Trigger) -> None:
         self._calendars, self._series = calendars, series
-        self._day: int | None = None
+        self._hour: int | None = None
         self._seen: set[tuple[int, ...]] = set()
 
     def reopening(self, firing: int) -> int | None:
         """`None` if `firing` is allowed. Otherwise, the instant from which to look for the next."""
         zone, instant = self._series.zone, firing // MICRO
-        day, second = divmod(instant + clock.offset_at(zone, instant), DAY)
+        offset = clock.offset_at(zone, instant)
+        day, second = divmod(instant + offset, DAY)
         when = clock.date_of(day)
         if any(calendar._closes_day(when) for calendar in self._calendars):
             return clock.reaches(zone, instant, (day + 1) * DAY)
         end = max(calendar._closed_until(when, second) for calendar in self._calendars)
         if end == second:
             return None
-        if day != self._day and self._series._days_alike and clock.steady_until_midnight(zone, instant):
+        if self._series._days_alike and instant // 3600 != self._hour:  # an hourly look is enough
+            self._hour = instant // 3600
             shape = (second, firing % MICRO, *(calendar._cron_applies(when) for calendar in self._calendars))
-            end = DAY if shape in self._seen else end
-            self._seen.add(shape)
-            self._day = day
+            if shape in self._seen and clock.offset_at(zone, instant - 1) == offset:
+                return clock.midnight_or_change(zone, instant)
+            if clock.steady_until_midnight(zone, instant):
+                self._seen.add(shape)
         return clock.reaches(zone, instant, day * DAY + end)
 
 
