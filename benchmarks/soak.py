@@ -18,7 +18,9 @@ from onward import App
 from tests.support.servers import sql
 
 BATCH = 20
-SIZES = "SELECT pg_database_size(current_database()), sum(n_dead_tup)::bigint FROM pg_stat_user_tables"
+SIZES = (
+    "SELECT pg_database_size(current_database()), coalesce(sum(n_dead_tup), 0)::int FROM pg_stat_user_tables"
+)
 app = App(keep=30)
 
 
