@@ -1,10 +1,13 @@
 """Errors as text that any database can store and any terminal can show."""
 
+import json
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 MAX_ERROR_CHARS = 64 * 1024
 HIDDEN = "[redacted]"
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CUT = "\n[... cut ...]\n"
 
 
@@ -50,16 +53,39 @@ def without(secrets: Iterable[str], text: str) -> str:
 
 
 def describe(error: BaseException, secrets: Iterable[str] = ()) -> ErrorInfo:
-    import traceback
-
     try:
         message = str(error)
     except Exception:
         message = "<str() of the error failed>"
-    trace = "".join(traceback.format_exception(error))
+    trace = _users_traceback(error)
     secrets = list(secrets)
     return ErrorInfo(
         storable_text(type(error).__name__),
         storable_text(without(secrets, message)),
         storable_text(without(secrets, trace)),
     )
+
+
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_PACKAGE)
+
+
+def _users_traceback(error: BaseException) -> str:
+    """Without Onward's own frames, but for the one that raised."""
+    import traceback
+
+    whole = traceback.TracebackException.from_exception(error)
+    pending = [whole]
+    while pending:
+        part = pending.pop()
+        part.stack[:-1] = [frame for frame in part.stack[:-1] if not is_ours(frame.filename)]
+        pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
+    return "".join(whole.format())
+
+
+def dump_error(error: ErrorInfo | None) -> str | None:
+    return None if error is None else json.dumps([error.type, error.message, error.traceback])
+
+
+def load_error(text: str | None) -> ErrorInfo | None:
+    return None if text is None else ErrorInfo(*json.loads(text))

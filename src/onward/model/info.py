@@ -1,0 +1,128 @@
+"""What users read about jobs, workflows, queues and workers."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from onward.model.failure import ErrorInfo
+from onward.model.states import Outcome, Phase, State
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptInfo:
+    number: int
+    outcome: Outcome | None  # None while it runs
+    started_at: datetime
+    ended_at: datetime | None
+    worker: str
+    error: ErrorInfo | None
+
+
+@dataclass(frozen=True, slots=True)
+class StepInfo:
+    name: str
+    kind: str  # plain, checked, once, transaction, spawn, sleep, receive or join
+    status: str  # done, error, waiting, started or in_doubt
+    result: Any
+    attempt: int
+    recorded_at: datetime
+    until: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class LogLine:
+    at: datetime
+    attempt: int
+    level: str
+    logger: str
+    message: str
+
+
+class Progress(NamedTuple):
+    done: float
+    total: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class JobInfo:
+    id: str
+    task: str
+    state: State
+    queue: str
+    priority: int
+    args: tuple[Any, ...] = field(repr=False)
+    kwargs: dict[str, Any] = field(repr=False)
+    result: Any = field(repr=False)
+    error: ErrorInfo | None
+    cancel_reason: str | None  # on a job that is still running, why it is being stopped
+    waiting_for: str | None
+    labels: tuple[str, ...]
+    attempts: list[AttemptInfo] = field(repr=False)
+    steps: list[StepInfo] = field(repr=False)
+    metadata: dict[str, Any] = field(repr=False)
+    signals: dict[str, Any] = field(repr=False)
+    logs: list[LogLine] = field(repr=False)
+    progress: Progress | None
+    created_at: datetime
+    due_at: datetime
+    expires_at: datetime | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    workflow_id: str | None
+    parent_id: str | None
+    undoes: str | None
+    schedule: str | None
+    scheduled_for: datetime | None
+    unserved: bool  # it is due, and no live worker can run it
+
+
+@dataclass(frozen=True, slots=True)
+class MemberInfo:
+    id: str
+    task: str
+    state: State
+    parents: tuple[str, ...]
+    undoes: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class WorkflowInfo:
+    id: str
+    phase: Phase
+    lock: str | None
+    members: list[MemberInfo] = field(repr=False)  # parents before children, undos last
+
+    @property
+    def progress(self) -> Progress:
+        """How many of its jobs have finished, leaving undos aside."""
+        work = [member for member in self.members if member.undoes is None]
+        return Progress(sum(member.state.finished for member in work), len(work))
+
+
+@dataclass(frozen=True, slots=True)
+class QueueInfo:
+    name: str
+    paused: bool
+    counts: dict[State, int]  # of unfinished and failed jobs
+    oldest_due_at: datetime | None
+    workers: int
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerInfo:
+    id: str
+    app: str
+    host: str
+    pid: int
+    queues: tuple[str, ...] | None  # None: all
+    tasks: tuple[str, ...]
+    started_at: datetime
+    seen_at: datetime
+    lease: float
+    live: bool
+    stopping: bool
+    running: int
+
+    def serves(self, task: str, queue: str) -> bool:
+        wanted = self.queues is None or queue in self.queues
+        return self.live and not self.stopping and wanted and task in self.tasks

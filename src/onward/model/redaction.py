@@ -1,0 +1,107 @@
+"""Keeps arguments out of what people see: those that `redact` names everywhere, and all of them in logs."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from onward.model.errors import UnreadableValue
+from onward.model.failure import HIDDEN, without
+from onward.model.specs import Redaction
+from onward.model.values import readable, readable_arguments, stored_arguments
+
+SHORTEST_SECRET = 4  # hiding every `1` or `a` would leave nothing to read, and give it away too
+MOST_SECRETS = 1000
+
+
+def spellings(values: Iterable[Any]) -> list[str]:
+    """The ways in which the strings and numbers within `values` are likely to turn up in text."""
+    found: set[str] = set()
+    for text in _leaves(list(values)):
+        if len(text) >= SHORTEST_SECRET:
+            found.update((text, repr(text)[1:-1], json.dumps(text)[1:-1]))
+        if len(found) > MOST_SECRETS:
+            break
+    return sorted(found, key=len, reverse=True)
+
+
+def _leaves(pending: list[Any]) -> Iterator[str]:
+    while pending:
+        value = pending.pop()
+        if isinstance(value, bytes):
+            yield from (repr(value)[2:-1], value.decode(errors="replace"))
+        elif isinstance(value, dict):
+            pending.extend(value.values())
+        elif isinstance(value, list | tuple | set | frozenset):
+            pending.extend(value)
+        elif fields := getattr(value, "__dataclass_fields__", None) or getattr(
+            type(value), "model_fields", None
+        ):
+            pending.extend(getattr(value, name, None) for name in fields)
+        elif (
+            value is not None
+            and not isinstance(value, bool)
+            and not (isinstance(value, int) and value.bit_length() > 4000)
+        ):
+            yield str(value)
+
+
+def named(args: list[Any], kwargs: dict[str, Any], redaction: Redaction) -> list[Any]:
+    """The values of the arguments that `redaction` names."""
+    by_position = [value for index, value in enumerate(args) if _hides_position(redaction, index)]
+    return by_position + [value for name, value in kwargs.items() if _hides_name(redaction, name)]
+
+
+def _hides_position(redaction: Redaction, index: int) -> bool:
+    return any(
+        at is not None and (index >= at if name.startswith("*") else index == at) for name, at in redaction
+    )
+
+
+def _hides_name(redaction: Redaction, keyword: str) -> bool:
+    return any(name == keyword or name.startswith("**") for name, _ in redaction)
+
+
+class Redactor:
+    """Reads one job's stored values for display."""
+
+    def __init__(self, stored_args: str, redaction: Redaction) -> None:
+        self._redaction = redaction
+        self._args, self._kwargs = readable_arguments(stored_args)
+        self._secrets = spellings(named(self._args, self._kwargs, redaction)) if redaction else []
+        self._corrupt = bool(redaction) and _is_corrupt(stored_args)
+
+    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if self._corrupt:
+            return (HIDDEN,), {}
+        return (
+            tuple(HIDDEN if _hides_position(self._redaction, at) else v for at, v in enumerate(self._args)),
+            {name: HIDDEN if _hides_name(self._redaction, name) else v for name, v in self._kwargs.items()},
+        )
+
+    def value(self, stored: str | None) -> Any:
+        """A result or the like, which may echo a secret argument."""
+        if stored is None:
+            return None
+        if not any(secret in stored for secret in self._secrets):
+            return readable(stored)
+        try:
+            return self._scrubbed(json.loads(stored))
+        except ValueError:
+            return HIDDEN
+
+    def _scrubbed(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {without(self._secrets, key): self._scrubbed(item) for key, item in data.items()}
+        if isinstance(data, list):
+            return [self._scrubbed(item) for item in data]
+        if isinstance(data, str):
+            return without(self._secrets, data)
+        return HIDDEN if str(data) in self._secrets else data
+
+
+def _is_corrupt(stored_args: str) -> bool:
+    try:
+        stored_arguments(stored_args)
+    except UnreadableValue:
+        return True
+    return False

@@ -1,0 +1,95 @@
+"""What is known about a task or a job without its code."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypedDict, cast
+
+from onward.model.retry import DEFAULT, Retry
+
+GROUP_TASK = "onward.group"  # completed by the store; no worker claims it
+
+Redaction = list[tuple[str, int | None]]  # an argument's name, and its position if it has one
+
+
+class Options(TypedDict, total=False):
+    """What a job carries beyond its task's options. A job that uses no feature stores none."""
+
+    retry: dict[str, Any]
+    timeout: float  # 0 lifts the task's timeout
+    recover: bool
+    redact: Redaction
+    labels: list[str]
+    expires: bool
+    untyped: bool  # the arguments are plain JSON, still to be fitted to the task's annotations
+    lock: str
+    workflow_lock: str
+    exclusive: str  # jobs and workflows that share this never execute at once
+    inputs: bool  # its edges carry results into its arguments
+    region: str  # the member of a group that allows failures to which it belongs; absent if it is vital
+    undoes: str  # the id of the job whose work this one takes back
+    given: list[str]  # stored results that stand in for its inputs
+    undone_result: str
+    failure: str
+    schedule: str
+    scheduled_for: float
+    trace: dict[str, str]
+
+
+NO_OPTIONS: Options = {}
+
+
+def dump_options(options: Options) -> str | None:
+    return json.dumps(options, separators=(",", ":")) if options else None
+
+
+def load_options(text: str | None) -> Options:
+    """Corrupt options read as none, so that the job can still be listed and ended; a runner refuses it."""
+    if text is None:
+        return NO_OPTIONS
+    try:
+        options = json.loads(text)
+    except ValueError:
+        return NO_OPTIONS
+    return cast(Options, options) if isinstance(options, dict) else NO_OPTIONS
+
+
+class Gate(NamedTuple):
+    """A `Limit` (no window) or a `Rate`, with what it takes to find the `per` argument in stored form."""
+
+    name: str
+    size: int
+    window: float | None = None
+    per: str | None = None
+    position: int | None = None
+    default: str | None = None
+
+
+class TaskSpec(NamedTuple):
+    name: str
+    aliases: list[str]
+    is_async: bool
+    queue: str
+    priority: int
+    retry: dict[str, Any]
+    timeout: float | None
+    recover: bool
+    gates: list[Gate]
+    redact: Redaction
+    parameters: list[tuple[str, int, bool]]  # name, `inspect.Parameter` kind, whether it has a default
+    events: list[str]  # those that a listener wants from a runner
+
+    def dump(self) -> str:
+        return json.dumps(self._asdict())
+
+    @classmethod
+    def load(cls, text: str) -> "TaskSpec":
+        spec = cls(**json.loads(text))
+        return spec._replace(gates=[Gate(*gate) for gate in spec.gates])
+
+    def timeout_for(self, options: Options) -> float | None:
+        return options.get("timeout", self.timeout) or None
+
+
+def retry_policy(options: Options, task_policy: Mapping[str, Any] | None) -> Retry:
+    spec = options.get("retry", task_policy)
+    return Retry.from_spec(dict(spec)) if spec else DEFAULT

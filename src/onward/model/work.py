@@ -1,0 +1,129 @@
+"""What passes between the store and a worker while a job runs."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from onward.model.failure import ErrorInfo
+
+
+class Kind(StrEnum):
+    """What a job can have recorded."""
+
+    STEP = "step"
+    SLEEP = "sleep"
+    RECEIVE = "receive"
+    JOIN = "join"
+    SIGNAL = "signal"
+    METADATA = "metadata"
+    PROGRESS = "progress"
+    LOG = "log"
+    STEP_UNDO = "step_undo"
+    CALL_UNDO = "call_undo"
+    HANDLER = "handler"
+
+
+REPLAYED = (Kind.STEP, Kind.SLEEP, Kind.RECEIVE, Kind.JOIN)
+
+
+class Status(StrEnum):
+    DONE = "done"
+    ERROR = "error"  # the task caught this error and went on
+    WAITING = "waiting"
+    INTENT = "intent"  # a `once` step began
+    UNPROVEN = "unproven"  # a `once` step began in a runner that may still be alive
+    ERASED = "erased"  # in a write only: remove the record
+
+
+class Record(NamedTuple):
+    kind: str
+    name: str
+    status: str = Status.DONE.value
+    value: str | None = None
+    style: str | None = None  # of a step: plain, checked, once, transaction or spawn
+    ordinal: int = 0
+    until: float | None = None
+
+
+class Fence(NamedTuple):
+    """Names one claim. The store refuses a write whose token is no longer the job's."""
+
+    job_id: str
+    token: int
+    attempt: int
+
+
+class Briefing(NamedTuple):
+    """What a runner needs beyond the job's row."""
+
+    records: Sequence[tuple[Any, ...]] = ()
+    inputs: Sequence[str] = ()
+    previous_result: str | None = None
+
+
+class Claim(NamedTuple):
+    id: str
+    token: int
+    attempt: int
+    task: str
+    queue: str
+    priority: int
+    due_at: float
+    args: str
+    options: str | None
+    failures: int
+    last_outcome: str | None
+    alone: int
+    linked: int
+    briefing: tuple[Any, ...] | None = None
+
+    @property
+    def fence(self) -> Fence:
+        return Fence(self.id, self.token, self.attempt)
+
+
+# A claim, its result, and when it started and ended by the monotonic clock. Bare, as there is one per job.
+Success = tuple[Claim, str, float, float]
+
+
+class Ending(NamedTuple):
+    """How a claim ended. Times are by the monotonic clock of the worker's host."""
+
+    job_id: str
+    token: int
+    cause: str
+    started: float | None = None
+    ended: float | None = None
+    result: str | None = None
+    error: ErrorInfo | None = None
+    delay: float | None = None  # the retry policy's verdict; None means no more retries
+    harmless: bool = False  # the error proves that the attempt had no effect
+    waits: Sequence[tuple[str, str]] = ()
+    summary: str = ""  # the error in one line, with no argument in it
+
+
+class Change(NamedTuple):
+    """A transition that was applied, for the worker's log and figures."""
+
+    job_id: str
+    task: str
+    queue: str
+    attempt: int
+    state: str
+    outcome: str | None = None
+    duration: float | None = None
+    waited: float | None = None
+    delay: float | None = None
+    summary: str = ""
+
+
+class Notice(NamedTuple):
+    """A stored event on its way to the listeners."""
+
+    id: str
+    kind: str
+    job_id: str | None
+    task: str
+    queue: str
+    attempt: int
+    error: str | None

@@ -1,0 +1,1 @@
+"""All of Onward's SQL: a file per concern, over a thin dialect for each database."""

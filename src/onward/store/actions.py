@@ -1,0 +1,146 @@
+"""What people do to a job. Each runs under the coordination lock, and says why if the state does not fit."""
+
+from onward.model.errors import InvalidState
+from onward.model.names import suggestion
+from onward.model.states import SETTLED, Phase, State
+from onward.model.work import Fence, Kind, Record, Status
+from onward.store import edges, joins, lifecycle, records, removal, revival, workflows
+from onward.store.results import not_found
+from onward.store.rows import JobRow, JobSet
+from onward.store.transaction import Transaction
+
+
+def _load(tx: Transaction, job_id: str) -> tuple[JobSet, JobRow]:
+    jobs = JobSet(tx)
+    if (job := jobs.get(job_id)) is None:
+        raise not_found(job_id)
+    return jobs, job
+
+
+def _refusal(job: JobRow, verb: str, why: str) -> InvalidState:
+    return InvalidState(f"cannot {verb} job {job.id}, which is {job.state}: {why}")
+
+
+def cancel(tx: Transaction, job_id: str, reason: str) -> State:
+    """Returns the job's state, which is still `running` until its code has stopped."""
+    jobs, job = _load(tx, job_id)
+    if job.is_undo and job.pending:
+        raise _refusal(job, "cancel", "it is an undo that waits for an earlier one. Delete it to skip it")
+    if not _stop_with_workflow(jobs, job, reason):
+        raise _refusal(job, "cancel", "it has already finished")
+    return job.state
+
+
+def _stop_with_workflow(jobs: JobSet, job: JobRow, reason: str) -> bool:
+    if job.workflow == job.id:
+        targets = [member for member in workflows.unfinished_members(jobs, job.id) if not member.is_undo]
+    else:
+        targets = [] if job.state.finished else [job]
+    for target in targets:
+        if not target.state.finished:
+            joins.stop(jobs, target, reason)
+    lifecycle.settle(jobs)
+    return bool(targets)
+
+
+def retry(tx: Transaction, job_id: str) -> None:
+    jobs, job = _load(tx, job_id)
+    if job.state is State.SCHEDULED:
+        sql = "UPDATE onward_records SET until = ? WHERE job_id = ? AND kind = 'sleep' AND status = 'waiting'"
+        tx.execute(sql, tx.now, job.id)
+        job.due_at = tx.now
+        jobs.release(job)
+    elif job.state is State.IN_DOUBT:
+        raise _refusal(job, "retry", "first say whether its step took effect, with resolve")
+    elif job.state in (State.FAILED, State.CANCELLED):
+        revival.revive(jobs, job)
+    else:
+        raise _refusal(job, "retry", "only a failed, cancelled or scheduled job can be retried")
+    lifecycle.settle(jobs)
+
+
+def delete(tx: Transaction, job_id: str) -> None:
+    """An unfinished job is cancelled first, so that what depends on it hears of it."""
+    jobs, job = _load(tx, job_id)
+    if job.state is State.RUNNING:
+        raise _refusal(job, "delete", "cancel it, and delete it once it has stopped")
+    if job.is_undo:
+        _skip_undo(jobs, job)
+        return
+    _stop_with_workflow(jobs, job, "it was deleted")
+    flow = workflows.of(tx, job)
+    if not job.state.finished:
+        raise _refusal(job, "delete", "it has work to undo. Cancel it, and delete it once that is done")
+    if flow is not None and flow.phase not in SETTLED:
+        needed = job.state is State.SUCCEEDED or (job.touched and flow.undoable)
+        if job.id == flow.id or needed:
+            raise _refusal(
+                job, "delete", "its workflow has not settled. Cancel that, and let any undos finish"
+            )
+    if flow is not None and job.id == flow.id:
+        removal.remove_workflows(tx, [flow.id])
+    else:
+        removal.remove_jobs(tx, [job.id])
+
+
+def _skip_undo(jobs: JobSet, undo: JobRow) -> None:
+    tx, flow = jobs.tx, workflows.of(jobs.tx, undo)
+    if flow is not None and undo.state is not State.SUCCEEDED:
+        if undo.pending:  # its successor now waits for its predecessor
+            earlier = tx.value("SELECT parent FROM onward_edges WHERE child = ?", undo.id)
+            tx.execute("UPDATE onward_edges SET parent = ? WHERE parent = ?", earlier, undo.id)
+        else:
+            edges.mark_done(jobs, [undo.id])
+            flow.phase = Phase.UNDOING
+        flow.unfinished, flow.skipped = flow.unfinished - 1, flow.skipped + 1
+        workflows.advance(jobs, [flow])
+        lifecycle.settle(jobs)
+    removal.remove_jobs(tx, [undo.id])
+
+
+def signal(tx: Transaction, job_id: str, name: str, value: str) -> bool:
+    """False if a signal of this name came first."""
+    jobs, job = _load(tx, job_id)
+    if records.get(tx, job.id, Kind.SIGNAL.value, name) is not None:
+        return False
+    if job.state in (State.SUCCEEDED, State.CANCELLED):
+        raise _refusal(job, "signal", "it will not run again")
+    records.put(tx, [(Fence(job.id, job.token, job.attempt), [Record(Kind.SIGNAL.value, name, value=value)])])
+    awaited = records.get(tx, job.id, Kind.RECEIVE.value, name)
+    if awaited is not None and awaited.status == Status.WAITING:
+        joins.wake(jobs, job)
+        lifecycle.settle(jobs)
+    return True
+
+
+def resolve(tx: Transaction, job_id: str, step: str, result: str | None) -> None:
+    """`result` is the step's stored result if it happened, and None if it did not."""
+    jobs, job = _load(tx, job_id)
+    if job.state is not State.IN_DOUBT:
+        raise _refusal(job, "resolve", "only a job that is in doubt has a step to settle")
+    sql = (
+        "SELECT name, ordinal FROM onward_records WHERE job_id = ? AND kind = 'step' "
+        "AND status IN ('intent', 'unproven')"
+    )
+    doubted: dict[str, int] = dict(tx.query(sql, job.id))
+    if step not in doubted:
+        hint = suggestion(step, doubted) or f" In doubt: {', '.join(map(repr, doubted))}."
+        raise InvalidState(f"job {job.id} has no step {step!r} that is in doubt.{hint}")
+    settled = [Record(Kind.STEP.value, step, value=result, ordinal=doubted[step])]
+    if result is None:
+        settled = [Record(kind.value, step, Status.ERASED.value) for kind in (Kind.STEP, Kind.STEP_UNDO)]
+    records.put(tx, [(Fence(job.id, job.token, job.attempt), settled)])
+    if len(doubted) == 1:
+        job.due_at, job.error = tx.now, None
+        jobs.release(job)
+        lifecycle.settle(jobs)
+
+
+def pause(tx: Transaction, queue: str) -> bool:
+    sql = "INSERT INTO onward_pauses (queue, since) VALUES (?, ?) ON CONFLICT DO NOTHING"
+    return bool(tx.execute(sql, queue, tx.now))
+
+
+def resume(tx: Transaction, queue: str) -> bool:
+    tx.wakes_workers = True
+    return bool(tx.execute("DELETE FROM onward_pauses WHERE queue = ?", queue))

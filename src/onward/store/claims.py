@@ -1,0 +1,137 @@
+"""Takes waiting jobs for a worker, best first and never more than it has room for."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from onward.model.room import Lane, Room
+from onward.model.specs import TaskSpec, load_options
+from onward.model.work import Briefing, Claim
+from onward.store import admission, edges, records, tasks
+from onward.store.rows import JobSet
+from onward.store.transaction import Row, Transaction
+
+MOST_AT_ONCE = 1000
+
+# Hops from one lane of the claim index to the next, so its cost is that of the lanes and not of their jobs.
+_NEXT_LANE = """
+SELECT {column} FROM onward_jobs WHERE state = 'queued' AND {after} ORDER BY task, queue LIMIT 1
+"""
+_LANES = f"""
+WITH RECURSIVE tasks (task) AS (
+    SELECT ({_NEXT_LANE.format(column="task", after="task > ''")})
+    UNION ALL
+    SELECT ({_NEXT_LANE.format(column="task", after="task > t.task")}) FROM tasks t WHERE t.task IS NOT NULL
+), lanes (task, queue) AS (
+    SELECT t.task, ({_NEXT_LANE.format(column="queue", after="task = t.task")}) FROM tasks t
+    UNION ALL
+    SELECT l.task, ({_NEXT_LANE.format(column="queue", after="task = l.task AND queue > l.queue")})
+    FROM lanes l WHERE l.queue IS NOT NULL
+)
+SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = lanes.queue)
+FROM lanes WHERE queue IS NOT NULL
+"""
+
+_FRONT = """
+SELECT -priority, due_at, id FROM onward_jobs WHERE state = 'queued' AND task = ? AND queue = ?
+ORDER BY priority DESC, due_at, id LIMIT ?
+"""
+
+
+class Claimant:
+    def __init__(self, worker: str, specs: Iterable[TaskSpec], queues: Iterable[str] | None = None) -> None:
+        self.worker = worker
+        self.tasks = tasks.by_stored_name(specs)
+        self.queues = None if queues is None else frozenset(queues)
+        self.heard_tasks = [name for name, task in self.tasks.items() if task.events]
+        self.watched_tasks = {name for name, task in self.tasks.items() if "succeeded" in task.events}
+
+    def serves(self, task: str, queue: str) -> bool:
+        return task in self.tasks and (self.queues is None or queue in self.queues)
+
+
+def all_lanes(tx: Transaction) -> list[tuple[str, str, int | None]]:
+    """Each task and queue that has queued jobs, and whether the queue is paused."""
+    return tx.query(_LANES)
+
+
+def open_lanes(tx: Transaction, claimant: Claimant) -> list[Lane]:
+    return [
+        (task, queue) for task, queue, paused in all_lanes(tx) if not paused and claimant.serves(task, queue)
+    ]
+
+
+def claim(jobs: JobSet, claimant: Claimant, room: Room) -> tuple[list[Claim], list[Lane]]:
+    """The claims, in the order to start them, and the lanes that may hold more."""
+    tx, lanes = jobs.tx, open_lanes(jobs.tx, claimant)
+    claims: list[Claim] = []
+    unemptied = set(lanes)
+    while lanes:
+        left = room.copy()
+        for task, count in Counter(claim.task for claim in claims).items():
+            left.take(claimant.tasks[task], count)
+        taken: list[Claim] = []
+        for lane, count in _shares(tx, claimant, lanes, left, unemptied).items():
+            rows = tx.claim_lane(claimant.worker, *lane, count)
+            taken += map(Claim._make, rows)
+            if len(rows) < count:
+                unemptied.discard(lane)
+        admitted, blocked = admission.admit(jobs, claimant.tasks, taken)
+        claims += admitted
+        if not blocked:
+            break
+        lanes = [lane for lane in lanes if lane not in blocked]  # their room goes to the others
+        unemptied |= blocked
+        tx.wakes_workers = True
+    if len({claim[3:5] for claim in claims}) > 1:
+        claims.sort(key=lambda claim: (-claim.priority, claim.due_at, claim.id))
+    return _briefed(tx, claims), list(unemptied)
+
+
+def _shares(
+    tx: Transaction, claimant: Claimant, lanes: list[Lane], room: Room, unemptied: set[Lane]
+) -> dict[Lane, int]:
+    most = {lane: room.copy().take(claimant.tasks[lane[0]], MOST_AT_ONCE) for lane in lanes}
+    if len(lanes) == 1 or not any(most.values()):
+        return {lane: count for lane, count in most.items() if count}
+    # Many lanes mostly give a few jobs each, so look a short way into all and further only where needed.
+    glance = max(4, 2 * max(most.values()) // len(lanes))
+    fronts = {lane: _Front(tx, lane, glance) for lane in lanes}
+    in_order = (entry[-1] for entry in heapq.merge(*fronts.values()))
+    shares = room.share(islice(in_order, MOST_AT_ONCE), claimant.tasks)
+    unemptied -= {lane for lane, front in fronts.items() if front.length == shares[lane]}
+    return shares
+
+
+class _Front:
+    """A lane's jobs in order, read without locks and only as far as they are wanted."""
+
+    def __init__(self, tx: Transaction, lane: Lane, glance: int) -> None:
+        self._tx, self._lane, self._glance = tx, lane, glance
+        self.length: int | None = None
+
+    def __iter__(self) -> Iterator[Row]:
+        seen, depth = 0, self._glance
+        while self.length is None:
+            rows = self._tx.query(_FRONT, *self._lane, depth)
+            if len(rows) < depth:
+                self.length = len(rows)
+            yield from ((*row, self._lane) for row in rows[seen:])
+            seen, depth = depth, depth * 4
+
+
+def _briefed(tx: Transaction, claims: list[Claim]) -> list[Claim]:
+    if not (special := [claim for claim in claims if claim.token > 1 or claim.linked]):
+        return claims
+    options = {claim.id: load_options(claim.options) for claim in special}
+    reruns = [claim.id for claim in special if claim.attempt > 1]
+    recorded = records.for_rerun(tx, reruns) if reruns else {}
+    inputs = edges.inputs_of(tx, [job_id for job_id in options if options[job_id].get("inputs")])
+    briefings = {
+        job_id: tuple(Briefing(recorded.get(job_id, ()), inputs.get(job_id, ()), None))
+        for job_id in recorded.keys() | inputs.keys()
+    }
+    return [
+        claim._replace(briefing=briefings[claim.id]) if claim.id in briefings else claim for claim in claims
+    ]

@@ -1,0 +1,57 @@
+"""Events for listeners. They commit with the change that they report, and stay until they were heard."""
+
+from collections.abc import Sequence
+
+from onward.model.ids import new_ids
+from onward.model.work import Notice
+from onward.store import tasks
+from onward.store.rows import JobSet
+from onward.store.transaction import Row, Transaction
+
+_COLUMNS = "id, kind, job_id, task, queue, attempt, error"
+BATCH = 100
+MAX_TRIES = 5  # a listener that kills its runner must not do so for ever
+
+
+def store_for(jobs: JobSet) -> None:
+    happened, jobs.events = jobs.events, []
+    store(jobs.tx, [(kind, job.id, job.task, job.queue, job.attempt, job.error) for kind, job in happened])
+
+
+def store(tx: Transaction, happened: Sequence[Row]) -> None:
+    """Keeps those that a listener wants. Each is a `Notice` without its id."""
+    if not happened:
+        return
+    specs = tasks.load(tx, {event[2] for event in happened})
+    wanted = [event for event in happened if event[2] in specs and event[0] in specs[event[2]].events]
+    rows = [(event_id, *event) for event_id, event in zip(new_ids(len(wanted)), wanted, strict=True)]
+    tx.insert("onward_events", _COLUMNS, rows)
+    tx.wakes_workers |= bool(rows)
+
+
+def claim(tx: Transaction, worker: str, task_names: list[str]) -> list[Notice]:
+    """An event that was cut off before comes alone, so that one bad listener cannot use up others' tries."""
+    sql = (
+        f"SELECT {_COLUMNS}, tries FROM onward_events WHERE worker IS NULL AND task IN (?names) "
+        f"ORDER BY id LIMIT {BATCH} FOR UPDATE SKIP LOCKED"
+    )
+    rows = tx.query(sql, task_names)
+    rows = rows[:1] if rows and rows[0][-1] else [row for row in rows if not row[-1]]
+    if rows:
+        tx.execute("UPDATE onward_events SET worker = ? WHERE id IN (?ids)", worker, [row[0] for row in rows])
+    return [Notice(*row[:-1]) for row in rows]
+
+
+def forget(tx: Transaction, ids: list[str]) -> None:
+    tx.execute("DELETE FROM onward_events WHERE id IN (?ids)", ids)
+
+
+def hand_back(tx: Transaction, ids: list[str], charged: bool) -> None:
+    tx.execute(
+        "UPDATE onward_events SET worker = NULL, tries = tries + ? WHERE id IN (?ids)", int(charged), ids
+    )
+    tx.execute(f"DELETE FROM onward_events WHERE id IN (?ids) AND tries >= {MAX_TRIES}", ids)
+
+
+def held_by(tx: Transaction, worker: str) -> list[str]:
+    return tx.column("SELECT id FROM onward_events WHERE worker = ?", worker)

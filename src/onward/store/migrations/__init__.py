@@ -1,0 +1,51 @@
+"""Brings a database's tables to the version that this code needs."""
+
+from onward.model.errors import SchemaMismatch
+from onward.store.connections import Connection
+from onward.store.location import Location
+from onward.store.migrations import m0001_initial
+from onward.store.transaction import Transaction
+
+MIGRATIONS = (m0001_initial.statements,)
+VERSION = len(MIGRATIONS)
+
+
+def stored_version(tx: Transaction) -> int:
+    if not tx.has_table("onward_schema"):
+        return 0
+    return int(tx.value("SELECT coalesce(max(version), 0) FROM onward_schema"))
+
+
+def refuse_newer(version: int, location: Location) -> None:
+    if version > VERSION:
+        raise SchemaMismatch(
+            f"{location} has schema version {version}, which is newer than the version {VERSION} "
+            "that this Onward knows. Upgrade Onward."
+        )
+
+
+def is_current(tx: Transaction, location: Location, may_migrate: bool) -> bool:
+    version = stored_version(tx)
+    refuse_newer(version, location)
+    if version < VERSION and not may_migrate:
+        raise SchemaMismatch(
+            f"{location} has schema version {version}, and this Onward needs {VERSION}. Run `onward migrate`."
+        )
+    return version == VERSION
+
+
+def ensure_current(connection: Connection, location: Location, may_migrate: bool) -> None:
+    if not is_current(connection, location, may_migrate):
+        connection.begin(coordinated=True)
+        apply_missing(connection, location)
+        connection.commit()
+
+
+def apply_missing(tx: Transaction, location: Location) -> None:
+    """The version is read again here, under the lock, as another process may have just migrated."""
+    version = stored_version(tx)
+    refuse_newer(version, location)
+    for number, statements in enumerate(MIGRATIONS[version:], version + 1):
+        for statement in statements(tx.dialect):
+            tx.execute(statement)
+        tx.execute("INSERT INTO onward_schema (version, applied_at) VALUES (?, ?)", number, tx.now)

@@ -1,0 +1,83 @@
+"""What a running job records. Every write is fenced by its claim's token."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from onward.model.work import Fence, Kind, Record, Status
+from onward.store.transaction import Row, Transaction
+
+COLUMNS = "job_id, attempt, recorded_at, kind, name, status, value, style, ordinal, until"
+_OVERWRITE = (
+    "ON CONFLICT (job_id, kind, name) DO UPDATE SET status = excluded.status, value = excluded.value, "
+    "attempt = excluded.attempt, recorded_at = excluded.recorded_at, until = excluded.until, "
+    "style = coalesce(excluded.style, onward_records.style), ordinal = excluded.ordinal"
+)
+
+Write = tuple[Fence, Sequence[Record]]
+
+
+def owned(tx: Transaction, fences: Iterable[Fence]) -> set[tuple[str, int]]:
+    """The claims that still stand, locked so that they stand until the commit."""
+    sql = (
+        "SELECT id, token FROM onward_jobs WHERE id IN (?ids) AND state || '' = 'running' "
+        "ORDER BY id FOR UPDATE"
+    )
+    return set(tx.query(sql, [fence.job_id for fence in fences]))
+
+
+def write(tx: Transaction, writes: Sequence[Write]) -> set[tuple[str, int]]:
+    """Returns the claims whose records were kept."""
+    standing = owned(tx, (fence for fence, _ in writes))
+    put(tx, [(fence, records) for fence, records in writes if fence[:2] in standing])
+    return standing
+
+
+def put(tx: Transaction, writes: Sequence[Write]) -> None:
+    latest: dict[Row, Row] = {}
+    for fence, records in writes:
+        for record in records:
+            latest[fence.job_id, record.kind, record.name] = (fence.job_id, fence.attempt, tx.now, *record)
+    tx.insert(
+        "onward_records", COLUMNS, [row for row in latest.values() if row[5] != Status.ERASED], _OVERWRITE
+    )
+    for key, row in latest.items():
+        if row[5] == Status.ERASED:
+            tx.execute("DELETE FROM onward_records WHERE job_id = ? AND kind = ? AND name = ?", *key)
+    if undoable := [job_id for job_id, kind, _ in latest if kind == Kind.STEP_UNDO]:
+        _mark_undoable(tx, undoable)
+
+
+def _mark_undoable(tx: Transaction, job_ids: list[str]) -> None:
+    sql = (
+        "SELECT w.id FROM onward_jobs j JOIN onward_workflows w ON w.id = j.workflow "
+        "WHERE j.id IN (?ids) AND w.undoable = 0"
+    )
+    if workflow_ids := tx.column(sql, job_ids):
+        tx.coordinate()
+        tx.execute("UPDATE onward_workflows SET undoable = 1 WHERE id IN (?ids)", workflow_ids)
+
+
+def get(tx: Transaction, job_id: str, kind: str, name: str) -> Record | None:
+    sql = (
+        "SELECT kind, name, status, value, style, ordinal, until FROM onward_records "
+        "WHERE job_id = ? AND kind = ? AND name = ?"
+    )
+    return next((Record(*row) for row in tx.query(sql, job_id, kind, name)), None)
+
+
+def for_rerun(tx: Transaction, job_ids: list[str]) -> dict[str, list[Row]]:
+    sql = (
+        "SELECT job_id, kind, name, status, value, style, ordinal, until FROM onward_records "
+        "WHERE job_id IN (?ids) AND kind IN ('step', 'sleep', 'receive', 'join', 'metadata', 'step_undo')"
+    )
+    records = defaultdict(list)
+    for row in tx.query(sql, job_ids):
+        records[row[0]].append(row[1:])
+    return records
+
+
+def doubt_intents(tx: Transaction, job_ids: list[str]) -> None:
+    """For jobs taken from a worker that is silent, but not known to be dead."""
+    tx.execute(
+        "UPDATE onward_records SET status = 'unproven' WHERE job_id IN (?ids) AND status = 'intent'", job_ids
+    )

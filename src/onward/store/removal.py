@@ -1,0 +1,79 @@
+"""Deleting jobs with all that hangs on them, and pruning those that are past their keep."""
+
+from typing import NamedTuple
+
+from onward.model.ids import first_id_at
+from onward.store.transaction import Transaction, chunks
+
+BATCH = 1000
+
+_DEPENDENT = (
+    ("onward_attempts", "job_id"),
+    ("onward_records", "job_id"),
+    ("onward_labels", "job_id"),
+    ("onward_keys", "job_id"),
+    ("onward_edges", "child"),
+    ("onward_joins", "joiner"),
+)
+
+# A job that its parent or a joiner may still ask about.
+_NEEDED = """(
+    EXISTS (SELECT 1 FROM onward_jobs p WHERE p.id = j.parent
+        AND p.state || '' NOT IN ('succeeded', 'cancelled'))
+    OR EXISTS (SELECT 1 FROM onward_joins w WHERE w.target = j.id)
+)"""
+
+# Ids rise with time, so only jobs made before the cut-off are looked at.
+_OLD_JOBS = f"""
+SELECT j.id, CASE WHEN j.ended_at < ? AND j.workflow IS NULL AND NOT {_NEEDED} THEN 1 ELSE 0 END
+FROM onward_jobs j WHERE j.state = '{{state}}' AND j.state <> 'queued' AND j.id > ? AND j.id < ?
+ORDER BY j.id LIMIT {BATCH}
+"""
+
+_OLD_WORKFLOWS = f"""
+SELECT w.id, CASE WHEN w.ended_at < ? AND NOT EXISTS (
+    SELECT 1 FROM onward_jobs j WHERE j.workflow = w.id
+    AND (j.state || '' NOT IN ('succeeded', 'cancelled') OR {_NEEDED})
+) THEN 1 ELSE 0 END
+FROM onward_workflows w WHERE w.id > ? AND w.id < ? ORDER BY w.id LIMIT 100
+"""
+
+_START = first_id_at(0)
+_PASSES = (_OLD_JOBS.format(state="succeeded"), _OLD_JOBS.format(state="cancelled"), _OLD_WORKFLOWS)
+
+
+class Cursor(NamedTuple):
+    sweep: int = 0
+    after: str = _START
+
+
+def remove_jobs(tx: Transaction, ids: list[str]) -> None:
+    for some in chunks(ids, 10 * BATCH):
+        tx.execute("DELETE FROM onward_jobs WHERE id IN (?ids)", list(some))
+        for table, column in _DEPENDENT:
+            tx.execute(f"DELETE FROM {table} WHERE {column} IN (?ids)", list(some))
+
+
+def remove_workflows(tx: Transaction, ids: list[str]) -> None:
+    remove_jobs(tx, tx.column("SELECT id FROM onward_jobs WHERE workflow IN (?ids)", ids))
+    tx.execute("DELETE FROM onward_workflows WHERE id IN (?ids)", ids)
+
+
+def prune_some(tx: Transaction, keep: float, cursor: Cursor) -> Cursor | None:
+    """One short stretch of a round of pruning. Returns where to go on, or None at the round's end."""
+    cutoff, sql = tx.now - keep, _PASSES[cursor.sweep]
+    if sql is _OLD_WORKFLOWS:
+        tx.coordinate()
+    seen = tx.query(sql, cutoff, cursor.after, first_id_at(cutoff + 1))
+    if (old := [found for found, prunable in seen if prunable]) and sql is _OLD_WORKFLOWS:
+        remove_workflows(tx, old)
+    elif old:
+        # Looked at again under lock, as someone may just have retried one.
+        check = "SELECT id FROM onward_jobs WHERE id IN (?ids) AND ended_at < ? FOR UPDATE SKIP LOCKED"
+        remove_jobs(tx, tx.column(check, old, cutoff))
+    if seen:
+        return Cursor(cursor.sweep, seen[-1][0])
+    if cursor.sweep + 1 < len(_PASSES):
+        return Cursor(cursor.sweep + 1)
+    tx.execute("DELETE FROM onward_holds WHERE until < ?", tx.now)
+    return None

@@ -1,0 +1,222 @@
+"""One connection to a SQLite file, and the lock that its writes take."""
+
+import fcntl
+import os
+import random
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from onward.model.errors import ConfigurationError, DatabaseUnavailable, StepMisuse
+from onward.model.submission import Template
+from onward.store.connections import Connection
+from onward.store.location import Location
+from onward.store.sqlite.statements import SQLiteStatements, bind, translate
+from onward.store.transaction import Row
+
+OLDEST_VERSION = (3, 37)
+_PASSING = (
+    "SQLITE_BUSY",
+    "SQLITE_LOCKED",
+    "SQLITE_FULL",
+    "SQLITE_IOERR",
+    "SQLITE_READONLY",
+    "SQLITE_PROTOCOL",
+)
+_UNUSABLE = ("SQLITE_NOTADB", "SQLITE_CANTOPEN", "SQLITE_CORRUPT", "SQLITE_PERM")
+
+
+def has_wal_reset_bug(version: tuple[int, ...] = sqlite3.sqlite_version_info) -> bool:
+    """Whether a commit that overlaps another connection's checkpoint can be lost."""
+    return not (version >= (3, 51, 3) or (3, 50, 7) <= version < (3, 51) or (3, 44, 6) <= version < (3, 45))
+
+
+def explain(error: sqlite3.Error, location: Location) -> Exception:
+    code = getattr(error, "sqlite_errorname", "")
+    if code.startswith("SQLITE_BUSY"):
+        return DatabaseUnavailable(
+            f"{location} stayed locked by another transaction. If it is this program's own, "
+            "commit it first, or enqueue inside it with using(connection=...)."
+        )
+    if code.startswith(_PASSING):
+        return DatabaseUnavailable(f"{location} cannot be used now: {error}")
+    if code.startswith(_UNUSABLE):
+        return ConfigurationError(f"{location} cannot be used: {error}. Check the URL and the file.")
+    return error
+
+
+class SQLiteConnection(SQLiteStatements, Connection):
+    """Every write, and with it every checkpoint, happens under one lock on a side file.
+
+    That keeps our commits clear of the WAL reset bug, and spares writers the busy handler's long sleeps.
+    """
+
+    survives_fork = False
+
+    def __init__(self, location: Location, patience: float) -> None:
+        super().__init__()
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            raise ConfigurationError(
+                f"Onward needs SQLite 3.37 or later, and Python has {sqlite3.sqlite_version}"
+            )
+        self._location, self._patience = location, patience
+        self._locked = False
+        self._lock_file = _open_lock_file(location)
+        try:
+            self._driver = sqlite3.connect(
+                location.target,
+                patience,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=256,
+            )
+        except sqlite3.Error as error:
+            os.close(self._lock_file)
+            raise explain(error, location) from None
+        self._cursor = self._driver.cursor()  # keeps its plain rows, whatever a task sets on the connection
+        try:
+            self._choose_journal()
+            for pragma in ("synchronous = FULL", "fullfsync = ON", "journal_size_limit = 67108864"):
+                self.query(f"PRAGMA {pragma}")
+        except BaseException:
+            self.close()
+            raise
+
+    def _choose_journal(self) -> None:
+        if self.value("PRAGMA journal_mode") == "wal":
+            return
+        # The user's own connections do not take our lock, so WAL would expose their file to the bug.
+        if has_wal_reset_bug() and self.value("PRAGMA page_count"):
+            return
+        deadline = time.monotonic() + self._patience
+        while True:
+            self._lock()
+            try:
+                self.query("PRAGMA journal_mode = WAL")
+                return
+            except DatabaseUnavailable:  # openers that race are refused at once, whatever the timeout
+                if time.monotonic() > deadline:
+                    raise
+            finally:
+                self._unlock()
+            time.sleep(random.uniform(0.001, 0.02))
+
+    def query(self, sql: str, *params: object) -> list[Row]:
+        try:
+            return self._cursor.execute(translate(sql), bind(params)).fetchall()
+        except sqlite3.Error as error:
+            raise explain(error, self._location) from None
+
+    def execute(self, sql: str, *params: object) -> int:
+        try:
+            return self._cursor.execute(translate(sql), bind(params)).rowcount
+        except sqlite3.Error as error:
+            raise explain(error, self._location) from None
+
+    def execute_many(self, sql: str, rows: Iterable[Row]) -> int:
+        try:
+            return self._cursor.executemany(sql, rows).rowcount
+        except sqlite3.Error as error:
+            raise explain(error, self._location) from None
+
+    def insert_plain_jobs(
+        self,
+        template: Template,
+        ids: Sequence[str],
+        args: Sequence[str],
+        parent: str | None,
+        now: float | None,
+    ) -> None:
+        if self._locked:
+            super().insert_plain_jobs(template, ids, args, parent, now)
+            return
+        self._lock()
+        try:
+            super().insert_plain_jobs(template, ids, args, parent, now)
+        finally:
+            self._unlock()
+
+    def begin(self, coordinated: bool) -> None:
+        self._lock()
+        self.execute("BEGIN IMMEDIATE")
+
+    def begin_snapshot(self) -> None:
+        self.execute("BEGIN")
+
+    def commit(self) -> None:
+        self.execute("COMMIT")
+        self._unlock()
+
+    def abandon(self) -> bool:
+        try:
+            if self._driver.in_transaction:
+                self._driver.execute("ROLLBACK")
+        except sqlite3.Error:
+            return False
+        finally:
+            self._unlock()
+        return True
+
+    @contextmanager
+    def lend(self) -> Iterator[Any]:
+        refused = False
+
+        def forbid_ending(action: int, *_: object) -> int:
+            nonlocal refused
+            refused |= action == sqlite3.SQLITE_TRANSACTION
+            return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_TRANSACTION else sqlite3.SQLITE_OK
+
+        self.begin(coordinated=True)
+        self._driver.set_authorizer(forbid_ending)
+        try:
+            yield self._driver
+        except sqlite3.DatabaseError as error:
+            if refused:
+                raise StepMisuse(
+                    "ctx.transaction commits for you: do not begin, commit or roll back"
+                ) from error
+            raise
+        finally:
+            self._driver.set_authorizer(None)
+            self._driver.row_factory = None
+        self.commit()
+
+    def close(self) -> None:
+        self._driver.close()
+        os.close(self._lock_file)
+
+    def _lock(self) -> None:
+        pause, deadline = 0.0001, None
+        while True:
+            try:
+                fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._locked = True
+                return
+            except BlockingIOError:  # a blocking flock could not be given up
+                deadline = deadline or time.monotonic() + self._patience
+            if time.monotonic() > deadline:
+                raise DatabaseUnavailable(
+                    f"{self._location} stayed locked for {self._patience:g} s, "
+                    "by a slow ctx.transaction or a frozen process"
+                )
+            time.sleep(pause)
+            pause = min(pause * 1.2, 0.002)
+
+    def _unlock(self) -> None:
+        if self._locked:
+            self._locked = False
+            fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+
+
+def _open_lock_file(location: Location) -> int:
+    if os.path.isdir(location.target):
+        raise ConfigurationError(f"{location} is a folder. Name a file in it.")
+    try:
+        if not os.path.isdir(os.path.dirname(location.target)):
+            raise FileNotFoundError(0, "its folder does not exist")
+        os.makedirs(location.side_folder, exist_ok=True)
+        return os.open(os.path.join(location.side_folder, "write.lock"), os.O_RDONLY | os.O_CREAT, 0o666)
+    except OSError as error:
+        raise ConfigurationError(f"{location} cannot be opened: {error.strerror}. Check the URL.") from None

@@ -1,0 +1,169 @@
+"""Puts a job's rows together into its whole story, with what `redact` names left out."""
+
+import json
+from collections import defaultdict, namedtuple
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from onward.model.durations import utc
+from onward.model.failure import load_error
+from onward.model.info import AttemptInfo, JobInfo, LogLine, Progress, StepInfo
+from onward.model.redaction import Redactor
+from onward.model.specs import GROUP_TASK, Options, load_options
+from onward.model.states import Outcome, State
+from onward.model.work import REPLAYED, Kind, Status
+from onward.store import overview, tasks
+from onward.store.transaction import Transaction
+
+_Job = namedtuple(
+    "_Job",
+    "id task state queue priority args result error cancel_reason options attempt worker pending gate "
+    "created_at due_at expires_at started_at ended_at workflow parent",
+)
+_Record = namedtuple("_Record", "job_id kind name status style value attempt recorded_at until")
+
+
+def tell(tx: Transaction, ids: list[str]) -> list[JobInfo]:
+    """In the order of `ids`, without those that are gone."""
+    jobs = {
+        row[0]: _Job(*row)
+        for row in tx.query(f"SELECT {', '.join(_Job._fields)} FROM onward_jobs WHERE id IN (?ids)", ids)
+    }
+    attempts, records = defaultdict(list), defaultdict(list)
+    sql = (
+        "SELECT job_id, number, outcome, started_at, ended_at, worker, error FROM onward_attempts "
+        "WHERE job_id IN (?ids) ORDER BY job_id, number"
+    )
+    for job_id, number, outcome, started_at, ended_at, worker, error in tx.query(sql, ids):
+        attempts[job_id].append(
+            AttemptInfo(number, Outcome(outcome), utc(started_at), utc(ended_at), worker, load_error(error))
+        )
+    sql = (
+        f"SELECT {', '.join(_Record._fields)} FROM onward_records "
+        "WHERE job_id IN (?ids) ORDER BY ordinal, recorded_at"
+    )
+    for row in tx.query(sql, ids):
+        records[row[0]].append(_Record(*row))
+    specs = tasks.load(tx, {job.task for job in jobs.values()})
+    queued = [job for job in jobs.values() if job.state == State.QUEUED]
+    workers, paused = (overview.workers(tx), overview.paused_queues(tx)) if queued else ([], set())
+    unserved = {job.id for job in queued if not any(worker.serves(job.task, job.queue) for worker in workers)}
+    stories = []
+    for job in (jobs[job_id] for job_id in ids if job_id in jobs):
+        options = load_options(job.options)
+        redactor = Redactor(
+            job.args, [*options.get("redact", ()), *(specs[job.task].redact if job.task in specs else ())]
+        )
+        waiting_for = _waiting_for(job, options, records[job.id], job.id in unserved, job.queue in paused)
+        stories.append(
+            _story(job, options, attempts[job.id], records[job.id], redactor, waiting_for, job.id in unserved)
+        )
+    return stories
+
+
+def _story(
+    job: _Job,
+    options: Options,
+    attempts: list[AttemptInfo],
+    records: list[_Record],
+    redactor: Redactor,
+    waiting_for: str | None,
+    unserved: bool,
+) -> JobInfo:
+    state = State(job.state)
+    if state in (State.RUNNING, State.SUCCEEDED) and job.task != GROUP_TASK:
+        outcome = Outcome.SUCCEEDED if state is State.SUCCEEDED else None
+        attempts.append(
+            AttemptInfo(job.attempt, outcome, utc(job.started_at), _moment(job.ended_at), job.worker, None)
+        )
+    args, kwargs = redactor.arguments()
+
+    def values_of(kind: Kind) -> dict[str, Any]:
+        return {record.name: redactor.value(record.value) for record in records if record.kind == kind}
+
+    progress = values_of(Kind.PROGRESS).get("progress")
+    return JobInfo(
+        id=job.id,
+        task=job.task,
+        state=state,
+        queue=job.queue,
+        priority=job.priority,
+        args=args,
+        kwargs=kwargs,
+        result=redactor.value(job.result),
+        error=load_error(job.error),
+        cancel_reason=job.cancel_reason,
+        waiting_for=waiting_for,
+        labels=tuple(options.get("labels", ())),
+        attempts=attempts,
+        steps=[_step(record, state, redactor) for record in records if record.kind in REPLAYED],
+        metadata=values_of(Kind.METADATA),
+        signals=values_of(Kind.SIGNAL),
+        logs=_logs(records),
+        progress=Progress(*progress) if progress else None,
+        created_at=utc(job.created_at),
+        due_at=utc(job.due_at),
+        expires_at=_moment(job.expires_at),
+        started_at=attempts[0].started_at if attempts else None,
+        ended_at=_moment(job.ended_at),
+        workflow_id=job.workflow,
+        parent_id=job.parent,
+        undoes=options.get("undoes"),
+        schedule=options.get("schedule"),
+        scheduled_for=_moment(options.get("scheduled_for")),
+        unserved=unserved,
+    )
+
+
+def _step(record: _Record, state: State, redactor: Redactor) -> StepInfo:
+    status, result = record.status, None
+    if status in (Status.INTENT, Status.UNPROVEN):
+        status = "started" if state is State.RUNNING else "in_doubt"
+    elif status == Status.DONE:
+        result = redactor.value(record.value)
+    kind = record.style or record.kind
+    return StepInfo(
+        record.name, kind, status, result, record.attempt, utc(record.recorded_at), _moment(record.until)
+    )
+
+
+def _logs(records: Sequence[_Record]) -> list[LogLine]:
+    lines = [LogLine(utc(r.until), r.attempt, *json.loads(r.value)) for r in records if r.kind == Kind.LOG]
+    return sorted(lines, key=lambda line: line.attempt)
+
+
+def _waiting_for(
+    job: _Job, options: Options, records: list[_Record], unserved: bool, paused: bool
+) -> str | None:
+    if job.state == State.QUEUED:
+        return (
+            "its queue to be resumed"
+            if paused
+            else "a worker: no live worker can run it"
+            if unserved
+            else None
+        )
+    if job.state not in (State.WAITING, State.SCHEDULED):
+        return None
+    if job.pending:
+        return f"{job.pending} other job{'s' * (job.pending > 1)}"
+    kind, _, name = (job.gate or "").partition(":")
+    if kind in ("limit", "rate"):
+        return f"room under the {kind} {name.partition(':')[0]!r}"
+    if kind == "exclusive":
+        return "another run of its schedule"
+    phrases = {Kind.SLEEP: "the end of the sleep {!r}", Kind.RECEIVE: "the signal {!r}", Kind.JOIN: "job {}"}
+    awaited = [
+        phrases[r.kind].format(r.name)
+        for r in records
+        if r.status == Status.WAITING and r.attempt == job.attempt
+    ]
+    if awaited and not kind:
+        return " or ".join(awaited)
+    lock = options.get("lock") or options.get("workflow_lock")
+    return f"its turn at the lock {lock!r}" if lock and job.state == State.WAITING else None
+
+
+def _moment(stamp: float | None) -> datetime | None:
+    return None if stamp is None else utc(stamp)

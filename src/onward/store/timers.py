@@ -1,0 +1,56 @@
+"""Things that fall due: delays, back-offs, sleeps, expiries and rates."""
+
+from onward.model.states import State
+from onward.store import gates, joins
+from onward.store.admission import EXPIRED
+from onward.store.rows import JobSet
+from onward.store.transaction import Transaction
+
+BATCH = 1000
+
+_UNSTARTED = "expires_at IS NOT NULL AND attempt = 0 AND ended_at IS NULL"
+
+_NEXT = f"""
+SELECT (SELECT min(wake_at) FROM onward_jobs WHERE wake_at IS NOT NULL),
+    (SELECT min(expires_at) FROM onward_jobs WHERE {_UNSTARTED}),
+    (SELECT min(check_at) FROM onward_gates WHERE check_at IS NOT NULL)
+"""
+
+
+def next_due(tx: Transaction) -> float | None:
+    return min((moment for moment in tx.query(_NEXT)[0] if moment is not None), default=None)
+
+
+def fire(jobs: JobSet) -> None:
+    _expire(jobs)
+    _wake(jobs)
+    gates.open_due(jobs)
+
+
+def _expire(jobs: JobSet) -> None:
+    sql = (
+        f"SELECT id FROM onward_jobs WHERE {_UNSTARTED} AND expires_at <= ? "
+        f"ORDER BY expires_at LIMIT {BATCH} FOR UPDATE SKIP LOCKED"
+    )
+    for job in jobs.find(sql, jobs.tx.now):
+        if not job.state.finished:
+            joins.stop(jobs, job, EXPIRED)
+
+
+def _wake(jobs: JobSet) -> None:
+    tx = jobs.tx
+    sql = (
+        "SELECT id, linked FROM onward_jobs WHERE wake_at IS NOT NULL AND wake_at <= ? "
+        f"ORDER BY wake_at, id LIMIT {BATCH} FOR UPDATE SKIP LOCKED"
+    )
+    due = [(job_id, linked or jobs.holds(job_id)) for job_id, linked in tx.query(sql, tx.now)]
+    if plain := [job_id for job_id, special in due if not special]:
+        tx.execute("UPDATE onward_jobs SET state = 'queued', wake_at = NULL WHERE id IN (?ids)", plain)
+        tx.wakes_workers = True
+    for job in jobs.load(job_id for job_id, special in due if special):
+        if (
+            job.state in (State.SCHEDULED, State.WAITING)
+            and job.wake_at is not None
+            and job.wake_at <= tx.now
+        ):
+            jobs.release(job)

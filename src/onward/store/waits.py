@@ -1,0 +1,99 @@
+"""Sleeps, signals and joins.
+
+A wait is looked at twice: when the task reaches it, and again in the transaction that suspends the job.
+Whatever comes in between is seen by the second look, and whatever comes later finds the job suspended.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onward.model.errors import JobInDoubt, OnwardError, SignalTimeout, StepMisuse
+from onward.model.specs import load_options
+from onward.model.states import State
+from onward.model.work import Fence, Kind, Record, Status
+from onward.store import joins, records, results, turns
+from onward.store.rows import JobRow, JobSet
+from onward.store.transaction import Transaction
+
+
+class Answer(NamedTuple):
+    """A stored result, an error for the task, or neither while the wait goes on."""
+
+    value: str | None = None
+    error: OnwardError | None = None
+
+
+def reach(
+    tx: Transaction, fence: Fence, earlier: Sequence[Record], wait: Record, span: float | None
+) -> Answer | None:
+    """Records `earlier` and the wait, which lasts `span` from its first time. None if the claim is lost."""
+    if fence[:2] not in records.owned(tx, [fence]):
+        return None
+    known = records.get(tx, fence.job_id, wait.kind, wait.name)
+    if known is not None and known.status != Status.ERROR:
+        wait = known
+    elif span is not None:
+        wait = wait._replace(until=tx.now + span)
+    answer = _answer(tx, fence.job_id, wait)
+    if wait.kind == Kind.JOIN and answer == Answer():
+        answer = Answer(error=_deadlock(tx, fence.job_id, wait.name))
+    if answer.value is not None:
+        wait = wait._replace(status=Status.DONE.value, value=answer.value)
+    records.put(tx, [(fence, [*earlier, wait])])
+    return answer
+
+
+def _answer(tx: Transaction, job_id: str, wait: Record) -> Answer:
+    if wait.status == Status.DONE:
+        return Answer(wait.value)
+    expired = wait.until is not None and wait.until <= tx.now
+    if wait.kind == Kind.SLEEP:
+        return Answer("null" if expired else None)
+    if wait.kind == Kind.RECEIVE:
+        if signal := records.get(tx, job_id, Kind.SIGNAL.value, wait.name):
+            return Answer(signal.value)
+        return Answer(error=SignalTimeout(f"no signal {wait.name!r} came in time") if expired else None)
+    try:
+        return Answer(results.result_of(tx, wait.name))
+    except JobInDoubt:
+        return Answer()
+    except OnwardError as error:
+        return Answer(error=error)
+
+
+def _deadlock(tx: Transaction, joiner_id: str, target_id: str) -> StepMisuse | None:
+    if joiner_id == target_id:
+        return StepMisuse("a job cannot join itself")
+    sql = "SELECT id, workflow, options FROM onward_jobs WHERE id IN (?ids)"
+    wanted = {
+        row[0]: turns.wanted_by(row[0], row[1], load_options(row[2]))
+        for row in tx.query(sql, [joiner_id, target_id])
+    }
+    held = {lock: owner for owner, lock in wanted[joiner_id]}
+    for owner, lock in wanted.get(target_id, ()):
+        if held.get(lock, owner) != owner:
+            return StepMisuse(
+                f"this job holds the lock {lock!r} that the job it joins waits for; give only one the lock"
+            )
+    return None
+
+
+def suspend(jobs: JobSet, job: JobRow, awaited: Sequence[tuple[str, str]]) -> None:
+    tx = jobs.tx
+    if targets := [name for kind, name in awaited if kind == Kind.JOIN]:
+        tx.coordinate()
+        for target in jobs.load(
+            targets
+        ):  # locked, so that none can end between the look and the registration
+            target.linked = 1
+    waits = [wait for kind, name in awaited if (wait := records.get(tx, job.id, kind, name))]
+    if not waits or any(_answer(tx, job.id, wait) != Answer() for wait in waits):
+        job.due_at = tx.now
+        jobs.release(job)
+        return
+    if targets:
+        joins.register(tx, job.id, targets)
+    job.wake_at = min((wait.until for wait in waits if wait.until is not None), default=None)
+    job.due_at = job.wake_at or tx.now
+    job.state = State.SCHEDULED if all(wait.kind == Kind.SLEEP for wait in waits) else State.WAITING
+    jobs.touch(job)

@@ -1,0 +1,113 @@
+"""Workers' heartbeats, and taking jobs back from those that are gone."""
+
+import json
+from typing import NamedTuple
+
+from onward.model.failure import ErrorInfo
+from onward.model.states import Cause
+from onward.model.work import Change, Ending
+from onward.store import endings, events, lifecycle, records
+from onward.store.rows import JobSet
+from onward.store.transaction import Transaction
+
+_COLUMNS = "id, beats, seen_at, started_at, lease, stopping, pid, host, app, queues, tasks"
+_RUNNING = "state = 'running' AND state <> 'queued'"  # the second term lets SQLite use the partial index
+
+
+class Identity(NamedTuple):
+    id: str
+    lease: float
+    pid: int
+    host: str
+    app: str
+    queues: list[str] | None
+    tasks: list[str]
+
+
+class Pulse(NamedTuple):
+    worker: str
+    beats: int
+    lease: float
+
+
+def beat(tx: Transaction, me: Identity, stopping: bool) -> bool:
+    """Renews the lease. False if the worker had no row: it is new, or was given up for dead."""
+    sql = (
+        "UPDATE onward_workers SET beats = beats + 1, seen_at = ?, stopping = ?, tasks = ? "
+        "WHERE id = ? AND pid = ?"
+    )
+    if tx.execute(sql, tx.now, int(stopping), json.dumps(me.tasks), me.id, me.pid):
+        return True
+    tx.execute("DELETE FROM onward_workers WHERE id = ?", me.id)  # a stand-in, from `stand_in_for`
+    queues = None if me.queues is None else json.dumps(me.queues)
+    row = (
+        me.id,
+        1,
+        tx.now,
+        tx.now,
+        me.lease,
+        int(stopping),
+        me.pid,
+        me.host,
+        me.app,
+        queues,
+        json.dumps(me.tasks),
+    )
+    tx.insert("onward_workers", _COLUMNS, [row])
+    return False
+
+
+def pulses(tx: Transaction) -> list[Pulse]:
+    return [Pulse(*row) for row in tx.query("SELECT id, beats, lease FROM onward_workers")]
+
+
+def missing(tx: Transaction) -> set[str]:
+    """Workers that hold jobs or events, and have no row."""
+    holders = tx.column(
+        f"SELECT DISTINCT worker FROM onward_jobs WHERE {_RUNNING} "
+        "UNION SELECT worker FROM onward_events WHERE worker IS NOT NULL"
+    )
+    return set(filter(None, holders)) - {pulse.worker for pulse in pulses(tx)}
+
+
+def stand_in_for(tx: Transaction, workers: set[str], lease: float) -> None:
+    """Gives each a row, so that its silence is judged like any other's."""
+    rows = [(worker, 0, 0.0, 0.0, lease, 1, 0, "", "", None, "[]") for worker in sorted(workers)]
+    tx.insert("onward_workers", _COLUMNS, rows, "ON CONFLICT DO NOTHING")
+
+
+def claims_of(tx: Transaction, worker: str) -> set[tuple[str, int]]:
+    return set(tx.query(f"SELECT id, token FROM onward_jobs WHERE {_RUNNING} AND worker = ?", worker))
+
+
+def check_claims(tx: Transaction, job_ids: list[str]) -> dict[tuple[str, int], bool]:
+    """The claims that still stand, and whether each is to be stopped."""
+    sql = (
+        "SELECT id, token, cancel_reason, blame FROM onward_jobs "
+        "WHERE id IN (?ids) AND state || '' = 'running'"
+    )
+    rows = tx.query(sql, job_ids)
+    return {(job_id, token): reason is not None and blame is None for job_id, token, reason, blame in rows}
+
+
+def rescue(tx: Transaction, pulse: Pulse, proven_dead: bool) -> list[Change]:
+    """Does nothing if the worker has beaten since `pulse`, or another rescuer came first."""
+    if not tx.execute("DELETE FROM onward_workers WHERE id = ? AND beats = ?", pulse.worker, pulse.beats):
+        return []
+    fate = "died" if proven_dead else f"was silent for its whole lease of {pulse.lease:g} s"
+    error = ErrorInfo("WorkerLost", f"worker {pulse.worker} {fate}")
+    held = sorted(claims_of(tx, pulse.worker))
+    jobs = JobSet(tx)
+    endings.end_claims(
+        jobs, [Ending(*claim, Cause.WORKER_DIED, error=error, summary=error.message) for claim in held], 0.0
+    )
+    if held and not proven_dead:
+        records.doubt_intents(tx, [job_id for job_id, _ in held])
+    lifecycle.settle(jobs)
+    if unheard := events.held_by(tx, pulse.worker):
+        events.hand_back(tx, unheard, charged=False)
+    return jobs.changes
+
+
+def leave(tx: Transaction, worker: str) -> None:
+    tx.execute("DELETE FROM onward_workers WHERE id = ?", worker)
