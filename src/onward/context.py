@@ -1,0 +1,195 @@
+"""What a running task can ask of Onward."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from datetime import datetime
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+
+from onward.job import Job
+from onward.model import names
+from onward.model.durations import Duration, utc
+from onward.model.failure import Failure
+from onward.model.states import CUT_OFF
+from onward.workflow import Call
+
+if TYPE_CHECKING:
+    from onward.runner.attempt import Attempt
+
+T = TypeVar("T")
+Errors = type[Exception] | Iterable[type[Exception]]
+Lookup = Callable[[], Any]
+
+
+class Context:
+    """A task gets one by annotating its first parameter with this class."""
+
+    __slots__ = ("_attempt",)
+
+    def __init__(self, attempt: "Attempt") -> None:
+        self._attempt = attempt
+
+    def __repr__(self) -> str:
+        return f"<Context of job {self.job_id}, attempt {self.attempt}>"
+
+    @property
+    def job_id(self) -> str:
+        return self._attempt.claim.id
+
+    @property
+    def task(self) -> str:
+        return self._attempt.task.name
+
+    @property
+    def attempt(self) -> int:
+        """Counted from 1."""
+        return self._attempt.claim.attempt
+
+    @property
+    def recovering(self) -> bool:
+        """Whether the last attempt was cut off."""
+        return self._attempt.claim.last_outcome in CUT_OFF
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether this attempt was asked to stop. A task that reads this gets a second to stop by itself."""
+        self._attempt.cooperates = True
+        return self._attempt.stop_asked
+
+    @property
+    def scheduled_for(self) -> datetime | None:
+        moment = self._attempt.options.get("scheduled_for")
+        return None if moment is None else utc(moment)
+
+    @property
+    def previous_result(self) -> Any:
+        """The result of this schedule's last successful run."""
+        return self._attempt.decoded(self._attempt.briefing.previous_result or "null")
+
+    @property
+    def failure(self) -> Failure | None:
+        """In an `on_failure` handler, the job that failed or was cancelled."""
+        return cast(Failure | None, self._attempt.decoded(self._attempt.options.get("failure", "null")))
+
+    @property
+    def undone_result(self) -> Any:
+        """In an undo, the result of the work to take back, or `None`: it may never have happened."""
+        return self._attempt.decoded(self._attempt.options.get("undone_result", "null"))
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """What `save` has stored, in this attempt or an earlier one."""
+        return MappingProxyType(self._attempt.replay.metadata)
+
+    def idempotency_key(self, name: str) -> str:
+        """UUID-shaped, and the same on every attempt of this job."""
+        import uuid
+
+        return str(uuid.uuid5(uuid.UUID(self.job_id), names.checked(name, "an idempotency key's name")))
+
+    def progress(self, done: float, total: float | None = None) -> None:
+        """Does not wait for the database."""
+        self._attempt.reports.progress(done, total)
+
+    def save(self, key: str, value: Any) -> None:
+        """The value is on disk when this returns."""
+        self._attempt.blocking(lambda steps: steps.save(key, value))
+
+    async def asave(self, key: str, value: Any) -> None:
+        await self._attempt.awaiting().save(key, value)
+
+    def step(
+        self,
+        name: str,
+        fn: Callable[[], T],
+        *,
+        check: Lookup | None = None,
+        once: bool = False,
+        safe: Errors = (),
+        undo: Call[Any] | None = None,
+    ) -> T:
+        """Runs `fn` unless its result is recorded.
+
+        `check` looks up whether the effect has already happened. `once` parks the job in doubt rather than
+        risk a second run, unless the error is one of `safe`. `undo` takes the effect back on rollback.
+        """
+        return cast(T, self._attempt.blocking(lambda steps: steps.step(name, fn, check, once, safe, undo)))
+
+    @overload
+    async def astep(
+        self,
+        name: str,
+        fn: Callable[[], Awaitable[T]],
+        *,
+        check: Lookup | None = None,
+        once: bool = False,
+        safe: Errors = (),
+        undo: Call[Any] | None = None,
+    ) -> T: ...
+    @overload
+    async def astep(
+        self,
+        name: str,
+        fn: Callable[[], T],
+        *,
+        check: Lookup | None = None,
+        once: bool = False,
+        safe: Errors = (),
+        undo: Call[Any] | None = None,
+    ) -> T: ...
+    async def astep(
+        self,
+        name: str,
+        fn: Callable[[], Any],
+        *,
+        check: Lookup | None = None,
+        once: bool = False,
+        safe: Errors = (),
+        undo: Call[Any] | None = None,
+    ) -> Any:
+        return await self._attempt.awaiting().step(name, fn, check, once, safe, undo)
+
+    def transaction(self, name: str, fn: Callable[[Any], T], *, undo: Call[Any] | None = None) -> T:
+        """Exactly once: what `fn(connection)` writes commits together with the step's record."""
+        return cast(T, self._attempt.blocking(lambda steps: steps.transaction(name, fn, undo)))
+
+    @overload
+    async def atransaction(
+        self, name: str, fn: Callable[[Any], Awaitable[T]], *, undo: Call[Any] | None = None
+    ) -> T: ...
+    @overload
+    async def atransaction(
+        self, name: str, fn: Callable[[Any], T], *, undo: Call[Any] | None = None
+    ) -> T: ...
+    async def atransaction(
+        self, name: str, fn: Callable[[Any], Any], *, undo: Call[Any] | None = None
+    ) -> Any:
+        """`fn` runs in a thread, and gets the same blocking connection as in `transaction`."""
+        return await self._attempt.awaiting().transaction(name, fn, undo)
+
+    def spawn(self, name: str, call: Call[T]) -> Job[T]:
+        """Enqueues a job or workflow exactly once."""
+        return self._attempt.blocking(lambda steps: steps.spawn(name, call))
+
+    async def aspawn(self, name: str, call: Call[T]) -> Job[T]:
+        return await self._attempt.awaiting().spawn(name, call)
+
+    def join(self, job: Job[T]) -> T:
+        """Suspends until `job` has finished, then returns or raises as its `result()` would."""
+        return cast(T, self._attempt.blocking(lambda steps: steps.join(job)))
+
+    async def ajoin(self, job: Job[T]) -> T:
+        return cast(T, await self._attempt.awaiting().join(job))
+
+    def sleep(self, name: str, duration: Duration) -> None:
+        """Suspends until `duration` after this was first reached."""
+        self._attempt.blocking(lambda steps: steps.sleep(name, duration))
+
+    async def asleep(self, name: str, duration: Duration) -> None:
+        await self._attempt.awaiting().sleep(name, duration)
+
+    def receive(self, name: str, timeout: Duration | None = None) -> Any:
+        """Suspends until `Job.signal(name)`, and returns its value. Raises `SignalTimeout`."""
+        return self._attempt.blocking(lambda steps: steps.receive(name, timeout))
+
+    async def areceive(self, name: str, timeout: Duration | None = None) -> Any:
+        return await self._attempt.awaiting().receive(name, timeout)

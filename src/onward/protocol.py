@@ -1,0 +1,107 @@
+"""What a supervisor and a runner say to each other over their private socket.
+
+A message is a tuple of plain values whose first item is its tag, sent as a length and `marshal` data.
+Besides the socket there is a pipe of tickets, one for each job handed over. A runner takes a job's
+ticket to start it, and the supervisor takes the tickets to recall jobs, so the two exclude each other
+even while the runner is stuck in a C call.
+"""
+
+import json
+import marshal
+import struct
+from typing import Any, NamedTuple
+
+from onward.model.failure import ErrorInfo
+from onward.model.specs import TaskSpec
+from onward.model.work import Ending
+
+Message = tuple[Any, ...]
+
+# To a runner. Each job has a serial number, counted per runner.
+JOBS = 1  # first serial, claims, whether they are async, the lease's end
+LEASE = 2  # the lease's end
+REPLY = 3  # request number, whether the write was kept
+STOP = 4  # serial, whether to interrupt even a task that watches `ctx.cancelled`
+NOTICES = 5  # events for the listeners
+JUDGE = 6  # task, failures, message: ask a custom retry policy about a timeout
+QUIT = 7
+
+# From a runner.
+READY = 11  # its manifest
+BROKEN = 12  # why it cannot start
+DONE = 13  # serial, result, started, ended
+ENDED = 14  # serial, ending
+STUCK = 15  # serial, ending: the job's code will not stop, and the runner must be killed
+STACK = 16  # serial, where the job was when it was asked to stop
+STOPPED = 17  # serial, whether nothing of it is left running
+WRITE = 18  # serial, records, request number
+POST = 19  # serial, records: no reply is awaited
+HEARD = 20  # an event's id
+JUDGED = 21  # the delay, or None
+
+TICKET = struct.Struct("=Q")
+_LENGTH = struct.Struct("=I")
+
+
+class Setup(NamedTuple):
+    """All that a runner needs to know. It comes first on the socket, as the URL must stay out of `ps`."""
+
+    target: str
+    url: str | None
+    search_path: list[str]
+    modules: list[str]
+    threads: int
+    async_jobs: int
+    tickets: int  # file descriptors, these four
+    lifeline: int
+    keepsakes: int
+    stacks: int
+
+
+class Manifest(NamedTuple):
+    """All that a supervisor learns of the app."""
+
+    name: str
+    url: str
+    keep: float
+    migrate: bool
+    tasks: list[TaskSpec]
+
+    def dump(self) -> str:
+        return json.dumps(self._asdict() | {"tasks": [task.dump() for task in self.tasks]})
+
+    @classmethod
+    def load(cls, text: str) -> "Manifest":
+        manifest = cls(**(fields := json.loads(text)))
+        return manifest._replace(tasks=[TaskSpec.load(task) for task in fields["tasks"]])
+
+
+def frame(message: Message) -> bytes:
+    data = marshal.dumps(message)
+    return _LENGTH.pack(len(data)) + data
+
+
+class Frames:
+    """Splits a stream of bytes into messages."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[Message]:
+        buffer, messages, start = self._buffer, [], 0
+        buffer += data
+        size, read_length, loads = len(buffer), _LENGTH.unpack_from, marshal.loads
+        while start + 4 <= size and (end := start + 4 + read_length(buffer, start)[0]) <= size:
+            messages.append(loads(buffer[start + 4 : end]))
+            start = end
+        del buffer[:start]
+        return messages
+
+
+def flatten(ending: Ending) -> Message:
+    error = ending.error and (ending.error.type, ending.error.message, ending.error.traceback)
+    return (*ending[:2], str(ending.cause), *ending[3:6], error, *ending[7:])
+
+
+def unflatten(fields: Message) -> Ending:
+    return Ending(*fields)._replace(error=fields[6] and ErrorInfo(*fields[6]))

@@ -1,0 +1,1 @@
+"""Executes attempts: in a process that a supervisor spawned, or in a test's sandbox."""

@@ -1,0 +1,5 @@
+import sys
+
+from onward.runner.process import main
+
+main(int(sys.argv[1]))

@@ -1,0 +1,258 @@
+"""One attempt at a job: calls the task, and says how it ended."""
+
+import inspect
+import logging
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from functools import cached_property
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from onward import current
+from onward.context import Context
+from onward.model import redaction
+from onward.model.errors import StepMisuse, UnreadableValue, UnstorableValue, Veto
+from onward.model.failure import describe, printable, without
+from onward.model.retry import Retry
+from onward.model.specs import NO_OPTIONS, Options, load_options
+from onward.model.states import Cause
+from onward.model.values import decode, decode_arguments, encode
+from onward.model.work import Briefing, Claim, Ending
+from onward.runner import hooks, modes
+from onward.runner.halts import Halt, Verdict, raise_again_if_swallowed
+from onward.runner.link import Link
+from onward.runner.replay import Replay
+from onward.runner.reports import Reports
+from onward.runner.steps import Steps
+
+if TYPE_CHECKING:
+    from onward.app import App
+
+T = TypeVar("T")
+
+MOST_SWALLOWED_HALTS = 50
+SUMMARY_CHARS = 200
+
+# A stored result, any other ending, or None for an attempt that stopped because it was asked to.
+Result = str | Ending | None
+
+
+class Attempt:
+    """Most jobs use nothing but a call, so all else is a class default or is made on first use."""
+
+    options: Options = NO_OPTIONS
+    verdict: Verdict | None = None
+    stop_asked = False
+    cooperates = False
+    interruptible = False  # the task's own code is running, and a signal may raise into it
+    interrupted = False
+    thread = 0
+    _halts = 0
+    _restore_tracer: Callable[[], None] | None = None
+    _args: list[Any] = []  # noqa: RUF012
+    _kwargs: dict[str, Any] = {}  # noqa: RUF012
+    _called = False
+
+    def __init__(self, app: "App", claim: Claim, serial: int, link: Link) -> None:
+        self.app, self.claim, self.serial, self.link = app, claim, serial, link
+        self.task = app.tasks[claim.task]
+        self.started = time.monotonic()
+
+    @cached_property
+    def briefing(self) -> Briefing:
+        return Briefing(*self.claim.briefing or ())
+
+    @cached_property
+    def replay(self) -> Replay:
+        return Replay(self)
+
+    @cached_property
+    def reports(self) -> Reports:
+        return Reports(self)
+
+    @cached_property
+    def policy(self) -> Retry:
+        return Retry.from_spec(self.options["retry"]) if "retry" in self.options else self.task.retry
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        hidden = [*self.task.spec.redact, *self.options.get("redact", ())]
+        return redaction.spellings(redaction.named(self._args, self._kwargs, hidden)) if hidden else []
+
+    def run(self) -> Result:
+        """Call it in a context of its own, as it sets context variables."""
+        current.attempt.set(self)
+        self.thread = threading.get_ident()
+        try:
+            call = self._prepare()
+            try:
+                self.interruptible = True
+                self.check_halt()
+                value = hooks.around(self, call) if self.app.listeners.wraps_attempts else call()
+            finally:
+                self.interruptible = False
+            if value is not None and inspect.iscoroutine(value):
+                value.close()
+                raise StepMisuse(f"{self.task.name} returned a coroutine. Declare it with `async def`.")
+            error = None
+        except BaseException as raised:
+            value, error = None, raised
+        if "replay" in self.__dict__:
+            modes.finish(self._wind_down(modes.Blocking(self)))
+        return self._result(value, error)
+
+    async def arun(self) -> Result:
+        current.attempt.set(self)
+        try:
+            call = self._prepare()
+            self.check_halt()
+            value, error = (
+                await (hooks.aaround(self, call) if self.app.listeners.wraps_attempts else call()),
+                None,
+            )
+        except BaseException as raised:
+            value, error = None, raised
+        if "replay" in self.__dict__:
+            await self._wind_down(modes.Awaiting(self))
+        return self._result(value, error)
+
+    def _prepare(self) -> Callable[[], Any]:
+        claim, signature = self.claim, self.task.signature
+        try:
+            inputs = self.briefing.inputs if claim.briefing else ()
+            if claim.options is not None:
+                self.options = load_options(claim.options)
+                if not self.options:
+                    raise UnreadableValue("the job's stored options are corrupt")
+                inputs = self.options.get("given", inputs)
+            args, kwargs = self._args, self._kwargs = decode_arguments(
+                claim.args, signature.annotations, inputs
+            )
+            if "untyped" in self.options:
+                args, kwargs = signature.typed(args, kwargs)
+            signature.check(args, kwargs)
+        except Exception as error:  # no retry could help until the code or the row is mended
+            self.verdict = Verdict(Cause.RAISED, error, final=True)
+            raise
+        first = (Context(self),) if signature.takes_context else ()
+
+        def call() -> Any:
+            self._called = True
+            return self.task.fn(*first, *args, **kwargs)
+
+        return call
+
+    async def _wind_down(self, mode: modes.Mode) -> None:
+        """Steps that run beside the one that ended the attempt finish first, and no others start."""
+        if self._restore_tracer is not None:
+            self._restore_tracer()
+        self.replay.closed = True
+        while self.replay.running and not self.stop_asked:
+            await mode.pause()
+
+    def _result(self, value: Any, error: BaseException | None) -> Result:
+        if "reports" in self.__dict__:
+            self.reports.close()
+        if self.verdict is None and error is None:
+            try:
+                return encode(value, "result", hints=self.task.signature.annotations)
+            except UnstorableValue as refusal:
+                self.verdict = Verdict(Cause.RAISED, refusal, final=True)
+        vetoed = isinstance(error, Veto) and not self._called
+        return self._ending(self.verdict or Verdict(Cause.VETOED if vetoed else Cause.RAISED, error))
+
+    def _ending(self, verdict: Verdict) -> Ending | None:
+        cause, error, final = verdict
+        if cause is None:
+            return None
+        ending = Ending(self.claim.id, self.claim.token, cause, self.started, time.monotonic())
+        if error is None:
+            return ending._replace(waits=list(self.replay.awaited))
+        if cause is Cause.VETOED:
+            return ending._replace(
+                error=describe(error, self.secrets), summary=f"vetoed: {self._summary(error)}", harmless=True
+            )
+        delay, harmless = None, not self._called
+        if cause is Cause.RAISED and not final and not isinstance(error, StepMisuse):
+            delay, harmless = self._retry_delay(error), harmless or self.policy.stops_on(error)
+        if "replay" in self.__dict__:
+            harmless = harmless or self.replay.proves_harmless(error)
+            self.replay.forget_errors_behind(error)
+            if delay is None and not final and self.replay.has_unsettled_step:
+                cause = Cause.DOUBT
+        summary = f"{type(error).__name__}: {self._summary(error)}".removesuffix(": ")
+        return ending._replace(
+            cause=cause, error=describe(error, self.secrets), delay=delay, harmless=harmless, summary=summary
+        )
+
+    def _retry_delay(self, error: BaseException) -> float | None:
+        try:
+            delay, problem = self.policy.after(self.claim.failures + 1, error)
+        except ValueError as corrupt:
+            self.policy = self.task.retry
+            delay, problem = self._retry_delay(error), str(corrupt)
+        if problem:
+            logging.getLogger("onward").warning("%s: %s", self.task.name, printable(problem))
+        return delay
+
+    def _summary(self, error: BaseException) -> str:
+        """For the worker's log, where no argument may appear."""
+        arguments = redaction.spellings([self._args, self._kwargs])
+        try:
+            message = str(error)
+        except Exception:
+            message = ""
+        return printable(without(arguments, message).strip().partition("\n")[0][:SUMMARY_CHARS])
+
+    def blocking(self, work: Callable[[Steps], Coroutine[Any, Any, T]]) -> T:
+        """A stop waits while Onward's own code runs, so that it never parts an effect from its record."""
+        own_thread = self.interruptible and self.thread == threading.get_ident()
+        if own_thread:
+            self.interruptible = False
+        try:
+            return modes.finish(work(Steps(self, modes.Blocking(self, own_thread))))
+        finally:
+            if own_thread:
+                self.interruptible = True
+            if self.stop_asked and not self.cooperates:
+                self.check_halt()
+
+    def awaiting(self) -> Steps:
+        return Steps(self, modes.Awaiting(self))
+
+    def decoded(self, stored: str) -> Any:
+        try:
+            return decode(stored, self.app.annotations)
+        except UnreadableValue as error:
+            self.fail(error)
+
+    def ask_to_stop(self) -> None:
+        self.verdict = Verdict(None)
+        self.stop_asked = True
+
+    def fail(self, error: BaseException, final: bool = True) -> NoReturn:
+        """Ends the attempt with an error that the task cannot catch."""
+        if error.__traceback__ is None:
+            error = error.with_traceback(modes.traceback_here())
+        self.halt(Verdict(Cause.RAISED, error, final))
+
+    def halt(self, verdict: Verdict) -> NoReturn:
+        if self.verdict is None or (self.verdict.cause is Cause.SUSPENDED and verdict.error is not None):
+            self.verdict = verdict
+        self._halts += 1
+        if self._halts > MOST_SWALLOWED_HALTS + self.replay.calls and (ending := self._ending(self.verdict)):
+            self.link.give_up(self.serial, ending)
+        if not current.inside_step.get():
+            if self._restore_tracer is not None:
+                self._restore_tracer()
+            self._restore_tracer = raise_again_if_swallowed(_is_root)
+        raise Halt
+
+    def check_halt(self) -> None:
+        if self.verdict is not None:
+            self.halt(self.verdict)
+
+
+def _is_root(frame: FrameType) -> bool:
+    return frame.f_code in (Attempt.run.__code__, Attempt.arun.__code__)

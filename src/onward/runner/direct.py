@@ -1,0 +1,96 @@
+"""The records that a runner writes over its own connection, as they commit together with other work."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from onward.model.errors import DatabaseUnavailable
+from onward.model.submission import Stored, Submission
+from onward.model.work import Record, Status
+from onward.store import enqueue, records, waits
+from onward.store.database import kept_open
+from onward.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from onward.runner.attempt import Attempt
+
+T = TypeVar("T")
+
+OUTAGE_PAUSE = 0.25
+MOST_RUNS = 3  # of a transaction's function, within one attempt, if the connection keeps breaking under it
+
+
+def lose(attempt: "Attempt") -> NoReturn:
+    """The job is another worker's now."""
+    attempt.ask_to_stop()
+    attempt.check_halt()
+    raise AssertionError("a stopped attempt went on")
+
+
+def _patiently(attempt: "Attempt", work: Callable[[Transaction], T | None]) -> T:
+    """Waits out an outage, which is not the job's fault. `work` gives None if the claim is lost."""
+    while True:
+        try:
+            answer = attempt.app.database.write(work, repeatable=True)
+        except DatabaseUnavailable:
+            _wait(attempt)
+        else:
+            return lose(attempt) if answer is None else answer
+
+
+def _wait(attempt: "Attempt") -> None:
+    if attempt.stop_asked:
+        attempt.check_halt()
+    time.sleep(OUTAGE_PAUSE)
+
+
+def _recorded(tx: Transaction, attempt: "Attempt", step: Record) -> list[Record] | None:
+    """The step, if it is done. Locking the job first waits for any commit that is still on its way."""
+    fence = attempt.claim.fence
+    if fence[:2] not in records.owned(tx, [fence]):
+        return None
+    known = records.get(tx, fence.job_id, step.kind, step.name)
+    return [known] if known is not None and known.status == Status.DONE else []
+
+
+def transact(attempt: "Attempt", step: Record, result_of: Callable[[Any], str]) -> Record:
+    runs = 0
+    while True:
+        try:
+            with attempt.app.database.lend() as (tx, connection):
+                runs += 1
+                with kept_open(tx):
+                    done = step._replace(value=result_of(connection))
+                if _recorded(tx, attempt, step) is None:
+                    lose(attempt)
+                records.put(tx, [(attempt.claim.fence, [done])])
+            return done
+        except DatabaseUnavailable:
+            if known := _patiently(attempt, lambda tx: _recorded(tx, attempt, step)):
+                return known[0]
+            if runs >= MOST_RUNS:
+                raise
+            _wait(attempt)
+
+
+def spawn(attempt: "Attempt", step: Record, new: Submission) -> tuple[Record, bool]:
+    """The step's record, and whether a key made an existing job stand in for the new one."""
+
+    def work(tx: Transaction) -> Stored | None:
+        if (known := _recorded(tx, attempt, step)) is None:
+            return None
+        if known:
+            job_id = json.loads(known[0].value or "")
+            return Stored(job_id, job_id != new.id)
+        (stored,) = enqueue.submit(tx, [new], attempt.claim.id)
+        records.put(tx, [(attempt.claim.fence, [step._replace(value=json.dumps(stored.id))])])
+        return stored
+
+    stored = _patiently(attempt, work)
+    attempt.app.announce([new], [stored])
+    return step._replace(value=json.dumps(stored.id)), stored.duplicate
+
+
+def reach(attempt: "Attempt", earlier: Sequence[Record], wait: Record, span: float | None) -> waits.Answer:
+    return _patiently(attempt, lambda tx: waits.reach(tx, attempt.claim.fence, earlier, wait, span))

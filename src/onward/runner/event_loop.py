@@ -1,0 +1,123 @@
+"""Runs the async jobs that a runner is handed, on one event loop in a thread of its own."""
+
+import asyncio
+import contextvars
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from onward import current, protocol
+from onward.model.work import Claim
+from onward.runner.attempt import Attempt
+from onward.runner.channel import Channel
+from onward.runner.executors import Handed, Tickets, stack_text, thread_frames
+from onward.runner.halts import Halt
+from onward.runner.modes import PAUSE
+
+if TYPE_CHECKING:
+    from onward.app import App
+
+# The asyncio tasks and `to_thread` calls that each attempt has started, which a stop must outwait.
+_offshoots: "weakref.WeakKeyDictionary[Attempt, set[Any]]" = weakref.WeakKeyDictionary()
+
+
+def _note_offshoot(future: Any) -> None:
+    if (attempt := current.attempt.get()) is not None:
+        started = _offshoots.setdefault(attempt, set())
+        started.add(future)
+        future.add_done_callback(started.discard)
+
+
+class _Threads(ThreadPoolExecutor):
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        _note_offshoot(future := super().submit(fn, *args, **kwargs))
+        return future
+
+
+def _make_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> "asyncio.Task[Any]":
+    _note_offshoot(task := asyncio.Task(work, loop=loop, **options))
+    return task
+
+
+class AsyncExecutor:
+    def __init__(self, app: "App", channel: Channel, tickets: Tickets, width: int) -> None:
+        self._app, self._channel, self._tickets, self._width = app, channel, tickets, width
+        self._handed: deque[Handed] = deque()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._running: dict[int, Attempt] = {}
+        self._fresh_context = contextvars.copy_context()
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_task_factory(_make_task)
+        self._loop.set_default_executor(_Threads(max(32, width), "onward-to-thread"))
+        self._loop.set_exception_handler(_report_unless_halt)
+        self._thread = threading.Thread(target=self._serve, name="onward-loop", daemon=True)
+        self._thread.start()
+
+    def _serve(self) -> None:
+        asyncio.set_event_loop(self._loop)
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # asyncio lets these out, and their job hears too
+                self._loop.run_forever()
+
+    def hand(self, jobs: Iterable[Handed]) -> None:
+        self._handed.extend(jobs)
+        self._loop.call_soon_threadsafe(self._start_more)
+
+    def _start_more(self) -> None:
+        if not self._channel.leased():
+            if self._handed:
+                self._loop.call_later(PAUSE, self._start_more, context=self._fresh_context)
+            return
+        while self._handed and len(self._tasks) < self._width:
+            serial, claim = self._handed.popleft()
+            self._tasks[serial] = asyncio.Task(
+                self._run(serial, claim), loop=self._loop, context=self._fresh_context.copy()
+            )
+
+    async def _run(self, serial: int, claim: protocol.Message) -> None:
+        # The ticket is taken only now, so a job behind one that blocks the loop can still be recalled.
+        try:
+            if self._tickets.take(serial):
+                self._running[serial] = attempt = Attempt(
+                    self._app, Claim._make(claim), serial, self._channel
+                )
+                result = await attempt.arun()
+                del self._running[serial]
+                while result is None and _offshoots.get(attempt):
+                    with suppress(asyncio.CancelledError):
+                        await asyncio.sleep(PAUSE)
+                self._channel.report(attempt, result)
+        finally:
+            del self._tasks[serial]
+            self._start_more()
+
+    def stop(self, serial: int, insist: bool) -> None:
+        attempt, task = self._running.get(serial), self._tasks.get(serial)
+        if attempt is None or task is None:
+            return
+        if not attempt.stop_asked:
+            self._channel.send(protocol.STACK, serial, stack_text(self._frames(task)))
+            attempt.ask_to_stop()
+        if not attempt.interrupted and (insist or not attempt.cooperates):
+            attempt.interrupted = True
+            self._loop.call_soon_threadsafe(task.cancel)
+
+    def _frames(self, task: "asyncio.Task[None]") -> list[FrameType]:
+        link: Any = task.get_coro()
+        if link.cr_running:
+            return thread_frames(self._thread.ident or 0)
+        frames = []
+        while (frame := getattr(link, "cr_frame", None)) is not None:
+            frames.append(frame)
+            link = link.cr_await
+        return frames
+
+
+def _report_unless_halt(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    if not isinstance(context.get("exception"), Halt):
+        loop.default_exception_handler(context)

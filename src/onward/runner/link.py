@@ -1,0 +1,24 @@
+"""What an attempt needs of whoever runs it."""
+
+from collections.abc import Sequence
+from typing import NoReturn, Protocol
+
+from onward.model.work import Ending, Record
+
+
+class Link(Protocol):
+    """Each call names the job by the number under which it was handed over."""
+
+    def store(self, serial: int, records: Sequence[Record]) -> bool:
+        """Returns once the records are on disk, or False if the claim is lost."""
+
+    async def astore(self, serial: int, records: Sequence[Record]) -> bool: ...
+
+    def post(self, serial: int, records: Sequence[Record]) -> None:
+        """Has the records stored soon, and no later than the attempt's ending."""
+
+    def leased(self) -> bool:
+        """Whether it is certain that no other worker has taken this one's jobs."""
+
+    def give_up(self, serial: int, ending: Ending) -> NoReturn:
+        """Ends an attempt whose code will not stop."""

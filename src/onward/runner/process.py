@@ -1,0 +1,149 @@
+"""A runner process: loads the app, then does as its supervisor says."""
+
+import faulthandler
+import itertools
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from onward import protocol, system
+from onward.app import App
+from onward.listeners import Event
+from onward.loading import load_app
+from onward.model.errors import OnwardError
+from onward.model.work import Notice
+from onward.protocol import Manifest, Message, Setup
+from onward.runner import errands
+from onward.runner.channel import Channel
+from onward.runner.executors import SyncExecutor, Tickets
+from onward.runner.reports import JobLogHandler, redact_log_records
+from onward.store.location import locate
+
+if TYPE_CHECKING:
+    from onward.runner.event_loop import AsyncExecutor
+
+_SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def main(descriptor: int) -> None:
+    _leave_shutdown_to_the_supervisor()
+    channel = Channel(descriptor)
+    messages = channel.messages()
+    setup = Setup(*next(messages))
+    _attach(setup, descriptor)
+    try:
+        app = load_app(setup.target, setup.modules)
+        if setup.url is not None:
+            app.use(locate(setup.url))
+    except OnwardError as error:
+        channel.send(protocol.BROKEN, str(error))
+        return
+    _leave_shutdown_to_the_supervisor()  # the app's module may have set handlers of its own
+    _set_up_logging()
+    app.listeners.tell(Event("process_started"))
+    Runner(app, setup, channel).serve(messages)
+    app.listeners.tell(Event("process_stopping"))
+
+
+def _leave_shutdown_to_the_supervisor() -> None:
+    # A handler and not SIG_IGN, which the programs that a job starts would inherit.
+    for number in _SHUTDOWN_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SHUTDOWN_SIGNALS)
+
+
+def _restore_signals() -> None:
+    for number in _SHUTDOWN_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _attach(setup: Setup, channel: int) -> None:
+    system.kill_group_on_hangup(setup.lifeline, os.getpid())
+    for descriptor in (channel, setup.tickets, setup.lifeline, setup.keepsakes, setup.stacks):
+        os.set_inheritable(descriptor, False)
+    os.register_at_fork(after_in_child=_restore_signals)
+    faulthandler.enable(setup.stacks)
+    # The signal then ends the process. It may have cut a C call short, and the job must not go on from there.
+    faulthandler.register(system.STACK_SIGNAL, setup.stacks, chain=True)
+    sys.path[:0] = setup.search_path
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+
+def _set_up_logging() -> None:
+    logging.basicConfig(
+        level=logging.INFO, format="%(asctime)s %(levelname)-11s %(name)s  %(message)s", datefmt="%H:%M:%S"
+    )
+    logging.getLogger().addHandler(JobLogHandler())
+    redact_log_records()
+
+
+class Runner:
+    def __init__(self, app: App, setup: Setup, channel: Channel) -> None:
+        self._app, self._setup, self._channel = app, setup, channel
+        self._tickets = Tickets(setup.tickets)
+        self._sync = SyncExecutor(app, channel, self._tickets, setup.threads)
+        self._async: AsyncExecutor | None = None
+
+    def serve(self, messages: Iterator[Message]) -> None:
+        app = self._app
+        manifest = Manifest(
+            app.name or self._setup.target, app.location.url, app.keep, app.migrate, app.task_specs()
+        )
+        self._in_thread("onward-listen", lambda: self._listen(messages))
+        self._channel.send(protocol.READY, manifest.dump())
+        self._sync.serve()
+
+    def _listen(self, messages: Iterator[Message]) -> None:
+        for tag, *fields in messages:
+            self._obey(tag, *fields)
+        os.killpg(os.getpid(), signal.SIGKILL)  # the supervisor is gone
+
+    def _obey(self, tag: int, *fields: Any) -> None:
+        if tag == protocol.REPLY:
+            self._channel.answer(*fields)
+        elif tag == protocol.JOBS:
+            first, claims, is_async, self._channel.lease_end = fields
+            (self._event_loop() if is_async else self._sync).hand(zip(itertools.count(first), claims))
+        elif tag == protocol.LEASE:
+            (self._channel.lease_end,) = fields
+        elif tag == protocol.STOP:
+            self._sync.stop(*fields)
+            if self._async is not None:
+                self._async.stop(*fields)
+        elif tag == protocol.NOTICES:
+            self._in_thread("onward-listeners", lambda: self._deliver(*fields))
+        elif tag == protocol.JUDGE:
+            self._in_thread(
+                "onward-policy",
+                lambda: self._channel.send(protocol.JUDGED, errands.judge_timeout(self._app, *fields)),
+            )
+        elif tag == protocol.QUIT:
+            self._sync.quit()
+
+    def _event_loop(self) -> "AsyncExecutor":
+        if self._async is None:
+            from onward.runner.event_loop import AsyncExecutor
+
+            self._async = AsyncExecutor(self._app, self._channel, self._tickets, self._setup.async_jobs)
+        return self._async
+
+    def _deliver(self, notices: list[Message]) -> None:
+        for notice in map(Notice._make, notices):
+            errands.deliver(self._app, notice)
+            self._channel.send(protocol.HEARD, notice.id)
+
+    @staticmethod
+    def _in_thread(name: str, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            except BaseException:  # a runner without this thread would hang, and a dead one is replaced
+                traceback.print_exc()
+                os._exit(1)
+
+        threading.Thread(target=run, name=name, daemon=True).start()

@@ -1,0 +1,118 @@
+"""What earlier attempts recorded, and what this one has done so far."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from onward.model.errors import StepMisuse, UnreadableValue
+from onward.model.values import decode_error, encode_error
+from onward.model.work import Kind, Record, Status
+
+if TYPE_CHECKING:
+    from onward.runner.attempt import Attempt
+
+Name = tuple[str, str]  # a record's kind and name
+
+
+class Replay:
+    """Also keeps the rule for errors that a task catches.
+
+    A step's error is recorded only once the task goes on to something else, and before that has any
+    effect. Later attempts then get the same error, so a primary and its fallback never both happen.
+    """
+
+    def __init__(self, attempt: "Attempt") -> None:
+        self._attempt = attempt
+        self.records = {(row[0], row[1]): Record(*row) for row in attempt.briefing.records}
+        self.running: set[Name] = set()
+        self.awaited: dict[Name, None] = {}
+        self.loose_jobs: set[str] = set()  # enqueued outside any step, and so again by a rerun
+        self.safe_errors: list[BaseException] = []
+        self.closed = False
+        self.calls = 0
+        self._completed: set[Name] = set()
+        self._ordinal = max((record.ordinal for record in self.records.values()), default=0)
+        self._errors: dict[Name, tuple[Exception, int]] = {}  # with how many steps had completed by then
+        self._unrecorded: dict[Name, Record] = {}
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        saved = (record for record in self.records.values() if record.kind == Kind.METADATA)
+        return {record.name: self._attempt.decoded(record.value or "null") for record in saved}
+
+    @property
+    def has_unsettled_step(self) -> bool:
+        return any(record.status == Status.INTENT for record in self.records.values())
+
+    def next_ordinal(self) -> int:
+        self._ordinal += 1
+        return self._ordinal
+
+    def reach(self, name: Name) -> Record | None:
+        """The record of a step or wait that the task has come to. A recorded error is raised."""
+        self.calls += 1
+        if name in self.running or (name in self._completed and name[0] != Kind.JOIN):
+            fix = f'give each its own name, such as f"{name[1]}-{{i}}" in a loop'
+            self._attempt.fail(StepMisuse(f"the {name[0]} {name[1]!r} is used twice in one attempt; {fix}"))
+        self._unrecorded.pop(name, None)
+        known = self.records.get(name)
+        if known is None or known.status != Status.ERROR:
+            return known
+        if name in self._errors:  # the task is trying it again by itself
+            return None
+        try:
+            error = decode_error(known.value or "")
+        except UnreadableValue as unreadable:
+            self._attempt.fail(unreadable)
+        self._errors[name] = error, len(self._completed)
+        raise error
+
+    def complete(self, name: Name) -> None:
+        self._completed.add(name)
+        self._errors.pop(name, None)
+
+    def note_error(self, record: Record, error: Exception) -> None:
+        name = record.kind, record.name
+        self._errors[name] = error, len(self._completed)
+        self._unrecorded[name] = record
+
+    def take_caught_errors(self) -> list[Record]:
+        caught, self._unrecorded = self._unrecorded, {}
+        return [
+            record._replace(status=Status.ERROR.value, value=encode_error(self._errors[name][0]))
+            for name, record in caught.items()
+        ]
+
+    def remember(self, records: list[Record]) -> None:
+        for record in records:
+            if record.status == Status.ERASED:
+                self.records.pop((record.kind, record.name), None)
+            else:
+                self.records[record.kind, record.name] = record
+
+    def proves_harmless(self, error: BaseException) -> bool:
+        return not self._completed and any(error is safe for safe in self.safe_errors)
+
+    def forget_errors_behind(self, last: BaseException) -> None:
+        """The steps whose errors ended the attempt run again as usual."""
+        causes, contexts = _chain(last, with_context=False), _chain(last, with_context=True)
+        forgotten = [
+            Record(*name, Status.ERASED.value)
+            for name, (error, completed) in self._errors.items()
+            if name in self.records
+            and self.records[name].status == Status.ERROR
+            # Python also chains whatever goes wrong in an `except` block after a fallback has happened.
+            and (id(error) in causes or (id(error) in contexts and completed == len(self._completed)))
+        ]
+        if forgotten:
+            self._attempt.link.post(self._attempt.serial, forgotten)
+
+
+def _chain(last: BaseException, with_context: bool) -> set[int]:
+    found: set[int] = set()
+    pending: list[BaseException | None] = [last]
+    while pending:
+        if (error := pending.pop()) is not None and id(error) not in found:
+            found.add(id(error))
+            pending += [error.__cause__, *(error.exceptions if isinstance(error, BaseExceptionGroup) else ())]
+            pending += [error.__context__] * with_context
+    return found

@@ -1,0 +1,94 @@
+"""Progress and log lines, which are kept with the job but never waited for."""
+
+import json
+import logging
+import math
+import time
+from typing import TYPE_CHECKING, Any
+
+from onward import current
+from onward.model.failure import describe, storable_text, without
+from onward.model.work import Kind, Record, Status
+
+if TYPE_CHECKING:
+    from onward.runner.attempt import Attempt
+
+FIRST_LINES = LAST_LINES = 100  # kept of each attempt
+LINE_BYTES = 4096
+EAGER_REPORTS = 1000
+REPORT_INTERVAL = 0.05
+
+
+class Reports:
+    def __init__(self, attempt: "Attempt") -> None:
+        self._attempt = attempt
+        self._unsent: dict[str, Record] = {}
+        self._reports = self._lines = 0
+        self._sent_at = 0.0
+        self._closed = False
+
+    def progress(self, done: float, total: float | None) -> None:
+        for number in (done, 0 if total is None else total):
+            if not isinstance(number, int | float) or not 0 <= number < 1e300 or math.isnan(number):
+                raise ValueError(f"progress takes numbers of zero or more, not {number!r}")
+        record = Record(Kind.PROGRESS.value, "progress", Status.DONE.value, json.dumps([done, total]))
+        self._report(record, urgent=done == total)
+
+    def log(self, level: str, logger: str, message: str) -> None:
+        number, self._lines = self._lines, self._lines + 1
+        slot = number if number < FIRST_LINES else FIRST_LINES + number % LAST_LINES
+        line = json.dumps([storable_text(text, LINE_BYTES) for text in (level, logger, message)])
+        name = f"{self._attempt.claim.attempt}.{slot}"
+        self._report(
+            Record(Kind.LOG.value, name, Status.DONE.value, line, None, min(number, 2**31 - 1), time.time())
+        )
+
+    def _report(self, record: Record, urgent: bool = False) -> None:
+        """A job that reports in a tight loop is sampled, and its latest report goes with its ending."""
+        self._unsent[record.name] = record
+        self._reports += 1
+        if urgent or self._reports <= EAGER_REPORTS or time.monotonic() - self._sent_at > REPORT_INTERVAL:
+            self._send()
+
+    def _send(self) -> None:
+        unsent, self._unsent, self._sent_at = self._unsent, {}, time.monotonic()
+        if unsent and not self._closed:
+            self._attempt.link.post(self._attempt.serial, list(unsent.values()))
+
+    def close(self) -> None:
+        self._send()
+        self._closed = True
+
+
+class JobLogHandler(logging.Handler):
+    """Keeps each record with the job in which it was made."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (attempt := current.attempt.get()) is None:
+            return
+        try:
+            attempt.reports.log(record.levelname, record.name, self.format(record))
+        except Exception:
+            self.handleError(record)
+
+
+def redact_log_records() -> None:
+    """Works where records are made, so that it holds for the user's own handlers too."""
+    make = logging.getLogRecordFactory()
+    if getattr(make, "redacts", False):
+        return
+
+    def make_redacted(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make(*args, **kwargs)
+        if (attempt := current.attempt.get()) is not None and attempt.secrets:
+            try:
+                message = record.getMessage()
+            except Exception:
+                message = str(record.msg)
+            record.msg, record.args = without(attempt.secrets, message), None
+            if record.exc_info and (error := record.exc_info[1]) is not None:
+                record.exc_text, record.exc_info = describe(error, attempt.secrets).traceback.rstrip(), None
+        return record
+
+    make_redacted.redacts = True  # type: ignore[attr-defined]
+    logging.setLogRecordFactory(make_redacted)

@@ -1,0 +1,196 @@
+"""One runner process, as its supervisor sees it: its pipes, and the jobs that it holds."""
+
+import itertools
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from array import array
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from onward import protocol, system
+from onward.model.states import Cause
+from onward.model.work import Claim, Ending
+from onward.protocol import Message, Setup
+from onward.worker_config import Config
+
+if TYPE_CHECKING:
+    from onward.supervisor.errands import Errand
+
+MOST_TICKETS = 2000  # what the smallest pipe holds
+
+
+@dataclass(slots=True)
+class Watch:
+    """Kept only for a job that has been seen running, which most never are."""
+
+    seen_at: float
+    timeout: float | None
+    announced: bool = False
+    cause: Cause | None = None  # why it is being stopped
+    reason: str = ""
+    insist_at: float | None = None
+    stack: str = ""
+    stopped: bool = False
+    ending: Ending | None = None  # its own, to record once its runner is dead
+
+
+class Child:
+    def __init__(self, config: Config) -> None:
+        self.socket, theirs = socket.socketpair()
+        self._lifeline, their_lifeline = socket.socketpair()
+        self._keepsakes, their_keepsakes = socket.socketpair()
+        self._tickets_out, self._tickets_in = os.pipe()
+        self._stacks, their_stacks = os.pipe()
+        for pipe in (self._tickets_out, self._stacks, their_stacks):
+            os.set_blocking(pipe, False)
+        passed = (self._tickets_out, their_lifeline.fileno(), their_keepsakes.fileno(), their_stacks)
+        # A shutdown signal sent to every process must not kill a runner that has no handler yet.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "onward.runner", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=(theirs.fileno(), *passed),
+                process_group=0,
+            )
+        except OSError:
+            self.close()
+            raise
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            theirs.close()
+            their_lifeline.close()
+            their_keepsakes.close()
+            os.close(their_stacks)
+        self.pid = self.process.pid
+        system.kill_group_on_hangup(self._lifeline.fileno(), self.pid)
+        self.socket.setblocking(False)
+        self._frames, self._unsent = protocol.Frames(), bytearray()
+        self._next_serial = 0
+        self._handed_at: deque[tuple[int, float]] = deque()  # each batch's last serial, and when it went
+        self.held: dict[int, Claim] = {}
+        self.watches: dict[int, Watch] = {}
+        self.errand: Errand | None = None
+        self.ready = self.retiring = self.dumped = self.killed = self.hung_up = False
+        self.is_async = self.exclusive = False
+        self.quick = True  # all that it holds is short, so more may queue behind
+        self.unit_cost = 0.0
+        self.handed = 0
+        self.stalled_until = 0.0
+        self.idle_since = time.monotonic()
+        self.kill_at: float | None = None
+        self.send(
+            *Setup(
+                config.target,
+                config.url,
+                config.search_path,
+                config.modules,
+                config.threads,
+                config.async_jobs,
+                *passed,
+            )
+        )
+
+    @property
+    def usable(self) -> bool:
+        return self.ready and not (self.retiring or self.killed or self.hung_up) and self.kill_at is None
+
+    @property
+    def idle(self) -> bool:
+        return not self.held and self.errand is None
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unsent)
+
+    def send(self, *message: object) -> None:
+        self._unsent += protocol.frame(message)
+        self.flush()
+
+    def share(self, descriptor: int) -> None:
+        """The runner never reads this socket, so what is sent down it stays open until the runner dies."""
+        with suppress(OSError):
+            socket.send_fds(self._keepsakes, [b"."], [descriptor])
+
+    def flush(self) -> None:
+        """Never waits, as a runner that is stuck reads nothing."""
+        try:
+            del self._unsent[: self.socket.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent.clear()
+
+    def receive(self) -> list[Message]:
+        messages: list[Message] = []
+        while True:
+            try:
+                data = self.socket.recv(1 << 16)
+            except BlockingIOError:
+                return messages
+            except OSError:
+                data = b""
+            self.hung_up = not data
+            messages += self._frames.feed(data)
+            if len(data) < 1 << 16:
+                return messages
+
+    def hand(self, claims: Sequence[Claim], is_async: bool, lease_end: float) -> None:
+        first, self._next_serial = self._next_serial, self._next_serial + len(claims)
+        self.held.update(zip(itertools.count(first), claims))
+        self.is_async, self.handed = is_async, self.handed + len(claims)
+        self._handed_at.append((self._next_serial - 1, time.monotonic()))
+        os.write(self._tickets_in, array("Q", range(first, self._next_serial)).tobytes())
+        self.send(protocol.JOBS, first, list(map(tuple, claims)), is_async, lease_end)
+
+    def untaken(self) -> int:
+        return system.unread_bytes(self._tickets_out) // protocol.TICKET.size
+
+    def started(self) -> list[int]:
+        """Jobs start in order, so they are all but the last few."""
+        return list(itertools.islice(self.held, max(0, len(self.held) - self.untaken())))
+
+    def waiting_since(self) -> float | None:
+        """When the first job that has not started was handed over."""
+        first_untaken = self._next_serial - self.untaken()
+        while self._handed_at and self._handed_at[0][0] < first_untaken:
+            self._handed_at.popleft()
+        return self._handed_at[0][1] if self._handed_at else None
+
+    def recall(self) -> list[Claim]:
+        try:
+            tickets = array("Q", os.read(self._tickets_out, MOST_TICKETS * protocol.TICKET.size))
+        except BlockingIOError:
+            return []
+        self.handed -= len(tickets)
+        return [self.held.pop(serial) for serial in tickets]
+
+    def kill_with_stacks(self) -> None:
+        self.dumped = True
+        strays = system.offspring(self.pid)  # while they can still be traced to it
+        system.send([self.pid], system.STACK_SIGNAL)
+        system.send(strays, signal.SIGKILL)
+
+    def stacks(self) -> str:
+        try:
+            return os.read(self._stacks, 1 << 16).decode(errors="replace")
+        except BlockingIOError:
+            return ""
+
+    def kill(self) -> None:
+        self.killed = True
+        system.kill_family(self.pid)
+
+    def close(self) -> None:
+        self.socket.close()
+        self._lifeline.close()
+        self._keepsakes.close()
+        for pipe in (self._tickets_out, self._tickets_in, self._stacks):
+            os.close(pipe)

@@ -1,0 +1,174 @@
+"""What every worker does now and then, and is safe to do twice: beat, rescue, reconcile and prune."""
+
+import time
+
+from onward import system
+from onward.model.states import Cause
+from onward.model.work import Ending
+from onward.store import events, migrations, queries, removal, tasks, workers
+from onward.store.transaction import Transaction
+from onward.store.workers import Identity, Pulse
+from onward.supervisor.committer import Committer
+from onward.supervisor.errands import Delivery
+from onward.supervisor.journal import Journal
+from onward.supervisor.lease import Lease
+from onward.supervisor.pool import Pool
+from onward.supervisor.presence import Presence
+from onward.supervisor.session import Session
+
+RECONCILE_EVERY = 5.0
+PRUNE_EVERY = 30.0
+CHECK_GAP = 0.05
+
+Standing = dict[tuple[str, int], bool]
+
+
+class Chores:
+    def __init__(
+        self,
+        session: Session,
+        pool: Pool,
+        committer: Committer,
+        journal: Journal,
+        me: Identity,
+        here: Presence,
+    ) -> None:
+        self._session, self._pool, self._committer, self._journal, self._here = (
+            session,
+            pool,
+            committer,
+            journal,
+            here,
+        )
+        self.me = me
+        self.lease = Lease(me.id, me.lease, here, session.database.location.dialect == "sqlite")
+        self.keep = 0.0
+        self.registered = False
+        self._reconcile_at = self._prune_at = self._checked_at = 0.0
+        self._check_at = float("inf")
+        self._pruning: removal.Cursor | None = None
+
+    def wake_at(self, pruning: bool) -> float:
+        return min(self.lease.next_beat, self._check_at, self._prune_at if pruning else float("inf"))
+
+    @property
+    def is_pruning(self) -> bool:
+        return self._pruning is not None or not self._prune_at
+
+    def hinted(self) -> None:
+        """The hint may be of a cancellation."""
+        self._check_at = min(self._check_at, max(time.monotonic(), self._checked_at) + CHECK_GAP)
+
+    def after_trouble(self) -> None:
+        """A commit whose reply was lost may have claimed jobs."""
+        self.lease.interrupted()
+        self._reconcile_at = 0.0
+
+    def announce(self, me: Identity) -> None:
+        specs = list(self._committer.claimant.tasks.values())
+        self._session.write(lambda tx: tasks.save(tx, specs))
+        self.me, self.lease.next_beat = me, 0.0
+
+    def keep_lease(self, stopping: bool) -> None:
+        now = time.monotonic()
+        if now >= self._reconcile_at:
+            self._reconcile()
+        if now >= self.lease.next_beat or self.lease.remaining() <= 0:
+            self._beat(stopping)
+        elif now >= self._check_at:
+            held = self._long_running()
+            self._enforce(
+                held,
+                self._session.read(lambda tx: workers.check_claims(tx, [job for job, _ in held]))
+                if held
+                else {},
+            )
+
+    def _long_running(self) -> set[tuple[str, int]]:
+        self._check_at, self._checked_at = float("inf"), time.monotonic()
+        return {claim[:2] for _, _, claim in self._pool.running()}
+
+    def _beat(self, stopping: bool) -> None:
+        running, everything = self._long_running(), {claim[:2] for claim in self._pool.claims()}
+
+        def beat(tx: Transaction) -> tuple[bool, set[tuple[str, int]], Standing, list[Pulse]]:
+            known = workers.beat(tx, self.me, stopping)
+            held = running if known else everything
+            standing = workers.check_claims(tx, [job for job, _ in held]) if held else {}
+            return known, held, standing, workers.pulses(tx)
+
+        asked_at = system.lease_clock()
+        known, held, standing, pulses = self._session.write(beat)
+        if self.registered and not known:
+            self._journal.say(
+                "warning", "this worker was given up for dead; jobs that others took over are stopped here"
+            )
+        self.registered = True
+        self._enforce(held, standing)  # before the runners hear that the lease holds again
+        self.lease.renewed(asked_at)
+        self._pool.extend_lease(self.lease.end)
+        self._committer.expect_notices()
+        for pulse, dead in self.lease.gone(pulses):
+            self._rescue(pulse, dead)
+
+    def _enforce(self, held: set[tuple[str, int]], standing: Standing) -> None:
+        if lost := held - standing.keys():
+            self._pool.stop_where(
+                lambda claim: claim[:2] in lost,
+                Cause.SHUTDOWN,
+                "the job was given to another worker",
+                patience=0,
+            )
+        if cancelled := {claim for claim, unwanted in standing.items() if unwanted}:
+            self._pool.stop_where(
+                lambda claim: claim[:2] in cancelled, Cause.CANCELLED, "it was stopped on request"
+            )
+
+    def _rescue(self, pulse: Pulse, dead: bool) -> None:
+        changes = self._session.write(lambda tx: workers.rescue(tx, pulse, dead), coordinated=True)
+        if dead:
+            self._here.forget(pulse.worker)
+        self._committer.note(changes)
+        self._committer.hinted()
+
+    def _reconcile(self) -> None:
+        """Hands back what the database says is ours and we do not hold."""
+        pool, location = self._pool, self._session.database.location
+        errands = (*pool.errands, *(child.errand for child in pool.children))
+        held = {claim[:2] for claim in pool.claims()} | pool.outbox.batch.claims()
+        notices = {event for errand in errands if isinstance(errand, Delivery) for event in errand.notices}
+        notices.update(pool.outbox.batch.heard, *(ids for ids, _ in pool.outbox.batch.unheard))
+
+        def look(tx: Transaction) -> tuple[set[tuple[str, int]], list[str], set[str]]:
+            migrations.refuse_newer(migrations.stored_version(tx), location)
+            return workers.claims_of(tx, self.me.id), events.held_by(tx, self.me.id), workers.missing(tx)
+
+        claimed, claimed_notices, missing = self._session.read(look)
+        pool.outbox.batch.endings += [Ending(*claim, Cause.UNSTARTED) for claim in claimed - held]
+        if forgotten := [event for event in claimed_notices if event not in notices]:
+            pool.outbox.batch.unheard.append((forgotten, False))
+        if missing:
+            self._session.write(lambda tx: workers.stand_in_for(tx, missing, self.me.lease))
+        self._reconcile_at = time.monotonic() + RECONCILE_EVERY
+
+    def prune(self) -> None:
+        if (began := time.monotonic()) < self._prune_at:
+            return
+        cursor = self._pruning or removal.Cursor()
+        self._pruning = self._session.write(lambda tx: removal.prune_some(tx, self.keep, cursor))
+        now = time.monotonic()
+        self._prune_at = now + (
+            min(PRUNE_EVERY, max(1.0, self.keep)) if self._pruning is None else now - began
+        )
+
+    def others_may_leave_work(self) -> bool:
+        """Whether jobs that this worker could run wait on a rate, or on a worker that may be dead."""
+        claimant = self._committer.claimant
+
+        def look(tx: Transaction) -> list[tuple[str, str]]:
+            doubtful = [
+                lane[:2] for lane in queries.running_lanes(tx) if lane[2] not in self.lease.seen_alive
+            ]
+            return doubtful + queries.lanes_awaiting_a_rate(tx)
+
+        return any(claimant.serves(*lane) for lane in self._session.read(look))

@@ -1,0 +1,33 @@
+"""Work that a supervisor needs a runner for, though it is no job."""
+
+from dataclasses import dataclass
+
+from onward import protocol
+from onward.model.work import Claim, Ending, Notice
+from onward.protocol import Message
+
+PATIENCE = 60.0  # for one listener or policy
+
+
+@dataclass(slots=True)
+class Delivery:
+    notices: dict[str, Notice]  # those not yet heard, by id
+    active_at: float = 0.0
+
+    def message(self) -> Message:
+        return protocol.NOTICES, [tuple(notice) for notice in self.notices.values()]
+
+
+@dataclass(slots=True)
+class Judgement:
+    """Only the user's code knows what a custom retry policy makes of a timeout."""
+
+    claim: Claim
+    ending: Ending  # with the default policy's delay, which stands if no answer comes
+    active_at: float = 0.0
+
+    def message(self) -> Message:
+        return protocol.JUDGE, self.claim.task, self.claim.failures + 1, self.ending.summary
+
+
+Errand = Delivery | Judgement

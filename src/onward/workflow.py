@@ -1,0 +1,151 @@
+"""Calls, and the chains and groups that make workflows of them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Self, TypeVar, cast, overload
+
+from onward.job import Job
+from onward.model.failure import Failure
+from onward.model.values import Reference
+from onward.twins import async_twin
+
+if TYPE_CHECKING:
+    from onward.app import App
+    from onward.task import Task
+
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Call(Generic[R_co]):
+    """Work that is described and not yet enqueued."""
+
+    awaited: Sequence["Call[Any]"] = ()
+    undos: Sequence["TaskCall[Any]"] = ()
+    handlers: Sequence["TaskCall[Any]"] = ()
+
+    @property
+    def output(self) -> R_co:
+        """Stands for this call's result among another call's arguments."""
+        return cast(R_co, Output(self))
+
+    def after(self, *calls: "Call[Any]") -> Self:
+        self.awaited = [*self.awaited, *_checked(calls, "after")]
+        return self
+
+    def undo(self, call: "Call[Any]") -> Self:
+        """`call` takes this one's work back if the workflow fails for good or is cancelled."""
+        self.undos = [*self.undos, follow_up(call, "undo")]
+        return self
+
+    def on_failure(self, call: "Call[Any]") -> Self:
+        """`call` runs once, with `ctx.failure`, if this one fails for good or is cancelled."""
+        self.handlers = [*self.handlers, follow_up(call, "on_failure")]
+        return self
+
+    def enqueue(self, key: str | None = None, lock: str | None = None) -> Job[R_co]:
+        """Stores the whole graph at once, and returns the job of its final output."""
+        from onward import graphs
+
+        app = graphs.app_of(self)
+        return app.submit([graphs.submission(self, app, key=key, lock=lock)])[0]
+
+    aenqueue = async_twin(enqueue)
+
+
+class TaskCall(Call[R_co]):
+    def __init__(self, task: "Task[..., R_co]", stored_args: str, inputs: Sequence[Call[Any]]) -> None:
+        self.task, self.stored_args, self.inputs = task, stored_args, inputs
+
+    def __repr__(self) -> str:
+        return f"<Call {self.task.name}>"
+
+    @property
+    def stands_alone(self) -> bool:
+        return not (self.inputs or self.awaited or self.undos or self.handlers)
+
+
+class Chain(Call[R_co]):
+    def __init__(self, members: Sequence[Call[Any]]) -> None:
+        self.members = members
+
+
+class Group(Call[R_co]):
+    def __init__(self, members: Sequence[Call[Any]], allow_failures: bool, app: "App | None") -> None:
+        self.members, self.allow_failures, self.app = members, allow_failures, app
+
+
+@overload
+def chain(*calls: *tuple[*tuple[Call[Any], ...], Call[R]]) -> Call[R]: ...
+@overload
+def chain(*calls: Call[Any]) -> Call[Any]: ...
+def chain(*calls: Any) -> Call[Any]:  # type: ignore[misc]
+    """Runs `calls` in order. Its output is the last one's."""
+    if not calls:
+        raise ValueError("chain() needs at least one call")
+    return Chain(_checked(calls, "chain"))
+
+
+@overload
+def group(
+    *calls: Call[R], allow_failures: Literal[False] = False, app: "App | None" = None
+) -> Call[list[R]]: ...
+@overload
+def group(*calls: Call[R], allow_failures: bool, app: "App | None" = None) -> Call[list[R | Failure]]: ...
+def group(*calls: Call[Any], allow_failures: bool = False, app: "App | None" = None) -> Call[list[Any]]:
+    """Runs `calls` in parallel. Its output is the list of theirs, in this order.
+
+    `app` matters only for an empty group that is enqueued by itself, in a program with several apps.
+    """
+    return Group(_checked(calls, "group"), allow_failures, app)
+
+
+def _checked(calls: Sequence[Call[Any]], taker: str) -> Sequence[Call[Any]]:
+    for call in calls:
+        if not issubclass(type(call), Call):
+            many = issubclass(type(call), list | tuple) or type(call).__name__ == "generator"
+            fix = "Unpack them with a *." if many else "Make one with task.bind(...)."
+            raise TypeError(f"{taker} takes calls, not {type(call).__name__}. {fix}")
+    return calls
+
+
+def follow_up(call: Call[Any], taker: str) -> "TaskCall[Any]":
+    _checked([call], taker)
+    if not isinstance(call, TaskCall) or call.awaited or call.undos or call.handlers:
+        raise TypeError(f"{taker} takes one task's call. For more, let that task spawn and join them.")
+    if unfit := call.task.settings.keys() - {"queue", "priority", "retry", "timeout", "labels"}:
+        raise ValueError(f"the call given to {taker} cannot use {min(unfit)}=, as it runs when it is needed")
+    return call
+
+
+class Output(Reference):
+    """A result that does not exist yet. Any use but as an argument is a mistake, and says so."""
+
+    __slots__ = ("_call",)
+
+    def __init__(self, call: Call[Any]) -> None:
+        self._call = call
+
+    def source(self) -> Call[Any]:
+        return cast(Call[Any], object.__getattribute__(self, "_call"))
+
+    def __repr__(self) -> str:
+        return "<output of a call>"
+
+    def __getattribute__(self, name: str) -> Any:
+        return object.__getattribute__(self, name) if name.startswith("__") else _refuse()
+
+
+def _refuse(*_: object, **__: object) -> NoReturn:
+    raise TypeError(
+        ".output stands for a result that does not exist yet, so it can only be passed to another call's "
+        "bind(...). Use it inside the task that receives it."
+    )
+
+
+_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"
+_OTHER_USES = (
+    "bool str bytes format int float index len iter contains getitem setitem call hash "
+    "eq ne lt le gt ge neg abs round"
+)
+for _use in [*_OTHER_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))]:
+    setattr(Output, f"__{_use}__", _refuse)
