@@ -1,23 +1,63 @@
 """The `onward` command: wiring and printing only."""
 
-import sys
+from importlib import import_module
+from typing import Any
 
 import click
 
-from onward.cli.worker import worker
-from onward.model.errors import OnwardError
+from onward.cli.failures import reported
+from onward.cli.options import database_options
+
+# Each command's module, which loads only when it is asked for, so that a worker's supervisor stays small.
+_HOMES = {
+    "demo": "demo",
+    "worker": "worker",
+    "enqueue": "enqueue",
+    "jobs": "jobs",
+    "show": "show",
+    "retry": "actions",
+    "cancel": "actions",
+    "delete": "actions",
+    "resolve": "answers",
+    "signal": "answers",
+    "queues": "queues",
+    "pause": "queues",
+    "resume": "queues",
+    "schedules": "schedules",
+    "cron": "cron",
+    "workers": "workers",
+    "health": "workers",
+    "dashboard": "dashboard",
+    "doctor": "doctor",
+    "migrate": "migrate",
+}
 
 
-@click.group()
-def onward() -> None:
-    """Background jobs and workflows that survive failure."""
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = cmd_name.strip().lower()
+        if name not in _HOMES:
+            from onward.model.names import suggestion
+
+            if ctx.resilient_parsing or name.startswith("-"):
+                return None
+            ctx.fail(f"there is no command {cmd_name!r}.{suggestion(name, _HOMES)}")
+        command: click.Command = getattr(import_module(f"onward.cli.{_HOMES[name]}"), name)
+        return command
 
 
-onward.add_command(worker)
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@database_options
+@click.version_option(package_name="onward", message="onward %(version)s")
+def onward(**_: Any) -> None:
+    """Background jobs and workflows that survive failure and are safe to run twice."""
 
 
 def main() -> None:
-    try:
-        onward()
-    except OnwardError as error:
-        sys.exit(f"Error: {error}")
+    with reported():
+        raise SystemExit(onward.main(prog_name="onward", standalone_mode=False))

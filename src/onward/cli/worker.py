@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from onward.cli.options import given
 from onward.worker_config import Config
 
 _COUNT = click.IntRange(min=1)
@@ -32,5 +33,6 @@ def worker(queues: str | None, **options: Any) -> None:
     """Run the jobs of the app at MODULE:APP."""
     from onward.supervisor.loop import run
 
+    options["url"] = options["url"] or given("url")
     named = None if queues is None else list(filter(None, map(str.strip, queues.split(","))))
     run(Config(queues=named, **{name: value for name, value in options.items() if value is not None}))

@@ -1,0 +1,75 @@
+"""Options that commands share.
+
+@click.command()
+@json_option
+@with_app
+def queues(app: "App", as_json: bool) -> None: ...
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from onward.app import App
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def _remember(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        ctx.meta[f"onward.{option.name}"] = value
+
+
+def given(option: str) -> str | None:
+    """The value of `--url` or `--app`, from before the command's name or after it."""
+    value: str | None = click.get_current_context().meta.get(f"onward.{option}")
+    return value
+
+
+def database_options(command: F) -> F:
+    for name, metavar, words in (
+        ("--app", "MODULE:APP", "Load this app, and use its database."),
+        ("--url", "URL", "The database.  [default: $ONWARD_URL, else sqlite:///onward.db]"),
+    ):
+        option = click.option(name, metavar=metavar, help=words, expose_value=False, callback=_remember)
+        command = option(command)
+    return command
+
+
+def chosen_app() -> "App":
+    """`--url` wins over the app's own database. The default one is not created by looking for it."""
+    from onward.app import App
+    from onward.loading import load_app
+    from onward.model.errors import ConfigurationError
+    from onward.store.location import locate
+
+    url, target = given("url"), given("app")
+    app = App(url) if target is None else load_app(target)
+    if url is not None:
+        app.use(locate(url))
+    missing = app.location.dialect == "sqlite" and not os.path.exists(app.location.target)
+    if missing and url is None and target is None and not os.environ.get("ONWARD_URL", "").strip():
+        raise ConfigurationError(
+            f"there is no database at {app.location.target}. Name yours with --url, --app or "
+            "$ONWARD_URL, or create this one with `onward migrate`."
+        )
+    return app
+
+
+def with_app(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `--url` and `--app`, and passes the `App` as the first argument."""
+
+    @database_options
+    @wraps(command)
+    def run(**options: Any) -> None:
+        with closing(chosen_app()) as app:
+            command(app, **options)
+
+    return run
