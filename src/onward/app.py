@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, cast, overload
 
-from onward import current, graphs, settings
+from onward import current, graphs, settings, tracing
 from onward.job import Job
 from onward.listeners import Event, Listeners
 from onward.model import durations, names
@@ -18,6 +18,7 @@ from onward.model.specs import GROUP_TASK, TaskSpec
 from onward.model.states import State
 from onward.model.submission import NewJob, Stored, Submission
 from onward.model.values import encode_arguments
+from onward.schedules import ScheduleOptions, Schedules
 from onward.signatures import check_against_stored
 from onward.store import actions, enqueue, overview, queries, results, stories, tasks
 from onward.store.database import Database
@@ -30,6 +31,7 @@ from onward.workflow import Call, TaskCall
 
 if TYPE_CHECKING:
     from onward.embedded import EmbeddedWorker, WorkerOptions
+    from onward.triggers import Trigger
 
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -56,6 +58,7 @@ class App:
         self.migrate = migrate
         self.tasks: dict[str, Task[..., Any]] = {}  # by name and by alias
         self.listeners = Listeners()
+        self.schedules = Schedules(self)
         self.home: str = sys._getframe(1).f_globals.get("__name__", "__main__")  # where a worker can find it
         self.location = locate(url)
         self._database: Database | None = None
@@ -69,6 +72,13 @@ class App:
         """The program's app, if all that have tasks use one database."""
         apps = [app for app in cls._all if app.tasks] or list(cls._all)
         return apps[0] if len({app.location for app in apps}) == 1 else None
+
+    @property
+    def identity(self) -> str:
+        """Whose its declared schedules are: its name, or else the `module:app` under which it is found."""
+        held = getattr(sys.modules.get(self.home), "__dict__", {})
+        variable = next((name for name, value in held.items() if value is self), "app")
+        return self.name or f"{names.module_name(self.home)}:{variable}"
 
     @property
     def database(self) -> Database:
@@ -115,6 +125,12 @@ class App:
                     )
         self.tasks.update(dict.fromkeys(stored_names, task))
         return task
+
+    def schedule(
+        self, name: str, call: Call[Any], trigger: "Trigger", **options: Unpack[ScheduleOptions]
+    ) -> None:
+        """Declares a schedule, which workers store when they start."""
+        self.schedules.declare(name, call, trigger, **options)
 
     def on(self, event: str, *, task: str | None = None, queue: str | None = None) -> Callable[[F], F]:
         """Listens for an event, of the tasks and queues that match the patterns."""
@@ -187,6 +203,12 @@ class App:
         current.refuse_while_importing("enqueueing")
         if not submissions:
             return []
+        if (telemetry := tracing.telemetry()) is None:
+            return self._store(submissions)
+        with telemetry.enqueueing(submissions) as traced:
+            return self._store(traced)
+
+    def _store(self, submissions: Sequence[Submission]) -> list[Job[Any]]:
         attempt = current.attempt.get()
         parent = attempt.claim.id if attempt is not None and attempt.app.location == self.location else None
         first = submissions[0]
@@ -203,7 +225,7 @@ class App:
         """Tells the listeners of jobs that were stored, and makes their handles."""
         if "enqueued" in self.listeners.by_event:
             for new in (new for new, job in zip(submissions, stored, strict=True) if not job.duplicate):
-                for job in [new] if isinstance(new, NewJob) else new.jobs:
+                for job in new.members:
                     if job.template.task != GROUP_TASK:
                         self.listeners.tell(Event("enqueued", job.id, job.template.task, job.template.queue))
         return [Job(self, job_id, duplicate) for job_id, duplicate in stored]
@@ -247,14 +269,11 @@ class App:
         if limit is not None and (type(limit) is not int or limit < 0):
             raise ValueError(f"limit must be a whole number of 0 or more, or None, not {limit!r}")
         states = tuple(map(State.parse, [state] if isinstance(state, str) else state or ()))
-        given = (("task", task), ("queue", queue), ("label", label))
-        wanted = queries.JobFilter(
-            states, *(None if v is None else names.checked(v, what) for what, v in given)
-        )
-        found = (info for page in self._pages(wanted, limit) for info in page)
+        wanted = queries.JobFilter(states, task, queue, label)
+        found = self.search(wanted, limit)
         return found if limit is None else list(found)
 
-    def _pages(self, wanted: queries.JobFilter, limit: int | None) -> Iterator[list[JobInfo]]:
+    def search(self, wanted: queries.JobFilter, limit: int | None = None) -> Iterator[JobInfo]:
         left, before = sys.maxsize if limit is None else limit, None
 
         def read_page(tx: Transaction) -> list[JobInfo]:
@@ -262,7 +281,7 @@ class App:
 
         while size := min(left, _PAGE):
             page = self.database.read(read_page, snapshot=True)
-            yield page
+            yield from page
             if len(page) < size:
                 return
             left, before = left - size, page[-1].id

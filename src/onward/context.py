@@ -148,23 +148,25 @@ class Context:
     ) -> Any:
         return await self._attempt.awaiting().step(name, fn, check, once, safe, undo)
 
-    def transaction(self, name: str, fn: Callable[[Any], T], *, undo: Call[Any] | None = None) -> T:
+    def transaction(
+        self, name: str, fn: Callable[[Any], T], *, on: Any = None, undo: Call[Any] | None = None
+    ) -> T:
         """Exactly once: what `fn(connection)` writes commits together with the step's record."""
-        return cast(T, self._attempt.blocking(lambda steps: steps.transaction(name, fn, undo)))
+        return cast(T, self._attempt.blocking(lambda steps: steps.transaction(name, fn, on, undo)))
 
     @overload
     async def atransaction(
-        self, name: str, fn: Callable[[Any], Awaitable[T]], *, undo: Call[Any] | None = None
+        self, name: str, fn: Callable[[Any], Awaitable[T]], *, on: Any = None, undo: Call[Any] | None = None
     ) -> T: ...
     @overload
     async def atransaction(
-        self, name: str, fn: Callable[[Any], T], *, undo: Call[Any] | None = None
+        self, name: str, fn: Callable[[Any], T], *, on: Any = None, undo: Call[Any] | None = None
     ) -> T: ...
     async def atransaction(
-        self, name: str, fn: Callable[[Any], Any], *, undo: Call[Any] | None = None
+        self, name: str, fn: Callable[[Any], Any], *, on: Any = None, undo: Call[Any] | None = None
     ) -> Any:
         """`fn` runs in a thread, and gets the same blocking connection as in `transaction`."""
-        return await self._attempt.awaiting().transaction(name, fn, undo)
+        return await self._attempt.awaiting().transaction(name, fn, on, undo)
 
     def spawn(self, name: str, call: Call[T]) -> Job[T]:
         """Enqueues a job or workflow exactly once."""

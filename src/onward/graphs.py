@@ -147,7 +147,7 @@ class _Graph:
             for parent, position, link in self._parents(node):
                 region = regions[node] + (f"{number}.{position}/" if link is Link.TOLERATE else "")
                 if regions.setdefault(parent, region) != region:  # shared, and so a region of its own
-                    regions[parent] = f"{self._ids[parent]}/" if region and regions[parent] else ""
+                    regions[parent] = f"{number}-{position}/" if region and regions[parent] else ""
         return regions
 
     def workflow(self, app: "App", key: str | None, lock: str | None) -> NewWorkflow:

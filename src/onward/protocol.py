@@ -12,6 +12,7 @@ import struct
 from typing import Any, NamedTuple
 
 from onward.model.failure import ErrorInfo
+from onward.model.schedules import Definition
 from onward.model.specs import TaskSpec
 from onward.model.work import Ending
 
@@ -52,6 +53,7 @@ class Setup(NamedTuple):
     modules: list[str]
     threads: int
     async_jobs: int
+    json_logs: bool
     tickets: int  # file descriptors, these four
     lifeline: int
     keepsakes: int
@@ -66,14 +68,17 @@ class Manifest(NamedTuple):
     keep: float
     migrate: bool
     tasks: list[TaskSpec]
+    schedules: list[Definition]
 
     def dump(self) -> str:
         return json.dumps(self._asdict() | {"tasks": [task.dump() for task in self.tasks]})
 
     @classmethod
     def load(cls, text: str) -> "Manifest":
-        manifest = cls(**(fields := json.loads(text)))
-        return manifest._replace(tasks=[TaskSpec.load(task) for task in fields["tasks"]])
+        fields = json.loads(text)
+        fields["tasks"] = [TaskSpec.load(task) for task in fields["tasks"]]
+        fields["schedules"] = [Definition(*schedule) for schedule in fields["schedules"]]
+        return cls(**fields)
 
 
 def frame(message: Message) -> bytes:

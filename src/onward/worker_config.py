@@ -20,6 +20,7 @@ class Config:
     lease: float = 15.0
     burst: bool = False
     reload: bool = False
+    json_logs: bool = False
     max_jobs: int | None = None  # after which a runner is replaced
     max_memory: int | None = None  # in megabytes, likewise
     search_path: list[str] = field(default_factory=list)

@@ -27,6 +27,9 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--max-jobs", type=_COUNT, metavar="N", help="Replace a runner after this many jobs.")
 @click.option("--max-memory", type=_COUNT, metavar="MB", help="Replace a runner that has grown past this.")
+@click.option(
+    "--json-logs", "--json", is_flag=True, envvar="ONWARD_JSON_LOGS", help="Log a JSON object a line."
+)
 @click.option("--burst", is_flag=True, help="Exit once nothing is due or running.")
 @click.option("--reload", is_flag=True, help="Load the code again when a .py file under this folder changes.")
 def worker(queues: str | None, **options: Any) -> None:

@@ -40,4 +40,4 @@ def spoken(duration: float) -> str:
             return f"{round(duration / size, 1):g} {unit}"
     if duration >= 1:
         return f"{round(duration, 1):g} s"
-    return f"{duration * 1000:.0f} ms" if duration >= 0.01 else f"{duration * 1000:.2g} ms"
+    return f"{duration * 1000:.0f} ms" if duration >= 0.001 else "<1 ms"

@@ -32,6 +32,10 @@ class JobNotFound(OnwardError, LookupError):
     """No stored job has this id."""
 
 
+class ScheduleNotFound(OnwardError, LookupError):
+    """No stored schedule has this name."""
+
+
 class UnknownTask(OnwardError, LookupError):
     """No worker has stored a task of this name."""
 

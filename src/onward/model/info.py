@@ -126,3 +126,28 @@ class WorkerInfo:
     def serves(self, task: str, queue: str) -> bool:
         wanted = self.queues is None or queue in self.queues
         return self.live and not self.stopping and wanted and task in self.tasks
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    """One firing of a schedule."""
+
+    scheduled_for: datetime
+    job_id: str | None
+    state: State | None  # None if it was skipped, or its job is no longer stored
+    skipped: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleInfo:
+    name: str
+    app: str | None  # None if it was stored at run time
+    task: str
+    trigger: str
+    missed: str
+    overlap: str
+    paused: bool
+    retired: bool
+    next_run: datetime | None
+    last_run: RunInfo | None
+    problem: str | None  # why a worker could not fire it

@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     undone_result: str
     failure: str
     schedule: str
+    schedule_id: str
     scheduled_for: float
     trace: dict[str, str]
 

@@ -58,6 +58,14 @@ class NewJob(NamedTuple):
     template: Template
     args: str
 
+    @property
+    def members(self) -> Sequence["NewJob"]:
+        return [self]
+
+    @property
+    def key(self) -> Key | None:
+        return self.template.key
+
 
 class Link(StrEnum):
     """What a child makes of its parent's failure."""
@@ -99,6 +107,10 @@ class NewWorkflow(NamedTuple):
     @property
     def id(self) -> str:
         return self.jobs[-1].id
+
+    @property
+    def members(self) -> Sequence[NewJob]:
+        return self.jobs
 
 
 Submission = NewJob | NewWorkflow

@@ -9,7 +9,7 @@ from functools import cached_property
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from onward import current
+from onward import current, tracing
 from onward.context import Context
 from onward.model import redaction
 from onward.model.errors import StepMisuse, UnreadableValue, UnstorableValue, Veto
@@ -82,6 +82,20 @@ class Attempt:
 
     def run(self) -> Result:
         """Call it in a context of its own, as it sets context variables."""
+        if (telemetry := tracing.telemetry()) is None:
+            return self._run()
+        with telemetry.attempting(self) as results:
+            results.append(self._run())
+        return results[0]
+
+    async def arun(self) -> Result:
+        if (telemetry := tracing.telemetry()) is None:
+            return await self._arun()
+        with telemetry.attempting(self) as results:
+            results.append(await self._arun())
+        return results[0]
+
+    def _run(self) -> Result:
         current.attempt.set(self)
         self.thread = threading.get_ident()
         try:
@@ -102,7 +116,7 @@ class Attempt:
             modes.finish(self._wind_down(modes.Blocking(self)))
         return self._result(value, error)
 
-    async def arun(self) -> Result:
+    async def _arun(self) -> Result:
         current.attempt.set(self)
         try:
             call = self._prepare()

@@ -3,8 +3,10 @@
 import json
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from onward import tracing
 from onward.model.errors import DatabaseUnavailable
 from onward.model.submission import Stored, Submission
 from onward.model.work import Record, Status
@@ -54,7 +56,7 @@ def _recorded(tx: Transaction, attempt: "Attempt", step: Record) -> list[Record]
     return [known] if known is not None and known.status == Status.DONE else []
 
 
-def transact(attempt: "Attempt", step: Record, result_of: Callable[[Any], str]) -> Record:
+def transact(attempt: "Attempt", step: Record, on: Any, result_of: Callable[[Any], str]) -> Record:
     runs = 0
     while True:
         try:
@@ -83,11 +85,13 @@ def spawn(attempt: "Attempt", step: Record, new: Submission) -> tuple[Record, bo
         if known:
             job_id = json.loads(known[0].value or "")
             return Stored(job_id, job_id != new.id)
-        (stored,) = enqueue.submit(tx, [new], attempt.claim.id)
+        (stored,) = enqueue.submit(tx, traced, attempt.claim.id)
         records.put(tx, [(attempt.claim.fence, [step._replace(value=json.dumps(stored.id))])])
         return stored
 
-    stored = _patiently(attempt, work)
+    telemetry = tracing.telemetry()
+    with telemetry.enqueueing([new]) if telemetry else nullcontext([new]) as traced:
+        stored = _patiently(attempt, work)
     attempt.app.announce([new], [stored])
     return step._replace(value=json.dumps(stored.id)), stored.duplicate
 

@@ -21,7 +21,7 @@ from onward.protocol import Manifest, Message, Setup
 from onward.runner import errands
 from onward.runner.channel import Channel
 from onward.runner.executors import SyncExecutor, Tickets
-from onward.runner.reports import JobLogHandler, redact_log_records
+from onward.runner.reports import JobLogHandler, LineFormatter, redact_log_records
 from onward.store.location import locate
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def main(descriptor: int) -> None:
         channel.send(protocol.BROKEN, str(error))
         return
     _leave_shutdown_to_the_supervisor()  # the app's module may have set handlers of its own
-    _set_up_logging()
+    _set_up_logging(setup.json_logs)
     app.listeners.tell(Event("process_started"))
     Runner(app, setup, channel).serve(messages)
     app.listeners.tell(Event("process_stopping"))
@@ -74,10 +74,11 @@ def _attach(setup: Setup, channel: int) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
 
-def _set_up_logging() -> None:
-    logging.basicConfig(
-        level=logging.INFO, format="%(asctime)s %(levelname)-11s %(name)s  %(message)s", datefmt="%H:%M:%S"
-    )
+def _set_up_logging(as_json: bool) -> None:
+    """An app that has set up logging by itself keeps its own level and handlers."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(LineFormatter(as_json))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.getLogger().addHandler(JobLogHandler())
     redact_log_records()
 
@@ -92,7 +93,12 @@ class Runner:
     def serve(self, messages: Iterator[Message]) -> None:
         app = self._app
         manifest = Manifest(
-            app.name or self._setup.target, app.location.url, app.keep, app.migrate, app.task_specs()
+            app.identity,
+            app.location.url,
+            app.keep,
+            app.migrate,
+            app.task_specs(),
+            list(app.schedules.declared.values()),
         )
         self._in_thread("onward-listen", lambda: self._listen(messages))
         self._channel.send(protocol.READY, manifest.dump())

@@ -7,7 +7,8 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from onward import current
-from onward.model.failure import describe, storable_text, without
+from onward.model.failure import describe, printable, storable_text, without
+from onward.model.log_lines import json_line, text_line
 from onward.model.work import Kind, Record, Status
 
 if TYPE_CHECKING:
@@ -70,6 +71,22 @@ class JobLogHandler(logging.Handler):
             attempt.reports.log(record.levelname, record.name, self.format(record))
         except Exception:
             self.handleError(record)
+
+
+class LineFormatter(logging.Formatter):
+    """Like the supervisor's own lines."""
+
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        message, attempt = super().format(record), current.attempt.get()
+        job = {} if attempt is None else {"task": attempt.task.name, "job_id": attempt.claim.id}
+        if self._as_json:
+            return json_line(record.levelname.lower(), "log", logger=record.name, **job, message=message)
+        lines = "\n    ".join(map(printable, message.splitlines()))
+        return text_line(record.levelname.lower(), "  ".join([*(job.values() or [record.name]), lines]))
 
 
 def redact_log_records() -> None:

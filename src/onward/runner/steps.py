@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from onward import current, graphs
+from onward import current, graphs, tracing
 from onward.job import Job
 from onward.model import names
 from onward.model.durations import Duration, seconds
@@ -134,7 +134,7 @@ class Steps:
     def _stored_result(self, step: Record, value: Any) -> str:
         return encode(value, f"the result of step {step.name!r}", hints=self._attempt.app.annotations)
 
-    async def transaction(self, name: str, fn: Callable[[Any], Any], undo: Call[Any] | None) -> Any:
+    async def transaction(self, name: str, fn: Callable[[Any], Any], on: Any, undo: Call[Any] | None) -> Any:
         _require_functions(fn)
         step, known = self._reach(_STEP, name, "transaction")
         if known is not None and known.status == _DONE:
@@ -152,7 +152,7 @@ class Steps:
             await self._prepare(armed)
             try:
                 done = await self._mode.offload(
-                    lambda call: direct.transact(self._attempt, step, lambda c: result_of(call, c))
+                    lambda call: direct.transact(self._attempt, step, on, lambda c: result_of(call, c))
                 )
             except Exception as error:
                 await self._erase(armed)  # it rolled back
@@ -245,7 +245,8 @@ class Steps:
         self._replay.running.add((step.kind, step.name))
         outside = current.inside_step.set(True)
         try:
-            yield
+            with telemetry.stepping(step) if (telemetry := tracing.telemetry()) else nullcontext():
+                yield
         finally:
             current.inside_step.reset(outside)
             self._replay.running.discard((step.kind, step.name))

@@ -8,7 +8,7 @@ from itertools import islice
 from onward.model.room import Lane, Room
 from onward.model.specs import TaskSpec, load_options
 from onward.model.work import Briefing, Claim
-from onward.store import admission, edges, records, tasks
+from onward.store import admission, edges, firing, records, tasks
 from onward.store.rows import JobSet
 from onward.store.transaction import Row, Transaction
 
@@ -40,8 +40,10 @@ ORDER BY priority DESC, due_at, id LIMIT ?
 
 
 class Claimant:
-    def __init__(self, worker: str, specs: Iterable[TaskSpec], queues: Iterable[str] | None = None) -> None:
-        self.worker = worker
+    def __init__(
+        self, worker: str, app: str, specs: Iterable[TaskSpec], queues: Iterable[str] | None = None
+    ) -> None:
+        self.worker, self.app = worker, app
         self.tasks = tasks.by_stored_name(specs)
         self.queues = None if queues is None else frozenset(queues)
         self.heard_tasks = [name for name, task in self.tasks.items() if task.events]
@@ -128,9 +130,17 @@ def _briefed(tx: Transaction, claims: list[Claim]) -> list[Claim]:
     reruns = [claim.id for claim in special if claim.attempt > 1]
     recorded = records.for_rerun(tx, reruns) if reruns else {}
     inputs = edges.inputs_of(tx, [job_id for job_id in options if options[job_id].get("inputs")])
+    schedule_of = {
+        job_id: given["schedule_id"] for job_id, given in options.items() if "schedule_id" in given
+    }
+    results = firing.previous_results(tx, list(set(schedule_of.values())))
     briefings = {
-        job_id: tuple(Briefing(recorded.get(job_id, ()), inputs.get(job_id, ()), None))
-        for job_id in recorded.keys() | inputs.keys()
+        job_id: tuple(
+            Briefing(
+                recorded.get(job_id, ()), inputs.get(job_id, ()), results.get(schedule_of.get(job_id, ""))
+            )
+        )
+        for job_id in recorded.keys() | inputs.keys() | schedule_of.keys()
     }
     return [
         claim._replace(briefing=briefings[claim.id]) if claim.id in briefings else claim for claim in claims

@@ -57,7 +57,7 @@ class Wishes:
 
 @dataclass(slots=True)
 class Report:
-    now: float
+    clock_offset: float = 0.0  # from the monotonic clock to the database's
     standing: set[tuple[str, int]] = field(default_factory=set)  # the claims whose writes were kept
     plain: list[Success] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
@@ -69,7 +69,8 @@ class Report:
 
 def run(tx: Transaction, claimant: Claimant, batch: Batch, wishes: Wishes, clock: float) -> Report:
     """`clock` is the monotonic clock as the transaction began, by which the batch's times are read."""
-    report, jobs, offset = Report(tx.now), JobSet(tx), tx.now - clock
+    offset = tx.now - clock
+    report, jobs = Report(offset), JobSet(tx)
     if batch.writes:
         report.standing = records.write(tx, batch.writes)
     report.plain, others = _record_plain(tx, claimant, batch.successes, offset)
@@ -80,7 +81,7 @@ def run(tx: Transaction, claimant: Claimant, batch: Batch, wishes: Wishes, clock
         endings.end_claims(jobs, returned + batch.endings, offset)
         lifecycle.settle(jobs)
     if wishes.timers:
-        timers.fire(jobs)
+        timers.fire(jobs, claimant.app)
         lifecycle.settle(jobs)
     _exchange_events(tx, claimant, batch, wishes, report)
     if wishes.room is not None:

@@ -13,7 +13,7 @@ _COLUMNS = "name, kind, job_id, fingerprint"
 
 def take_free(tx: Transaction, submissions: Sequence[Submission]) -> dict[str, Submission]:
     """Takes the keys that nobody holds, and returns by id the submissions that did not get theirs."""
-    keyed = [(new, key) for new in submissions if (key := _key_of(new)) is not None]
+    keyed = [(new, key) for new in submissions if (key := new.key) is not None]
     if not keyed:
         return {}
     # A renamed task's keys may be held under an alias, so those are looked for one by one.
@@ -27,7 +27,7 @@ def take_free(tx: Transaction, submissions: Sequence[Submission]) -> dict[str, S
 
 def contest(tx: Transaction, new: Submission) -> str | None:
     """The id of the job that stands in for `new`, or None if `new` now holds the key and is to be stored."""
-    key = _key_of(new)
+    key = new.key
     assert key is not None
     row = _row(new, key)
     lock = "FOR UPDATE" if key.kind == "replace" else ""
@@ -65,10 +65,6 @@ def _overwrite(tx: Transaction, holder: str, new: NewJob) -> bool:
     if now_in == "waiting":  # it may need a turn, which only a worker can give
         tx.execute("UPDATE onward_jobs SET wake_at = due_at WHERE id = ?", holder)
     return now_in is not None
-
-
-def _key_of(new: Submission) -> Key | None:
-    return new.template.key if isinstance(new, NewJob) else new.key
 
 
 def _name(key: Key, task: str) -> str:

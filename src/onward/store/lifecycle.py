@@ -2,7 +2,7 @@
 
 from onward.model.specs import GROUP_TASK
 from onward.model.states import State
-from onward.store import edges, events, joins, turns, workflows
+from onward.store import edges, events, firing, joins, turns, workflows
 from onward.store.rows import JobRow, JobSet
 
 
@@ -51,6 +51,7 @@ def _follow_endings(jobs: JobSet, finished: list[JobRow]) -> None:
         ids = [job.id for job in linked]
         jobs.tx.execute("DELETE FROM onward_keys WHERE job_id IN (?ids) AND kind = 'unique'", ids)
     turns.give_up(jobs, [(job.id, job.options["lock"]) for job in linked if "lock" in job.options])
+    firing.note_ends(jobs.tx, linked)
     if members:
         edges.follow(jobs, members)
         workflows.account_for(jobs, members)

@@ -1,7 +1,13 @@
 """Finding and counting jobs. None of it needs a task's code."""
 
+import json
+import re
 from dataclasses import dataclass
+from datetime import datetime
 
+from onward.model import names
+from onward.model.durations import timestamp
+from onward.model.ids import parse_id
 from onward.model.states import State
 from onward.store.transaction import Transaction
 
@@ -12,6 +18,32 @@ class JobFilter:
     task: str | None = None
     queue: str | None = None
     label: str | None = None
+    error: str | None = None  # text within the error's type, message or traceback, in any letter case
+    since: datetime | None = None  # by when the job was enqueued
+    until: datetime | None = None
+    id: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("task", "queue", "label", "error"):
+            if getattr(self, name) is not None:
+                names.checked(getattr(self, name), name)
+
+    def terms(self) -> dict[str, object]:
+        """SQL conditions, each with its parameter, but for the states and the label."""
+        given = {
+            "task = ?": self.task,
+            "queue = ?": self.queue,
+            "id = ?": self.id and parse_id(self.id),
+            "created_at >= ?": self.since and timestamp(self.since, "since"),
+            "created_at < ?": self.until and timestamp(self.until, "until"),
+            "lower(error) LIKE ? ESCAPE '!'": self.error and _pattern(self.error),
+        }
+        return {term: value for term, value in given.items() if value is not None}
+
+
+def _pattern(text: str) -> str:
+    stored = json.dumps(text)[1:-1].lower()  # errors are stored as JSON
+    return f"%{re.sub('[%_!]', lambda special: '!' + special[0], stored)}%"
 
 
 def state_is(state: State) -> str:
@@ -27,23 +59,36 @@ def find_ids(tx: Transaction, wanted: JobFilter, limit: int, before: str | None 
     return sorted(set(found), reverse=True)[:limit]
 
 
+def _matching(wanted: JobFilter, state: State | None, more: dict[str, object]) -> tuple[str, list[object]]:
+    source = "onward_jobs" if wanted.label is None else "onward_labels JOIN onward_jobs ON id = job_id"
+    terms = wanted.terms() | {
+        term: v for term, v in (("label = ?", wanted.label), *more.items()) if v is not None
+    }
+    return f"{source} WHERE {' AND '.join([*terms, state_is(state) if state else '1 = 1'])}", list(
+        terms.values()
+    )
+
+
 def _find(
     tx: Transaction, wanted: JobFilter, state: State | None, limit: int, before: str | None
 ) -> list[str]:
-    source, order = "onward_jobs", "id"
-    if wanted.label is not None:
-        source, order = "onward_labels JOIN onward_jobs ON id = job_id", "job_id"
-    given = {
-        "task = ?": wanted.task,
-        "queue = ?": wanted.queue,
-        "label = ?": wanted.label,
-        f"{order} < ?": before,
-    }
-    terms = {term: value for term, value in given.items() if value is not None}
-    where = " AND ".join([*terms, state_is(state) if state else "1 = 1"])
-    return tx.column(
-        f"SELECT id FROM {source} WHERE {where} ORDER BY {order} DESC LIMIT ?", *terms.values(), limit
-    )
+    order = "id" if wanted.label is None else "job_id"
+    rows, params = _matching(wanted, state, {f"{order} < ?": before})
+    return tx.column(f"SELECT id FROM {rows} ORDER BY {order} DESC LIMIT ?", *params, limit)
+
+
+def still_matching(tx: Transaction, wanted: JobFilter, ids: list[str]) -> list[str]:
+    rows, params = _matching(wanted, None, {"id IN (?ids)": ids})
+    found = tx.query(f"SELECT id, state FROM {rows} ORDER BY id", *params)
+    return [job_id for job_id, state in found if not wanted.states or state in wanted.states]
+
+
+def count_matching(tx: Transaction, wanted: JobFilter, cap: int = 2**31 - 1) -> int:
+    total = 0
+    for state in wanted.states or (None,):
+        rows, params = _matching(wanted, state, {})
+        total += tx.value(f"SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT ?) capped", *params, cap - total)
+    return total
 
 
 def counts(tx: Transaction) -> dict[State, int]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from onward.model.ids import first_id_at
+from onward.store import stats
 from onward.store.transaction import Transaction, chunks
 
 BATCH = 1000
@@ -76,4 +77,5 @@ def prune_some(tx: Transaction, keep: float, cursor: Cursor) -> Cursor | None:
     if cursor.sweep + 1 < len(_PASSES):
         return Cursor(cursor.sweep + 1)
     tx.execute("DELETE FROM onward_holds WHERE until < ?", tx.now)
+    stats.prune(tx)
     return None

@@ -1,7 +1,7 @@
-"""Things that fall due: delays, back-offs, sleeps, expiries and rates."""
+"""Things that fall due: delays, back-offs, sleeps, expiries, rates and schedules."""
 
 from onward.model.states import State
-from onward.store import gates, joins
+from onward.store import firing, gates, joins
 from onward.store.admission import EXPIRED
 from onward.store.rows import JobSet
 from onward.store.transaction import Transaction
@@ -17,11 +17,13 @@ SELECT (SELECT min(wake_at) FROM onward_jobs WHERE wake_at IS NOT NULL),
 """
 
 
-def next_due(tx: Transaction) -> float | None:
-    return min((moment for moment in tx.query(_NEXT)[0] if moment is not None), default=None)
+def next_due(tx: Transaction, app: str) -> float | None:
+    moments = (*tx.query(_NEXT)[0], *firing.next_due(tx, app))
+    return min((moment for moment in moments if moment is not None), default=None)
 
 
-def fire(jobs: JobSet) -> None:
+def fire(jobs: JobSet, app: str) -> None:
+    firing.fire_due(jobs.tx, app)
     _expire(jobs)
     _wake(jobs)
     gates.open_due(jobs)

@@ -1,16 +1,19 @@
 """Workers' heartbeats, and taking jobs back from those that are gone."""
 
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from onward.model.failure import ErrorInfo
+from onward.model.schedules import Definition
+from onward.model.specs import TaskSpec
 from onward.model.states import Cause
 from onward.model.work import Change, Ending
-from onward.store import endings, events, lifecycle, records
+from onward.store import endings, events, lifecycle, records, schedules, tasks
 from onward.store.rows import JobSet
 from onward.store.transaction import Transaction
 
-_COLUMNS = "id, beats, seen_at, started_at, lease, stopping, pid, host, app, queues, tasks"
+_COLUMNS = "id, beats, seen_at, started_at, lease, stopping, pid, host, app, queues, tasks, schedules"
 _RUNNING = "state = 'running' AND state <> 'queued'"  # the second term lets SQLite use the partial index
 
 
@@ -21,7 +24,8 @@ class Identity(NamedTuple):
     host: str
     app: str
     queues: list[str] | None
-    tasks: list[str]
+    tasks: Sequence[str] = ()
+    schedules: Sequence[str] = ()  # digests
 
 
 class Pulse(NamedTuple):
@@ -32,29 +36,23 @@ class Pulse(NamedTuple):
 
 def beat(tx: Transaction, me: Identity, stopping: bool) -> bool:
     """Renews the lease. False if the worker had no row: it is new, or was given up for dead."""
-    sql = (
-        "UPDATE onward_workers SET beats = beats + 1, seen_at = ?, stopping = ?, tasks = ? "
-        "WHERE id = ? AND pid = ?"
-    )
-    if tx.execute(sql, tx.now, int(stopping), json.dumps(me.tasks), me.id, me.pid):
+    sql = "UPDATE onward_workers SET beats = beats + 1, seen_at = ?, stopping = ? WHERE id = ? AND pid = ?"
+    if tx.execute(sql, tx.now, int(stopping), me.id, me.pid):
         return True
-    tx.execute("DELETE FROM onward_workers WHERE id = ?", me.id)  # a stand-in, from `stand_in_for`
+    leave(tx, me.id)  # there may be a stand-in, from `stand_in_for`
     queues = None if me.queues is None else json.dumps(me.queues)
-    row = (
-        me.id,
-        1,
-        tx.now,
-        tx.now,
-        me.lease,
-        int(stopping),
-        me.pid,
-        me.host,
-        me.app,
-        queues,
-        json.dumps(me.tasks),
-    )
-    tx.insert("onward_workers", _COLUMNS, [row])
+    facts = me.pid, me.host, me.app, queues, json.dumps(me.tasks), json.dumps(me.schedules)
+    tx.insert("onward_workers", _COLUMNS, [(me.id, 1, tx.now, tx.now, me.lease, int(stopping), *facts)])
     return False
+
+
+def announce(tx: Transaction, me: Identity, specs: list[TaskSpec], declared: list[Definition]) -> None:
+    """Stores what a worker's code has, when it starts and whenever that changes."""
+    tasks.save(tx, specs)
+    schedules.declare(tx, me.app, declared)
+    tx.update(
+        "onward_workers", "id, tasks, schedules", [(me.id, json.dumps(me.tasks), json.dumps(me.schedules))]
+    )
 
 
 def pulses(tx: Transaction) -> list[Pulse]:
@@ -72,7 +70,7 @@ def missing(tx: Transaction) -> set[str]:
 
 def stand_in_for(tx: Transaction, workers: set[str], lease: float) -> None:
     """Gives each a row, so that its silence is judged like any other's."""
-    rows = [(worker, 0, 0.0, 0.0, lease, 1, 0, "", "", None, "[]") for worker in sorted(workers)]
+    rows = [(worker, 0, 0.0, 0.0, lease, 1, 0, "", "", None, "[]", "[]") for worker in sorted(workers)]
     tx.insert("onward_workers", _COLUMNS, rows, "ON CONFLICT DO NOTHING")
 
 

@@ -94,6 +94,7 @@ class Child:
                 config.modules,
                 config.threads,
                 config.async_jobs,
+                config.json_logs,
                 *passed,
             )
         )

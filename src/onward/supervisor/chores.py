@@ -5,7 +5,8 @@ import time
 from onward import system
 from onward.model.states import Cause
 from onward.model.work import Ending
-from onward.store import events, migrations, queries, removal, tasks, workers
+from onward.protocol import Manifest
+from onward.store import events, migrations, queries, removal, schedules, stats, workers
 from onward.store.transaction import Transaction
 from onward.store.workers import Identity, Pulse
 from onward.supervisor.committer import Committer
@@ -42,7 +43,8 @@ class Chores:
         )
         self.me = me
         self.lease = Lease(me.id, me.lease, here, session.database.location.dialect == "sqlite")
-        self.keep = 0.0
+        self._keep = 0.0
+        self._peers: set[str] = set()
         self.registered = False
         self._reconcile_at = self._prune_at = self._checked_at = 0.0
         self._check_at = float("inf")
@@ -64,10 +66,17 @@ class Chores:
         self.lease.interrupted()
         self._reconcile_at = 0.0
 
-    def announce(self, me: Identity) -> None:
-        specs = list(self._committer.claimant.tasks.values())
-        self._session.write(lambda tx: tasks.save(tx, specs))
-        self.me, self.lease.next_beat = me, 0.0
+    def announce(self, manifest: Manifest) -> None:
+        digests = [definition.digest for definition in manifest.schedules]
+        me = self.me._replace(tasks=list(self._committer.claimant.tasks), schedules=digests)
+        self._session.write(
+            lambda tx: workers.announce(tx, me, manifest.tasks, manifest.schedules), coordinated=True
+        )
+        self.me, self._keep, self._peers, self.lease.next_beat = me, manifest.keep, set(), 0.0
+
+    def leave(self) -> None:
+        self._store_tallies()
+        self._session.write(lambda tx: workers.leave(tx, self.me.id))
 
     def keep_lease(self, stopping: bool) -> None:
         now = time.monotonic()
@@ -108,8 +117,20 @@ class Chores:
         self.lease.renewed(asked_at)
         self._pool.extend_lease(self.lease.end)
         self._committer.expect_notices()
+        peers = {pulse.worker for pulse in pulses}
         for pulse, dead in self.lease.gone(pulses):
             self._rescue(pulse, dead)
+            peers.discard(pulse.worker)
+        if peers != self._peers or not known:  # who is alive decides which schedules are
+            self._session.write(lambda tx: schedules.reconcile(tx, self.me.app), coordinated=True)
+            self._peers = peers
+            self._committer.hinted()
+        self._store_tallies()
+
+    def _store_tallies(self) -> None:
+        if totals := self._committer.tallies.totals:
+            self._session.write(lambda tx: stats.add(tx, totals))
+            totals.clear()
 
     def _enforce(self, held: set[tuple[str, int]], standing: Standing) -> None:
         if lost := held - standing.keys():
@@ -155,10 +176,10 @@ class Chores:
         if (began := time.monotonic()) < self._prune_at:
             return
         cursor = self._pruning or removal.Cursor()
-        self._pruning = self._session.write(lambda tx: removal.prune_some(tx, self.keep, cursor))
+        self._pruning = self._session.write(lambda tx: removal.prune_some(tx, self._keep, cursor))
         now = time.monotonic()
         self._prune_at = now + (
-            min(PRUNE_EVERY, max(1.0, self.keep)) if self._pruning is None else now - began
+            min(PRUNE_EVERY, max(1.0, self._keep)) if self._pruning is None else now - began
         )
 
     def others_may_leave_work(self) -> bool:

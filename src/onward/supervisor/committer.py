@@ -6,6 +6,7 @@ from onward.model.errors import DatabaseUnavailable, OnwardError, SchemaMismatch
 from onward.model.failure import ErrorInfo
 from onward.model.room import Lane
 from onward.model.states import Cause, Outcome
+from onward.model.tallies import Tallies
 from onward.model.work import Change, Ending
 from onward.store import claims, cycle, timers
 from onward.store.claims import Claimant
@@ -28,6 +29,7 @@ class Committer:
         self._session, self._pool, self._journal = session, pool, journal
         self.claimant = claimant
         self.poll_interval = 0.1
+        self.tallies = Tallies()
         self.lanes: list[Lane] = []  # those that had jobs when last seen
         self.recovery_at = 0.0  # when the last job that was cut off here may run again
         self._news = self._notices = True
@@ -105,10 +107,11 @@ class Committer:
     def _commit_piecemeal(self, batch: Batch, requests: list[outbox.Request], error: Exception) -> Report:
         """One job's write that the database refuses must not keep the others' from it."""
         self._journal.say("error", f"a commit was refused, and is tried again job by job: {_plain(error)}")
-        whole, pieces = Report(0.0), batch.by_job()
+        whole, pieces = Report(), batch.by_job()
         try:
             for piece in pieces:
                 report = self._commit_or_fail(piece)
+                whole.clock_offset = report.clock_offset
                 whole.standing |= report.standing
                 whole.plain += report.plain
                 whole.changes += report.changes
@@ -155,11 +158,15 @@ class Committer:
             self._look_at = min(self._look_at, now + LOOK_SOON)
         if report.plain:
             self._journal.succeeded(report.plain)
+            self.tallies.add_successes(report.plain, report.clock_offset)
         self.note(report.changes)
 
     def note(self, changes: list[Change]) -> None:
+        if not changes:
+            return
+        self.tallies.add_changes(changes)
+        self._journal.changed(*changes)
         for change in changes:
-            self._journal.changed(change)
             if change.delay and change.outcome in (Outcome.CRASHED, Outcome.INTERRUPTED):
                 self.recovery_at = max(self.recovery_at, time.monotonic() + change.delay)
 
@@ -167,7 +174,7 @@ class Committer:
         """Reads, and so costs other writers nothing."""
 
         def look(tx: Transaction) -> tuple[list[Lane], float]:
-            due_at = timers.next_due(tx)
+            due_at = timers.next_due(tx, self.claimant.app)
             return claims.open_lanes(tx, self.claimant), NEVER if due_at is None else due_at - tx.now
 
         began = time.monotonic()

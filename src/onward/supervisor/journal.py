@@ -3,35 +3,60 @@
 import os
 import queue
 import threading
-import time
 from contextlib import suppress
 
 from onward.model.durations import spoken
 from onward.model.failure import printable
+from onward.model.log_lines import json_line, text_line
 from onward.model.states import Outcome, State
 from onward.model.work import Change, Claim, Success
 
 MOST_UNWRITTEN = 1000
 _STDERR = 2
+_LEVELS = dict.fromkeys(("error", "failed", "in_doubt", "crashed"), "error") | dict.fromkeys(
+    ("warning", "retrying", "timed_out", "interrupted"), "warning"
+)
 
 
 class Journal:
     """A thread does the writing, so that a reader that has stalled cannot stall the worker."""
 
-    def __init__(self) -> None:
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
         self._unwritten: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._dropped = 0
         self._writer = threading.Thread(target=self._write_all, name="onward-journal", daemon=True)
         self._writer.start()
 
     def say(self, word: str, text: str) -> None:
-        self._put(f"{time.strftime('%H:%M:%S')} {word:<11} {printable(text)}\n")
+        line = (
+            json_line(_LEVELS.get(word, "info"), word, message=text)
+            if self._as_json
+            else text_line(word, printable(text))
+        )
+        self._put(line + "\n")
 
     def still_running(self, claim: Claim) -> None:
-        self.say("running", f"{claim.task}  {claim.id}  attempt {claim.attempt}")
+        self.changed(Change(claim.id, claim.task, claim.queue, claim.attempt, State.RUNNING))
 
     def succeeded(self, successes: list[Success]) -> None:
-        start = f"{time.strftime('%H:%M:%S')} succeeded   "
+        """As `changed` would, but fast enough for tens of thousands a second."""
+        if self._as_json:
+            changes = (
+                Change(
+                    claim.id,
+                    claim.task,
+                    claim.queue,
+                    claim.attempt,
+                    State.SUCCEEDED,
+                    Outcome.SUCCEEDED,
+                    ended - began,
+                )
+                for claim, _, began, ended in successes
+            )
+            self._put("".join(map(self._line, changes)))
+            return
+        start = text_line("succeeded", "")
         self._put(
             "".join(
                 [
@@ -42,18 +67,29 @@ class Journal:
             )
         )
 
-    def changed(self, change: Change) -> None:
-        facts = (
-            [f"attempt {change.attempt}, {spoken(change.duration)}"] if change.duration is not None else []
+    def changed(self, *changes: Change) -> None:
+        self._put("".join(map(self._line, changes)))
+
+    def _line(self, change: Change) -> str:
+        word, again = _word(change), change.state == State.QUEUED
+        if self._as_json:
+            facts = {
+                name: getattr(change, name)
+                for name in ("task", "queue", "job_id", "attempt", "outcome", "duration")
+            }
+            retry_in = change.delay if again else None
+            return (
+                json_line(_LEVELS.get(word, "info"), word, **facts, retry_in=retry_in, message=change.summary)
+                + "\n"
+            )
+        took = "" if change.duration is None else f", {spoken(change.duration)}"
+        parts = [f"attempt {change.attempt}{took}" * bool(change.attempt), change.summary]
+        if again:
+            parts.append(f"next attempt in {spoken(change.delay)}" if change.delay else "runs again at once")
+        return (
+            text_line(word, printable(f"{change.task}  {change.job_id}  {'; '.join(filter(None, parts))}"))
+            + "\n"
         )
-        facts += [change.summary] * bool(change.summary)
-        word = change.state
-        if change.state == State.QUEUED:
-            word = "retrying" if change.outcome == Outcome.FAILED else str(change.outcome)
-            facts.append(f"next attempt in {spoken(change.delay)}" if change.delay else "runs again at once")
-        elif change.state == State.WAITING:
-            word = "suspended"
-        self.say(word, f"{change.task}  {change.job_id}  {'; '.join(facts)}")
 
     def close(self) -> None:
         self._unwritten.put(None)
@@ -64,7 +100,8 @@ class Journal:
             self._dropped += text.count("\n")
             return
         if self._dropped:
-            text, self._dropped = f"({self._dropped} lines were dropped, as nothing read the log)\n{text}", 0
+            dropped, self._dropped = self._dropped, 0
+            self.say("warning", f"{dropped} lines were dropped, as nothing read the log")
         self._unwritten.put(text)
 
     def _write_all(self) -> None:
@@ -73,3 +110,9 @@ class Journal:
             with suppress(OSError):
                 while data:
                     data = data[os.write(_STDERR, data) :]
+
+
+def _word(change: Change) -> str:
+    if change.state == State.QUEUED:
+        return "retrying" if change.outcome == Outcome.FAILED else str(change.outcome)
+    return "suspended" if change.state == State.WAITING else str(change.state)

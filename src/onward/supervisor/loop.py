@@ -13,7 +13,6 @@ from onward.model.specs import load_options
 from onward.model.states import Cause
 from onward.model.work import Claim
 from onward.protocol import Manifest
-from onward.store import workers
 from onward.store.claims import Claimant
 from onward.store.dialects import open_database
 from onward.store.location import locate
@@ -31,12 +30,12 @@ from onward.worker_config import Config
 DATABASE_PATIENCE = 10.0
 LAST_CHANCE = 5.0  # for a database that is down, once all else has stopped
 HURRY = 0.3  # how long jobs get to unwind after a second signal
-TASKS_NAMED = 30
+MOST_NAMED = 30
 
 
 def run(config: Config, on_ready: Callable[[], None] = lambda: None, parent: int | None = None) -> None:
     """Returns when the worker has stopped. It also stops when the pipe `parent` closes."""
-    journal = Journal()
+    journal = Journal(config.json_logs)
     try:
         Supervisor(config, journal, on_ready, parent).run()
     finally:
@@ -97,7 +96,9 @@ class Supervisor:
         self._here = presence.Presence(location, worker)
         self._pool.share_presence(self._here.descriptor)
         self._session = Session(database, self._mind_runners)
-        self._committer = Committer(self._session, self._pool, self._journal, Claimant(worker, []))
+        self._committer = Committer(
+            self._session, self._pool, self._journal, Claimant(worker, manifest.name, [])
+        )
         me = Identity(
             worker,
             self._config.lease,
@@ -105,7 +106,6 @@ class Supervisor:
             socket.gethostname(),
             manifest.name,
             self._config.queues,
-            [],
         )
         self._chores = Chores(self._session, self._pool, self._committer, self._journal, me, self._here)
         self._hints = Hints(self._session, self._poller, worker)
@@ -169,9 +169,8 @@ class Supervisor:
 
     def _adopt(self, manifest: Manifest) -> None:
         config, me = self._config, self._chores.me
-        self._committer.claimant = claimant = Claimant(me.id, manifest.tasks, config.queues)
-        self._chores.keep = manifest.keep
-        self._chores.announce(me._replace(tasks=list(claimant.tasks)))
+        self._committer.claimant = Claimant(me.id, me.app, manifest.tasks, config.queues)
+        self._chores.announce(manifest)
         self._committer.hinted()
         if self._served is None:
             slots = f"processes {config.processes}, threads {config.threads}, async jobs {config.async_jobs}"
@@ -180,6 +179,8 @@ class Supervisor:
             self._journal.say("queues", ", ".join(config.queues) if config.queues else _all_queues(manifest))
         if self._served is None or self._served.tasks != manifest.tasks:
             self._journal.say("tasks", _task_names(manifest))
+        if manifest.schedules and (self._served is None or self._served.schedules != manifest.schedules):
+            self._journal.say("schedules", _some([definition.name for definition in manifest.schedules]))
         self._served = manifest
 
     def _note_trouble(self, error: OnwardError) -> None:
@@ -278,7 +279,7 @@ class Supervisor:
         """With anything unrecorded, the row and the lock file stay for a rescuer to find."""
         if self._failure is None and self._outage is None and self._chores.registered:
             try:
-                self._session.write(lambda tx: workers.leave(tx, self._chores.me.id))
+                self._chores.leave()
             except DatabaseUnavailable:
                 return
             self._here.forget()
@@ -305,9 +306,11 @@ def _all_queues(manifest: Manifest) -> str:
 
 
 def _task_names(manifest: Manifest) -> str:
-    names = sorted(task.name for task in manifest.tasks)
-    if not names:
-        return "none. If they are in other modules, list those in App(include=[...])."
-    return ", ".join(names[:TASKS_NAMED]) + (
-        f" and {len(names) - TASKS_NAMED} more" if len(names) > TASKS_NAMED else ""
+    none = "none. If they are in other modules, list those in App(include=[...])."
+    return _some(sorted(task.name for task in manifest.tasks)) or none
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:MOST_NAMED]) + (
+        f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
     )

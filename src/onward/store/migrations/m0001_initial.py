@@ -190,8 +190,68 @@ CREATE TABLE onward_workers (
     host TEXT NOT NULL,
     app TEXT NOT NULL,
     queues TEXT,
-    tasks TEXT NOT NULL
-) {table}
+    tasks TEXT NOT NULL,
+    schedules TEXT NOT NULL              -- the digests of the definitions that it declares
+) {table};
+
+CREATE TABLE onward_schedules (
+    id {id} NOT NULL PRIMARY KEY,
+    app {name} NOT NULL,                 -- empty for one that was stored at run time
+    name {name} NOT NULL,
+    digest TEXT NOT NULL,
+    task TEXT NOT NULL,
+    missed TEXT NOT NULL,
+    overlap TEXT NOT NULL,
+    anchor {time} NOT NULL,
+    paused INTEGER NOT NULL,
+    retired INTEGER NOT NULL,
+    firings {big} NOT NULL,
+    next_at {time},
+    wake_at {time},
+    problem TEXT,
+    timetable TEXT NOT NULL,
+    call TEXT NOT NULL,
+    previous_result TEXT,
+    UNIQUE (name, app)
+) {churned};
+CREATE INDEX onward_schedules_wake ON onward_schedules (app, wake_at) WHERE wake_at IS NOT NULL;
+
+-- Each definition of a schedule that a worker has declared. The newest of a live worker's is in force.
+CREATE TABLE onward_declarations (
+    app {name} NOT NULL,
+    name {name} NOT NULL,
+    digest {name} NOT NULL,
+    first_seen {time} NOT NULL,
+    last_seen {time} NOT NULL,
+    definition TEXT NOT NULL,
+    PRIMARY KEY (app, name, digest)
+) {table};
+
+CREATE TABLE onward_runs (
+    schedule {id} NOT NULL,
+    number {big} NOT NULL,
+    slot {time} NOT NULL,
+    job_id {id},
+    going INTEGER NOT NULL,              -- its job may be unfinished
+    skipped TEXT,
+    PRIMARY KEY (schedule, number)
+) {churned};
+CREATE INDEX onward_runs_going ON onward_runs (schedule) WHERE going = 1;
+
+CREATE TABLE onward_totals (
+    task {name} NOT NULL,
+    queue {name} NOT NULL,
+    measure {name} NOT NULL,
+    amount {time} NOT NULL,
+    PRIMARY KEY (task, queue, measure)
+) {narrow};
+
+CREATE TABLE onward_minutes (
+    minute INTEGER NOT NULL,
+    measure {name} NOT NULL,
+    amount {time} NOT NULL,
+    PRIMARY KEY (minute, measure)
+) {narrow}
 """
 
 

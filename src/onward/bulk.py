@@ -1,0 +1,81 @@
+"""Retrying, cancelling or deleting every job that matches a filter."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from onward.model.errors import InvalidState, JobNotFound
+from onward.model.states import FINISHED, State
+from onward.store import actions, queries
+from onward.store.database import savepoint
+from onward.store.queries import JobFilter
+from onward.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from onward.app import App
+
+Action = Literal["retry", "cancel", "delete"]
+
+AT_ONCE = 50  # each transaction holds the lock that workers need, so it stays short
+
+_FITTING = {
+    "retry": (State.FAILED, State.CANCELLED, State.SCHEDULED),
+    "cancel": tuple(state for state in State if state not in FINISHED),
+    "delete": tuple(state for state in State if state is not State.RUNNING),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    done: int = 0
+    refused: int = 0
+    first_refusal: str | None = None
+
+
+def narrowed(action: Action, wanted: JobFilter) -> JobFilter:
+    """Without a state, a bulk retry means the failed jobs, and the others all that they fit."""
+    return (
+        wanted
+        if wanted.states
+        else replace(wanted, states=(State.FAILED,) if action == "retry" else _FITTING[action])
+    )
+
+
+def act(app: "App", action: Action, wanted: JobFilter) -> Iterator[Tally]:
+    """Yields the running tally after each transaction. Jobs made meanwhile are left alone."""
+    wanted, tally, before = narrowed(action, wanted), Tally(), None
+
+    def find(tx: Transaction) -> list[str]:
+        return queries.find_ids(tx, wanted, 20 * AT_ONCE, before)
+
+    while ids := app.database.read(find):
+        for start in range(0, len(ids), AT_ONCE):
+            tally = _act_on(app, action, wanted, ids[start : start + AT_ONCE], tally)
+            yield tally
+        before = ids[-1]
+
+
+def _act_on(app: "App", action: Action, wanted: JobFilter, ids: list[str], earlier: Tally) -> Tally:
+    def work(tx: Transaction) -> Tally:
+        done, refusals = 0, []
+        matching = queries.still_matching(tx, wanted, ids)
+        for job_id in matching:
+            try:
+                with savepoint(tx):
+                    _APPLY[action](tx, job_id)
+                done += 1
+            except JobNotFound:  # it went with its workflow
+                done += action == "delete"
+            except InvalidState as refusal:
+                refusals.append(str(refusal))
+        first = earlier.first_refusal or next(iter(refusals), None)
+        return Tally(earlier.done + done, earlier.refused + len(refusals), first)
+
+    return app.database.write(work, coordinated=True)
+
+
+_APPLY: dict[str, Callable[[Transaction, str], object]] = {
+    "retry": actions.retry,
+    "cancel": lambda tx, job_id: actions.cancel(tx, job_id, "it was cancelled on request"),
+    "delete": actions.delete,
+}

@@ -1,0 +1,161 @@
+"""What people read of a schedule, and do to it."""
+
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from onward.model.durations import utc
+from onward.model.errors import InvalidState, ScheduleNotFound
+from onward.model.info import RunInfo, ScheduleInfo
+from onward.model.names import suggestion
+from onward.model.schedules import MOST_CATCH_UP, Definition, Firing
+from onward.model.states import State
+from onward.model.submission import Stored
+from onward.store import firing, schedules
+from onward.store.schedules import RUN_TIME, ScheduleRow
+from onward.store.transaction import Row, Transaction
+
+if TYPE_CHECKING:
+    from onward.triggers import Timetable
+
+_RUN = (
+    "SELECT r.slot, r.job_id, r.skipped, (SELECT state FROM onward_jobs WHERE id = r.job_id), r.schedule "
+    "FROM onward_runs r"
+)
+
+
+def find(
+    tx: Transaction, name: str, app: str | None, preferred: str | None = None, lock: bool = True
+) -> ScheduleRow:
+    """`app` chooses among schedules of one name; without it, `preferred`'s is taken if it has one."""
+    rows = [
+        row for row in schedules.load(tx, f"name = ? {'FOR UPDATE' * lock}", name) if app in (None, row.app)
+    ]
+    rows = [row for row in rows if not row.retired] or rows
+    rows = [row for row in rows if row.app == preferred] or rows
+    if not rows:
+        hint = suggestion(name, tx.column("SELECT name FROM onward_schedules LIMIT 2000"))
+        raise ScheduleNotFound(
+            f"there is no schedule {name!r}.{hint or ' One declared in code is stored when a worker starts.'}"
+        )
+    if len(rows) > 1:
+        apps = ", ".join(repr(row.app) for row in rows)
+        raise InvalidState(f"several apps have a schedule {name!r}: {apps}. Say which app's you mean.")
+    return rows[0]
+
+
+def put(tx: Transaction, definition: Definition) -> None:
+    sql = "SELECT app FROM onward_schedules WHERE name = ? AND app <> ? AND retired = 0"
+    if owner := tx.value(sql, definition.name, RUN_TIME):
+        raise InvalidState(
+            f"the schedule {definition.name!r} is declared in the code of {owner}. "
+            "Change it there, or choose another name."
+        )
+    schedules.install(tx, RUN_TIME, [definition])
+    row = find(tx, definition.name, RUN_TIME)
+    if row.next_at is None and not row.paused and not row.firings:
+        row.times().check(utc(tx.now))
+
+
+def set_paused(tx: Transaction, row: ScheduleRow, paused: bool) -> bool:
+    """Slots that pass during a pause are not made up for."""
+    if bool(row.paused) == paused:
+        return False
+    row.paused = int(paused)
+    row.plan_after(tx.now)
+    schedules.save(tx, [row])
+    return True
+
+
+def run_now(tx: Transaction, row: ScheduleRow) -> Stored:
+    return firing.start(tx, [(row, [Firing(tx.now)])])[0]
+
+
+def backfill(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime) -> list[Stored]:
+    """Runs the slots from `start` to `end`, both included."""
+    if end.timestamp() > tx.now:
+        end = utc(tx.now)
+    slots = list(
+        islice(_times_back_to(row, start).between(start - timedelta(microseconds=1), end), MOST_CATCH_UP + 1)
+    )
+    if len(slots) > MOST_CATCH_UP:
+        raise ValueError(
+            f"a backfill is at most {MOST_CATCH_UP:,} runs. "
+            f"This one reaches that at {slots[-2].isoformat()}; end it there."
+        )
+    return firing.start(tx, [(row, [Firing(slot.timestamp()) for slot in slots])])
+
+
+def _times_back_to(row: ScheduleRow, start: datetime) -> "Timetable":
+    """An interval counts from when it was stored, so for earlier times its beat is carried backwards."""
+    times = row.times()
+    if times.start is not None or start.timestamp() > row.anchor:
+        return times
+    spec = times.trigger.spec()
+    beat = float(spec["seconds"]) if spec["kind"] == "every" else None
+    back = row.anchor - start.timestamp() + 1e-6
+    return times.anchored(utc(row.anchor - (back if beat is None else (back // beat + 1) * beat)))
+
+
+def delete(tx: Transaction, row: ScheduleRow) -> None:
+    if (
+        row.app != RUN_TIME
+        and not row.retired
+        and tx.query("SELECT 1 FROM onward_workers WHERE app = ?", row.app)
+    ):
+        raise InvalidState(
+            f"the schedule {row.name!r} is declared in the code of {row.app}, "
+            "which would bring it back. Pause it, or remove it there."
+        )
+    tx.execute("DELETE FROM onward_schedules WHERE id = ?", row.id)
+    tx.execute("DELETE FROM onward_runs WHERE schedule = ?", row.id)
+
+
+def history(tx: Transaction, row: ScheduleRow, limit: int) -> list[RunInfo]:
+    return list(
+        map(_run, tx.query(f"{_RUN} WHERE r.schedule = ? ORDER BY r.number DESC LIMIT ?", row.id, limit))
+    )
+
+
+def page(tx: Transaction, after: tuple[str, str] = ("", ""), limit: int = 2**31 - 1) -> list[ScheduleInfo]:
+    """By name and then app, from `after` on."""
+    return describe(tx, schedules.load(tx, "(name, app) > (?, ?) ORDER BY name, app LIMIT ?", *after, limit))
+
+
+def describe(tx: Transaction, rows: list[ScheduleRow]) -> list[ScheduleInfo]:
+    latest = (
+        "SELECT number FROM onward_runs WHERE schedule = s.id AND skipped IS NULL "
+        "ORDER BY number DESC LIMIT 1"
+    )
+    sql = (
+        f"{_RUN} JOIN onward_schedules s ON r.schedule = s.id AND r.number = ({latest}) WHERE s.id IN (?ids)"
+    )
+    last = {run[-1]: _run(run) for run in tx.query(sql, [row.id for row in rows])}
+    return [
+        ScheduleInfo(
+            name=row.name,
+            app=row.app or None,
+            task=row.task,
+            trigger=_spoken(row),
+            missed=row.missed,
+            overlap=row.overlap,
+            paused=bool(row.paused),
+            retired=bool(row.retired),
+            next_run=None if row.next_at is None else utc(row.next_at),
+            last_run=last.get(row.id),
+            problem=row.problem,
+        )
+        for row in rows
+    ]
+
+
+def _spoken(row: ScheduleRow) -> str:
+    try:
+        return row.times().describe()
+    except Exception:  # reading it may need a library that is not installed here
+        return row.timetable
+
+
+def _run(row: Row) -> RunInfo:
+    slot, job_id, skipped, state, _ = row
+    return RunInfo(utc(slot), job_id, state and State(state), skipped)
