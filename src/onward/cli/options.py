@@ -43,20 +43,25 @@ def database_options(command: F) -> F:
     return command
 
 
-def chosen_app() -> "App":
-    """`--url` wins over the app's own database. The default one is not created by looking for it."""
+def named_app() -> "App":
+    """`--url` wins over the app's own database."""
     from onward.app import App
     from onward.loading import load_app
-    from onward.model.errors import ConfigurationError
     from onward.store.location import locate
 
     url, target = given("url"), given("app")
     app = App(url) if target is None else load_app(target)
     if url is not None:
         app.use(locate(url))
-    missing = app.location.dialect == "sqlite" and not os.path.exists(app.location.target)
-    if missing and url is None and target is None and not os.environ.get("ONWARD_URL", "").strip():
-        raise ConfigurationError(
+    return app
+
+
+def chosen_app() -> "App":
+    """Like `named_app`, but a command run in the wrong folder does not start an empty database there."""
+    app = named_app()
+    named = given("url") or given("app") or os.environ.get("ONWARD_URL", "").strip()
+    if not named and not os.path.exists(app.location.target):
+        raise click.ClickException(
             f"there is no database at {app.location.target}. Name yours with --url, --app or "
             "$ONWARD_URL, or create this one with `onward migrate`."
         )

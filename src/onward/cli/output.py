@@ -1,8 +1,6 @@
 """Tables for people and JSON for scripts. Stored text is never markup, and cannot steer the terminal."""
 
-import dataclasses
 import json
-import math
 import os
 import shutil
 import sys
@@ -13,6 +11,7 @@ from typing import Any, NamedTuple
 import click
 from rich.cells import cell_len, set_cell_size
 
+from onward.cli.values import plain
 from onward.model.durations import spoken
 from onward.model.failure import printable
 
@@ -43,10 +42,15 @@ def status(word: str) -> Styled:
     return Styled(str(word), _COLOUR_OF.get(word))
 
 
-def say(*parts: object) -> None:
+def say(*parts: object, err: bool = False) -> None:
     """One line, of text and `Styled` text."""
     line = "".join(str(part) if isinstance(part, Styled) else printable(str(part)) for part in parts)
-    click.echo(line, color=False if os.environ.get("NO_COLOR") else None)
+    click.echo(line, err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def note(text: str) -> None:
+    """An aside, on stderr, where it stays out of a pipe."""
+    say(Styled(text, dim=True), err=True)
 
 
 def width() -> int:
@@ -54,8 +58,10 @@ def width() -> int:
     return shutil.get_terminal_size((80 if sys.stdout.isatty() else sys.maxsize, 24)).columns
 
 
-def shortened(text: str, size: int) -> str:
-    return text if cell_len(text) <= size else set_cell_size(text, max(size - 1, 0)) + "…"
+def shortened(text: str, size: int, *, padded: bool = False) -> str:
+    if cell_len(text) > size:
+        return set_cell_size(text, max(size - 1, 0)) + "…"
+    return set_cell_size(text, size) if padded else text
 
 
 def print_table(
@@ -97,7 +103,7 @@ def relative(moment: datetime) -> str:
     """`12 s ago`, or `in 3 min`."""
     ahead = (moment - datetime.now(UTC)).total_seconds()
     if abs(ahead) < 1:
-        return "now"
+        return "just now"
     amount, unit = spoken(abs(ahead)).split()
     return f"in {float(amount):.0f} {unit}" if ahead > 0 else f"{float(amount):.0f} {unit} ago"
 
@@ -106,20 +112,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def plain(value: Any) -> Any:
-    """Dataclasses and named tuples as objects, times as ISO 8601, and only what strict JSON allows."""
-    if dataclasses.is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return plain(value._asdict()) if hasattr(value, "_asdict") else [plain(item) for item in value]
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return value if value is None or isinstance(value, str | int | float) else str(value)
-
-
 def print_json(value: Any) -> None:
     click.echo(json.dumps(plain(value), indent=2))
+
+
+def print_json_list(values: Iterable[Any]) -> None:
+    """An array with an item on each line, printed as they come."""
+    opening = "["
+    for value in values:
+        click.echo(f"{opening}\n  {json.dumps(plain(value))}", nl=False)
+        opening = ","
+    click.echo("[]" if opening == "[" else "\n]")

@@ -1,0 +1,1 @@
+../../src/onward/demo/three_stores/stores.py

@@ -1,0 +1,87 @@
+"""`onward enqueue`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from onward.app import App
+from onward.cli.options import json_option, with_app
+from onward.cli.output import note, print_json, say
+from onward.cli.words import DURATION, NAME, TakesValues, Typed, deadline, due_time, value_of
+from onward.model.errors import UnknownTask
+from onward.model.names import suggestion
+from onward.model.retry import Retry
+from onward.store import tasks
+
+
+@click.command(cls=TakesValues)
+@click.argument("task", type=NAME, metavar="TASK")
+@click.argument("words", nargs=-1, metavar="[VALUE]... [NAME=VALUE]...")
+@click.option("--queue", type=NAME, help="Instead of the task's own.")
+@click.option("--priority", type=int, metavar="N", help="Higher runs first.")
+@click.option("--retries", type=click.IntRange(min=0), metavar="N", help="Retries, with the default waits.")
+@click.option("--timeout", type=DURATION, help="The most that one attempt may take: 30s, 5m, 1h30m.")
+@click.option("--delay", type=DURATION, help="Run after this long.")
+@click.option("--at", type=Typed(due_time, "time"), help="Run at a time with a zone: 2030-01-31T09:00Z.")
+@click.option("--expires", type=Typed(deadline, "when"), help="Cancel it if it has not started by then.")
+@click.option("--label", "labels", type=NAME, multiple=True, help="To search by. Can be repeated.")
+@click.option("--key", help="While a job with this key is stored, return it instead.")
+@click.option("--unique", help="While a job that holds this is unfinished, return it instead.")
+@click.option("--replace", help="Overwrite the job that holds this, if it has not started.")
+@click.option("--lock", help="Take turns with the jobs that have the same lock.")
+@json_option
+@with_app
+def enqueue(
+    app: App, task: str, words: tuple[str, ...], retries: int | None, as_json: bool, **given: Any
+) -> None:
+    """Enqueue a job, and print its id.
+
+    Each value is JSON or a plain word, and is fitted to the task's annotations:
+
+    \b
+      onward enqueue shop.ship 42 express=true 'address={"city": "Oslo"}'
+
+    It needs --app only for a task that no worker has run with yet.
+    """
+    options = {name: value for name, value in given.items() if value not in (None, ())}
+    if retries is not None:
+        options["retry"] = Retry.exponential(retries=retries) if retries else None
+    job = app.enqueue_json(_whole_name(app, task), *_arguments(words), **options)
+    if as_json:
+        print_json({"id": job.id, "duplicate": job.duplicate})
+        return
+    say(job.id)
+    if job.duplicate:
+        note("It replaced the one that was waiting." if "replace" in options else "That job already existed.")
+
+
+def _whole_name(app: App, typed: str) -> str:
+    """The module can be left off, where that leaves no doubt."""
+    if typed in app.tasks:
+        return typed
+    known = {*app.tasks, *app.database.read(tasks.load_all)}
+    if typed in known:
+        return typed
+    endings = sorted(name for name in known if f".{name}".casefold().endswith(f".{typed}".casefold()))
+    if len(endings) == 1:
+        return endings[0]
+    if endings:
+        raise UnknownTask(f"{typed!r} could be {' or '.join(endings)}. Give the whole name.")
+    hint = suggestion(typed, known) or " Name its app with --app, or start a worker that has it."
+    raise UnknownTask(f"there is no task named {typed!r}.{hint}")
+
+
+def _arguments(words: Iterable[str]) -> tuple[list[Any], dict[str, Any]]:
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        name = name.strip().replace("-", "_")
+        if not (equals and name.isidentifier()):
+            args.append(value_of(word, f"argument {len(args) + 1}"))
+        elif name in kwargs:
+            raise ValueError(f"the argument {name} is given twice")
+        else:
+            kwargs[name] = value_of(text, f"the argument {name}")
+    return args, kwargs

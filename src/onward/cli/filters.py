@@ -1,0 +1,41 @@
+"""The filters that `jobs` shares with the commands that act on many jobs."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from onward.cli.words import NAME, Typed, past_time
+from onward.model.states import State
+from onward.store.queries import JobFilter
+
+_STATES = Typed(lambda text: [State.parse(word) for word in text.split(",")], "state")
+_PAST = Typed(past_time, "when")
+_OPTIONS = (
+    click.option("--state", type=_STATES, multiple=True, help=f"One or more of: {', '.join(State)}."),
+    click.option("--task", type=NAME, multiple=True, help="The task's whole name."),
+    click.option("--queue", type=NAME, multiple=True, help="In this queue."),
+    click.option("--label", type=NAME, multiple=True, help="With this label."),
+    click.option("--error", metavar="TEXT", multiple=True, help="With this text in its error."),
+    click.option("--since", type=_PAST, multiple=True, help="Enqueued since: 2h, or 2030-01-31T09:00."),
+    click.option("--until", type=_PAST, multiple=True, help="Enqueued before: 7d, or 2030-01-31."),
+)
+
+
+def with_filter(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the filters, and passes them as `wanted`."""
+
+    @wraps(command)
+    def run(state: tuple[list[State], ...], **options: Any) -> None:
+        states = tuple(dict.fromkeys(each for listed in state for each in listed))
+        given = {name: options.pop(name) for name in ("task", "queue", "label", "error", "since", "until")}
+        for name, values in given.items():
+            if len(values) > 1:  # to keep only the last would act on jobs that were not meant
+                raise click.UsageError(f"give --{name} only once")
+        command(wanted=JobFilter(states, **{name: v[0] for name, v in given.items() if v}), **options)
+
+    decorated: Callable[..., None] = run
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

@@ -1,0 +1,87 @@
+"""`onward queues`, `pause` and `resume`."""
+
+from collections.abc import Callable
+
+import click
+
+from onward.app import App
+from onward.cli.failures import complain
+from onward.cli.options import json_option, with_app
+from onward.cli.output import Styled, note, print_json, print_table, relative, say
+from onward.model.info import QueueInfo
+from onward.model.names import suggestion
+from onward.model.states import State
+from onward.settings import queue_name
+
+_names = click.argument("names", nargs=-1, required=True, metavar="QUEUE...")
+
+
+@click.command()
+@json_option
+@with_app
+def queues(app: App, as_json: bool) -> None:
+    """List queues, with their jobs and workers.
+
+    LATER counts scheduled and waiting jobs. OLDEST is the longest that a queued job has been due.
+    """
+    found = app.queues()
+    if as_json:
+        print_json(found)
+    elif found:
+        headers = ["QUEUE", "WORKERS", "RUNNING", "QUEUED", "LATER", "IN DOUBT", "FAILED", "OLDEST"]
+        print_table(headers, map(_row, found), shrink=["QUEUE"])
+    else:
+        say(f"There are no queues in {app.location} yet.")
+
+
+def _row(queue: QueueInfo) -> list[object]:
+    counts = queue.counts
+    return [
+        queue.name,
+        Styled("paused", "yellow") if queue.paused else queue.workers or Styled("none", "red"),
+        counts[State.RUNNING],
+        counts[State.QUEUED],
+        counts[State.SCHEDULED] + counts[State.WAITING],
+        counts[State.IN_DOUBT],
+        counts[State.FAILED],
+        queue.oldest_due_at and relative(queue.oldest_due_at).removesuffix(" ago"),
+    ]
+
+
+@click.command()
+@_names
+@json_option
+@with_app
+def pause(app: App, names: tuple[str, ...], as_json: bool) -> None:
+    """Stop starting jobs from a queue. Those that are running finish."""
+    _switch(app, app.pause, names, as_json, "paused", "is paused already")
+
+
+@click.command()
+@_names
+@json_option
+@with_app
+def resume(app: App, names: tuple[str, ...], as_json: bool) -> None:
+    """Start jobs from a paused queue again."""
+    _switch(app, app.resume, names, as_json, "resumed", "is not paused")
+
+
+def _switch(
+    app: App, act: Callable[[str], bool], typed: tuple[str, ...], as_json: bool, done: str, refusal: str
+) -> None:
+    names = list(dict.fromkeys(queue_name(name.strip()) for listed in typed for name in listed.split(",")))
+    known = [queue.name for queue in app.queues()]
+    changed = [name for name in names if act(name)]
+    if as_json:
+        print_json({done: changed})
+    for name in names:
+        hint = "" if name in known else suggestion(name, known)
+        if name not in changed:
+            complain(f"the queue {name!r} {refusal}.{hint}")
+            continue
+        if not as_json:
+            say(f"{done.title()} {name}")
+        if name not in known:
+            note(f"No task or unfinished job uses {name!r} yet.{hint}")
+    if not changed:
+        raise click.exceptions.Exit(1)

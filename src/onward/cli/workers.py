@@ -1,0 +1,121 @@
+"""`onward workers` and `onward health`."""
+
+import os
+import socket
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from onward.app import App
+from onward.cli.options import json_option, with_app
+from onward.cli.output import counted, print_json, print_table, relative, say, status
+from onward.cli.words import DURATION
+from onward.model.errors import DatabaseUnavailable, OnwardError
+from onward.model.info import WorkerInfo
+from onward.supervisor import presence
+
+
+@click.command()
+@json_option
+@with_app
+def workers(app: App, as_json: bool) -> None:
+    """List workers, and when each was last heard from."""
+    found = _workers(app)
+    if as_json:
+        print_json(found)
+    elif found:
+        headers = ["HOST", "PID", "APP", "QUEUES", "STATE", "RUNNING", "SEEN"]
+        print_table(headers, map(_row, found), shrink=["HOST", "APP", "QUEUES"])
+    else:
+        say("No worker is running. Start one with `onward worker MODULE:APP`.")
+
+
+def _workers(app: App) -> list[WorkerInfo]:
+    """With what this host can see for itself, which is fresher than the heartbeats."""
+    folder = presence.lock_folder(app.location)
+
+    def is_live(worker: WorkerInfo) -> bool:
+        if presence.is_dead(folder, worker.id):
+            return False
+        # On SQLite, a long transaction keeps a live worker from beating, but not from touching its file.
+        return worker.live or (app.location.dialect == "sqlite" and _is_touching(folder, worker))
+
+    return [replace(worker, live=is_live(worker)) for worker in app.workers()]
+
+
+def _is_touching(folder: str | None, worker: WorkerInfo) -> bool:
+    with suppress(OSError):
+        files = Path(folder).glob(f"{worker.id}.*") if folder else ()
+        return any(file.stat().st_mtime + worker.lease > time.time() for file in files)
+    return False
+
+
+def _row(worker: WorkerInfo) -> list[object]:
+    state = "dead" if not worker.live else "stopping" if worker.stopping else "live"
+    queues = "all" if worker.queues is None else ",".join(worker.queues)
+    return [
+        worker.host,
+        str(worker.pid),
+        worker.app,
+        queues,
+        status(state),
+        worker.running,
+        relative(worker.seen_at),
+    ]
+
+
+@click.command()
+@click.option(
+    "--timeout", type=DURATION, default="5s", show_default=True, help="How long to wait for an answer."
+)
+@json_option
+@with_app
+def health(app: App, timeout: float, as_json: bool) -> None:
+    """Exit 0 if the database answers and this host has a live worker.
+
+    It is meant for container probes, and changes nothing.
+    """
+    host = socket.gethostname()
+    try:
+        here = [worker for worker in _workers_within(app, timeout) if worker.host == host]
+        live = [worker.id for worker in here if worker.live]
+        problem = None if live else _absence(host, here)
+    except OnwardError as error:
+        live, problem = [], str(error)
+    if as_json:
+        print_json({"healthy": problem is None, "problem": problem, "workers": live})
+    if problem is not None:
+        raise click.ClickException(problem)
+    if not as_json:
+        say(f"Healthy: the database answers, and {host} has {counted(len(live), 'live worker')}")
+
+
+def _absence(host: str, here: list[WorkerInfo]) -> str:
+    last = f"; the last was heard from {relative(max(worker.seen_at for worker in here))}" if here else ""
+    return f"no live worker is on this host, {host}{last}"
+
+
+def _workers_within(app: App, timeout: float) -> list[WorkerInfo]:
+    """A database that has gone silent may never answer, so another thread does the asking."""
+    if app.location.dialect == "sqlite" and not os.path.exists(app.location.target):
+        raise DatabaseUnavailable(f"there is no database at {app.location.target}")
+    app.migrate = False
+    app.use(app.location)
+    answer: Future[list[WorkerInfo]] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(_workers(app))
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=ask, daemon=True).start()
+    try:
+        return answer.result(min(timeout, threading.TIMEOUT_MAX))
+    except TimeoutError:
+        raise DatabaseUnavailable(f"{app.location} did not answer within {timeout:g} s") from None

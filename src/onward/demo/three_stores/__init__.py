@@ -1,0 +1,1 @@
+"""A SQL table, a search index and a folder of files, which change together or not at all."""
