@@ -1,0 +1,55 @@
+"""`onward doctor`."""
+
+import click
+
+from onward.app import App
+from onward.cli.options import given, json_option, with_app
+from onward.cli.output import Styled, counted, print_json, say
+from onward.doctor import OLD_AFTER, Finding, Status, examine
+
+_COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.PROBLEM: "red"}
+_INDENT = " " * 23
+
+
+@click.command()
+@click.option("--queues", metavar="A,B", help="Check only the jobs of these queues.  [default: all]")
+@click.option(
+    "--old-after",
+    type=click.FloatRange(0, 1e9),
+    default=OLD_AFTER,
+    metavar="S",
+    help=f"Seconds after which an open transaction is a problem.  [default: {OLD_AFTER:g}]",
+)
+@json_option
+@with_app
+def doctor(app: App, queues: str | None, old_after: float, as_json: bool) -> None:
+    """Check the database, and that --app can run what is stored.
+
+    It changes nothing, and exits with status 1 on a problem, so it can gate a deploy.
+    """
+    named = None if queues is None else {name.strip() for name in queues.split(",")} - {""}
+    if named == set():
+        raise click.UsageError("--queues is empty. Name at least one, or leave it out to check all.")
+    findings = list(examine(app, has_code=given("app") is not None, queues=named, old_after=old_after))
+    statuses = [finding.status for finding in findings]
+    problems, warnings = statuses.count(Status.PROBLEM), statuses.count(Status.WARNING)
+    if as_json:
+        print_json({"database": str(app.location), "ok": not problems, "findings": findings})
+    else:
+        say(Styled(str(app.location), bold=True))
+        for finding in findings:
+            _print(finding)
+        verdict = counted(problems, "problem") if problems else "No problems"
+        say(Styled(verdict + (f", {counted(warnings, 'warning')}." if warnings else "."), bold=True))
+    if problems:
+        raise SystemExit(1)
+
+
+def _print(finding: Finding) -> None:
+    status = Styled(f"{finding.status:<9}", _COLOURS.get(finding.status))
+    say(status, f"{finding.check:<14}", finding.message)
+    if finding.examples:
+        more = (finding.count or 0) - len(finding.examples)
+        say(_INDENT, Styled(", ".join(finding.examples) + (f" and {more:,} more" if more else ""), dim=True))
+    if finding.fix:
+        say(_INDENT, finding.fix)

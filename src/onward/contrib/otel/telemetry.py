@@ -1,0 +1,208 @@
+"""Spans and metrics for enqueues, attempts and steps. They hold no argument, result or error message."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from opentelemetry import metrics, trace
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode
+
+from onward.contrib.otel import carrying, conventions
+from onward.contrib.otel.conventions import ERROR_TYPE, Attributes
+from onward.contrib.otel.courier import Courier
+from onward.contrib.otel.gauges import Gauges
+from onward.model import redaction
+from onward.model.failure import without
+from onward.model.specs import GROUP_TASK
+from onward.model.states import Cause
+from onward.model.submission import Submission
+from onward.model.tallies import BOUNDS
+from onward.model.values import readable_arguments
+from onward.model.work import Record
+
+if TYPE_CHECKING:
+    from onward.app import App
+    from onward.runner.attempt import Attempt, Result
+
+_OUTCOME = "onward.outcome"
+_STOPPED = {_OUTCOME: "stopped", ERROR_TYPE: "Stopped"}  # only the supervisor knows why
+
+_traced: ContextVar["_TracedAttempt | None"] = ContextVar("onward_traced", default=None)
+
+
+class Telemetry:
+    def __init__(self) -> None:
+        self.tracer = trace.get_tracer("onward", schema_url=conventions.SCHEMA)
+        meter = metrics.get_meter("onward", schema_url=conventions.SCHEMA)
+        self._sent = meter.create_counter(conventions.SENT, "{message}")
+        self.consumed = meter.create_counter(conventions.CONSUMED, "{message}")
+        self.retries = meter.create_counter("onward.retries", "{attempt}", "Errors that will be retried")
+        self._sending, self.duration, self.delay = (
+            meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=BOUNDS)
+            for name in (conventions.SEND_DURATION, conventions.PROCESS_DURATION, "onward.queue.delay")
+        )
+        self._gauges = Gauges(meter)
+        self.courier = Courier(self._gauges)
+
+    def observe(self, app: "App") -> None:
+        self._gauges.apps.add(app)
+
+    @contextmanager
+    def enqueueing(self, submissions: Sequence[Submission]) -> Iterator[Sequence[Submission]]:
+        """Yields the submissions with this span's context in each job's options."""
+        templates = (job.template for new in submissions for job in new.members)
+        lanes = Counter((t.queue, t.task) for t in templates if t.task != GROUP_TASK)
+        queue, task = _only({queue for queue, _ in lanes}), _only({task for _, task in lanes})
+        attributes, began, failure = conventions.attributes("send", queue, task), time.monotonic(), {}
+        span = self.tracer.start_span(
+            conventions.span_name("send", queue),
+            kind=SpanKind.PRODUCER,
+            attributes=attributes | _which(submissions, lanes.total()),
+        )
+        try:
+            with _current(span):
+                yield carrying.with_current_span(submissions)
+        except Exception as error:
+            failure = {ERROR_TYPE: type(error).__name__}
+            raise
+        finally:
+            _end(span, failure)
+            self._sending.record(time.monotonic() - began, attributes | failure)
+            for lane, count in lanes.items():
+                self._sent.add(count, conventions.attributes("send", *lane) | failure)
+
+    @contextmanager
+    def attempting(self, attempt: "Attempt") -> Iterator[list["Result"]]:
+        """The block puts the attempt's result into the list that this yields."""
+        traced, results = _TracedAttempt(self, attempt), list["Result"]()
+        outer = _traced.set(traced)
+        self.courier.watch(traced)
+        try:
+            with _current(traced.span):
+                yield results
+        finally:
+            _traced.reset(outer)
+            result = results[0] if results else None
+            if traced.end(result) and result is None:
+                self.courier.send_before_kill()
+
+    @contextmanager
+    def stepping(self, step: Record) -> Iterator[None]:
+        if (traced := _traced.get()) is None:  # a thread of the task's own has no context
+            yield
+            return
+        span, failure = traced.start_step(step), {}
+        try:
+            with _current(span):
+                yield
+        except Exception as error:
+            failure = {ERROR_TYPE: type(error).__name__}
+            raise
+        except BaseException:
+            failure = _STOPPED if traced.stop_asked else {}
+            raise
+        finally:
+            traced.end_step(span, failure)
+
+
+class _TracedAttempt:
+    """Its spans end once: with the attempt, or from the courier's thread if its code will not stop."""
+
+    def __init__(self, telemetry: Telemetry, attempt: "Attempt") -> None:
+        self._telemetry, self._attempt, claim = telemetry, attempt, attempt.claim
+        self._attributes = conventions.attributes("process", claim.queue, attempt.task.name)
+        self._steps: dict[int, Span] = {}
+        self._ending = threading.Lock()
+        origin = carrying.origin(claim.options)
+        sent = trace.get_current_span(origin).get_span_context()
+        self.span = telemetry.tracer.start_span(
+            conventions.span_name("process", claim.queue),
+            origin,
+            SpanKind.CONSUMER,
+            self._attributes | {conventions.JOB_ID: claim.id, "onward.attempt": claim.attempt},
+            [Link(sent)] if sent.is_valid else [],
+        )
+        telemetry.delay.record(max(0.0, time.time() - claim.due_at), self._attributes)
+
+    @property
+    def stop_asked(self) -> bool:
+        return self._attempt.stop_asked
+
+    @cached_property
+    def _arguments(self) -> list[str]:
+        return redaction.spellings(readable_arguments(self._attempt.claim.args))
+
+    def start_step(self, step: Record) -> Span:
+        name = without(self._arguments, step.name)  # as in f"email {address}"
+        attributes = {"onward.step.name": name, "onward.step.kind": step.style or step.kind}
+        span = self._telemetry.tracer.start_span(
+            f"step {name}" if step.style else step.kind, attributes=attributes
+        )
+        self._steps[id(span)] = span
+        return span
+
+    def end_step(self, span: Span, facts: Attributes) -> None:
+        if self._steps.pop(id(span), None) is not None:
+            _end(span, facts)
+            self._telemetry.courier.note_span()
+
+    def end_as_stopped(self) -> None:
+        for span in list(self._steps.values()):
+            self.end_step(span, _STOPPED)
+        self.end(None)
+
+    def end(self, result: "Result") -> bool:
+        """False if it had ended."""
+        if not self._ending.acquire(blocking=False):
+            return False
+        telemetry, facts = self._telemetry, _facts_of(result)
+        _end(self.span, facts)
+        attributes = self._attributes | facts
+        telemetry.consumed.add(1, attributes)
+        telemetry.duration.record(time.monotonic() - self._attempt.started, attributes)
+        if not isinstance(result, str | None) and result.delay is not None:
+            telemetry.retries.add(1, attributes)
+        telemetry.courier.forget(self)
+        return True
+
+
+@contextmanager
+def _current(span: Span) -> Iterator[None]:
+    """An exception's message and traceback may quote arguments, so they stay out."""
+    with trace.use_span(span, record_exception=False, set_status_on_exception=False):
+        yield
+
+
+def _end(span: Span, facts: Attributes) -> None:
+    span.set_attributes(facts)
+    if ERROR_TYPE in facts:
+        span.set_status(StatusCode.ERROR)
+    span.end()
+
+
+def _only(values: set[str]) -> str | None:
+    return values.pop() if len(values) == 1 else None
+
+
+def _which(submissions: Sequence[Submission], count: int) -> Attributes:
+    if count != 1:
+        return {conventions.BATCH_SIZE: count}
+    # Under a key, an existing job may stand in, and this id would name nothing.
+    return {} if submissions[0].key else {conventions.JOB_ID: submissions[0].id}
+
+
+def _facts_of(result: "Result") -> Attributes:
+    if result is None:
+        return _STOPPED
+    if isinstance(result, str):
+        return {_OUTCOME: "succeeded"}
+    if result.cause == Cause.VETOED:
+        return {_OUTCOME: "cancelled"}
+    if result.error is None:
+        return {_OUTCOME: "suspended"}
+    return {_OUTCOME: "failed", ERROR_TYPE: result.error.type}

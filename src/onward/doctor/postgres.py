@@ -1,0 +1,55 @@
+"""Whether a PostgreSQL server keeps what it acknowledges, and can clear away dead rows."""
+
+from collections.abc import Iterator
+
+from onward.doctor.findings import Finding, Status
+from onward.model.durations import spoken
+from onward.store import examination
+from onward.store.location import Location
+from onward.store.transaction import Transaction
+
+MOST_NAMED = 10
+
+# A setting, its bad value, how bad that is, and why.
+_RISKS = (
+    ("fsync", "off", Status.PROBLEM, "a power cut can lose or corrupt anything"),
+    ("synchronous_commit", "off", Status.PROBLEM, "a crash can lose acknowledged jobs and repeat steps"),
+    ("full_page_writes", "off", Status.WARNING, "a power cut can corrupt pages on most file systems"),
+    ("autovacuum", "off", Status.WARNING, "dead rows pile up and slow every claim"),
+    ("default_transaction_read_only", "on", Status.PROBLEM, "no job can be stored or run"),
+)
+
+
+def examine(tx: Transaction, location: Location, old_after: float) -> Iterator[Finding]:
+    settings = examination.server_settings(tx)
+    sound = (
+        f"PostgreSQL {settings['server_version'].split()[0]} flushes each commit, and every table is logged"
+    )
+    yield from list(_durability(tx, settings)) or [Finding("durability", Status.OK, sound)]
+    none = f"none has been open for over {spoken(old_after)}"
+    yield from list(_transactions(tx, old_after)) or [Finding("transactions", Status.OK, none)]
+
+
+def _durability(tx: Transaction, settings: dict[str, str]) -> Iterator[Finding]:
+    for name, bad, status, risk in _RISKS:
+        if settings[name] == bad:
+            fix = f"Set {name} = {'on' if bad == 'off' else 'off'}."
+            yield Finding("durability", status, f"{name} is {bad}, so {risk}", fix)
+    if examination.is_standby(tx):
+        yield Finding("durability", Status.PROBLEM, "this server is a standby", "Connect to the primary.")
+    if tables := examination.unlogged_tables(tx):
+        message = f"a crash empties these unlogged tables: {', '.join(tables)}"
+        yield Finding("durability", Status.PROBLEM, message, "Run ALTER TABLE ... SET LOGGED on each.")
+
+
+def _transactions(tx: Transaction, old_after: float) -> Iterator[Finding]:
+    for name, who, age in examination.open_transactions(tx)[:MOST_NAMED]:
+        if age > old_after:
+            message = f"{name} ({who}) has had a transaction open for {spoken(age)}"
+            fix = "End it. Until then, dead rows cannot be cleared and claims get slower."
+            yield Finding("transactions", Status.PROBLEM, message, fix)
+    if hidden := examination.hidden_transactions(tx):
+        message = (
+            f"this role cannot see the age of other roles' open transactions, of which there are {hidden}"
+        )
+        yield Finding("transactions", Status.WARNING, message, "Grant it pg_read_all_stats.")

@@ -1,0 +1,64 @@
+"""Whether a SQLite file is safe where it lies, and free for writers."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from typing import cast
+
+from onward.doctor import mounts
+from onward.doctor.findings import Finding, Status
+from onward.model.durations import spoken
+from onward.store import examination
+from onward.store.location import Location
+from onward.store.sqlite.connection import OLDEST_VERSION, has_wal_reset_bug
+from onward.store.sqlite.onlooker import Onlooker
+from onward.store.transaction import Transaction
+
+LONGEST_WATCH = 5.0  # SQLite does not tell a transaction's age, so it has to be watched
+LARGE_LOG = 256 * 2**20
+
+
+def examine(tx: Transaction, location: Location, old_after: float) -> Iterator[Finding]:
+    yield _library(examination.journal_mode(tx))
+    yield _file_system(mounts.file_system_of(location.target))
+    yield _transactions(cast(Onlooker, tx), location, min(old_after, LONGEST_WATCH))
+
+
+def _library(journal: str) -> Finding:
+    facts = f"SQLite {sqlite3.sqlite_version}, journal mode {journal}"
+    if sqlite3.sqlite_version_info < OLDEST_VERSION:
+        return Finding("durability", Status.PROBLEM, f"{facts}: too old", "Use SQLite 3.37 or later.")
+    if journal != "wal":
+        message = f"{facts}: durable, but slower than wal, and readers hold up writers"
+        fix = "With SQLite 3.51.3 or later, Onward switches the file to wal."
+        return Finding("durability", Status.WARNING, message, fix)
+    if has_wal_reset_bug():
+        message = f"{facts}: this version can lose a commit when connections other than Onward's write too"
+        fix = "If any do, use SQLite 3.51.3 or later. Onward's own are safe."
+        return Finding("durability", Status.WARNING, message, fix)
+    return Finding("durability", Status.OK, f"{facts}, and each commit is flushed")
+
+
+def _file_system(kind: str | None) -> Finding:
+    if kind is None:
+        return Finding("durability", Status.SKIPPED, "the file system could not be identified")
+    if mounts.is_remote(kind):
+        message = (
+            f"the file is on a network file system ({kind}), where SQLite's locks can fail and corrupt it"
+        )
+        return Finding("durability", Status.PROBLEM, message, "Move it to a local disk, or use PostgreSQL.")
+    if kind in mounts.FLEETING:
+        message = f"the file is on {kind}, and goes when the machine or container does"
+        return Finding("durability", Status.WARNING, message, "Move it to a disk or volume that lasts.")
+    return Finding("durability", Status.OK, f"the file is on a local file system ({kind})")
+
+
+def _transactions(onlooker: Onlooker, location: Location, watch: float) -> Finding:
+    if onlooker.stays_locked(watch):
+        message = f"one transaction held the write lock for all of {spoken(watch)}, so no job can move"
+        return Finding("transactions", Status.PROBLEM, message, "End it, or the process that has it open.")
+    log = f"{location.target}-wal"
+    if os.path.exists(log) and (size := os.path.getsize(log)) > LARGE_LOG:
+        message = f"the write-ahead log has grown to {size // 2**20:,} MiB, as it does under an old reader"
+        return Finding("transactions", Status.WARNING, message, "End any long read of the file.")
+    return Finding("transactions", Status.OK, "none holds the write lock")
