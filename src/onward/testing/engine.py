@@ -1,0 +1,144 @@
+"""A worker with no processes: claims one job at a time, runs it here, and moves a virtual clock."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from onward.listeners import Event
+from onward.model.errors import ConfigurationError
+from onward.model.ids import new_id
+from onward.model.room import Room
+from onward.model.work import Claim, Ending, Record
+from onward.runner import errands
+from onward.runner.reports import JobLogHandler, redact_log_records
+from onward.store import cycle, schedules, scratch, timers, workers
+from onward.store.claims import Claimant
+from onward.store.cycle import Batch, Report, Wishes
+from onward.store.database import Database
+from onward.store.transaction import Transaction
+from onward.testing.hosting import Host
+from onward.testing.local import LocalAttempt
+
+if TYPE_CHECKING:
+    from onward.app import App
+
+MOST_JUMPS = 2000
+LEASE = 1e10  # it is alive however far the clock moves
+
+NextStop = Callable[[Transaction], float | None]
+
+
+class Engine:
+    def __init__(self, app: "App", database: Database, now: float, timeouts: bool) -> None:
+        self.app, self.database, self.now = app, database, now
+        self.host = Host(timeouts)
+        self.new_attempt: Callable[[Claim], LocalAttempt] = lambda claim: LocalAttempt(self, claim)
+        self._me = workers.Identity(f"sandbox-{new_id()[-8:]}", LEASE, os.getpid(), "sandbox", "", None)
+        self._claimant = Claimant(self._me.id, "", [])
+        self._announced: object = None
+        self._started = self._busy = False
+        database.clock = lambda: self.now
+
+    def announce(self) -> None:
+        """Stores the app's tasks and schedules, if they have changed."""
+        specs, declared = self.app.task_specs(), list(self.app.schedules.declared.values())
+        if (specs, declared) == self._announced:
+            return
+        self._claimant = Claimant(self._me.id, self.app.identity, specs)
+        digests = [definition.digest for definition in declared]
+        me = self._me._replace(app=self.app.identity, tasks=list(self._claimant.tasks), schedules=digests)
+
+        def store(tx: Transaction) -> None:
+            workers.beat(tx, me, False)
+            workers.announce(tx, me, specs, declared)
+            schedules.reconcile(tx, me.app)
+
+        self.database.write(store, coordinated=True)
+        self._announced = specs, declared
+
+    def close(self) -> None:
+        if self._started:
+            self.app.listeners.tell(Event("process_stopping"))
+        self.host.close()
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Sets this process up as a runner's is."""
+        if self._busy:
+            raise ConfigurationError("this sandbox is already running jobs, so a job cannot drive it")
+        handler, factory = JobLogHandler(), logging.getLogRecordFactory()
+        self._busy = True
+        logging.getLogger().addHandler(handler)
+        redact_log_records()
+        try:
+            self.announce()
+            if not self._started:
+                self._started = True
+                self.app.listeners.tell(Event("process_started"))
+            yield
+        finally:
+            logging.setLogRecordFactory(factory)
+            logging.getLogger().removeHandler(handler)
+            self._busy = False
+
+    def run(self, next_stop: NextStop, done: Callable[[], bool] = lambda: False) -> None:
+        """Jumps from stop to stop. Schedules would never let that end, so their slots are passed over."""
+        for _ in range(MOST_JUMPS):
+            self._drain()
+            if done() or (moment := self.database.read(next_stop)) is None:
+                return
+            self.now = max(self.now, moment)
+            self.database.write(lambda tx: scratch.pass_over_slots(tx, self.now))
+        raise TimeoutError(
+            f"jobs still wait for a later time after {MOST_JUMPS:,} jumps of the clock. "
+            "If they go on for ever, use advance(duration) instead of run()."
+        )
+
+    def advance(self, until: float, done: Callable[[], bool] = lambda: False) -> None:
+        while True:
+            self._drain()
+            if done():
+                return
+            moment = self.database.read(lambda tx: timers.next_due(tx, self._claimant.app))
+            if moment is None or moment > until:
+                break
+            self.now = max(self.now, moment)
+        self.now = until
+
+    def write(self, claim: Claim, records: Sequence[Record]) -> bool:
+        return claim[:2] in self._commit(Batch(writes=[(claim.fence, records)]), Wishes()).standing
+
+    def _drain(self) -> None:
+        batch, timers_due = Batch(), True
+        while True:
+            room = Room(free_threads=1, free_async=1, has_threads=True, has_loop=True)
+            report = self._commit(batch, Wishes(room, timers_due, bool(self._claimant.heard_tasks)))
+            batch = Batch(heard=[notice.id for notice in report.notices])
+            for notice in report.notices:
+                errands.deliver(self.app, notice)
+            for claim in report.claims:
+                self._execute(claim, batch)
+            timers_due = not batch
+            if not batch and not report.made_work:
+                return
+
+    def _execute(self, claim: Claim, batch: Batch) -> None:
+        attempt = self.new_attempt(claim)
+        result = attempt.conclude(self.host.run(attempt))
+        if attempt.posted:
+            batch.writes.append((claim.fence, attempt.posted))
+        if isinstance(result, Ending):
+            batch.endings.append(result._replace(started=0.0, ended=0.0))
+        else:
+            batch.successes.append((claim, result, 0.0, 0.0))
+        if attempt.escaped is not None:
+            self._commit(batch, Wishes())
+            raise attempt.escaped
+
+    def _commit(self, batch: Batch, wishes: Wishes) -> Report:
+        # By a clock that always reads zero, an attempt takes no virtual time.
+        return self.database.write(
+            lambda tx: cycle.run(tx, self._claimant, batch, wishes, 0.0), coordinated=True
+        )
