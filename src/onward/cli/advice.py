@@ -51,7 +51,8 @@ def _rollback(flow: WorkflowInfo) -> Iterator[Advice]:
 def _trouble(flow: WorkflowInfo, info: JobInfo) -> Advice | None:
     troubled = (member for member in flow.members if member.state in (State.FAILED, State.IN_DOUBT))
     if info.state in (State.WAITING, State.CANCELLED) and (member := next(troubled, None)):
-        return f"{member.task} is {member.state.replace('_', ' ')}; see why", f"show {member.id}"
+        fate = "failed" if member.state is State.FAILED else "is in doubt"
+        return f"{member.task} {fate}; see why", f"show {member.id}"
     return None
 
 

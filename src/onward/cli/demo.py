@@ -68,8 +68,12 @@ def _scratch_folder(keep: bool) -> Iterator[Path]:
 
 
 def _serve_dashboard(folder: Path, port: int | None) -> None:
-    from onward.dashboard.demo import serve
-
+    try:
+        from onward.dashboard.demo import serve
+    except ModuleNotFoundError as error:
+        raise click.ClickException(
+            f"the dashboard needs {error.name}. Install Onward with its dashboard extra."
+        ) from None
     serve(folder, port)
 
 

@@ -1,6 +1,8 @@
 """`onward enqueue`."""
 
 from collections.abc import Iterable
+from decimal import Decimal
+from inspect import Parameter
 from typing import Any
 
 import click
@@ -13,6 +15,8 @@ from onward.model.errors import UnknownTask
 from onward.model.names import suggestion
 from onward.model.retry import Retry
 from onward.store import tasks
+
+_SPELLED_OUT = (str, str | None, Decimal, Decimal | None, "str", "str | None", "Decimal", "Decimal | None")
 
 
 @click.command(cls=TakesValues)
@@ -47,7 +51,9 @@ def enqueue(
     options = {name: value for name, value in given.items() if value not in (None, ())}
     if retries is not None:
         options["retry"] = Retry.exponential(retries=retries) if retries else None
-    job = app.enqueue_json(_whole_name(app, task), *_arguments(words), **options)
+    name = _whole_name(app, task)
+    parameters = app.tasks[name].signature.parameters if name in app.tasks else []
+    job = app.enqueue_json(name, *_arguments(words, parameters), **options)
     if as_json:
         print_json({"id": job.id, "duplicate": job.duplicate})
         return
@@ -72,16 +78,25 @@ def _whole_name(app: App, typed: str) -> str:
     raise UnknownTask(f"there is no task named {typed!r}.{hint}")
 
 
-def _arguments(words: Iterable[str]) -> tuple[list[Any], dict[str, Any]]:
+def _arguments(words: Iterable[str], parameters: list[Parameter]) -> tuple[list[Any], dict[str, Any]]:
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
+    by_name = {parameter.name: parameter for parameter in parameters}
     for word in words:
         name, equals, text = word.partition("=")
         name = name.strip().replace("-", "_")
         if not (equals and name.isidentifier()):
-            args.append(value_of(word, f"argument {len(args) + 1}"))
+            parameter = next(iter(parameters[len(args) :]), None)
+            args.append(_value(word, f"argument {len(args) + 1}", parameter))
         elif name in kwargs:
             raise ValueError(f"the argument {name} is given twice")
         else:
-            kwargs[name] = value_of(text, f"the argument {name}")
+            kwargs[name] = _value(text, f"the argument {name}", by_name.get(name))
     return args, kwargs
+
+
+def _value(word: str, what: str, parameter: Parameter | None) -> Any:
+    """Digits stay as they were typed for an argument that is known to be text or a `Decimal`."""
+    value = value_of(word, what)
+    is_number = type(value) in (int, float)
+    return word.strip() if is_number and parameter and parameter.annotation in _SPELLED_OUT else value

@@ -42,7 +42,16 @@ def reported() -> Iterator[None]:
         complain(error.format_message())
         raise SystemExit(error.exit_code) from None
     except (OnwardError, ValueError, TypeError, OSError) as error:
+        if type(error) is TypeError and not _was_meant(error):
+            raise
         complain(error)
         raise SystemExit(1) from None
     except (click.Abort, KeyboardInterrupt):
         raise SystemExit(INTERRUPTED) from None
+
+
+def _was_meant(error: Exception) -> bool:
+    """A `TypeError` that no `raise` made is a fault in the code, which takes a traceback to find."""
+    import traceback
+
+    return (traceback.extract_tb(error.__traceback__)[-1].line or "raise").startswith("raise")

@@ -1,7 +1,9 @@
 """`onward show`: a job's whole story."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -21,6 +23,7 @@ from onward.store import overview, stories, tasks
 
 _MOST_ITEMS, _MOST_CHARS, _MOST_LINES = 20, 1000, 30
 _BAR = 20
+_PAGE = 200
 _PHASES = {
     Phase.UNWINDING: "rolling back, once what runs has ended",
     Phase.UNDOING: "rolling back",
@@ -154,7 +157,7 @@ class _Story:
         lines = trace.splitlines() if error.message in error.traceback else [str(error), *trace.splitlines()]
         for line in self._latest(lines or [str(error)], margin):
             names_it = not line.startswith(" ") and error.type in line.partition(":")[0]
-            say(margin, Styled(self._text(line.expandtabs()), "red" if names_it else None))
+            say(margin * bool(line), Styled(self._text(line.expandtabs()), "red" if names_it else None))
 
     def _steps(self) -> None:
         if not self._info.steps:
@@ -189,6 +192,8 @@ class _Story:
         _heading(f"Workflow {flow.id}")
         finished = _bar(Progress(sum(member.state.finished for member in jobs), len(jobs)))
         say("  ", finished, " finished", *([", ", _phase(flow.phase)] if flow.phase in _PHASES else []))
+        if len(states := Counter(member.state for member in jobs)) > 1:
+            say("  ", tree.tallied(states))
         if flow.lock:
             say("  ", Styled("Lock ", dim=True), flow.lock)
         self._tree(work)
@@ -213,9 +218,8 @@ class _Story:
 
     def _calls(self, ids: list[str]) -> dict[str, str]:
         calls = {}
-        while ids:
-            page, ids = ids[:200], ids[200:]
-            for info in self._app.database.read(lambda tx, page=page: stories.tell(tx, page)):  # type: ignore[misc]
+        for start in range(0, len(ids), _PAGE):
+            for info in self._app.database.read(partial(stories.tell, ids=ids[start : start + _PAGE])):
                 named = (f"{name}={spelled(value, 3)}" for name, value in info.kwargs.items())
                 arguments = ", ".join([*(spelled(value, 3) for value in info.args), *named])
                 calls[info.id] = printable(f"{info.task}({shortened(arguments[:100], 40)})")

@@ -111,6 +111,10 @@ def _tally(branches: Sequence[_Branch]) -> str:
     for nodes, alone in branches:
         for node in nodes:
             states.update([node.member.state] if alone and node.member else node.states)
+    return tallied(states)
+
+
+def tallied(states: Counter[State]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in states.most_common())
 
 

@@ -1,0 +1,39 @@
+import json
+import sys
+from typing import NamedTuple
+
+import pytest
+
+from onward.cli import main
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
+
+    def refused(self, words):
+        """Whether it failed with one line that holds `words`."""
+        assert self.code != 0
+        assert self.err.startswith("Error: ") and self.err.count("\n") == 1, self.err
+        assert words in self.err
+        return True
+
+
+@pytest.fixture
+def onward(monkeypatch, capsys):
+    """Runs a command in this process, in 80 columns. `project.cli` starts a real one."""
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def run(*args):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["onward", *map(str, args)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return Ran(ended.value.code or 0, *capsys.readouterr())
+
+    return run
