@@ -1,5 +1,6 @@
 """Retrying, cancelling or deleting every job that matches a filter."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 Action = Literal["retry", "cancel", "delete"]
 
 AT_ONCE = 50  # each transaction holds the lock that workers need, so it stays short
+GAP = 0.003  # SQLite's writers poll for that lock, and would never find it free
 
 _FITTING = {
     "retry": (State.FAILED, State.CANCELLED, State.SCHEDULED),
@@ -52,6 +54,7 @@ def act(app: "App", action: Action, wanted: JobFilter) -> Iterator[Tally]:
         for start in range(0, len(ids), AT_ONCE):
             tally = _act_on(app, action, wanted, ids[start : start + AT_ONCE], tally)
             yield tally
+            time.sleep(GAP)
         before = ids[-1]
 
 
@@ -59,7 +62,8 @@ def _act_on(app: "App", action: Action, wanted: JobFilter, ids: list[str], earli
     def work(tx: Transaction) -> Tally:
         done, refusals = 0, []
         matching = queries.still_matching(tx, wanted, ids)
-        for job_id in matching:
+        # A workflow's last job is its newest, and deleting that one takes the rest.
+        for job_id in reversed(matching) if action == "delete" else matching:
             try:
                 with savepoint(tx):
                     _APPLY[action](tx, job_id)
@@ -67,7 +71,10 @@ def _act_on(app: "App", action: Action, wanted: JobFilter, ids: list[str], earli
             except JobNotFound:  # it went with its workflow
                 done += action == "delete"
             except InvalidState as refusal:
-                refusals.append(str(refusal))
+                if queries.still_matching(tx, wanted, [job_id]):
+                    refusals.append(str(refusal))
+                else:  # an earlier one of its workflow took it along
+                    done += 1
         first = earlier.first_refusal or next(iter(refusals), None)
         return Tally(earlier.done + done, earlier.refused + len(refusals), first)
 

@@ -42,7 +42,10 @@ class Job(Generic[R_co]):
 
     def result(self, timeout: Duration | None = None) -> R_co:
         """Waits for the value, or raises `JobFailed`, `JobCancelled`, `JobInDoubt` or `TimeoutError`."""
-        pauses = self._pauses(timeout)
+        patience = _patience(timeout)
+        if (drive := self._app.database.drive) is not None:
+            drive(self.id, patience, None)
+        pauses = self._pauses(patience)
         while (stored := self._stored_result()) is None:
             time.sleep(next(pauses))
         return self._decoded(stored)
@@ -50,7 +53,10 @@ class Job(Generic[R_co]):
     async def aresult(self, timeout: Duration | None = None) -> R_co:
         import asyncio
 
-        pauses = self._pauses(timeout)
+        patience = _patience(timeout)
+        if (drive := self._app.database.drive) is not None:
+            await in_thread(drive, self.id, patience, asyncio.get_running_loop())
+        pauses = self._pauses(patience)
         while (stored := await in_thread(self._stored_result)) is None:
             await asyncio.sleep(next(pauses))
         return self._decoded(stored)
@@ -67,6 +73,8 @@ class Job(Generic[R_co]):
 
     def cancel(self, reason: str = "it was cancelled on request") -> State:
         """Returns the job's state, which stays `running` until its code has really stopped."""
+        if not isinstance(reason, str):
+            raise TypeError(f"the reason must be a string, not {type(reason).__name__}")
         reason = storable_text(reason, 1000)
         return self._app.database.write(lambda tx: actions.cancel(tx, self.id, reason), coordinated=True)
 
@@ -118,9 +126,8 @@ class Job(Generic[R_co]):
             )
         return stored
 
-    def _pauses(self, timeout: Duration | None) -> Iterator[float]:
-        patience = float("inf") if timeout is None else seconds(timeout, "timeout")
-        deadline = time.monotonic() + patience
+    def _pauses(self, patience: float | None) -> Iterator[float]:
+        deadline = float("inf") if patience is None else time.monotonic() + patience
 
         def pauses() -> Iterator[float]:
             pause = _FIRST_POLL
@@ -130,3 +137,7 @@ class Job(Generic[R_co]):
             raise TimeoutError(f"job {self.id} did not finish within {patience:g} s")
 
         return pauses()
+
+
+def _patience(timeout: Duration | None) -> float | None:
+    return None if timeout is None else seconds(timeout, "timeout")

@@ -70,7 +70,9 @@ class Signature:
             return self._signature.bind(*args, **kwargs)
         except TypeError as error:
             takes = ", ".join(parameter.name for parameter in self.parameters)
-            raise TypeError(f"{self._task}({takes}): {error}") from None
+            bare = self.positional_names[:1] == ["ctx"] and self.parameters[0].annotation is _Kind.empty
+            hint = ". For the worker to supply ctx, annotate it: `ctx: Context`" if bare else ""
+            raise TypeError(f"{self._task}({takes}): {error}{hint}") from None
 
     def typed(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Plain JSON from the command line or HTTP, as the types that the annotations name."""

@@ -7,6 +7,10 @@ Duration = float | timedelta
 
 LONGEST = 1000 * 365 * 86400.0  # keeps every due time within what datetime can show
 
+# `datetime.max` is rounded up on its way to a float, and in some zones lies beyond UTC's own.
+_FIRST_STAMP = datetime(1, 1, 3, tzinfo=UTC).timestamp()
+_LAST_STAMP = datetime(9999, 12, 30, tzinfo=UTC).timestamp()
+
 
 def seconds(value: Duration, what: str, *, positive: bool = False) -> float:
     """`value` in seconds; `what` names it in the error."""
@@ -30,7 +34,7 @@ def timestamp(moment: datetime, what: str) -> float:
 
 
 def utc(stamp: float) -> datetime:
-    return datetime.fromtimestamp(stamp, UTC)
+    return datetime.fromtimestamp(min(max(stamp, _FIRST_STAMP), _LAST_STAMP), UTC)
 
 
 def spoken(duration: float) -> str:

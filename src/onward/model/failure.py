@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 MAX_ERROR_CHARS = 64 * 1024
 HIDDEN = "[redacted]"
+SHORT_SECRET = 3  # such as a card's security code
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CUT = "\n[... cut ...]\n"
 
@@ -47,8 +49,14 @@ def printable(text: str) -> str:
 
 
 def without(secrets: Iterable[str], text: str) -> str:
+    """A short secret is hidden where it stands as a word. The empty one stands for any text at all."""
     for secret in secrets:
-        text = text.replace(secret, HIDDEN)
+        if not secret:
+            return text and HIDDEN
+        if len(secret) > SHORT_SECRET:
+            text = text.replace(secret, HIDDEN)
+        elif secret in text:
+            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", HIDDEN, text)
     return text
 
 
@@ -88,4 +96,9 @@ def dump_error(error: ErrorInfo | None) -> str | None:
 
 
 def load_error(text: str | None) -> ErrorInfo | None:
-    return None if text is None else ErrorInfo(*json.loads(text))
+    if text is None:
+        return None
+    try:
+        return ErrorInfo(*json.loads(text))
+    except (ValueError, TypeError):  # one corrupt row must not spoil a listing
+        return ErrorInfo("UnreadableError", text)

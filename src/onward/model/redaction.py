@@ -1,26 +1,27 @@
 """Keeps arguments out of what people see: those that `redact` names everywhere, and all of them in logs."""
 
 import json
+from binascii import b2a_base64
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Any
 
 from onward.model.errors import UnreadableValue
-from onward.model.failure import HIDDEN, without
+from onward.model.failure import HIDDEN, SHORT_SECRET, ErrorInfo, without
 from onward.model.specs import Redaction
 from onward.model.values import readable, readable_arguments, stored_arguments
 
-SHORTEST_SECRET = 4  # hiding every `1` or `a` would leave nothing to read, and give it away too
-MOST_SECRETS = 1000
+MOST_SECRETS = 20_000  # looking for more would take too long, so then all text is hidden
 
 
 def spellings(values: Iterable[Any]) -> list[str]:
     """The ways in which the strings and numbers within `values` are likely to turn up in text."""
     found: set[str] = set()
     for text in _leaves(list(values)):
-        if len(text) >= SHORTEST_SECRET:
+        if len(text) >= SHORT_SECRET:  # hiding every `1` would leave nothing to read, and give it away
             found.update((text, repr(text)[1:-1], json.dumps(text)[1:-1]))
         if len(found) > MOST_SECRETS:
-            break
+            return [""]
     return sorted(found, key=len, reverse=True)
 
 
@@ -28,7 +29,13 @@ def _leaves(pending: list[Any]) -> Iterator[str]:
     while pending:
         value = pending.pop()
         if isinstance(value, bytes):
-            yield from (repr(value)[2:-1], value.decode(errors="replace"))
+            yield from (
+                repr(value)[2:-1],
+                value.decode(errors="replace"),
+                b2a_base64(value, newline=False).decode(),
+            )
+        elif isinstance(value, datetime):
+            yield from (str(value), value.isoformat(), repr(value))
         elif isinstance(value, dict):
             pending.extend(value.values())
         elif isinstance(value, list | tuple | set | frozenset):
@@ -82,12 +89,25 @@ class Redactor:
         """A result or the like, which may echo a secret argument."""
         if stored is None:
             return None
+        if self._secrets == [""]:
+            return HIDDEN
         if not any(secret in stored for secret in self._secrets):
             return readable(stored)
         try:
-            return self._scrubbed(json.loads(stored))
-        except ValueError:
+            data = json.loads(stored)
+            scrubbed = self._scrubbed(data)
+        except (ValueError, RecursionError):
             return HIDDEN
+        return readable(stored) if scrubbed == data else scrubbed
+
+    def text(self, text: str) -> str:
+        return without(self._secrets, text)
+
+    def error(self, error: ErrorInfo | None) -> ErrorInfo | None:
+        """A runner has done this already, unless `redact` named the argument only later."""
+        if error is None or not self._secrets:
+            return error
+        return ErrorInfo(error.type, self.text(error.message), self.text(error.traceback))
 
     def _scrubbed(self, data: Any) -> Any:
         if isinstance(data, dict):

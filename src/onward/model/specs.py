@@ -78,6 +78,7 @@ class TaskSpec(NamedTuple):
     redact: Redaction
     parameters: list[tuple[str, int, bool]]  # name, `inspect.Parameter` kind, whether it has a default
     events: list[str]  # those that a listener wants from a runner
+    keep: float = 0.0  # its app's, which holds against the workers of other apps
 
     def dump(self) -> str:
         return json.dumps(self._asdict())

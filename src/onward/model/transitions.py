@@ -58,11 +58,11 @@ class Move:
 def decide(standing: Standing, cause: Cause, retry_delay: float | None = None) -> Move:
     move = _follow(standing, cause, retry_delay)
     if move.outcome in CUT_OFF and not standing.recover:
-        move = replace(move, state=State.FAILED, why="recover=False forbids another attempt")
+        move = replace(move, state=State.FAILED, delay=0.0, why="recover=False forbids another attempt")
     if move.state is State.FAILED and move.outcome in CUT_OFF and standing.unsettled_step:
         move = replace(move, state=State.IN_DOUBT)
     if standing.unwanted and not move.state.finished:
-        move = replace(move, state=State.CANCELLED, why="")
+        move = replace(move, state=State.CANCELLED, delay=0.0, why="")
     return move
 
 

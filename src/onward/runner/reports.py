@@ -2,7 +2,7 @@
 
 import json
 import logging
-import math
+import threading
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from onward.runner.attempt import Attempt
 
 FIRST_LINES = LAST_LINES = 100  # kept of each attempt
+ATTEMPTS_WITH_LINES = 25  # a later attempt's lines take the places of an earlier one's
 LINE_BYTES = 4096
 EAGER_REPORTS = 1000
 REPORT_INTERVAL = 0.05
@@ -25,40 +26,51 @@ class Reports:
         self._attempt = attempt
         self._unsent: dict[str, Record] = {}
         self._reports = self._lines = 0
-        self._sent_at = 0.0
         self._closed = False
+        self._lock = threading.RLock()  # a job's threads report side by side
+        self._timer: threading.Timer | None = None
 
     def progress(self, done: float, total: float | None) -> None:
         for number in (done, 0 if total is None else total):
-            if not isinstance(number, int | float) or not 0 <= number < 1e300 or math.isnan(number):
+            if not isinstance(number, int | float) or not 0 <= number < 1e300:
                 raise ValueError(f"progress takes numbers of zero or more, not {number!r}")
         record = Record(Kind.PROGRESS.value, "progress", Status.DONE.value, json.dumps([done, total]))
-        self._report(record, urgent=done == total)
+        self._report(record)
 
     def log(self, level: str, logger: str, message: str) -> None:
-        number, self._lines = self._lines, self._lines + 1
+        with self._lock:
+            number, self._lines = self._lines, self._lines + 1
         slot = number if number < FIRST_LINES else FIRST_LINES + number % LAST_LINES
         line = json.dumps([storable_text(text, LINE_BYTES) for text in (level, logger, message)])
-        name = f"{self._attempt.claim.attempt}.{slot}"
+        name = f"{self._attempt.claim.attempt % ATTEMPTS_WITH_LINES}.{slot}"
         self._report(
             Record(Kind.LOG.value, name, Status.DONE.value, line, None, min(number, 2**31 - 1), time.time())
         )
 
-    def _report(self, record: Record, urgent: bool = False) -> None:
-        """A job that reports in a tight loop is sampled, and its latest report goes with its ending."""
-        self._unsent[record.name] = record
-        self._reports += 1
-        if urgent or self._reports <= EAGER_REPORTS or time.monotonic() - self._sent_at > REPORT_INTERVAL:
-            self._send()
+    def _report(self, record: Record) -> None:
+        """A job that reports in a tight loop is sampled. Its latest report follows even if it hangs."""
+        with self._lock:
+            if self._closed:
+                return
+            self._unsent[record.name] = record
+            self._reports += 1
+            if self._reports <= EAGER_REPORTS:
+                self._send()
+            elif self._timer is None:
+                self._timer = threading.Timer(REPORT_INTERVAL, self._send)
+                self._timer.daemon = True
+                self._timer.start()
 
     def _send(self) -> None:
-        unsent, self._unsent, self._sent_at = self._unsent, {}, time.monotonic()
-        if unsent and not self._closed:
-            self._attempt.link.post(self._attempt.serial, list(unsent.values()))
+        with self._lock:
+            unsent, self._unsent, self._timer = self._unsent, {}, None
+            if unsent:
+                self._attempt.link.post(self._attempt.serial, list(unsent.values()))
 
     def close(self) -> None:
-        self._send()
-        self._closed = True
+        with self._lock:
+            self._closed = True
+            self._send()
 
 
 class JobLogHandler(logging.Handler):

@@ -100,7 +100,14 @@ def _shares(
     # Many lanes mostly give a few jobs each, so look a short way into all and further only where needed.
     glance = max(4, 2 * max(most.values()) // len(lanes))
     fronts = {lane: _Front(tx, lane, glance) for lane in lanes}
-    in_order = (entry[-1] for entry in heapq.merge(*fronts.values()))
+    kinds = [[lane for lane in lanes if claimant.tasks[lane[0]].is_async is kind] for kind in (False, True)]
+    # One more than can fit shows that a kind, sync or async, is left waiting.
+    heads = (
+        islice(heapq.merge(*map(fronts.__getitem__, of)), max(map(most.__getitem__, of)) + 1)
+        for of in kinds
+        if of
+    )
+    in_order = (entry[-1] for entry in heapq.merge(*heads))
     shares = room.share(islice(in_order, MOST_AT_ONCE), claimant.tasks)
     unemptied -= {lane for lane, front in fronts.items() if front.length == shares[lane]}
     return shares

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from onward.model.errors import DatabaseUnavailable
+from onward.model.errors import DatabaseUnavailable, SchemaMismatch
+from onward.store.location import Location
 from onward.store.transaction import Transaction
 
 POOL_SIZE = 8
@@ -20,13 +21,24 @@ class Disconnected(DatabaseUnavailable):
     """A connection that once worked was lost. A new one may work at once."""
 
 
+def tables_are_gone(location: Location, reason: str) -> SchemaMismatch:
+    return SchemaMismatch(f"{location} has lost Onward's tables ({reason}). Was it dropped or replaced?")
+
+
+def cut_loose(descriptor: int) -> None:
+    """Lets go of an inherited socket or lock, but keeps its number from being reused."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, descriptor, inheritable=False)
+    os.close(nothing)
+
+
 class Connection(Transaction):
     """Outside `begin` and `commit`, each statement commits by itself."""
 
     survives_fork: bool
 
     @abstractmethod
-    def begin(self, coordinated: bool) -> None: ...
+    def begin(self, coordinated: bool, only_adds: bool = False) -> None: ...
 
     @abstractmethod
     def begin_snapshot(self) -> None: ...
@@ -43,6 +55,10 @@ class Connection(Transaction):
         """A transaction in which a task may use the driver's own connection, but cannot commit."""
 
     @abstractmethod
+    def disown(self) -> None:
+        """In a forked child: nothing done here may end the parent's transaction, or outlast the parent."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
 
@@ -54,7 +70,8 @@ class Pool:
         self._lock = threading.Lock()
         self._freed = threading.Condition(self._lock)
         self._forking = False
-        _pools.add(self)
+        with _fork_lock:
+            _pools.add(self)
         weakref.finalize(self, _close_all, self._idle)
 
     def take(self) -> Connection:
@@ -111,7 +128,9 @@ class Pool:
         self._lock.release()
 
     def _after_fork_in_child(self) -> None:
-        _inherited.extend([*self._idle, *self._busy])
+        for connection in (*self._idle, *(held for _, held in self._busy.values() if held is not None)):
+            connection.disown()
+            _inherited.append(connection)
         self._idle.clear()
         self._busy.clear()
         self._lock = threading.Lock()

@@ -3,11 +3,11 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
-from onward.model.errors import DatabaseUnavailable, StepMisuse
+from onward.model.errors import DatabaseUnavailable, OnwardError, SchemaMismatch, StepMisuse
 from onward.store import migrations
 from onward.store.connections import Connection, Disconnected, Pool
 from onward.store.location import Location
@@ -20,8 +20,9 @@ SHORTEST_QUIET_MS = 2
 LONGEST_QUIET_MS = 128
 BUSY_GAP = 0.02
 
-# The transaction of the `ctx.transaction` whose function is running here, and where it is.
-lent: ContextVar[tuple[Location, Transaction] | None] = ContextVar("onward_lent", default=None)
+# The transaction of the `ctx.transaction` whose function is running here, by where it is. It is emptied
+# at the end, because a task or thread that was started inside keeps a copy of the context.
+lent: ContextVar[dict[Location, Transaction] | None] = ContextVar("onward_lent", default=None)
 
 
 class Listener(Protocol):
@@ -43,8 +44,9 @@ class Database(ABC):
         self.location = location
         self.patience = patience  # how long to wait for a lock or a reply
         self.clock: Callable[[], float] | None = None  # stands in for the database's own
+        # Stands in for workers: runs jobs until this one has settled, or raises TimeoutError.
+        self.drive: Callable[[str, float | None, Any], None] | None = None
         self._migrate = migrate
-        self._schema_checked = False
         self._pool = Pool(self._open)
         self._lending_pool = Pool(lambda: self._open(for_user=True))
         self._quiet_ms = SHORTEST_QUIET_MS
@@ -62,9 +64,7 @@ class Database(ABC):
     def _open(self, for_user: bool = False) -> Connection:
         connection = self.connect(for_user)
         try:
-            if not self._schema_checked:
-                migrations.ensure_current(connection, self.location, self._migrate)
-                self._schema_checked = True
+            migrations.ensure_current(connection, self.location, self._migrate)
         except BaseException:
             connection.close()
             raise
@@ -89,12 +89,17 @@ class Database(ABC):
     ) -> T:
         """Runs `work` in one transaction. `repeatable` work is run again when a commit's fate is unknown."""
         self.refuse_inside_transaction("changing a job")
+        return self._write(work, coordinated, repeatable, only_adds=False)
+
+    def _write(
+        self, work: Callable[[Transaction], T], coordinated: bool, repeatable: bool, only_adds: bool
+    ) -> T:
         committing = False
 
         def unit(connection: Connection) -> T:
             nonlocal coordinated, committing
             connection.repeated = committing
-            connection.begin(coordinated)
+            connection.begin(coordinated, only_adds and not coordinated)
             try:
                 answer = work(connection)
             except Conflict:
@@ -112,7 +117,7 @@ class Database(ABC):
             with savepoint(joined):
                 return work(joined)
         if not one_statement:
-            return self.write(work, repeatable=True)
+            return self._write(work, coordinated=False, repeatable=True, only_adds=True)
         sent = False
 
         def unit(connection: Connection) -> T:
@@ -130,12 +135,16 @@ class Database(ABC):
         try:
             connection.reset(self.clock() if self.clock else None)
             with connection.lend() as driver_connection:
-                token = lent.set((self.location, connection))
+                loan: dict[Location, Transaction] = {self.location: connection}
+                token = lent.set(loan)
                 try:
                     yield connection, driver_connection
                 finally:
+                    loan.clear()
                     lent.reset(token)
             self._hint_if_asked(connection)
+        except Conflict as error:
+            raise DatabaseUnavailable(f"{self.location} is too contended: {error}") from None
         finally:
             self._lending_pool.give_back(connection, connection.abandon())
 
@@ -148,8 +157,7 @@ class Database(ABC):
         self._lending_pool.close_idle()
 
     def _lent_here(self) -> Transaction | None:
-        current = lent.get()
-        return current[1] if current is not None and current[0] == self.location else None
+        return loan.get(self.location) if (loan := lent.get()) else None
 
     def _run(self, unit: Callable[[Connection], T], may_repeat: Callable[[], bool] = lambda: True) -> T:
         tries = losses = 0
@@ -163,9 +171,11 @@ class Database(ABC):
                 reusable = self._hint_if_asked(connection)
                 return answer
             except BaseException as error:
-                reusable = connection.abandon() and not isinstance(error, Disconnected)
+                reusable = connection.abandon()
+                if isinstance(error, Disconnected | SchemaMismatch):
+                    reusable = False
+                    self.close()  # the others are as old as this one
                 if isinstance(error, Disconnected):
-                    self.close()  # the others are as old as the one that died
                     losses += 1
                     if losses > 1 or not may_repeat():
                         raise
@@ -185,7 +195,7 @@ class Database(ABC):
         self._quiet_until = now + self._quiet_ms / 1000
         try:
             self._send_hint(connection, self._quiet_ms)
-        except (DatabaseUnavailable, Conflict, OSError):
+        except (OnwardError, Conflict, OSError):
             return False  # the work is committed, and polling will find it
         return True
 
@@ -196,9 +206,11 @@ def savepoint(tx: Transaction) -> Iterator[None]:
     tx.execute("SAVEPOINT onward")
     try:
         yield
-    except BaseException:
-        tx.execute("ROLLBACK TO SAVEPOINT onward")
-        tx.execute("RELEASE SAVEPOINT onward")
+    except BaseException as error:
+        # A full disk or a lost connection may have ended the transaction, savepoint and all.
+        with suppress(Exception) if isinstance(error, DatabaseUnavailable) else nullcontext():
+            tx.execute("ROLLBACK TO SAVEPOINT onward")
+            tx.execute("RELEASE SAVEPOINT onward")
         raise
     tx.execute("RELEASE SAVEPOINT onward")
 

@@ -14,16 +14,25 @@ from onward.store.transaction import Row, Transaction
 _CUT_OFF = (Cause.TIMED_OUT, Cause.CRASHED, Cause.SUSPECT, Cause.NEIGHBOUR, Cause.WORKER_DIED, Cause.SHUTDOWN)
 _ATTEMPT_COLUMNS = "job_id, number, outcome, started_at, ended_at, worker, error"
 
+# The latest attempt that completed something, and whether a `once` step has begun and has no outcome.
+_RECORDED = """
+SELECT job_id, max(CASE WHEN status IN ('done', 'error') THEN attempt ELSE 0 END),
+    max(CASE WHEN status IN ('intent', 'unproven') THEN 1 ELSE 0 END)
+FROM onward_records WHERE job_id IN (?ids) AND kind IN ('step', 'metadata', 'sleep', 'receive', 'join')
+GROUP BY job_id
+"""
+
 
 def end_claims(jobs: JobSet, endings: Sequence[Ending], clock_offset: float) -> None:
     """Ignores endings of lost claims. `clock_offset` turns the endings' times into the database's."""
     rows = {job.id: job for job in jobs.load(ending.job_id for ending in endings)}
+    first_of_each = {ending[:2]: ending for ending in reversed(endings)}
     owned = [
         (job, ending)
-        for ending in endings
+        for ending in reversed(first_of_each.values())
         if (job := rows.get(ending.job_id)) and job.token == ending.token and job.state is State.RUNNING
     ]
-    standings = _standings(jobs.tx, [job for job, ending in owned if ending.cause in _CUT_OFF])
+    standings = _standings(jobs.tx, [job for job, ending in owned if ending.cause in _CUT_OFF or job.deaths])
     attempts: list[Row] = []
     freed: list[gates.Freed] = []
     for job, ending in owned:
@@ -55,18 +64,15 @@ def _standing(job: JobRow) -> Standing:
     return Standing(tally, job.options.get("recover", True), unwanted=job.cancel_reason is not None)
 
 
-def _standings(tx: Transaction, cut_off: list[JobRow]) -> dict[str, Standing]:
-    if not cut_off:
+def _standings(tx: Transaction, jobs: list[JobRow]) -> dict[str, Standing]:
+    """In full, for jobs whose fate may turn on what they have recorded."""
+    if not jobs:
         return {}
-    specs = tasks.load(tx, {job.task for job in cut_off})
-    records = tx.query(
-        "SELECT job_id, max(attempt), max(CASE WHEN status IN ('intent', 'unproven') THEN 1 ELSE 0 END) "
-        "FROM onward_records WHERE job_id IN (?ids) AND kind IN ('step', 'metadata') GROUP BY job_id",
-        [job.id for job in cut_off],
-    )
+    specs = tasks.load(tx, {job.task for job in jobs})
+    records = tx.query(_RECORDED, [job.id for job in jobs])
     recorded = {job_id: (attempt, unsettled) for job_id, attempt, unsettled in records}
     standings = {}
-    for job in cut_off:
+    for job in jobs:
         standing, (attempt, unsettled) = _standing(job), recorded.get(job.id, (0, 0))
         recover = standing.recover and (job.task not in specs or specs[job.task].recover)
         standings[job.id] = replace(
@@ -102,7 +108,7 @@ def _move(jobs: JobSet, job: JobRow, ending: Ending, move: Move, ended: float) -
     )
     if move.state is State.CANCELLED:
         job.cancel_reason = job.cancel_reason or ending.summary or "cancelled"
-        if ending.cause == Cause.SUSPENDED and job.blame is None:
+        if ending.cause == Cause.SUSPENDED:
             joins.cancel_joined(jobs, job, [name for kind, name in ending.waits if kind == "join"])
             jobs.release(job)  # placing it cancels it, once any child that its undos could overtake has ended
             return

@@ -2,8 +2,9 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from onward.model.errors import ConfigurationError
 
@@ -11,6 +12,7 @@ DEFAULT_URL = "sqlite:///onward.db"
 _FORMS = "Use sqlite:///relative.db, sqlite:////absolute.db or postgresql://user:password@host/database."
 _POSTGRES_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 _SWITCHES = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
+_HOST = re.compile(r"(\[[\w:.%]+\]|([\w.~-]|%[2-7][0-9a-fA-F])*)(:[0-9]{0,5})?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,7 @@ class Location:
 
     def masked(self, text: str) -> str:
         """`text`, from a driver, without this location's passwords."""
-        found = re.findall(r"://[^:@/]*:([^@]+)@|password=([^&]+)", self.target)
+        found = re.findall(r"://[^:@/]*:([^@/]+)@|password=([^&]+)", self.target)
         for password in filter(None, (part for pair in found for part in pair)):
             for form in (password, unquote(password)):
                 text = re.sub(rf"(?<!\w){re.escape(form)}(?!\w)", "***", text)
@@ -62,7 +64,7 @@ def locate(url: str | None) -> Location:
 
 
 def _sqlite(rest: str) -> Location:
-    if not rest.startswith("/") or rest == "/":
+    if not rest.startswith("/") or rest.endswith("/"):
         raise ConfigurationError(f"a SQLite URL needs three slashes and then a file's path. {_FORMS}")
     if rest[1:].startswith(":memory:") or "?" in rest or "\0" in rest:
         raise ConfigurationError(
@@ -74,23 +76,49 @@ def _sqlite(rest: str) -> Location:
 
 
 def _postgres(rest: str) -> Location:
+    """Escapes each part afresh, so that libpq splits the URL as we do and has no part of it to quote."""
     address, _, query = rest.partition("?")
-    authority, _, database = address.partition("/")
-    stray = any("@" in pair.partition("=")[0] for pair in query.split("&"))
-    port = re.search(r":([^:,\]]*)$", authority.rpartition("@")[2])
-    if authority.count("@") > 1 or "@" in database or stray or (port and not re.fullmatch(r"\d*", port[1])):
+    authority, slash, database = address.partition("/")
+    credentials, at, hosts = authority.rpartition("@")
+    # An @ further on means that a / or ? in the password may have cut the URL short.
+    later = re.sub(r"(^|&)(user|password)=[^&]*", "", query) if slash else query
+    if "@" in database + later or not all(map(_HOST.fullmatch, hosts.split(","))):
         raise ConfigurationError(
-            "the PostgreSQL URL cannot be read. Its port must be a number, and @, / or ? in a password "
-            "must be written %40, %2F or %3F."
+            "the PostgreSQL URL cannot be read. It needs a host's name and a numeric port, as in "
+            "user:password@host:5432/database. In a password, write / as %2F and ? as %3F; "
+            "after the host, write @ as %40."
         )
-    switches, kept = {}, []
-    for pair in filter(None, query.split("&")):
-        name, _, value = pair.partition("=")
-        if name.lower() not in ("notify", "prepare"):
-            kept.append(pair)
-        elif value.lower() in _SWITCHES:
-            switches[name.lower()] = _SWITCHES[value.lower()]
-        else:
-            raise ConfigurationError(f"the URL option {name} must be on or off")
-    target = f"postgresql://{address}{'?' if kept else ''}{'&'.join(kept)}"
-    return Location("postgres", target, f"postgresql://{rest}", **switches)
+    login = ":".join(map(_escaped, credentials.split(":", 1)))
+    base = f"postgresql://{login}{at}{hosts}{slash}{_escaped(database)}"
+    options = _options(query)
+    theirs = {name: value for name, value in options.items() if name not in ("notify", "prepare")}
+    switches = {name: _switch(name, value) for name, value in options.items() if name not in theirs}
+    return Location("postgres", _with_options(base, theirs), _with_options(base, options), **switches)
+
+
+def _options(query: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in query.split("&") if pair]
+    if not all(equals for _, equals, _ in pairs):
+        raise ConfigurationError(
+            "each option in a PostgreSQL URL must be name=value. In a password, write & as %26."
+        )
+    return {_escaped(name.strip().lower()): _escaped(value) for name, _, value in pairs}
+
+
+def _with_options(base: str, options: dict[str, str]) -> str:
+    return f"{base}?{'&'.join(map('='.join, options.items()))}" if options else base
+
+
+def _switch(name: str, value: str) -> bool:
+    if value.lower() not in _SWITCHES:
+        raise ConfigurationError(f"the URL option {name} must be on or off")
+    return _SWITCHES[value.lower()]
+
+
+def _escaped(part: str) -> str:
+    with suppress(UnicodeError):
+        if "\0" not in (text := unquote(part, errors="strict")):
+            return quote(text, safe="")
+    raise ConfigurationError(
+        "the PostgreSQL URL holds a NUL, or something that is not UTF-8. In a password, write % as %25."
+    )

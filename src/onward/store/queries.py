@@ -18,7 +18,7 @@ class JobFilter:
     task: str | None = None
     queue: str | None = None
     label: str | None = None
-    error: str | None = None  # text within the error's type, message or traceback, in any letter case
+    error: str | None = None  # text within the error's type, message or traceback; A to Z in either case
     since: datetime | None = None  # by when the job was enqueued
     until: datetime | None = None
     id: str | None = None
@@ -33,7 +33,7 @@ class JobFilter:
         given = {
             "task = ?": self.task,
             "queue = ?": self.queue,
-            "id = ?": self.id and parse_id(self.id),
+            "id = ?": None if self.id is None else parse_id(self.id),
             "created_at >= ?": self.since and timestamp(self.since, "since"),
             "created_at < ?": self.until and timestamp(self.until, "until"),
             "lower(error) LIKE ? ESCAPE '!'": self.error and _pattern(self.error),
@@ -85,7 +85,7 @@ def still_matching(tx: Transaction, wanted: JobFilter, ids: list[str]) -> list[s
 
 def count_matching(tx: Transaction, wanted: JobFilter, cap: int = 2**31 - 1) -> int:
     total = 0
-    for state in wanted.states or (None,):
+    for state in set(wanted.states) or (None,):
         rows, params = _matching(wanted, state, {})
         total += tx.value(f"SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT ?) capped", *params, cap - total)
     return total

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from onward.model.ids import first_id_at
-from onward.store import stats
-from onward.store.transaction import Transaction, chunks
+from onward.store import stats, tasks
+from onward.store.transaction import Row, Transaction, chunks
 
 BATCH = 1000
 
@@ -26,7 +26,8 @@ _NEEDED = """(
 
 # Ids rise with time, so only jobs made before the cut-off are looked at.
 _OLD_JOBS = f"""
-SELECT j.id, CASE WHEN j.ended_at < ? AND j.workflow IS NULL AND NOT {_NEEDED} THEN 1 ELSE 0 END
+SELECT j.id, CASE WHEN j.ended_at < ? AND j.workflow IS NULL AND NOT {_NEEDED} THEN 1 ELSE 0 END,
+    j.task, j.ended_at
 FROM onward_jobs j WHERE j.state = '{{state}}' AND j.state <> 'queued' AND j.id > ? AND j.id < ?
 ORDER BY j.id LIMIT {BATCH}
 """
@@ -66,12 +67,10 @@ def prune_some(tx: Transaction, keep: float, cursor: Cursor) -> Cursor | None:
     if sql is _OLD_WORKFLOWS:
         tx.coordinate()
     seen = tx.query(sql, cutoff, cursor.after, first_id_at(cutoff + 1))
-    if (old := [found for found, prunable in seen if prunable]) and sql is _OLD_WORKFLOWS:
-        remove_workflows(tx, old)
+    if (old := [row for row in seen if row[1]]) and sql is _OLD_WORKFLOWS:
+        _prune_workflows(tx, [row[0] for row in old])
     elif old:
-        # Looked at again under lock, as someone may just have retried one.
-        check = "SELECT id FROM onward_jobs WHERE id IN (?ids) AND ended_at < ? FOR UPDATE SKIP LOCKED"
-        remove_jobs(tx, tx.column(check, old, cutoff))
+        _prune_jobs(tx, [(job_id, task, ended_at) for job_id, _, task, ended_at in old], cutoff)
     if seen:
         return Cursor(cursor.sweep, seen[-1][0])
     if cursor.sweep + 1 < len(_PASSES):
@@ -79,3 +78,23 @@ def prune_some(tx: Transaction, keep: float, cursor: Cursor) -> Cursor | None:
     tx.execute("DELETE FROM onward_holds WHERE until < ?", tx.now)
     stats.prune(tx)
     return None
+
+
+def _prune_jobs(tx: Transaction, old: list[Row], cutoff: float) -> None:
+    # Looked at again under lock, as someone may just have retried one.
+    sql = (
+        "SELECT id FROM onward_jobs WHERE id IN (?ids) AND ended_at < ? "
+        "AND state || '' IN ('succeeded', 'cancelled') FOR UPDATE SKIP LOCKED"
+    )
+    remove_jobs(tx, tx.column(sql, list({row[0] for row in old} - _kept_longer(tx, old)), cutoff))
+
+
+def _prune_workflows(tx: Transaction, ids: list[str]) -> None:
+    sql = "SELECT workflow, task, max(ended_at) FROM onward_jobs WHERE workflow IN (?ids) GROUP BY 1, 2"
+    remove_workflows(tx, list(set(ids) - _kept_longer(tx, tx.query(sql, ids))))
+
+
+def _kept_longer(tx: Transaction, ended: list[Row]) -> set[str]:
+    """Of ids, each with a task and an end, those that the task's own app still keeps."""
+    specs = tasks.load(tx, {task for _, task, _ in ended})
+    return {found for found, task, at in ended if task in specs and at >= tx.now - specs[task].keep}

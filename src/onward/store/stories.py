@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict, namedtuple
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -21,7 +22,7 @@ _Job = namedtuple(
     "id task state queue priority args result error cancel_reason options attempt worker pending gate "
     "created_at due_at expires_at started_at ended_at workflow parent",
 )
-_Record = namedtuple("_Record", "job_id kind name status style value attempt recorded_at until")
+_Record = namedtuple("_Record", "job_id kind name status style value attempt recorded_at until ordinal")
 
 
 def tell(tx: Transaction, ids: list[str]) -> list[JobInfo]:
@@ -72,6 +73,7 @@ def _story(
     unserved: bool,
 ) -> JobInfo:
     state = State(job.state)
+    attempts = [replace(attempt, error=redactor.error(attempt.error)) for attempt in attempts]
     if state in (State.RUNNING, State.SUCCEEDED) and job.task != GROUP_TASK:
         outcome = Outcome.SUCCEEDED if state is State.SUCCEEDED else None
         attempts.append(
@@ -80,9 +82,9 @@ def _story(
     args, kwargs = redactor.arguments()
 
     def values_of(kind: Kind) -> dict[str, Any]:
-        return {record.name: redactor.value(record.value) for record in records if record.kind == kind}
+        return {redactor.text(r.name): redactor.value(r.value) for r in records if r.kind == kind}
 
-    progress = values_of(Kind.PROGRESS).get("progress")
+    progress = next((json.loads(r.value) for r in records if r.kind == Kind.PROGRESS), None)
     return JobInfo(
         id=job.id,
         task=job.task,
@@ -92,15 +94,15 @@ def _story(
         args=args,
         kwargs=kwargs,
         result=redactor.value(job.result),
-        error=load_error(job.error),
-        cancel_reason=job.cancel_reason,
-        waiting_for=waiting_for,
-        labels=tuple(options.get("labels", ())),
+        error=redactor.error(load_error(job.error)),
+        cancel_reason=job.cancel_reason and redactor.text(job.cancel_reason),
+        waiting_for=waiting_for and redactor.text(waiting_for),
+        labels=tuple(map(redactor.text, options.get("labels", ()))),
         attempts=attempts,
         steps=[_step(record, state, redactor) for record in records if record.kind in REPLAYED],
         metadata=values_of(Kind.METADATA),
         signals=values_of(Kind.SIGNAL),
-        logs=_logs(records),
+        logs=_logs(records, redactor),
         progress=Progress(*progress) if progress else None,
         created_at=utc(job.created_at),
         due_at=utc(job.due_at),
@@ -122,15 +124,22 @@ def _step(record: _Record, state: State, redactor: Redactor) -> StepInfo:
         status = "started" if state is State.RUNNING else "in_doubt"
     elif status == Status.DONE:
         result = redactor.value(record.value)
-    kind = record.style or record.kind
+    name, kind = redactor.text(record.name), record.style or record.kind
     return StepInfo(
-        record.name, kind, status, result, record.attempt, utc(record.recorded_at), _moment(record.until)
+        name, kind, status, result, record.attempt, utc(record.recorded_at), _moment(record.until)
     )
 
 
-def _logs(records: Sequence[_Record]) -> list[LogLine]:
-    lines = [LogLine(utc(r.until), r.attempt, *json.loads(r.value)) for r in records if r.kind == Kind.LOG]
-    return sorted(lines, key=lambda line: line.attempt)
+def _logs(records: Sequence[_Record], redactor: Redactor) -> list[LogLine]:
+    lines: list[LogLine] = []
+    seen: dict[int, int] = {}  # by attempt
+    for record in sorted((r for r in records if r.kind == Kind.LOG), key=lambda r: r.attempt):
+        at, (level, logger, message) = utc(record.until), json.loads(record.value)
+        if (dropped := record.ordinal - seen.get(record.attempt, 0)) > 0:
+            lines.append(LogLine(at, record.attempt, "INFO", "onward", f"[lines not kept: {dropped:,}]"))
+        seen[record.attempt] = record.ordinal + 1
+        lines.append(LogLine(at, record.attempt, level, logger, redactor.text(message)))
+    return lines
 
 
 def _waiting_for(

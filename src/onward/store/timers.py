@@ -41,10 +41,14 @@ def _expire(jobs: JobSet) -> None:
 
 def _wake(jobs: JobSet) -> None:
     tx = jobs.tx
-    sql = (
-        "SELECT id, linked FROM onward_jobs WHERE wake_at IS NOT NULL AND wake_at <= ? "
-        f"ORDER BY wake_at, id LIMIT {BATCH} FOR UPDATE SKIP LOCKED"
-    )
+    rows = "FROM onward_jobs WHERE wake_at IS NOT NULL AND wake_at <= ?"
+    first = f"ORDER BY wake_at, id LIMIT {BATCH}"
+    any_linked = tx.value(f"SELECT max(linked) FROM (SELECT linked {rows} {first}) due", tx.now)
+    if any_linked is None:
+        return
+    if any_linked:  # before any row is locked, or a rival could skip it and give a newer job its turn
+        tx.coordinate()
+    sql = f"SELECT id, linked {rows} {'' if any_linked else 'AND linked = 0'} {first} FOR UPDATE SKIP LOCKED"
     due = [(job_id, linked or jobs.holds(job_id)) for job_id, linked in tx.query(sql, tx.now)]
     if plain := [job_id for job_id, special in due if not special]:
         tx.execute("UPDATE onward_jobs SET state = 'queued', wake_at = NULL WHERE id IN (?ids)", plain)

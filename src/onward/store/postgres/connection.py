@@ -15,24 +15,16 @@ from typing import Any
 import psycopg
 from psycopg import pq
 from psycopg.adapt import AdaptersMap, Transformer
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq.abc import PGresult
+from psycopg.rows import tuple_row
 from psycopg.types.string import TextLoader
 
 from onward.model.errors import ConfigurationError, DatabaseUnavailable, OnwardError
-from onward.store.connections import Connection, Disconnected
+from onward.store.connections import Connection, Disconnected, cut_loose, tables_are_gone
 from onward.store.location import Location
+from onward.store.postgres.dialing import dial
 from onward.store.postgres.statements import CLOCK, COORDINATION_LOCK, PostgresStatements, as_text, translate
 from onward.store.transaction import Conflict, Row
-
-_SOCKET_DEFAULTS = {
-    "connect_timeout": "5",
-    "keepalives_idle": "5",
-    "keepalives_interval": "2",
-    "keepalives_count": "3",
-    "tcp_user_timeout": "10000",
-    "application_name": "onward",
-}
 
 # Every statement of ours has an index made for it, and a queue's statistics are always out of date.
 _PLANNER = (
@@ -45,33 +37,18 @@ _PLANNER = (
 )
 
 FROZEN_CLIENT_MS = 10_000  # how long the server keeps the locks of a client that has gone quiet
+ADDING_CLIENT_MS = 120_000  # one that only adds jobs holds up no worker, and may have millions to prepare
 PLAN_LIFE = 1.0
+
+_SESSION = ("plan_cache_mode = force_generic_plan", "default_transaction_isolation = 'read committed'")
 
 _RACES = ("40001", "40P01", "23505")
 _GONE = ("08", "57P", "25006", "25P03", "26000", "42P05", "0A000")
 _PASSING = ("53", "55P03", "57014", "58", "55000")
-_REFUSALS = (
-    "password authentication failed",
-    "does not exist",
-    "no password supplied",
-    "no pg_hba.conf entry",
-)
-
-
-def dial(location: Location) -> psycopg.Connection[Any]:
-    try:
-        given = conninfo_to_dict(location.target)
-    except psycopg.Error as error:
-        # libpq quotes the part that it could not read, which may be a piece of the password.
-        reason = str(error).strip() if "query parameter" in str(error) else str(error).partition(":")[0]
-        raise ConfigurationError(f"the PostgreSQL URL cannot be read: {location.masked(reason)}") from None
-    try:
-        settings: dict[str, Any] = {**_SOCKET_DEFAULTS, **given, "client_encoding": "utf8"}
-        return psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
-    except psycopg.Error as error:
-        reason = location.masked(" ".join(str(error).partition("\nMultiple connection")[0].split()))
-        kind = ConfigurationError if any(text in reason for text in _REFUSALS) else DatabaseUnavailable
-        raise kind(f"cannot connect to {location}: {reason}") from None
+_ADVICE = {
+    "42501": "Grant this role the right, or run `onward migrate` as a role that has it.",
+    "3F000": "Create the first schema that the search_path names.",
+}
 
 
 @lru_cache(maxsize=512)
@@ -100,7 +77,8 @@ class PostgresConnection(PostgresStatements, Connection):
         self.pgconn = self._driver.pgconn
         self._transformer = Transformer(_Loaders())
         self._poll = select.poll()
-        self._poll.register(self.pgconn.socket, select.POLLIN)
+        self._socket = self.pgconn.socket
+        self._poll.register(self._socket, select.POLLIN)
         self._prepared: set[bytes] | None = None
         self._coordinated = False
         self._planned_at = time.monotonic()
@@ -120,9 +98,7 @@ class PostgresConnection(PostgresStatements, Connection):
         self._local_settings = "".join(f"SET LOCAL {setting};" for setting in settings)
         if self.pooled or for_user or not self._location.prepare:
             return
-        self.script(
-            "".join(f"SET {setting};" for setting in [*settings, "plan_cache_mode = force_generic_plan"])
-        )
+        self.script("".join(f"SET {setting};" for setting in [*settings, *_SESSION]))
         self._local_settings, self._prepared = "", set()
 
     def query(self, sql: str, *params: object) -> list[Row]:
@@ -173,7 +149,7 @@ class PostgresConnection(PostgresStatements, Connection):
         return last
 
     def _wait(self, events: int) -> None:
-        self._poll.modify(self.pgconn.socket, events)
+        self._poll.modify(self._socket, events)
         if not self._poll.poll(self._patience * 1000):
             raise DatabaseUnavailable(f"{self._location} did not answer within {self._patience:g} s")
         self.pgconn.consume_input()
@@ -193,13 +169,17 @@ class PostgresConnection(PostgresStatements, Connection):
             return self._lost(message)
         if code.startswith(_PASSING):
             return DatabaseUnavailable(f"{self._location} cannot be used now: {message}")
-        if code in ("42501", "3F000"):
-            return ConfigurationError(f"{self._location} cannot be used: {message}")
+        if code in _ADVICE:
+            return ConfigurationError(f"{self._location} cannot be used: {message}. {_ADVICE[code]}")
+        if code == "42P01":
+            return tables_are_gone(self._location, message)
         return OnwardError(f"{self._location} refused a statement: {message} (SQLSTATE {code})")
 
-    def begin(self, coordinated: bool) -> None:
+    def begin(self, coordinated: bool, only_adds: bool = False) -> None:
         lock = f"SELECT pg_advisory_xact_lock({COORDINATION_LOCK});" if coordinated else ""
         start = f"BEGIN ISOLATION LEVEL READ COMMITTED;{self._local_settings}{self._replan()}"
+        if only_adds:
+            start += f"SET LOCAL idle_in_transaction_session_timeout = {ADDING_CLIENT_MS};"
         clock = self.script(f"{start}{lock}SELECT {CLOCK}").get_value(0, 0)
         self._coordinated = coordinated
         if self._now is None and clock is not None:
@@ -222,7 +202,8 @@ class PostgresConnection(PostgresStatements, Connection):
         self.script(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;{self._local_settings}")
 
     def commit(self) -> None:
-        self.script("COMMIT")
+        if self.script("COMMIT").command_status != b"COMMIT":  # how a spoilt transaction answers
+            raise OnwardError(f"{self._location} rolled back a transaction in which a statement had failed")
 
     def abandon(self) -> bool:
         try:
@@ -235,6 +216,7 @@ class PostgresConnection(PostgresStatements, Connection):
     @contextmanager
     def lend(self) -> Iterator[Any]:
         self.script("SELECT 1")  # finds a stale connection before the task does
+        self._driver.row_factory = tuple_row  # whatever the last task chose
         try:
             with self._driver.transaction():
                 yield self._driver
@@ -244,6 +226,10 @@ class PostgresConnection(PostgresStatements, Connection):
                 self.close()
                 raise self._lost(str(error)) from None
             raise
+
+    def disown(self) -> None:
+        if self.pgconn.status == pq.ConnStatus.OK:
+            cut_loose(self._socket)
 
     def close(self) -> None:
         self._driver.close()

@@ -108,7 +108,7 @@ class PostgresStatements(Transaction):
         names = columns.split(", ")
         for chunk in chunks(rows, _CHUNK):
             objects = [{n: v for n, v in zip(names, row, strict=True) if v is not None} for row in chunk]
-            text = json.dumps(objects, separators=(",", ":"))
+            text = json.dumps(objects, separators=(",", ":"), ensure_ascii=False)  # SQL_ASCII has no \u
             if len(text) > _CHUNK_CHARS and len(chunk) > 1:
                 for row in chunk:
                     self._with_rows(sql, columns, [row])

@@ -11,7 +11,7 @@ from typing import Any
 
 from onward.model.errors import ConfigurationError, DatabaseUnavailable, StepMisuse
 from onward.model.submission import Template
-from onward.store.connections import Connection
+from onward.store.connections import Connection, cut_loose, tables_are_gone
 from onward.store.location import Location
 from onward.store.sqlite.statements import SQLiteStatements, bind, translate
 from onward.store.transaction import Row
@@ -44,6 +44,8 @@ def explain(error: sqlite3.Error, location: Location) -> Exception:
         return DatabaseUnavailable(f"{location} cannot be used now: {error}")
     if code.startswith(_UNUSABLE):
         return ConfigurationError(f"{location} cannot be used: {error}. Check the URL and the file.")
+    if str(error).startswith("no such table: onward_"):
+        return tables_are_gone(location, str(error))
     return error
 
 
@@ -62,7 +64,7 @@ class SQLiteConnection(SQLiteStatements, Connection):
                 f"Onward needs SQLite 3.37 or later, and Python has {sqlite3.sqlite_version}"
             )
         self._location, self._patience = location, patience
-        self._locked = False
+        self._locked = self._disowned = False
         self._lock_file = _open_lock_file(location)
         try:
             self._driver = sqlite3.connect(
@@ -77,12 +79,23 @@ class SQLiteConnection(SQLiteStatements, Connection):
             raise explain(error, location) from None
         self._cursor = self._driver.cursor()  # keeps its plain rows, whatever a task sets on the connection
         try:
-            self._choose_journal()
-            for pragma in ("synchronous = FULL", "fullfsync = ON", "journal_size_limit = 67108864"):
-                self.query(f"PRAGMA {pragma}")
+            self._configure()
         except BaseException:
             self.close()
             raise
+
+    def _configure(self) -> None:
+        if sqlite3.sqlite_version_info < (3, 38) and ("ENABLE_JSON1",) not in self.query(
+            "PRAGMA compile_options"
+        ):
+            raise ConfigurationError("Onward needs SQLite's JSON functions, which Python's SQLite lacks")
+        self.query("PRAGMA fullfsync = ON")
+        self.query("PRAGMA journal_size_limit = 67108864")
+        self._choose_journal()
+        # With a rollback journal, a commit is the journal's removal, and only EXTRA flushes that.
+        self.query(
+            f"PRAGMA synchronous = {'FULL' if self.value('PRAGMA journal_mode') == 'wal' else 'EXTRA'}"
+        )
 
     def _choose_journal(self) -> None:
         if self.value("PRAGMA journal_mode") == "wal":
@@ -138,7 +151,7 @@ class SQLiteConnection(SQLiteStatements, Connection):
         finally:
             self._unlock()
 
-    def begin(self, coordinated: bool) -> None:
+    def begin(self, coordinated: bool, only_adds: bool = False) -> None:
         self._lock()
         self.execute("BEGIN IMMEDIATE")
 
@@ -146,10 +159,15 @@ class SQLiteConnection(SQLiteStatements, Connection):
         self.execute("BEGIN")
 
     def commit(self) -> None:
+        if self._disowned:
+            raise StepMisuse("a forked process cannot commit its parent's transaction")
         self.execute("COMMIT")
         self._unlock()
 
     def abandon(self) -> bool:
+        if self._disowned:
+            return False
+        self._locked = True  # a signal's exception may have come between taking the lock and noting it
         try:
             if self._driver.in_transaction:
                 self._driver.execute("ROLLBACK")
@@ -180,8 +198,16 @@ class SQLiteConnection(SQLiteStatements, Connection):
             raise
         finally:
             self._driver.set_authorizer(None)
-            self._driver.row_factory = None
+            self._driver.row_factory, self._driver.text_factory = None, str
         self.commit()
+
+    def disown(self) -> None:
+        import ctypes
+
+        self._disowned = True
+        cut_loose(self._lock_file)
+        # Even as the interpreter exits, closing it would roll back the parent's journal.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def close(self) -> None:
         self._driver.close()
