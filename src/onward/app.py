@@ -1,33 +1,29 @@
 """An app: its database, its tasks and its listeners."""
 
-import inspect
 import sys
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, cast, overload
 
-from onward import current, graphs, settings, tracing
+from onward import enqueueing, registry, settings
 from onward.job import Job
 from onward.listeners import Event, Listeners
+from onward.listing import Listing
 from onward.model import durations, names
 from onward.model.errors import ConfigurationError
-from onward.model.ids import new_ids, parse_id
-from onward.model.info import JobInfo, QueueInfo, WorkerInfo
+from onward.model.ids import parse_id
 from onward.model.specs import GROUP_TASK, TaskSpec
-from onward.model.states import State
-from onward.model.submission import NewJob, Stored, Submission
-from onward.model.values import encode_arguments
+from onward.model.submission import Stored, Submission
 from onward.schedules import ScheduleOptions, Schedules
-from onward.signatures import check_against_stored
-from onward.store import actions, enqueue, overview, queries, results, stories, tasks
+from onward.store import actions, queries, results
 from onward.store.database import Database
 from onward.store.dialects import open_database
 from onward.store.location import Location, locate
-from onward.store.transaction import Transaction
 from onward.task import Decorator, Task, TaskOptions
-from onward.twins import async_twin, in_thread, streamed
-from onward.workflow import Call, TaskCall
+from onward.twins import async_twin, in_thread
+from onward.workflow import Call, connection_of
 
 if TYPE_CHECKING:
     from onward.embedded import EmbeddedWorker, WorkerOptions
@@ -35,12 +31,9 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
-States = str | Iterable[str] | None
-
-_PAGE = 200
 
 
-class App:
+class App(Listing):
     _all: ClassVar["weakref.WeakSet[App]"] = weakref.WeakSet()
 
     def __init__(
@@ -56,7 +49,7 @@ class App:
         self.include = settings.listed(include, "a module's name")
         self.keep = durations.seconds(keep, "keep")
         self.migrate = migrate
-        self.tasks: dict[str, Task[..., Any]] = {}  # by name and by alias
+        self.tasks: registry.Tasks = {}
         self.listeners = Listeners()
         self.schedules = Schedules(self)
         self.home: str = sys._getframe(1).f_globals.get("__name__", "__main__")  # where a worker can find it
@@ -104,27 +97,9 @@ class App:
         def declare(fn: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
             if fn is None:
                 return lambda fn: declare(fn, **options)
-            return self._register(Task(self, fn, options))
+            return registry.register(self.tasks, Task(self, fn, options))
 
         return cast(Decorator, declare)
-
-    def _register(self, task: Task[..., Any]) -> Task[..., Any]:
-        stored_names = (task.name, *task.spec.aliases)
-        for name in stored_names:
-            if name in self.tasks and _origin(self.tasks[name].fn) != _origin(task.fn):
-                raise ConfigurationError(f"two tasks have the name {name!r}. Give one another with name=.")
-        for gate in task.spec.gates:
-            for other, theirs in (
-                (t, g) for t in self.tasks.values() if t.name != task.name for g in t.spec.gates
-            ):
-                if (theirs.name, theirs.window is None) == (gate.name, gate.window is None) and theirs[
-                    :3
-                ] != gate[:3]:
-                    raise ConfigurationError(
-                        f"{task.name} and {other.name} share {gate.name!r} but size it differently"
-                    )
-        self.tasks.update(dict.fromkeys(stored_names, task))
-        return task
 
     def schedule(
         self, name: str, call: Call[Any], trigger: "Trigger", **options: Unpack[ScheduleOptions]
@@ -156,7 +131,8 @@ class App:
     def task_specs(self) -> list[TaskSpec]:
         own = {task.name: task for task in self.tasks.values()}
         return [
-            task.spec._replace(events=self.listeners.stored_events_for(name)) for name, task in own.items()
+            task.spec._replace(events=self.listeners.stored_events_for(name), keep=self.keep)
+            for name, task in own.items()
         ]
 
     def annotations(self) -> list[Any]:
@@ -170,16 +146,15 @@ class App:
 
     # Enqueueing
 
-    def enqueue_many(self, calls: Iterable[Call[R]]) -> list[Job[R]]:
+    def enqueue_many(self, calls: Iterable[Call[R]], *, connection: Any = None) -> list[Job[R]]:
         """Stores any number of calls in one transaction, in this order."""
         calls = list(calls)
-        return self.submit(
-            [
-                NewJob(job_id, call.task.template, call.stored_args)
-                if type(call) is TaskCall and call.task.app is self and call.stands_alone
-                else graphs.submission(call, self)
-                for call, job_id in zip(calls, new_ids(len(calls)), strict=True)
-            ]
+        return self.submit(enqueueing.of_calls(self, calls), connection_of(calls, connection))
+
+    async def aenqueue_many(self, calls: Iterable[Call[R]], *, connection: Any = None) -> list[Job[R]]:
+        listed = list(calls)
+        return await self.asubmit(
+            lambda: enqueueing.of_calls(self, listed), connection_of(listed, connection)
         )
 
     def enqueue_json(
@@ -190,36 +165,33 @@ class App:
         **options: Unpack[settings.Settings],
     ) -> Job[Any]:
         """Enqueues by name, with plain JSON that is fitted to the task's annotations. It needs no code."""
-        if (known := self.tasks.get(task)) is not None:
-            args, kwargs = known.signature.typed(args, kwargs or {})
-            return known.using(**options).enqueue(*args, **kwargs)
-        spec = self.database.read(lambda tx: tasks.require(tx, task))
-        check_against_stored(spec.name, spec.parameters, args, kwargs or {})
-        template = settings.template(spec, settings.merged({}, options), {"untyped": True})
-        stored = encode_arguments(tuple(args), kwargs or {}, [name for name, _, _ in spec.parameters])
-        return self.submit([NewJob(new_ids(1)[0], template, stored)])[0]
+        new = enqueueing.of_json(self, task, args, kwargs or {}, options)
+        return self.submit(new, options.get("connection"))[0]
 
-    def submit(self, submissions: Sequence[Submission]) -> list[Job[Any]]:
-        current.refuse_while_importing("enqueueing")
-        if not submissions:
-            return []
-        if (telemetry := tracing.telemetry()) is None:
-            return self._store(submissions)
-        with telemetry.enqueueing(submissions) as traced:
-            return self._store(traced)
+    async def aenqueue_json(
+        self,
+        task: str,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+        **options: Unpack[settings.Settings],
+    ) -> Job[Any]:
+        prepare = partial(enqueueing.of_json, self, task, args, kwargs or {}, options)
+        return (await self.asubmit(prepare, options.get("connection")))[0]
 
-    def _store(self, submissions: Sequence[Submission]) -> list[Job[Any]]:
-        attempt = current.attempt.get()
-        parent = attempt.claim.id if attempt is not None and attempt.app.location == self.location else None
-        first = submissions[0]
-        if len(submissions) == 1 and isinstance(first, NewJob) and first.template.is_plain:
-            self.database.add(lambda tx: enqueue.submit_one(tx, first, parent), one_statement=True)
-            stored = [Stored(first.id, False)]
-        else:
-            stored = self.database.add(lambda tx: enqueue.submit(tx, submissions, parent))
-        if attempt is not None and attempt.task.signature.takes_context and not current.inside_step.get():
-            attempt.replay.loose_jobs.update(job.id for job in stored if not job.duplicate)
-        return self.announce(submissions, stored)
+    def submit(self, submissions: Sequence[Submission], connection: Any = None) -> list[Job[Any]]:
+        return enqueueing.submit(self, submissions, connection)
+
+    async def asubmit(self, prepare: Callable[[], Sequence[Submission]], connection: Any) -> list[Job[Any]]:
+        """`prepare` runs off the loop too, as a large workflow takes time to lay out."""
+        if connection is None:
+            return await in_thread(lambda: self.submit(prepare()))
+        from onward.store.borrowed.relay import on_its_side
+
+        return await on_its_side(connection, lambda usable: self.submit(prepare(), usable))
+
+    def ambient_connection(self) -> Any:
+        """A framework's open transaction, which an enqueue joins if it is in this app's database."""
+        return None
 
     def announce(self, submissions: Sequence[Submission], stored: Sequence[Stored]) -> list[Job[Any]]:
         """Tells the listeners of jobs that were stored, and makes their handles."""
@@ -230,101 +202,13 @@ class App:
                         self.listeners.tell(Event("enqueued", job.id, job.template.task, job.template.queue))
         return [Job(self, job_id, duplicate) for job_id, duplicate in stored]
 
-    # Looking and steering
+    # Steering
 
     def job(self, job_id: str) -> Job[Any]:
         found = parse_id(job_id)
         if not self.database.read(lambda tx: queries.exists(tx, found)):
             raise results.not_found(found)
         return Job(self, found)
-
-    @overload
-    def jobs(
-        self,
-        state: States = None,
-        task: str | None = None,
-        queue: str | None = None,
-        label: str | None = None,
-        limit: int = 100,
-    ) -> list[JobInfo]: ...
-    @overload
-    def jobs(
-        self,
-        state: States = None,
-        task: str | None = None,
-        queue: str | None = None,
-        label: str | None = None,
-        *,
-        limit: None,
-    ) -> Iterator[JobInfo]: ...
-    def jobs(
-        self,
-        state: States = None,
-        task: str | None = None,
-        queue: str | None = None,
-        label: str | None = None,
-        limit: int | None = 100,
-    ) -> Iterable[JobInfo]:
-        """Newest first. With `limit=None` it streams them all."""
-        if limit is not None and (type(limit) is not int or limit < 0):
-            raise ValueError(f"limit must be a whole number of 0 or more, or None, not {limit!r}")
-        states = tuple(map(State.parse, [state] if isinstance(state, str) else state or ()))
-        wanted = queries.JobFilter(states, task, queue, label)
-        found = self.search(wanted, limit)
-        return found if limit is None else list(found)
-
-    def search(self, wanted: queries.JobFilter, limit: int | None = None) -> Iterator[JobInfo]:
-        left, before = sys.maxsize if limit is None else limit, None
-
-        def read_page(tx: Transaction) -> list[JobInfo]:
-            return stories.tell(tx, queries.find_ids(tx, wanted, size, before))
-
-        while size := min(left, _PAGE):
-            page = self.database.read(read_page, snapshot=True)
-            yield from page
-            if len(page) < size:
-                return
-            left, before = left - size, page[-1].id
-
-    @overload
-    async def ajobs(
-        self,
-        state: States = None,
-        task: str | None = None,
-        queue: str | None = None,
-        label: str | None = None,
-        limit: int = 100,
-    ) -> list[JobInfo]: ...
-    @overload
-    async def ajobs(
-        self,
-        state: States = None,
-        task: str | None = None,
-        queue: str | None = None,
-        label: str | None = None,
-        *,
-        limit: None,
-    ) -> AsyncIterator[JobInfo]: ...
-    async def ajobs(
-        self,
-        state: States = None,
-        task: str | None = None,
-        queue: str | None = None,
-        label: str | None = None,
-        limit: int | None = 100,
-    ) -> list[JobInfo] | AsyncIterator[JobInfo]:
-        if limit is None:
-            return streamed(self.jobs(state, task, queue, label, limit=None), _PAGE)
-        return await in_thread(lambda: self.jobs(state, task, queue, label, limit))
-
-    def counts(self) -> dict[State, int]:
-        return self.database.read(queries.counts)
-
-    def queues(self) -> list[QueueInfo]:
-        return self.database.read(overview.queues, snapshot=True)
-
-    def workers(self) -> list[WorkerInfo]:
-        return self.database.read(overview.workers, snapshot=True)
 
     def pause(self, queue: str) -> bool:
         """No worker claims from `queue` until it is resumed. False if it was paused already."""
@@ -341,26 +225,6 @@ class App:
 
         return EmbeddedWorker(self, options)
 
-    aenqueue_many = async_twin(enqueue_many)
-    aenqueue_json = async_twin(enqueue_json)
     ajob = async_twin(job)
-    acounts = async_twin(counts)
-    aqueues = async_twin(queues)
-    aworkers = async_twin(workers)
     apause = async_twin(pause)
     aresume = async_twin(resume)
-
-
-def _origin(fn: Callable[..., Any]) -> object:
-    """The same for a function that is defined again when its module is loaded again."""
-    code = getattr(inspect.unwrap(fn), "__code__", None)
-    return (
-        (
-            names.module_name(fn.__module__),
-            code.co_qualname,
-            code.co_firstlineno,
-            id(fn) if code.co_freevars else 0,
-        )
-        if code
-        else fn
-    )

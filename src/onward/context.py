@@ -10,7 +10,7 @@ from onward.model import names
 from onward.model.durations import Duration, utc
 from onward.model.failure import Failure
 from onward.model.states import CUT_OFF
-from onward.workflow import Call
+from onward.workflow import Call, refuse_connection
 
 if TYPE_CHECKING:
     from onward.runner.attempt import Attempt
@@ -151,7 +151,14 @@ class Context:
     def transaction(
         self, name: str, fn: Callable[[Any], T], *, on: Any = None, undo: Call[Any] | None = None
     ) -> T:
-        """Exactly once: what `fn(connection)` writes commits together with the step's record."""
+        """Exactly once: what `fn(connection)` writes commits together with the step's record.
+
+        `on` is a SQLAlchemy engine or a Django alias. Without it, `connection` is to Onward's own database.
+        """
+        if on is not None:
+            from onward.runner import elsewhere
+
+            return cast(T, elsewhere.transaction(self, self._attempt, name, fn, on, undo))
         return cast(T, self._attempt.blocking(lambda steps: steps.transaction(name, fn, on, undo)))
 
     @overload
@@ -165,14 +172,23 @@ class Context:
     async def atransaction(
         self, name: str, fn: Callable[[Any], Any], *, on: Any = None, undo: Call[Any] | None = None
     ) -> Any:
-        """`fn` runs in a thread, and gets the same blocking connection as in `transaction`."""
+        """`fn` runs in a thread, and gets the same blocking connection as in `transaction`.
+
+        On an async SQLAlchemy engine it is an `async def`, and gets an `AsyncConnection`.
+        """
+        if on is not None:
+            from onward.runner import elsewhere
+
+            return await elsewhere.atransaction(self, self._attempt, name, fn, on, undo)
         return await self._attempt.awaiting().transaction(name, fn, on, undo)
 
     def spawn(self, name: str, call: Call[T]) -> Job[T]:
         """Enqueues a job or workflow exactly once."""
+        refuse_connection(call, "ctx.spawn")
         return self._attempt.blocking(lambda steps: steps.spawn(name, call))
 
     async def aspawn(self, name: str, call: Call[T]) -> Job[T]:
+        refuse_connection(call, "ctx.spawn")
         return await self._attempt.awaiting().spawn(name, call)
 
     def join(self, job: Job[T]) -> T:

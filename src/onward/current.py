@@ -7,9 +7,13 @@ from onward.model.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from onward.runner.attempt import Attempt
+    from onward.store.borrowed.handles import Handle
+    from onward.store.location import Location
 
 attempt: "ContextVar[Attempt | None]" = ContextVar("onward_attempt", default=None)
 inside_step: ContextVar[bool] = ContextVar("onward_inside_step", default=False)
+# The user's own transaction, while the function of a `ctx.transaction(on=...)` runs in it.
+joinable: "ContextVar[dict[Location, Handle] | None]" = ContextVar("onward_joinable", default=None)
 
 importing: str | None = None  # the module that a worker is importing right now
 

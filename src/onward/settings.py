@@ -27,6 +27,7 @@ class Settings(TypedDict, total=False):
     unique: str | None
     replace: str | None
     lock: str | None
+    connection: Any
 
 
 def merged(earlier: Settings, later: Settings) -> Settings:
@@ -41,7 +42,15 @@ def merged(earlier: Settings, later: Settings) -> Settings:
     settings.update(later)
     if "labels" in later:
         settings["labels"] = listed(later["labels"], "a label")
+    check_connection(later.get("connection"))
     return settings
+
+
+def check_connection(connection: object) -> None:
+    if connection is not None:
+        from onward.store.borrowed import handles
+
+        handles.check(connection)
 
 
 def listed(given: Iterable[str], what: str) -> tuple[str, ...]:

@@ -21,13 +21,14 @@ from onward import settings
 from onward.context import Context
 from onward.job import Job
 from onward.model import durations, names
+from onward.model.ids import new_id
 from onward.model.limits import Limit, Rate
 from onward.model.retry import DEFAULT, Retry
 from onward.model.specs import GROUP_TASK, Gate, TaskSpec
+from onward.model.submission import NewJob
 from onward.model.values import encode_arguments
 from onward.settings import Settings
 from onward.signatures import Signature
-from onward.twins import in_thread
 from onward.workflow import Call, Output, TaskCall
 
 if TYPE_CHECKING:
@@ -83,14 +84,21 @@ class Task(Generic[P, R_co]):
         return copy
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
-        """The job is on disk when this returns."""
-        return self.app.enqueue_many([self.bind(*args, **kwargs)])[0]
+        """The job is on disk when this returns, unless it joins a transaction of the caller's."""
+        call = self._call(args, kwargs)
+        if call.inputs:
+            return call.enqueue()
+        new = NewJob(new_id(), self.template, call.stored_args)
+        return self.app.submit([new], self.settings.get("connection"))[0]
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
-        return (await in_thread(self.app.enqueue_many, [self.bind(*args, **kwargs)]))[0]
+        return await self._call(args, kwargs).aenqueue()
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]:
         """A call to enqueue later, alone or in a workflow. It keeps the arguments as they are now."""
+        return self._call(args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TaskCall[R_co]:
         self.signature.check(args, kwargs)
         inputs: list[Call[Any]] = []
 

@@ -1,12 +1,12 @@
 """Calls, and the chains and groups that make workflows of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Self, TypeVar, cast, overload
 
+from onward import settings
 from onward.job import Job
 from onward.model.failure import Failure
 from onward.model.values import Reference
-from onward.twins import async_twin
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -42,14 +42,21 @@ class Call(Generic[R_co]):
         self.handlers = [*self.handlers, follow_up(call, "on_failure")]
         return self
 
-    def enqueue(self, key: str | None = None, lock: str | None = None) -> Job[R_co]:
+    def enqueue(self, key: str | None = None, lock: str | None = None, connection: Any = None) -> Job[R_co]:
         """Stores the whole graph at once, and returns the job of its final output."""
         from onward import graphs
 
         app = graphs.app_of(self)
-        return app.submit([graphs.submission(self, app, key=key, lock=lock)])[0]
+        new = graphs.submission(self, app, key=key, lock=lock)
+        return app.submit([new], connection_of([self], connection))[0]
 
-    aenqueue = async_twin(enqueue)
+    async def aenqueue(
+        self, key: str | None = None, lock: str | None = None, connection: Any = None
+    ) -> Job[R_co]:
+        from onward import graphs
+
+        app, connection = graphs.app_of(self), connection_of([self], connection)
+        return (await app.asubmit(lambda: [graphs.submission(self, app, key=key, lock=lock)], connection))[0]
 
 
 class TaskCall(Call[R_co]):
@@ -108,11 +115,37 @@ def _checked(calls: Sequence[Call[Any]], taker: str) -> Sequence[Call[Any]]:
     return calls
 
 
+def connection_of(calls: Iterable[Call[Any]], given: Any = None) -> Any:
+    """The connection that is given, or that any job of these calls was given with `using`."""
+    settings.check_connection(given)
+    pending, seen = list(calls), set[Call[Any]]()
+    while pending:
+        call = pending.pop()
+        if isinstance(call, TaskCall):
+            if (own := call.task.settings.get("connection")) is not None:
+                if given is not None and own is not given:
+                    raise ValueError("calls that are enqueued together cannot use different connections")
+                given = own
+            if call.stands_alone:
+                continue
+        if isinstance(call, Call) and call not in seen:
+            seen.add(call)
+            pending += [*call.awaited, *call.undos, *call.handlers]
+            pending += call.members if isinstance(call, Chain | Group) else getattr(call, "inputs", ())
+    return given
+
+
+def refuse_connection(call: Call[Any], taker: str) -> None:
+    if connection_of([call]) is not None:
+        raise ValueError(f"{taker} cannot use connection=, as it stores its jobs in a transaction of its own")
+
+
 def follow_up(call: Call[Any], taker: str) -> "TaskCall[Any]":
     _checked([call], taker)
     if not isinstance(call, TaskCall) or call.awaited or call.undos or call.handlers:
         raise TypeError(f"{taker} takes one task's call. For more, let that task spawn and join them.")
-    if unfit := call.task.settings.keys() - {"queue", "priority", "retry", "timeout", "labels"}:
+    chosen = {name for name, value in call.task.settings.items() if value is not None}
+    if unfit := chosen - {"queue", "priority", "retry", "timeout", "labels"}:
         raise ValueError(f"the call given to {taker} cannot use {min(unfit)}=, as it runs when it is needed")
     return call
 

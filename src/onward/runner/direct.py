@@ -16,6 +16,7 @@ from onward.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from onward.runner.attempt import Attempt
+    from onward.store.borrowed.targets import Target
 
 T = TypeVar("T")
 
@@ -57,6 +58,8 @@ def _recorded(tx: Transaction, attempt: "Attempt", step: Record) -> list[Record]
 
 
 def transact(attempt: "Attempt", step: Record, on: Any, result_of: Callable[[Any], str]) -> Record:
+    if on is not None:
+        return _transact_elsewhere(attempt, step, on, result_of)
     runs = 0
     while True:
         try:
@@ -74,6 +77,23 @@ def transact(attempt: "Attempt", step: Record, on: Any, result_of: Callable[[Any
             if runs >= MOST_RUNS:
                 raise
             _wait(attempt)
+
+
+def _transact_elsewhere(
+    attempt: "Attempt", step: Record, target: "Target", result_of: Callable[[Any], str]
+) -> Record:
+    from onward.runner.elsewhere import Run
+
+    run = Run(attempt, step, target)
+    if (result := run.result(result_of)) is None:
+        lose(attempt)
+    done = step._replace(value=result)
+    try:
+        _patiently(attempt, lambda tx: records.write(tx, [(attempt.claim.fence, [done])]) or None)
+    except Exception as error:  # the work has committed, so the task must not take this for its failure
+        attempt.fail(error, final=False)
+    run.clean_up()
+    return done
 
 
 def spawn(attempt: "Attempt", step: Record, new: Submission) -> tuple[Record, bool]:

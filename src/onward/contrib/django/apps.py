@@ -1,0 +1,49 @@
+"""Finds the project's tasks, and makes Onward's tables along with Django's."""
+
+from importlib import import_module
+from typing import Any
+
+from django.apps import AppConfig, apps
+from django.db import connections
+from django.db.models.signals import post_migrate
+from django.utils.module_loading import autodiscover_modules
+
+from onward.contrib.django import app, configuration
+from onward.store import migrations
+
+
+class OnwardConfig(AppConfig):
+    name = "onward.contrib.django"
+    label = "onward"
+
+    def ready(self) -> None:
+        autodiscover_modules("tasks")
+        for module in app.modules:
+            import_module(module)
+        # Django sends the signal once for each app that has models, and this one has none.
+        if first := next((config for config in apps.get_app_configs() if config.models_module), None):
+            post_migrate.connect(_migrate, sender=first)
+
+
+def _migrate(using: str, **_: Any) -> None:
+    from onward.store.dialects import open_database
+
+    connection: Any = connections[using]
+    if using != configuration.alias() or configuration.url() is None or connection.in_atomic_block:
+        return
+    if "URL" in configuration.options():  # not the database that is being migrated, nor a test's copy
+        return
+    database = open_database(app.location)
+    database.read(migrations.stored_version)
+    database.close()
+    _close_before_dropping(connection.creation)
+
+
+def _close_before_dropping(creation: Any) -> None:
+    """PostgreSQL will not drop a test database while Onward is connected, and Django sends no signal."""
+
+    def destroy_test_db(*args: Any, **kwargs: Any) -> None:
+        app.close()
+        type(creation).destroy_test_db(creation, *args, **kwargs)
+
+    creation.destroy_test_db = destroy_test_db

@@ -1,0 +1,85 @@
+"""The ONWARD setting, and the URL of the project's database."""
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from onward.model.errors import ConfigurationError
+from onward.model.names import suggestion
+
+_KEYS = ("DATABASE", "URL", "NAME", "INCLUDE", "KEEP", "MIGRATE")
+_LIBPQ_NAMES = {"USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
+
+
+def options() -> Mapping[str, Any]:
+    try:
+        given = getattr(settings, "ONWARD", {})
+    except ImproperlyConfigured:
+        raise ConfigurationError(
+            "Django's settings are not loaded. Use `manage.py onward ...`, or set DJANGO_SETTINGS_MODULE."
+        ) from None
+    if not isinstance(given, Mapping):
+        raise ConfigurationError(f"the ONWARD setting must be a dict, not {type(given).__name__}")
+    for key in given.keys() - _KEYS:
+        hint = suggestion(str(key).upper(), _KEYS)
+        raise ConfigurationError(f"the ONWARD setting has no key {key!r}.{hint} Keys: {', '.join(_KEYS)}")
+    return given
+
+
+def alias() -> str:
+    chosen: str = options().get("DATABASE", DEFAULT_DB_ALIAS)
+    if chosen not in connections:
+        raise ConfigurationError(
+            f"ONWARD['DATABASE'] is {chosen!r}, which DATABASES lacks.{suggestion(chosen, list(connections))}"
+        )
+    return chosen
+
+
+def url() -> str | None:
+    """None for SQLite in memory. It is read afresh, as Django's test runner changes the database's name."""
+    if (given := options().get("URL")) is not None:
+        return str(given)
+    connection: Any = connections[alias()]
+    if connection.vendor == "sqlite":
+        return None if connection.is_in_memory_db() else _sqlite_url(connection.settings_dict["NAME"])
+    if connection.vendor == "postgresql":
+        return _postgres_url(connection.settings_dict)
+    raise ConfigurationError(
+        f"the database {connection.alias!r} is {connection.display_name}, and Onward needs SQLite or "
+        "PostgreSQL. Name another with ONWARD['DATABASE'] or ONWARD['URL']."
+    )
+
+
+def _sqlite_url(name: Any) -> str:
+    path = os.fspath(name)
+    return f"sqlite:///{path.removeprefix('file:').partition('?')[0] if path.startswith('file:') else path}"
+
+
+@cache
+def _libpq_options() -> set[str]:
+    """OPTIONS also holds Django's and the driver's own."""
+    try:
+        from psycopg.pq import Conninfo
+    except ImportError:
+        raise ConfigurationError("Onward needs psycopg 3. Install it with its postgres extra.") from None
+    return {option.keyword.decode() for option in Conninfo.get_defaults()}
+
+
+def _postgres_url(database: Mapping[str, Any]) -> str:
+    query = {name: value for name, value in database["OPTIONS"].items() if name in _libpq_options()}
+    query |= {name: database[key] for key, name in _LIBPQ_NAMES.items() if database[key]}
+    if role := database["OPTIONS"].get("assume_role"):
+        escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
+        query["options"] = f"{query.get('options', '')} -c role={escaped}".strip()
+    address = ""
+    if "," not in (host := str(query.get("host", ","))) and "/" not in host:
+        host = f"[{query.pop('host')}]" if ":" in host else query.pop("host")
+        address = f"{host}:{query.pop('port')}" if "port" in query else host
+    path = quote(database["NAME"] or "", safe="")
+    return f"postgresql://{address}/{path}?{urlencode(query, quote_via=quote)}".removesuffix("?")

@@ -1,0 +1,78 @@
+"""The app whose database is the Django project's."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.db import connections
+
+from onward.app import App
+from onward.contrib.django import configuration, hygiene
+from onward.job import Job
+from onward.model.errors import ConfigurationError
+from onward.model.submission import Submission
+from onward.store.database import Database
+from onward.store.location import Location, locate
+
+HOME = "onward.contrib.django"
+
+# Stands in, so that a `Sandbox` can still move the app to a database of its own.
+_IN_MEMORY = Location("sqlite", ":memory:", "sqlite:///:memory:")
+_located = lru_cache(maxsize=16)(locate)
+
+
+class ProjectApp(App):
+    def __init__(self) -> None:
+        given = configuration.options()
+        chosen = {key.lower(): given[key] for key in ("NAME", "INCLUDE", "KEEP", "MIGRATE") if key in given}
+        super().__init__("sqlite:///unused", **chosen)
+        self._moved_to: Location | None = None
+        self.home, self.name = HOME, self.name or "django"
+        self.modules, self.include = self.include, (f"{HOME}.startup",)
+        self.around(hygiene.around_job)
+        self.around(hygiene.around_async_job)
+
+    @property
+    def location(self) -> Location:
+        return self._moved_to or _configured()
+
+    @location.setter
+    def location(self, location: Location) -> None:
+        self._moved_to = location
+
+    def use(self, location: Location, database: Database | None = None) -> None:
+        super().use(location, database)
+        if location == _configured():
+            self._moved_to = None
+
+    @property
+    def database(self) -> Database:
+        if (location := self.location) is _IN_MEMORY:
+            raise ConfigurationError(
+                "the project's SQLite database is in memory, where Onward cannot reach it. In tests, use "
+                "onward.testing.Sandbox(app), or name a file in DATABASES[...]['TEST']['NAME']."
+            )
+        if self._database is not None and self._database.location != location:
+            self.close()
+            self._database = None
+        return super().database
+
+    def ambient_connection(self) -> Any:
+        connection = connections[configuration.alias()]
+        manual = not (
+            connection.autocommit if connection.connection else connection.settings_dict["AUTOCOMMIT"]
+        )
+        usable = connection.vendor in ("sqlite", "postgresql")
+        return connection if usable and (connection.in_atomic_block or manual) else None
+
+    async def asubmit(self, prepare: Callable[[], Sequence[Submission]], connection: Any) -> list[Job[Any]]:
+        if connection is not None:
+            return await super().asubmit(prepare, connection)
+        # In the thread where the async ORM works, as that is where a transaction would be open.
+        return await sync_to_async(lambda: self.submit(prepare()))()
+
+
+def _configured() -> Location:
+    url = configuration.url()
+    return _IN_MEMORY if url is None else _located(url)

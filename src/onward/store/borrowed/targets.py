@@ -1,0 +1,115 @@
+"""The user's own database, as `ctx.transaction(on=...)` names it: a SQLAlchemy engine or a Django alias."""
+
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NoReturn
+
+from onward.model.errors import StepMisuse
+from onward.model.names import suggestion
+from onward.store.borrowed.handles import DjangoHandle, Handle, SQLAlchemyHandle, is_a
+from onward.store.borrowed.transactions import Borrowed, BorrowedSQLite, transaction_on
+
+
+class Target(ABC):
+    name: str
+    takes_coroutines = True
+
+    @abstractmethod
+    def _begin(self) -> AbstractContextManager[tuple[Handle, Any]]: ...
+
+    @contextmanager
+    def transaction(self, writes: bool = True) -> Iterator[tuple[Borrowed, Any]]:
+        """Ours, and the connection for the user's function. It commits if the block ends well."""
+        with self._begin() as (handle, connection):
+            tx = transaction_on(handle)
+            if writes and isinstance(tx, BorrowedSQLite):
+                tx.begin_as_the_driver_would()
+                tx.take_write_lock()
+            yield tx, connection
+
+
+class _Engine(Target):
+    def __init__(self, engine: Any) -> None:
+        self._engine, self.name = engine, str(engine.url)
+
+    @contextmanager
+    def _begin(self) -> Iterator[tuple[Handle, Any]]:
+        with self._engine.begin() as connection, _commit_forbidden(connection):
+            yield SQLAlchemyHandle(connection), connection
+
+
+class _AsyncEngine(Target):
+    def __init__(self, engine: Any) -> None:
+        from onward.store.borrowed.relay import Relay
+
+        self._engine, self.name, self._relay = engine, str(engine.url), Relay()
+
+    @contextmanager
+    def _begin(self) -> Iterator[tuple[Handle, Any]]:
+        from onward.store.borrowed.relay import relayed_sqlalchemy
+
+        with (
+            self._relay.entered(self._engine.begin()) as connection,
+            _commit_forbidden(connection.sync_connection),
+        ):
+            yield relayed_sqlalchemy(connection, self._relay), connection
+
+
+class _Alias(Target):
+    takes_coroutines = False  # the async ORM works in another thread, and so in another transaction
+
+    def __init__(self, alias: str) -> None:
+        from django.db import connections
+
+        if alias not in connections:
+            raise StepMisuse(f"DATABASES has no alias {alias!r}.{suggestion(alias, list(connections))}")
+        self.name, self._jobs_thread = alias, threading.get_ident()
+
+    @contextmanager
+    def _begin(self) -> Iterator[tuple[Handle, Any]]:
+        from django.db import connections, transaction
+
+        connection: Any = connections[self.name]
+        if connection.errors_occurred and not connection.in_atomic_block:
+            connection.close_if_unusable_or_obsolete()
+        enclosing = [block for block in connection.atomic_blocks if not block._from_testcase]
+        if enclosing or not (connection.in_atomic_block or connection.get_autocommit()):
+            raise StepMisuse("ctx.transaction commits for you, so it cannot run inside atomic() or the like")
+        try:
+            with transaction.atomic(self.name):
+                yield DjangoHandle(connection), connection
+        finally:
+            if threading.get_ident() != self._jobs_thread:
+                connection.close()
+
+
+def target_of(on: Any, awaited: bool) -> Target:
+    if is_a(on, "sqlalchemy.engine", "Engine"):
+        return _Engine(on)
+    if is_a(on, "sqlalchemy.ext.asyncio", "AsyncEngine"):
+        if not awaited:
+            raise StepMisuse("this engine is async: await ctx.atransaction instead")
+        return _AsyncEngine(on)
+    if isinstance(on, str) and "django.db" in sys.modules and "://" not in on:
+        return _Alias(on)
+    raise StepMisuse(
+        f"on= takes a SQLAlchemy engine or the alias of a Django database, not this {type(on).__name__}"
+    )
+
+
+@contextmanager
+def _commit_forbidden(connection: Any) -> Iterator[None]:
+    from sqlalchemy import event
+
+    def refuse(_: Any) -> NoReturn:
+        connection.invalidate()  # SQLAlchemy would hand it back to its pool with the transaction open
+        raise StepMisuse("ctx.transaction commits for you: do not commit or roll back")
+
+    event.listen(connection, "commit", refuse)
+    try:
+        yield
+    finally:
+        event.remove(connection, "commit", refuse)

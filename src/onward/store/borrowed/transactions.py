@@ -1,0 +1,78 @@
+"""The store's `Transaction`, over a handle."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+from uuid import UUID
+
+from onward.store.borrowed.handles import Handle, Reply
+from onward.store.postgres import statements as postgres
+from onward.store.sqlite import statements as sqlite
+from onward.store.transaction import Row, Transaction
+
+
+class Borrowed(Transaction):
+    def __init__(self, handle: Handle) -> None:
+        super().__init__()
+        self.handle = handle
+
+    @abstractmethod
+    def _run(self, sql: str, params: Row) -> Reply: ...
+
+    def query(self, sql: str, *params: object) -> list[Row]:
+        return [tuple(map(_plain, row)) for row in self._run(sql, params).rows]
+
+    def execute(self, sql: str, *params: object) -> int:
+        return self._run(sql, params).changed
+
+
+class BorrowedSQLite(Borrowed, sqlite.SQLiteStatements):
+    def _run(self, sql: str, params: Row) -> Reply:
+        text = sqlite.translate(sql).replace("?", self.handle.placeholder)
+        return self.handle.run(text, tuple(sqlite.bind(params)))
+
+    def execute_many(self, sql: str, rows: Iterable[Row]) -> int:
+        return self.handle.run_many(sql.replace("?", self.handle.placeholder), list(rows))
+
+    def begin_as_the_driver_would(self) -> None:
+        """sqlite3 waits for an INSERT to begin, and until then releasing a savepoint would commit."""
+        if not self.handle.in_transaction() and self.handle.begins_before_writing():
+            self.handle.control("BEGIN IMMEDIATE")
+
+    def take_write_lock(self) -> None:
+        """SQLite waits for the lock only in a transaction that has not read yet, so this comes first.
+
+        The pragma is the one write that needs no table and changes no row.
+        """
+        self.query("PRAGMA main.incremental_vacuum(1)")
+
+
+class BorrowedPostgres(Borrowed, postgres.PostgresStatements):
+    def _run(self, sql: str, params: Row) -> Reply:
+        if self.handle.placeholder == "$1":
+            return self.handle.run(_for_asyncpg(sql), params)
+        return self.handle.run(_for_psycopg(sql), tuple(map(postgres.as_text, params)))
+
+    def coordinate(self) -> None:
+        raise AssertionError("a caller's transaction must not hold the lock that workers share")
+
+
+def transaction_on(handle: Handle) -> Borrowed:
+    return BorrowedSQLite(handle) if handle.dialect == "sqlite" else BorrowedPostgres(handle)
+
+
+@lru_cache(maxsize=128)
+def _for_psycopg(sql: str) -> str:
+    return re.sub(r"\$\d+", "%s", postgres.translate(sql))
+
+
+@lru_cache(maxsize=128)
+def _for_asyncpg(sql: str) -> str:
+    """JSON travels as text, or a codec of the caller's would encode it a second time."""
+    return re.sub(r"json_populate_recordset\(NULL::\w+, \$\d+", r"\g<0>::text::json", postgres.translate(sql))
+
+
+def _plain(value: Any) -> Any:
+    return str(value) if isinstance(value, UUID) else value.decode() if isinstance(value, bytes) else value
