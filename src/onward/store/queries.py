@@ -11,6 +11,8 @@ from onward.model.ids import parse_id
 from onward.model.states import State
 from onward.store.transaction import Transaction
 
+_AFTER_EVERY_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
+
 
 @dataclass(frozen=True, slots=True)
 class JobFilter:
@@ -72,9 +74,28 @@ def _matching(wanted: JobFilter, state: State | None, more: dict[str, object]) -
 def _find(
     tx: Transaction, wanted: JobFilter, state: State | None, limit: int, before: str | None
 ) -> list[str]:
-    order = "id" if wanted.label is None else "job_id"
-    rows, params = _matching(wanted, state, {f"{order} < ?": before})
-    return tx.column(f"SELECT id FROM {rows} ORDER BY {order} DESC LIMIT ?", *params, limit)
+    # With ranges for equals, only the index made for it gives the order, however the statistics stand.
+    terms, before = wanted.terms(), before or _AFTER_EVERY_ID
+    matches = " AND ".join([*terms, "1 = 1"])
+    if wanted.label is not None:
+        job = (
+            f"SELECT 1 FROM onward_jobs WHERE id = job_id AND {matches} AND state || '' = coalesce(?, state)"
+        )
+        sql = (
+            f"SELECT job_id FROM onward_labels WHERE ({job}) = 1 AND (label, job_id) < (?, ?) AND label >= ? "
+            "ORDER BY label DESC, job_id DESC LIMIT ?"
+        )
+        return tx.column(
+            sql, *terms.values(), state and state.value, wanted.label, before, wanted.label, limit
+        )
+    if state in (None, State.QUEUED):
+        rest = f"{state_is(state) if state else '1 = 1'} AND id < ? ORDER BY id DESC"
+    else:
+        rest = f"state <> 'queued' AND (state, id) < ('{state}', ?) AND state >= '{state}' "
+        rest += "ORDER BY state DESC, id DESC"
+    return tx.column(
+        f"SELECT id FROM onward_jobs WHERE {matches} AND {rest} LIMIT ?", *terms.values(), before, limit
+    )
 
 
 def still_matching(tx: Transaction, wanted: JobFilter, ids: list[str]) -> list[str]:

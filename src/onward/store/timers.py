@@ -11,9 +11,9 @@ BATCH = 1000
 _UNSTARTED = "expires_at IS NOT NULL AND attempt = 0 AND ended_at IS NULL"
 
 _NEXT = f"""
-SELECT (SELECT min(wake_at) FROM onward_jobs WHERE wake_at IS NOT NULL),
-    (SELECT min(expires_at) FROM onward_jobs WHERE {_UNSTARTED}),
-    (SELECT min(check_at) FROM onward_gates WHERE check_at IS NOT NULL)
+SELECT (SELECT wake_at FROM onward_jobs WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1),
+    (SELECT expires_at FROM onward_jobs WHERE {_UNSTARTED} ORDER BY expires_at LIMIT 1),
+    (SELECT check_at FROM onward_gates WHERE check_at IS NOT NULL ORDER BY check_at LIMIT 1)
 """
 
 

@@ -6,7 +6,7 @@ Batches travel as a few long strings: drivers adapt lists item by item, which co
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from onward.model.submission import Template
@@ -17,6 +17,7 @@ CLOCK = "date_part('epoch', clock_timestamp())"
 COORDINATION_LOCK = 0x6F6E77617264  # "onward"
 CHANNEL = "onward"
 _CHUNK = 2000
+_FINISH_CHUNK = 500  # finding a result takes longer the further into its array it lies
 _CHUNK_CHARS = 64 * 1024 * 1024  # far below the 1 GB that one parameter may hold
 
 _JOB_COLUMNS = "id, args, task, queue, priority, options, parent, created_at, due_at, state"
@@ -47,16 +48,22 @@ WITH chosen AS MATERIALIZED (
 SELECT * FROM claimed ORDER BY priority DESC, due_at, id
 """
 
-# `state || ''` keeps the planner on the primary key and off the index of states.
-_FINISH = """
-UPDATE onward_jobs j SET state = 'succeeded', result = v.result, error = NULL,
-    started_at = v.started / 1e6::float8 + ?, ended_at = v.ended / 1e6::float8 + ?
-FROM (
-    SELECT unnest(?::uuid[]) AS id, unnest(?::int[]) AS token, unnest(string_to_array(?, chr(10))) AS result,
-        unnest(?::bigint[]) AS started, unnest(?::bigint[]) AS ended
-) v
-WHERE j.id = v.id AND j.token = v.token AND j.state || '' = 'running'
-    AND j.linked = 0 AND j.cancel_reason IS NULL
+# No update joins its new values: a planner that believes the table empty would read all of it for that.
+# `width_bucket` finds a row's place among the sorted ids. `state || ''` keeps it off the index of states.
+_PLACE = "width_bucket(id, $1::uuid[])"
+_FINISH = f"""
+UPDATE onward_jobs SET state = 'succeeded', error = NULL,
+    result = (SELECT string_to_array($3, chr(10)))[{_PLACE}],
+    started_at = ($4::bigint[])[{_PLACE}] / 1e6::float8 + $6,
+    ended_at = ($5::bigint[])[{_PLACE}] / 1e6::float8 + $6
+WHERE id = ANY($1::uuid[]) AND token = ($2::int[])[{_PLACE}] AND state || '' = 'running'
+    AND linked = 0 AND cancel_reason IS NULL
+"""
+
+_UPDATE = """
+UPDATE {table} t SET ({others}) = (
+    SELECT {others} FROM jsonb_populate_record(NULL::{table}, (SELECT ?::text::jsonb) -> t.{key}::text)
+) WHERE t.{key} = ANY(ARRAY(SELECT {key} FROM json_populate_recordset(NULL::{table}, ?)))
 """
 
 
@@ -94,26 +101,14 @@ class PostgresStatements(Transaction):
 
     def insert(self, table: str, columns: str, rows: Sequence[Row], on_conflict: str = "") -> None:
         source = f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, ?)"
-        self._with_rows(f"INSERT INTO {table} ({columns}) {source} {on_conflict}", columns, rows)
+        for _, text in _as_json(columns.split(", "), rows, keyed=False):
+            self.execute(f"INSERT INTO {table} ({columns}) {source} {on_conflict}", text)
 
     def update(self, table: str, columns: str, rows: Sequence[Row]) -> None:
-        key, *others = columns.split(", ")
-        changes = ", ".join(f"{column} = v.{column}" for column in others)
-        source = f"json_populate_recordset(NULL::{table}, ?) v"
-        self._with_rows(
-            f"UPDATE {table} t SET {changes} FROM {source} WHERE t.{key} = v.{key}", columns, rows
-        )
-
-    def _with_rows(self, sql: str, columns: str, rows: Sequence[Row]) -> None:
-        names = columns.split(", ")
-        for chunk in chunks(rows, _CHUNK):
-            objects = [{n: v for n, v in zip(names, row, strict=True) if v is not None} for row in chunk]
-            text = json.dumps(objects, separators=(",", ":"), ensure_ascii=False)  # SQL_ASCII has no \u
-            if len(text) > _CHUNK_CHARS and len(chunk) > 1:
-                for row in chunk:
-                    self._with_rows(sql, columns, [row])
-            else:
-                self.execute(sql, text)
+        key, _, others = columns.partition(", ")
+        for chunk, text in _as_json(columns.split(", "), rows, keyed=True):
+            keys = _dump([{key: row[0]} for row in chunk])
+            self.execute(_UPDATE.format(table=table, key=key, others=others), text, keys)
 
     def insert_plain_jobs(
         self,
@@ -136,23 +131,39 @@ class PostgresStatements(Transaction):
 
     def finish_plain_jobs(self, successes: Sequence[Success], clock_offset: float) -> list[Success]:
         recorded = 0
-        for chunk in chunks(successes, _chunk_size([success[1] for success in successes])):
+        size = min(_FINISH_CHUNK, _chunk_size([success[1] for success in successes]))
+        for chunk in chunks(sorted(successes, key=lambda success: success[0][0]), size):
             claims, results, starts, ends = zip(*chunk, strict=True)
             recorded += self.execute(
                 _FINISH,
-                clock_offset,
-                clock_offset,
                 "{" + ",".join([claim[0] for claim in claims]) + "}",
                 _integers([claim[1] for claim in claims]),
                 "\n".join(results),
                 _integers([int(moment * 1e6) for moment in starts]),
                 _integers([int(moment * 1e6) for moment in ends]),
+                clock_offset,
             )
         if recorded == len(successes):
             return []
         sql = "SELECT id, token FROM onward_jobs WHERE id IN (?ids) AND state || '' = 'succeeded'"
         finished = set(self.query(sql, [success[0].id for success in successes]))
         return [success for success in successes if success[0][:2] not in finished]
+
+
+def _as_json(names: list[str], rows: Sequence[Row], keyed: bool) -> Iterator[tuple[Sequence[Row], str]]:
+    """Some rows at a time, as an array of objects, or as an object of them by their first column."""
+    for chunk in chunks(rows, _CHUNK):
+        objects = [{n: v for n, v in zip(names, row, strict=True) if v is not None} for row in chunk]
+        text = _dump({item[names[0]]: item for item in objects} if keyed else objects)
+        if len(text) > _CHUNK_CHARS and len(chunk) > 1:
+            for row in chunk:
+                yield from _as_json(names, [row], keyed)
+        else:
+            yield chunk, text
+
+
+def _dump(data: object) -> str:
+    return json.dumps(data, separators=(",", ":"), ensure_ascii=False)  # SQL_ASCII cannot read escapes
 
 
 def _integers(numbers: list[int]) -> str:

@@ -17,6 +17,7 @@ from onward.store.sqlite.statements import SQLiteStatements, bind, translate
 from onward.store.transaction import Row
 
 OLDEST_VERSION = (3, 37)
+TIDYING_PATIENCE = 0.2
 _PASSING = (
     "SQLITE_BUSY",
     "SQLITE_LOCKED",
@@ -80,6 +81,7 @@ class SQLiteConnection(SQLiteStatements, Connection):
         self._cursor = self._driver.cursor()  # keeps its plain rows, whatever a task sets on the connection
         try:
             self._configure()
+            self._forget_statistics()
         except BaseException:
             self.close()
             raise
@@ -96,6 +98,26 @@ class SQLiteConnection(SQLiteStatements, Connection):
         self.query(
             f"PRAGMA synchronous = {'FULL' if self.value('PRAGMA journal_mode') == 'wal' else 'EXTRA'}"
         )
+
+    def _forget_statistics(self) -> None:
+        """A user's `ANALYZE` of a short queue would have later statements read all of a long one."""
+        ours = "FROM sqlite_stat1 WHERE tbl GLOB 'onward_*'"
+        if not self.has_table("sqlite_stat1") or not self.query(f"SELECT 1 {ours} LIMIT 1"):
+            return
+        patience = self._patience
+        self._wait_at_most(TIDYING_PATIENCE)  # the writer that is in the way may be our own caller
+        try:
+            self.begin(coordinated=True)
+            self.execute(f"DELETE {ours}")
+            self.execute("ANALYZE sqlite_master")  # reads them again
+            self.commit()
+        except DatabaseUnavailable:
+            self.abandon()
+        self._wait_at_most(patience)
+
+    def _wait_at_most(self, patience: float) -> None:
+        self._patience = patience
+        self.query(f"PRAGMA busy_timeout = {int(patience * 1000)}")
 
     def _choose_journal(self) -> None:
         if self.value("PRAGMA journal_mode") == "wal":

@@ -1,0 +1,3 @@
+from tests.store.conftest import driver
+
+__all__ = ["driver"]
