@@ -67,4 +67,4 @@ def test_the_installed_demo_runs(packed, tmp_path):
         [home / "bin/onward", "demo", "--dashboard"], cwd=tmp_path, capture_output=True, text=True, timeout=60
     )
     assert (dashboard.returncode, dashboard.stderr.count("\n")) == (1, 1), dashboard.stderr
-    assert "dashboard extra" in dashboard.stderr
+    assert "onward[dashboard]" in dashboard.stderr

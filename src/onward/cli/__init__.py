@@ -1,5 +1,7 @@
 """The `onward` command: wiring and printing only."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -30,6 +32,7 @@ _HOMES = {
     "dashboard": "dashboard",
     "doctor": "doctor",
     "migrate": "migrate",
+    "copy": "copy",
 }
 
 
@@ -59,5 +62,7 @@ def onward(**_: Any) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with reported():
         raise SystemExit(onward.main(prog_name="onward", standalone_mode=False))

@@ -68,12 +68,8 @@ def _scratch_folder(keep: bool) -> Iterator[Path]:
 
 
 def _serve_dashboard(folder: Path, port: int | None) -> None:
-    try:
-        from onward.dashboard.demo import serve
-    except ModuleNotFoundError as error:
-        raise click.ClickException(
-            f"the dashboard needs {error.name}. Install Onward with its dashboard extra."
-        ) from None
+    from onward.dashboard.demo import serve
+
     serve(folder, port)
 
 

@@ -249,7 +249,8 @@ def _phase(phase: Phase) -> Styled:
 
 
 def _time(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z} ({relative(moment)})"
+    local = moment.astimezone() if 1 < moment.year < 9999 else moment  # at the ends, a shift can overflow
+    return f"{local:%Y-%m-%d %H:%M:%S %Z} ({relative(moment)})"
 
 
 def _bar(progress: Progress) -> str:
