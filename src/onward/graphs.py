@@ -1,6 +1,7 @@
 """Turns a call into the jobs and edges that the store keeps. Nothing here recurses, so any depth works."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from onward import settings
@@ -146,15 +147,12 @@ class _Graph:
         for number, node in enumerate(reversed(self._order)):
             for parent, position, link in self._parents(node):
                 region = regions[node] + (f"{number}.{position}/" if link is Link.TOLERATE else "")
-                if regions.setdefault(parent, region) != region:  # shared, and so a region of its own
-                    regions[parent] = f"{number}-{position}/" if region and regions[parent] else ""
+                regions[parent] = _shared(regions.get(parent, region), region, f"{number}-{position}/")
         return regions
 
     def workflow(self, app: "App", key: str | None, lock: str | None) -> NewWorkflow:
         last = self._last
-        if isinstance(last, TaskCall):
-            lock = last.task.settings.get("lock") if lock is None else lock
-        lock = None if lock is None else names.checked(lock, "lock")
+        lock = self._implied_lock() if lock is None else names.checked(lock, "lock")
         regions, templates = self._regions(), _Templates(app, last, lock)
         jobs = [
             NewJob(
@@ -169,12 +167,23 @@ class _Graph:
             for node in self._order
             for parent, position, link in self._parents(node)
         ]
-        inner_first = self._calls[::-1]
+        inner_first = sorted(self._calls, key=lambda call: isinstance(call, TaskCall))[::-1]
         undos = [
             self._follow_up(app, call, undo, covering=True) for call in inner_first for undo in call.undos
         ]
         handlers = [self._follow_up(app, call, handler) for call in inner_first for handler in call.handlers]
         return NewWorkflow(jobs, edges, undos, handlers, self._key(key), lock)
+
+    def _implied_lock(self) -> str | None:
+        """Its jobs' only lock is the workflow's, where it must last through a rollback or to the result.
+
+        Of several none is, since two workflows could then each hold what the other waits for.
+        """
+        calls = [node for node in self._order if isinstance(node, TaskCall)]
+        distinct = {call.task.settings.get("lock") for call in calls} - {None}
+        at_the_end = isinstance(self._last, TaskCall) and self._last.task.settings.get("lock")
+        lasting = at_the_end or any(call.undos for call in self._calls)
+        return distinct.pop() if len(distinct) == 1 and lasting else None
 
     def _key(self, key: str | None) -> Key | None:
         if not isinstance(self._last, TaskCall):
@@ -220,11 +229,20 @@ class _Templates:
             self._app.require_own(node.task)
             if node.inputs:
                 extra["inputs"] = True
-            own = node.task.settings.copy()
-            if own.get("lock") == self._lock:
-                own.pop("lock", None)
+            own = node.task.settings
+            if self._lock is not None and own.get("lock") == self._lock:
+                extra["lock"] = f"{self._lock} (within its workflow)"
             self._made[kind] = settings.template(node.task.spec, own, extra)._replace(key=None, linked=True)
         return self._made[kind]
+
+
+def _shared(one: str, other: str, own: str) -> str:
+    """The region of a job that serves both: whichever holds the other, else its `own` beside them."""
+    if one == other:
+        return one
+    pairs = zip(one.split("/"), other.split("/"), strict=False)
+    common = "".join(f"{part}/" for part, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return common if common in (one, other) else common + own
 
 
 def _name(node: Node) -> str:

@@ -16,7 +16,7 @@ from onward.store import schedule_actions
 from onward.store.schedules import RUN_TIME, ScheduleRow
 from onward.store.transaction import Transaction
 from onward.twins import async_twin
-from onward.workflow import Call
+from onward.workflow import Call, refuse_connection
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -129,6 +129,7 @@ class Schedules:
         times = Timetable(trigger, options.get("skip"), options.get("start"), options.get("end"))
         times.check()
         new = graphs.submission(call, self._app)
+        refuse_connection(call, "a schedule")
         templates = [job.template for job in new.members]
         if (new.key and new.key.kind == "key") or any(
             t.at is not None or t.expires_at is not None for t in templates

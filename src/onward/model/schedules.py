@@ -41,9 +41,9 @@ def choose(slots: Sequence[float], now: float, missed: str, overlap: str, busy: 
     # With overlap="skip", one run stands for all that fell due together, unless every slot is wanted.
     as_one = overlap == "skip" and missed != "all"
     catch_up = late if missed == "all" else late[-1:] if missed == "once" and not (as_one and timely) else []
-    runs = [*catch_up, *(timely[-1:] if as_one else timely)]
+    runs = {*catch_up, *(timely[-1:] if as_one else timely)}
     if busy and overlap == "skip":
-        runs = catch_up if missed == "all" else []
+        runs = set(catch_up if missed == "all" else ())
     why_not = "the previous run was still going" if busy else "a later slot was due as well"
     firings = [Firing(slot, None if slot in runs else why_not) for slot in (*catch_up, *timely)]
     if dropped := late[: len(late) - len(catch_up)]:

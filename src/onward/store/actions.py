@@ -4,7 +4,18 @@ from onward.model.errors import InvalidState
 from onward.model.names import suggestion
 from onward.model.states import SETTLED, Phase, State
 from onward.model.work import Fence, Kind, Record, Status
-from onward.store import edges, joins, lifecycle, records, removal, revival, workflows
+from onward.store import (
+    edges,
+    followups,
+    joins,
+    lifecycle,
+    overlap,
+    records,
+    removal,
+    revival,
+    turns,
+    workflows,
+)
 from onward.store.results import not_found
 from onward.store.rows import JobRow, JobSet
 from onward.store.transaction import Transaction
@@ -71,16 +82,21 @@ def delete(tx: Transaction, job_id: str) -> None:
     flow = workflows.of(tx, job)
     if not job.state.finished:
         raise _refusal(job, "delete", "it has work to undo. Cancel it, and delete it once that is done")
-    if flow is not None and flow.phase not in SETTLED:
-        needed = job.state is State.SUCCEEDED or (job.touched and flow.undoable)
-        if job.id == flow.id or needed:
-            raise _refusal(
-                job, "delete", "its workflow has not settled. Cancel that, and let any undos finish"
-            )
+    if flow is not None and flow.phase not in SETTLED and _is_needed(tx, job, flow):
+        raise _refusal(job, "delete", "its workflow has not settled. Cancel that, and let any undos finish")
     if flow is not None and job.id == flow.id:
         removal.remove_workflows(tx, [flow.id])
     else:
         removal.remove_jobs(tx, [job.id])
+
+
+def _is_needed(tx: Transaction, job: JobRow, flow: workflows.WorkflowRow) -> bool:
+    """Whether an unsettled workflow would lose a result or an undo with this member."""
+    if job.id == flow.id or job.state is State.SUCCEEDED:
+        return True
+    if "region" in job.options and tx.query("SELECT 1 FROM onward_edges WHERE child = ? LIMIT 1", job.id):
+        return True  # it may be the only sign that the work before it is to be undone
+    return bool(flow.undoable and (job.touched or followups.has_wider_undos(tx, job.id)))
 
 
 def _skip_undo(jobs: JobSet, undo: JobRow) -> None:
@@ -94,8 +110,11 @@ def _skip_undo(jobs: JobSet, undo: JobRow) -> None:
             flow.phase = Phase.UNDOING
         flow.unfinished, flow.skipped = flow.unfinished - 1, flow.skipped + 1
         workflows.advance(jobs, [flow])
-        lifecycle.settle(jobs)
+        turns.give_up_own(jobs, [undo])
+        overlap.note_ends(tx, [undo])
+        jobs.contested.update([undo.options["exclusive"]] if "exclusive" in undo.options else [])
     removal.remove_jobs(tx, [undo.id])
+    lifecycle.settle(jobs)
 
 
 def signal(tx: Transaction, job_id: str, name: str, value: str) -> bool:

@@ -16,11 +16,12 @@ _SWEEPS = (16, 128, 1024)
 
 def admit(jobs: JobSet, tasks: Mapping[str, TaskSpec], claims: list[Claim]) -> tuple[list[Claim], set[Lane]]:
     """The claims that may start, and the lanes in which one was refused."""
+    jobs.forget_unchanged()
     gated_tasks = {name for name in {claim.task for claim in claims} if tasks[name].gates}
     checked = [c for c in claims if c.task in gated_tasks or (c.options is not None and _is_conditional(c))]
     if not checked:
         return claims, set()
-    rows = jobs.reload(claim.id for claim in checked)
+    rows = jobs.load(claim.id for claim in checked)
     refused = {job.id: job for job in rows if _has_expired(job, jobs.tx.now)}
     for job in refused.values():
         _unclaim(job)
@@ -53,7 +54,7 @@ def _unclaim(job: JobRow) -> None:
 def _pass_gates(
     jobs: JobSet, tasks: Mapping[str, TaskSpec], gated: list[tuple[JobRow, Claim]], refused: dict[str, JobRow]
 ) -> set[str]:
-    tx, admission = jobs.tx, gates.Admission(jobs.tx)
+    tx, admission = jobs.tx, gates.Admission(jobs)
     candidates = [
         (job.id, job.task, job.token, claim.args, claim.options, job.workflow) for job, claim in gated
     ]

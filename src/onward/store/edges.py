@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-from onward.model.failure import ErrorInfo, dump_error
+from onward.model.failure import ErrorInfo, Failure, dump_error
 from onward.model.states import State
 from onward.model.submission import Link
 from onward.model.values import MAX_BYTES, encode
@@ -74,10 +74,7 @@ def inputs_of(tx: Transaction, job_ids: list[str]) -> dict[str, list[str]]:
 def complete_group(jobs: JobSet, group: JobRow) -> None:
     members = [row[1:] for row in jobs.tx.query(_INPUTS, [group.id])]
     lost = {job.id: job for job in jobs.load(job_id for job_id, result in members if result is None)}
-    results = [
-        result or encode(root_cause(jobs, lost[job_id]).failure if job_id in lost else None)
-        for job_id, result in members
-    ]
+    results = [result or encode(_failure(jobs, job_id, lost.get(job_id))) for job_id, result in members]
     if sum(map(len, results)) + len(results) > MAX_BYTES:
         why = "the results of this group add up to more than 16 MiB; return ids instead of whole records"
         group.error = dump_error(ErrorInfo("UnstorableValue", why))
@@ -85,6 +82,12 @@ def complete_group(jobs: JobSet, group: JobRow) -> None:
     else:
         group.result, group.error = f"[{','.join(results)}]", None
         jobs.finish(group, State.SUCCEEDED)
+
+
+def _failure(jobs: JobSet, job_id: str, job: JobRow | None) -> Failure:
+    if job is None:
+        return Failure(job_id, "", ErrorInfo("JobCancelled", "it was deleted"))
+    return root_cause(jobs, job).failure
 
 
 def chain_in_order(tx: Transaction, ids: Sequence[str]) -> None:

@@ -6,9 +6,9 @@ from onward.model.durations import utc
 from onward.model.failure import ErrorInfo, dump_error, storable_text
 from onward.model.schedules import MISSED_AFTER, MOST_CATCH_UP, Firing, choose, thaw
 from onward.model.specs import Options
-from onward.model.states import Outcome, State
+from onward.model.states import State
 from onward.model.submission import Stored
-from onward.store import enqueue, events, schedules
+from onward.store import enqueue, events, overlap, schedules
 from onward.store.rows import JobRow
 from onward.store.schedules import RUN_TIME, ScheduleRow
 from onward.store.transaction import Transaction
@@ -19,12 +19,6 @@ RETRY_BROKEN_AFTER = 10.0
 
 _RUN_COLUMNS = "schedule, number, slot, job_id, skipped, going"
 _FIRST_WAKE = "SELECT min(wake_at) FROM onward_schedules WHERE app = ? AND wake_at IS NOT NULL"
-
-# The unfinished jobs of runs that have not ended: the run's own job, and the members of its workflow.
-_GOING = """
-SELECT r.schedule, r.job_id, j.state, j.outcome FROM onward_runs r JOIN onward_jobs j ON j.{column} = r.job_id
-WHERE r.schedule IN (?ids) AND r.going = 1 AND j.ended_at IS NULL
-"""
 
 
 def next_due(tx: Transaction, app: str) -> list[float | None]:
@@ -40,7 +34,7 @@ def fire_due(tx: Transaction, app: str) -> None:
     due = [row for owner in {app, RUN_TIME} for row in schedules.load(tx, where, owner, tx.now)]
     if not due:
         return
-    busy = _with_a_run_going(tx, [row.id for row in due if row.overlap == "skip"])
+    busy = overlap.busy_schedules(tx, [row.id for row in due if row.overlap == "skip"])
     start(tx, [(row, _advance(row, tx.now, row.id in busy)) for row in due])
 
 
@@ -74,19 +68,6 @@ def _due_slots(row: ScheduleRow, now: float) -> list[float]:
     late = times.latest(MOST_CATCH_UP + 1 if row.missed == "all" else 2, after=utc(first), until=utc(edge))
     timely = times.latest(MOST_CATCH_UP, after=utc(edge), until=utc(now))
     return [first, *(moment.timestamp() for moment in (*late, *timely))]
-
-
-def _with_a_run_going(tx: Transaction, ids: list[str]) -> set[str]:
-    """A run that only waits to retry, or for someone to settle a doubt, does not count."""
-    sql = f"{_GOING.format(column='id')} UNION ALL {_GOING.format(column='workflow')}"
-    moving, held_up, waiting = (set[tuple[str, str]]() for _ in range(3))
-    for schedule, run, state, outcome in tx.query(sql, ids, ids) if ids else ():
-        retries = state == State.SCHEDULED and outcome not in (None, Outcome.SUSPENDED)
-        kind = (
-            held_up if retries or state == State.IN_DOUBT else waiting if state == State.WAITING else moving
-        )
-        kind.add((schedule, run))
-    return {schedule for schedule, _ in moving | (waiting - held_up)}
 
 
 def start(tx: Transaction, plans: Sequence[tuple[ScheduleRow, list[Firing]]]) -> list[Stored]:
@@ -124,14 +105,10 @@ def _options(row: ScheduleRow, slot: float) -> Options:
     return options
 
 
-def note_ends(tx: Transaction, finished: list[JobRow]) -> None:
-    runs = [job for job in finished if "schedule_id" in job.options and job.workflow in (None, job.id)]
-    if not runs:
-        return
-    results = {job.options["schedule_id"]: job.result for job in runs if job.state is State.SUCCEEDED}
+def note_results(tx: Transaction, finished: list[JobRow]) -> None:
+    runs = [job for job in finished if "schedule_id" in job.options and job.state is State.SUCCEEDED]
+    results = {job.options["schedule_id"]: job.result for job in runs}
     tx.update("onward_schedules", "id, previous_result", sorted(results.items()))
-    sql = "UPDATE onward_runs SET going = 0 WHERE schedule IN (?ids) AND going = 1 AND job_id IN (?ids)"
-    tx.execute(sql, list({job.options["schedule_id"] for job in runs}), [job.id for job in runs])
 
 
 def previous_results(tx: Transaction, ids: list[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Turns stored undos and failure handlers into jobs, when their time has come."""
 
 import json
+from typing import NamedTuple, cast
 
 from onward.model.ids import new_ids
 from onward.model.specs import Options, dump_options, load_options
@@ -16,11 +17,21 @@ _JOB_COLUMNS = (
     "id, task, queue, priority, args, options, state, pending, workflow, parent, linked, created_at, due_at"
 )
 
-# Members' ids rise from parents to children, so this is the reverse of an order in which the work ran.
-_UNDOS_LAST_FIRST = """
-SELECT r.job_id, r.kind, r.name, r.value FROM onward_jobs j JOIN onward_records r ON r.job_id = j.id
-WHERE j.workflow = ? AND r.kind IN ('step_undo', 'call_undo') ORDER BY r.job_id DESC, r.kind, r.ordinal DESC
+_UNDOS = """
+SELECT r.job_id, r.kind, r.name, r.value, r.ordinal
+FROM onward_jobs j JOIN onward_records r ON r.job_id = j.id
+WHERE j.workflow = ? AND r.kind IN ('step_undo', 'call_undo')
 """
+
+# An undo is part of the same trace and run of a schedule as its work, and takes turns at the same lock.
+_INHERITED = ("trace", "lock", "schedule", "schedule_id", "scheduled_for", "exclusive")
+
+
+class _Member(NamedTuple):
+    state: str
+    touched: int
+    options: str | None
+    ended_at: float
 
 
 def start_handlers(jobs: JobSet, lost: list[JobRow]) -> None:
@@ -33,6 +44,8 @@ def start_handlers(jobs: JobSet, lost: list[JobRow]) -> None:
     for (job_id, text), new_id in zip(handlers, new_ids(len(handlers)), strict=True):
         (job,) = jobs.load([job_id])
         extra: Options = {"failure": encode(edges.root_cause(jobs, job).failure)}
+        if "trace" in job.options:
+            extra["trace"] = job.options["trace"]
         rows.append(_row(jobs.tx, new_id, FollowUp(*json.loads(text)), extra, 0, None, job_id))
     _insert(jobs, rows)
 
@@ -40,22 +53,22 @@ def start_handlers(jobs: JobSet, lost: list[JobRow]) -> None:
 def start_undos(jobs: JobSet, workflow_id: str, everything: bool) -> int:
     """Short of `everything`, only the work of failed members of groups that allow failures is undone."""
     tx = jobs.tx
-    sql = "SELECT id, state, touched, options FROM onward_jobs WHERE workflow = ?"
-    members = {
-        job_id: (state, touched, options) for job_id, state, touched, options in tx.query(sql, workflow_id)
-    }
+    sql = "SELECT id, state, touched, options, ended_at FROM onward_jobs WHERE workflow = ?"
+    members = {row[0]: _Member(*row[1:]) for row in tx.query(sql, workflow_id)}
     doomed = set(members) if everything else _in_failed_regions(members)
     if not doomed:
         return 0
     due = []
-    for job_id, kind, name, text in tx.query(_UNDOS_LAST_FIRST, workflow_id):
+    for job_id, kind, name, text, _ in _undos_last_first(tx, workflow_id, members):
         undo = FollowUp(*json.loads(text))
         work = [members[covered] for covered in undo.covers or [job_id] if covered in members]
         had_effect = kind == Kind.STEP_UNDO or any(
-            state == State.SUCCEEDED or touched for state, touched, _ in work
+            member.state == State.SUCCEEDED or member.touched for member in work
         )
         if job_id in doomed and had_effect:
-            extra: Options = {"undoes": job_id, "undone_result": _undone_result(tx, job_id, kind, name)}
+            options = load_options(members[job_id].options)
+            extra = cast(Options, {key: value for key, value in options.items() if key in _INHERITED})
+            extra["undoes"], extra["undone_result"] = job_id, _undone_result(tx, job_id, kind, name)
             due.append((undo, extra))
     ids = new_ids(len(due))
     edges.chain_in_order(tx, ids)
@@ -66,11 +79,32 @@ def start_undos(jobs: JobSet, workflow_id: str, everything: bool) -> int:
     return len(due)
 
 
-def _in_failed_regions(members: dict[str, tuple[str, int, str | None]]) -> set[str]:
-    if all(state == State.SUCCEEDED for state, _, _ in members.values()):
+def has_wider_undos(tx: Transaction, job_id: str) -> bool:
+    """Whether it holds undos that are due even if it had no effect itself: its steps', or a chain's."""
+    sql = "SELECT kind, value FROM onward_records WHERE job_id = ? AND kind IN ('step_undo', 'call_undo')"
+    return any(
+        kind == Kind.STEP_UNDO or FollowUp(*json.loads(text)).covers for kind, text in tx.query(sql, job_id)
+    )
+
+
+def _undos_last_first(tx: Transaction, workflow_id: str, members: dict[str, _Member]) -> list[Row]:
+    """In the reverse of the order in which the work ended. No job counts as ending before its parents."""
+    ends = {job_id: member.ended_at for job_id, member in members.items()}
+    sql = "SELECT child, parent FROM onward_edges WHERE child IN (?ids) ORDER BY child"
+    for child, parent in tx.query(sql, list(members)):  # ids rise from parents to children
+        ends[child] = max(ends[child], ends.get(parent, 0.0))
+    return sorted(
+        tx.query(_UNDOS, workflow_id),
+        key=lambda undo: (ends[undo[0]], undo[0], undo[1] == Kind.CALL_UNDO, undo[4]),
+        reverse=True,
+    )
+
+
+def _in_failed_regions(members: dict[str, _Member]) -> set[str]:
+    if not (lost := [job_id for job_id, member in members.items() if member.state != State.SUCCEEDED]):
         return set()
-    regions = {job_id: load_options(options).get("region", "") for job_id, (_, _, options) in members.items()}
-    failed = {regions[job_id] for job_id, (state, _, _) in members.items() if state != State.SUCCEEDED}
+    regions = {job_id: load_options(member.options).get("region", "") for job_id, member in members.items()}
+    failed = {regions[job_id] for job_id in lost}
     return {
         job_id
         for job_id, region in regions.items()

@@ -4,6 +4,7 @@ A job that finds its gate full is parked as `waiting`, outside the claim index. 
 nothing: it is checked again when it is claimed, so waking too many is harmless.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from onward.model.errors import UnreadableValue
 from onward.model.specs import Options, TaskSpec
 from onward.model.states import State
 from onward.model.values import argument_fingerprint
+from onward.store import overlap
 from onward.store.rows import JobSet
 from onward.store.transaction import Row, Transaction
 
@@ -21,6 +23,8 @@ START_DOUBT = 0.05
 CLOCK_DOUBT = 0.005
 # A woken job may never come, if it is cancelled or its queue paused, so its gate is looked at again.
 RECHECK = 1.0
+# Where a vacancy was not taken up, so many more are woken, in case their limit no longer applies.
+SPARE = 100
 
 
 class Need(NamedTuple):
@@ -28,6 +32,7 @@ class Need(NamedTuple):
     size: int
     window: float | None
     owner: str  # claims with one owner share one place
+    narrow: bool = False  # it is one value's gate, among many of a `per`
 
 
 class Freed(NamedTuple):
@@ -42,7 +47,7 @@ def needs_of(
     task: TaskSpec, claim: str, args: str, options: Options, run: str, inputs: Sequence[str]
 ) -> list[Need]:
     """`claim` is unique to this claim, and `run` to the job's workflow or else the job."""
-    needs = [Need(f"exclusive:{options['exclusive']}", 1, None, run)] if "exclusive" in options else []
+    needs = [Need(overlap.PREFIX + options["exclusive"], 1, None, run)] if "exclusive" in options else []
     for gate in task.gates:
         name = f"{'limit' if gate.window is None else 'rate'}:{gate.name}"
         if gate.per is not None:
@@ -50,55 +55,72 @@ def needs_of(
                 name += ":" + argument_fingerprint(args, gate.per, gate.position, gate.default, inputs)
             except UnreadableValue:
                 name += ":unreadable"  # its runner will fail it, and say why
-        needs.append(Need(name, gate.size, gate.window, claim))
+        needs.append(Need(name, gate.size, gate.window, claim, gate.per is not None))
     return needs
 
 
 class Admission:
     """One transaction's view of the gates."""
 
-    def __init__(self, tx: Transaction) -> None:
-        tx.coordinate()
-        self._tx = tx
+    def __init__(self, jobs: JobSet) -> None:
+        jobs.tx.coordinate()
+        self._jobs, self._tx = jobs, jobs.tx
         self._owners: dict[str, set[str]] = {}
+        self._leaders: dict[str, str | None] = {}
         self._holds: list[Row] = []
+        self._held: dict[str, int] = {}  # the size of each gate that was passed
         self._full: dict[str, Need] = {}
+        self._forgone: set[Need] = set()
 
     def look_up(self, needs: Iterable[Need]) -> None:
-        unknown = {need.gate for need in needs} - self._owners.keys()
-        self._owners |= {gate: set() for gate in unknown}
+        unknown = [need for need in needs if need.gate not in self._owners]
+        names = list({need.gate for need in unknown})
+        self._owners |= {gate: set() for gate in names}
         sql = "SELECT gate, owner FROM onward_holds WHERE gate IN (?names) AND (until IS NULL OR until > ?)"
-        for gate, owner in self._tx.query(sql, list(unknown), self._tx.now) if unknown else ():
+        for gate, owner in self._tx.query(sql, names, self._tx.now) if names else ():
             self._owners[gate].add(owner)
+        runs = defaultdict(set)
+        for need in unknown:
+            if need.gate.startswith(overlap.PREFIX):
+                runs[need.gate.removeprefix(overlap.PREFIX)].add(need.owner)
+        self._leaders |= {overlap.PREFIX + name: run for name, run in overlap.leaders(self._tx, runs).items()}
 
     def blocker(self, needs: list[Need]) -> str | None:
-        for need in needs:
-            owners = self._owners[need.gate]
-            if len(owners) >= need.size and need.owner not in owners:
-                self._full[need.gate] = need
-                return need.gate
-        return None
+        if (full := next(filter(self._is_shut, needs), None)) is None:
+            return None
+        self._full[full.gate] = full
+        if full.narrow:  # it may have been woken for a vacancy that jobs with other values can use
+            self._forgone.update(need for need in needs if not need.narrow and need.gate not in self._leaders)
+        return full.gate
+
+    def _is_shut(self, need: Need) -> bool:
+        owners, leader = self._owners[need.gate], self._leaders.get(need.gate)
+        if leader is not None and leader < need.owner:
+            return True
+        return len(owners) >= need.size and need.owner not in owners
 
     def hold(self, job_id: str, token: int, needs: list[Need]) -> None:
         for need in needs:
             self._owners[need.gate].add(need.owner)
+            self._held[need.gate] = need.size
             until = None if need.window is None else self._tx.now + need.window + START_SLACK
             self._holds.append((job_id, token, need.gate, need.owner, need.window, until))
-            if need.gate.startswith("exclusive:") and need.owner != job_id:
-                self._tx.wakes_workers |= bool(self._tx.execute(_WAKE_SIBLINGS, need.owner, need.gate))
 
     def save(self) -> None:
         tx = self._tx
         tx.insert("onward_holds", "job_id, token, gate, owner, span, until", self._holds)
+        tx.update("onward_gates", "name, size", list(self._held.items()))  # a deploy may have changed it
         full = [
             (gate, need.size, need.window and _next_vacancy(tx, gate)) for gate, need in self._full.items()
         ]
         conflict = "ON CONFLICT (name) DO UPDATE SET size = excluded.size, check_at = excluded.check_at"
         tx.insert("onward_gates", "name, size, check_at", full, conflict)
+        vacant = {need.gate: tx.now for need in self._forgone if not self._is_shut(need)}
+        tx.update("onward_gates", "name, check_at", list(vacant.items()))
         tx.wakes_workers |= any(check_at for _, _, check_at in full)
-
-
-_WAKE_SIBLINGS = "UPDATE onward_jobs SET state = 'queued', gate = NULL WHERE workflow = ? AND gate || '' = ?"
+        self._jobs.contested.update(
+            gate.removeprefix(overlap.PREFIX) for gate in self._full if gate in self._leaders
+        )
 
 
 def free(jobs: JobSet, freed: list[Freed]) -> None:
@@ -119,30 +141,31 @@ def free(jobs: JobSet, freed: list[Freed]) -> None:
             until = min(claim.ended, claim.started + START_DOUBT) + span + CLOCK_DOUBT if claim.ran else 0.0
             sql = "UPDATE onward_holds SET until = ? WHERE job_id = ? AND token = ? AND gate = ?"
             tx.execute(sql, until, job_id, token, gate)
-    names = list({hold[2] for hold in holds})
-    _open(jobs, tx.query("SELECT name, size FROM onward_gates WHERE name IN (?names)", names))
+    if names := list({hold[2] for hold in holds if not hold[2].startswith(overlap.PREFIX)}):
+        _open(jobs, tx.query("SELECT name, size FROM onward_gates WHERE name IN (?names)", names), spare=0)
 
 
 def open_due(jobs: JobSet) -> None:
     sql = "SELECT name, size FROM onward_gates WHERE check_at <= ? ORDER BY check_at LIMIT 200"
     if jobs.tx.query(sql, jobs.tx.now):
         jobs.tx.coordinate()
-        _open(jobs, jobs.tx.query(sql, jobs.tx.now))
+        _open(jobs, jobs.tx.query(sql, jobs.tx.now), SPARE)
 
 
-def _open(jobs: JobSet, gates: list[Row]) -> None:
+def _open(jobs: JobSet, gates: list[Row], spare: int) -> None:
     tx = jobs.tx
     for gate, size in gates:
-        tx.execute("DELETE FROM onward_holds WHERE gate = ? AND until <= ?", gate, tx.now)
+        lapsed = tx.execute("DELETE FROM onward_holds WHERE gate = ? AND until <= ?", gate, tx.now)
         vacant = max(
             0, size - tx.value("SELECT count(DISTINCT owner) FROM onward_holds WHERE gate = ?", gate)
         )
+        woken = vacant + spare if vacant and not lapsed else vacant
         sql = "SELECT id FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id LIMIT ?"
-        waiting = tx.column(sql, gate, vacant + 1)
-        for job in jobs.load(waiting[:vacant]):
+        waiting = tx.column(sql, gate, woken + 1)
+        for job in jobs.load(waiting[:woken]):
             if job.state is State.WAITING and job.gate == gate:
                 jobs.release(job)
-        if len(waiting) <= vacant:
+        if len(waiting) <= woken:
             tx.execute("DELETE FROM onward_gates WHERE name = ?", gate)
             continue
         times = [_next_vacancy(tx, gate), tx.now + RECHECK if vacant else None]

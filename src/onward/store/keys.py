@@ -4,8 +4,10 @@ import json
 from collections.abc import Sequence
 
 from onward.model.errors import KeyConflict
+from onward.model.states import State
 from onward.model.submission import Key, NewJob, Submission
 from onward.model.values import fingerprint
+from onward.store.rows import JobRow
 from onward.store.transaction import Row, Transaction, chunks
 
 _COLUMNS = "name, kind, job_id, fingerprint"
@@ -62,9 +64,33 @@ def _overwrite(tx: Transaction, holder: str, new: NewJob) -> bool:
     now_in = tx.value(
         sql, new.args, due_at, template.expiry(tx.now), wake_at, state.value, state.value, holder
     )
-    if now_in == "waiting":  # it may need a turn, which only a worker can give
-        tx.execute("UPDATE onward_jobs SET wake_at = due_at WHERE id = ?", holder)
+    if now_in in ("waiting", "scheduled"):  # only a worker can give a turn, or take one back
+        sql = (
+            "UPDATE onward_jobs SET wake_at = CASE WHEN state = 'waiting' THEN due_at ELSE ? END "
+            "WHERE id = ? "
+            "AND (state = 'waiting' OR EXISTS (SELECT 1 FROM onward_turns WHERE owner = onward_jobs.id))"
+        )
+        tx.execute(sql, tx.now, holder)
     return now_in is not None
+
+
+def give_up_unique(tx: Transaction, finished: list[JobRow]) -> None:
+    """A job that may yet be retried keeps its key under a name that nobody contests."""
+    if succeeded := [job.id for job in finished if job.state is State.SUCCEEDED]:
+        tx.execute("DELETE FROM onward_keys WHERE job_id IN (?ids) AND kind = 'unique'", succeeded)
+    if lost := [job.id for job in finished if job.state is not State.SUCCEEDED]:
+        sql = (
+            "UPDATE onward_keys SET kind = 'lapsed', name = CAST(job_id AS TEXT) || name "
+            "WHERE job_id IN (?ids) AND kind = 'unique'"
+        )
+        tx.execute(sql, lost)
+
+
+def take_unique_back(tx: Transaction, job_id: str) -> None:
+    """If another job has taken the key meanwhile, this one runs without it."""
+    sql = "DELETE FROM onward_keys WHERE job_id = ? AND kind = 'lapsed' RETURNING name"
+    rows = [(name.removeprefix(job_id), "unique", job_id, "") for name in tx.column(sql, job_id)]
+    tx.insert("onward_keys", _COLUMNS, rows, "ON CONFLICT DO NOTHING")
 
 
 def _name(key: Key, task: str) -> str:

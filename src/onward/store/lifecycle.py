@@ -2,12 +2,20 @@
 
 from onward.model.specs import GROUP_TASK
 from onward.model.states import State
-from onward.store import edges, events, firing, joins, turns, workflows
+from onward.store import edges, events, firing, joins, keys, overlap, turns, workflows
 from onward.store.rows import JobRow, JobSet
 
 
 def settle(jobs: JobSet) -> None:
     """A loop and not a recursion, as one ending can set off a chain of any length."""
+    while jobs.has_changes or jobs.contested:
+        overlap.pass_on(jobs, [job for job in _carry_through(jobs) if "exclusive" in job.options])
+    events.store_for(jobs)
+
+
+def _carry_through(jobs: JobSet) -> list[JobRow]:
+    """Returns all that changed."""
+    everything = []
     while jobs.has_changes:
         while jobs.unplaced:
             _place_all(jobs)
@@ -15,30 +23,36 @@ def settle(jobs: JobSet) -> None:
         jobs.tx.wakes_workers |= any(job.state is State.QUEUED or job.wake_at is not None for job in changed)
         if finished := [job for job in changed if job.state.finished]:
             _follow_endings(jobs, finished)
-    events.store_for(jobs)
+        everything += changed
+    return everything
 
 
 def _place_all(jobs: JobSet) -> None:
     unplaced = list(jobs.unplaced.values())
     jobs.unplaced.clear()
-    for job in unplaced:
-        _place(jobs, job)
+    due = [job for job in unplaced if not _must_wait(jobs, job)]
+    # `replace` may have put off a job that was in line, and it must hold up nobody meanwhile.
+    turns.give_up_own(jobs, [job for job in unplaced if job.state is State.SCHEDULED and not job.attempt])
+    turns.take(jobs.tx, due)
+    for job in due:
+        if job.gate is not None:
+            continue
+        if job.task == GROUP_TASK:
+            edges.complete_group(jobs, job)
+        else:
+            job.state = State.QUEUED
 
 
-def _place(jobs: JobSet, job: JobRow) -> None:
+def _must_wait(jobs: JobSet, job: JobRow) -> bool:
+    """Places a released job that is unwanted, or that waits for other jobs or for its time."""
     if job.cancel_reason is not None:
         if not joins.awaits_children(jobs.tx, job):
             jobs.finish(job, State.CANCELLED)
-    elif job.pending:
-        job.state = State.WAITING
-    elif job.due_at > jobs.tx.now:
+    elif not job.pending and job.due_at > jobs.tx.now:
         job.state, job.wake_at = State.SCHEDULED, job.due_at
-    elif not turns.take(jobs.tx, job):
-        job.state = State.WAITING
-    elif job.task == GROUP_TASK:
-        edges.complete_group(jobs, job)
     else:
-        job.state = State.QUEUED
+        return bool(job.pending)
+    return True
 
 
 def _follow_endings(jobs: JobSet, finished: list[JobRow]) -> None:
@@ -46,13 +60,12 @@ def _follow_endings(jobs: JobSet, finished: list[JobRow]) -> None:
     if not (linked := [job for job in finished if job.linked]):
         return
     jobs.tx.coordinate()
-    members = [job for job in linked if job.workflow is not None]
-    if len(members) < len(linked) or any(job.id == job.workflow for job in members):
-        ids = [job.id for job in linked]
-        jobs.tx.execute("DELETE FROM onward_keys WHERE job_id IN (?ids) AND kind = 'unique'", ids)
-    turns.give_up(jobs, [(job.id, job.options["lock"]) for job in linked if "lock" in job.options])
-    firing.note_ends(jobs.tx, linked)
-    if members:
+    outermost = [job for job in linked if job.workflow in (None, job.id)]
+    keys.give_up_unique(jobs.tx, outermost)
+    turns.give_up_own(jobs, linked)
+    firing.note_results(jobs.tx, outermost)
+    if members := [job for job in linked if job.workflow is not None]:
         edges.follow(jobs, members)
         workflows.account_for(jobs, members)
+    overlap.note_ends(jobs.tx, linked)
     joins.wake_joiners(jobs, [job.id for job in linked])

@@ -32,7 +32,7 @@ def result_of(tx: Transaction, job_id: str) -> str | None:
     state, result, error, reason, blame, workflow, phase, root_error = rows[0]
     if state == State.IN_DOUBT:
         raise JobInDoubt(job_id, tx.value(_DOUBTED_STEP, job_id))
-    if state == State.WAITING and job_id == workflow:
+    if job_id == workflow and (state == State.WAITING or phase == Phase.UNDOING):
         _raise_if_a_member_is_in_doubt(tx, job_id)
     if phase in ROLLING_BACK and (state != State.SUCCEEDED or job_id == workflow):
         return None

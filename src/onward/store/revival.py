@@ -1,19 +1,30 @@
 """Retrying a finished job by hand, together with the part of its workflow that fell with it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from onward.model.errors import InvalidState
 from onward.model.states import Phase, State
 from onward.model.submission import Link
-from onward.store import workflows
+from onward.store import keys, workflows
 from onward.store.rows import JobRow, JobSet, because_of
-from onward.store.transaction import Transaction
+from onward.store.workflows import WorkflowRow
+
+Parents = dict[str, list[tuple[str, str, int | None]]]  # each with its link, and whether it still exists
 
 _LOST = "SELECT id FROM onward_jobs WHERE workflow = ? AND state || '' IN ('failed', 'cancelled') ORDER BY id"
 
 _PARENTS = """
 SELECT e.child, e.parent, e.link, (SELECT 1 FROM onward_jobs WHERE id = e.parent)
 FROM onward_edges e WHERE e.child IN (?ids)
+"""
+
+_ENTANGLED = """
+SELECT 1 FROM onward_edges e
+WHERE e.child = ? AND (SELECT state FROM onward_jobs WHERE id = e.parent) <> 'succeeded'
+UNION ALL
+SELECT 1 FROM onward_edges e
+WHERE e.parent = ? AND (SELECT blame FROM onward_jobs WHERE id = e.child) = e.parent
+LIMIT 1
 """
 
 
@@ -32,7 +43,7 @@ def revive(jobs: JobSet, job: JobRow) -> None:
     workflows.save(jobs.tx, [flow])
 
 
-def _why_not(jobs: JobSet, flow: workflows.WorkflowRow) -> str:
+def _why_not(jobs: JobSet, flow: WorkflowRow) -> str:
     if flow.phase == Phase.STUCK:
         undo = next(job for job in jobs.find(_LOST, flow.id) if job.is_undo)
         return f"its work is being rolled back, and the undo {undo.id} is {undo.state}. Retry that."
@@ -45,41 +56,30 @@ def _renew(jobs: JobSet, job: JobRow) -> None:
     job.cancel_reason = job.blame = job.expires_at = job.error = None
     if job.attempt or job.workflow is None:
         job.due_at = jobs.tx.now
+    if job.linked and job.workflow in (None, job.id):
+        keys.take_unique_back(jobs.tx, job.id)
     jobs.release(job)
 
 
-def _revive_members(jobs: JobSet, flow: workflows.WorkflowRow, asked: JobRow) -> None:
-    tx = jobs.tx
-    lost = {job.id: job for job in jobs.find(_LOST, flow.id)}
-    parents = defaultdict(list)
-    for child, parent, link, exists in tx.query(_PARENTS, list(lost)):
-        parents[child].append((parent, link, exists))
+def _revive_members(jobs: JobSet, flow: WorkflowRow, asked: JobRow) -> None:
     # With undos, any failure that stayed would roll the rest back at once.
-    revived = _with_ancestors([asked.id, flow.id] if flow.undoable else [asked.id], lost, parents)
-    for job in lost.values():  # parents come first
-        needs = [(parent, exists) for parent, link, exists in parents[job.id] if link == Link.NEED]
-        if job.id in revived or job.blame is None:
-            continue
-        if fallen := next(
-            (lost[parent] for parent, _ in needs if parent in lost and parent not in revived), None
-        ):
-            culprit = lost.get(fallen.blame or "", fallen)
-            job.blame = culprit.id
-            sql = "UPDATE onward_jobs SET blame = ?, cancel_reason = ? WHERE id = ?"
-            tx.execute(sql, culprit.id, because_of(culprit), job.id)
-        elif all(exists for _, exists in needs):
-            revived.add(job.id)
+    whole = bool(flow.undoable and flow.blame)
+    alone = not (whole or asked.id in (flow.id, flow.blame) or jobs.tx.query(_ENTANGLED, asked.id, asked.id))
+    lost = {job.id: job for job in ([asked] if alone else jobs.find(_LOST, flow.id))}
+    parents: Parents = defaultdict(list)
+    for child, parent, link, exists in jobs.tx.query(_PARENTS, list(lost)):
+        parents[child].append((parent, link, exists))
+    revived = _with_ancestors([asked.id, flow.id] if whole else [asked.id], lost, parents)
+    _add_dependants(jobs, revived, lost, parents)
     for job_id in revived:
         _renew(jobs, lost[job_id])
-    _recount(jobs, list(revived))
-    still_lost = (job for job in lost.values() if job.id not in revived and "region" not in job.options)
-    flow.blame = next((job.blame or job.id for job in still_lost), None)
+    _recount(jobs, revived)
+    if (last := lost.get(flow.id)) is not None:  # it falls with any vital member
+        flow.blame = None if last.id in revived else last.blame or last.id
     flow.phase, flow.ended_at, flow.unfinished = Phase.OPEN, None, flow.unfinished + len(revived)
 
 
-def _with_ancestors(
-    start: list[str], lost: dict[str, JobRow], parents: dict[str, list[tuple[str, str, int]]]
-) -> set[str]:
+def _with_ancestors(start: list[str], lost: dict[str, JobRow], parents: Parents) -> set[str]:
     found: set[str] = set()
     while start:
         if (job_id := start.pop()) in found or job_id not in lost:
@@ -95,29 +95,34 @@ def _with_ancestors(
     return found
 
 
-def _recount(jobs: JobSet, revived: list[str]) -> None:
+def _add_dependants(jobs: JobSet, revived: set[str], lost: dict[str, JobRow], parents: Parents) -> None:
+    """Revives those that nothing else holds down. The rest are blamed on what does."""
+    blamed = []
+    for job in lost.values():  # parents come first
+        if job.id in revived or job.blame is None:
+            continue
+        needs = {parent: exists for parent, link, exists in parents[job.id] if link == Link.NEED}
+        if fallen := sorted(parent for parent in needs if parent in lost and parent not in revived):
+            # The middle one, so that retrying thousands in either order seldom comes this way.
+            parent = lost[fallen[len(fallen) // 2]]
+            culprit = parent if parent.blame in revived else lost.get(parent.blame or "", parent)
+            if culprit.id != job.blame:
+                job.blame_on(culprit, because_of(culprit))
+                blamed.append((job.id, job.blame, job.cancel_reason, job.error))
+        elif all(needs.values()):
+            revived.add(job.id)
+    jobs.tx.update("onward_jobs", "id, blame, cancel_reason, error", blamed)
+
+
+def _recount(jobs: JobSet, revived: set[str]) -> None:
     """Opens the edges out of revived jobs again, and counts what each child now waits for."""
-    tx = jobs.tx
-    children = jobs.find("UPDATE onward_edges SET done = 0 WHERE parent IN (?ids) RETURNING child", revived)
-    waiting = {
-        job.id: job
-        for job in [*children, *jobs.load(revived)]
-        if _is_unstarted(job) or job.id in jobs.unplaced
-    }
-    open_edges = _open_edges(tx, list(waiting))
-    for job in waiting.values():
+    sql = "UPDATE onward_edges SET done = 0 WHERE parent IN (?ids) AND done = 1 RETURNING child"
+    reopened = Counter(jobs.tx.column(sql, list(revived)))
+    for child in jobs.load(reopened.keys() - revived):
+        if child.state is State.WAITING:
+            child.pending += reopened[child.id]
+            jobs.release(child)
+    sql = "SELECT child, count(*) FROM onward_edges WHERE child IN (?ids) AND done = 0 GROUP BY child"
+    open_edges: dict[str, int] = dict(jobs.tx.query(sql, list(revived)))
+    for job in jobs.load(revived):
         job.pending = open_edges.get(job.id, 0)
-        jobs.release(job)
-
-
-def _is_unstarted(job: JobRow) -> bool:
-    return job.state is State.WAITING and job.pending > 0
-
-
-def _open_edges(tx: Transaction, children: list[str]) -> dict[str, int]:
-    return dict(
-        tx.query(
-            "SELECT child, count(*) FROM onward_edges WHERE child IN (?ids) AND done = 0 GROUP BY child",
-            children,
-        )
-    )

@@ -66,6 +66,13 @@ class JobRow:
         error = load_error(self.error) if failed else None
         return Failure(self.id, self.task, error or ErrorInfo("JobCancelled", self.cancel_reason or ""))
 
+    def blame_on(self, culprit: "JobRow", reason: str) -> None:
+        self.cancel_reason, self.blame = reason, culprit.id
+        # A short copy, as the culprit may be deleted and its dependants may be many.
+        error = culprit.failure.error
+        short = ErrorInfo(error.type, error.message[:1000])
+        self.error = dump_error(short) if culprit.state is State.FAILED else None
+
 
 class JobSet:
     """Loads each row once, locked, and gathers changes until `lifecycle.settle` carries them through."""
@@ -75,6 +82,7 @@ class JobSet:
         self.changes: list[Change] = []
         self.unplaced: dict[str, JobRow] = {}
         self.events: list[tuple[str, JobRow]] = []
+        self.contested: set[str] = set()  # schedules whose parked runs need another look
         self._rows: dict[str, JobRow] = {}
         self._changed: dict[str, JobRow] = {}
 
@@ -92,6 +100,10 @@ class JobSet:
         for job_id in ids:
             self._rows.pop(job_id, None)
         return self.load(ids)
+
+    def forget_unchanged(self) -> None:
+        """After statements that change rows directly, such as claims."""
+        self._rows = dict(self._changed)
 
     def holds(self, job_id: str) -> bool:
         return job_id in self._rows
@@ -127,12 +139,10 @@ class JobSet:
         self.changes.append(Change(job.id, job.task, job.queue, job.attempt, job.state, summary=reason))
 
     def mark_unwanted(self, job: JobRow, reason: str, culprit: JobRow | None = None) -> None:
-        job.cancel_reason, job.blame = reason, culprit.id if culprit else None
-        if culprit is not None:
-            # A short copy, as the culprit may be deleted and its dependants may be many.
-            error = culprit.failure.error
-            short = ErrorInfo(error.type, error.message[:1000])
-            job.error = dump_error(short) if culprit.state is State.FAILED else None
+        if culprit is None:
+            job.cancel_reason, job.blame = reason, None
+        else:
+            job.blame_on(culprit, reason)
         self.touch(job)
 
     def flush(self) -> list[JobRow]:

@@ -98,11 +98,8 @@ def _times_back_to(row: ScheduleRow, start: datetime) -> "Timetable":
 
 
 def delete(tx: Transaction, row: ScheduleRow) -> None:
-    if (
-        row.app != RUN_TIME
-        and not row.retired
-        and tx.query("SELECT 1 FROM onward_workers WHERE app = ?", row.app)
-    ):
+    live = "SELECT 1 FROM onward_workers WHERE app = ? AND seen_at + lease > ?"
+    if row.app != RUN_TIME and not row.retired and tx.query(live, row.app, tx.now):
         raise InvalidState(
             f"the schedule {row.name!r} is declared in the code of {row.app}, "
             "which would bring it back. Pause it, or remove it there."

@@ -1,0 +1,117 @@
+"""Keeps a schedule's runs apart and in order. All of it is worked out from their live jobs.
+
+A run is busy unless it only waits to retry, or for someone to settle a doubt. The earliest busy run
+leads, and no later run starts a job before it has ended or is held up.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from itertools import takewhile
+
+from onward.model.states import Outcome, State
+from onward.store import turns
+from onward.store.rows import JobRow, JobSet
+from onward.store.transaction import Transaction
+
+PREFIX = "exclusive:"
+
+_UNFINISHED = """
+SELECT {run}, state, outcome, substr(gate, 1, 5) FROM onward_jobs
+WHERE {run} IN (?ids) AND ended_at IS NULL
+"""
+_STANDINGS = f"{_UNFINISHED.format(run='id')} UNION {_UNFINISHED.format(run='workflow')}"
+
+_FIRST_PARKED = """
+SELECT coalesce(workflow, id) FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id LIMIT 1
+"""
+
+_ENDED = """
+UPDATE onward_runs SET going = 0 WHERE schedule IN (?ids) AND going = 1 AND job_id IN (?ids) AND NOT EXISTS (
+    SELECT 1 FROM onward_workflows w WHERE w.id = job_id AND w.ended_at IS NULL AND w.phase <> 'stuck'
+)
+"""
+
+
+def run_of(job: JobRow) -> str:
+    return job.workflow or job.id
+
+
+def note_ends(tx: Transaction, finished: list[JobRow]) -> None:
+    """A workflow's run lasts through its rollback, unless an undo has failed for good."""
+    if runs := {run_of(job): job.options["schedule_id"] for job in finished if "schedule_id" in job.options}:
+        tx.execute(_ENDED, list(set(runs.values())), list(runs))
+
+
+def busy_schedules(tx: Transaction, ids: list[str]) -> set[str]:
+    sql = "SELECT job_id, schedule FROM onward_runs WHERE schedule IN (?ids) AND going = 1"
+    going: dict[str, str] = dict(tx.query(sql, ids)) if ids else {}
+    return {going[run] for run in _busy(tx, list(going), in_line_counts=True)}
+
+
+def _busy(tx: Transaction, runs: list[str], in_line_counts: bool) -> set[str]:
+    moving, held_up, waiting = set[str](), set[str](), set[str]()
+    for run, state, outcome, gate in tx.query(_STANDINGS, runs, runs) if runs else ():
+        retries = state == State.SCHEDULED and outcome not in (None, Outcome.SUSPENDED)
+        if retries or state == State.IN_DOUBT or (turns.is_awaited(gate) and not in_line_counts):
+            held_up.add(run)
+        else:
+            (waiting if state == State.WAITING else moving).add(run)
+    return moving | (waiting - held_up)
+
+
+def leaders(tx: Transaction, moving: Mapping[str, Collection[str]]) -> dict[str, str | None]:
+    """Each schedule's leading run, given some that are known to be busy. A lone run needs no leader."""
+    sql = (
+        "SELECT schedule FROM onward_runs WHERE schedule IN (?ids) AND going = 1 "
+        "GROUP BY schedule HAVING count(*) > 1"
+    )
+    crowded = tx.column(sql, list(moving)) if moving else []
+    return {**dict.fromkeys(moving), **{each: _leader(tx, each, moving[each]) for each in crowded}}
+
+
+def _leader(tx: Transaction, schedule: str, moving: Collection[str]) -> str | None:
+    """A run that waits for a lock does not lead, as a later run may be the one that holds it."""
+    sql = (
+        "SELECT job_id, number FROM onward_runs WHERE schedule = ? AND going = 1 AND number > ? "
+        "ORDER BY number LIMIT ?"
+    )
+    after, size = 0, 2
+    while page := tx.query(sql, schedule, after, size):
+        runs: list[str] = [run for run, _ in page]
+        busy = _busy(tx, list(takewhile(lambda run: run not in moving, runs)), in_line_counts=False)
+        if first := next((run for run in runs if run in busy or run in moving), None):
+            return first
+        after, size = page[-1][1], size * 4
+    return None
+
+
+def pass_on(jobs: JobSet, changed: list[JobRow]) -> None:
+    """Wakes the runs that may go, of the schedules whose jobs have changed. All changes must be flushed."""
+    moving = defaultdict(set, {schedule: set[str]() for schedule in jobs.contested})
+    jobs.contested.clear()
+    for job in changed:
+        moving[job.options["exclusive"]].update([run_of(job)] if job.state is State.QUEUED else [])
+    if not moving:
+        return
+    jobs.tx.coordinate()
+    sql = "SELECT name FROM onward_gates WHERE name IN (?names)"
+    for gate in jobs.tx.column(sql, [PREFIX + schedule for schedule in moving]):
+        _open(jobs, gate, moving[gate.removeprefix(PREFIX)])
+
+
+def _open(jobs: JobSet, gate: str, moving: set[str]) -> None:
+    tx = jobs.tx
+    if (first := tx.value(_FIRST_PARKED, gate)) is None:
+        tx.execute("DELETE FROM onward_gates WHERE name = ?", gate)
+        return
+    if tx.query("SELECT 1 FROM onward_holds WHERE gate = ? LIMIT 1", gate):
+        return
+    if (leader := _leader(tx, gate.removeprefix(PREFIX), moving)) is None or first < leader:
+        # No run in particular is next, so one that is already on its way will do.
+        runs = [] if moving else [first]
+    else:
+        runs = [leader]
+    sql = "SELECT id FROM onward_jobs WHERE {run} IN (?ids) AND gate || '' = ?"
+    parked = f"{sql.format(run='id')} UNION {sql.format(run='workflow')}"
+    for job in jobs.reload(tx.column(parked, runs, gate, runs, gate)):
+        jobs.release(job)
