@@ -3,13 +3,13 @@
 import dataclasses
 import json
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
-from onward import current, settings
+from onward import current, settings, system
 from onward.model import durations, names
 from onward.model.errors import ConfigurationError
 from onward.twins import in_thread
@@ -28,6 +28,7 @@ class WorkerOptions(TypedDict, total=False):
     lease: durations.Duration
     max_jobs: int
     max_memory: int
+    json_logs: bool
 
 
 class EmbeddedWorker:
@@ -55,10 +56,11 @@ class EmbeddedWorker:
         self._app.counts()  # a database that cannot be used fails here, where the caller sees it
         (their_orders, orders), (reports, their_reports) = os.pipe(), os.pipe()
         command = [sys.executable, "-P", "-m", "onward.supervisor", str(their_orders), str(their_reports)]
-        # In a group of its own, or Ctrl-C would count as one signal and our own as a second.
+        # In a group of its own, or Ctrl-C would stop it under a program that means to go on.
         self._process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, pass_fds=(their_orders, their_reports), process_group=0
         )
+        self._owner = os.getpid()
         os.close(their_orders)
         os.close(their_reports)
         self._orders, self._reports = open(orders, "w", buffering=1), open(reports)
@@ -72,15 +74,19 @@ class EmbeddedWorker:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if os.getpid() != self._owner:  # a forked child leaves its parent's worker alone
+            return
         try:
-            self._process.send_signal(signal.SIGTERM)
+            # Not a signal: after one that was sent to every process, it would be the second.
+            with suppress(BrokenPipeError), self._orders:
+                print("stop", file=self._orders)
             self._process.wait()
         except KeyboardInterrupt:
-            self._process.send_signal(signal.SIGTERM)
+            for number in system.SHUTDOWN_SIGNALS:
+                self._process.send_signal(number)
             self._process.wait()
             raise
         finally:
-            self._orders.close()
             self._reports.close()
 
     async def __aenter__(self) -> Self:

@@ -14,6 +14,7 @@ from functools import partial
 
 LINUX = sys.platform == "linux"
 
+SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 INTERRUPT_SIGNAL = signal.SIGUSR1
 STACK_SIGNAL = signal.SIGUSR2
 
@@ -48,11 +49,12 @@ def _processes() -> list[tuple[int, int, int]]:
         import subprocess
 
         listing = subprocess.run(
-            ["ps", "-axo", "pid=,ppid=,pgid="], capture_output=True, text=True, check=False
+            ["ps", "-axo", "pid=,ppid=,pgid=,stat="], capture_output=True, text=True, check=False
         )
         return [
             (int(pid), int(parent), int(group))
-            for pid, parent, group in map(str.split, listing.stdout.splitlines())
+            for pid, parent, group, state in map(str.split, listing.stdout.splitlines())
+            if not state.startswith("Z")
         ]
     found = []
     for name in filter(str.isdigit, os.listdir("/proc")):
@@ -63,17 +65,30 @@ def _processes() -> list[tuple[int, int, int]]:
     return found
 
 
-def offspring(leader: int) -> set[int]:
-    """The other members of a process's group, and its descendants that have left the group."""
-    processes = _processes()
-    family = {leader} | {pid for pid, _, group in processes if group == leader}
+def offspring(leader: int, groups: Iterable[int] = ()) -> dict[int, int]:
+    """The other members of a process's group and of `groups`, and their descendants, each with its group."""
+    processes, groups = _processes(), {leader, *groups}
+    family = {leader} | {pid for pid, _, group in processes if group in groups}
     while children := {pid for pid, parent, _ in processes if parent in family} - family:
         family |= children
-    return family - {leader}
+    return {pid: group for pid, _, group in processes if pid in family and pid != leader}
 
 
-def kill_family(leader: int) -> None:
-    send([-leader, *offspring(leader)], signal.SIGKILL)
+def kill_family(leader: int, groups: Iterable[int] = ()) -> None:
+    """By group, which also takes whatever is being forked meanwhile."""
+    doomed = {leader, *offspring(leader, groups).values()} - {os.getpgrp()}
+    send([-group for group in doomed if group > 1], signal.SIGKILL)
+
+
+def reap_orphans(own: Iterable[int]) -> None:
+    """A container's first process inherits every orphan, which stays a zombie until it is waited for."""
+    if sys.platform == "linux" and os.getpid() == 1:
+        own = set(own)
+        with suppress(ChildProcessError):
+            while dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if dead.si_pid in own:
+                    return
+                os.waitpid(dead.si_pid, 0)
 
 
 def send(pids: Iterable[int], number: int) -> None:

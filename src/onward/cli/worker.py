@@ -11,7 +11,7 @@ _COUNT = click.IntRange(min=1)
 
 
 @click.command()
-@click.argument("target", metavar="MODULE:APP")
+@click.argument("target", metavar="MODULE:APP", required=False)
 @click.option("--url", help="Use this database instead of the app's own.")
 @click.option("--queues", metavar="A,B", help="Serve only these queues.  [default: all]")
 @click.option(
@@ -36,6 +36,9 @@ def worker(queues: str | None, **options: Any) -> None:
     """Run the jobs of the app at MODULE:APP."""
     from onward.supervisor.loop import run
 
+    options["target"] = options["target"] or given("app")
+    if options["target"] is None:
+        raise click.UsageError("name the app, as in `onward worker shop.jobs:app`")
     options["url"] = options["url"] or given("url")
     named = None if queues is None else list(filter(None, map(str.strip, queues.split(","))))
     run(Config(queues=named, **{name: value for name, value in options.items() if value is not None}))

@@ -1,3 +1,5 @@
+"""The process of a runner, which its supervisor starts with the descriptor of their socket."""
+
 import sys
 
 from onward.runner.process import main

@@ -6,18 +6,20 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from onward import current, protocol
 from onward.model.work import Claim
+from onward.runner import threads
 from onward.runner.attempt import Attempt
 from onward.runner.channel import Channel
-from onward.runner.executors import Handed, Tickets, stack_text, thread_frames
+from onward.runner.executors import Handed, stack_text, thread_frames
 from onward.runner.halts import Halt
 from onward.runner.modes import PAUSE
+from onward.runner.tickets import Tickets
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -33,10 +35,10 @@ def _note_offshoot(future: Any) -> None:
         future.add_done_callback(started.discard)
 
 
-class _Threads(ThreadPoolExecutor):
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        _note_offshoot(future := super().submit(fn, *args, **kwargs))
-        return future
+def _has_leftovers(attempt: Attempt, earlier: list[threading.Thread]) -> bool:
+    """A thread that began during the attempt may be its own."""
+    newer = set(threading.enumerate()).difference(earlier)
+    return bool(_offshoots.get(attempt)) or not all(t.name.startswith(threads.PREFIX) for t in newer)
 
 
 def _make_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> "asyncio.Task[Any]":
@@ -53,10 +55,16 @@ class AsyncExecutor:
         self._fresh_context = contextvars.copy_context()
         self._loop = asyncio.new_event_loop()
         self._loop.set_task_factory(_make_task)
-        self._loop.set_default_executor(_Threads(max(32, width), "onward-to-thread"))
+        self._to_thread = ThreadPoolExecutor(max(32, width), f"{threads.PREFIX}to-thread")
+        self._loop.run_in_executor = self._run_in_executor  # type: ignore[method-assign,assignment]
         self._loop.set_exception_handler(_report_unless_halt)
-        self._thread = threading.Thread(target=self._serve, name="onward-loop", daemon=True)
-        self._thread.start()
+        self._thread = threads.start("loop", self._serve)
+
+    def _run_in_executor(
+        self, executor: Executor | None, fn: Callable[..., Any], *args: Any
+    ) -> "asyncio.Future[Any]":
+        _note_offshoot(future := (executor or self._to_thread).submit(fn, *args))
+        return asyncio.wrap_future(future, loop=self._loop)
 
     def _serve(self) -> None:
         asyncio.set_event_loop(self._loop)
@@ -70,6 +78,8 @@ class AsyncExecutor:
 
     def _start_more(self) -> None:
         if not self._channel.leased():
+            while self._handed and not self._tasks and self._tickets.is_recalled(self._handed[0][0]):
+                self._handed.popleft()
             if self._handed:
                 self._loop.call_later(PAUSE, self._start_more, context=self._fresh_context)
             return
@@ -83,29 +93,36 @@ class AsyncExecutor:
         # The ticket is taken only now, so a job behind one that blocks the loop can still be recalled.
         try:
             if self._tickets.take(serial):
-                self._running[serial] = attempt = Attempt(
-                    self._app, Claim._make(claim), serial, self._channel
-                )
+                attempt = Attempt(self._app, Claim._make(claim), serial, self._channel)
+                self._running[serial], earlier = attempt, threading.enumerate()
                 result = await attempt.arun()
                 del self._running[serial]
-                while result is None and _offshoots.get(attempt):
+                while result is None and _has_leftovers(attempt, earlier):
                     with suppress(asyncio.CancelledError):
                         await asyncio.sleep(PAUSE)
                 self._channel.report(attempt, result)
-        finally:
-            del self._tasks[serial]
-            self._start_more()
+        except BaseException:
+            threads.die()
+        del self._tasks[serial]
+        self._start_more()
 
     def stop(self, serial: int, insist: bool) -> None:
         attempt, task = self._running.get(serial), self._tasks.get(serial)
         if attempt is None or task is None:
             return
         if not attempt.stop_asked:
-            self._channel.send(protocol.STACK, serial, stack_text(self._frames(task)))
+            self._channel.send(
+                protocol.STACK, serial, stack_text(self._frames(task)), self._is_held_up(serial)
+            )
             attempt.ask_to_stop()
         if not attempt.interrupted and (insist or not attempt.cooperates):
             attempt.interrupted = True
             self._loop.call_soon_threadsafe(task.cancel)
+
+    def _is_held_up(self, serial: int) -> bool:
+        """Whether the loop is in the code of another job."""
+        now_running = asyncio.current_task(self._loop)
+        return any(task is now_running and other != serial for other, task in self._tasks.copy().items())
 
     def _frames(self, task: "asyncio.Task[None]") -> list[FrameType]:
         link: Any = task.get_coro()

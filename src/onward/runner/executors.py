@@ -1,12 +1,12 @@
 """Runs the sync jobs that a runner is handed: on its main thread, and with `--threads` on others too."""
 
-import os
 import signal
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 from contextvars import copy_context
 from queue import SimpleQueue
 from types import FrameType
@@ -16,10 +16,12 @@ from onward import protocol, system
 from onward.model.failure import is_ours
 from onward.model.work import Claim
 from onward.protocol import Message
+from onward.runner import threads
 from onward.runner.attempt import Attempt
 from onward.runner.channel import Channel
 from onward.runner.halts import Halt
 from onward.runner.modes import PAUSE
+from onward.runner.tickets import Tickets
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -27,26 +29,9 @@ if TYPE_CHECKING:
 Handed = tuple[int, Message]  # a serial number and a claim
 
 
-class Tickets:
-    """Jobs must be tried in the order in which they were handed over."""
-
-    def __init__(self, pipe: int) -> None:
-        self._pipe = pipe
-        self._taken = -1
-
-    def take(self, serial: int) -> bool:
-        """False if the supervisor has recalled the job."""
-        if self._taken < serial:
-            try:
-                (self._taken,) = protocol.TICKET.unpack(os.read(self._pipe, protocol.TICKET.size))
-            except BlockingIOError:
-                return False
-        return self._taken == serial
-
-
 class SyncExecutor:
-    def __init__(self, app: "App", channel: Channel, tickets: Tickets, threads: int) -> None:
-        self._app, self._channel, self._tickets, self._threads = app, channel, tickets, threads
+    def __init__(self, app: "App", channel: Channel, tickets: Tickets, width: int) -> None:
+        self._app, self._channel, self._tickets, self._width = app, channel, tickets, width
         self._handed: SimpleQueue[Handed | None] = SimpleQueue()
         self._taking = threading.Lock()
         self._running: dict[int, Attempt] = {}
@@ -58,52 +43,69 @@ class SyncExecutor:
             self._handed.put(job)
 
     def quit(self) -> None:
-        for _ in range(self._threads):
+        for _ in range(self._width):
             self._handed.put(None)
 
     def serve(self) -> None:
-        for number in range(1, self._threads):
-            threading.Thread(
-                target=self._work, args=[False], name=f"onward-job-{number}", daemon=True
-            ).start()
-        self._work(on_main=True)
+        for number in range(1, self._width):
+            threads.start(f"job-{number}", self._work_aside)
+        try:
+            while self._run_next(on_main=True):
+                pass
+        except BaseException:  # leaving in order could wait for ever on a job's own threads
+            threads.die()
 
-    def _work(self, on_main: bool) -> None:
-        while (attempt := self._next()) is not None:
-            if on_main:
-                self._on_main = attempt
-            try:
-                result = copy_context().run(attempt.run)
-                del self._running[attempt.serial]
-            except Halt:  # a stop that arrived just as the task returned
-                result = None
-            self._channel.report(attempt, result, leftovers=True)
+    def _work_aside(self) -> None:
+        with suppress(Halt):  # a stop that came late; the runner is about to be killed
+            while self._run_next(on_main=False):
+                pass
+
+    def _run_next(self, on_main: bool) -> bool:
+        if (attempt := self._next()) is None:
+            return False
+        if on_main:
+            self._on_main = attempt
+        try:
+            result = copy_context().run(attempt.run)
+            del self._running[attempt.serial]
+        except Halt:  # a stop that arrived just as the task returned
+            result = None
+        if on_main:
+            self._on_main = None
+        self._channel.report(attempt, result, leftovers=True)
+        return True
 
     def _next(self) -> Attempt | None:
         with self._taking:
             while (job := self._handed.get()) is not None:
-                while not self._channel.leased():
-                    time.sleep(PAUSE)
-                if self._tickets.take(job[0]):
-                    self._running[job[0]] = attempt = Attempt(
-                        self._app, Claim._make(job[1]), job[0], self._channel
-                    )
+                serial, claim = job
+                if (self._channel.leased() or self._await_lease(serial)) and self._tickets.take(serial):
+                    attempt = Attempt(self._app, Claim._make(claim), serial, self._channel)
+                    self._running[serial] = attempt
                     return attempt
         return None
+
+    def _await_lease(self, serial: int) -> bool:
+        while not self._channel.leased():
+            if self._tickets.is_recalled(serial):
+                return False
+            time.sleep(PAUSE)
+        return True
 
     def stop(self, serial: int, insist: bool) -> None:
         if (attempt := self._running.get(serial)) is None:
             return
         if not attempt.stop_asked:
-            self._channel.send(protocol.STACK, serial, stack_text(thread_frames(attempt.thread)))
+            self._channel.send(protocol.STACK, serial, stack_text(thread_frames(attempt.thread)), False)
             attempt.ask_to_stop()
         if attempt.interrupted or (attempt.cooperates and not insist):
             return
         if attempt is self._on_main:
             signal.pthread_kill(attempt.thread, system.INTERRUPT_SIGNAL)
-        elif attempt.interruptible and not self._channel.sending.locked():
-            import ctypes
+            return
+        import ctypes
 
+        if attempt.interruptible and not self._channel.sending.locked():
             attempt.interrupted = True
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(attempt.thread), ctypes.py_object(Halt))
 

@@ -1,33 +1,31 @@
 """A runner process: loads the app, then does as its supervisor says."""
 
 import faulthandler
+import importlib
 import itertools
 import logging
 import os
 import signal
 import sys
-import threading
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from onward import protocol, system
+from onward import protocol, system, tracing
 from onward.app import App
 from onward.listeners import Event
 from onward.loading import load_app
 from onward.model.errors import OnwardError
 from onward.model.work import Notice
 from onward.protocol import Manifest, Message, Setup
-from onward.runner import errands
+from onward.runner import errands, threads
 from onward.runner.channel import Channel
-from onward.runner.executors import SyncExecutor, Tickets
+from onward.runner.executors import SyncExecutor
 from onward.runner.reports import JobLogHandler, LineFormatter, redact_log_records
+from onward.runner.tickets import Tickets
 from onward.store.location import locate
 
 if TYPE_CHECKING:
     from onward.runner.event_loop import AsyncExecutor
-
-_SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def main(descriptor: int) -> None:
@@ -46,19 +44,20 @@ def main(descriptor: int) -> None:
     _leave_shutdown_to_the_supervisor()  # the app's module may have set handlers of its own
     _set_up_logging(setup.json_logs)
     app.listeners.tell(Event("process_started"))
+    tracing.serving(app)
     Runner(app, setup, channel).serve(messages)
     app.listeners.tell(Event("process_stopping"))
 
 
 def _leave_shutdown_to_the_supervisor() -> None:
     # A handler and not SIG_IGN, which the programs that a job starts would inherit.
-    for number in _SHUTDOWN_SIGNALS:
+    for number in system.SHUTDOWN_SIGNALS:
         signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SHUTDOWN_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, system.SHUTDOWN_SIGNALS)
 
 
 def _restore_signals() -> None:
-    for number in _SHUTDOWN_SIGNALS:
+    for number in system.SHUTDOWN_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
 
 
@@ -100,7 +99,9 @@ class Runner:
             app.task_specs(),
             list(app.schedules.declared.values()),
         )
-        self._in_thread("onward-listen", lambda: self._listen(messages))
+        if any(task.is_async for task in manifest.tasks):
+            importlib.import_module("onward.runner.event_loop")  # now, so that the first job starts at once
+        threads.start("listen", lambda: self._listen(messages))
         self._channel.send(protocol.READY, manifest.dump())
         self._sync.serve()
 
@@ -122,10 +123,10 @@ class Runner:
             if self._async is not None:
                 self._async.stop(*fields)
         elif tag == protocol.NOTICES:
-            self._in_thread("onward-listeners", lambda: self._deliver(*fields))
+            threads.start("listeners", lambda: self._deliver(*fields))
         elif tag == protocol.JUDGE:
-            self._in_thread(
-                "onward-policy",
+            threads.start(
+                "policy",
                 lambda: self._channel.send(protocol.JUDGED, errands.judge_timeout(self._app, *fields)),
             )
         elif tag == protocol.QUIT:
@@ -142,14 +143,3 @@ class Runner:
         for notice in map(Notice._make, notices):
             errands.deliver(self._app, notice)
             self._channel.send(protocol.HEARD, notice.id)
-
-    @staticmethod
-    def _in_thread(name: str, work: Callable[[], None]) -> None:
-        def run() -> None:
-            try:
-                work()
-            except BaseException:  # a runner without this thread would hang, and a dead one is replaced
-                traceback.print_exc()
-                os._exit(1)
-
-        threading.Thread(target=run, name=name, daemon=True).start()

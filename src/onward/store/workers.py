@@ -32,11 +32,15 @@ class Pulse(NamedTuple):
     worker: str
     beats: int
     lease: float
+    stopping: int = 0
 
 
 def beat(tx: Transaction, me: Identity, stopping: bool) -> bool:
     """Renews the lease. False if the worker had no row: it is new, or was given up for dead."""
-    sql = "UPDATE onward_workers SET beats = beats + 1, seen_at = ?, stopping = ? WHERE id = ? AND pid = ?"
+    sql = (
+        "UPDATE onward_workers SET beats = beats + 1, seen_at = ?, "
+        "stopping = CASE WHEN stopping = 1 THEN 1 ELSE ? END WHERE id = ? AND pid = ?"
+    )
     if tx.execute(sql, tx.now, int(stopping), me.id, me.pid):
         return True
     leave(tx, me.id)  # there may be a stand-in, from `stand_in_for`
@@ -44,6 +48,11 @@ def beat(tx: Transaction, me: Identity, stopping: bool) -> bool:
     facts = me.pid, me.host, me.app, queues, json.dumps(me.tasks), json.dumps(me.schedules)
     tx.insert("onward_workers", _COLUMNS, [(me.id, 1, tx.now, tx.now, me.lease, int(stopping), *facts)])
     return False
+
+
+def ask_to_stop(tx: Transaction, worker: str) -> bool:
+    """At its next heartbeat it shuts down as on SIGTERM. False if there is no such worker."""
+    return bool(tx.execute("UPDATE onward_workers SET stopping = 1 WHERE id = ? AND pid <> 0", worker))
 
 
 def announce(tx: Transaction, me: Identity, specs: list[TaskSpec], declared: list[Definition]) -> None:
@@ -56,7 +65,7 @@ def announce(tx: Transaction, me: Identity, specs: list[TaskSpec], declared: lis
 
 
 def pulses(tx: Transaction) -> list[Pulse]:
-    return [Pulse(*row) for row in tx.query("SELECT id, beats, lease FROM onward_workers")]
+    return [Pulse(*row) for row in tx.query("SELECT id, beats, lease, stopping FROM onward_workers")]
 
 
 def missing(tx: Transaction) -> set[str]:

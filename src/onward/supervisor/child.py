@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -36,13 +37,15 @@ class Watch:
     cause: Cause | None = None  # why it is being stopped
     reason: str = ""
     insist_at: float | None = None
+    kill_at: float | None = None
     stack: str = ""
+    held_up: bool = False  # another job had the event loop when this one was asked to stop
     stopped: bool = False
     ending: Ending | None = None  # its own, to record once its runner is dead
 
 
 class Child:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, poller: "select.poll") -> None:
         self.socket, theirs = socket.socketpair()
         self._lifeline, their_lifeline = socket.socketpair()
         self._keepsakes, their_keepsakes = socket.socketpair()
@@ -52,7 +55,7 @@ class Child:
             os.set_blocking(pipe, False)
         passed = (self._tickets_out, their_lifeline.fileno(), their_keepsakes.fileno(), their_stacks)
         # A shutdown signal sent to every process must not kill a runner that has no handler yet.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT))
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, system.SHUTDOWN_SIGNALS)
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "onward.runner", str(theirs.fileno())],
@@ -61,7 +64,7 @@ class Child:
                 process_group=0,
             )
         except OSError:
-            self.close()
+            self._close_pipes()
             raise
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -72,6 +75,8 @@ class Child:
         self.pid = self.process.pid
         system.kill_group_on_hangup(self._lifeline.fileno(), self.pid)
         self.socket.setblocking(False)
+        self._poller, self._events = poller, select.POLLIN
+        poller.register(self.socket, self._events)
         self._frames, self._unsent = protocol.Frames(), bytearray()
         self._next_serial = 0
         self._handed_at: deque[tuple[int, float]] = deque()  # each batch's last serial, and when it went
@@ -79,6 +84,8 @@ class Child:
         self.watches: dict[int, Watch] = {}
         self.errand: Errand | None = None
         self.ready = self.retiring = self.dumped = self.killed = self.hung_up = False
+        self.broke_off = False  # it hung up or talked nonsense, though nobody was killing it
+        self.strays: set[int] = set()  # process groups that its offspring had made when it was asked to stop
         self.is_async = self.exclusive = False
         self.quick = True  # all that it holds is short, so more may queue behind
         self.unit_cost = 0.0
@@ -108,8 +115,8 @@ class Child:
         return not self.held and self.errand is None
 
     @property
-    def has_unsent(self) -> bool:
-        return bool(self._unsent)
+    def is_shared(self) -> bool:
+        return len(self.held) + (self.errand is not None) > 1
 
     def send(self, *message: object) -> None:
         self._unsent += protocol.frame(message)
@@ -122,26 +129,41 @@ class Child:
 
     def flush(self) -> None:
         """Never waits, as a runner that is stuck reads nothing."""
+        if self.hung_up:
+            self._unsent.clear()
+        if not self._unsent:
+            return
         try:
             del self._unsent[: self.socket.send(self._unsent)]
         except BlockingIOError:
             pass
         except OSError:
             self._unsent.clear()
+        if (events := select.POLLIN | select.POLLOUT * bool(self._unsent)) != self._events:
+            self._events = events
+            self._poller.modify(self.socket, events)
 
-    def receive(self) -> list[Message]:
+    def receive(self, to_the_end: bool = False) -> list[Message]:
         messages: list[Message] = []
-        while True:
+        while not self.hung_up:
             try:
                 data = self.socket.recv(1 << 16)
+                messages += self._frames.feed(data)
             except BlockingIOError:
-                return messages
-            except OSError:
+                break
+            except (OSError, ValueError, EOFError, TypeError):  # a job may have written to the wrong file
                 data = b""
-            self.hung_up = not data
-            messages += self._frames.feed(data)
-            if len(data) < 1 << 16:
-                return messages
+            if not data:
+                self.broke_off = not (self.killed or self.dumped)
+                self._hang_up()
+            elif len(data) < 1 << 16 and not to_the_end:
+                break
+        return messages
+
+    def _hang_up(self) -> None:
+        if not self.hung_up:
+            self.hung_up = True
+            self._poller.unregister(self.socket)
 
     def hand(self, claims: Sequence[Claim], is_async: bool, lease_end: float) -> None:
         first, self._next_serial = self._next_serial, self._next_serial + len(claims)
@@ -173,11 +195,14 @@ class Child:
         self.handed -= len(tickets)
         return [self.held.pop(serial) for serial in tickets]
 
+    def note_strays(self) -> None:
+        """Those that have left its group can be traced to it only while their parents live."""
+        self.strays = set(system.offspring(self.pid, self.strays).values()) - {self.pid}
+
     def kill_with_stacks(self) -> None:
         self.dumped = True
-        strays = system.offspring(self.pid)  # while they can still be traced to it
+        self.note_strays()
         system.send([self.pid], system.STACK_SIGNAL)
-        system.send(strays, signal.SIGKILL)
 
     def stacks(self) -> str:
         try:
@@ -187,9 +212,13 @@ class Child:
 
     def kill(self) -> None:
         self.killed = True
-        system.kill_family(self.pid)
+        system.kill_family(self.pid, self.strays)
 
     def close(self) -> None:
+        self._hang_up()
+        self._close_pipes()
+
+    def _close_pipes(self) -> None:
         self.socket.close()
         self._lifeline.close()
         self._keepsakes.close()

@@ -1,8 +1,11 @@
 """What every worker does now and then, and is safe to do twice: beat, rescue, reconcile and prune."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from onward import system
+from onward.model.errors import OnwardError
 from onward.model.states import Cause
 from onward.model.work import Ending
 from onward.protocol import Manifest
@@ -13,12 +16,13 @@ from onward.supervisor.committer import Committer
 from onward.supervisor.errands import Delivery
 from onward.supervisor.journal import Journal
 from onward.supervisor.lease import Lease
-from onward.supervisor.pool import Pool
+from onward.supervisor.pool import LOST, Pool
 from onward.supervisor.presence import Presence
-from onward.supervisor.session import Session
+from onward.supervisor.session import OUTAGES, Session
 
 RECONCILE_EVERY = 5.0
 PRUNE_EVERY = 30.0
+AFTER_TROUBLE = 10.0
 CHECK_GAP = 0.05
 
 Standing = dict[tuple[str, int], bool]
@@ -34,18 +38,14 @@ class Chores:
         me: Identity,
         here: Presence,
     ) -> None:
-        self._session, self._pool, self._committer, self._journal, self._here = (
-            session,
-            pool,
-            committer,
-            journal,
-            here,
-        )
+        self._session, self._pool, self._committer = session, pool, committer
+        self._journal, self._here = journal, here
         self.me = me
         self.lease = Lease(me.id, me.lease, here, session.database.location.dialect == "sqlite")
         self._keep = 0.0
         self._peers: set[str] = set()
-        self.registered = False
+        self.registered = self.marked_stopping = False
+        self.checks_schema = True
         self._reconcile_at = self._prune_at = self._checked_at = 0.0
         self._check_at = float("inf")
         self._pruning: removal.Cursor | None = None
@@ -77,32 +77,28 @@ class Chores:
     def leave(self) -> None:
         self._store_tallies()
         self._session.write(lambda tx: workers.leave(tx, self.me.id))
+        self._here.forget()
 
     def keep_lease(self, stopping: bool) -> None:
         now = time.monotonic()
         if now >= self._reconcile_at:
             self._reconcile()
-        if now >= self.lease.next_beat or self.lease.remaining() <= 0:
+        if now >= self.lease.next_beat or self.lease.remaining() <= 0 or stopping > self.marked_stopping:
             self._beat(stopping)
-        elif now >= self._check_at:
-            held = self._long_running()
-            self._enforce(
-                held,
-                self._session.read(lambda tx: workers.check_claims(tx, [job for job, _ in held]))
-                if held
-                else {},
-            )
+        elif now >= self._check_at and (held := self._long_running()):
+            job_ids = [job for job, _ in held]
+            self._enforce(held, self._session.read(lambda tx: workers.check_claims(tx, job_ids)))
 
     def _long_running(self) -> set[tuple[str, int]]:
         self._check_at, self._checked_at = float("inf"), time.monotonic()
-        return {claim[:2] for _, _, claim in self._pool.running()}
+        return {claim[:2] for claim in self._pool.running()}
 
     def _beat(self, stopping: bool) -> None:
         running, everything = self._long_running(), {claim[:2] for claim in self._pool.claims()}
 
         def beat(tx: Transaction) -> tuple[bool, set[tuple[str, int]], Standing, list[Pulse]]:
             known = workers.beat(tx, self.me, stopping)
-            held = running if known else everything
+            held = running if known and self.lease.remaining() > 0 else everything
             standing = workers.check_claims(tx, [job for job, _ in held]) if held else {}
             return known, held, standing, workers.pulses(tx)
 
@@ -113,33 +109,45 @@ class Chores:
                 "warning", "this worker was given up for dead; jobs that others took over are stopped here"
             )
         self.registered = True
+        self.marked_stopping = any(pulse.stopping for pulse in pulses if pulse.worker == self.me.id)
         self._enforce(held, standing)  # before the runners hear that the lease holds again
         self.lease.renewed(asked_at)
         self._pool.extend_lease(self.lease.end)
         self._committer.expect_notices()
+        self._mind_peers(pulses, newcomer=not known)
+        self._store_tallies()
+
+    def _mind_peers(self, pulses: list[Pulse], newcomer: bool) -> None:
         peers = {pulse.worker for pulse in pulses}
         for pulse, dead in self.lease.gone(pulses):
-            self._rescue(pulse, dead)
-            peers.discard(pulse.worker)
-        if peers != self._peers or not known:  # who is alive decides which schedules are
-            self._session.write(lambda tx: schedules.reconcile(tx, self.me.app), coordinated=True)
-            self._peers = peers
+            with self._refusal_logged(f"taking over from {pulse.worker}"):
+                self._rescue(pulse, dead)
+                peers.discard(pulse.worker)
+        if peers != self._peers or newcomer:  # who is alive decides which schedules are
+            with self._refusal_logged("updating the schedules"):
+                self._session.write(lambda tx: schedules.reconcile(tx, self.me.app), coordinated=True)
+                self._peers = peers
             self._committer.hinted()
-        self._store_tallies()
 
     def _store_tallies(self) -> None:
         if totals := self._committer.tallies.totals:
-            self._session.write(lambda tx: stats.add(tx, totals))
+            with self._refusal_logged("storing figures"):
+                self._session.write(lambda tx: stats.add(tx, totals))
             totals.clear()
+
+    @contextmanager
+    def _refusal_logged(self, chore: str) -> Iterator[None]:
+        """A chore that keeps failing must not keep the worker from its jobs."""
+        try:
+            yield
+        except OUTAGES:
+            raise
+        except OnwardError as error:
+            self._journal.once("error", f"{chore} failed: {error}")
 
     def _enforce(self, held: set[tuple[str, int]], standing: Standing) -> None:
         if lost := held - standing.keys():
-            self._pool.stop_where(
-                lambda claim: claim[:2] in lost,
-                Cause.SHUTDOWN,
-                "the job was given to another worker",
-                patience=0,
-            )
+            self._pool.stop_where(lambda claim: claim[:2] in lost, Cause.SHUTDOWN, LOST, patience=0)
         if cancelled := {claim for claim, unwanted in standing.items() if unwanted}:
             self._pool.stop_where(
                 lambda claim: claim[:2] in cancelled, Cause.CANCELLED, "it was stopped on request"
@@ -155,13 +163,14 @@ class Chores:
     def _reconcile(self) -> None:
         """Hands back what the database says is ours and we do not hold."""
         pool, location = self._pool, self._session.database.location
-        errands = (*pool.errands, *(child.errand for child in pool.children))
+        errands = pool.errands.unfinished()
         held = {claim[:2] for claim in pool.claims()} | pool.outbox.batch.claims()
         notices = {event for errand in errands if isinstance(errand, Delivery) for event in errand.notices}
         notices.update(pool.outbox.batch.heard, *(ids for ids, _ in pool.outbox.batch.unheard))
 
         def look(tx: Transaction) -> tuple[set[tuple[str, int]], list[str], set[str]]:
-            migrations.refuse_newer(migrations.stored_version(tx), location)
+            if self.checks_schema:
+                migrations.refuse_newer(migrations.stored_version(tx), location)
             return workers.claims_of(tx, self.me.id), events.held_by(tx, self.me.id), workers.missing(tx)
 
         claimed, claimed_notices, missing = self._session.read(look)
@@ -176,7 +185,9 @@ class Chores:
         if (began := time.monotonic()) < self._prune_at:
             return
         cursor = self._pruning or removal.Cursor()
-        self._pruning = self._session.write(lambda tx: removal.prune_some(tx, self._keep, cursor))
+        self._pruning, self._prune_at = None, began + AFTER_TROUBLE
+        with self._refusal_logged("pruning"):
+            self._pruning = self._session.write(lambda tx: removal.prune_some(tx, self._keep, cursor))
         now = time.monotonic()
         self._prune_at = now + (
             min(PRUNE_EVERY, max(1.0, self._keep)) if self._pruning is None else now - began

@@ -2,8 +2,8 @@
 
 import time
 
-from onward.model.errors import DatabaseUnavailable, OnwardError, SchemaMismatch
-from onward.model.failure import ErrorInfo
+from onward.model.errors import OnwardError
+from onward.model.failure import ErrorInfo, storable_text
 from onward.model.room import Lane
 from onward.model.states import Cause, Outcome
 from onward.model.tallies import Tallies
@@ -16,11 +16,13 @@ from onward.supervisor import outbox
 from onward.supervisor.errands import Delivery
 from onward.supervisor.journal import Journal
 from onward.supervisor.pool import Pool
-from onward.supervisor.session import Session
+from onward.supervisor.session import OUTAGES, Session
 
 LOOK_SOON = 0.005
 LOOK_WHILE_QUIET = 0.003  # an enqueuer that has just hinted stays quiet for a time
 TIMER_RETRY = 0.005
+LONGEST_TIMER_RETRY = 0.1
+AFTER_REFUSAL = 1.0
 NEVER = float("inf")
 
 
@@ -34,8 +36,9 @@ class Committer:
         self.recovery_at = 0.0  # when the last job that was cut off here may run again
         self._news = self._notices = True
         self._look_at = self._quiet_until = 0.0
-        self._timers_at = 0.0
-        self._coordinated = False
+        self._timers_at = self._timers_not_before = self._notices_not_before = 0.0
+        self._timer_retry = TIMER_RETRY
+        self._coordinated = self._timer_due = False
 
     def hinted(self, quiet: float = 0.0) -> None:
         now = time.monotonic()
@@ -51,18 +54,14 @@ class Committer:
         own = NEVER if due_at is None else due_at
         if not claiming:
             return own
-        return (
-            0.0 if self._news and self._pool.dispatcher.room() else min(own, self._look_at, self._timers_at)
-        )
+        if self._news and self._pool.dispatcher.room():
+            return 0.0
+        return min(own, self._look_at, self._timers_at)
 
     def is_drained(self) -> bool:
         """Looks afresh, and says whether nothing is due."""
         self._look()
-        return (
-            not self.lanes
-            and self._timers_at > time.monotonic()
-            and not (self._notices and self.claimant.heard_tasks)
-        )
+        return not self.lanes and not self._timer_due and not (self._notices and self.claimant.heard_tasks)
 
     def turn(self, claiming: bool) -> None:
         now, pool = time.monotonic(), self._pool
@@ -73,9 +72,8 @@ class Committer:
         if claiming:
             wishes.timers = now >= self._timers_at
             ends = bool(batch.successes or batch.endings or wishes.timers)
-            wishes.notices = (
-                bool(self.claimant.heard_tasks) and (self._notices or ends) and pool.takes_notices()
-            )
+            if self.claimant.heard_tasks and (self._notices or ends) and now >= self._notices_not_before:
+                wishes.notices = pool.errands.takes_notices()
             if self._news or ends:
                 wishes.room = pool.dispatcher.room()
         if wishes.room or wishes.timers or wishes.notices or (due_at is not None and now >= due_at):
@@ -87,13 +85,15 @@ class Committer:
         batch, requests = self._pool.outbox.take()
         try:
             report = self._commit(batch, wishes)
-        except (DatabaseUnavailable, SchemaMismatch):
+        except OUTAGES:
             self._pool.outbox.put_back(batch, requests)
             raise
-        except Exception as error:
-            report = self._commit_piecemeal(batch, requests, error)
-        outbox.answer(requests, report.standing)
-        self._act_on(report, wishes)
+        except OnwardError as error:
+            self._journal.once("error", f"a commit was refused, and is tried again in parts: {error}")
+            self._cycle_in_parts(batch, requests, wishes)
+        else:
+            outbox.answer(requests, report.standing)
+            self._act_on(report, wishes)
 
     def _commit(self, batch: Batch, wishes: Wishes) -> Report:
         def work(tx: Transaction) -> Report:
@@ -104,33 +104,42 @@ class Committer:
         self._coordinated = any(claim.linked for claim in report.claims) and not batch.writes
         return report
 
-    def _commit_piecemeal(self, batch: Batch, requests: list[outbox.Request], error: Exception) -> Report:
-        """One job's write that the database refuses must not keep the others' from it."""
-        self._journal.say("error", f"a commit was refused, and is tried again job by job: {_plain(error)}")
-        whole, pieces = Report(), batch.by_job()
+    def _cycle_in_parts(self, batch: Batch, requests: list[outbox.Request], wishes: Wishes) -> None:
+        """One write, timer or event that the database refuses must not keep the others from it."""
+        standing: set[tuple[str, int]] = set()
         try:
-            for piece in pieces:
-                report = self._commit_or_fail(piece)
-                whole.clock_offset = report.clock_offset
-                whole.standing |= report.standing
-                whole.plain += report.plain
-                whole.changes += report.changes
-        except Exception:
+            for piece in batch.by_job():
+                self._act_on(report := self._commit_or_fail(piece), Wishes())
+                standing |= report.standing
+        except OnwardError:
             self._pool.outbox.put_back(batch, requests)
             raise
-        if not batch:
-            raise DatabaseUnavailable(_plain(error))
-        return whole
+        outbox.answer(requests, standing)
+        if wishes.timers and not self._grant(Wishes(timers=True)):
+            self._timers_at = self._timers_not_before = time.monotonic() + AFTER_REFUSAL
+        if wishes.notices and not self._grant(Wishes(notices=True)):
+            self._notices_not_before = time.monotonic() + AFTER_REFUSAL
+        if wishes.room is not None:
+            claim = Wishes(room=self._pool.dispatcher.room())
+            self._act_on(self._commit(Batch(), claim), claim)
+
+    def _grant(self, wish: Wishes) -> bool:
+        try:
+            self._act_on(self._commit(Batch(), wish), wish)
+        except OUTAGES:
+            raise
+        except OnwardError:
+            return False
+        return True
 
     def _commit_or_fail(self, piece: Batch) -> Report:
         try:
             return self._commit(piece, Wishes())
-        except DatabaseUnavailable:
+        except OUTAGES:
             raise
-        except Exception as error:
-            refusal = ErrorInfo(
-                "OutcomeRefused", f"the database refused what this attempt reported: {_plain(error)}"
-            )
+        except OnwardError as error:
+            why = storable_text(f"the database refused what this attempt reported: {error}", 1000)
+            refusal = ErrorInfo("OutcomeRefused", why)
             failures = [
                 Ending(*claim, Cause.RAISED, error=refusal, summary=refusal.message)
                 for claim in piece.claims()
@@ -140,7 +149,7 @@ class Committer:
     def _act_on(self, report: Report, wishes: Wishes) -> None:
         now, pool = time.monotonic(), self._pool
         if report.notices:
-            pool.errands.append(Delivery({notice.id: notice for notice in report.notices}))
+            pool.errands.waiting.append(Delivery({notice.id: notice for notice in report.notices}))
         if report.claims:
             pool.dispatcher.accept(report.claims)
         pool.place()
@@ -151,9 +160,13 @@ class Committer:
         else:
             self._news |= report.made_work
         if wishes.timers:
-            self._timers_at, self._look_at = now + TIMER_RETRY, 0.0
+            # A timer that stays due, as another transaction holds its row, must not make the worker spin.
+            moved = report.made_work or report.changes
+            self._timer_retry = TIMER_RETRY if moved else min(2 * self._timer_retry, LONGEST_TIMER_RETRY)
+            self._timers_at = self._timers_not_before = now + self._timer_retry
+            self._look_at = 0.0
         elif report.made_work or (
-            self.lanes and pool.may_grow() and pool.dispatcher.wants_more_runners(self.lanes)
+            self.lanes and pool.crew.may_grow() and pool.dispatcher.wants_more_runners(self.lanes)
         ):
             self._look_at = min(self._look_at, now + LOOK_SOON)
         if report.plain:
@@ -181,16 +194,9 @@ class Committer:
         self.lanes, until_due = self._session.read(look)
         now = time.monotonic()
         self._news = bool(self.lanes)
-        self._timers_at = (
-            now + until_due if until_due > 0 else min(max(self._timers_at, now), now + TIMER_RETRY)
-        )
+        self._timers_at = max(now + until_due, self._timers_not_before)
+        self._timer_due = until_due <= 0
         quiet = began < self._quiet_until and not (self.lanes and self._pool.dispatcher.room() is None)
         self._look_at = now + (LOOK_WHILE_QUIET if quiet else self.poll_interval)
         if self.lanes and self._pool.dispatcher.wants_more_runners(self.lanes):
-            self._pool.grow()
-
-
-def _plain(error: Exception) -> str:
-    return ascii(str(error) if isinstance(error, OnwardError) else f"{type(error).__name__}: {error}")[1:-1][
-        :500
-    ]
+            self._pool.crew.grow()

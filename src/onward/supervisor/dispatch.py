@@ -120,6 +120,16 @@ class Dispatcher:
         ):
             self._wary_until = now + WARY_FOR
 
+    def recall(self, child: Child) -> None:
+        """Takes back the jobs that it has not started."""
+        if recalled := child.recall():
+            self.accept(recalled)
+            self.backlog = deque(sorted(self.backlog, key=_rank))
+
+    def retire(self, child: Child) -> None:
+        child.retiring = True
+        self.recall(child)
+
     def place(self, lease_end: float) -> None:
         """Within each kind, sync and async, no job overtakes another."""
         if not {claim[3] for claim in self.backlog} <= self.tasks.keys():  # claimed before the code changed
@@ -181,6 +191,10 @@ class Dispatcher:
         taken = list(filter(wanted, self.backlog))
         self.backlog = deque(claim for claim in self.backlog if not wanted(claim))
         return taken
+
+
+def _rank(claim: Claim) -> tuple[int, float, str]:
+    return -claim.priority, claim.due_at, claim.id
 
 
 def _must_not_wait(claim: Claim) -> bool:

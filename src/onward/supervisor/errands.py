@@ -14,6 +14,10 @@ class Delivery:
     notices: dict[str, Notice]  # those not yet heard, by id
     active_at: float = 0.0
 
+    def __str__(self) -> str:
+        notice = next(iter(self.notices.values()))
+        return f"a listener for {notice.kind} of {notice.task} {notice.job_id or ''}".rstrip()
+
     def message(self) -> Message:
         return protocol.NOTICES, [tuple(notice) for notice in self.notices.values()]
 
@@ -25,6 +29,9 @@ class Judgement:
     claim: Claim
     ending: Ending  # with the default policy's delay, which stands if no answer comes
     active_at: float = 0.0
+
+    def __str__(self) -> str:
+        return f"the retry policy of {self.claim.task}"
 
     def message(self) -> Message:
         return protocol.JUDGE, self.claim.task, self.claim.failures + 1, self.ending.summary

@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+from collections import deque
 from contextlib import suppress
 
 from onward.model.durations import spoken
@@ -14,7 +15,7 @@ from onward.model.work import Change, Claim, Success
 MOST_UNWRITTEN = 1000
 _STDERR = 2
 _LEVELS = dict.fromkeys(("error", "failed", "in_doubt", "crashed"), "error") | dict.fromkeys(
-    ("warning", "retrying", "timed_out", "interrupted"), "warning"
+    ("warning", "outage", "retrying", "timed_out", "interrupted"), "warning"
 )
 
 
@@ -25,6 +26,7 @@ class Journal:
         self._as_json = as_json
         self._unwritten: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._dropped = 0
+        self._said: deque[str] = deque(maxlen=20)
         self._writer = threading.Thread(target=self._write_all, name="onward-journal", daemon=True)
         self._writer.start()
 
@@ -35,6 +37,12 @@ class Journal:
             else text_line(word, printable(text))
         )
         self._put(line + "\n")
+
+    def once(self, word: str, text: str) -> None:
+        """For a trouble that is met again and again."""
+        if text not in self._said:
+            self._said.append(text)
+            self.say(word, text)
 
     def still_running(self, claim: Claim) -> None:
         self.changed(Change(claim.id, claim.task, claim.queue, claim.attempt, State.RUNNING))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from onward.model.errors import ConfigurationError, DatabaseUnavailable, OnwardError, SchemaMismatch
 from onward.store.database import Database
 from onward.store.transaction import Transaction
 
@@ -12,6 +13,9 @@ T = TypeVar("T")
 
 DEPUTY_AFTER = 0.05
 DEPUTY_NAP = 0.1
+
+# These befall any transaction. Other errors are refusals of the work in hand.
+OUTAGES = (DatabaseUnavailable, ConfigurationError, SchemaMismatch)
 
 
 class Session:
@@ -30,17 +34,21 @@ class Session:
         threading.Thread(target=self._deputise, name="onward-deputy", daemon=True).start()
 
     def write(self, work: Callable[[Transaction], T], coordinated: bool = False) -> T:
-        return self.away(lambda: self.database.write(work, coordinated=coordinated))
+        return self._away(lambda: self.database.write(work, coordinated=coordinated))
 
     def read(self, work: Callable[[Transaction], T]) -> T:
-        return self.away(lambda: self.database.read(work))
+        return self._away(lambda: self.database.read(work))
 
-    def away(self, wait: Callable[[], T]) -> T:
+    def _away(self, wait: Callable[[], T]) -> T:
         """`wait` must not touch the pool."""
         self._away_since = time.monotonic()
         self._turn.release()
         try:
             return wait()
+        except OnwardError:
+            raise
+        except Exception as error:  # a row that cannot be read must not end the worker
+            raise OnwardError(f"{type(error).__name__}: {error}"[:500]) from error
         finally:
             self._away_since = None
             self._turn.acquire()

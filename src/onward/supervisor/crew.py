@@ -1,0 +1,82 @@
+"""Starts a worker's runners, and learns from them what the app can do."""
+
+import select
+import time
+
+from onward import system
+from onward.model.specs import TaskSpec
+from onward.protocol import Manifest
+from onward.store.tasks import by_stored_name
+from onward.supervisor.child import Child
+from onward.supervisor.journal import Journal
+from onward.worker_config import Config
+
+RESPAWN_PAUSE = 2.0
+SLOW_START = 20.0
+
+
+class Crew:
+    def __init__(self, config: Config, journal: Journal, poller: "select.poll") -> None:
+        self._config, self._journal, self._poller = config, journal, poller
+        self.children: list[Child] = []
+        self.manifest: Manifest | None = None
+        self.broken: str | None = None  # why the last runner could not start
+        self.known: dict[str, TaskSpec] = {}  # also the tasks that newer code has dropped
+        self.spawn_at = 0.0
+        self._presence: int | None = None
+
+    def may_grow(self) -> bool:
+        return len(self.children) < self._config.processes
+
+    def expects_another(self) -> bool:
+        """Whether one more runner is on its way, or could be."""
+        return self.broken is None and (self.may_grow() or not all(child.ready for child in self.children))
+
+    def grow(self) -> None:
+        """Each call may double the runners that are ready."""
+        ready = sum(child.ready for child in self.children)
+        wanted = min(ready + max(1, ready), self._config.processes) - len(self.children)
+        for _ in range(wanted if time.monotonic() >= self.spawn_at else 0):
+            try:
+                self.children.append(child := Child(self._config, self._poller))
+            except OSError as error:
+                self.could_not_start(f"a runner could not be started: {error.strerror}")
+                return
+            if self._presence is not None:
+                child.share(self._presence)
+
+    def share_presence(self, descriptor: int | None) -> None:
+        """The runners hold the lock file too, so that it is free only once all the worker's code is dead."""
+        self._presence = descriptor
+        if descriptor is not None:
+            for child in self.children:
+                child.share(descriptor)
+
+    def could_not_start(self, why: str) -> None:
+        if why != self.broken and (self.manifest is not None or self._config.reload):
+            self._journal.say("error", why + "; waiting for a change" * self._config.reload)
+        self.broken, self.spawn_at = why, time.monotonic() + RESPAWN_PAUSE
+
+    def greet(self, child: Child, manifest: Manifest) -> bool:
+        """True if the runner has other tasks than those before it, as the code on disk has changed."""
+        child.ready, child.idle_since, self.broken = True, time.monotonic(), None
+        if child.retiring:
+            return False
+        changed = self.manifest is None or manifest.tasks != self.manifest.tasks
+        if changed or self._config.reload:
+            self.manifest = manifest
+            self.known |= by_stored_name(manifest.tasks)
+        return changed
+
+    def mind_start(self, child: Child, now: float) -> None:
+        if now - child.idle_since > SLOW_START:
+            self._journal.once(
+                "warning", f"{self._config.target} has not loaded after {SLOW_START:g} s; still waiting"
+            )
+
+    def remove(self, child: Child) -> None:
+        if not child.ready and not child.retiring:
+            fate = system.describe_exit(child.process.returncode)
+            self.could_not_start(f"importing {self._config.target} ended its process, which {fate}")
+        child.close()
+        self.children.remove(child)
