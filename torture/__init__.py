@@ -1,0 +1,1 @@
+"""Runs a mixed workload under injected faults, and checks what happened. See docs/torture.md."""

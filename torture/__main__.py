@@ -1,0 +1,70 @@
+"""`python -m torture`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from torture import hosts, terms
+from torture.breakage import BREAKAGES, broken_copy
+from torture.run import Plan
+
+DATABASES = ("sqlite", "postgres")
+BROKEN_SECONDS = 30
+
+
+@click.command()
+@click.option("--short", is_flag=True, help="About 30 s for both databases, instead of 10 minutes.")
+@click.option("--seconds", type=click.FloatRange(min=3), help="Inject faults for this long on each database.")
+@click.option("--database", type=click.Choice(DATABASES, case_sensitive=False), help="[default: both]")
+@click.option("--seed", default=1, show_default=True, help="Chooses the jobs and the faults.")
+@click.option(
+    "--break",
+    "breakage",
+    type=click.Choice(list(BREAKAGES), case_sensitive=False),
+    help="Run a broken copy of Onward, and succeed only if the checker catches it.",
+)
+def main(short: bool, seconds: float | None, database: str | None, seed: int, breakage: str | None) -> None:
+    """Run a mixed workload under injected faults, and check every promise against a ledger."""
+    seconds = seconds or (terms.SHORT_SECONDS if short else BROKEN_SECONDS if breakage else None)
+    size = (seconds, 1, 1) if seconds else (terms.FULL_SECONDS, terms.FULL_JOBS, terms.FULL_FAULTS)
+    passed = []
+    for name in [database] if database else DATABASES:
+        obstacle = hosts.obstacle() if name == "postgres" else None
+        folder = tempfile.mkdtemp(prefix=f"onward-torture-{name}-")
+        print(f"{name}: seed {seed}, {size[0]:g} s of faults", flush=True)
+        passed.append(_passes(Plan(name, folder, seed, *size, name == "postgres" and not obstacle), breakage))
+        if obstacle:
+            warning = f"!!! NO SEPARATE HOSTS AND NO PARTITIONS WERE TESTED: {obstacle} !!!"
+            click.secho(warning, fg="red", bold=True, err=True)
+        if passed[-1]:
+            shutil.rmtree(folder)
+        else:
+            print(f"FAILED. The ledger, the workers' logs and violations.txt are in {folder}", flush=True)
+    sys.exit(not all(passed))
+
+
+def _passes(plan: Plan, breakage: str | None) -> bool:
+    folder = Path(plan.folder)
+    if breakage:
+        print(f"  On purpose, {BREAKAGES[breakage].what}.", flush=True)
+        broken_copy(breakage, folder)
+    path = [plan.folder, str(Path(__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    command = [*hosts.PRIVATE * plan.networked, sys.executable, "-m", "torture.run", json.dumps(plan)]
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(path)}) as run:
+        if run.wait():
+            return False
+    broken = json.loads((folder / "broken.json").read_text())
+    if not breakage:
+        return not broken
+    caught = any(rule in broken for rule in BREAKAGES[breakage].caught_by)
+    print(f"The checker {'caught' if caught else 'MISSED'} the broken {breakage}.", flush=True)
+    return caught
+
+
+main(prog_name="python -m torture")

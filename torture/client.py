@@ -1,0 +1,156 @@
+"""The program that uses Onward: it enqueues, signals and cancels, and settles doubts as an operator would."""
+
+import contextlib
+import heapq
+import itertools
+import random
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from onward import Call, DatabaseUnavailable, InvalidState, Job, JobInfo, cron, every
+from tests.support.processes import live_processes
+from torture import terms, workload
+from torture.workload import app
+from torture.world import ledger
+
+BATCH_SECONDS = 0.25
+# Cases a second. Plain jobs make up the rest.
+MIX = {
+    "payment": 6,
+    "saga": 3,
+    "limited": 4,
+    "mutex": 3,
+    "rated": 3,
+    "locked": 2,
+    "marathon": 3,
+    "parent": 2,
+    "listener": 2,
+    "booking": 2,
+    "flaky": 2,
+    "fragile": 2,
+    "doomed": 1,
+    "hanging": 0.1,
+}
+SCHEDULES = {
+    "every-slot": (every(1), {"overlap": "allow", "missed": "all"}),
+    "in-turn": (every(2), {"overlap": "queue", "missed": "all"}),
+    "skipping": (cron("* * * * * *"), {}),
+}
+
+
+def patiently(action: Callable[[], Any], on_doubt: Callable[[], None] = lambda: None) -> Any:
+    while True:
+        try:
+            return action()
+        except DatabaseUnavailable:
+            on_doubt()
+            time.sleep(0.05)
+
+
+class Client:
+    def __init__(self, seed: int) -> None:
+        self._random = random.Random(f"work {seed}")
+        self._numbers = itertools.count()
+        self._errands: list[tuple[float, str, Callable[[], None]]] = []
+        self._lock = threading.Lock()
+        self.acknowledged = 0
+
+    def start_schedules(self) -> None:
+        for name, (trigger, options) in SCHEDULES.items():
+            app.schedules.put(name, workload.tick.bind(name), trigger, **options)
+
+    def stop_schedules(self) -> None:
+        for name in SCHEDULES:
+            patiently(partial(app.schedules.pause, name))
+
+    def enqueue_batch(self) -> None:
+        count = round(terms.JOBS_A_SECOND * BATCH_SECONDS)
+        weights = [*MIX.values(), terms.JOBS_A_SECOND - sum(MIX.values())]
+        kinds = self._random.choices([*MIX, "plain"], weights, k=count)
+        cases = [f"{kind}-{next(self._numbers)}" for kind in kinds]
+        plain = [case for case in cases if case.startswith("plain")]
+        with contextlib.suppress(DatabaseUnavailable):  # not acknowledged, so they may or may not exist
+            for case, job in zip(plain, app.enqueue_many(map(workload.plain.bind, plain)), strict=True):
+                ledger.note(case, "acknowledged", job=job.id)
+            self.acknowledged += len(plain)
+        for case, kind in zip(cases, kinds, strict=True):
+            if kind != "plain":
+                self._enqueue_under_key(case, kind)
+
+    def _enqueue_under_key(self, case: str, kind: str) -> None:
+        """Asks until it gets an answer, and now and then asks twice."""
+        call, lock = self._call(case, kind)
+        for _ in range(1 + (self._random.random() < 0.1)):
+            job = patiently(lambda: call.enqueue(key=case, lock=lock))
+            ledger.note(case, "acknowledged", job=job.id)
+        self.acknowledged += 1
+        if errand := {"listener": _signal, "booking": _cancel}.get(kind):
+            due = time.monotonic() + self._random.uniform(0, 1.5)
+            with self._lock:
+                heapq.heappush(self._errands, (due, case, partial(errand, case, job)))
+
+    def _call(self, case: str, kind: str) -> tuple[Call[Any], str | None]:
+        choose, slow = self._random.choice, self._random.random() < 0.04
+        if kind == "saga":
+            return workload.saga(case, choose([None, None, "do 2b", "do 3"]), slow), None
+        task = app.tasks[kind]
+        if kind == "payment":
+            return task.bind(
+                case, choose(["keyed", "checked", "once", "once checked"]) if slow else None
+            ), None
+        if kind in ("limited", "rated"):
+            return task.bind(case, kind, slow and kind == "limited"), None
+        if kind in ("mutex", "locked"):
+            gate = f"{kind} {choose('ab')}"
+            return task.bind(case, gate, slow), gate if kind == "locked" else None
+        return task.bind(case), None
+
+    @property
+    def has_errands(self) -> bool:
+        return bool(self._errands)
+
+    def run_errands(self) -> None:
+        while self._errands and self._errands[0][0] <= time.monotonic():
+            with self._lock:
+                *_, errand = heapq.heappop(self._errands)
+            errand()
+
+    def settle_doubts(self) -> None:
+        with contextlib.suppress(DatabaseUnavailable):
+            for info in app.jobs(state="in_doubt"):
+                _resolve(info)
+            for info in app.jobs(state="failed", task="undo"):  # three kills in a row hit it
+                with contextlib.suppress(InvalidState):
+                    Job(app, info.id).retry()
+
+
+def _signal(case: str, job: Job[Any]) -> None:
+    with contextlib.suppress(InvalidState):
+        for value in (f"first for {case}", "second"):
+            patiently(partial(job.signal, "go", value))
+
+
+def _cancel(case: str, job: Job[Any]) -> None:
+    try:
+        answer = patiently(job.cancel, lambda: ledger.note(case, "cancel", value="unknown"))
+    except InvalidState:
+        answer = "refused"
+    ledger.note(case, "cancel", value=answer)
+
+
+def _resolve(info: JobInfo) -> None:
+    """Says that nothing happened only once no earlier attempt can still make it happen."""
+    case, alive = info.args[0], live_processes()
+    entries = ledger.of(case)
+    left = {entry.run for entry in entries if entry.kind == "left"}
+    in_flight = any(
+        e.kind == "start" and e.run not in left and alive.get(e.pid) == e.supervisor for e in entries
+    )
+    for step in (step for step in info.steps if step.status == "in_doubt"):
+        if (receipt := ledger.look_up(case, step.name)) or not in_flight:
+            with contextlib.suppress(InvalidState):
+                Job(app, info.id).resolve(step.name, receipt is not None, receipt)
+                ledger.note(case, "resolved", step.name, receipt)

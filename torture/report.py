@@ -1,0 +1,74 @@
+"""Judges a run, and prints its figures."""
+
+from collections import Counter
+from pathlib import Path
+
+from torture.evidence import Evidence, Violation
+from torture.faults import Fault
+from torture.rules import RULES
+
+MOST_SHOWN = 3
+MOST_FILED = 20
+
+
+def judge(evidence: Evidence, exits: list[str]) -> dict[str, list[Violation]]:
+    verdicts = {name: list(rule(evidence)) for name, rule in RULES.items()}
+    return verdicts | {"no worker exits by itself": [Violation("", what) for what in exits]}
+
+
+def show(evidence: Evidence, faults: list[Fault], verdicts: dict[str, list[Violation]]) -> None:
+    jobs = evidence.jobs.values()
+    resolved = (entry for case in evidence.cases.values() for entry in case.of("resolved"))
+    figures = {
+        "faults": Counter(fault.kind for fault in faults),
+        "jobs": Counter(job.task for job in jobs),
+        "states": Counter(str(job.state) for job in jobs),
+        "attempts": Counter(str(attempt.outcome) for job in jobs for attempt in job.attempts),
+        "doubts": Counter("happened" if entry.value else "did not happen" for entry in resolved),
+        "excused": evidence.excused,
+    }
+    for name, counts in figures.items():
+        parts = "; ".join(f"{what} {count:,}" for what, count in counts.most_common())
+        print(f"  {name:<9}{counts.total():>8,}  {parts}".rstrip())
+    for rule, violations in verdicts.items():
+        print(f"  {f'BROKEN {len(violations):,}x' if violations else 'held':<17}  {rule}")
+        for violation in violations[:MOST_SHOWN]:
+            print(f"{'':23}{violation.case}: {violation.what}")
+
+
+def file_away(
+    evidence: Evidence, faults: list[Fault], verdicts: dict[str, list[Violation]], path: Path
+) -> None:
+    """For each violation, its case's attempts, entries and the faults of that time, in order."""
+    with path.open("w") as file:
+        for rule, violations in verdicts.items():
+            for name, what in violations[:MOST_FILED]:
+                print(f"\n== {rule}: {name}: {what}", file=file)
+                for moment, text in sorted(_story(evidence, faults, name)):
+                    print(f"{moment:.3f} {text}", file=file)
+
+
+def _story(evidence: Evidence, faults: list[Fault], name: str) -> list[tuple[float, str]]:
+    if (case := evidence.cases.get(name)) is None:
+        return []
+    lines = [
+        (
+            e.time,
+            f"{e.kind} {e.name} {e.value or ''} [{e.job} attempt {e.attempt}, pid {e.pid} of {e.supervisor}]",
+        )
+        for e in case.entries
+    ]
+    for job in case.jobs:
+        for attempt in job.attempts:
+            what = f"STORED {job.task} attempt {attempt.number} on {attempt.worker}: {attempt.outcome}"
+            moment = attempt.ended_at or attempt.started_at
+            lines.append((moment.timestamp(), f"{what} {attempt.error.message if attempt.error else ''}"))
+    first, last = min(lines, default=(0,))[0], max(lines, default=(0,))[0]
+    return lines + [
+        (
+            fault.start,
+            f"FAULT {fault.kind} {fault.supervisor or ''} {fault.runners or ''} until {fault.end:.3f}",
+        )
+        for fault in faults
+        if fault.end >= first and fault.start <= last
+    ]

@@ -1,0 +1,143 @@
+"""Jobs are kept, made once, and end as their code says."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from onward import JobInfo
+from torture import terms
+from torture.evidence import Case, Evidence, Violation
+
+MOST_CRASHES, MOST_DEATHS = 3, 10
+NOTICED_WITHIN = 3 * terms.LEASE  # a frozen supervisor hears late of what befell it
+SLOT_SECONDS = {"every-slot": 1, "in-turn": 2, "skipping": None}
+
+
+def none_is_lost(evidence: Evidence) -> Iterator[Violation]:
+    for case in evidence.cases.values():
+        if case.of("acknowledged") and case.main is None:
+            yield Violation(case.name, "it was acknowledged, and is not stored")
+        for job in case.jobs:
+            if not job.state.finished:
+                yield Violation(case.name, f"{job.task} {job.id} never finished: it is {job.state}")
+            elif job.state == "succeeded" and (job.id, job.result) not in {e.run for e in case.entries}:
+                yield Violation(case.name, f"{job.task} {job.id} succeeded, and its code never ran")
+
+
+def each_ends_rightly(evidence: Evidence) -> Iterator[Violation]:
+    for case in evidence.cases.values():
+        if any(_is_worn_out(evidence, job) for job in case.jobs):
+            evidence.excused["a job failed by repeated kills"] += 1
+            continue
+        for job in case.jobs:
+            if job.state.finished and job.state not in (right := _right_states(evidence, case, job)):
+                why = job.error.message if job.error else job.cancel_reason
+                yield Violation(
+                    case.name, f"{job.task} {job.id} is {job.state} ({why}), not {' or '.join(right)}"
+                )
+            failures = sum(attempt.outcome == "failed" for attempt in job.attempts)
+            if job.task == "doomed" and job.state == "failed" and failures != terms.DOOMED_RETRIES + 1:
+                yield Violation(case.name, f"it was given up after {failures} failures")
+        if any(entry.value != f"first for {case.name}" for entry in case.of("saw", "signal")):
+            yield Violation(case.name, "it received a signal other than the first")
+
+
+def _right_states(evidence: Evidence, case: Case, job: JobInfo) -> list[str]:
+    if job.task == "doomed":
+        return ["failed"]
+    if job.task == "fragile" and job.attempts and _was_cut_off(evidence, job):
+        return ["failed"]
+    if job.task == "booking":
+        answers = [entry.value for entry in case.of("cancel")]
+        if answers == ["refused"]:
+            return ["succeeded"]
+        return ["cancelled", "succeeded"] if answers[-1:] in (["running"], ["refused"]) else ["cancelled"]
+    if job.task == "stage":
+        return _right_states_of_stage(case, job)
+    return ["succeeded"]
+
+
+def _right_states_of_stage(case: Case, job: JobInfo) -> list[str]:
+    failing = next((other.args[1] for other in case.jobs if other.task == "stage" and other.args[2]), None)
+    name = job.args[1]
+    if name == failing:
+        return ["failed"]
+    if failing == "do 2b" and name != "do 1":
+        return ["succeeded", "cancelled"] if name == "do 2a" else ["cancelled"]
+    return ["succeeded"]
+
+
+def _was_cut_off(evidence: Evidence, job: JobInfo) -> bool:
+    outcome = job.attempts[0].outcome
+    return outcome == "interrupted" or (outcome == "crashed" and _kills(evidence, job) == 1)
+
+
+def _is_worn_out(evidence: Evidence, job: JobInfo) -> bool:
+    """Onward gives up on a job that keeps dying, as it cannot know that the deaths were our doing."""
+    if job.state != "failed" or job.task == "undo":
+        return False
+    return _kills(evidence, job) >= MOST_CRASHES or _struck(evidence, job, "interrupted", "") >= MOST_DEATHS
+
+
+def _kills(evidence: Evidence, job: JobInfo) -> int:
+    return _struck(evidence, job, "crashed", "kill runner")
+
+
+def _struck(evidence: Evidence, job: JobInfo, outcome: str, kind: str) -> int:
+    """How many attempts ended thus while their worker suffered such a fault."""
+    return sum(
+        any(
+            fault.kind.startswith(kind)
+            and fault.start <= attempt.ended_at.timestamp()
+            and fault.end >= attempt.started_at.timestamp() - NOTICED_WITHIN
+            for fault in evidence.faults_on(int(attempt.worker.split("-")[-2]))
+        )
+        for attempt in job.attempts
+        if attempt.outcome == outcome
+    )
+
+
+def only_the_latest_attempt_counts(evidence: Evidence) -> Iterator[Violation]:
+    for case in evidence.cases.values():
+        starts = Counter(entry.run for entry in case.of("start"))
+        for job in case.jobs:
+            numbers = [attempt.number for attempt in job.attempts]
+            if job.state == "succeeded" and job.result != numbers[-1]:
+                yield Violation(
+                    case.name, f"attempt {job.result} gave the result, and {numbers[-1]} is the last"
+                )
+            for (job_id, number), count in starts.items():
+                if job_id == job.id and count != numbers.count(number):
+                    what = f"attempt {number} of {job.id} ran {count} times, and those stored are {numbers}"
+                    yield Violation(case.name, what)
+
+
+def none_is_made_twice(evidence: Evidence) -> Iterator[Violation]:
+    """By a repeated enqueue under one key, a spawn, or a rollback."""
+    for case in evidence.cases.values():
+        if case.name in SLOT_SECONDS:
+            continue
+        for call, count in Counter((job.task, job.args) for job in case.jobs).items():
+            if count > 1:
+                yield Violation(case.name, f"{count} jobs were made for {call}")
+        if len({entry.job for entry in case.of("acknowledged")}) > 1:
+            yield Violation(case.name, "one key gave two jobs")
+        if strays := {entry.job for entry in case.of("start")} - evidence.jobs.keys():
+            yield Violation(case.name, f"jobs ran that are not stored: {strays}")
+
+
+def slots_fire_once(evidence: Evidence) -> Iterator[Violation]:
+    for name, seconds in SLOT_SECONDS.items():
+        case, jobs = evidence.cases.get(name, Case(name)), defaultdict(set)
+        for entry in case.of("slot"):
+            jobs[entry.value].add(entry.job)
+        for job in case.jobs:
+            jobs[job.scheduled_for.timestamp()].add(job.id)
+        if not jobs:
+            yield Violation(name, "it never fired")
+        for slot, ids in jobs.items():
+            if len(ids) > 1:
+                yield Violation(name, f"the slot at {slot} fired {len(ids)} times")
+        for earlier, later in pairwise(sorted(jobs)):
+            if seconds and abs(later - earlier - seconds) > 0.001:
+                yield Violation(name, f"the slot after {earlier} is {later}")
