@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -20,9 +21,9 @@ from onward.model.states import Cause
 from onward.model.values import decode, decode_arguments, encode
 from onward.model.work import Briefing, Claim, Ending
 from onward.runner import hooks, modes
-from onward.runner.halts import Halt, Verdict, raise_again_if_swallowed
+from onward.runner.halts import Halt, Verdict, awaiting_frames, guards, is_unwinding, running_frames
 from onward.runner.link import Link
-from onward.runner.replay import Replay
+from onward.runner.replay import Replay, enclosing
 from onward.runner.reports import Reports
 from onward.runner.steps import Steps
 
@@ -49,10 +50,11 @@ class Attempt:
     interrupted = False
     thread = 0
     _halts = 0
-    _restore_tracer: Callable[[], None] | None = None
+    steps_class = Steps
+    _main: Any = None  # the asyncio task of an async job
     _args: list[Any] = []  # noqa: RUF012
     _kwargs: dict[str, Any] = {}  # noqa: RUF012
-    _called = False
+    _called = _cancelled_main = False
 
     def __init__(self, app: "App", claim: Claim, serial: int, link: Link) -> None:
         self.app, self.claim, self.serial, self.link = app, claim, serial, link
@@ -118,6 +120,7 @@ class Attempt:
 
     async def _arun(self) -> Result:
         current.attempt.set(self)
+        self.thread, self._main = threading.get_ident(), sys.modules["asyncio"].current_task()
         try:
             call = self._prepare()
             self.check_halt()
@@ -159,11 +162,10 @@ class Attempt:
 
     async def _wind_down(self, mode: modes.Mode) -> None:
         """Steps that run beside the one that ended the attempt finish first, and no others start."""
-        if self._restore_tracer is not None:
-            self._restore_tracer()
         self.replay.closed = True
         while self.replay.running and not self.stop_asked:
             await mode.pause()
+        guards.lift(self)
 
     def _result(self, value: Any, error: BaseException | None) -> Result:
         if "reports" in self.__dict__:
@@ -182,6 +184,8 @@ class Attempt:
             return None
         ending = Ending(self.claim.id, self.claim.token, cause, self.started, time.monotonic())
         if error is None:
+            if caught := self.replay.caught_errors():
+                self.link.post(self.serial, caught)
             return ending._replace(waits=list(self.replay.awaited))
         if cause is Cause.VETOED:
             return ending._replace(
@@ -192,7 +196,8 @@ class Attempt:
             delay, harmless = self._retry_delay(error), harmless or self.policy.stops_on(error)
         if "replay" in self.__dict__:
             harmless = harmless or self.replay.proves_harmless(error)
-            self.replay.forget_errors_behind(error)
+            if self.verdict is None:  # or a fallback may be unsettled, and its primary must stay failed
+                self.replay.forget_errors_behind(error)
             if delay is None and not final and self.replay.has_unsettled_step:
                 cause = Cause.DOUBT
         summary = f"{type(error).__name__}: {self._summary(error)}".removesuffix(": ")
@@ -225,7 +230,7 @@ class Attempt:
         if own_thread:
             self.interruptible = False
         try:
-            return modes.finish(work(Steps(self, modes.Blocking(self, own_thread))))
+            return modes.finish(work(self.steps_class(self, modes.Blocking(self, own_thread))))
         finally:
             if own_thread:
                 self.interruptible = True
@@ -233,7 +238,7 @@ class Attempt:
                 self.check_halt()
 
     def awaiting(self) -> Steps:
-        return Steps(self, modes.Awaiting(self))
+        return self.steps_class(self, modes.Awaiting(self))
 
     def decoded(self, stored: str) -> Any:
         try:
@@ -251,22 +256,47 @@ class Attempt:
             error = error.with_traceback(modes.traceback_here())
         self.halt(Verdict(Cause.RAISED, error, final))
 
-    def halt(self, verdict: Verdict) -> NoReturn:
+    def decide(self, verdict: Verdict) -> Verdict:
+        """The first verdict stands, unless it only suspends. The steps that enclose this call are over."""
         if self.verdict is None or (self.verdict.cause is Cause.SUSPENDED and verdict.error is not None):
             self.verdict = verdict
-        self._halts += 1
-        if self._halts > MOST_SWALLOWED_HALTS + self.replay.calls and (ending := self._ending(self.verdict)):
-            self.link.give_up(self.serial, ending)
-        if not current.inside_step.get():
-            if self._restore_tracer is not None:
-                self._restore_tracer()
-            self._restore_tracer = raise_again_if_swallowed(_is_root)
+        self.replay.halted.update(enclosing.get())
+        return self.verdict
+
+    def halt(self, verdict: Verdict) -> NoReturn:
+        """The task's `except` and `finally` blocks run, but not the first line after them.
+
+        Otherwise `try: ctx.sleep(...)` with a bare `except` would go on to do at once what was to wait.
+        """
+        self._count_halt(self.decide(verdict))
+        if self.thread == threading.get_ident() and not self.replay.closed:
+            waiting = awaiting_frames(self._main) if self._main is not None else []
+            guards.post(self, [*running_frames(is_root), *waiting], self.before_guarded_line)
         raise Halt
+
+    def before_guarded_line(self, frame: FrameType) -> None:
+        in_live_step = bool(steps := enclosing.get()) and self.replay.halted.isdisjoint(steps)
+        if self.verdict is not None and not in_live_step and not is_unwinding(sys.exception()):
+            self._count_halt(self.verdict)
+            raise Halt
+
+    def _count_halt(self, verdict: Verdict) -> None:
+        self._halts += 1
+        if self._halts > MOST_SWALLOWED_HALTS + 2 * self.replay.calls and (ending := self._ending(verdict)):
+            self.link.give_up(self.serial, ending)
+
+    def cancel_other_branches(self) -> None:
+        """They may wait for the branch that halts, or take its halt for a result, as `gather` can."""
+        if self._main is not None and self.thread == threading.get_ident() and not self.replay.closed:
+            import asyncio
+
+            if self._main is not asyncio.current_task() and not self._cancelled_main:
+                self._cancelled_main = self._main.cancel()
 
     def check_halt(self) -> None:
         if self.verdict is not None:
             self.halt(self.verdict)
 
 
-def _is_root(frame: FrameType) -> bool:
+def is_root(frame: FrameType) -> bool:
     return frame.f_code in (Attempt.run.__code__, Attempt.arun.__code__)

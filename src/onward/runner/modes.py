@@ -2,8 +2,10 @@
 
 import inspect
 import sys
+import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -20,6 +22,8 @@ TURNS = 12  # of the event loop, in which other branches of a job can reach thei
 
 
 class Mode(Protocol):
+    starves_others: bool  # waiting here would keep the job's other steps from finishing
+
     async def invoke(self, fn: Callable[[], Any]) -> Any:
         """Calls the task's own code."""
 
@@ -36,6 +40,7 @@ class Mode(Protocol):
 class Blocking:
     def __init__(self, attempt: "Attempt", own_thread: bool = False) -> None:
         self._attempt, self._own_thread = attempt, own_thread
+        self.starves_others = attempt.task.spec.is_async and attempt.thread == threading.get_ident()
 
     def _call(self, fn: Callable[..., Any], *args: Any) -> Any:
         try:
@@ -71,6 +76,8 @@ class Blocking:
 
 
 class Awaiting:
+    starves_others = False
+
     def __init__(self, attempt: "Attempt") -> None:
         self._attempt = attempt
 
@@ -100,7 +107,9 @@ class Awaiting:
         try:
             return await asyncio.shield(future)
         except asyncio.CancelledError:
-            await asyncio.wait([future])  # it cannot be stopped, and must not outlive its step
+            while not future.done():  # it cannot be stopped, and must not outlive its step
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([future])
             future.exception()
             raise
 
@@ -133,11 +142,11 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
 
 def traceback_here() -> TracebackType | None:
     """For an error that is never raised through the task, but should show where the task was."""
-    from onward.runner.attempt import Attempt
+    from onward.runner.attempt import is_root
 
     traceback = None
     frame: FrameType | None = sys._getframe(2)
-    while frame is not None and frame.f_code not in (Attempt.run.__code__, Attempt.arun.__code__):
+    while frame is not None and not is_root(frame):
         traceback = TracebackType(traceback, frame, frame.f_lasti, frame.f_lineno)
         frame = frame.f_back
     return traceback

@@ -1,5 +1,8 @@
 """What earlier attempts recorded, and what this one has done so far."""
 
+import json
+from collections.abc import Iterable
+from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +14,9 @@ if TYPE_CHECKING:
     from onward.runner.attempt import Attempt
 
 Name = tuple[str, str]  # a record's kind and name
+
+# The steps whose functions this code runs in, outermost first.
+enclosing: ContextVar[tuple[Name, ...]] = ContextVar("onward_enclosing", default=())
 
 
 class Replay:
@@ -24,6 +30,7 @@ class Replay:
         self._attempt = attempt
         self.records = {(row[0], row[1]): Record(*row) for row in attempt.briefing.records}
         self.running: set[Name] = set()
+        self.halted: set[Name] = set()  # running steps that the attempt's end is unwinding
         self.awaited: dict[Name, None] = {}
         self.loose_jobs: set[str] = set()  # enqueued outside any step, and so again by a rerun
         self.safe_errors: list[BaseException] = []
@@ -32,7 +39,8 @@ class Replay:
         self._completed: set[Name] = set()
         self._ordinal = max((record.ordinal for record in self.records.values()), default=0)
         self._errors: dict[Name, tuple[Exception, int]] = {}  # with how many steps had completed by then
-        self._unrecorded: dict[Name, Record] = {}
+        self._failed_tries: dict[Name, int] = {}
+        self._unrecorded: dict[Name, tuple[Record, tuple[Name, ...]]] = {}  # with the steps around each
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -41,7 +49,9 @@ class Replay:
 
     @property
     def has_unsettled_step(self) -> bool:
-        return any(record.status == Status.INTENT for record in self.records.values())
+        return any(
+            record.status in (Status.INTENT, Status.UNPROVEN) for record in list(self.records.values())
+        )
 
     def next_ordinal(self) -> int:
         self._ordinal += 1
@@ -50,44 +60,58 @@ class Replay:
     def reach(self, name: Name) -> Record | None:
         """The record of a step or wait that the task has come to. A recorded error is raised."""
         self.calls += 1
-        if name in self.running or (name in self._completed and name[0] != Kind.JOIN):
+        if name[0] != Kind.JOIN and (name in self.running or name in self._completed):
             fix = f'give each its own name, such as f"{name[1]}-{{i}}" in a loop'
             self._attempt.fail(StepMisuse(f"the {name[0]} {name[1]!r} is used twice in one attempt; {fix}"))
         self._unrecorded.pop(name, None)
         known = self.records.get(name)
         if known is None or known.status != Status.ERROR:
             return known
-        if name in self._errors:  # the task is trying it again by itself
-            return None
         try:
             error = decode_error(known.value or "")
         except UnreadableValue as unreadable:
             self._attempt.fail(unreadable)
-        self._errors[name] = error, len(self._completed)
+        # A task that tries a step in a loop of its own gets the error as often as it did before.
+        if self._failed_tries.get(name, 0) >= json.loads(known.value or "").get("tries", 1):
+            return None
+        self._count_failure(name, error)
         raise error
 
     def complete(self, name: Name) -> None:
         self._completed.add(name)
         self._errors.pop(name, None)
+        self._unrecorded.pop(name, None)
 
     def note_error(self, record: Record, error: Exception) -> None:
         name = record.kind, record.name
-        self._errors[name] = error, len(self._completed)
-        self._unrecorded[name] = record
+        stored = json.dumps(json.loads(encode_error(error)) | {"tries": self._count_failure(name, error)})
+        self._unrecorded[name] = record._replace(status=Status.ERROR.value, value=stored), enclosing.get()
 
-    def take_caught_errors(self) -> list[Record]:
-        caught, self._unrecorded = self._unrecorded, {}
+    def _count_failure(self, name: Name, error: Exception) -> int:
+        self._errors[name] = error, len(self._completed)
+        self._failed_tries[name] = self._failed_tries.get(name, 0) + 1
+        return self._failed_tries[name]
+
+    def caught_errors(self, within: Record | None = None) -> list[Record]:
+        """Those not yet known to be on disk. With `within`, only those that this step's function caught."""
         return [
-            record._replace(status=Status.ERROR.value, value=encode_error(self._errors[name][0]))
-            for name, record in caught.items()
+            record
+            for record, around in list(self._unrecorded.values())
+            if within is None or (within.kind, within.name) in around
         ]
 
-    def remember(self, records: list[Record]) -> None:
+    def remember(self, records: Iterable[Record]) -> None:
         for record in records:
             if record.status == Status.ERASED:
                 self.records.pop((record.kind, record.name), None)
             else:
                 self.records[record.kind, record.name] = record
+
+    def confirm(self, records: Iterable[Record]) -> None:
+        """These are on disk now."""
+        for record in records:
+            if self._unrecorded.get(name := (record.kind, record.name), [None])[0] is record:
+                self._unrecorded.pop(name, None)
 
     def proves_harmless(self, error: BaseException) -> bool:
         return not self._completed and any(error is safe for safe in self.safe_errors)
@@ -97,7 +121,7 @@ class Replay:
         causes, contexts = _chain(last, with_context=False), _chain(last, with_context=True)
         forgotten = [
             Record(*name, Status.ERASED.value)
-            for name, (error, completed) in self._errors.items()
+            for name, (error, completed) in list(self._errors.items())
             if name in self.records
             and self.records[name].status == Status.ERROR
             # Python also chains whatever goes wrong in an `except` block after a fallback has happened.

@@ -1,11 +1,10 @@
 """Steps and waits: the calls of a `Context` that are recorded."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from onward import current, graphs, tracing
+from onward import current, graphs
 from onward.job import Job
 from onward.model import names
 from onward.model.durations import Duration, seconds
@@ -15,28 +14,24 @@ from onward.model.values import encode
 from onward.model.work import Kind, Record, Status
 from onward.runner import direct
 from onward.runner.halts import Halt, Verdict
-from onward.runner.modes import Mode
+from onward.runner.recorder import Recorder
 from onward.workflow import Call, follow_up
 
 if TYPE_CHECKING:
     from onward.context import Errors, Lookup
-    from onward.runner.attempt import Attempt
 
 _STEP, _DONE = Kind.STEP.value, Status.DONE.value
 _NOT_YET = object()
 
 
-class Steps:
-    def __init__(self, attempt: "Attempt", mode: Mode) -> None:
-        self._attempt, self._replay, self._mode = attempt, attempt.replay, mode
-
+class Steps(Recorder):
     async def save(self, key: str, value: Any) -> None:
         self._enter("ctx.save", even_if_stopping=True)
         stored = encode(
             value, f"metadata[{names.checked(key, 'a metadata key')!r}]", hints=self._attempt.app.annotations
         )
         await self._store(
-            [*self._replay.take_caught_errors(), Record(Kind.METADATA.value, str(key), _DONE, stored)]
+            [*self._replay.caught_errors(), Record(Kind.METADATA.value, str(key), _DONE, stored)]
         )
         self._replay.metadata[key] = self._attempt.decoded(stored)
 
@@ -58,7 +53,7 @@ class Steps:
         with self._running(step):
             await self._await_lease()
             if check is not None and (found := await self._look_up(step, check)) is not _NOT_YET:
-                return await self._record(step, found, armed)
+                return await self._record(step, found, [*self._replay.caught_errors(), *armed])
             if known is not None and (check is None or known.status == Status.UNPROVEN):
                 await self._doubt(step, None)
             intent = [step._replace(status=Status.INTENT.value)] if once else []
@@ -66,31 +61,35 @@ class Steps:
             try:
                 value = await self._mode.invoke(fn)
             except Exception as error:
+                self._stay_halted(step)
                 if check is None or (value := await self._look_up(step, check)) is _NOT_YET:
-                    await self._failed(
-                        step,
-                        error,
-                        isinstance(error, (Abort, *safe_errors)),
-                        check is not None,
-                        armed,
-                        intent,
-                    )
+                    is_safe = isinstance(error, (Abort, *safe_errors))
+                    await self._failed(step, error, is_safe, check is not None, armed, intent)
             except BaseException as cut:
                 if once and self._attempt.verdict is None:
-                    await self._doubt(step, cut)
+                    await self._settle_cut(step, check, cut)
                 raise
+            self._stay_halted(step)
             return await self._record(step, value)
+
+    async def _settle_cut(self, step: Record, check: "Lookup | None", cut: BaseException) -> None:
+        """The task cancelled a `once` step. What it began may still be under way, so only a yes counts."""
+        if check is None or (found := await self._look_up(step, check)) is _NOT_YET:
+            await self._doubt(step, cut)
+        await self._store_result(step, found, [])
 
     async def _look_up(self, step: Record, check: "Lookup") -> Any:
         try:
             found = await self._mode.invoke(check)
+            is_empty = not found
         except Exception as error:  # were the task to catch it, a fallback could run beside the effect
-            self._attempt.fail(error, final=False)
+            await self._fail(error, final=False)
+        self._stay_halted(step)
         if found is None or found is False:
             return _NOT_YET
-        if not found:
+        if is_empty:
             fix = "Return None if it has not happened, and True or its result if it has."
-            self._attempt.fail(
+            await self._fail(
                 StepMisuse(
                     f"the check of step {step.name!r} gave an empty or zero {type(found).__name__}, "
                     f"which is ambiguous. {fix}"
@@ -119,17 +118,24 @@ class Steps:
     async def _doubt(self, step: Record, cause: BaseException | None) -> NoReturn:
         doubt = JobInDoubt(self._attempt.claim.id, step.name)
         doubt.__cause__ = cause
-        await self._halt_when_quiet(Verdict(Cause.DOUBT, doubt), step)
+        await self._halt_when_quiet(Verdict(Cause.DOUBT, doubt))
 
     async def _record(self, step: Record, value: Any, also: Iterable[Record] = ()) -> Any:
+        return self._completed(await self._store_result(step, value, also))
+
+    async def _store_result(self, step: Record, value: Any, also: Iterable[Record]) -> Record:
+        also = [*self._replay.caught_errors(within=step), *also]
         try:
             step = step._replace(value=self._stored_result(step, value))
         except UnstorableValue as refusal:
             # It happened, so even a retry by hand must not run it again. That parks until given a result.
+            known = self._replay.records.get((step.kind, step.name))
+            if known is not None and known.status == Status.UNPROVEN:
+                await self._doubt(step, refusal)
             await self._store([*also, step._replace(status=Status.UNPROVEN.value)])
-            self._attempt.fail(refusal.with_traceback(None))
-        await self._store([*self._replay.take_caught_errors(), *also, step])
-        return self._completed(step)
+            await self._fail(refusal.with_traceback(None))
+        await self._store([*also, step])
+        return step
 
     def _stored_result(self, step: Record, value: Any) -> str:
         return encode(value, f"the result of step {step.name!r}", hints=self._attempt.app.annotations)
@@ -143,18 +149,25 @@ class Steps:
 
         def result_of(call: Callable[..., Any], connection: Any) -> str:
             value = call(fn, connection)
+            self._stay_halted(step)
             try:
                 return self._stored_result(step, value)
             except UnstorableValue as refusal:
                 self._attempt.fail(refusal.with_traceback(None))
 
+        def transact(call: Callable[..., Any]) -> Record:
+            done = direct.transact(self._attempt, step, on, lambda connection: result_of(call, connection))
+            self._replay.remember([done])  # here, as it commits even if the task cancels its wait
+            return done
+
         with self._running(step):
+            if known is not None:  # it began as a `once` step, before the code was edited
+                await self._doubt(step, None)
             await self._prepare(armed)
             try:
-                done = await self._mode.offload(
-                    lambda call: direct.transact(self._attempt, step, on, lambda c: result_of(call, c))
-                )
+                done = await self._mode.offload(transact)
             except Exception as error:
+                self._stay_halted(step)
                 await self._erase(armed)  # it rolled back
                 self._replay.note_error(step, error)
                 raise
@@ -166,6 +179,8 @@ class Steps:
         if known is None or known.status != _DONE:
             new = graphs.submission(call, self._attempt.app)
             with self._running(step):
+                if known is not None:
+                    await self._doubt(step, None)
                 await self._prepare([])
                 known, duplicate = await self._mode.offload(lambda _: direct.spawn(self._attempt, step, new))
         return Job(self._attempt.app, self._completed(known), duplicate)
@@ -196,10 +211,11 @@ class Steps:
         wait, known = self._reach(kind.value, name, None)
         if known is not None and known.status == _DONE:
             return self._completed(known)
-        wait, caught = wait._replace(status=Status.WAITING.value), self._replay.take_caught_errors()
+        wait = wait._replace(status=Status.WAITING.value)
         with self._running(wait):
-            answer = await self._mode.offload(lambda _: direct.reach(self._attempt, caught, wait, span))
-        self._replay.remember([*caught, wait])
+            await self._store(self._replay.caught_errors())
+            answer = await self._mode.offload(lambda _: direct.reach(self._attempt, [], wait, span))
+        self._replay.remember([wait])
         if answer.value is not None:
             return self._completed(wait._replace(status=_DONE, value=answer.value))
         if answer.error is not None:
@@ -207,49 +223,11 @@ class Steps:
             raise answer.error
         self._replay.awaited[wait.kind, wait.name] = None
         try:
-            await self._halt_when_quiet(Verdict(Cause.SUSPENDED), wait)
+            await self._halt_when_quiet(Verdict(Cause.SUSPENDED))
         except BaseException as interruption:
             if not isinstance(interruption, Halt) and self._attempt.verdict is None:
-                del self._replay.awaited[wait.kind, wait.name]  # the task has cancelled this wait
+                self._replay.awaited.pop((wait.kind, wait.name), None)  # the task has cancelled this wait
             raise
-
-    async def _halt_when_quiet(self, verdict: Verdict, own: Record) -> NoReturn:
-        """Raising at once would make a `TaskGroup` cancel the steps that run beside this one."""
-        self._replay.running.discard((own.kind, own.name))
-        if verdict.error is not None and self._attempt.verdict is None:
-            self._attempt.verdict = verdict
-        while not self._attempt.stop_asked and verdict.error is None:
-            await self._mode.let_others_run()
-            if not self._replay.running:
-                break
-            await self._mode.pause()
-        self._attempt.halt(verdict)
-
-    def _enter(self, what: str, even_if_stopping: bool = False) -> None:
-        self._attempt.app.database.refuse_inside_transaction(what)
-        if self._replay.closed and not current.inside_step.get():
-            raise Halt
-        # A task that was asked to stop may still save where it got to.
-        if not (even_if_stopping and self._attempt.stop_asked):
-            self._attempt.check_halt()
-
-    def _reach(self, kind: str, name: str, style: str | None) -> tuple[Record, Record | None]:
-        self._enter(f"the {kind} {name!r}")
-        name = names.checked(name, f"a {kind}'s name")
-        known = self._replay.reach((kind, name))
-        ordinal = known.ordinal if known else self._replay.next_ordinal()
-        return Record(kind, name, _DONE, None, style, ordinal), known
-
-    @contextmanager
-    def _running(self, step: Record) -> Iterator[None]:
-        self._replay.running.add((step.kind, step.name))
-        outside = current.inside_step.set(True)
-        try:
-            with telemetry.stepping(step) if (telemetry := tracing.telemetry()) else nullcontext():
-                yield
-        finally:
-            current.inside_step.reset(outside)
-            self._replay.running.discard((step.kind, step.name))
 
     def _undo_record(self, step: Record, undo: Call[Any] | None) -> list[Record]:
         """Nothing if an earlier run stored it: that run may have had an effect, so it must stay."""
@@ -262,38 +240,6 @@ class Steps:
             )
         stored = json.dumps(graphs.stored_follow_up(call))
         return [Record(Kind.STEP_UNDO.value, step.name, _DONE, stored, None, step.ordinal)]
-
-    async def _prepare(self, records: list[Record]) -> None:
-        """Stores what must be on disk before an effect, and makes sure that the effect may still start."""
-        await self._store([*self._replay.take_caught_errors(), *records])
-        try:
-            await self._await_lease()
-        except BaseException:
-            self._attempt.link.post(self._attempt.serial, _erasures(records))
-            raise
-
-    async def _await_lease(self) -> None:
-        while not self._attempt.link.leased() and not self._attempt.stop_asked:
-            await self._mode.pause()
-        if self._attempt.stop_asked:
-            self._attempt.check_halt()
-
-    async def _erase(self, records: list[Record]) -> None:
-        await self._store(_erasures(records))
-
-    async def _store(self, records: list[Record]) -> None:
-        if records and not await self._mode.store(records):
-            direct.lose(self._attempt)
-        self._replay.remember(records)
-
-    def _completed(self, record: Record) -> Any:
-        self._replay.remember([record])
-        self._replay.complete((record.kind, record.name))
-        return self._attempt.decoded(record.value or "null")
-
-
-def _erasures(records: list[Record]) -> list[Record]:
-    return [Record(record.kind, record.name, Status.ERASED.value) for record in records]
 
 
 def _require_functions(*given: object) -> None:

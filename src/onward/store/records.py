@@ -7,10 +7,14 @@ from onward.model.work import Fence, Kind, Record, Status
 from onward.store.transaction import Row, Transaction
 
 COLUMNS = "job_id, attempt, recorded_at, kind, name, status, value, style, ordinal, until"
+# Saving the same value again is no progress, and an error that arrives late does not undo a completion.
 _OVERWRITE = (
     "ON CONFLICT (job_id, kind, name) DO UPDATE SET status = excluded.status, value = excluded.value, "
-    "attempt = excluded.attempt, recorded_at = excluded.recorded_at, until = excluded.until, "
-    "style = coalesce(excluded.style, onward_records.style), ordinal = excluded.ordinal"
+    "attempt = CASE WHEN excluded.kind = 'metadata' AND onward_records.value = excluded.value "
+    "THEN onward_records.attempt ELSE excluded.attempt END, "
+    "recorded_at = excluded.recorded_at, until = excluded.until, "
+    "style = coalesce(excluded.style, onward_records.style), ordinal = excluded.ordinal "
+    "WHERE onward_records.status <> 'done' OR excluded.status <> 'error'"
 )
 
 Write = tuple[Fence, Sequence[Record]]

@@ -8,19 +8,19 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from types import FrameType
 from typing import Any, TypeVar
 
 from onward import current, system
 from onward.model.specs import load_options
 from onward.runner.attempt import Result
 from onward.runner.executors import stack_text, thread_frames
-from onward.runner.halts import Halt
+from onward.runner.halts import Halt, awaiting_frames
 from onward.testing.local import LocalAttempt
 
 T = TypeVar("T")
 
 INSIST_EVERY = 0.05
+PATIENCE = 2.0  # for a job that was asked to stop, before it counts as killed
 
 
 def off_the_loop(work: Callable[[], T]) -> T:
@@ -104,8 +104,9 @@ async def _run_async(attempt: LocalAttempt, timeout: float | None) -> Result:
             loop.call_soon_threadsafe(cancel_all)
 
     def expire(seconds: float) -> None:
-        attempt.time_out(seconds, stack_text(_frames(main)))
+        ending = attempt.time_out(seconds, stack_text(awaiting_frames(main)))
         cancel_all()
+        cleanup.callback(loop.call_later(PATIENCE, attempt.kill, ending).cancel)
 
     attempt.on_death = on_death
     with attempt.hosted(), _noting_tasks(attempt, tasks), ExitStack() as cleanup:
@@ -157,12 +158,3 @@ def _noting_tasks(attempt: LocalAttempt, tasks: set["asyncio.Future[Any]"]) -> I
         yield
     finally:
         loop.set_task_factory(earlier)
-
-
-def _frames(task: "asyncio.Task[Any]") -> list[FrameType]:
-    link: Any = task.get_coro()
-    frames = []
-    while (frame := getattr(link, "cr_frame", None)) is not None:
-        frames.append(frame)
-        link = link.cr_await
-    return frames

@@ -1,4 +1,9 @@
-"""An attempt that runs in the test's own process, and is its own line to the database."""
+"""An attempt that runs in the test's own process, and can die there as if by `kill -9`.
+
+An exception unwinds a dead attempt, so no thread or coroutine is left behind. A tracer raises it anew
+before any line of the user's code, so no `except` or `finally` block runs. Libraries do clean up as it
+passes: that stands in for the system, which frees a dead process's locks and rolls back its transactions.
+"""
 
 import asyncio
 import sys
@@ -10,15 +15,20 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from onward import current
 from onward.model.errors import JobTimeout
-from onward.model.failure import ErrorInfo
+from onward.model.failure import ErrorInfo, is_ours
 from onward.model.states import Cause
 from onward.model.work import Claim, Ending, Record
-from onward.runner.attempt import Attempt, Result
-from onward.runner.halts import Halt, Verdict
-from onward.testing.cuts import Cut, LineTracer, is_library
+from onward.runner.attempt import Attempt, Result, is_root
+from onward.runner.halts import Halt, Verdict, running_frames
+from onward.runner.lines import LineTracer, is_installed, is_standard
 
 if TYPE_CHECKING:
     from onward.testing.engine import Engine
+
+
+class Cut(BaseException):
+    """Unwinds an attempt that counts as killed."""
+
 
 _PART_OF_A_JOB = (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup, GeneratorExit, Halt, Cut)
 
@@ -31,6 +41,8 @@ class LocalAttempt(Attempt):
         self.imposed: Ending | None = None  # how it ends, whatever its code returns
         self.escaped: BaseException | None = None  # such as Ctrl-C, which is meant for the test
         self.dead = False
+        module = self.task.fn.__module__
+        self._home = f"{module if module.startswith('onward.') else module.partition('.')[0]}."
         self.on_death: Callable[[], None] = lambda: None
 
     # As a `Link`
@@ -58,7 +70,7 @@ class LocalAttempt(Attempt):
 
     # Ending it from outside
 
-    def time_out(self, seconds: float, stack: str) -> None:
+    def time_out(self, seconds: float, stack: str) -> Ending:
         reason = f"it ran past its timeout of {seconds:g} s"
         trace = f"Stopped at (most recent call last):\n{stack}JobTimeout: {reason}\n"
         delay = self.policy.after(self.claim.failures + 1, JobTimeout(reason)).delay
@@ -66,39 +78,40 @@ class LocalAttempt(Attempt):
             delay=delay
         )
         self.ask_to_stop()
+        return self.imposed
 
     def cut_off(self, cause: Cause, error: ErrorInfo) -> Ending:
         return Ending(self.claim.id, self.claim.token, cause, error=error, summary=error.message)
 
-    def die(self, ending: Ending) -> NoReturn:
-        """No more of the user's code runs in this attempt."""
+    def kill(self, ending: Ending) -> None:
+        """No more of the user's code runs in this attempt. Call it in a thread of the attempt."""
         self.imposed, self.dead = self.imposed or ending, True
         self.ask_to_stop()
         self.on_death()
-        self._raise_cut()
+        sys.settrace(self.on_call)
+
+    def die(self, ending: Ending) -> NoReturn:
+        self.kill(ending)
+        for frame in running_frames(is_root):
+            if not isinstance(frame.f_trace, LineTracer) and self.is_users(frame):
+                frame.f_trace = LineTracer(self.on_call, self.on_line)
+        raise Cut
 
     def halt(self, verdict: Verdict) -> NoReturn:
         if self.dead:
-            self._raise_cut()
+            raise Cut
         super().halt(verdict)
 
-    def _raise_cut(self) -> NoReturn:
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code not in (Attempt.run.__code__, Attempt.arun.__code__):
-            if not isinstance(frame.f_trace, LineTracer) and self.is_users(frame):
-                frame.f_trace = LineTracer(self.on_call, self.on_line)
-            frame = frame.f_back
-            if frame is not None and frame.f_code is asyncio.Handle._run.__code__:
-                break
-        if sys.gettrace() != self.on_call:
-            sys.settrace(self.on_call)
-        raise Cut
+    def before_guarded_line(self, frame: FrameType) -> None:
+        if self.dead:
+            raise Cut
+        super().before_guarded_line(frame)
 
     def is_users(self, frame: FrameType) -> bool:
-        return not is_library(frame.f_code.co_filename) or frame.f_globals is self._task_globals()
-
-    def _task_globals(self) -> object:
-        return getattr(sys.modules.get(self.task.fn.__module__), "__dict__", None)
+        """A task that is installed as a package is the user's code all the same."""
+        if is_installed(file := frame.f_code.co_filename) or is_ours(file):
+            return f"{frame.f_globals.get('__name__')}.".startswith(self._home)
+        return not is_standard(file)
 
     def on_call(self, frame: FrameType, event: str, _: object) -> LineTracer | None:
         if self.is_users(frame) and current.attempt.get() is self:

@@ -1,36 +1,25 @@
-"""Stops a job's code as `kill -9` would, in a process that must live on.
+"""Raising an exception between two lines of someone else's code, as often as it takes."""
 
-An exception unwinds the job, so no thread or coroutine is left behind. A tracer raises it anew before
-any line of the user's code, so no `except` or `finally` block runs. Libraries do clean up as it passes:
-that stands in for the system, which frees a dead process's locks and rolls back its transactions.
-"""
-
-import dis
 import os
 import sys
-import sysconfig
 from collections.abc import Callable
 from functools import cache, lru_cache
 from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
 
-from onward.model.failure import is_ours
-
-_LIBRARIES = tuple(
-    sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "platstdlib", "purelib", "platlib")
-)
+_STANDARD = os.path.dirname(os.__file__) + os.sep
 _WITH_EXIT = ["LOAD_CONST"] * 3
 
 
-class Cut(BaseException):
-    """Unwinds a job that counts as killed."""
+@cache
+def is_installed(filename: str) -> bool:
+    return any(f"{os.sep}{kind}-packages{os.sep}" in filename for kind in ("site", "dist"))
 
 
 @cache
-def is_library(filename: str) -> bool:
-    installed = filename.startswith(_LIBRARIES) or f"{os.sep}site-packages{os.sep}" in filename
-    return installed or is_ours(filename) or filename.startswith("<frozen ")
+def is_standard(filename: str) -> bool:
+    return filename.startswith((_STANDARD, "<frozen ")) and not is_installed(filename)
 
 
 @lru_cache(maxsize=4096)
@@ -39,6 +28,8 @@ def seams(code: CodeType) -> frozenset[int]:
 
     An exception raised there would slip past the `__exit__` of a `with` block.
     """
+    import dis
+
     found = set()
     instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
     for at, (this, following) in enumerate(pairwise(instructions)):
@@ -55,7 +46,7 @@ def seams(code: CodeType) -> frozenset[int]:
     return frozenset(found)
 
 
-def _line(instruction: dis.Instruction) -> int | None:
+def _line(instruction: Any) -> int | None:
     return instruction.positions.lineno if instruction.positions else None
 
 

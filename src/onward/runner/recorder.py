@@ -1,0 +1,118 @@
+"""What all the recorded calls of a `Context` share: coming to a name, storing, and ending the attempt."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from onward import current, tracing
+from onward.model import names
+from onward.model.states import Cause
+from onward.model.work import Record, Status
+from onward.runner import direct
+from onward.runner.halts import Halt, Verdict
+from onward.runner.modes import Mode, traceback_here
+from onward.runner.replay import enclosing
+
+if TYPE_CHECKING:
+    from onward.runner.attempt import Attempt
+
+
+class Recorder:
+    def __init__(self, attempt: "Attempt", mode: Mode) -> None:
+        self._attempt, self._replay, self._mode = attempt, attempt.replay, mode
+
+    def _enter(self, what: str, even_if_stopping: bool = False) -> None:
+        attempt = self._attempt
+        attempt.app.database.refuse_inside_transaction(what)
+        steps = enclosing.get()
+        if self._replay.closed and self._replay.running.isdisjoint(steps):
+            raise Halt
+        # A step that is left to finish may need steps of its own, and a stopped task may save its place.
+        finishing = bool(steps) and self._replay.halted.isdisjoint(steps)
+        if not (even_if_stopping if attempt.stop_asked else finishing):
+            attempt.check_halt()
+
+    def _reach(self, kind: str, name: str, style: str | None) -> tuple[Record, Record | None]:
+        self._enter(f"the {kind} {name!r}")
+        name = names.checked(name, f"a {kind}'s name")
+        known = self._replay.reach((kind, name))
+        ordinal = known.ordinal if known else self._replay.next_ordinal()
+        return Record(kind, name, Status.DONE.value, None, style, ordinal), known
+
+    @contextmanager
+    def _running(self, step: Record) -> Iterator[None]:
+        name = step.kind, step.name
+        self._replay.running.add(name)
+        outside, around = current.inside_step.set(True), enclosing.set((*enclosing.get(), name))
+        try:
+            with telemetry.stepping(step) if (telemetry := tracing.telemetry()) else nullcontext():
+                yield
+        finally:
+            enclosing.reset(around)
+            current.inside_step.reset(outside)
+            self._replay.running.discard(name)
+
+    def _stay_halted(self, step: Record) -> None:
+        """What a function returns or raises after it has swallowed a halt is not the step's outcome."""
+        if (step.kind, step.name) in self._replay.halted:
+            self._attempt.check_halt()
+
+    async def _prepare(self, records: list[Record]) -> None:
+        """Stores what must be on disk before an effect, and makes sure that the effect may still start."""
+        try:
+            await self._store([*self._replay.caught_errors(), *records])
+            await self._await_lease()
+        except BaseException:
+            if erased := _erasures(records):
+                self._attempt.link.post(self._attempt.serial, erased)
+                self._replay.remember(erased)
+            raise
+
+    async def _await_lease(self) -> None:
+        while not self._attempt.link.leased() and not self._attempt.stop_asked:
+            await self._mode.pause()
+        if self._attempt.stop_asked:
+            self._attempt.check_halt()
+
+    async def _erase(self, records: list[Record]) -> None:
+        await self._store(_erasures(records))
+
+    async def _store(self, records: list[Record]) -> None:
+        self._replay.remember(records)  # first, as cancelling the wait does not cancel the write
+        if records and not await self._mode.store(records):
+            direct.lose(self._attempt)
+        self._replay.confirm(records)
+
+    def _completed(self, record: Record) -> Any:
+        self._replay.remember([record])
+        self._replay.complete((record.kind, record.name))
+        return self._attempt.decoded(record.value or "null")
+
+    async def _fail(self, error: BaseException, final: bool = True) -> NoReturn:
+        if error.__traceback__ is None:
+            error = error.with_traceback(traceback_here())
+        await self._halt_when_quiet(Verdict(Cause.RAISED, error, final))
+
+    async def _halt_when_quiet(self, verdict: Verdict) -> NoReturn:
+        """Raising at once would make a `TaskGroup` cancel the steps that run beside this one."""
+        if verdict.error is not None:
+            self._attempt.decide(verdict)
+        while not self._attempt.stop_asked and not self._mode.starves_others:
+            calls, was_quiet = self._replay.calls, self._is_quiet()
+            await self._mode.let_others_run()
+            if not self._is_quiet():
+                await self._mode.pause()
+            elif was_quiet and calls == self._replay.calls:
+                break
+        if self._replay.closed and verdict.error is None:
+            raise Halt  # the task has ended meanwhile, and its result or error stands
+        self._attempt.decide(verdict)
+        self._attempt.cancel_other_branches()
+        self._attempt.halt(verdict)
+
+    def _is_quiet(self) -> bool:
+        return self._replay.running <= self._replay.halted
+
+
+def _erasures(records: list[Record]) -> list[Record]:
+    return [Record(record.kind, record.name, Status.ERASED.value) for record in records]
