@@ -13,7 +13,8 @@ from onward.cli.failures import complain
 from onward.cli.filters import with_filter
 from onward.cli.jobs import no_match
 from onward.cli.options import json_option, with_app
-from onward.cli.output import counted, note, print_json, say
+from onward.cli.output import note, print_json, say
+from onward.model.display import counted
 from onward.model.errors import InvalidState, JobNotFound
 from onward.model.states import State
 from onward.store import queries

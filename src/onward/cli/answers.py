@@ -5,9 +5,10 @@ import click
 from onward.app import App
 from onward.cli.options import json_option, with_app
 from onward.cli.output import print_json, say
-from onward.cli.words import TakesValues, value_of
+from onward.cli.words import TakesValues
 from onward.model.info import JobInfo
 from onward.model.states import State
+from onward.model.words import value_of
 
 
 def steps_in_doubt(info: JobInfo) -> list[str]:

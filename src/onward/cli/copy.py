@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from onward.cli.options import json_option, with_app
-from onward.cli.output import counted, print_json, say
+from onward.cli.output import print_json, say
+from onward.model.display import counted
 
 if TYPE_CHECKING:
     from onward.app import App

@@ -4,8 +4,9 @@ import click
 
 from onward.app import App
 from onward.cli.options import given, json_option, with_app
-from onward.cli.output import Styled, counted, print_json, say
+from onward.cli.output import Styled, print_json, say
 from onward.doctor import OLD_AFTER, Finding, Status, examine
+from onward.model.display import counted
 
 _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.PROBLEM: "red"}
 _INDENT = " " * 23

@@ -10,10 +10,11 @@ import click
 from onward.app import App
 from onward.cli.options import json_option, with_app
 from onward.cli.output import note, print_json, say
-from onward.cli.words import DURATION, NAME, TakesValues, Typed, deadline, due_time, value_of
+from onward.cli.words import DURATION, NAME, TakesValues, Typed
 from onward.model.errors import UnknownTask
 from onward.model.names import suggestion
 from onward.model.retry import Retry
+from onward.model.words import deadline, due_time, value_of
 from onward.store import tasks
 
 _SPELLED_OUT = (str, str | None, Decimal, Decimal | None, "str", "str | None", "Decimal", "Decimal | None")

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from onward.cli.words import NAME, Typed, past_time
+from onward.cli.words import NAME, Typed
 from onward.model.states import State
+from onward.model.words import past_time
 from onward.store.queries import JobFilter
 
 _STATES = Typed(lambda text: [State.parse(word) for word in text.split(",")], "state")

@@ -5,7 +5,8 @@ import click
 from onward.app import App
 from onward.cli.filters import with_filter
 from onward.cli.options import json_option, with_app
-from onward.cli.output import Styled, note, print_json_list, print_table, relative, say, status, width
+from onward.cli.output import Styled, note, print_json_list, print_table, say, status, width
+from onward.model.display import relative
 from onward.model.info import JobInfo
 from onward.model.names import suggestion
 from onward.model.states import State

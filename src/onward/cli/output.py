@@ -5,14 +5,12 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import click
 from rich.cells import cell_len, set_cell_size
 
-from onward.cli.values import plain
-from onward.model.durations import spoken
+from onward.model.display import plain
 from onward.model.failure import printable
 
 _COLOURS = {
@@ -97,19 +95,6 @@ def _fit(sizes: list[int], flexible: list[int], room: int) -> None:
         if sizes[widest] <= _NARROWEST:
             return
         sizes[widest] -= 1
-
-
-def relative(moment: datetime) -> str:
-    """`12 s ago`, or `in 3 min`."""
-    ahead = (moment - datetime.now(UTC)).total_seconds()
-    if abs(ahead) < 1:
-        return "just now"
-    amount, unit = spoken(abs(ahead)).split()
-    return f"in {float(amount):.0f} {unit}" if ahead > 0 else f"{float(amount):.0f} {unit} ago"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def print_json(value: Any) -> None:

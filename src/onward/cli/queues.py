@@ -7,7 +7,8 @@ import click
 from onward.app import App
 from onward.cli.failures import complain
 from onward.cli.options import json_option, with_app
-from onward.cli.output import Styled, note, print_json, print_table, relative, say
+from onward.cli.output import Styled, note, print_json, print_table, say
+from onward.model.display import relative
 from onward.model.info import QueueInfo
 from onward.model.names import suggestion
 from onward.model.states import State

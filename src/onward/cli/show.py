@@ -12,8 +12,8 @@ import click
 from onward.app import App
 from onward.cli import advice, tree
 from onward.cli.options import given, json_option, with_app
-from onward.cli.output import Styled, print_json, print_table, relative, say, shortened, status, width
-from onward.cli.values import plain, spelled
+from onward.cli.output import Styled, print_json, print_table, say, shortened, status, width
+from onward.model.display import plain, relative, spelled
 from onward.model.durations import spoken
 from onward.model.failure import ErrorInfo, printable
 from onward.model.info import AttemptInfo, JobInfo, MemberInfo, Progress, StepInfo, WorkflowInfo

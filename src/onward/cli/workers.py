@@ -13,8 +13,9 @@ import click
 
 from onward.app import App
 from onward.cli.options import json_option, with_app
-from onward.cli.output import counted, print_json, print_table, relative, say, status
+from onward.cli.output import print_json, print_table, say, status
 from onward.cli.words import DURATION
+from onward.model.display import counted, relative
 from onward.model.errors import DatabaseUnavailable, OnwardError
 from onward.model.info import WorkerInfo
 from onward.supervisor import presence

@@ -4,11 +4,12 @@ import base64
 import dataclasses
 import math
 from collections.abc import Iterable
-from datetime import date, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from enum import Enum
 from itertools import islice
 from typing import Any
 
+from onward.model.durations import spoken
 from onward.model.values.text import TAG
 
 _MOST_BITS = 2000  # Python refuses to spell a much longer integer in decimal
@@ -73,3 +74,16 @@ def spelled(value: Any, most: int | None = None) -> str:
     if isinstance(value, date | time | timedelta):
         return str(value)
     return str(plain(value)) if isinstance(value, int) else repr(value)
+
+
+def relative(moment: datetime) -> str:
+    """`12 s ago`, or `in 3 min`."""
+    ahead = (moment - datetime.now(UTC)).total_seconds()
+    if abs(ahead) < 1:
+        return "just now"
+    amount, unit = spoken(abs(ahead)).split()
+    return f"in {float(amount):.0f} {unit}" if ahead > 0 else f"{float(amount):.0f} {unit} ago"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
