@@ -5,7 +5,7 @@ import contextvars
 import ctypes
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from onward.model.specs import load_options
 from onward.runner.attempt import Result
 from onward.runner.executors import stack_text, thread_frames
 from onward.runner.halts import Halt, awaiting_frames
+from onward.runner.modes import TURNS
 from onward.testing.local import LocalAttempt
 
 T = TypeVar("T")
@@ -44,12 +45,18 @@ class Host:
     def close(self) -> None:
         off_the_loop(self._runner.close)
 
+    def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        return off_the_loop(lambda: self._runner.get_loop().run_until_complete(work))
+
     def run(self, attempt: LocalAttempt) -> Result:
         timeout = load_options(attempt.claim.options).get("timeout", attempt.task.spec.timeout)
         timeout = timeout if self._timeouts else None
         if not attempt.task.spec.is_async:
             with attempt.hosted(), _interrupted_after(timeout, attempt):
-                return contextvars.copy_context().run(attempt.run)
+                result = contextvars.copy_context().run(attempt.run)
+                if attempt.dead:
+                    attempt.bury()
+                return result
             return None
         if self.callers_loop is not None:
             return asyncio.run_coroutine_threadsafe(_run_async(attempt, timeout), self.callers_loop).result()
@@ -120,6 +127,10 @@ async def _run_async(attempt: LocalAttempt, timeout: float | None) -> Result:
             await asyncio.wait(left, timeout=INSIST_EVERY)
         if attempt.stop_asked:
             threads.shutdown(cancel_futures=True)
+        if attempt.dead:
+            attempt.bury()
+            for _ in range(TURNS):  # in which the loop closes async generators
+                await asyncio.sleep(0)
         return None if main.cancelled() else main.result()
     return None
 

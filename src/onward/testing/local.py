@@ -6,11 +6,12 @@ passes: that stands in for the system, which frees a dead process's locks and ro
 """
 
 import asyncio
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import FrameType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from onward import current
@@ -108,9 +109,12 @@ class LocalAttempt(Attempt):
         super().before_guarded_line(frame)
 
     def is_users(self, frame: FrameType) -> bool:
+        return self.is_users_code(frame.f_code, frame.f_globals)
+
+    def is_users_code(self, code: CodeType, module_globals: dict[str, Any]) -> bool:
         """A task that is installed as a package is the user's code all the same."""
-        if is_installed(file := frame.f_code.co_filename) or is_ours(file):
-            return f"{frame.f_globals.get('__name__')}.".startswith(self._home)
+        if is_installed(file := code.co_filename) or is_ours(file):
+            return f"{module_globals.get('__name__')}.".startswith(self._home)
         return not is_standard(file)
 
     def on_call(self, frame: FrameType, event: str, _: object) -> LineTracer | None:
@@ -126,13 +130,25 @@ class LocalAttempt(Attempt):
     def hosted(self) -> Iterator[None]:
         """Surrounds the attempt, in the thread that runs it."""
         tracer, self.thread = sys.gettrace(), threading.get_ident()
+        report = sys.unraisablehook
+        sys.unraisablehook = lambda what: None if isinstance(what.exc_value, Cut) else report(what)
         try:
             yield
         except (Halt, Cut):  # a stop that came just as the task returned
             pass
         finally:
+            sys.unraisablehook = report
             if sys.gettrace() is not tracer:
                 sys.settrace(tracer)
+
+    def bury(self) -> None:
+        """Drops what a dead attempt held, while the tracer can still keep its generators from running on."""
+        owner = current.attempt.set(self)
+        try:
+            self.__dict__.pop("replay", None)
+            gc.collect(0)
+        finally:
+            current.attempt.reset(owner)
 
     def _result(self, value: Any, error: BaseException | None) -> Result:
         if error is not None and not isinstance(error, _PART_OF_A_JOB):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from typing import Any, ClassVar, Self, TypeVar
+from weakref import WeakSet
 
 from onward import current
 from onward.app import App
@@ -28,6 +29,10 @@ from onward.workflow import Call
 
 T = TypeVar("T")
 Loop = asyncio.AbstractEventLoop | None
+
+
+class _SQLiteConnection(sqlite3.Connection):
+    """Unlike its base, it can be referred to weakly."""
 
 
 class Sandbox:
@@ -50,6 +55,7 @@ class Sandbox:
         self._timeouts = timeouts
         self._engine: Engine | None = None
         self._cleanup = ExitStack()
+        self._connections: WeakSet[Any] = WeakSet()  # weak, so that those a test drops do not pile up
 
     @classmethod
     def around(cls, app: App) -> "Sandbox | None":
@@ -77,6 +83,8 @@ class Sandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for connection in list(self._connections):
+            connection.close()
         self._cleanup.close()
 
     async def __aenter__(self) -> Self:
@@ -121,12 +129,12 @@ class Sandbox:
         location = self.engine.database.location
         connection: Any
         if location.dialect == "sqlite":
-            connection = sqlite3.connect(location.target, isolation_level=None, check_same_thread=False)
+            connection = _SQLiteConnection(location.target, isolation_level=None, check_same_thread=False)
         else:
             import psycopg
 
             connection = psycopg.connect(location.target, autocommit=True)
-        self._cleanup.callback(connection.close)
+        self._connections.add(connection)
         return connection
 
     def run(self) -> None:
