@@ -12,6 +12,7 @@ class Key(NamedTuple):
     kind: str  # "key", "unique" or "replace"
     value: str
     tasks: tuple[str, ...]  # the task's name, then its aliases
+    positional: tuple[str, ...] = ()  # its parameters, so that an argument is the same however it is passed
 
 
 class Template(NamedTuple):
