@@ -37,7 +37,7 @@ def totals(tx: Transaction) -> list[tuple[str, str, str, float]]:
     return tx.query("SELECT task, queue, measure, amount FROM onward_totals ORDER BY task, queue, measure")
 
 
-def by_minute(tx: Transaction, minutes: int) -> list[tuple[int, str, float]]:
-    """Minutes since the epoch, measure and amount, over all tasks."""
-    sql = "SELECT minute, measure, amount FROM onward_minutes WHERE minute > ? ORDER BY minute"
-    return tx.query(sql, int(tx.now // 60) - minutes)
+def by_period(tx: Transaction, minutes: int, first: int) -> list[tuple[int, str, float]]:
+    """Period, measure and amount over all tasks, from the period `first` on. Periods count from the epoch."""
+    sql = f"SELECT minute / {minutes:d}, measure, sum(amount) FROM onward_minutes WHERE minute >= ?"
+    return tx.query(f"{sql} GROUP BY 1, 2", first * minutes)

@@ -1,0 +1,194 @@
+"""Every change that the dashboard can make. Forms and the JSON API call these same functions."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+from starlette.exceptions import HTTPException
+
+from onward import bulk
+from onward.dashboard.board import Board
+from onward.dashboard.fields import FILTERS, Fields
+from onward.model import names, words
+from onward.model.display import counted
+from onward.model.errors import InvalidState, JobNotFound
+from onward.model.states import State
+from onward.store import browsing, workers
+from onward.store.browsing import Search
+
+FORM_SECONDS, API_SECONDS = 1.0, 10.0  # how long one request works on a bulk action
+PAST = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
+MOST_IDS = 1000
+
+_NAMED_OPTIONS = ("queue", "key", "unique", "replace", "lock")
+_TIMED_OPTIONS: dict[str, Callable[[str], object]] = {
+    "delay": words.duration,
+    "timeout": words.duration,
+    "at": words.due_time,
+    "expires": words.deadline,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    message: str
+    data: dict[str, Any] = field(default_factory=dict)
+    location: str | None = None  # the page to show next, if not the same
+    again: list[tuple[str, str]] | None = None  # the form to send to go on
+    status: int = 200
+
+
+def enqueue(board: Board, fields: Fields) -> Done:
+    fields.only("task", "args", "kwargs", "priority", "labels", *_NAMED_OPTIONS, *_TIMED_OPTIONS)
+    args = fields.value("args") if "args" in fields else []
+    kwargs = fields.value("kwargs") if "kwargs" in fields else {}
+    if not isinstance(args, list) or not isinstance(kwargs, dict):
+        raise TypeError('args must be a JSON list, such as [42], and kwargs an object, such as {"size": 2}')
+    options: dict[str, Any] = {name: fields.text(name, exact=not fields.typed) for name in _NAMED_OPTIONS}
+    options |= {name: fields.read(name, reader) for name, reader in _TIMED_OPTIONS.items()}
+    options["priority"] = fields.number("priority", 1 - 2**31, 2**31 - 1)
+    labels = fields.texts("labels")
+    options["labels"] = (
+        [*filter(None, map(str.strip, ",".join(labels).split(",")))] if fields.typed else labels
+    )
+    given = {name: value for name, value in options.items() if value is not None}
+    job = board.app.enqueue_json(names.checked(fields.required("task"), "task"), args, kwargs, **given)
+    message = "That job exists already." if job.duplicate else "Enqueued."
+    data = {"id": job.id, "duplicate": job.duplicate}
+    return Done(message, data, f"/jobs/{job.id}", status=200 if job.duplicate else 201)
+
+
+def retry(board: Board, fields: Fields, id: str) -> Done:
+    fields.only()
+    (job := board.app.job(id)).retry()
+    return Done("The job will run again.", {"id": job.id})
+
+
+def cancel(board: Board, fields: Fields, id: str) -> Done:
+    fields.only("reason")
+    job = board.app.job(id)
+    state = job.cancel(fields.text("reason") or "it was cancelled from the dashboard")
+    return Done(
+        "Stopping the job." if state is State.RUNNING else "Cancelled.", {"id": job.id, "state": state}
+    )
+
+
+def delete(board: Board, fields: Fields, id: str) -> Done:
+    fields.only()
+    (job := board.app.job(id)).delete()
+    return Done("Deleted.", {"id": job.id}, "/jobs")
+
+
+def signal(board: Board, fields: Fields, id: str) -> Done:
+    fields.only("name", "value")
+    job, name = board.app.job(id), fields.required("name")
+    first = job.signal(name, fields.value("value"))
+    message = (
+        f"Sent the signal {name!r}." if first else f"An earlier signal {name!r} stands; this one was dropped."
+    )
+    return Done(message, {"id": job.id, "delivered": first})
+
+
+def resolve(board: Board, fields: Fields, id: str) -> Done:
+    fields.only("step", "happened", "result")
+    if (happened := fields.flag("happened")) is None:
+        raise ValueError("say whether the step took effect: happened must be true or false")
+    (job := board.app.job(id)).resolve(fields.required("step", exact=True), happened, fields.value("result"))
+    return Done(
+        "Recorded as done. The job goes on." if happened else "The step will run again.", {"id": job.id}
+    )
+
+
+def in_bulk(action: bulk.Action, board: Board, fields: Fields) -> Done:
+    """Works for a while and says where to go on, so that no request is long and the server keeps nothing."""
+    if "ids" in fields:
+        return _on_chosen(action, board, fields)
+    fields.only(*FILTERS, "before", "all", *(("done", "refused", "why") if fields.typed else ()))
+    if (wanted := fields.search()) == Search() and not fields.flag("all"):
+        raise ValueError(f"choose some jobs with ids or a filter, or set all to true to {action} every one")
+    wanted = cast(Search, bulk.narrowed(action, wanted))
+    done, refused = (fields.number(name, 0, 10**12) or 0 for name in ("done", "refused"))
+    why, before = fields.text("why"), fields.cursor()
+    deadline = time.monotonic() + (FORM_SECONDS if fields.typed else API_SECONDS)
+    while True:
+        ids, before = browsing.find(board.app.database, wanted, 4 * bulk.AT_ONCE, before)
+        tallies = list(bulk.act(board.app, action, replace(wanted, span=(ids[-1], ids[0])))) if ids else []
+        for tally in tallies[-1:]:
+            done, refused, why = done + tally.done, refused + tally.refused, why or tally.first_refusal
+        if before is None or time.monotonic() > deadline:
+            break
+    outcome = _tallied(action, done, refused, why, before)
+    if before is None:
+        return outcome
+    progress = {"before": before, "done": str(done), "refused": str(refused), "why": why or "", "all": "true"}
+    return replace(outcome, again=[*fields.pairs(FILTERS), *progress.items()])
+
+
+def _on_chosen(action: bulk.Action, board: Board, fields: Fields) -> Done:
+    fields.only("ids")
+    if len(ids := list(dict.fromkeys(fields.texts("ids")))) > MOST_IDS:
+        raise ValueError(f"give at most {MOST_IDS:,} ids, or use a filter")
+    refusals = []
+    for job_id in ids:
+        try:
+            getattr(board.app.job(job_id), action)()
+        except (InvalidState, JobNotFound) as refusal:
+            refusals.append(str(refusal))
+    return _tallied(action, len(ids) - len(refusals), len(refusals), next(iter(refusals), None), None)
+
+
+def _tallied(action: bulk.Action, done: int, refused: int, why: str | None, before: str | None) -> Done:
+    message = f"{PAST[action]} {counted(done, 'job')}{' so far' if before else ''}."
+    if refused:
+        message += f" {refused:,} refused, the first because: {why}"
+    return Done(message, {"done": done, "refused": refused, "first_refusal": why, "next": before})
+
+
+def pause_queue(board: Board, fields: Fields, name: str) -> Done:
+    fields.only("name")
+    return Done(f"Paused {name}. Its running jobs will finish.", {"changed": board.app.pause(name)})
+
+
+def resume_queue(board: Board, fields: Fields, name: str) -> Done:
+    fields.only("name")
+    return Done(f"Resumed {name}.", {"changed": board.app.resume(name)})
+
+
+def stop_worker(board: Board, fields: Fields, name: str) -> Done:
+    fields.only("name")
+    worker = names.checked(name, "a worker's id")
+    if not board.app.database.write(lambda tx: workers.ask_to_stop(tx, worker), repeatable=True):
+        raise HTTPException(404, f"there is no worker {worker!r}. It may have stopped already")
+    return Done("Asked the worker to stop.", {"id": worker})
+
+
+def owner(fields: Fields, *others: str) -> str | None:
+    """Whose schedule is meant. `-` stands for one that was stored at run time, and so has no app."""
+    fields.only("name", "app", *others)
+    return "" if (app := fields.text("app", exact=True)) == "-" else app
+
+
+def pause_schedule(board: Board, fields: Fields, name: str) -> Done:
+    return Done(f"Paused {name}.", {"changed": board.app.schedules.pause(name, app=owner(fields))})
+
+
+def resume_schedule(board: Board, fields: Fields, name: str) -> Done:
+    return Done(f"Resumed {name}.", {"changed": board.app.schedules.resume(name, app=owner(fields))})
+
+
+def run_schedule(board: Board, fields: Fields, name: str) -> Done:
+    job = board.app.schedules.run_now(name, app=owner(fields))
+    return Done(f"Started a run of {name}.", {"id": job.id}, f"/jobs/{job.id}")
+
+
+def backfill_schedule(board: Board, fields: Fields, name: str) -> Done:
+    zone = "Z" if fields.typed else ""  # the form's pickers are in UTC, and send no zone
+    start, end = (words.due_time(fields.required(edge) + zone) for edge in ("start", "end"))
+    jobs = board.app.schedules.backfill(name, start, end, app=owner(fields, "start", "end"))
+    return Done(f"Enqueued {counted(len(jobs), 'run')}.", {"ids": [job.id for job in jobs]})
+
+
+def delete_schedule(board: Board, fields: Fields, name: str) -> Done:
+    board.app.schedules.delete(name, app=owner(fields))
+    return Done(f"Deleted {name}. Its jobs stay.", location="/schedules")

@@ -1,0 +1,130 @@
+"""The JSON API's reads. Its changes are those of `actions`."""
+
+from collections import defaultdict
+from typing import Any
+
+from onward.dashboard import actions, metrics
+from onward.dashboard.board import Board
+from onward.dashboard.fields import FILTERS, Fields
+from onward.model.retry import Retry
+from onward.model.specs import TaskSpec
+from onward.model.states import Outcome, Phase, State
+from onward.model.tallies import BOUNDS
+from onward.store import flow_views, occupancy
+
+USUAL_PAGE, LARGEST_PAGE = 50, 1000
+
+
+def _limit(fields: Fields) -> int:
+    return fields.number("limit", 1, LARGEST_PAGE) or USUAL_PAGE
+
+
+def overview(board: Board, fields: Fields) -> object:
+    fields.only()
+    counts = board.counts()
+    return {
+        "counts": {state: counts.of(state).jobs for state in State},
+        "capped": sorted(counts.capped),
+        "attention": board.attention(counts),
+    }
+
+
+def history(board: Board, fields: Fields) -> object:
+    fields.only("span")
+    return {"periods": board.history(fields.text("span"))}
+
+
+def jobs(board: Board, fields: Fields) -> object:
+    fields.only(*FILTERS, "limit", "before")
+    found, older = board.jobs(fields.search(), _limit(fields), fields.cursor())
+    return {"jobs": found, "next": older}
+
+
+def job(board: Board, fields: Fields, id: str) -> object:
+    return board.app.job(id).info()
+
+
+def failures(board: Board, fields: Fields) -> object:
+    fields.only("before")
+    groups, older = board.failures(board.counts(), fields.cursor())
+    return {"groups": groups, "next": older}
+
+
+def workflows(board: Board, fields: Fields, usual: int = USUAL_PAGE) -> dict[str, Any]:
+    fields.only("phase", "limit", "before")
+    asked = {word.strip().lower() for text in fields.texts("phase") for word in text.split(",")}
+    if not asked <= set(Phase):
+        raise ValueError(f"phase must be among {', '.join(Phase)}")
+    limit = _limit(fields) if "limit" in fields else usual
+    found = board.read(lambda tx: flow_views.page(tx, list(map(Phase, asked)), limit + 1, fields.cursor()))
+    return {"workflows": found[:limit], "next": found[limit - 1].id if len(found) > limit else None}
+
+
+def workflow(board: Board, fields: Fields, id: str) -> object:
+    flow = board.workflow(id)
+    graph = board.read(lambda tx: flow_views.graph(tx, flow.id))
+    parents = defaultdict(list)
+    for child, parent in graph.edges:
+        parents[child].append(parent)
+    members = [
+        {"id": job, "task": task, "state": state, "parents": parents[job], "undoes": graph.undoes.get(job)}
+        for job, task, state in graph.members
+    ]
+    return {"id": flow.id, "phase": flow.phase, "lock": flow.lock, "blame": flow.blame, "members": members}
+
+
+def schedules(board: Board, fields: Fields) -> dict[str, Any]:
+    fields.only("limit", "after", "after_app")
+    after = fields.text("after", exact=True) or "", fields.text("after_app", exact=True) or ""
+    found, last = board.schedules(after, _limit(fields))
+    return {"schedules": found, "next": last and {"after": last.name, "after_app": last.app}}
+
+
+def schedule(board: Board, fields: Fields, name: str) -> dict[str, Any]:
+    app, known = actions.owner(fields, "limit"), board.app.schedules
+    return {"schedule": known.get(name, app=app), "runs": known.history(name, _limit(fields), app=app)}
+
+
+def queues(board: Board, fields: Fields) -> object:
+    counts = board.counts()
+    return {"queues": board.queues(counts), "capped": sorted(counts.capped)}
+
+
+def limits(board: Board, fields: Fields) -> dict[str, Any]:
+    return board.read(lambda tx: {"limits": occupancy.limits(tx), "locks": occupancy.locks(tx)})
+
+
+def workers(board: Board, fields: Fields) -> dict[str, Any]:
+    return {"workers": board.app.workers()}
+
+
+def tasks(board: Board, fields: Fields) -> dict[str, Any]:
+    amounts: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for (task, _), lane in board.read(metrics.totals).items():
+        for measure, amount in lane.items():
+            amounts[task][measure] += amount
+    live = board.live_workers()
+    return {
+        "tasks": [
+            _task(spec, amounts[name]) | {"workers": sum(name in worker.tasks for worker in live)}
+            for name, spec in board.tasks().items()
+        ]
+    }
+
+
+def _task(spec: TaskSpec, amounts: dict[str, float]) -> dict[str, Any]:
+    attempts = sum(amounts[f"outcome:{outcome}"] for outcome in Outcome)
+    most = (bound for bound in BOUNDS if amounts[f"duration:le:{bound}"] >= 0.95 * attempts > 0)
+    return {
+        "name": spec.name,
+        "queue": spec.queue,
+        "priority": spec.priority,
+        "parameters": [name for name, _, _ in spec.parameters],
+        "retry": Retry.from_spec(spec.retry).describe(),
+        "timeout": spec.timeout,
+        "succeeded": round(amounts["outcome:succeeded"]),
+        "retried": round(amounts["retried"]),
+        "failed": round(amounts["failed"]),
+        "mean_duration": amounts["duration:sum"] / attempts if attempts else None,
+        "p95_duration_at_most": next(most, None),
+    }
