@@ -36,6 +36,8 @@ def _leaves(pending: list[Any]) -> Iterator[str]:
             )
         elif isinstance(value, datetime):
             yield from (str(value), value.isoformat(), repr(value))
+        elif hasattr(type(value), "get_secret_value"):  # pydantic's, whose own text is masked
+            pending.append(value.get_secret_value())
         elif isinstance(value, dict):
             pending.extend(value.values())
         elif isinstance(value, list | tuple | set | frozenset):
@@ -94,11 +96,10 @@ class Redactor:
         if not any(secret in stored for secret in self._secrets):
             return readable(stored)
         try:
-            data = json.loads(stored)
-            scrubbed = self._scrubbed(data)
+            scrubbed = self._scrubbed(json.loads(stored))
         except (ValueError, RecursionError):
             return HIDDEN
-        return readable(stored) if scrubbed == data else scrubbed
+        return readable(json.dumps(scrubbed))
 
     def text(self, text: str) -> str:
         return without(self._secrets, text)
