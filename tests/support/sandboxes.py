@@ -1,0 +1,24 @@
+"""Fixtures for tests that run in a sandbox. A conftest.py imports them."""
+
+import pytest
+
+from onward import App
+from onward.testing import Sandbox
+
+
+@pytest.fixture
+def app(tmp_path):
+    return App(f"sqlite:///{tmp_path}/real.db")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def box(request, app):
+    url = request.getfixturevalue("postgres_url") if request.param == "postgres" else None
+    with Sandbox(app, url) as box:
+        yield box
+
+
+@pytest.fixture
+def log():
+    """What really happened."""
+    return []
