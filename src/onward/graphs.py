@@ -102,8 +102,11 @@ class _Graph:
             ]
         for earlier in call.awaited:
             self._hold_back(call, self._exit(earlier))
-        for source in map(self._exit, _follow_up_inputs(call)):
-            if source is not self._exit(call):
+        sources = _follow_up_inputs(call)
+        # Its own parts end before it anyway, and an edge would make a tolerated one vital.
+        parts = set(_reachable(call, within=True)) if sources else ()
+        for source in map(self._exit, sources):
+            if source not in parts:
                 self._awaited.setdefault(self._exit(call), {})[source] = None
 
     def _hold_back(self, call: AnyCall, until: Node) -> None:

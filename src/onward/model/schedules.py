@@ -111,4 +111,4 @@ def _template(fields: list[Any], extra: Options) -> Template:
 
 
 def _key(fields: Any) -> Key | None:
-    return Key(fields[0], fields[1], tuple(fields[2])) if fields else None
+    return Key(fields[0], fields[1], tuple(fields[2]), tuple(fields[3])) if fields else None

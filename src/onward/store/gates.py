@@ -4,7 +4,7 @@ A job that finds its gate full is parked as `waiting`, outside the claim index. 
 nothing: it is checked again when it is claimed, so waking too many is harmless.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -65,7 +65,8 @@ class Admission:
     def __init__(self, jobs: JobSet) -> None:
         jobs.tx.coordinate()
         self._jobs, self._tx = jobs, jobs.tx
-        self._owners: dict[str, set[str]] = {}
+        self._taken: Counter[str] = Counter()
+        self._owners: dict[str, str] = {}  # one at each gate, which is all that a schedule's has
         self._leaders: dict[str, str | None] = {}
         self._holds: list[Row] = []
         self._held: dict[str, int] = {}  # the size of each gate that was passed
@@ -73,12 +74,16 @@ class Admission:
         self._forgone: set[Need] = set()
 
     def look_up(self, needs: Iterable[Need]) -> None:
-        unknown = [need for need in needs if need.gate not in self._owners]
+        if not (unknown := [need for need in needs if need.gate not in self._taken]):
+            return
         names = list({need.gate for need in unknown})
-        self._owners |= {gate: set() for gate in names}
-        sql = "SELECT gate, owner FROM onward_holds WHERE gate IN (?names) AND (until IS NULL OR until > ?)"
-        for gate, owner in self._tx.query(sql, names, self._tx.now) if names else ():
-            self._owners[gate].add(owner)
+        self._taken.update(dict.fromkeys(names, 0))
+        sql = (
+            "SELECT gate, count(*), min(owner) FROM onward_holds "
+            "WHERE gate IN (?names) AND (until IS NULL OR until > ?) GROUP BY gate"
+        )
+        for gate, count, owner in self._tx.query(sql, names, self._tx.now):
+            self._taken[gate], self._owners[gate] = count, owner
         runs = defaultdict(set)
         for need in unknown:
             if need.gate.startswith(overlap.PREFIX):
@@ -94,14 +99,14 @@ class Admission:
         return full.gate
 
     def _is_shut(self, need: Need) -> bool:
-        owners, leader = self._owners[need.gate], self._leaders.get(need.gate)
-        if leader is not None and leader < need.owner:
+        if (leader := self._leaders.get(need.gate)) is not None and leader < need.owner:
             return True
-        return len(owners) >= need.size and need.owner not in owners
+        return self._taken[need.gate] >= need.size and self._owners[need.gate] != need.owner
 
     def hold(self, job_id: str, token: int, needs: list[Need]) -> None:
         for need in needs:
-            self._owners[need.gate].add(need.owner)
+            self._taken[need.gate] += 1
+            self._owners[need.gate] = need.owner
             self._held[need.gate] = need.size
             until = None if need.window is None else self._tx.now + need.window + START_SLACK
             self._holds.append((job_id, token, need.gate, need.owner, need.window, until))
@@ -156,9 +161,7 @@ def _open(jobs: JobSet, gates: list[Row], spare: int) -> None:
     tx = jobs.tx
     for gate, size in gates:
         lapsed = tx.execute("DELETE FROM onward_holds WHERE gate = ? AND until <= ?", gate, tx.now)
-        vacant = max(
-            0, size - tx.value("SELECT count(DISTINCT owner) FROM onward_holds WHERE gate = ?", gate)
-        )
+        vacant = max(0, size - tx.value("SELECT count(*) FROM onward_holds WHERE gate = ?", gate))
         woken = vacant + spare if vacant and not lapsed else vacant
         sql = "SELECT id FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id LIMIT ?"
         waiting = tx.column(sql, gate, woken + 1)

@@ -7,6 +7,7 @@ from onward.model.errors import KeyConflict
 from onward.model.states import State
 from onward.model.submission import Key, NewJob, Submission
 from onward.model.values import fingerprint
+from onward.model.values.decoding import stored_arguments
 from onward.store.rows import JobRow
 from onward.store.transaction import Row, Transaction, chunks
 
@@ -98,10 +99,13 @@ def _name(key: Key, task: str) -> str:
 
 
 def _row(new: Submission, key: Key) -> Row:
-    return _name(key, key.tasks[0]), key.kind, new.id, _fingerprint(new) if key.kind == "key" else ""
+    return _name(key, key.tasks[0]), key.kind, new.id, _fingerprint(new, key) if key.kind == "key" else ""
 
 
-def _fingerprint(new: Submission) -> str:
+def _fingerprint(new: Submission, key: Key) -> str:
     if isinstance(new, NewJob):
-        return fingerprint(json.loads(new.args))
+        args, kwargs = stored_arguments(new.args)
+        named = dict(zip(key.positional, args, strict=False))
+        # A name can be both a positional-only parameter's and one of `**kwargs`.
+        return fingerprint([args, kwargs] if named.keys() & kwargs else [args[len(named) :], named | kwargs])
     return fingerprint([json.loads(job.args) for job in new.jobs])

@@ -1,0 +1,177 @@
+"""`onward schedules`, and what can be done to one."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+from onward.app import App
+from onward.cli.options import chosen_app, database_options, json_option, with_app
+from onward.cli.output import Styled, print_json, print_table, say, status
+from onward.model.display import counted, relative
+from onward.model.info import RunInfo, ScheduleInfo
+from onward.model.schedules import MISSED_AFTER
+
+
+@click.group(invoke_without_command=True, context_settings={"token_normalize_func": str.lower})
+@json_option
+@database_options
+@click.pass_context
+def schedules(ctx: click.Context, as_json: bool) -> None:
+    """List schedules with their next and last run, or act on one."""
+    ctx.meta["onward.schedules.json"] = as_json
+    if ctx.invoked_subcommand is None:
+        app = chosen_app()
+        ctx.call_on_close(app.close)
+        _list(app, as_json)
+
+
+def _wants_json(as_json: bool) -> bool:
+    return as_json or click.get_current_context().meta["onward.schedules.json"]
+
+
+@schedules.command("list")
+@json_option
+@with_app
+def list_them(app: App, as_json: bool) -> None:
+    """List schedules, as with no command."""
+    _list(app, _wants_json(as_json))
+
+
+def _list(app: App, as_json: bool) -> None:
+    found = app.schedules.list()
+    if as_json:
+        print_json(found)
+        return
+    if not found:
+        say(f"There are no schedules in {app.location} yet. Those in code are stored when a worker starts.")
+        return
+    headers = ["NAME", "TASK", "WHEN", "NEXT", "LAST", "STATE", "OWNER"]
+    shown = len(headers) - (len({schedule.app for schedule in found}) == 1)
+    print_table(headers[:shown], [_row(schedule)[:shown] for schedule in found], shrink=["TASK", "WHEN"])
+    for schedule in found:
+        if schedule.problem:
+            say(Styled(f"{schedule.name} cannot fire: {schedule.problem}", "red"))
+
+
+def _row(schedule: ScheduleInfo) -> list[object]:
+    last = schedule.last_run
+    return [
+        schedule.name,
+        schedule.task,
+        schedule.trigger,
+        _next(schedule),
+        last and relative(last.scheduled_for),
+        last and _state(last),
+        schedule.app,
+    ]
+
+
+def _next(schedule: ScheduleInfo) -> Styled:
+    if schedule.retired or schedule.paused:
+        return status("retired" if schedule.retired else "paused")
+    if schedule.next_run is None:
+        return Styled("ended")
+    if schedule.next_run < datetime.now(UTC) - timedelta(seconds=MISSED_AFTER):
+        return Styled(f"due {relative(schedule.next_run)}", "red")
+    return Styled(relative(schedule.next_run))
+
+
+def _state(run: RunInfo) -> Styled:
+    return status("skipped" if run.skipped else run.state or "removed")
+
+
+def _action(name: str) -> Callable[[Callable[..., tuple[object, str]]], click.Command]:
+    """A command on one schedule, from a function that returns its JSON and its line for people."""
+
+    def make(act: Callable[..., tuple[object, str]]) -> click.Command:
+        def run(app: App, name: str, owner: str | None, as_json: bool, **options: Any) -> None:
+            facts, words = act(app, name, owner, **options)
+            if _wants_json(as_json):
+                print_json(facts)
+            else:
+                say(words)
+
+        return schedules.command(name, help=act.__doc__)(_one_schedule(run))
+
+    return make
+
+
+def _one_schedule(command: Callable[..., None]) -> Callable[..., None]:
+    words = 'Which app\'s, if several have one of this name; "" for one stored at run time.'
+    owner = click.option("--owner", metavar="APP", help=words)
+    return click.argument("name")(owner(json_option(with_app(command))))
+
+
+@schedules.command()
+@click.option("--limit", "-n", type=click.IntRange(min=1), default=20, show_default=True, help="Firings.")
+@_one_schedule
+def history(app: App, name: str, owner: str | None, limit: int, as_json: bool) -> None:
+    """Show the latest firings, and why any were skipped."""
+    runs = app.schedules.history(name, limit, app=owner)
+    if _wants_json(as_json):
+        print_json(runs)
+    elif runs:
+        rows = [
+            [f"{run.scheduled_for:%Y-%m-%d %H:%M:%S}", _state(run), run.skipped or run.job_id] for run in runs
+        ]
+        print_table(["SLOT (UTC)", "STATE", "JOB OR REASON"], rows)
+    else:
+        say(f"{name} has not fired yet.")
+
+
+@_action("pause")
+def pause(app: App, name: str, owner: str | None) -> tuple[object, str]:
+    """Stop firing. The slots that pass are not made up for."""
+    if not app.schedules.pause(name, app=owner):
+        raise click.ClickException(f"the schedule {name!r} is paused already")
+    return app.schedules.get(name, app=owner), f"Paused {name}"
+
+
+@_action("resume")
+def resume(app: App, name: str, owner: str | None) -> tuple[object, str]:
+    """Fire again, from the next slot."""
+    if not app.schedules.resume(name, app=owner):
+        raise click.ClickException(f"the schedule {name!r} is not paused")
+    schedule = app.schedules.get(name, app=owner)
+    return schedule, f"Resumed {name}; next run: {_next(schedule).text}"
+
+
+@_action("run")
+def run_now(app: App, name: str, owner: str | None) -> tuple[object, str]:
+    """Add a run now, and print its job's id."""
+    job = app.schedules.run_now(name, app=owner)
+    return {"id": job.id, "duplicate": job.duplicate}, job.id
+
+
+@click.argument("end")
+@click.argument("start")
+@_action("backfill")
+def backfill(app: App, name: str, owner: str | None, start: str, end: str) -> tuple[object, str]:
+    """Run the past slots from START to END, both included.
+
+    These are ISO 8601 times, in UTC unless they have an offset. A date as END stands for all of that day.
+    """
+    first, last = _moment(start, "START"), _moment(end, "END", through_the_day=True)
+    if not (jobs := app.schedules.backfill(name, first, last, app=owner)):
+        raise click.ClickException(f"{name!r} has no past slot from {first} to {last}")
+    return [job.id for job in jobs], f"Queued {counted(len(jobs), 'run')} of {name}"
+
+
+def _moment(typed: str, what: str, through_the_day: bool = False) -> datetime:
+    text = typed.strip().upper()
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f"{what} must be a time such as 2030-01-31T09:00, not {typed[:60]!r}") from None
+    if through_the_day and len(text) <= len("2030-01-31"):
+        moment = moment.replace(hour=23, minute=59, second=59, microsecond=999_999)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+@_action("delete")
+def delete(app: App, name: str, owner: str | None) -> tuple[object, str]:
+    """Delete a schedule and its history. Its jobs stay."""
+    app.schedules.delete(name, app=owner)
+    return {"deleted": name}, f"Deleted {name}"
