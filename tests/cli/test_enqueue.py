@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from onward.cli import words
+from onward.model import words
 from tests.support.marks import only_sqlite
 
 TASKS = """
