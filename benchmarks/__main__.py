@@ -16,6 +16,7 @@ BENCHMARKS = {
     "limits": "other jobs' rate with 100,000 blocked on one limit key",
     "soak": "2,000 jobs a second on PostgreSQL, with pruning",
     "schedules": "start lateness and idle CPU with 10,000 schedules",
+    "dashboard": "every page with 2,000,000 jobs stored, and what an open dashboard costs workers",
 }
 
 

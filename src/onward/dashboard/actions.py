@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, cast
 
 from starlette.exceptions import HTTPException
@@ -16,6 +16,7 @@ from onward.model.errors import InvalidState, JobNotFound
 from onward.model.states import State
 from onward.store import browsing, workers
 from onward.store.browsing import Search
+from onward.store.transaction import chunks
 
 FORM_SECONDS, API_SECONDS = 1.0, 10.0  # how long one request works on a bulk action
 PAST = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
@@ -109,20 +110,23 @@ def in_bulk(action: bulk.Action, board: Board, fields: Fields) -> Done:
         raise ValueError(f"choose some jobs with ids or a filter, or set all to true to {action} every one")
     wanted = cast(Search, bulk.narrowed(action, wanted))
     done, refused = (fields.number(name, 0, 10**12) or 0 for name in ("done", "refused"))
-    why, before = fields.text("why"), fields.cursor()
+    tally, before = bulk.Tally(done, refused, fields.text("why")), fields.cursor()
     deadline = time.monotonic() + (FORM_SECONDS if fields.typed else API_SECONDS)
     while True:
         ids, before = browsing.find(board.app.database, wanted, 4 * bulk.AT_ONCE, before)
-        tallies = list(bulk.act(board.app, action, replace(wanted, span=(ids[-1], ids[0])))) if ids else []
-        for tally in tallies[-1:]:
-            done, refused, why = done + tally.done, refused + tally.refused, why or tally.first_refusal
-        if before is None or time.monotonic() > deadline:
-            break
-    outcome = _tallied(action, done, refused, why, before)
-    if before is None:
-        return outcome
-    progress = {"before": before, "done": str(done), "refused": str(refused), "why": why or "", "all": "true"}
-    return replace(outcome, again=[*fields.pairs(FILTERS), *progress.items()])
+        for some in chunks(ids, bulk.AT_ONCE):
+            tally = bulk._act_on(board.app, action, wanted, list(some), tally)
+            time.sleep(bulk.GAP)
+        if before is None:
+            return _tallied(action, tally)
+        if time.monotonic() > deadline:
+            progress = {
+                "done": str(tally.done),
+                "refused": str(tally.refused),
+                "why": tally.first_refusal or "",
+            }
+            again = [*fields.pairs(FILTERS), ("all", "true"), ("before", before), *progress.items()]
+            return replace(_tallied(action, tally, before), again=again)
 
 
 def _on_chosen(action: bulk.Action, board: Board, fields: Fields) -> Done:
@@ -135,14 +139,14 @@ def _on_chosen(action: bulk.Action, board: Board, fields: Fields) -> Done:
             getattr(board.app.job(job_id), action)()
         except (InvalidState, JobNotFound) as refusal:
             refusals.append(str(refusal))
-    return _tallied(action, len(ids) - len(refusals), len(refusals), next(iter(refusals), None), None)
+    return _tallied(action, bulk.Tally(len(ids) - len(refusals), len(refusals), next(iter(refusals), None)))
 
 
-def _tallied(action: bulk.Action, done: int, refused: int, why: str | None, before: str | None) -> Done:
-    message = f"{PAST[action]} {counted(done, 'job')}{' so far' if before else ''}."
-    if refused:
-        message += f" {refused:,} refused, the first because: {why}"
-    return Done(message, {"done": done, "refused": refused, "first_refusal": why, "next": before})
+def _tallied(action: bulk.Action, tally: bulk.Tally, before: str | None = None) -> Done:
+    message = f"{PAST[action]} {counted(tally.done, 'job')}{' so far' if before else ''}."
+    if tally.refused:
+        message += f" {tally.refused:,} refused, the first because: {tally.first_refusal}"
+    return Done(message, asdict(tally) | {"next": before})
 
 
 def pause_queue(board: Board, fields: Fields, name: str) -> Done:

@@ -132,9 +132,14 @@ def is_id_part(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-fA-F-]{4,36}", text))
 
 
+def _number(digits: str) -> float | str:
+    """Many JSON writers spell a float with 17 digits, and mean nothing more by them."""
+    return float(digits) if f"{float(digits):.17g}" == digits else words.exact_number(digits)
+
+
 def _parsed(text: str | bytes, what: str) -> Any:
     try:
-        return json.loads(text, parse_float=words.exact_number)
+        return json.loads(text, parse_float=_number)
     except RecursionError:
         raise ValueError(f"{what} is nested more than {MAX_DEPTH} levels deep") from None
     except json.JSONDecodeError as error:

@@ -67,7 +67,11 @@ def draw(graph: Graph) -> Drawing:
     undone = {(home[undo], home[work]) for undo, work in graph.undoes.items() if work in home}
     return Drawing(
         nodes,
-        [(_across(nodes[a], nodes[b]), nodes[a].state) for a, b in sorted(links) if nodes[a].x < nodes[b].x],
+        [
+            (_across(nodes[a], nodes[b], nodes), nodes[a].state)
+            for a, b in sorted(links)
+            if nodes[a].x < nodes[b].x
+        ],
         [(a, _up(nodes[a], nodes[b])) for a, b in sorted(undone)],
         max((node.x for node in nodes), default=0) + WIDTH + MARGIN,
         bottom + MARGIN,
@@ -114,10 +118,20 @@ def _bundles(column: list[Member], folded: bool) -> list[list[Member]]:
     return bundles
 
 
-def _across(start: Node, end: Node) -> str:
-    x, y, to_y = start.x + WIDTH, start.y + HEIGHT // 2, end.y + HEIGHT // 2
-    bend = end.x - ACROSS
-    return f"M{x} {y}H{bend}C{bend + ACROSS // 2} {y} {bend + ACROSS // 2} {to_y} {end.x - 6} {to_y}"
+def _across(start: Node, end: Node, nodes: list[Node]) -> str:
+    """It goes round the nodes in between, or it would seem to join them."""
+    x, y = start.x + WIDTH, start.y + HEIGHT // 2
+    path = f"M{x} {y}"
+    while x + ACROSS < end.x:
+        blocking = (node for node in nodes if node.x == x + ACROSS and node.y - 4 < y < node.y + HEIGHT + 4)
+        to_y = next((node.y - DOWN // 2 for node in blocking), y)
+        path += f"{_bend(x, y, to_y, ACROSS)}h{WIDTH}"
+        x, y = x + ACROSS + WIDTH, to_y
+    return path + _bend(x, y, end.y + HEIGHT // 2, ACROSS - 6)
+
+
+def _bend(x: int, y: int, to_y: int, width: int) -> str:
+    return f"C{x + width // 2} {y} {x + width // 2} {to_y} {x + width} {to_y}"
 
 
 def _up(undo: Node, work: Node) -> str:

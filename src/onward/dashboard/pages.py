@@ -8,7 +8,6 @@ from onward.dashboard.board import Board
 from onward.dashboard.counts import Counts
 from onward.dashboard.fields import Fields
 from onward.dashboard.replies import Page
-from onward.model.display import plain
 from onward.model.states import Phase, State
 from onward.store import flow_views, occupancy, troubles
 from onward.store.browsing import Search
@@ -90,11 +89,7 @@ def _hints(board: Board, drawing: graph.Drawing) -> dict[str, str]:
     """A first argument tells apart the nodes of one task."""
     jobs = board.summaries([node.members[0][0] for node in drawing.nodes if len(node.members) == 1])
     firsts = {job.id: [*job.args, *(job.kwargs or {}).values()][:1] for job in jobs if job.args is not None}
-    return {
-        job: str(plain(first[0]))
-        for job, first in firsts.items()
-        if first and isinstance(first[0], str | int)
-    }
+    return {job: first[0] for job, first in firsts.items() if first and isinstance(first[0], str)}
 
 
 def schedules(board: Board, fields: Fields, counts: Counts) -> Page:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
@@ -79,12 +78,10 @@ CHANGES: dict[str, Handler] = {
 _NAME = "/{name:path}"  # browsers rewrite paths such as `..`, so a form sends the name as a field
 
 
-def build(app: "App", policy: Policy) -> Starlette:
-    return Starlette(
-        routes=list(_routes(Board(app))),
-        middleware=[Middleware(Guard, policy=policy)],
-        exception_handlers={HTTPException: replies.refusal},
-    )
+def build(app: "App", policy: Policy) -> Guard:
+    """The guard is outermost, so that `authorize` sees the request as the outer app passed it on."""
+    site = Starlette(routes=list(_routes(Board(app))), exception_handlers={HTTPException: replies.refusal})
+    return Guard(site, policy)
 
 
 def _routes(board: Board) -> Iterator[Route]:

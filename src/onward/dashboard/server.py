@@ -14,6 +14,7 @@ import uvicorn
 
 from onward.dashboard import create
 from onward.dashboard.guard import Token, is_loopback
+from onward.dashboard.templating import environment
 from onward.model.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ def serve(app: "App", listener: socket.socket, read_only: bool = False, hosts: I
     secret = os.environ.get("ONWARD_TOKEN", "").strip() or secrets.token_urlsafe(24)
     site = create(app, authorize=Token(secret, port), read_only=read_only, hosts=hosts)
     app.database.read(lambda tx: tx.now)  # a database that cannot be used fails here
+    for name in environment.list_templates():  # or the first visitor would wait for them
+        environment.get_template(name)
     # Without an access log, as the sign-in address holds the token.
     config = uvicorn.Config(
         site,

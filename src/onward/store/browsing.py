@@ -36,7 +36,6 @@ class Search(JobFilter):
     error_type: str | None = None
     id_part: str | None = None  # lower-case hex digits and hyphens
     worker: str | None = None
-    span: tuple[str, str] | None = None  # the lowest id and the highest
 
     def terms(self) -> dict[str, object]:
         opening = self.error_type and json.dumps([self.error_type])[:-1]
@@ -44,8 +43,6 @@ class Search(JobFilter):
             f"substr(error, 1, {len(opening or '')}) = ?": opening,
             "CAST(id AS text) LIKE ?": self.id_part and f"%{self.id_part}%",
             "worker = ?": self.worker,
-            "id >= ?": self.span and self.span[0],
-            "id <= ?": self.span and self.span[1],
         }
         return JobFilter.terms(self) | {term: value for term, value in given.items() if value is not None}
 
@@ -104,7 +101,7 @@ def _by_id(tx: Transaction, wanted: Search, before: str | None) -> list[str]:
     if wanted.label is not None:
         terms["EXISTS (SELECT 1 FROM onward_labels WHERE label = ? AND job_id = id)"] = wanted.label
     rows = tx.query(f"SELECT id, state FROM onward_jobs WHERE {' AND '.join(terms)}", *terms.values())
-    return [job for job, state in rows if state in (wanted.states or State) and job < (before or LAST_ID)]
+    return [job for job, state in rows if state in (wanted.states or [state]) and job < (before or LAST_ID)]
 
 
 def _window(tx: Transaction, wanted: Search, floor: str, before: str, limit: int) -> Found:

@@ -146,7 +146,7 @@ def _publish_product(sku: int, rejected: bool = False, undo_risk: float = 0) -> 
 
 def _resize_album(size: int) -> None:
     resized = group(*(resize_image.bind(number) for number in range(size)))
-    chain(load_product.bind(size), announce.bind(resized.output)).enqueue()
+    announce.bind(chain(load_product.bind(size), resized).output).enqueue()
 
 
 def _order(order_id: int) -> None:

@@ -229,6 +229,8 @@ function start() {
   for (const link of all("#nav [aria-current], .tabs [aria-current]")) {
     link.parentNode.scrollLeft = link.offsetLeft - innerWidth / 3;
   }
+  const troubled = one(".node.in_doubt, .node.failed, .node.running")?.getBoundingClientRect();
+  if (troubled?.right > innerWidth) one(".graph").scrollLeft = troubled.left - innerWidth / 3;
   if (!one("#found tbody")) one("[data-search-older]")?.click();
   timer = setTimeout(refresh, SHORTEST_WAIT);
 }

@@ -1,0 +1,143 @@
+"""Every page and /metrics with 2,000,000 stored jobs, and a worker's drain rate beside an open dashboard.
+
+Of the jobs, 90% have succeeded, 1% failed, 5% are queued and 4% scheduled; beside them are a workflow of
+10,000 and 1,000 schedules. Each address is asked for five times from a dashboard that has just started, and
+its figure is the slowest of the five, so cold caches count. The open dashboard is an overview that refreshes
+as the page's script does, and a scrape every 15 s. Drains with and without it take turns.
+"""
+
+import http.client
+import re
+import statistics
+import sys
+import threading
+import time
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+
+from benchmarks.stamps import slots, stamp
+from benchmarks.trial import PATIENCE, fill, onward_worker, start_rate
+from onward import App, every, group
+from tests.support.processes import Process
+
+PATHS = [
+    *("/", "/?span=7d", "/jobs", "/failures", "/workflows", "/schedules", "/queues", "/limits", "/tasks"),
+    *("/workers", "/enqueue", "/metrics"),
+    *(f"/jobs?state={state}" for state in ("queued", "scheduled", "succeeded", "failed")),
+    *(f"/jobs?{name}=absent" for name in ("task", "queue", "label", "error")),
+    "/jobs?state=failed&error=absent",
+    "/jobs?label=later&task=absent",
+    "/jobs?id=abcdefabcdef",
+    "/jobs?until=1d",
+    "/search?q=absent",
+    "/bulk?action=retry&state=failed",
+    "/schedule?name=every+0",
+    "/api/overview",
+    "/api/jobs?state=failed",
+]
+app = App()
+
+
+@app.task
+def measured(number):
+    stamp(number)
+
+
+@app.task
+def filler(number):
+    pass
+
+
+@app.task(retry=None)
+def broken(number):
+    raise ValueError(f"order {number} has no address")
+
+
+def add_options(parser):
+    parser.set_defaults(rounds=1)
+
+
+def run(lab):
+    stored = lab.scaled(2_000_000)
+    cases = {"stored": {"stored": stored, "members": lab.scaled(10_000), "count": lab.scaled(200_000)}}
+    for database, found in lab.each_database(look, cases):
+        times = {path: ms for path, ms in found["stored"].items() if path.startswith("/")}
+        slowest = max(times, key=times.get)
+        lab.judge(f"{database}, {stored:,} jobs, slowest page ({slowest})", times[slowest], "ms", at_most=200)
+        lab.judge(f"{database}, an open dashboard", found["stored"]["cost"], "% of the drain rate", at_most=5)
+
+
+def look(stored, members, count):
+    paths = {path: path for path in PATHS} | store(stored, members)
+    with dashboard() as get:
+        figures = {name: max(get(path) for _ in range(5)) * 1000 for name, path in paths.items()}
+        rates = {False: [], True: []}
+        for is_open in (False, True, True, False, False, True):
+            rates[is_open].append(drain(count, watching(get) if is_open else nullcontext()))
+    return figures | {"cost": 100 * (1 - statistics.median(rates[True]) / statistics.median(rates[False]))}
+
+
+def store(stored, members):
+    """Returns the addresses of a job and a workflow."""
+    fill(app, broken, stored // 100)
+    fill(app, filler, stored * 90 // 100)
+    flow = group(*map(filler.bind, range(members))).enqueue()
+    with onward_worker(__name__, "--burst") as worker:
+        worker.wait(PATIENCE)
+    app.pause("held")
+    fill(app, filler.using(queue="held"), stored * 5 // 100)
+    fill(app, filler.using(delay=86400, labels=["later"]), stored * 4 // 100)
+    for number in range(members // 10):
+        app.schedules.put(f"every {number}", filler.bind(number), every(86400))
+    assert sum(app.counts().values()) >= stored
+    return {
+        "/jobs/ID": f"/jobs/{app.jobs('failed', limit=1)[0].id}",
+        "/workflows/ID": f"/workflows/{flow.id}",
+    }
+
+
+@contextmanager
+def dashboard():
+    """Yields a function that fetches an address, and returns the seconds that it took."""
+    with Process(
+        [sys.executable, "-m", "onward", "dashboard", "--port", "0"], log=Path("site.log")
+    ) as server:
+        port, token = re.search(r":(\d+)/\?token=(\S+)", server.wait_for_output("?token=", PATIENCE)).groups()
+
+        def get(path):
+            with closing(http.client.HTTPConnection("127.0.0.1", int(port))) as connection:
+                start = time.monotonic()
+                connection.request("GET", path, headers={"authorization": f"Bearer {token}"})
+                reply = connection.getresponse()
+                assert reply.read() is not None and reply.status < 400, f"{path} answered {reply.status}"
+                return time.monotonic() - start
+
+        yield get
+
+
+@contextmanager
+def watching(get):
+    closed = threading.Event()
+
+    def refresh():
+        scrape_at = 0
+        while not closed.wait(min(max(2, 50 * get("/")), 15)):
+            if time.monotonic() > scrape_at:
+                scrape_at = time.monotonic() + 15 - get("/metrics")
+
+    tab = threading.Thread(target=refresh)
+    tab.start()
+    try:
+        yield
+    finally:
+        closed.set()
+        tab.join()
+
+
+def drain(count, beside):
+    for number in range(count):
+        slots[number] = 0
+    fill(app, measured, count)
+    with beside, onward_worker(__name__, "--burst") as worker:
+        worker.wait(PATIENCE)
+        return start_rate(worker, count)

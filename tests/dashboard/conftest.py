@@ -1,0 +1,68 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from onward import App
+from onward.dashboard import create
+from tests.dashboard.site import serving
+
+
+@pytest.fixture
+def serve():
+    """Serves a dashboard of the database at a URL, without the tasks' code and by default open to all."""
+    with ExitStack() as cleanup:
+
+        def start(url, around=lambda asgi: asgi, **options):
+            app = cleanup.enter_context(closing(App(url)))
+            return cleanup.enter_context(
+                serving(around(create(app, **{"authorize": lambda _: True, **options})))
+            )
+
+        yield start
+
+
+@pytest.fixture
+def site(project, serve):
+    return serve(project.url)
+
+
+@pytest.fixture
+def shop(project):
+    """Tasks that end in each way that the dashboard has to show. A note of `fixed` mends them."""
+    return project.write("""
+        def attempt(text):
+            if not notes("fixed"):
+                raise ValueError(text)
+
+        @app.task
+        def add(a: int, b: int = 1):
+            return a + b
+
+        @app.task
+        def price(amount: Decimal):
+            return amount
+
+        @app.task(retry=None, queue="mail")
+        def send(to):
+            attempt(f"no mailbox {to!r} here")
+
+        @app.task
+        def pay(ctx: Context, amount):
+            def wire():
+                note("wired", amount)
+                attempt("the line dropped")
+            return ctx.step("wire", wire, once=True)
+
+        @app.task
+        def approve(ctx: Context):
+            return ctx.receive("answer")
+
+        @app.task(limit=Limit(1, per="name"))
+        def export(ctx: Context, name):
+            ctx.progress(1, 4)
+            wait_at("half")
+            ctx.progress(3, 4)
+            wait_at("end")
+
+        app.schedule("yearly/report", add.bind(1), cron("0 0 1 7 *"))
+    """)

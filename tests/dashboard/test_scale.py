@@ -1,0 +1,140 @@
+"""However many jobs are stored, a request does a bounded amount of work and still gives whole answers."""
+
+import itertools
+import threading
+
+import pytest
+
+from onward import chain, group
+from onward.dashboard import actions, counts, graph
+from onward.dashboard.caching import Cached
+from onward.store import browsing, flow_views
+from onward.store.sqlite.connection import SQLiteConnection
+from tests.dashboard.site import PAGES, READS
+from tests.support.marks import only_sqlite
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    monkeypatch.setattr(browsing, "WINDOW", 7)
+    monkeypatch.setattr(browsing, "PATIENCE", -1)
+    monkeypatch.setattr(actions, "API_SECONDS", -1)
+
+
+def test_a_search_in_windows_finds_each_match_once(project, shop, site, small_steps):
+    kinds = list(itertools.product([shop.add, shop.price], ["x", "y"], [None, 60, None], ["red", "blue"])) * 2
+    jobs = shop.app.enqueue_many(
+        [t.using(queue=q, delay=d, labels=[label]).bind(1) for t, q, d, label in kinds]
+    )
+    for job in jobs[::5]:
+        job.cancel()
+    for states, task, label in itertools.product(
+        ["", "queued", "cancelled", "queued,scheduled"], ["", "jobs.add"], ["", "red"]
+    ):
+        expected = shop.app.jobs(states.split(",") if states else None, task or None, label=label or None)
+        assert site.found(state=states, task=task, label=label, limit=9) == [job.id for job in expected]
+    assert site.found(id=jobs[0].id[-12:], since="1h") == site.found(id=jobs[0].id) == [jobs[0].id]
+    assert site.found(until="1h") == site.found(id=jobs[0].id, label="blue") == []
+    assert "Search older" in site.get("/jobs", task="none").page.words
+
+
+def test_a_bulk_action_goes_on_in_steps_and_spares_newer_jobs(project, shop, site, small_steps):
+    shop.app.enqueue_many([shop.add.using(queue="xy"[number % 2]).bind(1) for number in range(40)])
+    page = site.get("/bulk", action="cancel", queue="x").page
+    assert "Counting stopped early" in page.words
+    before = next(found["value"] for _, found in page.tags if found.get("name") == "before")
+    newer, tallies = shop.add.using(queue="x").enqueue(1), []
+    while before:
+        tallies.append(site.post("bulk/cancel", queue="x", before=before).json)
+        before = tallies[-1]["next"]
+    assert len(tallies) > 1 and sum(tally["done"] for tally in tallies) == 20
+    assert shop.app.counts()["queued"] == 21 and newer.info().state == "queued"
+
+
+def test_large_counts_are_capped_until_they_are_known(project, shop, site, monkeypatch):
+    counting, lanes = threading.Event(), counts.census.lanes
+    monkeypatch.setattr(counts, "CAP", 10)
+    monkeypatch.setattr(
+        counts.census, "lanes", lambda tx, s, cap: (cap or counting.wait()) and lanes(tx, s, cap)
+    )
+    shop.app.enqueue_many([shop.add.bind(1) for _ in range(25)])
+    try:
+        assert "Queued 10+" in site.get("/").page.words
+        assert 'state="queued"' not in site.get("/metrics").text
+    finally:
+        counting.set()
+    wait_until(lambda: not site.read("overview")["capped"])
+    assert 'onward_jobs{state="queued"} 25.0' in site.get("/metrics").text
+    assert site.post("bulk/delete", all=True).json["done"] == 25
+    assert site.read("overview")["counts"]["queued"] == 0
+
+
+def test_a_read_that_overlaps_a_change_is_not_kept():
+    def read():
+        if (number := next(numbers)) == 1:
+            cached.expire()
+        return number
+
+    numbers, cached = itertools.count(1), Cached(read)
+    assert (cached.get(), cached.get()) == (1, 2)
+
+
+@only_sqlite
+def test_the_work_of_a_page_does_not_grow_with_the_jobs(project, shop, serve, monkeypatch):
+    """Counted in SQLite's own instructions, which a loaded machine does not change."""
+    steps, begin = [], SQLiteConnection.begin_snapshot
+
+    def counted(connection):
+        connection._driver.set_progress_handler(lambda: steps.append(1), 100)
+        begin(connection)
+
+    monkeypatch.setattr(SQLiteConnection, "begin_snapshot", counted)
+    monkeypatch.setattr(Cached, "latest", lambda _: None)
+    monkeypatch.setattr(browsing, "PATIENCE", -1)
+    monkeypatch.setattr(browsing, "WINDOW", 200)
+    monkeypatch.setattr(counts, "CAP", 200)
+    monkeypatch.setattr("onward.store.troubles.GROUPED", 200)
+    searches = ["task=none", "state=queued&queue=none", "state=failed&error=none", "label=all&task=none"]
+    paths = [*PAGES, *(f"/api/{path}" for path in READS), "/metrics", *(f"/jobs?{text}" for text in searches)]
+
+    def work_with(more):
+        shop.app.enqueue_many([shop.add.using(labels=["all"]).bind(1) for _ in range(more)])
+        project.sql(
+            "UPDATE onward_jobs SET state = CASE rowid % 3 WHEN 0 THEN 'queued' WHEN 1 THEN 'failed' "
+            "ELSE 'succeeded' END"
+        )
+        site = serve(project.url)
+        steps.clear()
+        assert {site.get(path).status for path in paths} == {200}
+        return len(steps)
+
+    assert 0 < work_with(900) * 1.1 > work_with(9000)
+
+
+@pytest.mark.parametrize("shape", ["group", "chain", "ladder"])
+def test_ten_thousand_members_fold_into_a_few_nodes(shape):
+    ids = [f"{number:05}" for number in range(10_000)]
+    members = [(job, f"task{int(job) % 20}", "failed" if job == "07777" else "succeeded") for job in ids]
+    edges = {
+        "group": [(ids[-1], job) for job in ids[:-1]],
+        "chain": list(zip(ids[1:], ids, strict=False)),
+        "ladder": list(zip(ids[100:], ids, strict=False)),
+    }[shape]
+    nodes = graph.draw(flow_views.Graph(members, edges, {}, set())).nodes
+    assert len(nodes) <= 40 and len({(node.x, node.y) for node in nodes}) == len(nodes)
+    assert sorted(member for node in nodes for member in node.members) == members
+    assert [node.counts["failed"] for node in nodes if node.state == "failed"] == [1]
+
+
+def test_a_folded_node_lists_its_members_with_the_troubled_first(project, shop, site):
+    many = group(*(shop.add.bind(number) for number in range(120)), allow_failures=True)
+    flow = chain(shop.price.bind(1), many, shop.price.bind(2)).enqueue()
+    member = [member for member in flow.workflow().members if member.task == "jobs.add"][-1]
+    project.sql("UPDATE onward_jobs SET state = 'failed' WHERE id = ?", [member.id])
+    page = site.get(f"/workflows/{flow.id}").page
+    assert "1 failed of 120" in page.words
+    (link,) = [link for link in page.values("href") if "part=" in link]
+    listing = site.get(link.partition("#")[0]).page
+    assert "1 to 50 of 120" in listing.words
+    assert next(found["data-key"] for tag, found in listing.tags if tag == "tr" and found) == member.id
