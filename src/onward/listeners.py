@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -104,11 +104,28 @@ def _hook(fn: Callable[..., Any], task: str | None, queue: str | None) -> Hook:
     for pattern in (task, queue):
         if pattern is not None and not isinstance(pattern, str):
             raise TypeError(f"task= and queue= take a name or a pattern, not {type(pattern).__name__}")
-    return Hook(fn, task, queue, bool(inspect.signature(fn).parameters))
+    return Hook(fn, task, queue, _takes_event(fn))
+
+
+def _takes_event(fn: Callable[..., Any]) -> bool:
+    try:
+        signature = inspect.signature(fn)
+    except ValueError:  # a builtin, such as `print`
+        return True
+    for arguments in ([None], []):
+        with suppress(TypeError):
+            signature.bind(*arguments)
+            return bool(arguments)
+    raise TypeError(f"a listener takes one argument, the event, or none; this one takes {signature}")
 
 
 async def _awaited(answer: Any) -> None:
-    await answer
+    import asyncio
+
+    try:
+        await answer
+    except asyncio.CancelledError as error:  # nobody else can reach this loop, so it is the listener's own
+        raise RuntimeError("the listener was cancelled") from error
 
 
 @contextmanager

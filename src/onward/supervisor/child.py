@@ -166,6 +166,8 @@ class Child:
             self._poller.unregister(self.socket)
 
     def hand(self, claims: Sequence[Claim], is_async: bool, lease_end: float) -> None:
+        if not self.held:
+            self._handed_at.clear()
         first, self._next_serial = self._next_serial, self._next_serial + len(claims)
         self.held.update(zip(itertools.count(first), claims))
         self.is_async, self.handed = is_async, self.handed + len(claims)
