@@ -21,11 +21,12 @@ from onward.store import actions, queries, results
 from onward.store.database import Database
 from onward.store.dialects import open_database
 from onward.store.location import Location, locate
-from onward.task import Decorator, Task, TaskOptions
+from onward.task import Task, TaskOptions
 from onward.twins import async_twin, in_thread
 from onward.workflow import Call, connection_of
 
 if TYPE_CHECKING:
+    from onward.decorator import Decorator
     from onward.embedded import EmbeddedWorker, WorkerOptions
     from onward.triggers import Trigger
 
@@ -91,7 +92,7 @@ class App(Listing):
     # Declaring
 
     @property
-    def task(self) -> Decorator:
+    def task(self) -> "Decorator":
         """`@app.task` or `@app.task(...)` makes a task of a `def` or an `async def`."""
 
         def declare(fn: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
@@ -99,7 +100,7 @@ class App(Listing):
                 return lambda fn: declare(fn, **options)
             return registry.register(self.tasks, Task(self, fn, options))
 
-        return cast(Decorator, declare)
+        return cast("Decorator", declare)
 
     def schedule(
         self, name: str, call: Call[Any], trigger: "Trigger", **options: Unpack[ScheduleOptions]

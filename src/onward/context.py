@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import datetime
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 from onward.job import Job
 from onward.model import names
@@ -16,8 +16,21 @@ if TYPE_CHECKING:
     from onward.runner.attempt import Attempt
 
 T = TypeVar("T")
+P = ParamSpec("P")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+T_co = TypeVar("T_co", covariant=True)
 Errors = type[Exception] | Iterable[type[Exception]]
 Lookup = Callable[[], Any]
+
+
+class _Awaited(Protocol[P, R_co, T_co]):
+    """`Callable[P, Awaitable[T]]`, in the form that `onward.decorator` explains."""
+
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T_co]: ...  # type: ignore[overload-cannot-match]
 
 
 class Context:
@@ -118,7 +131,7 @@ class Context:
     async def astep(
         self,
         name: str,
-        fn: Callable[[], Awaitable[T]],
+        fn: _Awaited[[], R, T],
         *,
         check: Lookup | None = None,
         once: bool = False,
@@ -163,7 +176,7 @@ class Context:
 
     @overload
     async def atransaction(
-        self, name: str, fn: Callable[[Any], Awaitable[T]], *, on: Any = None, undo: Call[Any] | None = None
+        self, name: str, fn: _Awaited[[Any], R, T], *, on: Any = None, undo: Call[Any] | None = None
     ) -> T: ...
     @overload
     async def atransaction(

@@ -1,24 +1,20 @@
 """A function that an app can run as a job."""
 
 import inspect
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Iterable
 from functools import update_wrapper
 from typing import (
     TYPE_CHECKING,
     Any,
-    Concatenate,
     Generic,
     NoReturn,
     ParamSpec,
-    Protocol,
     TypedDict,
     TypeVar,
     Unpack,
-    overload,
 )
 
 from onward import settings
-from onward.context import Context
 from onward.job import Job
 from onward.model import durations, names
 from onward.model.ids import new_id
@@ -35,7 +31,6 @@ if TYPE_CHECKING:
     from onward.app import App
 
 P = ParamSpec("P")
-R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 
@@ -163,33 +158,3 @@ def _gate(task: Task[..., Any], option: str, kind: type, cap: Limit | Rate) -> G
     window = durations.seconds(cap.seconds, "Rate's window") if isinstance(cap, Rate) else None
     place = task.signature.locate(cap.per, f"{option}'s per") if cap.per else (None, None)
     return Gate(cap.name or task.name, cap.n, window, cap.per, *place)
-
-
-class _Unrelated:
-    """Only a parameter typed `object` or `Any` accepts this."""
-
-
-class _TakesAnythingFirst(Protocol[P, R_co]):
-    """Such a function would accept a `Context` too, but must keep its first parameter."""
-
-    @overload
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
-    @overload
-    def __call__(self, first: _Unrelated, /, *args: Any, **kwargs: Any) -> Any: ...
-
-
-class Decorator(Protocol):
-    @overload
-    def __call__(self, fn: _TakesAnythingFirst[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
-    @overload
-    def __call__(self, fn: _TakesAnythingFirst[P, R], /) -> Task[P, R]: ...
-    @overload
-    def __call__(self, fn: Callable[Concatenate[Context, P], Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
-    @overload
-    def __call__(self, fn: Callable[Concatenate[Context, P], R], /) -> Task[P, R]: ...
-    @overload
-    def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
-    @overload
-    def __call__(self, fn: Callable[P, R], /) -> Task[P, R]: ...
-    @overload
-    def __call__(self, /, **options: Unpack[TaskOptions]) -> "Decorator": ...

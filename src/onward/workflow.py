@@ -1,7 +1,7 @@
 """Calls, and the chains and groups that make workflows of them."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Self, TypeVar, cast, overload
 
 from onward import settings
 from onward.job import Job
@@ -22,6 +22,10 @@ class Call(Generic[R_co]):
     awaited: Sequence["Call[Any]"] = ()
     undos: Sequence["TaskCall[Any]"] = ()
     handlers: Sequence["TaskCall[Any]"] = ()
+
+    if TYPE_CHECKING:
+
+        def _result_type(self, result: R_co, /) -> R_co: ...  # type: ignore[misc]
 
     @property
     def output(self) -> R_co:
@@ -92,13 +96,21 @@ def chain(*calls: Any) -> Call[Any]:  # type: ignore[misc]
     return Chain(_checked(calls, "chain"))
 
 
+class _Exactly(Protocol[R]):
+    """A call, but invariant, so that calls of different result types find no common one."""
+
+    def _result_type(self, result: R, /) -> R: ...
+
+
 @overload
 def group(
-    *calls: Call[R], allow_failures: Literal[False] = False, app: "App | None" = None
+    *calls: _Exactly[R], allow_failures: Literal[False] = False, app: "App | None" = None
 ) -> Call[list[R]]: ...
 @overload
-def group(*calls: Call[R], allow_failures: bool, app: "App | None" = None) -> Call[list[R | Failure]]: ...
-def group(*calls: Call[Any], allow_failures: bool = False, app: "App | None" = None) -> Call[list[Any]]:
+def group(*calls: _Exactly[R], allow_failures: bool, app: "App | None" = None) -> Call[list[R | Failure]]: ...
+@overload
+def group(*calls: Call[Any], allow_failures: bool = False, app: "App | None" = None) -> Call[list[Any]]: ...
+def group(*calls: Any, allow_failures: bool = False, app: "App | None" = None) -> Call[list[Any]]:
     """Runs `calls` in parallel. Its output is the list of theirs, in this order.
 
     `app` matters only for an empty group that is enqueued by itself, in a program with several apps.
