@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from inspect import Parameter
 from typing import Any, TypedDict
 
 from onward.model import durations, names
@@ -143,8 +144,7 @@ def _key(task: TaskSpec, settings: Any) -> Key | None:
     given = [kind for kind in KEY_KINDS if settings.get(kind) is not None]
     if len(given) > 1:
         raise ValueError(f"give only one of {' and '.join(given)}: each decides what a second enqueue does")
-    return (
-        Key(given[0], names.checked(settings[given[0]], given[0]), (task.name, *task.aliases))
-        if given
-        else None
-    )
+    if not given:
+        return None
+    positional = tuple(name for name, kind, _ in task.parameters if kind <= Parameter.POSITIONAL_OR_KEYWORD)
+    return Key(given[0], names.checked(settings[given[0]], given[0]), (task.name, *task.aliases), positional)

@@ -120,13 +120,14 @@ class Run:
 
     @contextmanager
     def _with_table(self) -> Iterator[tuple[Borrowed, Any]]:
-        with self._target.transaction() as (tx, connection):
-            if receipts.table_exists(tx):
-                yield tx, connection
-                return
-            receipts.create_table(tx)
-        with self._target.transaction() as opened:
-            yield opened
+        """The table is made in a transaction of its own, which other jobs need not wait long for."""
+        for _ in range(2):
+            with self._target.transaction() as (tx, connection):
+                if receipts.table_exists(tx):
+                    yield tx, connection
+                    return
+                receipts.create_table(tx)
+        raise ConfigurationError(f"the table onward_receipts did not last in {self._target.name}")
 
     def _ask_leave(self, tx: Transaction) -> str | None:
         """The receipt's owner, if this run is to do the work."""
