@@ -2,6 +2,7 @@
 
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+NEWER_PYTHON ?= $$(scripts/newest-python)
 VENV ?= .venv
 # More workers than cores, because most tests wait on other processes.
 WORKERS ?= 4
@@ -11,7 +12,7 @@ create = test -x $(@D)/bin/pip || $(or $(PYTHON),$(error Onward needs Python 3.1
 install = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 programs = PYTHON=$(PYTHON) scripts/install-programs
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-newer test-django-tasks torture lint bench
 
 demo: .venv-demo/.installed
 	@.venv-demo/bin/onward demo
@@ -20,6 +21,20 @@ demo: .venv-demo/.installed
 test: $(VENV)/.installed
 	@$(programs) postgres pgbouncer chromium || true
 	$(VENV)/bin/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# The same suite on another Python: the newest that is installed, or NEWER_PYTHON=PATH.
+test-newer:
+	@python=$(NEWER_PYTHON) && $(MAKE) --no-print-directory test PYTHON="$$python" \
+		VENV=".venv-$$("$$python" -c 'import platform; print(platform.python_version())')"
+
+# Only what needs Django 6, and so Python 3.12 or later.
+test-django-tasks: .venv-django/.installed
+	@$(programs) postgres || true
+	.venv-django/bin/python -m pytest tests/integrations/test_django_tasks.py $(ARGS)
+
+torture: $(VENV)/.installed
+	@$(programs) postgres ip || true
+	$(VENV)/bin/python -m torture $(ARGS)
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check .
@@ -37,6 +52,12 @@ $(VENV)/.installed .venv-demo/.installed .venv-bench/.installed: pyproject.toml 
 	@echo "Setting up $(@D)"
 	@$(create)
 	@$(install) --constraint constraints.txt --editable '.$(EXTRAS)'
+	@touch $@
+
+.venv-django/.installed: pyproject.toml constraints.txt
+	@echo "Setting up $(@D)"
+	@python=$(NEWER_PYTHON) && "$$python" -m venv $(@D)
+	@$(install) --constraint constraints.txt --editable '.[postgres]' django pytest pytest-timeout
 	@touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt
