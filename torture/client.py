@@ -16,24 +16,7 @@ from torture import terms, workload
 from torture.workload import app
 from torture.world import ledger
 
-BATCH_SECONDS = 0.25
-# Cases a second. Plain jobs make up the rest.
-MIX = {
-    "payment": 6,
-    "saga": 3,
-    "limited": 4,
-    "mutex": 3,
-    "rated": 3,
-    "locked": 2,
-    "marathon": 3,
-    "parent": 2,
-    "listener": 2,
-    "booking": 2,
-    "flaky": 2,
-    "fragile": 2,
-    "doomed": 1,
-    "hanging": 0.1,
-}
+MOST_QUEUED, MOST_WAITING = 3000, 200
 SCHEDULES = {
     "every-slot": (every(1), {"overlap": "allow", "missed": "all"}),
     "in-turn": (every(2), {"overlap": "queue", "missed": "all"}),
@@ -53,10 +36,10 @@ def patiently(action: Callable[[], Any], on_doubt: Callable[[], None] = lambda: 
 class Client:
     def __init__(self, seed: int) -> None:
         self._random = random.Random(f"work {seed}")
-        self._numbers = itertools.count()
+        self._numbers, self._plain_numbers = itertools.count(), itertools.count()
         self._errands: list[tuple[float, str, Callable[[], None]]] = []
         self._lock = threading.Lock()
-        self.acknowledged = 0
+        self.acknowledged = 0  # plain jobs
 
     def start_schedules(self) -> None:
         for name, (trigger, options) in SCHEDULES.items():
@@ -66,27 +49,21 @@ class Client:
         for name in SCHEDULES:
             patiently(partial(app.schedules.pause, name))
 
-    def enqueue_batch(self) -> None:
-        count = round(terms.JOBS_A_SECOND * BATCH_SECONDS)
-        weights = [*MIX.values(), terms.JOBS_A_SECOND - sum(MIX.values())]
-        kinds = self._random.choices([*MIX, "plain"], weights, k=count)
-        cases = [f"{kind}-{next(self._numbers)}" for kind in kinds]
-        plain = [case for case in cases if case.startswith("plain")]
+    def enqueue_plain(self, count: int) -> None:
+        cases = [f"plain-{next(self._plain_numbers)}" for _ in range(count)]
         with contextlib.suppress(DatabaseUnavailable):  # not acknowledged, so they may or may not exist
-            for case, job in zip(plain, app.enqueue_many(map(workload.plain.bind, plain)), strict=True):
+            for case, job in zip(cases, app.enqueue_many(map(workload.plain.bind, cases)), strict=True):
                 ledger.note(case, "acknowledged", job=job.id)
-            self.acknowledged += len(plain)
-        for case, kind in zip(cases, kinds, strict=True):
-            if kind != "plain":
-                self._enqueue_under_key(case, kind)
+            self.acknowledged += len(cases)
 
-    def _enqueue_under_key(self, case: str, kind: str) -> None:
-        """Asks until it gets an answer, and now and then asks twice."""
+    def enqueue_another(self) -> None:
+        """Asks under a key until it gets an answer, and now and then asks twice."""
+        (kind,) = self._random.choices(list(terms.MIX), list(terms.MIX.values()))
+        case = f"{kind}-{next(self._numbers)}"
         call, lock = self._call(case, kind)
         for _ in range(1 + (self._random.random() < 0.1)):
             job = patiently(lambda: call.enqueue(key=case, lock=lock))
             ledger.note(case, "acknowledged", job=job.id)
-        self.acknowledged += 1
         if errand := {"listener": _signal, "booking": _cancel}.get(kind):
             due = time.monotonic() + self._random.uniform(0, 1.5)
             with self._lock:
@@ -107,6 +84,11 @@ class Client:
             gate = f"{kind} {choose('ab')}"
             return task.bind(case, gate, slow), gate if kind == "locked" else None
         return task.bind(case), None
+
+    def is_swamped(self) -> bool:
+        """On a slow machine the costly jobs hold back, so that the backlog can drain in time."""
+        counts = patiently(app.counts)
+        return counts["queued"] > MOST_QUEUED or counts["waiting"] > MOST_WAITING
 
     @property
     def has_errands(self) -> bool:

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from torture import terms
+from torture import cues, terms
 from torture.cluster import Cluster, Worker
 
-LONG_SHARE = 0.15  # of freezes: those that outlast a lease
+AIMED_SHARE = 0.7
+LONG_SHARE = 0.15  # of faults: those that outlast a lease
 
 
 @dataclass
@@ -80,10 +81,17 @@ class Saboteur:
             self._revive(worker)
 
     def _revive(self, worker: Worker) -> bool:
-        if (status := worker.process.returncode) is not None:
-            self.exits.append(f"worker {worker.process.pid} exited with {status}; see {worker.log.name}")
-            worker.restart()
-        return status is not None
+        if (status := worker.process.returncode) is None:
+            return False
+        pid = worker.process.pid
+        # A worker whose first runner dies while it imports the app says so, and does not start.
+        import_was_killed = any(
+            (fault.kind, fault.supervisor) == ("kill runner", pid) for fault in self.faults
+        )
+        if not import_was_killed or f"-{pid}-" in worker.process.output:
+            self.exits.append(f"worker {pid} exited with {status}; see {worker.log.name}")
+        worker.restart()
+        return True
 
     @contextlib.contextmanager
     def _recorded(
@@ -97,38 +105,43 @@ class Saboteur:
         fault.end = time.time()
 
     def _kill_runner(self, worker: Worker, dice: random.Random) -> None:
-        if runners := _one_of(worker.process.runner_pids, dice):
+        if runners := _aim(worker, dice) or _one_of(worker.process.runner_pids, dice):
             with self._recorded("kill runner", worker, runners):
                 _send(runners, signal.SIGKILL)
 
     def _kill_supervisor(self, worker: Worker, dice: random.Random) -> None:
+        _aim(worker, dice)
         with self._recorded("kill supervisor", worker):
             worker.process.signal(signal.SIGKILL)
             time.sleep(_span(dice))
             worker.restart()
 
     def _kill_worker(self, worker: Worker, dice: random.Random) -> None:
+        _aim(worker, dice)
         with self._recorded("kill worker", worker):
             worker.process.kill()
             time.sleep(_span(dice))
             worker.restart()
 
     def _freeze_runner(self, worker: Worker, dice: random.Random) -> None:
-        if runners := _one_of(worker.process.runner_pids, dice):
+        if runners := _aim(worker, dice) or _one_of(worker.process.runner_pids, dice):
             with self._recorded("freeze runner", worker, runners):
                 _freeze(runners, _span(dice, LONG_SHARE / 3))
 
     def _freeze_supervisor(self, worker: Worker, dice: random.Random) -> None:
+        _aim(worker, dice)
         with self._recorded("freeze supervisor", worker):
             _freeze([worker.process.pid], _span(dice))
 
     def _freeze_worker(self, worker: Worker, dice: random.Random) -> None:
         runners = worker.process.runner_pids
+        _aim(worker, dice)
         with self._recorded("freeze worker", worker, runners):
             everyone = [worker.process.pid, *runners]
             _freeze(dice.sample(everyone, len(everyone)), _span(dice, 2 * LONG_SHARE))
 
     def _partition(self, worker: Worker, dice: random.Random) -> None:
+        _aim(worker, dice)
         with self._recorded("partition", worker):
             worker.host.unplug()
             time.sleep(_span(dice, 0.5))
@@ -162,12 +175,18 @@ class Saboteur:
         with contextlib.closing(sqlite3.connect(path, 30, isolation_level=None)) as connection:
             connection.execute("BEGIN IMMEDIATE")
             with self._recorded("lock database"):
-                time.sleep(_span(dice))
+                time.sleep(_span(dice, LONG_SHARE / 3))
                 connection.execute("ROLLBACK")
 
 
+def _aim(worker: Worker, dice: random.Random) -> list[int]:
+    """Most faults wait until a runner is in mid-call. Returns that runner."""
+    runner = cues.await_one(worker.process.pid) if dice.random() < AIMED_SHARE else None
+    return [runner] if runner else []
+
+
 def _span(dice: random.Random, long_share: float = LONG_SHARE) -> float:
-    return terms.LEASE * (dice.uniform(1.2, 2.5) if dice.random() < long_share else dice.uniform(0.01, 0.2))
+    return terms.LEASE * (dice.uniform(1.5, 3) if dice.random() < long_share else dice.uniform(0.01, 0.2))
 
 
 def _one_of(pids: list[int], dice: random.Random) -> list[int]:

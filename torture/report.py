@@ -24,6 +24,12 @@ def show(evidence: Evidence, faults: list[Fault], verdicts: dict[str, list[Viola
         "jobs": Counter(job.task for job in jobs),
         "states": Counter(str(job.state) for job in jobs),
         "attempts": Counter(str(attempt.outcome) for job in jobs for attempt in job.attempts),
+        "rescues": Counter(
+            "from a silent worker" if "silent" in attempt.error.message else "from a dead worker"
+            for job in jobs
+            for attempt in job.attempts
+            if attempt.error and attempt.error.type == "WorkerLost"
+        ),
         "doubts": Counter("happened" if entry.value else "did not happen" for entry in resolved),
         "excused": evidence.excused,
     }

@@ -18,6 +18,7 @@ from torture.cluster import Cluster
 from torture.evidence import Evidence
 from torture.faults import Saboteur
 
+BATCH_SECONDS = 0.2
 OVERTIME = 1.2  # how far past its time a run may go to reach its figures
 STALL = 15.0
 LONGEST_DRAIN = 90.0
@@ -40,8 +41,9 @@ class Run:
         from torture import client
 
         self._plan, self._cluster = plan, cluster
-        self._app, self._ledger, self._batch_seconds = client.app, client.ledger, client.BATCH_SECONDS
+        self._app, self._ledger = client.app, client.ledger
         self._client = client.Client(plan.seed)
+        self._swamped = False
         self._calm, self._over = threading.Event(), threading.Event()
 
     def perform(self) -> list[str]:
@@ -54,20 +56,29 @@ class Run:
         saboteur = Saboteur(cluster, self._plan.seed)
         cluster.callback(saboteur.relent)
         operating = _in_thread(self._operate)
-        enqueueing = _in_thread(self._enqueue)
+        enqueueing = [_in_thread(self._enqueue_plain), _in_thread(self._enqueue_others)]
         self._torment(saboteur)
-        enqueueing.result(LONGEST_DRAIN)
+        for thread in enqueueing:
+            thread.result(LONGEST_DRAIN)
         self._client.stop_schedules()
         self._drain(saboteur)
         self._over.set()
         operating.result(LONGEST_DRAIN)
         return self._judge(saboteur, began)
 
-    def _enqueue(self) -> None:
-        began, batches = time.monotonic(), 0
-        while not self._calm.wait(began + batches * self._batch_seconds - time.monotonic()):
-            self._client.enqueue_batch()
-            batches += 1
+    def _enqueue_plain(self) -> None:
+        """Makes up in one batch for any time that an outage took."""
+        began = time.monotonic()
+        while not self._calm.wait(BATCH_SECONDS):
+            due = (time.monotonic() - began) * terms.PLAIN_JOBS_A_SECOND
+            self._client.enqueue_plain(int(due) - self._client.acknowledged)
+
+    def _enqueue_others(self) -> None:
+        due_at = time.monotonic()
+        while not self._calm.wait(due_at - time.monotonic()):
+            if not self._swamped:
+                self._client.enqueue_another()
+            due_at = max(due_at + 1 / sum(terms.MIX.values()), time.monotonic() - terms.LEASE)
 
     def _operate(self) -> None:
         settle_at = 0.0
@@ -75,6 +86,7 @@ class Run:
             self._client.run_errands()
             if time.monotonic() > settle_at:
                 self._client.settle_doubts()
+                self._swamped = self._client.is_swamped()
                 settle_at = time.monotonic() + 0.5
 
     def _torment(self, saboteur: Saboteur) -> None:
@@ -141,8 +153,9 @@ def _in_thread(work: Callable[[], None]) -> Future[None]:
 def main(plan: Plan) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     folder = Path(plan.folder)
-    (folder / "ledger").mkdir()
-    os.environ["TORTURE_LEDGER"] = str(folder / "ledger")
+    for name in ("ledger", "cues"):
+        (folder / name).mkdir()
+    os.environ["TORTURE_FOLDER"] = plan.folder
     with Cluster(folder, plan.networked) as cluster:
         if plan.database == "postgres":
             cluster.use_postgres()

@@ -8,7 +8,24 @@ RATE, RATE_WINDOW = 10, 2.0
 DOOMED_RETRIES = 2
 MARATHON_LAPS = 6
 
-JOBS_A_SECOND = 440
+# Cases a second, beside the plain jobs.
+MIX = {
+    "payment": 6,
+    "saga": 3,
+    "limited": 4,
+    "mutex": 3,
+    "rated": 2.5,
+    "locked": 2,
+    "marathon": 3,
+    "parent": 2,
+    "listener": 2,
+    "booking": 2,
+    "flaky": 2,
+    "fragile": 2,
+    "doomed": 1,
+    "hanging": 0.1,
+}
+PLAIN_JOBS_A_SECOND = 440
 FAULTS_A_SECOND = 4.4
 FULL_SECONDS, FULL_JOBS, FULL_FAULTS = 230, 100_000, 1000
-SHORT_SECONDS = 9
+SHORT_SECONDS = 8

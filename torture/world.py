@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from onward import Context
+from torture import cues
 from torture.ledger import Ledger
 
 TICK = 0.1
 QUICK = 0.004
 
-ledger = Ledger(Path(os.environ["TORTURE_LEDGER"]))
+ledger = Ledger(Path(os.environ["TORTURE_FOLDER"], "ledger"))
 
 
 class Visit:
@@ -59,11 +60,13 @@ class Visit:
         connection.execute(
             f"INSERT INTO postings VALUES ({mark}, {mark}, {mark})", (self._case, name, receipt)
         )
+        cues.give()
         time.sleep(QUICK / 4)
         return receipt
 
     def _in_flight(self, name: str, seconds: float) -> Iterator[float]:
         self.note("begin", name)
+        cues.give()
         while seconds > TICK:
             yield TICK
             seconds -= TICK
@@ -73,4 +76,5 @@ class Visit:
     def _land(self, name: str, key: str | None) -> str:
         receipt = key or os.urandom(6).hex()
         self.note("effect", name, receipt)
+        cues.give()
         return receipt

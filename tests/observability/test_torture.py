@@ -1,0 +1,124 @@
+"""The torture run's checker, on made-up evidence. `make torture` is the run itself."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from onward import State
+from torture.breakage import BREAKAGES, broken_copy
+from torture.evidence import Evidence
+from torture.faults import Fault
+from torture.ledger import Entry, Ledger
+from torture.rules import RULES, effects, gates, rollbacks
+
+FIRST_WORKER, FIRST_RUNNER = 100, 101
+
+
+def evidence_of(story, faults=(), *, outcome="interrupted", state="succeeded", gate="mutex a"):
+    """Each line is a time, case, attempt, kind and name. Attempt N runs on worker N00."""
+    cases = {}
+    for line in story.strip().splitlines():
+        moment, case, attempt, kind, *name = line.split()
+        entries = cases.setdefault(case, [Entry(case, "acknowledged", "", None, case, None, 0, 1, 1)])
+        worker = int(attempt) * 100
+        entries.append(
+            Entry(case, kind, " ".join(name), moment, case, int(attempt), float(moment), worker + 1, worker)
+        )
+    attempts = [SimpleNamespace(number=1, outcome=outcome)]
+    jobs = [
+        SimpleNamespace(id=case, task="any", args=(case, gate), attempts=attempts, state=State(state))
+        for case in cases
+    ]
+    return Evidence(cases, jobs, [], list(faults))
+
+
+def fault(kind, start, end, supervisor=FIRST_WORKER):
+    return Fault(kind, start, end, supervisor, (FIRST_RUNNER,) if kind == "freeze worker" else ())
+
+
+IN_FLIGHT = """
+    1 payment-1 1 begin checked
+    3 payment-1 2 start
+    3 payment-1 2 begin checked
+    4 payment-1 2 effect checked
+    5 payment-1 1 effect checked
+"""
+
+
+@pytest.mark.parametrize(
+    ("faults", "outcome", "excused"),
+    [
+        ([fault("freeze worker", 1.5, 4.9)], "interrupted", True),
+        ([fault("partition", 1.5, 4.9)], "interrupted", True),
+        ([], "interrupted", False),
+        ([fault("freeze worker", 1.5, 4.9)], "failed", False),
+        ([fault("freeze worker", 1.5, 4.9, supervisor=300)], "interrupted", False),
+        ([fault("freeze worker", 1.1, 1.2), fault("freeze worker", 3.5, 4.9)], "interrupted", False),
+        ([fault("freeze runner", 1.5, 4.9)], "interrupted", False),
+    ],
+)
+def test_only_a_fault_on_that_worker_at_that_time_excuses_a_checked_repeat(faults, outcome, excused):
+    evidence = evidence_of(IN_FLIGHT, faults, outcome=outcome)
+    assert len(list(effects.checked_effects_are_single(evidence))) == (not excused)
+    assert evidence.excused.total() == excused
+
+
+def test_no_fault_excuses_an_effect_that_the_lookup_could_see_or_a_once_effect():
+    frozen = [fault("freeze worker", 1.5, 4.9)]
+    visible = IN_FLIGHT.replace("5 payment-1 1 effect checked", "").replace(
+        "3 payment-1 2 start", "1.2 payment-1 1 effect checked\n3 payment-1 2 start"
+    )
+    assert list(effects.checked_effects_are_single(evidence_of(visible, frozen)))
+    assert list(effects.once_effects_are_single(evidence_of(IN_FLIGHT.replace("checked", "once"), frozen)))
+    assert list(effects.keyed_effects_are_single(evidence_of(IN_FLIGHT.replace("checked", "keyed"), frozen)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "gate", "excused"),
+    [
+        ("freeze supervisor", "mutex a", True),
+        ("partition", "mutex a", False),
+        ("partition", "locked a", True),
+    ],
+)
+def test_a_partition_excuses_a_lock_and_never_a_limit(kind, gate, excused):
+    story = "1 mutex-1 1 start\n3 mutex-2 2 start\n4 mutex-2 2 left\n5 mutex-1 1 left"
+    assert len(list(gates.limits_hold(evidence_of(story, [fault(kind, 1.5, 4.9)], gate=gate)))) == (
+        not excused
+    )
+
+
+def test_one_start_too_many_breaks_a_rate():
+    starts = [f"{number / 100} rated-{number} 1 start" for number in range(11)]
+    assert not list(gates.rates_hold(evidence_of("\n".join(starts[:10]))))
+    assert list(gates.rates_hold(evidence_of("\n".join(starts))))
+
+
+@pytest.mark.parametrize(
+    ("undone", "complaint"), [("2 1", None), ("2", "never undone"), ("1 2", "began before")]
+)
+def test_a_rollback_must_be_whole_and_in_reverse(undone, complaint):
+    calls = ["do 1", "do 2", *(f"undo do {number}" for number in undone.split())]
+    story = "\n".join(
+        f"{at} saga-1 1 {kind} {call}" for at, call in enumerate(calls) for kind in ("begin", "effect")
+    )
+    found = [what for _, what in rollbacks.rollbacks_are_complete(evidence_of(story, state="failed"))]
+    assert [complaint in what for what in found] == [True] * bool(complaint)
+
+
+def test_a_line_that_was_cut_short_is_no_effect_and_hides_no_other(tmp_path):
+    ledger = Ledger(tmp_path)
+    ledger.note("payment-1", "effect", "once", "torn")
+    (file,) = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[:-5])
+    assert ledger.look_up("payment-1", "once") is None
+    ledger.note("payment-1", "effect", "once", "whole")
+    assert ledger.look_up("payment-1", "once") == "whole"
+
+
+@pytest.mark.parametrize("name", BREAKAGES)
+def test_each_breakage_still_fits_the_source(name, tmp_path):
+    broken_copy(name, tmp_path)
+    for path in (tmp_path / "onward" / "store").rglob("*.py"):
+        compile(path.read_text(), path, "exec")
+    assert set(BREAKAGES[name].caught_by) <= RULES.keys()
