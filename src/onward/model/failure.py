@@ -100,5 +100,5 @@ def load_error(text: str | None) -> ErrorInfo | None:
         return None
     try:
         return ErrorInfo(*json.loads(text))
-    except (ValueError, TypeError):  # one corrupt row must not spoil a listing
+    except (ValueError, TypeError, RecursionError):  # one corrupt row must not spoil a listing
         return ErrorInfo("UnreadableError", text)

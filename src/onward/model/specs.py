@@ -38,6 +38,13 @@ class Options(TypedDict, total=False):
 
 NO_OPTIONS: Options = {}
 
+_JSON_TYPES: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("retry", "trace"), dict),
+    **dict.fromkeys(("timeout", "scheduled_for"), (int, float)),
+    **dict.fromkeys(("redact", "labels", "given"), list),
+    **dict.fromkeys(("lock", "workflow_lock", "exclusive", "undoes", "schedule", "schedule_id"), str),
+}
+
 
 def dump_options(options: Options) -> str | None:
     return json.dumps(options, separators=(",", ":")) if options else None
@@ -49,9 +56,10 @@ def load_options(text: str | None) -> Options:
         return NO_OPTIONS
     try:
         options = json.loads(text)
-    except ValueError:
+        fits = all(isinstance(value, _JSON_TYPES.get(name, object)) for name, value in options.items())
+    except (ValueError, RecursionError, AttributeError):
         return NO_OPTIONS
-    return cast(Options, options) if isinstance(options, dict) else NO_OPTIONS
+    return cast(Options, options) if fits else NO_OPTIONS
 
 
 class Gate(NamedTuple):

@@ -14,7 +14,7 @@ from onward.model.submission import Template
 from onward.store.connections import Connection, cut_loose, tables_are_gone
 from onward.store.location import Location
 from onward.store.sqlite.statements import SQLiteStatements, bind, translate
-from onward.store.transaction import Row
+from onward.store.transaction import Conflict, Row
 
 OLDEST_VERSION = (3, 37)
 TIDYING_PATIENCE = 0.2
@@ -142,6 +142,9 @@ class SQLiteConnection(SQLiteStatements, Connection):
         try:
             return self._cursor.execute(translate(sql), bind(params)).fetchall()
         except sqlite3.Error as error:
+            if str(error).startswith("Could not decode"):  # one corrupt row must not stop every claim
+                self._driver.text_factory = _text_or_corrupt
+                raise Conflict("a stored value is not text") from None
             raise explain(error, self._location) from None
 
     def execute(self, sql: str, *params: object) -> int:
@@ -256,6 +259,14 @@ class SQLiteConnection(SQLiteStatements, Connection):
         if self._locked:
             self._locked = False
             fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+
+
+def _text_or_corrupt(data: bytes) -> str:
+    """No repair, which could alter an argument: what comes back instead is never valid JSON."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return "<not UTF-8>"
 
 
 def _open_lock_file(location: Location) -> int:
