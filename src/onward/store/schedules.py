@@ -94,6 +94,12 @@ def declare(tx: Transaction, app: str, definitions: Sequence[Definition]) -> Non
     tx.insert("onward_declarations", "app, name, digest, first_seen, last_seen, definition", rows, conflict)
 
 
+def reconcile_after_departure(tx: Transaction, app: str | None) -> None:
+    """A worker can come and go between two beats of the others, who then see no change."""
+    if app and tx.query("SELECT 1 FROM onward_workers WHERE app = ? AND seen_at + lease > ?", app, tx.now):
+        reconcile(tx, app)
+
+
 def reconcile(tx: Transaction, app: str) -> None:
     """Every worker of the app comes to the same answer, so old and new code do not fight."""
     tx.coordinate()

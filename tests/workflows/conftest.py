@@ -1,0 +1,3 @@
+from tests.support.by_hand import app, box, hands
+
+__all__ = ["app", "box", "hands"]
