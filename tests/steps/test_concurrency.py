@@ -177,3 +177,22 @@ def test_one_name_in_two_branches_fails_the_job(app, box, log, slow):
     with pytest.raises(JobFailed, match="used twice"):
         order.enqueue().result()
     assert log == ["slow began", "slow ended"]
+
+
+def test_bare_excepts_do_not_defeat_a_timeout_or_make_up_a_result(app, box, log):
+    async def wire():
+        try:
+            await asyncio.sleep(100)
+        except:  # noqa: E722
+            return "made up"
+
+    @app.task(timeout=0.5, retry=None)
+    async def order(ctx: Context):
+        try:  # noqa: SIM105
+            await asyncio.gather(ctx.astep("wire", wire, once=True))
+        except:  # noqa: E722
+            pass
+        log.append("after")
+
+    pytest.raises(JobInDoubt, order.enqueue().result)
+    assert log == []

@@ -21,9 +21,10 @@ from onward.model.states import Cause
 from onward.model.values import decode, decode_arguments, encode
 from onward.model.work import Briefing, Claim, Ending
 from onward.runner import hooks, modes
-from onward.runner.halts import Halt, Verdict, awaiting_frames, guards, is_unwinding, running_frames
+from onward.runner.halts import Halt, Verdict, awaiting_frames, guard, is_unwinding, running_frames
+from onward.runner.lines import overlay
 from onward.runner.link import Link
-from onward.runner.replay import Replay, enclosing
+from onward.runner.replay import Replay, drop_tracebacks, enclosing
 from onward.runner.reports import Reports
 from onward.runner.steps import Steps
 
@@ -132,6 +133,8 @@ class Attempt:
             value, error = None, raised
         if "replay" in self.__dict__:
             await self._wind_down(modes.Awaiting(self))
+        if error is not None or self.verdict is not None:
+            await modes.fresh_turn()
         return self._result(value, error)
 
     def _prepare(self) -> Callable[[], Any]:
@@ -165,18 +168,23 @@ class Attempt:
         self.replay.closed = True
         while self.replay.running and not self.stop_asked:
             await mode.pause()
-        guards.lift(self)
+        overlay.remove(self.replay)
 
     def _result(self, value: Any, error: BaseException | None) -> Result:
         if "reports" in self.__dict__:
             self.reports.close()
         if self.verdict is None and error is None:
+            if "replay" in self.__dict__:
+                drop_tracebacks(*self.replay.errors())
             try:
                 return encode(value, "result", hints=self.task.signature.annotations)
             except UnstorableValue as refusal:
                 self.verdict = Verdict(Cause.RAISED, refusal, final=True)
         vetoed = isinstance(error, Veto) and not self._called
-        return self._ending(self.verdict or Verdict(Cause.VETOED if vetoed else Cause.RAISED, error))
+        verdict = self.verdict or Verdict(Cause.VETOED if vetoed else Cause.RAISED, error)
+        ending = self._ending(verdict)
+        drop_tracebacks(error, verdict.error, *(self.replay.errors() if "replay" in self.__dict__ else ()))
+        return ending
 
     def _ending(self, verdict: Verdict) -> Ending | None:
         cause, error, final = verdict
@@ -271,10 +279,10 @@ class Attempt:
         self._count_halt(self.decide(verdict))
         if self.thread == threading.get_ident() and not self.replay.closed:
             waiting = awaiting_frames(self._main) if self._main is not None else []
-            guards.post(self, [*running_frames(is_root), *waiting], self.before_guarded_line)
+            guard(self.replay, [*running_frames(is_root), *waiting], self._before_guarded_line)
         raise Halt
 
-    def before_guarded_line(self, frame: FrameType) -> None:
+    def _before_guarded_line(self, _: FrameType) -> None:
         in_live_step = bool(steps := enclosing.get()) and self.replay.halted.isdisjoint(steps)
         if self.verdict is not None and not in_live_step and not is_unwinding(sys.exception()):
             self._count_halt(self.verdict)
@@ -284,6 +292,12 @@ class Attempt:
         self._halts += 1
         if self._halts > MOST_SWALLOWED_HALTS + 2 * self.replay.calls and (ending := self._ending(verdict)):
             self.link.give_up(self.serial, ending)
+
+    def cancel(self) -> None:
+        """Stops an async job that was asked to, even past a bare `except`. Call it on the job's loop."""
+        if not self.replay.closed:
+            guard(self.replay, awaiting_frames(self._main), self._before_guarded_line)
+        self._main.cancel()
 
     def cancel_other_branches(self) -> None:
         """They may wait for the branch that halts, or take its halt for a result, as `gather` can."""

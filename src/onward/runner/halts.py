@@ -1,14 +1,13 @@
 """Ending an attempt from inside the task's code, even if that code catches everything."""
 
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, NamedTuple
 
 from onward.model.failure import is_ours
 from onward.model.states import Cause
-from onward.runner.lines import LineTracer, is_standard
+from onward.runner.lines import OnLine, is_standard, overlay, watch
 
 
 class Halt(BaseException):
@@ -57,33 +56,9 @@ def awaiting_frames(task: Any) -> list[FrameType]:
     return frames
 
 
-def _ignore_calls(*_: object) -> None:
-    return None
-
-
-class _Guards(threading.local):
-    """A thread has one tracer, which the attempts on an event loop must share."""
-
-    def __init__(self) -> None:
-        self._owners: set[object] = set()
-        self._displaced: Any = None
-
-    def post(self, owner: object, frames: Iterable[FrameType], on_line: Callable[[FrameType], None]) -> None:
-        """Has `on_line` called before each further line of the user's among `frames`."""
-        for frame in frames:
-            if not is_ours(file := frame.f_code.co_filename) and not is_standard(file):
-                frame.f_trace = LineTracer(_ignore_calls, on_line)
-        if not self._owners:
-            self._displaced = sys.gettrace()
-        self._owners.add(owner)
-        sys.settrace(_ignore_calls)
-
-    def lift(self, owner: object) -> None:
-        """The last to go gives the tracer back to any debugger or coverage tool."""
-        if owner in self._owners:
-            self._owners.remove(owner)
-            if not self._owners and sys.gettrace() in (_ignore_calls, None):
-                sys.settrace(self._displaced)
-
-
-guards = _Guards()
+def guard(owner: object, frames: Iterable[FrameType], on_line: OnLine) -> None:
+    """Has `on_line` called before each further line of the user's among `frames`."""
+    for frame in frames:
+        if not is_ours(file := frame.f_code.co_filename) and not is_standard(file):
+            watch(frame, on_line)
+            overlay.add(owner)

@@ -82,8 +82,12 @@ class Awaiting:
         self._attempt = attempt
 
     async def invoke(self, fn: Callable[[], Any]) -> Any:
-        value = fn()
-        return await value if inspect.isawaitable(value) else value
+        if not inspect.isawaitable(value := fn()):
+            return value
+        value = await value
+        if self._attempt.stop_asked and sys.modules["asyncio"].current_task().cancelling():
+            self._attempt.check_halt()  # it swallowed the stop, so this is not its result
+        return value
 
     async def offload(self, work: Callable[[Callable[..., Any]], T]) -> T:
         import asyncio
@@ -130,6 +134,15 @@ class Awaiting:
 
         for _ in range(TURNS):
             await asyncio.sleep(0)
+
+
+async def fresh_turn() -> None:
+    """Python 3.11 confuses coverage tools if a coroutine returns in the turn that threw an error into it."""
+    import asyncio
+
+    while True:
+        with suppress(asyncio.CancelledError):
+            return await asyncio.sleep(0)
 
 
 def finish(work: Coroutine[Any, Any, T]) -> T:

@@ -113,6 +113,9 @@ class Replay:
             if self._unrecorded.get(name := (record.kind, record.name), [None])[0] is record:
                 self._unrecorded.pop(name, None)
 
+    def errors(self) -> list[BaseException]:
+        return [*(error for error, _ in list(self._errors.values())), *self.safe_errors]
+
     def proves_harmless(self, error: BaseException) -> bool:
         return not self._completed and any(error is safe for safe in self.safe_errors)
 
@@ -131,12 +134,19 @@ class Replay:
             self._attempt.link.post(self._attempt.serial, forgotten)
 
 
-def _chain(last: BaseException, with_context: bool) -> set[int]:
-    found: set[int] = set()
-    pending: list[BaseException | None] = [last]
+def drop_tracebacks(*errors: BaseException | None) -> None:
+    """They keep the task's locals alive, in a cycle that only a full collection would find."""
+    for last in errors:
+        for error in _chain(last, with_context=True).values():
+            BaseException.with_traceback(error, None)
+
+
+def _chain(last: BaseException | None, with_context: bool) -> dict[int, BaseException]:
+    found: dict[int, BaseException] = {}
+    pending = [last]
     while pending:
         if (error := pending.pop()) is not None and id(error) not in found:
-            found.add(id(error))
+            found[id(error)] = error
             pending += [error.__cause__, *(error.exceptions if isinstance(error, BaseExceptionGroup) else ())]
             pending += [error.__context__] * with_context
     return found

@@ -93,11 +93,12 @@ def _parent_cancelled(parent: JobRow) -> str:
 
 
 def _targets_of(tx: Transaction, job: JobRow) -> list[str]:
+    """The children that it is joining. A subquery, as a join could start from a scan of all jobs."""
     if not job.attempt:
         return []
     sql = (
-        "SELECT w.target FROM onward_joins w JOIN onward_jobs j ON j.id = w.target "
-        "WHERE w.joiner = ? AND j.parent = w.joiner"
+        "SELECT target FROM onward_joins w WHERE joiner = ? "
+        "AND (SELECT parent FROM onward_jobs WHERE id = w.target) = joiner"
     )
     return tx.column(sql, job.id)
 

@@ -133,8 +133,8 @@ def _advice(watch: Watch, place: Place, clean: Outcome, rerun: Outcome, ways: se
         )
     if place.step:
         return _fix(
-            f"Step {place.step!r} had its effect but was not yet recorded, so the rerun ran it again. A plain step "
-            "cannot close that gap. Give it one effect only, and choose its kind:",
+            f"Step {place.step!r} had its effect but was not yet recorded, so the rerun ran it again. "
+            "A plain step cannot close that gap. Give it one effect only, and choose its kind:",
             name,
         )
     flag = " A flag from ctx.save does not help, as a crash can come between the effect and the flag."

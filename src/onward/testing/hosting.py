@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import ctypes
+import inspect
 import signal
 import threading
 from collections.abc import Callable, Coroutine, Iterator
@@ -112,7 +113,7 @@ async def _run_async(attempt: LocalAttempt, timeout: float | None) -> Result:
 
     def expire(seconds: float) -> None:
         ending = attempt.time_out(seconds, stack_text(awaiting_frames(main)))
-        cancel_all()
+        attempt.cancel()
         cleanup.callback(loop.call_later(PATIENCE, attempt.kill, ending).cancel)
 
     attempt.on_death = on_death
@@ -156,6 +157,7 @@ def _noting_tasks(attempt: LocalAttempt, tasks: set["asyncio.Future[Any]"]) -> I
         task = earlier(loop, work, **options) if earlier else asyncio.Task(work, loop=loop, **options)
         if current.attempt.get() is attempt:
             tasks.add(task)
+        if task in tasks or (attempt.dead and not inspect.iscoroutine(work)):  # or it closes a generator
             task.add_done_callback(forget)
         return task
 

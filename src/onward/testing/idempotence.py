@@ -137,7 +137,7 @@ class _Trials:
         return Report(cuts, in_doubt, not_recovered, clean.observed)
 
     def _clean_runs(self, scope: Scope) -> tuple[Outcome, Watch]:
-        """The first is not traced, which leaves it to any coverage tool. The second finds the places."""
+        """The second finds the places, and shows that clean runs can be compared."""
         __tracebackhide__ = True
         clean = self._run(None)
         self._require_something_to_check(clean)

@@ -21,7 +21,7 @@ from onward.model.states import Cause
 from onward.model.work import Claim, Ending, Record
 from onward.runner.attempt import Attempt, Result, is_root
 from onward.runner.halts import Halt, Verdict, running_frames
-from onward.runner.lines import LineTracer, is_installed, is_standard
+from onward.runner.lines import OnLine, is_installed, is_standard, overlay, watch
 
 if TYPE_CHECKING:
     from onward.testing.engine import Engine
@@ -89,13 +89,13 @@ class LocalAttempt(Attempt):
         self.imposed, self.dead = self.imposed or ending, True
         self.ask_to_stop()
         self.on_death()
-        sys.settrace(self.on_call)
+        overlay.add(self, self.watcher_of)
 
     def die(self, ending: Ending) -> NoReturn:
         self.kill(ending)
         for frame in running_frames(is_root):
-            if not isinstance(frame.f_trace, LineTracer) and self.is_users(frame):
-                frame.f_trace = LineTracer(self.on_call, self.on_line)
+            if self.is_users(frame):
+                watch(frame, self.on_line)
         raise Cut
 
     def halt(self, verdict: Verdict) -> NoReturn:
@@ -103,33 +103,33 @@ class LocalAttempt(Attempt):
             raise Cut
         super().halt(verdict)
 
-    def before_guarded_line(self, frame: FrameType) -> None:
-        if self.dead:
-            raise Cut
-        super().before_guarded_line(frame)
-
     def is_users(self, frame: FrameType) -> bool:
         return self.is_users_code(frame.f_code, frame.f_globals)
 
     def is_users_code(self, code: CodeType, module_globals: dict[str, Any]) -> bool:
         """A task that is installed as a package is the user's code all the same."""
-        if is_installed(file := code.co_filename) or is_ours(file):
-            return f"{module_globals.get('__name__')}.".startswith(self._home)
+        file, module = code.co_filename, f"{module_globals.get('__name__')}."
+        if file.startswith("<"):  # generated, as the methods of dataclasses and named tuples are
+            if module.startswith("namedtuple_"):
+                return False
+            file = module_globals.get("__file__") or file
+        if is_installed(file) or is_ours(file):
+            return module.startswith(self._home)
         return not is_standard(file)
 
-    def on_call(self, frame: FrameType, event: str, _: object) -> LineTracer | None:
-        if self.is_users(frame) and current.attempt.get() is self:
-            return LineTracer(self.on_call, self.on_line)
-        return None
+    def watcher_of(self, frame: FrameType) -> OnLine | None:
+        return self.on_line if current.attempt.get() is self and self.is_users(frame) else None
 
     def on_line(self, frame: FrameType) -> None:
         if self.dead:
+            if threading.get_ident() != self.thread:  # its end is no error to report
+                vars(threading.current_thread())["_invoke_excepthook"] = lambda _: None
             raise Cut
 
     @contextmanager
     def hosted(self) -> Iterator[None]:
         """Surrounds the attempt, in the thread that runs it."""
-        tracer, self.thread = sys.gettrace(), threading.get_ident()
+        self.thread = threading.get_ident()
         report = sys.unraisablehook
         sys.unraisablehook = lambda what: None if isinstance(what.exc_value, Cut) else report(what)
         try:
@@ -138,8 +138,7 @@ class LocalAttempt(Attempt):
             pass
         finally:
             sys.unraisablehook = report
-            if sys.gettrace() is not tracer:
-                sys.settrace(tracer)
+            overlay.remove(self)
 
     def bury(self) -> None:
         """Drops what a dead attempt held, while the tracer can still keep its generators from running on."""
@@ -151,9 +150,11 @@ class LocalAttempt(Attempt):
             current.attempt.reset(owner)
 
     def _result(self, value: Any, error: BaseException | None) -> Result:
+        traceback = None if error is None else error.__traceback__
+        result = super()._result(value, error)
         if error is not None and not isinstance(error, _PART_OF_A_JOB):
-            self.escaped = error
-        return super()._result(value, error)
+            self.escaped = error.with_traceback(traceback)
+        return result
 
     def conclude(self, result: Result) -> str | Ending:
         stopped = ErrorInfo("Interrupted", "the job was taken from this attempt")

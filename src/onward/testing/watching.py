@@ -17,7 +17,7 @@ from onward.model.states import Cause
 from onward.model.work import Claim, Ending, Kind, Record
 from onward.runner.attempt import Result, is_root
 from onward.runner.halts import awaiting_frames, running_frames
-from onward.runner.lines import LineTracer
+from onward.runner.lines import LineTracer, OnLine, overlay
 from onward.runner.replay import enclosing
 from onward.runner.steps import Steps
 from onward.testing.local import Cut, LocalAttempt
@@ -155,26 +155,19 @@ class WatchedAttempt(LocalAttempt):
     def is_users_code(self, code: CodeType, module_globals: dict[str, Any]) -> bool:
         return super().is_users_code(code, module_globals) or self.watch.scope.names(module_globals)
 
-    def on_call(self, frame: FrameType, event: str, _: object) -> LineTracer | None:
-        if self._over or not self.is_users(frame):
+    def watcher_of(self, frame: FrameType) -> OnLine | None:
+        if not self.is_users(frame):
             return None
         if (owner := current.attempt.get()) is self:
-            if "acquire" in frame.f_code.co_names:
+            if "acquire" in frame.f_code.co_names and not self._over:
                 sys.setprofile(self._locks.profile)
-            return LineTracer(self.on_call, self.on_line)
-        in_plain_thread = owner is None and threading.get_ident() != self.thread
-        if in_plain_thread and self.watch.scope.holds(frame):
-            return LineTracer(self.on_call, self._end_thread_if_dead)
-        return None
-
-    def _end_thread_if_dead(self, _: FrameType) -> None:
-        """Such a thread is never cut by itself, as the task might wait for it for ever."""
-        if self.dead:
-            raise SystemExit
+            return self.on_line
+        # A plain thread dies with the task. It is never cut by itself, as the task might wait for it.
+        in_plain_thread = owner is None and threading.get_ident() != self.thread and not self._over
+        return self.on_line if in_plain_thread and self.watch.scope.holds(frame) else None
 
     def on_line(self, frame: FrameType) -> None:
-        if self.dead:
-            raise Cut
+        super().on_line(frame)
         if self._over or current.attempt.get() is not self or not self.watch.scope.holds(frame):
             return
         around = self.steps.get(names[-1][1]) if (names := enclosing.get()) else None
@@ -194,9 +187,15 @@ class WatchedAttempt(LocalAttempt):
                 gc.collect(0)
                 gc.disable()
                 cleanup.callback(gc.enable)
-            threading.settrace(self.on_call)
-            sys.settrace(self.on_call)
+            threading.settrace(functools.partial(self._enter_thread, threading.gettrace()))
+            overlay.add(self, self.watcher_of)
             yield
+
+    def _enter_thread(self, earlier: Any, frame: FrameType, event: str, subject: object) -> Any:
+        sys.settrace(earlier)
+        tracer = earlier and earlier(frame, event, subject)
+        overlay.add(self, self.watcher_of)
+        return tracer
 
     def bury(self) -> None:
         self._locks.release()
