@@ -29,7 +29,10 @@ BROKEN_SECONDS = 30
     type=click.Choice(list(BREAKAGES), case_sensitive=False),
     help="Run a broken copy of Onward, and succeed only if the checker catches it.",
 )
-def main(short: bool, seconds: float | None, database: str | None, seed: int, breakage: str | None) -> None:
+@click.option("--keep", is_flag=True, help="Keep the folder of a run that passed too.")
+def main(
+    short: bool, seconds: float | None, database: str | None, seed: int, breakage: str | None, keep: bool
+) -> None:
     """Run a mixed workload under injected faults, and check every promise against a ledger."""
     seconds = seconds or (terms.SHORT_SECONDS if short else BROKEN_SECONDS if breakage else None)
     size = (seconds, 1, 1) if seconds else (terms.FULL_SECONDS, terms.FULL_JOBS, terms.FULL_FAULTS)
@@ -42,10 +45,10 @@ def main(short: bool, seconds: float | None, database: str | None, seed: int, br
         if obstacle:
             warning = f"!!! NO SEPARATE HOSTS AND NO PARTITIONS WERE TESTED: {obstacle} !!!"
             click.secho(warning, fg="red", bold=True, err=True)
-        if passed[-1]:
+        if passed[-1] and not keep:
             shutil.rmtree(folder)
         else:
-            print(f"FAILED. The ledger, the workers' logs and violations.txt are in {folder}", flush=True)
+            print(f"{'Passed' if passed[-1] else 'FAILED'}. The evidence is in {folder}", flush=True)
     sys.exit(not all(passed))
 
 

@@ -58,10 +58,12 @@ class Run:
         operating = _in_thread(self._operate)
         enqueueing = [_in_thread(self._enqueue_plain), _in_thread(self._enqueue_others)]
         self._torment(saboteur)
+        calm_at = time.monotonic()
         for thread in enqueueing:
             thread.result(LONGEST_DRAIN)
         self._client.stop_schedules()
         self._drain(saboteur)
+        print(f"  drained in {time.monotonic() - calm_at:.0f} s")
         self._over.set()
         operating.result(LONGEST_DRAIN)
         return self._judge(saboteur, began)
@@ -124,6 +126,7 @@ class Run:
         evidence = Evidence(self._ledger.by_case(), self._app.jobs(limit=None), postings, faults)
         verdicts = report.judge(evidence, saboteur.exits)
         report.show(evidence, faults, verdicts)
+        Path(plan.folder, "faults.txt").write_text("".join(f"{fault}\n" for fault in faults))
         report.file_away(evidence, faults, verdicts, Path(plan.folder, "violations.txt"))
         print(
             f"{plan.database}: {len(faults):,} faults over {len(evidence.jobs):,} jobs in "
