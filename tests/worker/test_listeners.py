@@ -47,7 +47,7 @@ def test_each_event_is_heard_once_with_its_facts(project):
         "fine": [first, ["succeeded", 1, None]],
         "fail": [first, ["retrying", 1, "KeyError"], second, ["failed", 2, "KeyError"]],
         "crash": [first, ["recovered", 1, "ProcessCrashed"], second, ["succeeded", 2, None]],
-        "doubt": [first, ["in_doubt", 1, "ZeroDivisionError"]],
+        "doubt": [first, ["in_doubt", 1, "JobInDoubt"]],
         "cancel": [["cancelled", 0, None]],
         "veto": [first, ["vetoed", 1, "Veto"], ["cancelled", 1, "Veto"]],
     }

@@ -178,7 +178,7 @@ def test_a_sqlite_file_that_cannot_grow(project):
     expected = load(jobs, 400)
     worker = project.worker()
     project.wait_for("ran", 1)
-    # Past this size the kernel refuses the supervisor's writes, as it does on a full disk. Its log is smaller.
+    # Past this size the kernel refuses the supervisor's writes, as it does on a full disk.
     roomy = resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (32_000, resource.RLIM_INFINITY))
     worker.wait_for_output("outage")
     resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, roomy)

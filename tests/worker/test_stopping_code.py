@@ -214,6 +214,24 @@ def test_a_job_is_not_timed_out_by_a_neighbour_that_blocks_the_loop(project):
     assert [outcomes(job) for job in both] == [["interrupted", "succeeded"]] * 2
 
 
+def test_a_job_is_not_timed_out_while_an_overdue_neighbour_holds_the_gil(project):
+    jobs = project.write("""
+        @app.task(timeout=3, retry=None)
+        def victim():
+            if first_time("victim"):
+                wait_at("never")
+
+        @app.task(timeout=2, retry=None)
+        def hog():
+            while not notes("never"):
+                time.sleep(0.01)
+            ctypes.PyDLL(None).sleep(600)
+    """)
+    both = jobs.app.enqueue_many([jobs.hog.bind(), jobs.victim.bind()])
+    project.drain("--threads", 2)
+    assert [outcomes(job) for job in both] == [["timed_out"], ["interrupted", "succeeded"]]
+
+
 def test_a_stopped_job_unwinds_and_one_that_watches_for_it_can_tidy_up(project):
     jobs = project.write("""
         @app.task

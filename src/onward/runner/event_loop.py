@@ -117,7 +117,7 @@ class AsyncExecutor:
             attempt.ask_to_stop()
         if not attempt.interrupted and (insist or not attempt.cooperates):
             attempt.interrupted = True
-            self._loop.call_soon_threadsafe(task.cancel)
+            self._loop.call_soon_threadsafe(attempt.cancel)
 
     def _is_held_up(self, serial: int) -> bool:
         """Whether the loop is in the code of another job."""

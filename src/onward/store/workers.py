@@ -99,7 +99,8 @@ def check_claims(tx: Transaction, job_ids: list[str]) -> dict[tuple[str, int], b
 
 def rescue(tx: Transaction, pulse: Pulse, proven_dead: bool) -> list[Change]:
     """Does nothing if the worker has beaten since `pulse`, or another rescuer came first."""
-    if not tx.execute("DELETE FROM onward_workers WHERE id = ? AND beats = ?", pulse.worker, pulse.beats):
+    sql = "DELETE FROM onward_workers WHERE id = ? AND beats = ? RETURNING app"
+    if (app := tx.value(sql, pulse.worker, pulse.beats)) is None:
         return []
     fate = "died" if proven_dead else f"was silent for its whole lease of {pulse.lease:g} s"
     error = ErrorInfo("WorkerLost", f"worker {pulse.worker} {fate}")
@@ -113,8 +114,10 @@ def rescue(tx: Transaction, pulse: Pulse, proven_dead: bool) -> list[Change]:
     lifecycle.settle(jobs)
     if unheard := events.held_by(tx, pulse.worker):
         events.hand_back(tx, unheard, charged=False)
+    schedules.reconcile_after_departure(tx, app)
     return jobs.changes
 
 
 def leave(tx: Transaction, worker: str) -> None:
-    tx.execute("DELETE FROM onward_workers WHERE id = ?", worker)
+    app = tx.value("DELETE FROM onward_workers WHERE id = ? RETURNING app", worker)
+    schedules.reconcile_after_departure(tx, app)

@@ -39,7 +39,7 @@ class Watch:
     insist_at: float | None = None
     kill_at: float | None = None
     stack: str = ""
-    held_up: bool = False  # another job had the event loop when this one was asked to stop
+    held_up: bool = False  # another job had the event loop or the GIL when this one was asked to stop
     stopped: bool = False
     ending: Ending | None = None  # its own, to record once its runner is dead
 

@@ -76,7 +76,7 @@ class Chores:
 
     def leave(self) -> None:
         self._store_tallies()
-        self._session.write(lambda tx: workers.leave(tx, self.me.id))
+        self._session.write(lambda tx: workers.leave(tx, self.me.id), coordinated=True)
         self._here.forget()
 
     def keep_lease(self, stopping: bool) -> None:

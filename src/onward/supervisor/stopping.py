@@ -30,6 +30,8 @@ def ask(child: Child, serial: int, cause: Cause, reason: str, patience: float = 
     if child.kill_at is None:
         child.note_strays()
     if watch.cause is None:
+        # Until the runner says otherwise: if it has not answered about an earlier job, that one has the GIL.
+        watch.held_up = any(map(_lacks_a_stack, child.watches.values()))
         watch.cause, watch.reason, watch.insist_at = cause, reason, now + patience / 2
         child.send(protocol.STOP, serial, False)
     watch.kill_at = min(watch.kill_at or now + patience, now + patience)
@@ -94,7 +96,7 @@ def ending_of_stopped(claim: Claim, watch: Watch, task: TaskSpec, dump: str = ""
     if watch.ending is not None:
         return watch.ending
     if watch.cause is Cause.TIMED_OUT and watch.held_up and not watch.stopped:
-        return _ending(claim, Cause.SUSPECT, "another job blocked its event loop; it will run alone", "")
+        return _ending(claim, Cause.SUSPECT, "another job held up its process; it will run alone", "")
     cause = watch.cause or Cause.NEIGHBOUR
     reason = watch.reason or "its process was killed to stop another job"
     stack = (
