@@ -1,10 +1,14 @@
 """Workflows on real workers, with real kills."""
 
+import random
+from contextlib import suppress
+
 import pytest
 
-from onward import JobFailed, chain, group
+from onward import InvalidState, JobFailed, chain, group
 from tests.support.by_hand import leftovers
 from tests.support.waiting import wait_until
+from tests.workflows.shapes import call_for, random_shapes
 
 
 def test_a_fan_in_starts_once_when_its_parents_finish_together_on_different_workers(project):
@@ -66,3 +70,38 @@ def test_a_rollback_waits_for_a_slow_write_and_outlives_its_worker(project):
     with pytest.raises(JobFailed) as caught:
         first.result(timeout=0)
     assert caught.value.rolled_back and second.info().state == "succeeded" and not leftovers(jobs.app)
+
+
+def test_random_graphs_settle_on_three_workers_while_someone_cancels_and_retries(project):
+    jobs = project.write("""
+        @app.task(retry=None)
+        async def work(name, fails, inputs):
+            if fails == "abort":
+                raise Abort(name)
+            note("effect", name)
+            if fails:
+                raise RuntimeError(name)
+
+        @app.task(limit=Limit(2))
+        async def undo(name):
+            note("undo", name)
+
+        @app.task
+        async def handler(name): ...
+    """)
+    for _ in range(3):
+        project.worker("--processes", 1, "--async-jobs", 3)
+    wait_until(lambda: len(jobs.app.workers()) == 3, timeout=60)
+    chance, flows = random.Random(1), {}
+    for n in range(40):
+        shapes = random_shapes(chance, f"{n}-", undos=n % 2)
+        call = call_for(shapes, lambda _: jobs.work, jobs.undo, jobs.handler)
+        flows[call.enqueue(lock=chance.choice([None, "a", "b"]))] = shapes
+        with suppress(InvalidState):
+            getattr(chance.choice(list(flows)[-4:]), chance.choice(["cancel", "retry"]))()
+    wait_until(lambda: not leftovers(jobs.app), timeout=90)
+    effects, undone = set(project.notes("effect")), project.notes("undo")
+    assert len(undone) == len(set(undone)) > 0
+    for job, shapes in flows.items():
+        if job.info().state != "succeeded":
+            assert {shape.name for shape in shapes if shape.has_undo} & effects <= set(undone)

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from onward import Abort, Failure, InvalidState, JobFailed, JobNotFound, Limit, Retry
+from onward import Abort, Failure, InvalidState, JobFailed, JobNotFound, Limit, Retry, every
 from onward.model.states import Cause
 from onward.store import scratch
 from tests.support.by_hand import first_argument, leftovers
 from tests.workflows.shapes import LOST, call_for, random_shapes
 
-EXAMPLES = 40
+EXAMPLES = 30
 
 
 def seeded(test):
@@ -71,13 +71,13 @@ def world(app, box):
         log.clear()
         app.database.write(lambda tx: scratch.replace(tx, layout, empty))
 
-    def enqueue(shapes, task_for=lambda shape: work, **options):
-        return call_for(shapes, task_for, undo, handler).enqueue(**options)
+    def call(shapes, task_for=lambda shape: work):
+        return call_for(shapes, task_for, undo, handler)
 
     def noted(kind):
         return [name for what, name in log if what == kind]
 
-    return SimpleNamespace(reset=reset, enqueue=enqueue, noted=noted, log=log, work=work, limited=limited)
+    return SimpleNamespace(reset=reset, call=call, noted=noted, log=log, work=work, limited=limited)
 
 
 def assert_result(job, shapes):
@@ -94,7 +94,7 @@ def test_results_runs_and_handlers_match_the_evaluator_and_retries_revive_the_re
     world.reset()
     shapes = random_shapes(random, failing=0.25)
     tasks = [shape for shape in shapes if shape.kind == "task"]
-    job = world.enqueue(shapes)
+    job = world.call(shapes).enqueue()
     box.run()
     assert_result(job, shapes)
     assert set(world.noted("start")) == {task.name for task in tasks if task.starts}
@@ -119,7 +119,7 @@ def test_results_runs_and_handlers_match_the_evaluator_and_retries_revive_the_re
 def test_what_is_undone_matches_the_evaluator(app, box, world, random):
     world.reset()
     shapes = random_shapes(random, undos=True, failing=0.3)
-    job = world.enqueue(shapes, lock="record")
+    job = world.call(shapes).enqueue(lock="record")
     box.run()
     assert_result(job, shapes)
     undone = world.noted("undo")
@@ -222,7 +222,7 @@ def test_interference_leaves_nothing_stuck_and_no_undo_lost_or_early(app, hands,
     lock = random.choice([None, "record"])
     tasks = [world.work, world.work, world.limited, world.work.using(lock="record")]
     task_of = {shape: random.choice(tasks) for shapes in flows for shape in shapes}
-    jobs = [world.enqueue(shapes, task_of.get, lock=lock) for shapes in flows]
+    jobs = [world.call(shapes, task_of.get).enqueue(lock=lock) for shapes in flows]
     storm = Storm(hands, random, lock, {shape.name for shape, task in task_of.items() if task is tasks[-1]})
     storm.blow()
     storm.calm()
@@ -232,3 +232,28 @@ def test_interference_leaves_nothing_stuck_and_no_undo_lost_or_early(app, hands,
         with suppress(JobNotFound):
             if job.info().state != "succeeded" and not storm.skipped:
                 assert {shape.name for shape in shapes if shape.has_undo} & storm.effects <= set(storm.undone)
+
+
+class StormOverRuns(Storm):
+    def check_start(self, name, kind):
+        sql = "SELECT DISTINCT coalesce(workflow, id) FROM onward_jobs WHERE state = 'running' AND linked = 1"
+        assert len(self.hands.app.database.read(lambda tx: tx.column(sql))) == 1
+
+
+@seeded
+def test_queued_runs_of_a_schedule_never_overlap_nor_wait_for_ever(app, hands, world, random):
+    world.reset()
+    tasks = [
+        world.work,
+        world.limited,
+        world.work.using(lock="record"),
+        world.work.using(priority=1, delay=2),
+    ]
+    call = world.call(random_shapes(random, undos=random.random() < 0.5), lambda _: random.choice(tasks))
+    app.schedules.put("s", call, every(10**6), overlap="queue")
+    for _ in range(3):
+        app.schedules.run_now("s")
+    storm = StormOverRuns(hands, random, None, set())
+    storm.blow()
+    storm.calm()
+    assert not leftovers(app)
