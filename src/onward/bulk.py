@@ -52,13 +52,13 @@ def act(app: "App", action: Action, wanted: JobFilter) -> Iterator[Tally]:
 
     while ids := app.database.read(find):
         for start in range(0, len(ids), AT_ONCE):
-            tally = _act_on(app, action, wanted, ids[start : start + AT_ONCE], tally)
+            tally = act_on(app, action, wanted, ids[start : start + AT_ONCE], tally)
             yield tally
             time.sleep(GAP)
         before = ids[-1]
 
 
-def _act_on(app: "App", action: Action, wanted: JobFilter, ids: list[str], earlier: Tally) -> Tally:
+def act_on(app: "App", action: Action, wanted: JobFilter, ids: list[str], earlier: Tally) -> Tally:
     def work(tx: Transaction) -> Tally:
         done, refusals = 0, []
         matching = queries.still_matching(tx, wanted, ids)

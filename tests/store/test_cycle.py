@@ -93,6 +93,15 @@ def test_a_worker_takes_only_its_queues_and_tasks(driver):
     assert [claim.id for claim in driver.claim(5, queues=["mail"])] == [mail.id]
 
 
+def test_corrupt_options_stop_no_claim(driver):
+    corrupt = ["[" * 50_000, "[]", '{"schedule_id":5}', '{"timeout":"soon"}', '{"redact":3}']
+    for options in corrupt:
+        driver.sql(
+            "UPDATE onward_jobs SET options = ?, linked = 1 WHERE id = ?", options, driver.work.enqueue().id
+        )
+    assert len(driver.claim(9)) == len(driver.app.jobs()) == len(corrupt)
+
+
 def test_rival_workers_never_share_a_job(driver):
     jobs = driver.app.enqueue_many(driver.work.using(queue=f"q{n % 2}").bind() for n in range(400))
 

@@ -9,6 +9,7 @@ import pytest
 from onward import App, DatabaseUnavailable
 from onward.store.dialects import open_database
 from onward.store.sqlite import connection as sqlite
+from tests.support.marks import only_sqlite
 
 
 def impatient(url):
@@ -146,3 +147,11 @@ def test_a_full_disk_stores_nothing_of_a_batch_and_loses_nothing(sqlite_url):
     assert [info.id for info in app.jobs()] == [kept.id]
     pragma(app, "max_page_count = 100000")
     assert len(app.enqueue_many(batch)) == 20
+
+
+@only_sqlite
+def test_a_row_that_is_not_text_stops_no_claim_and_is_not_repaired(driver):
+    broken, sound = driver.work.enqueue(), driver.work.enqueue("é")
+    driver.sql("UPDATE onward_jobs SET args = CAST(x'5b22ff225d' AS TEXT) WHERE id = ?", broken.id)
+    assert [claim.args for claim in driver.claim(2)] == ["<not UTF-8>", '["\\u00e9"]']
+    assert sound.info().args == ("é",)

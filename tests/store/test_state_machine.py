@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -76,7 +76,8 @@ class Expected:
         self.crashes += cause == "crashed"
         cut_off = outcome in ("timed_out", "crashed", "interrupted")
         spent = cause in ("raised", "timed_out") and retry_delay is None
-        hopeless = spent or self.crashes == 3 or self.deaths == 10 or (cut_off and not self.recover)
+        too_often = {"crashed": self.crashes >= 3, "worker_died": self.deaths >= 10}.get(cause)
+        hopeless = spent or too_often or (cut_off and not self.recover)
         in_doubt = cause == "doubt" or (hopeless and cut_off and self.doubted)
         if cause == "returned":
             self.finish("succeeded", now)
@@ -172,6 +173,22 @@ class Histories(RuleBasedStateMachine):
         if again:
             self.claim("w", 2)
 
+    @precondition(lambda self: self.having("running"))
+    @rule(number=picks)
+    def succeed(self, number):
+        self.end(number, "returned", None, again=True)
+
+    @rule(how=st.sampled_from(["crash", "crash", "kill"]))
+    def keep_being_cut_off(self, how):
+        for _ in range(3 if how == "crash" else 10):
+            self.driver.now += 10
+            self.claim("w", 1)
+            if how == "kill":
+                self.kill("w")
+            elif self.having("running"):
+                self.end(0, "crashed", None, again=False)
+            self.the_store_agrees()
+
     @precondition(lambda self: self.lost_claims)
     @rule(number=picks, cause=causes)
     def report_from_a_lost_claim(self, number, cause):
@@ -257,22 +274,48 @@ class Histories(RuleBasedStateMachine):
             assert (info.ended_at and info.ended_at.timestamp()) == job.ended
             if job.state in ("queued", "scheduled"):
                 assert info.due_at.timestamp() == pytest.approx(job.due, abs=1e-5)
-            self.seen.update([job.state, *job.outcomes])
+            self.seen.update([job.state, *job.outcomes, f"{job.crashes} crashes", f"{job.deaths} deaths"])
         assert +Counter(self.driver.app.counts()) == Counter(job.state for job in self.jobs.values())
+
+
+def live_through_every_ending(history):
+    """So that no state or limit depends on the luck of the draw."""
+    plain = {"queue": "a", "priority": 0, "delay": 0, "expires": None, "recover": True}
+    for how in ("crash", "kill"):
+        history.enqueue(**plain)
+        history.keep_being_cut_off(how)
+    for cause in ("returned", "raised", "timed_out", "cancelled", "doubt"):
+        history.enqueue(**plain)
+        history.claim("w", 1)
+        history.record(0, once=True)
+        history.the_store_agrees()
+        history.end(0, cause, None, again=False)
+        history.the_store_agrees()
 
 
 def test_any_history_ends_as_the_model_says(driver):
     driver.app.keep, seen = KEEP, set()
     driver.app.task(name="fragile", recover=False)(lambda: None)
+    live_through_every_ending(Histories(driver, seen))
     run_state_machine_as_test(
         lambda: Histories(driver, seen),
         settings=settings(
-            max_examples=40,
-            stateful_step_count=40,
+            max_examples=30,
+            stateful_step_count=30,
             derandomize=True,
+            phases=[Phase.generate],  # shrinking a history takes minutes
             deadline=None,
             database=None,
             suppress_health_check=list(HealthCheck),
         ),
     )
-    assert seen >= {"scheduled", "queued", "running", *FINISHED, *OUTCOMES.values()}
+    assert seen >= {
+        "scheduled",
+        "queued",
+        "running",
+        *FINISHED,
+        *OUTCOMES.values(),
+        "in_doubt",
+        "3 crashes",
+        "10 deaths",
+    }

@@ -70,7 +70,7 @@ class SQLiteConnection(SQLiteStatements, Connection):
         try:
             self._driver = sqlite3.connect(
                 location.target,
-                patience,
+                timeout=patience,
                 isolation_level=None,
                 check_same_thread=False,
                 cached_statements=256,
