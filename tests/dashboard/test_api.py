@@ -132,13 +132,15 @@ def test_trouble_is_found_grouped_and_put_right(project, shop, site):
 
 
 def test_queues_schedules_limits_and_workers(project, shop, site):
-    running, blocked = shop.export.enqueue("a"), shop.export.enqueue("a")
+    running = shop.export.using(lock="books").enqueue("a")
     worker = project.worker("--grace", "0")
     project.wait_for("half")
-    wait_until(lambda: blocked.info().state == "waiting")
+    blocked, in_line = shop.export.enqueue("a"), shop.add.using(lock="books").enqueue(1)
+    wait_until(lambda: blocked.info().state == in_line.info().state == "waiting")
 
     (limit,) = site.read("limits")["limits"]
     assert limit["keys"] == [{"used": 1, "holders": [running.id], "waiting": 1, "next_job": blocked.id}]
+    assert site.read("limits")["locks"] == [{"name": "books", "holder": running.id, "waiting": 1}]
     assert "jobs.export 'a'" in site.get("/limits").page.words
 
     assert site.post("queues/default/pause").json == {"changed": True}

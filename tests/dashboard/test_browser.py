@@ -66,7 +66,8 @@ def test_sign_in_retry_resolve_and_pause(project, shop, page):
     page.get_by_label("What it would have returned").fill('{"ref": 7}')
     press(page, "It happened")
     press(page, "Yes, it happened")
-    assert doubted.result(60) == {"ref": 7} and project.notes("wired") == [5]
+    expect(page.locator("h1")).to_contain_text("succeeded")
+    assert doubted.result(0) == {"ref": 7} and project.notes("wired") == [5]
 
     page.get_by_role("link", name="Schedules").click()
     press(page, "Pause")

@@ -23,3 +23,4 @@ def test_the_demo_makes_trouble_to_look_at_and_leaves_no_process(project):
     process.signal(signal.SIGTERM)
     assert process.wait() == 0
     assert process.pids == []
+    assert "?token=" in process.output.splitlines()[-1]

@@ -113,18 +113,19 @@ def test_stored_text_stays_text_and_secrets_stay_hidden(project, site):
             if ending == "fail":
                 fail()
             if ending == "doubt":
-                ctx.step(MARK + "2", fail, once=True)
-            return ctx.receive(MARK + "3") if ending == "wait" else [MARK, card, late]
+                ctx.step(MARK + card, fail, once=True)
+            return ctx.receive(MARK + late) if ending == "wait" else [MARK, card, late]
 
         def call(ending):
-            return work.using(labels=[MARK]).bind(MARK, "canary" + "-card", "canary" + "-late", ending)
+            card, late = "canary" + "-card", "canary" + "-late"
+            return work.using(labels=[MARK, card]).bind(MARK, card, late, ending)
 
         app.schedule(MARK, call("end"), every(86400))
     """
     jobs = project.write(source.replace("HIDE", "['card']"), app=f"App(name={MARK!r})")
     made = [jobs.call(ending).enqueue() for ending in ("end", "fail", "doubt", "wait")]
     made.append(jobs.call("fail").after(jobs.call("end").undo(jobs.call("fail"))).enqueue())
-    jobs.work.using(delay=60).enqueue(MARK, "canary-card", "x" * 5000, "end").cancel(MARK)
+    jobs.work.using(delay=60).enqueue(MARK, "canary-card", "x" * 5000, "end").cancel(MARK + "canary-card")
     project.drain()
     jobs.work.using(lock=MARK).enqueue(MARK, "canary-card", "canary-late", "wait")
     project.write(source.replace("HIDE", "['card', 'late']"), app=f"App(name={MARK!r})", load=False)
@@ -155,6 +156,10 @@ def test_stored_text_stays_text_and_secrets_stay_hidden(project, site):
     ):
         assert MARK in replies[path].page.words, path
     assert "[redacted]" in replies[f"/jobs/{made[0].id}"].text
+    shown = MARK + "[redacted]"
+    assert site.send_form(f"/jobs/{made[2].id}/resolve", step=shown, happened="true").status == 200
+    assert site.send_form(f"/jobs/{made[3].id}/signal", name=shown).status == 200
+    assert made[2].info().state == made[3].info().state == "queued"
 
 
 def test_an_outage_is_explained_without_the_password(own_postgres, serve):

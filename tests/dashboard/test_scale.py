@@ -8,10 +8,10 @@ import pytest
 from onward import chain, group
 from onward.dashboard import actions, counts, graph
 from onward.dashboard.caching import Cached
-from onward.store import browsing, flow_views
+from onward.store import browsing, flow_views, troubles
 from onward.store.sqlite.connection import SQLiteConnection
 from tests.dashboard.site import PAGES, READS
-from tests.support.marks import only_sqlite
+from tests.support.marks import only_postgres, only_sqlite
 from tests.support.waiting import wait_until
 
 
@@ -94,7 +94,7 @@ def test_the_work_of_a_page_does_not_grow_with_the_jobs(project, shop, serve, mo
     monkeypatch.setattr(browsing, "PATIENCE", -1)
     monkeypatch.setattr(browsing, "WINDOW", 200)
     monkeypatch.setattr(counts, "CAP", 200)
-    monkeypatch.setattr("onward.store.troubles.GROUPED", 200)
+    monkeypatch.setattr(troubles, "GROUPED", 200)
     searches = ["task=none", "state=queued&queue=none", "state=failed&error=none", "label=all&task=none"]
     paths = [*PAGES, *(f"/api/{path}" for path in READS), "/metrics", *(f"/jobs?{text}" for text in searches)]
 
@@ -110,6 +110,26 @@ def test_the_work_of_a_page_does_not_grow_with_the_jobs(project, shop, serve, mo
         return len(steps)
 
     assert 0 < work_with(900) * 1.1 > work_with(9000)
+
+
+@only_postgres
+def test_old_failures_are_reached_without_passing_newer_jobs(project, shop):
+    shop.app.enqueue_many([shop.add.bind(1) for _ in range(9000)])
+    oldest = "SELECT id FROM onward_jobs ORDER BY id LIMIT 3000"
+    project.sql(
+        f"UPDATE onward_jobs SET state = CASE WHEN id IN ({oldest}) THEN 'failed' ELSE 'succeeded' END"
+    )
+    project.sql("VACUUM ANALYZE")
+
+    def rows_read(tx):
+        sql = (
+            "SELECT idx_tup_fetch + seq_tup_read FROM pg_stat_xact_user_tables WHERE relname = 'onward_jobs'"
+        )
+        before = tx.value(sql)
+        assert troubles.failures(tx).groups[0].jobs == troubles.GROUPED
+        return tx.value(sql) - before
+
+    assert troubles.GROUPED <= shop.app.database.read(rows_read, snapshot=True) < 3000
 
 
 @pytest.mark.parametrize("shape", ["group", "chain", "ladder"])

@@ -84,7 +84,7 @@ def delete(board: Board, fields: Fields, id: str) -> Done:
 def signal(board: Board, fields: Fields, id: str) -> Done:
     fields.only("name", "value")
     job, name = board.app.job(id), fields.required("name")
-    first = job.signal(name, fields.value("value"))
+    first = job.signal(_stored_name(board, job.id, name), fields.value("value"))
     message = (
         f"Sent the signal {name!r}." if first else f"An earlier signal {name!r} stands; this one was dropped."
     )
@@ -95,10 +95,15 @@ def resolve(board: Board, fields: Fields, id: str) -> Done:
     fields.only("step", "happened", "result")
     if (happened := fields.flag("happened")) is None:
         raise ValueError("say whether the step took effect: happened must be true or false")
-    (job := board.app.job(id)).resolve(fields.required("step", exact=True), happened, fields.value("result"))
+    job, step = board.app.job(id), fields.required("step", exact=True)
+    job.resolve(_stored_name(board, job.id, step), happened, fields.value("result"))
     return Done(
         "Recorded as done. The job goes on." if happened else "The step will run again.", {"id": job.id}
     )
+
+
+def _stored_name(board: Board, job_id: str, shown: str) -> str:
+    return board.read(lambda tx: browsing.stored_name(tx, job_id, shown))
 
 
 def in_bulk(action: bulk.Action, board: Board, fields: Fields) -> Done:
@@ -115,7 +120,7 @@ def in_bulk(action: bulk.Action, board: Board, fields: Fields) -> Done:
     while True:
         ids, before = browsing.find(board.app.database, wanted, 4 * bulk.AT_ONCE, before)
         for some in chunks(ids, bulk.AT_ONCE):
-            tally = bulk._act_on(board.app, action, wanted, list(some), tally)
+            tally = bulk.act_on(board.app, action, wanted, list(some), tally)
             time.sleep(bulk.GAP)
         if before is None:
             return _tallied(action, tally)

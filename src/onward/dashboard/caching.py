@@ -11,7 +11,10 @@ from onward.model.errors import OnwardError
 T = TypeVar("T")
 
 REST = 100  # a read that took 20 ms is kept for 2 s
+REST_ASIDE = 300
 LONGEST_STALE = 300.0
+
+_one_aside = threading.Lock()  # several at once would slow the page that set them off
 
 
 class Cached(Generic[T]):
@@ -25,7 +28,7 @@ class Cached(Generic[T]):
     def get(self) -> T:
         with self._reading:
             if self._value is None or time.monotonic() >= self._good_until:
-                return self._refresh()
+                return self._refresh(REST)
             return self._value
 
     def latest(self) -> T | None:
@@ -38,11 +41,11 @@ class Cached(Generic[T]):
         self._version += 1
         self._good_until = float("-inf")
 
-    def _refresh(self) -> T:
+    def _refresh(self, times: int) -> T:
         began, version = time.monotonic(), self._version
         self._value = value = self._read()
         now = time.monotonic()
-        rest = min(REST * (now - began), LONGEST_STALE)
+        rest = min(times * (now - began), LONGEST_STALE)
         self._usable_until = now + rest + LONGEST_STALE
         if version == self._version:  # or it may have read from before the change
             self._good_until = now + rest
@@ -50,7 +53,8 @@ class Cached(Generic[T]):
 
     def _refresh_aside(self) -> None:
         try:
-            self._refresh()
+            with _one_aside:
+                self._refresh(REST_ASIDE)
         except OnwardError as error:
             self._good_until = time.monotonic() + LONGEST_STALE / 10
             logging.getLogger("onward.dashboard").warning("could not count the jobs: %s", error)

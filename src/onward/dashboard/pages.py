@@ -109,7 +109,7 @@ def limits(board: Board, fields: Fields, counts: Counts) -> Page:
     ids = [
         job for limit in found["limits"] for key in limit.keys for job in key.holders or [key.next_job] if job
     ]
-    jobs = board.summaries([*ids, *(lock.holder for lock in found["locks"])])
+    jobs = board.summaries([*ids, *(lock.holder for lock in found["locks"] if lock.holder)])
     return Page("limits", found | {"jobs": {job.id: job for job in jobs}, "most": occupancy.MOST_WAITING})
 
 

@@ -13,9 +13,9 @@ from onward.model.failure import HIDDEN, ErrorInfo, load_error, storable_text
 from onward.model.ids import first_id_at
 from onward.model.info import Progress
 from onward.model.redaction import Redactor
-from onward.model.specs import load_options
+from onward.model.specs import Options, Redaction, TaskSpec, load_options
 from onward.model.states import State
-from onward.store import tasks
+from onward.store import results, tasks
 from onward.store.database import Database
 from onward.store.queries import JobFilter, state_is
 from onward.store.transaction import Transaction
@@ -124,21 +124,29 @@ def _scan(tx: Transaction, wanted: Search, state: State | None, floor: str, befo
     columns = "id, state, task, queue, created_at, worker" + ", error" * bool(
         wanted.error or wanted.error_type
     )
-    # With ranges for equals, only the index made for it gives the order, however the statistics stand.
     key, table, joined, params = "id", "onward_jobs", "", [before]
     if wanted.label is not None:
         key, table, joined = "job_id", "onward_labels", "JOIN onward_jobs ON id = job_id"
         walk = "(label, job_id) < (?, ?) AND label >= ? ORDER BY label DESC, job_id DESC"
         params = [wanted.label, before, wanted.label]
-    elif state in (None, State.QUEUED):
+    elif state is None or state is State.QUEUED:
         walk = "id < ? ORDER BY id DESC"
     else:
-        walk = f"state <> 'queued' AND (state, id) < ('{state}', ?) AND state >= '{state}' "
-        walk += "ORDER BY state DESC, id DESC"
+        walk = newest_in(state)
     edge = tx.value(f"SELECT {key} FROM {table} WHERE {walk} LIMIT 1 OFFSET {WINDOW - 1}", *params)
     window = f"(SELECT {key if joined else columns} FROM {table} WHERE {walk} LIMIT {WINDOW}) w"
     sql = f"SELECT id FROM {window} {joined} WHERE {' AND '.join([*terms, '1 = 1'])} ORDER BY id DESC LIMIT ?"
     return Found(tx.column(sql, *params, *terms.values(), limit), edge if edge and edge > floor else None)
+
+
+def newest_in(state: State) -> str:
+    """A condition and order, for any state but `queued`, that take the id to start below as their parameter.
+
+    With a range for the equals, only the index of states gives this order. Otherwise PostgreSQL may walk
+    the primary key, and pass every newer job on its way.
+    """
+    below = f"(state, id) < ('{state}', ?) AND state >= '{state}'"
+    return f"state <> 'queued' AND {below} ORDER BY state DESC, id DESC"
 
 
 def _few_queued(tx: Transaction, wanted: Search) -> list[str] | None:
@@ -168,7 +176,7 @@ def error_from_head(head: str | None) -> ErrorInfo | None:
 
 
 def summaries(tx: Transaction, ids: list[str]) -> list[Summary]:
-    """In the order of `ids`. Unlike a job's whole story, this reads nothing that can be large."""
+    """In the order of `ids`. Unlike a job's whole story, this reads large values only to redact."""
     rows = tx.query(
         f"SELECT id, task, state, queue, priority, attempt, substr(args, 1, {LONGEST_ARGUMENTS + 1}), "
         f"options, {ERROR_HEAD}, cancel_reason, workflow, created_at, due_at, started_at, ended_at "
@@ -181,16 +189,17 @@ def summaries(tx: Transaction, ids: list[str]) -> list[Summary]:
     found = {}
     for job, task, state, queue, priority, attempt, args, stored, error, reason, flow, *times in rows:
         options = load_options(stored)
-        redaction = [*options.get("redact", ()), *(specs[task].redact if task in specs else ())]
-        redactor = Redactor(args, redaction) if len(args) <= LONGEST_ARGUMENTS else None
-        shown = redactor.arguments() if redactor else (None, None)
+        large = len(args) > LONGEST_ARGUMENTS
+        redaction = _redaction(options, specs.get(task))
+        redactor = redactor_of(tx, job) if large and redaction else Redactor(args, redaction)
+        shown = (None, None) if large else redactor.arguments()
         found[job] = Summary(
             *(job, task, State(state), queue, priority, attempt),
             args=shown[0],
             kwargs=shown[1],
-            labels=tuple(options.get("labels", ())),
+            labels=tuple(map(redactor.text, options.get("labels", ()))),
             error=_redacted_error(tx, job, redactor) if redaction and error else error_from_head(error),
-            cancel_reason=reason,
+            cancel_reason=reason and redactor.text(reason),
             progress=progress.get(job),
             created_at=utc(times[0]),
             due_at=utc(times[1]),
@@ -201,7 +210,31 @@ def summaries(tx: Transaction, ids: list[str]) -> list[Summary]:
     return [found[job] for job in ids if job in found]
 
 
-def _redacted_error(tx: Transaction, job_id: str, redactor: Redactor | None) -> ErrorInfo | None:
+def _redacted_error(tx: Transaction, job_id: str, redactor: Redactor) -> ErrorInfo | None:
     """Read whole, as its head may end within a secret."""
     error = load_error(tx.value("SELECT error FROM onward_jobs WHERE id = ?", job_id))
-    return error and ErrorInfo(error.type, redactor.text(error.message)[:700] if redactor else HIDDEN)
+    return error and ErrorInfo(error.type, redactor.text(error.message)[:700])
+
+
+def _redaction(options: Options, spec: TaskSpec | None) -> Redaction:
+    return [*options.get("redact", ()), *(spec.redact if spec else ())]
+
+
+def redactor_of(tx: Transaction, job_id: str) -> Redactor:
+    if not (rows := tx.query("SELECT task, args, options FROM onward_jobs WHERE id = ?", job_id)):
+        raise results.not_found(job_id)
+    task, args, options = rows[0]
+    return Redactor(args, _redaction(load_options(options), tasks.load(tx, [task]).get(task)))
+
+
+def stored_name(tx: Transaction, job_id: str, shown: str) -> str:
+    """The name of the open step or wait that a page has shown with a secret taken out."""
+    if HIDDEN not in shown:
+        return shown
+    sql = "SELECT name FROM onward_records WHERE job_id = ? AND status IN ('intent', 'unproven', 'waiting')"
+    redactor = redactor_of(tx, job_id)
+    if len(names := [name for name in tx.column(sql, job_id) if redactor.text(name) == shown]) != 1:
+        raise ValueError(
+            f"{shown!r} has a part hidden, and fits {len(names)} open steps. Give the whole name"
+        )
+    return str(names[0])

@@ -8,7 +8,7 @@ from onward.store import tasks
 from onward.store.transaction import Transaction
 
 MOST_KEYS = 20
-MOST_HOLDS = 10_000
+MOST_LOCKS = 100
 MOST_WAITING = 1000
 
 
@@ -61,26 +61,22 @@ def _keys(tx: Transaction, name: str, gate: Gate) -> list[KeyUse]:
         waiting = "SELECT id FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id"
         keys[key].next_job = tx.value(f"{waiting} LIMIT 1", key)
         keys[key].waiting = tx.value(f"SELECT count(*) FROM ({waiting} LIMIT {MOST_WAITING}) capped", key)
-    sql = (
-        "SELECT gate, job_id FROM onward_holds WHERE gate >= ? AND gate <= ? AND (until IS NULL OR until > ?)"
-    )
-    for key, job_id in tx.query(f"{sql} ORDER BY gate LIMIT {MOST_HOLDS}", first, last, tx.now):
-        keys[key].used += 1
-        if gate.window is None and keys[key].used <= 3:
-            keys[key].holders.append(job_id)
+    held = "FROM onward_holds WHERE gate >= ? AND gate <= ? AND (until IS NULL OR until > ?)"
+    sql = f"SELECT gate {held} GROUP BY gate ORDER BY count(*) DESC, gate LIMIT {MOST_KEYS}"
+    for key in sorted({*keys, *tx.column(sql, first, last, tx.now)}):
+        keys[key].used = tx.value(f"SELECT count(*) {held}", key, key, tx.now)
+        if gate.window is None:
+            keys[key].holders = tx.column(f"SELECT job_id {held} LIMIT 3", key, key, tx.now)
     return sorted(keys.values(), key=lambda use: (-use.waiting, -use.used))[:MOST_KEYS]
 
 
 def locks(tx: Transaction) -> list[LockUse]:
     found: list[LockUse] = []
     following = "SELECT lock FROM onward_turns WHERE lock > ? ORDER BY lock LIMIT 1"
-    line = (
-        f"SELECT owner FROM onward_turns WHERE lock = ? ORDER BY granted DESC, since LIMIT {MOST_WAITING + 1}"
-    )
+    line = f"SELECT 1 FROM onward_turns WHERE lock = ? LIMIT {MOST_WAITING + 1}"
+    holder = "SELECT owner FROM onward_turns WHERE lock = ? AND granted = 1 ORDER BY since, owner LIMIT 1"
     name = ""
-    for _ in range(5 * MOST_KEYS):
-        if (name := tx.value(following, name)) is None:
-            break
-        if owners := tx.column(line, name):
-            found.append(LockUse(name, owners[0], len(owners) - 1))
+    while len(found) < MOST_LOCKS and (name := tx.value(following, name)) is not None:
+        in_line = tx.value(f"SELECT count(*) FROM ({line}) capped", name)
+        found.append(LockUse(name, tx.value(holder, name), in_line - 1))
     return sorted(found, key=lambda lock: -lock.waiting)

@@ -10,8 +10,7 @@ from onward.model.durations import utc
 from onward.model.failure import ErrorInfo
 from onward.model.states import State
 from onward.store import tasks
-from onward.store.browsing import ERROR_HEAD, LAST_ID, error_from_head, summaries
-from onward.store.queries import state_is
+from onward.store.browsing import ERROR_HEAD, LAST_ID, error_from_head, newest_in, redactor_of, summaries
 from onward.store.transaction import Transaction
 
 GROUPED = 2000
@@ -60,7 +59,7 @@ def failures(tx: Transaction, before: str | None = None) -> Failures:
     """Of the newest `GROUPED` failed jobs."""
     rows = tx.query(
         f"SELECT id, task, {ERROR_HEAD}, coalesce(ended_at, created_at) FROM onward_jobs "
-        f"WHERE {state_is(State.FAILED)} AND id < ? ORDER BY id DESC LIMIT {GROUPED + 1}",
+        f"WHERE {newest_in(State.FAILED)} LIMIT {GROUPED + 1}",
         before or LAST_ID,
     )
     alike = defaultdict(list)
@@ -107,8 +106,11 @@ def doubts(tx: Transaction, limit: int) -> list[Doubt]:
         "SELECT name FROM onward_records WHERE job_id = id AND kind = 'step' "
         "AND status IN ('intent', 'unproven') LIMIT 1"
     )
-    sql = f"SELECT id, task, ({step}) FROM onward_jobs WHERE {state_is(State.IN_DOUBT)} ORDER BY id LIMIT ?"
-    return [Doubt(*row) for row in tx.query(sql, limit)]
+    sql = f"SELECT id, task, ({step}) FROM onward_jobs WHERE {newest_in(State.IN_DOUBT)} LIMIT ?"
+    return [
+        Doubt(job, task, redactor_of(tx, job).text(name or ""))
+        for job, task, name in tx.query(sql, LAST_ID, limit)
+    ]
 
 
 def stuck_count(tx: Transaction) -> int:

@@ -111,6 +111,10 @@ async function searchOlder(link) {
   }
 }
 
+function searchOnIfEmpty() {
+  if (!one("#found tbody")) one("[data-search-older]")?.click();
+}
+
 // Forms
 
 function confirmed(question, button) {
@@ -152,6 +156,7 @@ async function submit(form, button) {
   }
   await refresh(true);
   button.disabled = false;
+  searchOnIfEmpty();
 }
 
 // Keys
@@ -231,7 +236,7 @@ function start() {
   }
   const troubled = one(".node.in_doubt, .node.failed, .node.running")?.getBoundingClientRect();
   if (troubled?.right > innerWidth) one(".graph").scrollLeft = troubled.left - innerWidth / 3;
-  if (!one("#found tbody")) one("[data-search-older]")?.click();
+  searchOnIfEmpty();
   timer = setTimeout(refresh, SHORTEST_WAIT);
 }
 
