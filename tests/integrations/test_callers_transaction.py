@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import select
 import sqlite3
 import sys
@@ -358,3 +359,30 @@ def test_a_running_worker_sees_a_job_only_with_its_row_even_if_the_caller_dies_a
     project.wait_for("saw", 2)
     assert project.notes("saw") == [["warm", []], ["kept", [["kept"]]]]
     assert len(jobs.app.jobs()) == 2
+
+
+@only_sqlite
+def test_a_scoped_session_is_the_callers_own(url, app, ship):
+    from sqlalchemy import orm
+    from sqlalchemy.ext import asyncio as aio
+
+    async def place(session, name, finish):
+        await ship.using(connection=session).aenqueue(name)
+        if inspect.isawaitable(ended := finish()):
+            await ended
+
+    async def place_all():
+        engine = aio.create_async_engine(callers.engine_url(url, ("aiosqlite",)))
+        by_task = aio.async_scoped_session(aio.async_sessionmaker(engine), asyncio.current_task)
+        for name, session in (("thread", by_thread), ("task", by_task)):
+            await place(session, "rolled back", session.rollback)
+            await place(session, name, session.commit)
+        await engine.dispose()
+
+    by_thread = orm.scoped_session(
+        orm.sessionmaker(sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool))
+    )
+    asyncio.run(place_all())
+    ship.using(connection=by_thread).enqueue("blocking")
+    by_thread.commit()
+    assert names(app) == ["blocking", "task", "thread"]

@@ -84,6 +84,40 @@ def test_a_connection_that_dies_between_jobs_harms_no_job(project):
     """)
 
 
+@only_postgres
+def test_async_jobs_spare_each_others_cursors_and_listeners_get_live_connections(project):
+    tasks = """
+        @app.task(retry=None)
+        async def read_all():
+            return [await await_at("reading") or order.name async for order in Order.objects.aiterator(1)]
+
+        @app.task
+        async def nothing(): ...
+
+        @app.on("succeeded", task="*.nothing")
+        def hear(event):
+            note("heard", [Order.objects.count(), connection.connection.info.backend_pid])
+    """
+    Site(project, tasks).run("""
+        def wait_for(key, count):
+            while len(notes(key)) < count:
+                time.sleep(0.02)
+
+        Order.objects.bulk_create(Order(name=name) for name in "abc")
+        with app.worker(processes=1):
+            reading = read_all.enqueue()
+            wait_for("reading", 1)
+            nothing.enqueue().result(60)
+            _ledger.open("reading")
+            assert reading.result(60) == ["a", "b", "c"]
+            wait_for("heard", 1)
+            connection.cursor().execute("SELECT pg_terminate_backend(%s, 30000)", [notes("heard")[0][1]])
+            nothing.enqueue()
+            wait_for("heard", 2)
+    """)
+    assert [count for count, _ in project.notes("heard")] == [3, 3]
+
+
 TESTS = """
 import django.test
 from onward.testing import Sandbox

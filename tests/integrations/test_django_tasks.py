@@ -24,7 +24,7 @@ def test_tasks_join_atomic_run_and_report_their_results(project):
             return [context.attempt, context.task_result.id, await Order.objects.acount()]
 
         @task
-        def parse():
+        async def parse():
             json.loads("{")
 
         @task(retry=Retry.fixed(0, retries=3))

@@ -103,7 +103,10 @@ class OnwardBackend(BaseTaskBackend):
             raise TaskResultDoesNotExist(result_id) from None
         if info.task not in _declared:
             raise TaskResultDoesNotExist(f"job {info.id} is of {info.task}, which is no Django task here")
-        return _result_of(info, self.alias, info.args, info.kwargs)
+        result = _result_of(info, self.alias, info.args, info.kwargs)
+        if info.state is State.SUCCEEDED:
+            object.__setattr__(result, "_return_value", Job(app, info.id).result(0))
+        return result
 
 
 def _result_of(info: JobInfo, backend: str, args: Any, kwargs: Any) -> Any:
@@ -130,7 +133,6 @@ def _result_of(info: JobInfo, backend: str, args: Any, kwargs: Any) -> Any:
         result.errors.append(
             TaskError(exception_class_path="onward.JobCancelled", traceback=info.cancel_reason or "")
         )
-    object.__setattr__(result, "_return_value", info.result)
     return result
 
 

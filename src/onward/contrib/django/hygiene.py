@@ -1,13 +1,16 @@
 """Around each job, does for Django's connections what Django does around a request."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from inspect import iscoroutinefunction
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.db import Error, connections
 
 from onward import current
+
+_async_jobs: set[object] = set()
 
 
 def around_job() -> Iterator[None]:
@@ -24,12 +27,19 @@ def around_job() -> Iterator[None]:
 
 
 async def around_async_job() -> AsyncIterator[None]:
-    """The async ORM works in one thread, which jobs share."""
-    await sync_to_async(_tidy_unless_in_use)(probe=True)
+    _async_jobs.add(job := object())
     try:
+        await sync_to_async(_tidy_shared)(job, probe=True)
         yield
     finally:
-        await sync_to_async(_tidy_unless_in_use)(probe=False)
+        _async_jobs.discard(job)
+        await sync_to_async(_tidy_shared)(job, probe=False)
+
+
+def tidied(listener: Callable[..., Any]) -> Callable[..., Any]:
+    if iscoroutinefunction(listener):
+        return asynccontextmanager(around_async_job)()(listener)
+    return contextmanager(around_job)()(listener)
 
 
 def _job_is_async() -> bool:
@@ -41,11 +51,13 @@ def _opened() -> list[Any]:
     return list(connections.all(initialized_only=True))
 
 
-def _tidy_unless_in_use(probe: bool) -> None:
-    _tidy([connection for connection in _opened() if connection.in_atomic_block], probe)
+def _tidy_shared(job: object, probe: bool) -> None:
+    """Async jobs share the ORM's one thread, and another may be in the middle of reading a cursor."""
+    in_use = [connection for connection in _opened() if connection.in_atomic_block]
+    _tidy(in_use, probe, by_age=_async_jobs <= {job})
 
 
-def _tidy(spared: list[Any], probe: bool) -> None:
+def _tidy(spared: list[Any], probe: bool, by_age: bool = True) -> None:
     for connection in _opened():
         if connection in spared:
             continue
@@ -55,7 +67,8 @@ def _tidy(spared: list[Any], probe: bool) -> None:
                 del connections[connection.alias]
                 connection.close()
                 continue
-            connection.close_if_unusable_or_obsolete()
+            if by_age:
+                connection.close_if_unusable_or_obsolete()
             # A runner may idle for hours, so this does not wait for CONN_HEALTH_CHECKS to be turned on.
             if probe and connection.connection is not None and not connection.is_usable():
                 connection.close()

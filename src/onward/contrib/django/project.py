@@ -7,7 +7,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.db import connections
 
-from onward.app import App
+from onward.app import App, F
 from onward.contrib.django import configuration, hygiene
 from onward.job import Job
 from onward.model.errors import ConfigurationError
@@ -57,6 +57,16 @@ class ProjectApp(App):
             self.close()
             self._database = None
         return super().database
+
+    def on(self, event: str, *, task: str | None = None, queue: str | None = None) -> Callable[[F], F]:
+        listen: Callable[[Any], Any] = super().on(event, task=task, queue=queue)
+        in_runner = self.listeners.event_named(event) != "enqueued"
+
+        def listen_tidily(fn: F) -> F:
+            listen(hygiene.tidied(fn) if in_runner else fn)
+            return fn
+
+        return listen_tidily
 
     def ambient_connection(self) -> Any:
         connection = connections[configuration.alias()]
