@@ -80,6 +80,18 @@ def test_an_undo_in_doubt_is_told_to_whoever_waits(hands, write):
         job.result(timeout=0)
 
 
+def test_a_member_in_doubt_is_told_with_its_step(app, box, work):
+    @app.task
+    def pay(ctx: Context):
+        ctx.step("charge", lambda: 1 / 0, once=True)
+
+    job = chain(pay.bind(), work.bind("after")).enqueue()
+    member = app.job(job.workflow().members[0].id)
+    for waited_for in (job, member):
+        with pytest.raises(JobInDoubt, match=f"{member.id}.*charge"):
+            waited_for.result()
+
+
 def test_a_failed_member_is_undone_with_what_its_own_members_share(hands, write, work):
     shared = write("shared")
     inner = group(work.bind("x", shared.output), work.bind("y", shared.output), allow_failures=True)

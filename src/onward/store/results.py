@@ -5,16 +5,18 @@ from onward.model.failure import ErrorInfo, load_error
 from onward.model.states import ROLLING_BACK, Phase, State
 from onward.store.transaction import Transaction
 
-_LOOK = """
+# Read in the same statement as the state, or a `resolve` could come between the two.
+_DOUBTED_STEP = """CASE WHEN j.state = 'in_doubt' THEN (
+    SELECT name FROM onward_records WHERE job_id = j.id AND kind = 'step' AND status IN ('intent', 'unproven')
+    ORDER BY ordinal LIMIT 1
+) END"""
+
+_LOOK = f"""
 SELECT j.state, j.result, j.error, j.cancel_reason, j.blame, j.workflow,
     (SELECT phase FROM onward_workflows WHERE id = j.workflow),
-    (SELECT error FROM onward_jobs WHERE id = j.blame AND state || '' = 'failed')
+    (SELECT error FROM onward_jobs WHERE id = j.blame AND state || '' = 'failed'),
+    {_DOUBTED_STEP}
 FROM onward_jobs j WHERE j.id = ?
-"""
-
-_DOUBTED_STEP = """
-SELECT name FROM onward_records WHERE job_id = ? AND kind = 'step' AND status IN ('intent', 'unproven')
-ORDER BY ordinal LIMIT 1
 """
 
 
@@ -29,9 +31,9 @@ def result_of(tx: Transaction, job_id: str) -> str | None:
     rows = tx.query(_LOOK, job_id)
     if not rows:
         raise not_found(job_id)
-    state, result, error, reason, blame, workflow, phase, root_error = rows[0]
+    state, result, error, reason, blame, workflow, phase, root_error, step = rows[0]
     if state == State.IN_DOUBT:
-        raise JobInDoubt(job_id, tx.value(_DOUBTED_STEP, job_id))
+        raise JobInDoubt(job_id, step)
     if job_id == workflow and (state == State.WAITING or phase == Phase.UNDOING):
         _raise_if_a_member_is_in_doubt(tx, job_id)
     if phase in ROLLING_BACK and (state != State.SUCCEEDED or job_id == workflow):
@@ -48,8 +50,8 @@ def result_of(tx: Transaction, job_id: str) -> str | None:
 
 def _raise_if_a_member_is_in_doubt(tx: Transaction, workflow_id: str) -> None:
     sql = (
-        "SELECT id FROM onward_jobs WHERE state = 'in_doubt' AND state <> 'queued' "
+        f"SELECT id, {_DOUBTED_STEP} FROM onward_jobs j WHERE state = 'in_doubt' AND state <> 'queued' "
         "AND CAST(workflow AS TEXT) || '' = ? LIMIT 1"
     )
-    if member := tx.value(sql, workflow_id):
-        raise JobInDoubt(member, tx.value(_DOUBTED_STEP, member))
+    if doubted := tx.query(sql, workflow_id):
+        raise JobInDoubt(*doubted[0])
