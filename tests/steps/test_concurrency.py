@@ -125,7 +125,8 @@ def test_a_once_step_that_the_task_cancels_parks_unless_its_check_finds_it(app, 
     if found:
         assert job.result() == found
     else:
-        pytest.raises(JobInDoubt, job.result)
+        with pytest.raises(JobInDoubt):
+            job.result()
     assert log == ["wire"]
 
 
@@ -194,5 +195,6 @@ def test_bare_excepts_do_not_defeat_a_timeout_or_make_up_a_result(app, box, log)
             pass
         log.append("after")
 
-    pytest.raises(JobInDoubt, order.enqueue().result)
+    with pytest.raises(JobInDoubt):
+        order.enqueue().result()
     assert log == []

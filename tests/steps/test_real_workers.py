@@ -2,7 +2,9 @@
 
 import pytest
 
-from onward import JobInDoubt
+from onward import DatabaseUnavailable, JobInDoubt
+from onward.store.dialects import open_database
+from onward.store.location import locate
 from tests.support.marks import only_sqlite
 from tests.support.waiting import wait_until
 
@@ -14,7 +16,8 @@ IN_THE_WINDOW = """
 
     @app.task
     def checked(ctx: Context):
-        return ctx.step("charge", lambda: charge("checked"), check=lambda: "found" if notes("checked") else None)
+        check = lambda: "found" if notes("checked") else None
+        return ctx.step("charge", lambda: charge("checked"), check=check)
 
     @app.task
     def once(ctx: Context, name, looks=False):
@@ -47,7 +50,8 @@ def test_a_kill_between_effect_and_record_repeats_nothing(project):
     project.drain()
     assert (checked.result(0), settled.result(0)) == ("found", "charged")
     for job in (happened, lost):
-        pytest.raises(JobInDoubt, job.result, 0)
+        with pytest.raises(JobInDoubt):
+            job.result(0)
     happened.resolve("charge", True, "told")
     lost.resolve("charge", False)
     project.drain()
@@ -96,10 +100,6 @@ def test_a_frozen_workers_once_step_stays_in_doubt_and_it_starts_no_other(projec
 
 
 def can_write(project):
-    from onward import DatabaseUnavailable
-    from onward.store.dialects import open_database
-    from onward.store.location import locate
-
     database = open_database(locate(project.url), patience=0.5)
     try:
         database.write(lambda tx: tx.execute("UPDATE onward_workers SET beats = beats"), coordinated=True)

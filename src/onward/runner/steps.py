@@ -212,6 +212,11 @@ class Steps(Recorder):
         if known is not None and known.status == _DONE:
             return self._completed(known)
         wait = wait._replace(status=Status.WAITING.value)
+        if kind is Kind.SLEEP and span and known is None:
+            # It cannot be over yet, so there is nothing to ask, and its record can share a later commit.
+            self._attempt.link.post(self._attempt.serial, [wait._replace(value=repr(span))])
+            self._replay.remember([wait])
+            return await self._suspend(wait)
         with self._running(wait):
             await self._store(self._replay.caught_errors())
             answer = await self._mode.offload(lambda _: direct.reach(self._attempt, [], wait, span))
@@ -221,6 +226,9 @@ class Steps(Recorder):
         if answer.error is not None:
             self._replay.note_error(wait, answer.error)
             raise answer.error
+        return await self._suspend(wait)
+
+    async def _suspend(self, wait: Record) -> NoReturn:
         self._replay.awaited[wait.kind, wait.name] = None
         try:
             await self._halt_when_quiet(Verdict(Cause.SUSPENDED))

@@ -7,14 +7,14 @@ from onward.model.work import Fence, Kind, Record, Status
 from onward.store.transaction import Row, Transaction
 
 COLUMNS = "job_id, attempt, recorded_at, kind, name, status, value, style, ordinal, until"
-# Saving the same value again is no progress, and an error that arrives late does not undo a completion.
+# Saving the same value again is no progress, and a write that arrives late does not undo a completion.
 _OVERWRITE = (
     "ON CONFLICT (job_id, kind, name) DO UPDATE SET status = excluded.status, value = excluded.value, "
     "attempt = CASE WHEN excluded.kind = 'metadata' AND onward_records.value = excluded.value "
     "THEN onward_records.attempt ELSE excluded.attempt END, "
     "recorded_at = excluded.recorded_at, until = excluded.until, "
     "style = coalesce(excluded.style, onward_records.style), ordinal = excluded.ordinal "
-    "WHERE onward_records.status <> 'done' OR excluded.status <> 'error'"
+    "WHERE onward_records.status <> 'done' OR excluded.status NOT IN ('error', 'waiting')"
 )
 
 Write = tuple[Fence, Sequence[Record]]
@@ -40,6 +40,8 @@ def put(tx: Transaction, writes: Sequence[Write]) -> None:
     latest: dict[Row, Row] = {}
     for fence, records in writes:
         for record in records:
+            if record.kind == Kind.SLEEP and record.status == Status.WAITING and record.value is not None:
+                record = record._replace(value=None, until=tx.now + float(record.value))  # it gave its length
             latest[fence.job_id, record.kind, record.name] = (fence.job_id, fence.attempt, tx.now, *record)
     tx.insert(
         "onward_records", COLUMNS, [row for row in latest.values() if row[5] != Status.ERASED], _OVERWRITE
