@@ -46,6 +46,7 @@ class Database(ABC):
         self.clock: Callable[[], float] | None = None  # stands in for the database's own
         # Stands in for workers: runs jobs until this one has settled, or raises TimeoutError.
         self.drive: Callable[[str, float | None, Any], None] | None = None
+        self.checks_schema = True  # but for a worker that is leaving a newer schema, with outcomes to store
         self._migrate = migrate
         self._pool = Pool(self._open)
         self._lending_pool = Pool(lambda: self._open(for_user=True))
@@ -64,7 +65,8 @@ class Database(ABC):
     def _open(self, for_user: bool = False) -> Connection:
         connection = self.connect(for_user)
         try:
-            migrations.ensure_current(connection, self.location, self._migrate)
+            if self.checks_schema:
+                migrations.ensure_current(connection, self.location, self._migrate)
         except BaseException:
             connection.close()
             raise

@@ -45,7 +45,6 @@ class Chores:
         self._keep = 0.0
         self._peers: set[str] = set()
         self.registered = self.marked_stopping = False
-        self.checks_schema = True
         self._reconcile_at = self._prune_at = self._checked_at = 0.0
         self._check_at = float("inf")
         self._pruning: removal.Cursor | None = None
@@ -169,7 +168,7 @@ class Chores:
         notices.update(pool.outbox.batch.heard, *(ids for ids, _ in pool.outbox.batch.unheard))
 
         def look(tx: Transaction) -> tuple[set[tuple[str, int]], list[str], set[str]]:
-            if self.checks_schema:
+            if self._session.database.checks_schema:
                 migrations.refuse_newer(migrations.stored_version(tx), location)
             return workers.claims_of(tx, self.me.id), events.held_by(tx, self.me.id), workers.missing(tx)
 

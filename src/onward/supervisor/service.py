@@ -140,7 +140,7 @@ class Service:
             raise error
         if isinstance(error, SchemaMismatch) and self._mismatch is None:
             # Migrations only add, so what is running can still be recorded, and need not run twice.
-            self._mismatch, self._chores.checks_schema = error, False
+            self._mismatch, self._session.database.checks_schema = error, False
             self._shutdown.begin(str(error))
             return
         self._outage.note(error)
