@@ -59,9 +59,13 @@ def _passes(plan: Plan, breakage: str | None) -> bool:
         broken_copy(breakage, folder)
     path = [plan.folder, str(Path(__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     command = [*hosts.PRIVATE * plan.networked, sys.executable, "-m", "torture.run", json.dumps(plan)]
-    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(path)}) as run:
-        if run.wait():
-            return False
+    # Hundreds of runners start, and none should have to compile its modules.
+    bytecode = {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
+    # Not `run`, which on Ctrl-C would kill it before it has ended its workers.
+    with subprocess.Popen(command, env=os.environ | bytecode | {"PYTHONPATH": os.pathsep.join(path)}) as run:
+        run.wait()
+    if run.returncode:
+        return False
     broken = json.loads((folder / "broken.json").read_text())
     if not breakage:
         return not broken
