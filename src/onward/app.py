@@ -132,7 +132,11 @@ class App(Listing):
     def task_specs(self) -> list[TaskSpec]:
         own = {task.name: task for task in self.tasks.values()}
         return [
-            task.spec._replace(events=self.listeners.stored_events_for(name), keep=self.keep)
+            task.spec._replace(
+                events=self.listeners.stored_events_for(name),
+                spelled_out=task.signature.spelled_out(),
+                keep=self.keep,
+            )
             for name, task in own.items()
         ]
 

@@ -134,6 +134,13 @@ class Signature:
                 redaction.append((stars.get(parameter.kind, "") + name, self._position(parameter)))
         return redaction
 
+    def spelled_out(self) -> list[str]:
+        """The parameters for which `007` or `12.50` must not pass through a number."""
+        from decimal import Decimal
+
+        kinds = (str, str | None, Decimal, Decimal | None)
+        return [p.name for p in self.parameters if self._resolved(p.annotation) in kinds]
+
     def described(self) -> list[tuple[str, int, bool]]:
         return [(p.name, int(p.kind), p.default is not _Kind.empty) for p in self.parameters]
 

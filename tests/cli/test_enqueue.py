@@ -41,6 +41,10 @@ def test_digits_stay_as_typed_for_text_and_decimals(project, onward):
     jobs = project.write(TASKS)
     job = jobs.app.job(onward("enqueue", "--app", "jobs", "bill", "90210", "amount=12.50").out)
     assert repr(job.info().args) == repr(("90210", Decimal("12.50")))
+    project.drain()
+    without_the_code = jobs.app.job(onward("enqueue", "bill", "90210", "amount=12.50").out)
+    project.drain()
+    assert repr(without_the_code.result(0)) == repr(("90210", Decimal("12.50")))
 
 
 def test_options_reach_the_job(project, onward):

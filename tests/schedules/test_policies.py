@@ -190,3 +190,12 @@ def test_a_bad_definition_is_refused_where_it_is_made(app, tick):
         app.schedule("s", tick.using(key="k").bind(), every(1))
     with pytest.raises(ValueError, match="never fire"):
         app.schedule("s", tick.bind(), cron("0 0 30 2 *"))
+
+
+def test_a_stored_schedule_that_moves_into_the_code_fires_once(app, box, tick, slots):
+    app.schedules.put("s", tick.bind(), every(MINUTE))
+    box.advance(1.5 * MINUTE)
+    app.schedule("s", tick.bind(), every(MINUTE))
+    box.advance(2 * MINUTE)
+    assert slots == [MINUTE, 2 * MINUTE, 3 * MINUTE]
+    assert [info.app for info in app.schedules.list()] == [app.identity]

@@ -1,7 +1,6 @@
 """`onward enqueue`."""
 
 from collections.abc import Iterable
-from decimal import Decimal
 from inspect import Parameter
 from typing import Any
 
@@ -14,10 +13,9 @@ from onward.cli.words import DURATION, NAME, TakesValues, Typed
 from onward.model.errors import UnknownTask
 from onward.model.names import suggestion
 from onward.model.retry import Retry
+from onward.model.specs import TaskSpec
 from onward.model.words import deadline, due_time, value_of
 from onward.store import tasks
-
-_SPELLED_OUT = (str, str | None, Decimal, Decimal | None, "str", "str | None", "Decimal", "Decimal | None")
 
 
 @click.command(cls=TakesValues)
@@ -53,8 +51,9 @@ def enqueue(
     if retries is not None:
         options["retry"] = Retry.exponential(retries=retries) if retries else None
     name = _whole_name(app, task)
-    parameters = app.tasks[name].signature.parameters if name in app.tasks else []
-    job = app.enqueue_json(name, *_arguments(words, parameters), **options)
+    own = tasks.by_stored_name(app.task_specs())
+    spec = own.get(name) or app.database.read(lambda tx: tasks.require(tx, name))
+    job = app.enqueue_json(name, *_arguments(words, spec), **options)
     if as_json:
         print_json({"id": job.id, "duplicate": job.duplicate})
         return
@@ -79,25 +78,25 @@ def _whole_name(app: App, typed: str) -> str:
     raise UnknownTask(f"there is no task named {typed!r}.{hint}")
 
 
-def _arguments(words: Iterable[str], parameters: list[Parameter]) -> tuple[list[Any], dict[str, Any]]:
+def _arguments(words: Iterable[str], spec: TaskSpec) -> tuple[list[Any], dict[str, Any]]:
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
-    by_name = {parameter.name: parameter for parameter in parameters}
+    positional = [name for name, kind, _ in spec.parameters if kind <= Parameter.VAR_POSITIONAL]
     for word in words:
         name, equals, text = word.partition("=")
         name = name.strip().replace("-", "_")
         if not (equals and name.isidentifier()):
-            parameter = next(iter(parameters[len(args) :]), None)
-            args.append(_value(word, f"argument {len(args) + 1}", parameter))
+            parameter = positional[min(len(args), len(positional) - 1)] if positional else None
+            args.append(_value(word, f"argument {len(args) + 1}", parameter in spec.spelled_out))
         elif name in kwargs:
             raise ValueError(f"the argument {name} is given twice")
         else:
-            kwargs[name] = _value(text, f"the argument {name}", by_name.get(name))
+            kwargs[name] = _value(text, f"the argument {name}", name in spec.spelled_out)
     return args, kwargs
 
 
-def _value(word: str, what: str, parameter: Parameter | None) -> Any:
+def _value(word: str, what: str, spelled_out: bool) -> Any:
     """Digits stay as they were typed for an argument that is known to be text or a `Decimal`."""
     value = value_of(word, what)
     is_number = type(value) in (int, float)
-    return word.strip() if is_number and parameter and parameter.annotation in _SPELLED_OUT else value
+    return word.strip() if is_number and spelled_out else value

@@ -5,9 +5,7 @@ import socket
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import click
 
@@ -44,16 +42,10 @@ def _workers(app: App) -> list[WorkerInfo]:
         if presence.is_dead(folder, worker.id):
             return False
         # On SQLite, a long transaction keeps a live worker from beating, but not from touching its file.
-        return worker.live or (app.location.dialect == "sqlite" and _is_touching(folder, worker))
+        touching = presence.touched_at(folder, worker.id) + worker.lease > time.time()
+        return worker.live or (app.location.dialect == "sqlite" and touching)
 
     return [replace(worker, live=is_live(worker)) for worker in app.workers()]
-
-
-def _is_touching(folder: str | None, worker: WorkerInfo) -> bool:
-    with suppress(OSError):
-        files = Path(folder).glob(f"{worker.id}.*") if folder else ()
-        return any(file.stat().st_mtime + worker.lease > time.time() for file in files)
-    return False
 
 
 def _row(worker: WorkerInfo) -> list[object]:

@@ -1,7 +1,7 @@
 """What is known about a task or a job without its code."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict, cast
 
 from onward.model.retry import DEFAULT, Retry
@@ -86,6 +86,7 @@ class TaskSpec(NamedTuple):
     redact: Redaction
     parameters: list[tuple[str, int, bool]]  # name, `inspect.Parameter` kind, whether it has a default
     events: list[str]  # those that a listener wants from a runner
+    spelled_out: Sequence[str] = ()  # the parameters that take digits as they are typed
     keep: float = 0.0  # its app's, which holds against the workers of other apps
 
     def dump(self) -> str:

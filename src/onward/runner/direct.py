@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -116,5 +116,5 @@ def spawn(attempt: "Attempt", step: Record, new: Submission) -> tuple[Record, bo
     return step._replace(value=json.dumps(stored.id)), stored.duplicate
 
 
-def reach(attempt: "Attempt", earlier: Sequence[Record], wait: Record, span: float | None) -> waits.Answer:
-    return _patiently(attempt, lambda tx: waits.reach(tx, attempt.claim.fence, earlier, wait, span))
+def reach(attempt: "Attempt", wait: Record, span: float | None) -> waits.Answer:
+    return _patiently(attempt, lambda tx: waits.reach(tx, attempt.claim.fence, wait, span))

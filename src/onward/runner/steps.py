@@ -219,7 +219,7 @@ class Steps(Recorder):
             return await self._suspend(wait)
         with self._running(wait):
             await self._store(self._replay.caught_errors())
-            answer = await self._mode.offload(lambda _: direct.reach(self._attempt, [], wait, span))
+            answer = await self._mode.offload(lambda _: direct.reach(self._attempt, wait, span))
         self._replay.remember([wait])
         if answer.value is not None:
             return self._completed(wait._replace(status=_DONE, value=answer.value))

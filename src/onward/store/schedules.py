@@ -68,10 +68,13 @@ def install(tx: Transaction, app: str, definitions: Sequence[Definition]) -> Non
     """A schedule keeps its pause, and its timing too unless its timetable has changed."""
     tx.coordinate()
     names = [definition.name for definition in definitions]
-    stored = {row.name: row for row in load(tx, "app = ? AND name IN (?names) FOR UPDATE", app, names)}
+    rows = load(tx, "app IN (?names) AND name IN (?names) FOR UPDATE", [app, RUN_TIME], names)
+    stored = {row.name: row for row in rows if row.app == app}
+    # One that was stored at run time and has moved into the code is taken over, or both would fire.
+    moved = {(row.name, row.task): row for row in rows if row.app != app}
     new, changed = list[ScheduleRow](), list[ScheduleRow]()
     for definition in definitions:
-        old = stored.get(definition.name)
+        old = stored.get(definition.name) or moved.get((definition.name, definition.task))
         row = ScheduleRow(
             old.id if old else new_id(), app, digest=definition.digest, anchor=tx.now, **definition._asdict()
         )

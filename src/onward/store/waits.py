@@ -23,10 +23,8 @@ class Answer(NamedTuple):
     error: OnwardError | None = None
 
 
-def reach(
-    tx: Transaction, fence: Fence, earlier: Sequence[Record], wait: Record, span: float | None
-) -> Answer | None:
-    """Records `earlier` and the wait, which lasts `span` from its first time. None if the claim is lost."""
+def reach(tx: Transaction, fence: Fence, wait: Record, span: float | None) -> Answer | None:
+    """Records the wait, which lasts `span` from its first time. None if the claim is lost."""
     if fence[:2] not in records.owned(tx, [fence]):
         return None
     known = records.get(tx, fence.job_id, wait.kind, wait.name)
@@ -39,7 +37,7 @@ def reach(
         answer = Answer(error=_deadlock(tx, fence.job_id, wait.name))
     if answer.value is not None:
         wait = wait._replace(status=Status.DONE.value, value=answer.value)
-    records.put(tx, [(fence, [*earlier, wait])])
+    records.put(tx, [(fence, [wait])])
     return answer
 
 

@@ -47,7 +47,10 @@ class Lease:
         self._silences = {}
         for pulse in (pulse for pulse in pulses if pulse.worker != self._worker):
             # On SQLite, slow writers can keep a live worker from beating, but not from touching its file.
-            sign = pulse.beats, self._shares_one_writer and self._here.touched_at(pulse.worker)
+            sign = (
+                pulse.beats,
+                self._shares_one_writer and presence.touched_at(self._here.folder, pulse.worker),
+            )
             last_sign, since = earlier.get(pulse.worker, (sign, now))
             if sign != last_sign:
                 since = now

@@ -32,6 +32,13 @@ def is_dead(folder: str | None, worker: str) -> bool:
     return folder is not None and system.lock_is_free(_path(folder, worker))
 
 
+def touched_at(folder: str | None, worker: str) -> float:
+    """When it last showed a sign of life on this host, or 0."""
+    with suppress(OSError):
+        return 0.0 if folder is None else os.stat(_path(folder, worker)).st_mtime
+    return 0.0
+
+
 class Presence:
     """Without a usable folder there is no proof, and the lease decides."""
 
@@ -49,11 +56,6 @@ class Presence:
         if self.descriptor is not None:
             with suppress(OSError):
                 os.utime(self.descriptor)
-
-    def touched_at(self, worker: str) -> int | None:
-        with suppress(OSError):
-            return None if self.folder is None else os.stat(_path(self.folder, worker)).st_mtime_ns
-        return None
 
     def forget(self, worker: str | None = None) -> None:
         if self.folder is not None:

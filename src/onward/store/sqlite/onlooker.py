@@ -32,7 +32,7 @@ class Onlooker(SQLiteStatements):
     def _connect(self, mode: str, patience: float) -> sqlite3.Connection:
         uri = f"{Path(self._location.target).as_uri()}?mode={mode}"
         try:
-            return sqlite3.connect(uri, patience, isolation_level=None, uri=True)
+            return sqlite3.connect(uri, timeout=patience, isolation_level=None, uri=True)
         except sqlite3.Error as error:
             raise explain(error, self._location) from None
 
