@@ -6,11 +6,12 @@ from decimal import Decimal
 import pytest
 from pydantic import SecretStr
 
-from onward import App, JobFailed
+from onward import App, Context, JobFailed
 from onward.model.failure import without
 from onward.model.redaction import MOST_SECRETS, Redactor, spellings
 from onward.model.values import encode, encode_arguments
 from onward.model.work import Record
+from onward.testing import Sandbox
 
 HIDDEN = "[redacted]"
 
@@ -83,6 +84,21 @@ def test_redacting_later_hides_what_earlier_jobs_recorded(driver):
     driver.app.task(name="work", redact="value")(lambda value: None)
     driver.store_tasks()
     assert "QZX" not in whole(job.info())
+
+
+def test_a_secret_that_is_another_jobs_output_is_hidden_too(url):
+    app = App()
+    fetch = app.task(name="fetch")(lambda: Card("QZX-1"))
+
+    @app.task(redact="card")
+    def pay(ctx: Context, card, shown):
+        ctx.save("seen", card.number)
+        return ctx.step(f"charge {card.number}", lambda: f"paid by {card.number}")
+
+    with Sandbox(app, url):
+        job = pay.bind(fetch.bind().output, 7).enqueue()
+        assert job.result() == "paid by QZX-1"
+        assert job.info().result == f"paid by {HIDDEN}" and "QZX" not in whole(job.info())
 
 
 def redactor(secret):

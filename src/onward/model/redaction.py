@@ -2,7 +2,7 @@
 
 import json
 from binascii import b2a_base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -71,12 +71,13 @@ def _hides_name(redaction: Redaction, keyword: str) -> bool:
 
 
 class Redactor:
-    """Reads one job's stored values for display."""
+    """Reads one job's stored values for display. `inputs` are the results that its arguments refer to."""
 
-    def __init__(self, stored_args: str, redaction: Redaction) -> None:
+    def __init__(self, stored_args: str, redaction: Redaction, inputs: Sequence[str] = ()) -> None:
         self._redaction = redaction
         self._args, self._kwargs = readable_arguments(stored_args)
-        self._secrets = spellings(named(self._args, self._kwargs, redaction)) if redaction else []
+        received = readable_arguments(stored_args, inputs) if inputs else (self._args, self._kwargs)
+        self._secrets = spellings(named(*received, redaction)) if redaction else []
         self._corrupt = bool(redaction) and _is_corrupt(stored_args)
 
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:

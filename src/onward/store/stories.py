@@ -14,8 +14,8 @@ from onward.model.redaction import Redactor
 from onward.model.specs import GROUP_TASK, Options, load_options
 from onward.model.states import Outcome, State
 from onward.model.work import REPLAYED, Kind, Status
-from onward.store import overview, tasks
-from onward.store.transaction import Transaction
+from onward.store import edges, overview, tasks
+from onward.store.transaction import Row, Transaction
 
 _Job = namedtuple(
     "_Job",
@@ -46,21 +46,33 @@ def tell(tx: Transaction, ids: list[str]) -> list[JobInfo]:
     )
     for row in tx.query(sql, ids):
         records[row[0]].append(_Record(*row))
-    specs = tasks.load(tx, {job.task for job in jobs.values()})
+    redactors = _redactors(tx, [(job.id, job.task, job.args, job.options) for job in jobs.values()])
     queued = [job for job in jobs.values() if job.state == State.QUEUED]
     workers, paused = (overview.workers(tx), overview.paused_queues(tx)) if queued else ([], set())
     unserved = {job.id for job in queued if not any(worker.serves(job.task, job.queue) for worker in workers)}
     stories = []
     for job in (jobs[job_id] for job_id in ids if job_id in jobs):
-        options = load_options(job.options)
-        redactor = Redactor(
-            job.args, [*options.get("redact", ()), *(specs[job.task].redact if job.task in specs else ())]
-        )
+        options, redactor = load_options(job.options), redactors[job.id]
         waiting_for = _waiting_for(job, options, records[job.id], job.id in unserved, job.queue in paused)
         stories.append(
             _story(job, options, attempts[job.id], records[job.id], redactor, waiting_for, job.id in unserved)
         )
     return stories
+
+
+def _redactors(tx: Transaction, jobs: Sequence[Row]) -> dict[str, Redactor]:
+    """For each row of id, task, arguments and options."""
+    specs = tasks.load(tx, {task for _, task, _, _ in jobs})
+    options = {job: load_options(stored) for job, _, _, stored in jobs}
+    hidden = {
+        job: [*options[job].get("redact", ()), *(specs[task].redact if task in specs else ())]
+        for job, task, _, _ in jobs
+    }
+    inputs = edges.inputs_of(tx, [job for job in hidden if hidden[job] and "inputs" in options[job]])
+    return {
+        job: Redactor(args, hidden[job], options[job].get("given", inputs.get(job, ())))
+        for job, _, args, _ in jobs
+    }
 
 
 def _story(

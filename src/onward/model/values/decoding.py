@@ -50,11 +50,11 @@ def readable(text: str) -> Any:
         return text
 
 
-def readable_arguments(text: str) -> Arguments:
+def readable_arguments(text: str, inputs: Sequence[str] = ()) -> Arguments:
     """Like `readable`. Corrupt text is returned as the only argument."""
     try:
         arguments = stored_arguments(text)
-        return _LenientReader().read_arguments(*arguments) if TAG in text else arguments
+        return _LenientReader(None, inputs).read_arguments(*arguments) if TAG in text else arguments
     except UnreadableValue:
         return [text], {}
 
@@ -119,9 +119,12 @@ class Reader:
         if tag == "output":
             text = input_text(node, self._inputs)
             if node["index"] not in self._outputs:  # once, so that repeats cannot multiply its size
-                self._outputs[node["index"]] = decode(text, self._hints)
+                self._outputs[node["index"]] = self._output(text)
             return self._outputs[node["index"]]
         raise corrupt(f"it has the unknown tag {quoted(tag)}")
+
+    def _output(self, text: str) -> Any:
+        return decode(text, self._hints)
 
     def _class(self, kind: str, node: dict[str, Any]) -> Any:
         if kind == "model" and "generic" in node:
@@ -133,6 +136,9 @@ class Reader:
 
 
 class _LenientReader(Reader):
+    def _output(self, text: str) -> Any:
+        return readable(text)
+
     def _tagged(self, node: dict[str, Any]) -> Any:
         try:
             return super()._tagged(node)
