@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from pydantic import SecretStr
 
-from onward import App, Context, JobFailed
+from onward import App, Context, JobFailed, group
 from onward.model.failure import without
 from onward.model.redaction import MOST_SECRETS, Redactor, spellings
 from onward.model.values import encode, encode_arguments
@@ -99,6 +99,17 @@ def test_a_secret_that_is_another_jobs_output_is_hidden_too(url):
         job = pay.bind(fetch.bind().output, 7).enqueue()
         assert job.result() == "paid by QZX-1"
         assert job.info().result == f"paid by {HIDDEN}" and "QZX" not in whole(job.info())
+
+
+def test_a_group_shows_no_more_of_a_result_than_its_member_does(url):
+    app = App()
+    echo = app.task(name="echo", redact="token")(lambda token: ("got", token))
+    plain = app.task(name="plain")(lambda word: word)
+    with Sandbox(app, url):
+        job = group(plain.bind("open"), echo.bind("QZX-1"), group(echo.bind("QZX-2"))).enqueue()
+        assert job.result() == ["open", ("got", "QZX-1"), [("got", "QZX-2")]]
+        assert job.info().result == ["open", ("got", HIDDEN), [("got", HIDDEN)]]
+        assert "QZX" not in "".join(map(whole, app.jobs()))
 
 
 def redactor(secret):

@@ -90,17 +90,18 @@ class Redactor:
 
     def value(self, stored: str | None) -> Any:
         """A result or the like, which may echo a secret argument."""
-        if stored is None:
-            return None
+        return None if stored is None else readable(self.stored(stored))
+
+    def stored(self, stored: str) -> str:
+        """Like `value`, but still in stored form."""
         if self._secrets == [""]:
-            return HIDDEN
+            return json.dumps(HIDDEN)
         if not any(secret in stored for secret in self._secrets):
-            return readable(stored)
+            return stored
         try:
-            scrubbed = self._scrubbed(json.loads(stored))
+            return json.dumps(self._scrubbed(json.loads(stored)))
         except (ValueError, RecursionError):
-            return HIDDEN
-        return readable(json.dumps(scrubbed))
+            return json.dumps(HIDDEN)
 
     def text(self, text: str) -> str:
         return without(self._secrets, text)

@@ -8,14 +8,14 @@ from datetime import datetime
 from typing import Any
 
 from onward.model.durations import utc
-from onward.model.failure import load_error
+from onward.model.failure import HIDDEN, load_error
 from onward.model.info import AttemptInfo, JobInfo, LogLine, Progress, StepInfo
 from onward.model.redaction import Redactor
 from onward.model.specs import GROUP_TASK, Options, load_options
 from onward.model.states import Outcome, State
 from onward.model.work import REPLAYED, Kind, Status
 from onward.store import edges, overview, tasks
-from onward.store.transaction import Row, Transaction
+from onward.store.transaction import Row, Transaction, chunks
 
 _Job = namedtuple(
     "_Job",
@@ -23,6 +23,12 @@ _Job = namedtuple(
     "created_at due_at expires_at started_at ended_at workflow parent",
 )
 _Record = namedtuple("_Record", "job_id kind name status style value attempt recorded_at until ordinal")
+
+_MEMBERS_THAT_MAY_HIDE = """
+SELECT e.child, e.position, j.id, j.task, j.args, j.options
+FROM onward_edges e JOIN onward_jobs j ON j.id = e.parent
+WHERE e.child IN (?ids) AND e.position >= 0 AND (j.task IN (?names) OR j.options LIKE '%"redact"%')
+"""
 
 
 def tell(tx: Transaction, ids: list[str]) -> list[JobInfo]:
@@ -52,6 +58,8 @@ def tell(tx: Transaction, ids: list[str]) -> list[JobInfo]:
     unserved = {job.id for job in queued if not any(worker.serves(job.task, job.queue) for worker in workers)}
     stories = []
     for job in (jobs[job_id] for job_id in ids if job_id in jobs):
+        if job.task == GROUP_TASK and job.result is not None:
+            job = job._replace(result=_group_result(tx, job.id, job.result))
         options, redactor = load_options(job.options), redactors[job.id]
         waiting_for = _waiting_for(job, options, records[job.id], job.id in unserved, job.queue in paused)
         stories.append(
@@ -73,6 +81,31 @@ def _redactors(tx: Transaction, jobs: Sequence[Row]) -> dict[str, Redactor]:
         job: Redactor(args, hidden[job], options[job].get("given", inputs.get(job, ())))
         for job, _, args, _ in jobs
     }
+
+
+def _group_result(tx: Transaction, group: str, stored: str) -> str:
+    """Its members' results, each without what that member's own story leaves out."""
+    names = [GROUP_TASK, *(name for name, spec in tasks.load_all(tx).items() if spec.redact)]
+    if not (members := tx.query(_MEMBERS_THAT_MAY_HIDE, [group], names)):
+        return stored
+    try:
+        whole = json.loads(stored)
+        lists = {group: [whole]}  # a group can be a member of several others
+        while members:
+            inner = defaultdict(list)
+            for some in chunks(members, 1000):
+                redactors = _redactors(tx, [member[2:] for member in some])
+                for parent, at, job, task, _, _ in some:
+                    for results in lists[parent]:
+                        if task != GROUP_TASK:
+                            results[at] = json.loads(redactors[job].stored(json.dumps(results[at])))
+                        elif isinstance(results[at], list):  # or else a `Failure` stands in for it
+                            inner[job].append(results[at])
+            lists = inner
+            members = tx.query(_MEMBERS_THAT_MAY_HIDE, list(lists), names) if lists else []
+        return json.dumps(whole)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return json.dumps(HIDDEN)
 
 
 def _story(
