@@ -133,11 +133,12 @@ def _looks_like_quartz(fields: list[str]) -> bool:
 
 
 def _build(fields: list[str], *, quartz: bool) -> CronPattern:
-    if len(fields) not in ((6, 7) if quartz else (5, 6)):
+    if len(fields) not in ((6, 7) if quartz else (5, 6, 7)):
         wanted = (
             "6 fields (second minute hour day-of-month month day-of-week), or 7 with a year"
             if quartz
-            else "5 fields (minute hour day-of-month month day-of-week), or 6 with seconds first"
+            else "5 fields (minute hour day-of-month month day-of-week), 6 with seconds first, "
+            "or 7 with a year"
         )
         raise ValueError(f"a {'Quartz ' if quartz else ''}cron expression has {wanted}; found {len(fields)}")
     second, minute, hour, monthday, month, weekday, *year = ["0", *fields] if len(fields) == 5 else fields
