@@ -257,6 +257,29 @@ def test_a_check_that_could_prove_nothing_says_why(app, log, check):
         check(waits)
 
 
+def test_what_follows_a_signal_is_checked_once_the_signal_is_given(app, log, check):
+    @app.task
+    def pay(ctx: Context, checked):
+        who = ctx.receive("approval", timeout=60)
+        ctx.step("wire", lambda: log.append(who), check=lambda: checked and who in log)
+
+    @app.task
+    def parent(ctx: Context):
+        ctx.sleep("first", 3600)
+        ctx.join(ctx.spawn("pay", pay.bind(True)))
+
+    for call in (pay.bind(True), parent.bind()):
+        assert check(call, signals={"approval": "ann"}).observed == ["ann"]
+    with pytest.raises(NotIdempotent, match="twice"):
+        check(pay.bind(False), signals={"approval": "ann"})
+    with pytest.raises(AssertionError, match=r"pass signals=\{'approval': value\}"):
+        check(pay.using(retry=None).bind(True))
+    with pytest.raises(AssertionError, match=r"'aproval'\. Did you mean 'approval'"):
+        check(pay.bind(True), signals={"approval": "ann", "aproval": "bob"})
+    with pytest.raises(TypeError, match="dict of names"):
+        check(pay.bind(True), signals=["approval"])
+
+
 def test_coverage_measures_the_task_and_all_that_follows_the_check(project_at, sqlite_url):
     project = project_at(sqlite_url)
     source = """

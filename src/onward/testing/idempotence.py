@@ -3,12 +3,13 @@
 import asyncio
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from onward import graphs
 from onward.model.info import JobInfo
+from onward.model.names import suggestion
 from onward.model.states import State
 from onward.model.submission import Submission
 from onward.store import scratch
@@ -31,15 +32,17 @@ def check_idempotent(
     observe: Callable[[], object],
     trace: Iterable[object] = (),
     twice: bool = False,
+    signals: Mapping[str, object] | None = None,
 ) -> Report:
     """Raises `NotIdempotent` if a crash at any place makes `observe()` differ from a clean run's.
 
     `reset()` comes before every run. The places are each executed line of the tasks and their step
     functions, the gap between each effect and its record, and the end of each task. `trace` adds the lines
-    of other modules or functions, and `twice` adds a run with the job enqueued twice.
+    of other modules or functions, and `twice` adds a run with the job enqueued twice. `signals` gives, by
+    name, the values that `ctx.receive` gets in every run.
     """
     __tracebackhide__ = True
-    return _check(call, reset, observe, trace, twice, None)
+    return _check(call, reset, observe, trace, twice, signals, None)
 
 
 async def acheck_idempotent(
@@ -49,10 +52,12 @@ async def acheck_idempotent(
     observe: Callable[[], object],
     trace: Iterable[object] = (),
     twice: bool = False,
+    signals: Mapping[str, object] | None = None,
 ) -> Report:
     """Like `check_idempotent`, with async jobs, `reset` and `observe` on the caller's event loop."""
     __tracebackhide__ = True
-    return await asyncio.to_thread(_check, call, reset, observe, trace, twice, asyncio.get_running_loop())
+    loop = asyncio.get_running_loop()
+    return await asyncio.to_thread(_check, call, reset, observe, trace, twice, signals, loop)
 
 
 def _check(
@@ -61,6 +66,7 @@ def _check(
     observe: Callable[[], object],
     trace: Iterable[object],
     twice: bool,
+    signals: Mapping[str, object] | None,
     loop: Loop,
 ) -> Report:
     __tracebackhide__ = True
@@ -69,10 +75,12 @@ def _check(
     for name, fn in (("reset", reset), ("observe", observe)):
         if not callable(fn):
             raise TypeError(f"{name} takes a function, not {type(fn).__name__}. Write `lambda: ...`.")
+    if not isinstance(signals, Mapping | None):
+        raise TypeError(f"signals takes a dict of names and values, not {type(signals).__name__}")
     app, scope = graphs.app_of(call), Scope(trace)
     with ExitStack() as cleanup:
         box = Sandbox.around(app) or cleanup.enter_context(Sandbox(app))
-        trials = _Trials(box, call, reset, observe, loop)
+        trials = _Trials(box, call, reset, observe, signals or {}, loop)
         cleanup.enter_context(trials.alone())
         found = trials.judge(scope, twice)
     if isinstance(found, NotIdempotent):
@@ -87,10 +95,11 @@ class _Trials:
         call: Call[Any],
         reset: Callable[[], object],
         observe: Callable[[], object],
+        signals: Mapping[str, object],
         loop: Loop,
     ) -> None:
         self._box, self._engine, self._call, self._loop = box, box.engine, call, loop
-        self._reset, self._observe = reset, observe
+        self._reset, self._observe, self._signals = reset, observe, signals
         self._began = self._engine.now
         tables = self._engine.database.read(scratch.tables)
         self._tables = {name: columns for name, columns in tables.items() if name not in _OF_THE_WORKER}
@@ -152,14 +161,23 @@ class _Trials:
 
     def _require_something_to_check(self, clean: Outcome) -> None:
         __tracebackhide__ = True
+        asked = {step.name for job in self._jobs for step in job.steps if step.kind == "receive"}
+        unsent = sorted(asked - self._signals.keys())
+        hint = f"\nTo send the signal, pass signals={{{unsent[0]!r}: value}}." if unsent else ""
         if stuck := [job for job in self._jobs if not job.state.finished]:
             job = next((job for job in stuck if job.attempts), stuck[0])
             why = job.error or (f"it is waiting for {job.waiting_for}" if job.waiting_for else job.state)
-            raise AssertionError(f"a clean run does not finish, so it cannot be checked. {job.task}: {why}")
+            raise AssertionError(
+                f"a clean run does not finish, so it cannot be checked. {job.task}: {why}{hint}"
+            )
         follows_up = len(self._jobs) > 1 and any(job.state is State.SUCCEEDED for job in self._jobs)
         if clean.error and clean.observed == self._start and not follows_up:
             trace = next(job.error.traceback for job in self._jobs if job.state is State.FAILED and job.error)
-            raise AssertionError(f"a clean run has no effect to check: {clean.error}\n\n{trace}")
+            raise AssertionError(f"a clean run has no effect to check: {clean.error}{hint}\n\n{trace}")
+        if unused := [name for name in self._signals if name not in asked]:
+            raise AssertionError(
+                f"no job of a clean run receives the signal {unused[0]!r}.{suggestion(unused[0], asked)}"
+            )
 
     def _run(self, watch: Watch | None, copies: int = 1) -> Outcome:
         engine, app = self._engine, self._box.app
@@ -174,11 +192,26 @@ class _Trials:
         (job,) = app.submit([self._reused or graphs.submission(self._call, app)])
         for _ in range(1, copies):
             app.submit([graphs.submission(self._call, app)])
-        self._box.drive(lambda: engine.run(scratch.next_timeout), self._loop)
+        self._box.drive(self._run_jobs, self._loop)
         self._jobs = list(app.jobs(limit=None))[::-1]
         failed = (f"{job.task} failed with {job.error}" for job in self._jobs if job.state is State.FAILED)
         ending = next((str(info.state) for info in self._jobs if info.id == job.id), "deleted")
         return Outcome(copy.deepcopy(self._ask(self._observe)), ending, next(failed, None))
+
+    def _run_jobs(self) -> None:
+        """Whenever nothing can move, and before the clock jumps, the unfinished jobs get the signals."""
+        app, sent = self._box.app, True
+
+        def send() -> bool:
+            nonlocal sent
+            sent = False
+            for info in list(app.jobs(limit=None)) if self._signals else ():
+                for name, value in () if info.state.finished else self._signals.items():
+                    sent |= app.job(info.id).signal(name, value)
+            return sent
+
+        while sent:
+            self._engine.run(scratch.next_timeout, done=send)
 
     def _ask(self, fn: Callable[[], object]) -> object:
         async def answer(given: object) -> object:
