@@ -54,6 +54,14 @@ def test_filters_choose_the_jobs(project, jobs, onward):
 
 
 @only_sqlite
+def test_a_task_without_its_module_is_pointed_to_its_whole_name(project, onward):
+    project.write("app.task(name='billing.invoices.pay')(lambda: None)")
+    project.drain()
+    assert "Did you mean 'billing.invoices.pay'?" in onward("jobs", "--task", "pay").out
+    assert onward("cancel", "--task", "pay").refused("Did you mean 'billing.invoices.pay'?")
+
+
+@only_sqlite
 def test_the_table_fits_and_keeps_ids_whole_and_text_inert(jobs, onward):
     job = jobs.odd.enqueue()
     ran = onward("jobs")

@@ -40,5 +40,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     import difflib
 
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.strip().casefold(), by_folded, n=1)
+    typed = name.strip().casefold()
+    # A task's name without its module is too short to resemble the whole.
+    nearest = [folded for folded in by_folded if folded.endswith(f".{typed}") and typed not in by_folded]
+    nearest = nearest or difflib.get_close_matches(typed, by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
