@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import pkgutil
 import sys
 import traceback
 from collections.abc import Iterable
@@ -47,6 +48,10 @@ def _import(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if error.name and f"{name}.".startswith(f"{error.name}."):
             hint = suggestion(name, (file[:-3] for file in os.listdir() if file.endswith(".py")))
+            if name.partition(".")[0] == os.path.basename(os.getcwd()) and os.path.exists("__init__.py"):
+                hint = (
+                    f" This folder is the package itself: run the command in {os.path.dirname(os.getcwd())}."
+                )
             raise ConfigurationError(
                 f"there is no module {name!r} in {os.getcwd()} or on Python's path.{hint}"
             ) from None
@@ -73,9 +78,11 @@ def _app_in(module: ModuleType, attribute: str) -> App:
         return next(iter(apps.values()))
     if isinstance(app := getattr(module, attribute or "app", None), App):
         return app
-    fix = (
-        f"Name one: {', '.join(f'{module.__name__}:{name}' for name in apps)}."
-        if apps
-        else "Add `app = App()`."
-    )
+    if apps:
+        fix = f"Name one: {', '.join(f'{module.__name__}:{name}' for name in apps)}."
+    elif inner := [found.name for found in pkgutil.iter_modules(getattr(module, "__path__", []))]:
+        likely = next((name for name in (attribute, "app", "jobs", "tasks") if name in inner), "MODULE")
+        fix = f"It is a package: name the module that has the app, as in {module.__name__}.{likely}:app."
+    else:
+        fix = "Add `app = App()`."
     raise ConfigurationError(f"{module.__name__} has no App named {attribute or 'app'!r}. {fix}")

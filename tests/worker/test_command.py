@@ -124,3 +124,15 @@ def test_health_follows_the_worker(project):
     assert project.cli("health").returncode == 0
     worker.kill()
     wait_until(lambda: project.cli("health").returncode == 1)
+
+
+@only_sqlite
+def test_a_package_that_is_named_or_entered_by_mistake_is_pointed_out(project):
+    package = project.folder / "billing"
+    package.mkdir()
+    (package / "__init__.py").touch()
+    (package / "app.py").write_text("from onward import App\napp = App()\n")
+    assert "as in billing.app:app" in project.cli("worker", "billing:app", "--burst").stderr
+    command = [*ONWARD, "worker", "billing.app:app", "--burst"]
+    inside = subprocess.run(command, cwd=package, capture_output=True, text=True, timeout=60)
+    assert f"run the command in {project.folder}." in inside.stderr
