@@ -136,3 +136,10 @@ def test_a_package_that_is_named_or_entered_by_mistake_is_pointed_out(project):
     command = [*ONWARD, "worker", "billing.app:app", "--burst"]
     inside = subprocess.run(command, cwd=package, capture_output=True, text=True, timeout=60)
     assert f"run the command in {project.folder}." in inside.stderr
+
+
+@only_sqlite
+def test_the_app_can_be_named_as_it_is_for_other_commands(project):
+    job = project.write(SHOP).email.enqueue("ada")
+    project.cli("worker", "--app", "jobs:app", "--burst", check=True)
+    assert job.info().state == "succeeded"

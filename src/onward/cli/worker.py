@@ -12,6 +12,7 @@ _COUNT = click.IntRange(min=1)
 
 @click.command()
 @click.argument("target", metavar="MODULE:APP", required=False)
+@click.option("--app", metavar="MODULE:APP", help="The same as the argument.")
 @click.option("--url", help="Use this database instead of the app's own.")
 @click.option("--queues", metavar="A,B", help="Serve only these queues.  [default: all]")
 @click.option(
@@ -32,11 +33,11 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--burst", is_flag=True, help="Exit once nothing is due or running.")
 @click.option("--reload", is_flag=True, help="Load the code again when a .py file under this folder changes.")
-def worker(queues: str | None, **options: Any) -> None:
+def worker(app: str | None, queues: str | None, **options: Any) -> None:
     """Run the jobs of the app at MODULE:APP."""
     from onward.supervisor.loop import run
 
-    options["target"] = options["target"] or given("app")
+    options["target"] = options["target"] or app or given("app")
     if options["target"] is None:
         raise click.UsageError("name the app, as in `onward worker shop.jobs:app`")
     options["url"] = options["url"] or given("url")
