@@ -11,6 +11,7 @@ from onward.context import Context
 from onward.model.names import suggestion
 from onward.model.specs import Redaction
 from onward.model.values import encode
+from onward.settings import Settings
 
 _Kind = inspect.Parameter
 _POSITIONAL = (_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD)
@@ -72,6 +73,9 @@ class Signature:
             takes = ", ".join(parameter.name for parameter in self.parameters)
             bare = self.positional_names[:1] == ["ctx"] and self.parameters[0].annotation is _Kind.empty
             hint = ". For the worker to supply ctx, annotate it: `ctx: Context`" if bare else ""
+            for option in kwargs.keys() & Settings.__annotations__.keys():
+                if str(error).endswith(f"unexpected keyword argument {option!r}"):
+                    hint = f". A job's options go through using: `task.using({option}=...).enqueue(...)`"
             raise TypeError(f"{self._task}({takes}): {error}{hint}") from None
 
     def typed(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:

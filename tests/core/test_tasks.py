@@ -33,6 +33,11 @@ def test_a_task_keeps_its_function_and_has_the_stated_defaults(app):
         task(1)
 
 
+def test_an_option_passed_as_an_argument_is_pointed_to_using(app):
+    with pytest.raises(TypeError, match=r"using\(delay=\.\.\.\)"):
+        app.task(ship).enqueue(1, delay=5)
+
+
 def test_only_a_first_parameter_annotated_context_is_supplied(app):
     def plain(ctx: Context, number): ...
     def quoted(ctx: "Context", number): ...
