@@ -19,6 +19,8 @@ R_co = TypeVar("R_co", covariant=True)
 class Call(Generic[R_co]):
     """Work that is described and not yet enqueued."""
 
+    _onward_instead = "to hand on a call's result, pass its .output"  # said if it is passed as a value
+
     awaited: Sequence["Call[Any]"] = ()
     undos: Sequence["TaskCall[Any]"] = ()
     handlers: Sequence["TaskCall[Any]"] = ()

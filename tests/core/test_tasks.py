@@ -8,7 +8,7 @@ from typing import Annotated
 
 import pytest
 
-from onward import App, ConfigurationError, Context, Limit, Retry
+from onward import App, ConfigurationError, Context, Limit, Retry, UnstorableValue
 
 NOW = datetime.now(UTC)
 
@@ -36,6 +36,12 @@ def test_a_task_keeps_its_function_and_has_the_stated_defaults(app):
 def test_an_option_passed_as_an_argument_is_pointed_to_using(app):
     with pytest.raises(TypeError, match=r"using\(delay=\.\.\.\)"):
         app.task(ship).enqueue(1, delay=5)
+
+
+def test_a_call_passed_as_an_argument_is_pointed_to_its_output(app):
+    task = app.task(ship)
+    with pytest.raises(UnstorableValue, match=r"order_id.*pass its \.output"):
+        task.bind(task.bind(1))
 
 
 def test_only_a_first_parameter_annotated_context_is_supplied(app):

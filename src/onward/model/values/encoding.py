@@ -298,6 +298,8 @@ def _too_large() -> Refusal:
 
 
 def _unsupported(cls: type) -> Refusal:
+    if advice := getattr(cls, "_onward_instead", None):
+        return Refusal(f"its type {cls.__name__} is not supported; {advice}")
     for base in cls.__mro__[1:]:
         if base in _BASES or scalar_tag(base):
             name = base.__name__
