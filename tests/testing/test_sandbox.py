@@ -260,3 +260,14 @@ def test_the_pytest_fixture_works_and_costs_other_tests_nothing(project_at, sqli
     )
     run = project.start(sys.executable, "-m", "pytest", "-q", "test_it.py")
     assert run.wait() == 0 and "2 passed" in run.output, run.output
+
+
+def test_it_imports_the_modules_that_the_app_includes(project_at, sqlite_url):
+    project = project_at(sqlite_url)
+    jobs = project.write("work = app.task(name='work')(lambda: None)", app="App(include=['hooks'])")
+    hooks = "from jobs import app\napp.on('succeeded')(lambda event: note('heard', event.task))"
+    project.write(hooks, "hooks", app=None, load=False)
+    with Sandbox(jobs.app) as box:
+        jobs.work.enqueue()
+        box.run()
+    assert project.notes("heard") == ["work"]

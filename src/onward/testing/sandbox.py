@@ -1,6 +1,7 @@
 """The real engine, in this process, on a scratch database and a virtual clock."""
 
 import asyncio
+import importlib
 import math
 import sqlite3
 import tempfile
@@ -71,6 +72,8 @@ class Sandbox:
             for app in {self.app, *(a for a in App._all if a.tasks and a.location == self.app.location)}:
                 cleanup.callback(app.use, app.location, app._database)
                 app.use(database.location, database)
+            for module in self.app.include:  # as a worker does, or their listeners would be missing
+                importlib.import_module(module)
             start = math.ceil(time.time()) if self._start is None else self._start
             self._engine = Engine(self.app, database, float(start), self._timeouts)
             cleanup.callback(setattr, self, "_engine", None)
