@@ -41,6 +41,8 @@ HEARD = 20  # an event's id
 JUDGED = 21  # the delay, or None
 
 TICKET = struct.Struct("=Q")
+# The main thread gives its requests negative numbers, and reads their replies from a pipe of its own.
+DIRECT_REPLY = struct.Struct("=q?")
 _LENGTH = struct.Struct("=I")
 
 
@@ -54,10 +56,11 @@ class Setup(NamedTuple):
     threads: int
     async_jobs: int
     json_logs: bool
-    tickets: int  # file descriptors, these four
+    tickets: int  # file descriptors, these five
     lifeline: int
     keepsakes: int
     stacks: int
+    replies: int
 
 
 class Manifest(NamedTuple):

@@ -98,5 +98,4 @@ def _arguments(words: Iterable[str], spec: TaskSpec) -> tuple[list[Any], dict[st
 def _value(word: str, what: str, spelled_out: bool) -> Any:
     """Digits stay as they were typed for an argument that is known to be text or a `Decimal`."""
     value = value_of(word, what)
-    is_number = type(value) in (int, float)
-    return word.strip() if is_number and spelled_out else value
+    return word.strip() if spelled_out and type(value) in (int, float, bool) else value

@@ -24,6 +24,8 @@ class Channel:
         self._forked = False
         self.sending = threading.Lock()
         self.lease_end = 0.0
+        self.replies = -1
+        self._main_thread = threading.get_ident()
         os.register_at_fork(after_in_child=self._disown)
 
     def _disown(self) -> None:
@@ -64,6 +66,8 @@ class Channel:
         self.send(protocol.WRITE, serial, [tuple(record) for record in records], request)
 
     def store(self, serial: int, records: Sequence[Record]) -> bool:
+        if threading.get_ident() == self._main_thread and not self._forked:
+            return self._store_directly(serial, records)
         answers: list[bool] = []
         answered = threading.Lock()
         answered.acquire()
@@ -75,6 +79,16 @@ class Channel:
         self._request(serial, records, on_answer)
         answered.acquire()
         return answers[0]
+
+    def _store_directly(self, serial: int, records: Sequence[Record]) -> bool:
+        """Spares each step a hand-over from the listening thread."""
+        request = -1 - next(self._requests)
+        self.send(protocol.WRITE, serial, [tuple(record) for record in records], request)
+        while reply := os.read(self.replies, protocol.DIRECT_REPLY.size):
+            answered, kept = protocol.DIRECT_REPLY.unpack(reply)
+            if answered == request:  # the task's own signal handler may have cut an earlier wait short
+                return bool(kept)
+        return False
 
     async def astore(self, serial: int, records: Sequence[Record]) -> bool:
         import asyncio

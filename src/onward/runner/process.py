@@ -1,6 +1,7 @@
 """A runner process: loads the app, then does as its supervisor says."""
 
 import faulthandler
+import gc
 import importlib
 import itertools
 import logging
@@ -34,6 +35,7 @@ def main(descriptor: int) -> None:
     messages = channel.messages()
     setup = Setup(*next(messages))
     _attach(setup, descriptor)
+    channel.replies = setup.replies
     try:
         app = load_app(setup.target, setup.modules)
         if setup.url is not None:
@@ -45,6 +47,7 @@ def main(descriptor: int) -> None:
     _set_up_logging(setup.json_logs)
     app.listeners.tell(Event("process_started"))
     tracing.serving(app)
+    gc.freeze()  # all that is loaded stays, so no collection need look through it again
     Runner(app, setup, channel).serve(messages)
     app.listeners.tell(Event("process_stopping"))
 
@@ -63,7 +66,7 @@ def _restore_signals() -> None:
 
 def _attach(setup: Setup, channel: int) -> None:
     system.kill_group_on_hangup(setup.lifeline, os.getpid())
-    for descriptor in (channel, setup.tickets, setup.lifeline, setup.keepsakes, setup.stacks):
+    for descriptor in (channel, setup.tickets, setup.lifeline, setup.keepsakes, setup.stacks, setup.replies):
         os.set_inheritable(descriptor, False)
     os.register_at_fork(after_in_child=_restore_signals)
     faulthandler.enable(setup.stacks)

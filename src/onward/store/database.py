@@ -93,6 +93,10 @@ class Database(ABC):
         self.refuse_inside_transaction("changing a job")
         return self._write(work, coordinated, repeatable, only_adds=False)
 
+    def write_statement(self, work: Callable[[Transaction], T]) -> T:
+        """For work that is safe to repeat, and is a single statement where that spares round trips."""
+        return self.write(work, repeatable=True)
+
     def _write(
         self, work: Callable[[Transaction], T], coordinated: bool, repeatable: bool, only_adds: bool
     ) -> T:

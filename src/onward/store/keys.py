@@ -108,4 +108,6 @@ def _fingerprint(new: Submission, key: Key) -> str:
         named = dict(zip(key.positional, args, strict=False))
         # A name can be both a positional-only parameter's and one of `**kwargs`.
         return fingerprint([args, kwargs] if named.keys() & kwargs else [args[len(named) :], named | kwargs])
-    return fingerprint([json.loads(job.args) for job in new.jobs])
+    return fingerprint(
+        [[job.template.task, json.loads(job.args)] for job in new.jobs[:-1]] + [json.loads(new.jobs[-1].args)]
+    )

@@ -1,5 +1,6 @@
 """What a running job records. Every write is fenced by its claim's token."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -16,6 +17,22 @@ _OVERWRITE = (
     "style = coalesce(excluded.style, onward_records.style), ordinal = excluded.ordinal "
     "WHERE onward_records.status <> 'done' OR excluded.status NOT IN ('error', 'waiting')"
 )
+
+# The fence and the write in one statement, which needs no transaction around it.
+_AT_ONCE_ON_POSTGRES = f"""
+WITH owned AS MATERIALIZED (
+    SELECT id, token FROM onward_jobs WHERE id IN (?ids) AND state || '' = 'running' ORDER BY id FOR UPDATE
+), kept AS (
+    INSERT INTO onward_records (job_id, attempt, recorded_at, kind, name, status, value, style, ordinal)
+    SELECT (r->>0)::uuid, (r->>2)::int, date_part('epoch', statement_timestamp()),
+        r->>3, r->>4, r->>5, r->>6, r->>7, (r->>8)::int
+    FROM jsonb_array_elements(?::text::jsonb) r
+    WHERE ((r->>0)::uuid, (r->>1)::int) IN (SELECT id, token FROM owned) {_OVERWRITE}
+)
+SELECT id, token FROM owned
+"""
+_SIMPLE_KINDS = (Kind.STEP.value, Kind.METADATA.value)
+_SIMPLE_CHARS = 64 * 1024
 
 Write = tuple[Fence, Sequence[Record]]
 
@@ -34,6 +51,27 @@ def write(tx: Transaction, writes: Sequence[Write]) -> set[tuple[str, int]]:
     standing = owned(tx, (fence for fence, _ in writes))
     put(tx, [(fence, records) for fence, records in writes if fence[:2] in standing])
     return standing
+
+
+def are_simple(writes: Sequence[Write]) -> bool:
+    """Whether they are small steps and saves, each of its own name, that concern no other row."""
+    names = {
+        (fence.job_id, record.kind, record.name)
+        for fence, records in writes
+        for record in records
+        if record.kind in _SIMPLE_KINDS
+        and record.status != Status.ERASED
+        and len(record.value or "") < _SIMPLE_CHARS
+    }
+    return len(names) == sum(len(records) for _, records in writes)
+
+
+def write_simple(tx: Transaction, writes: Sequence[Write]) -> set[tuple[str, int]]:
+    """As `write`, for `Database.write_statement`."""
+    if tx.dialect != "postgres":
+        return write(tx, writes)
+    rows = json.dumps([fence + record for fence, records in writes for record in records], ensure_ascii=False)
+    return set(tx.query(_AT_ONCE_ON_POSTGRES, [fence.job_id for fence, _ in writes], rows))
 
 
 def put(tx: Transaction, writes: Sequence[Write]) -> None:

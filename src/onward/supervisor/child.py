@@ -51,9 +51,16 @@ class Child:
         self._keepsakes, their_keepsakes = socket.socketpair()
         self._tickets_out, self._tickets_in = os.pipe()
         self._stacks, their_stacks = os.pipe()
-        for pipe in (self._tickets_out, self._stacks, their_stacks):
+        their_replies, self._replies = os.pipe()
+        for pipe in (self._tickets_out, self._stacks, their_stacks, self._replies):
             os.set_blocking(pipe, False)
-        passed = (self._tickets_out, their_lifeline.fileno(), their_keepsakes.fileno(), their_stacks)
+        passed = (
+            self._tickets_out,
+            their_lifeline.fileno(),
+            their_keepsakes.fileno(),
+            their_stacks,
+            their_replies,
+        )
         # A shutdown signal sent to every process must not kill a runner that has no handler yet.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, system.SHUTDOWN_SIGNALS)
         try:
@@ -72,6 +79,7 @@ class Child:
             their_lifeline.close()
             their_keepsakes.close()
             os.close(their_stacks)
+            os.close(their_replies)
         self.pid = self.process.pid
         system.kill_group_on_hangup(self._lifeline.fileno(), self.pid)
         self.socket.setblocking(False)
@@ -121,6 +129,15 @@ class Child:
     def send(self, *message: object) -> None:
         self._unsent += protocol.frame(message)
         self.flush()
+
+    def reply(self, request: int, kept: bool) -> None:
+        if self.hung_up:
+            return
+        if request >= 0:
+            self.send(protocol.REPLY, request, kept)
+            return
+        with suppress(OSError):
+            os.write(self._replies, protocol.DIRECT_REPLY.pack(request, kept))
 
     def share(self, descriptor: int) -> None:
         """The runner never reads this socket, so what is sent down it stays open until the runner dies."""
@@ -224,5 +241,5 @@ class Child:
         self.socket.close()
         self._lifeline.close()
         self._keepsakes.close()
-        for pipe in (self._tickets_out, self._tickets_in, self._stacks):
+        for pipe in (self._tickets_out, self._tickets_in, self._stacks, self._replies):
             os.close(pipe)

@@ -8,7 +8,7 @@ from onward.model.room import Lane
 from onward.model.states import Cause, Outcome
 from onward.model.tallies import Tallies
 from onward.model.work import Change, Ending
-from onward.store import claims, cycle, timers
+from onward.store import claims, cycle, records, timers
 from onward.store.claims import Claimant
 from onward.store.cycle import Batch, Report, Wishes
 from onward.store.transaction import Transaction
@@ -23,6 +23,7 @@ LOOK_WHILE_QUIET = 0.003  # an enqueuer that has just hinted stays quiet for a t
 TIMER_RETRY = 0.005
 LONGEST_TIMER_RETRY = 0.1
 AFTER_REFUSAL = 1.0
+STEPS_FIRST = 0.005  # how long steps may go ahead of successes and claims, while every runner has work
 NEVER = float("inf")
 
 
@@ -38,6 +39,7 @@ class Committer:
         self._look_at = self._quiet_until = 0.0
         self._timers_at = self._timers_not_before = self._notices_not_before = 0.0
         self._timer_retry = TIMER_RETRY
+        self._steps_first_until = 0.0
         self._coordinated = self._timer_due = False
 
     def hinted(self, quiet: float = 0.0) -> None:
@@ -50,6 +52,8 @@ class Committer:
         self._notices = True
 
     def wake_at(self, claiming: bool) -> float:
+        if not self._pool.outbox.requests and self._steps_come_first():
+            return self._steps_first_until
         due_at = self._pool.outbox.due_at()
         own = NEVER if due_at is None else due_at
         if not claiming:
@@ -63,7 +67,35 @@ class Committer:
         self._look()
         return not self.lanes and not self._timer_due and not (self._notices and self.claimant.heard_tasks)
 
+    def _steps_come_first(self) -> bool:
+        """Runners wait for their steps, and nothing waits for the rest, which is cheaper in batches."""
+        if (
+            time.monotonic() >= min(self._steps_first_until, self._timers_at)
+            or not self._pool.outbox.can_wait
+        ):
+            return False
+        return self._pool.dispatcher.keeps_all_busy()
+
     def turn(self, claiming: bool) -> None:
+        writes = self._pool.outbox.batch.writes
+        if not self._steps_come_first() or not records.are_simple(writes):
+            self._turn_in_full(claiming)
+        elif writes:
+            self._store_steps()
+
+    def _store_steps(self) -> None:
+        batch, requests = self._pool.outbox.take_writes()
+        try:
+            standing = self._session.write_statement(lambda tx: records.write_simple(tx, batch.writes))
+        except OnwardError as error:
+            self._pool.outbox.put_back(batch, requests)
+            self._steps_first_until = 0.0  # a full cycle finds out whose write it was
+            if isinstance(error, OUTAGES):
+                raise
+        else:
+            outbox.answer(requests, standing)
+
+    def _turn_in_full(self, claiming: bool) -> None:
         now, pool = time.monotonic(), self._pool
         if pool.freed:
             pool.freed, self._news = False, self._news or bool(self.lanes)
@@ -94,6 +126,7 @@ class Committer:
         else:
             outbox.answer(requests, report.standing)
             self._act_on(report, wishes)
+            self._steps_first_until = time.monotonic() + STEPS_FIRST if requests else 0.0
 
     def _commit(self, batch: Batch, wishes: Wishes) -> Report:
         def work(tx: Transaction) -> Report:

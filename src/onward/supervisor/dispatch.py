@@ -12,7 +12,7 @@ from onward.supervisor.child import MOST_TICKETS, Child
 from onward.worker_config import Config
 
 AHEAD = 0.010  # seconds of work that may queue in a runner
-SHORT = 0.0025  # only tasks that take less are claimed ahead
+SHORT = 0.005  # only tasks that take less are claimed ahead
 TINY = 0.0002  # more runners would only slow these down, as storing them costs more than running them
 LEAST_COST = 0.00001
 RECALL_AFTER = 0.1
@@ -95,6 +95,10 @@ class Dispatcher:
             costs=self._costs.copy() if time.monotonic() > self._wary_until else {},
         )
         return room if room.is_open() else None
+
+    def keeps_all_busy(self) -> bool:
+        """Whether a claim now would give no runner anything to do sooner."""
+        return all(len(child.held) >= self._width(child.is_async) for child in self._children if child.ready)
 
     def wants_more_runners(self, lanes: Iterable[Lane]) -> bool:
         if self._idle():

@@ -1,5 +1,6 @@
 """A worker from start to stop."""
 
+import gc
 import os
 import select
 from collections.abc import Callable
@@ -57,6 +58,9 @@ class Supervisor:
                 service.turn(self._wait(service.pause()))
             if service.is_registered:
                 on_ready()
+            # Each job makes a few tuples and no cycles, so frequent collections would find nothing.
+            gc.freeze()
+            gc.set_threshold(20_000)
             while not service.is_over():
                 service.turn(self._wait(service.pause()))
             service.leave()

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable
 
-from onward import protocol
 from onward.model.states import Cause
 from onward.model.work import Claim, Ending, Fence, Record
 from onward.protocol import Message
@@ -43,6 +42,18 @@ class Outbox:
         self.batch, self.requests, self._posted, self._posted_at = Batch(), [], {}, None
         return batch, requests
 
+    def take_writes(self) -> tuple[Batch, list[Request]]:
+        writes, requests = self.batch.writes, self.requests
+        self.batch.writes, self.requests = [], []
+        return Batch(writes=writes), requests
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether all but the writes that runners wait for is plain successes."""
+        batch = self.batch
+        others = self._posted or batch.endings or batch.heard or batch.unheard
+        return not (others or any(success[0].linked for success in batch.successes))
+
     def put_back(self, batch: Batch, requests: list[Request]) -> None:
         for name in Batch.__slots__:
             getattr(self.batch, name)[:0] = getattr(batch, name)
@@ -51,5 +62,4 @@ class Outbox:
 
 def answer(requests: list[Request], standing: set[tuple[str, int]]) -> None:
     for child, request, fence in requests:
-        if not child.hung_up:
-            child.send(protocol.REPLY, request, fence[:2] in standing)
+        child.reply(request, fence[:2] in standing)

@@ -146,7 +146,7 @@ class Pool:
         elif fields[0] in child.held:
             self._handle_job(child, tag, fields[0], fields[1:])
         elif tag == protocol.WRITE:  # from a thread that has outlived its job
-            child.send(protocol.REPLY, fields[2], False)
+            child.reply(fields[2], False)
 
     def _greet(self, child: Child, manifest: Manifest) -> None:
         self.freed = True

@@ -36,6 +36,9 @@ class Session:
     def write(self, work: Callable[[Transaction], T], coordinated: bool = False) -> T:
         return self._away(lambda: self.database.write(work, coordinated=coordinated))
 
+    def write_statement(self, work: Callable[[Transaction], T]) -> T:
+        return self._away(lambda: self.database.write_statement(work))
+
     def read(self, work: Callable[[Transaction], T]) -> T:
         return self._away(lambda: self.database.read(work))
 

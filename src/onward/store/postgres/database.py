@@ -1,6 +1,8 @@
 """A PostgreSQL database, whose workers are woken through `NOTIFY`."""
 
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 import psycopg
 
@@ -9,6 +11,9 @@ from onward.store.connections import Connection
 from onward.store.database import LONGEST_QUIET_MS, Database, Listener
 from onward.store.postgres.connection import PostgresConnection
 from onward.store.postgres.statements import CHANNEL
+from onward.store.transaction import Transaction
+
+T = TypeVar("T")
 
 PROBE_PATIENCE = 5.0
 
@@ -16,6 +21,9 @@ PROBE_PATIENCE = 5.0
 class PostgresDatabase(Database):
     def connect(self, for_user: bool = False) -> Connection:
         return PostgresConnection(self.location, self.patience, for_user)
+
+    def write_statement(self, work: Callable[[Transaction], T]) -> T:
+        return self._run(work)
 
     def listen(self, name: str) -> Listener | None:
         if not self.location.notify:
