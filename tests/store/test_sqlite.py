@@ -155,3 +155,21 @@ def test_a_row_that_is_not_text_stops_no_claim_and_is_not_repaired(driver):
     driver.sql("UPDATE onward_jobs SET args = CAST(x'5b22ff225d' AS TEXT) WHERE id = ?", broken.id)
     assert [claim.args for claim in driver.claim(2)] == ["<not UTF-8>", '["\\u00e9"]']
     assert sound.info().args == ("é",)
+
+
+@pytest.mark.parametrize("mode", ["wal", "delete"])
+@pytest.mark.parametrize("cursor_of", [lambda lent: lent, lambda lent: lent.cursor()])
+def test_a_cursor_left_half_read_in_a_transaction_blocks_no_later_write(
+    sqlite_url, monkeypatch, mode, cursor_of
+):
+    monkeypatch.setattr(sqlite, "has_wal_reset_bug", lambda: mode == "delete")
+    app, work = impatient(sqlite_url)
+    with their_connection(app) as theirs:
+        theirs.executescript("CREATE TABLE orders (id); INSERT INTO orders VALUES (1), (2), (3)")
+    with pytest.raises(LookupError), app.database.lend() as (_, lent):
+        rows = cursor_of(lent).execute("SELECT id FROM orders")  # an error's traceback keeps it alive
+        raise LookupError(rows.fetchone())
+    work.enqueue()
+    with app.database.lend():
+        work.enqueue()
+    assert (pragma(app, "journal_mode"), app.counts()["queued"]) == (mode, 2)

@@ -5,6 +5,7 @@ import os
 import random
 import sqlite3
 import time
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -50,6 +51,25 @@ def explain(error: sqlite3.Error, location: Location) -> Exception:
     return error
 
 
+class _Driver(sqlite3.Connection):
+    """Knows its cursors, as one that is half read keeps its lock and snapshot past the transaction's end."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._cursors = weakref.WeakSet[sqlite3.Cursor]()
+
+    def cursor(self, *args: Any, **kwargs: Any) -> Any:
+        self._cursors.add(cursor := super().cursor(*args, **kwargs))
+        return cursor
+
+    def execute(self, sql: str, parameters: Any = (), /) -> Any:
+        return self.cursor().execute(sql, parameters)
+
+    def close_cursors(self) -> None:
+        while self._cursors:
+            self._cursors.pop().close()
+
+
 class SQLiteConnection(SQLiteStatements, Connection):
     """Every write, and with it every checkpoint, happens under one lock on a side file.
 
@@ -74,11 +94,12 @@ class SQLiteConnection(SQLiteStatements, Connection):
                 isolation_level=None,
                 check_same_thread=False,
                 cached_statements=256,
+                factory=_Driver,
             )
         except sqlite3.Error as error:
             os.close(self._lock_file)
             raise explain(error, location) from None
-        self._cursor = self._driver.cursor()  # keeps its plain rows, whatever a task sets on the connection
+        self._cursor = sqlite3.Cursor(self._driver)  # keeps its plain rows, whatever a task sets
         try:
             self._configure()
             self._forget_statistics()
@@ -223,6 +244,8 @@ class SQLiteConnection(SQLiteStatements, Connection):
             raise
         finally:
             self._driver.set_authorizer(None)
+            if not self._disowned:
+                self._driver.close_cursors()
             self._driver.row_factory, self._driver.text_factory = None, str
         self.commit()
 
