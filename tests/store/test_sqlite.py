@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from onward import App, DatabaseUnavailable
+from onward import App, DatabaseUnavailable, StepMisuse
+from onward.store.database import kept_open
 from onward.store.dialects import open_database
 from onward.store.sqlite import connection as sqlite
 from tests.support.marks import only_sqlite
@@ -173,3 +174,17 @@ def test_a_cursor_left_half_read_in_a_transaction_blocks_no_later_write(
     with app.database.lend():
         work.enqueue()
     assert (pragma(app, "journal_mode"), app.counts()["queued"]) == (mode, 2)
+
+
+def test_nothing_commits_by_itself_once_sqlite_has_rolled_a_transaction_back(sqlite_url):
+    app, _ = impatient(sqlite_url)
+    with their_connection(app) as theirs:
+        theirs.executescript(
+            "CREATE TABLE seen (id UNIQUE ON CONFLICT ROLLBACK); INSERT INTO seen VALUES (1);"
+            "CREATE TABLE payments (amount)"
+        )
+        with pytest.raises(StepMisuse), app.database.lend() as (tx, lent), kept_open(tx):
+            with contextlib.suppress(sqlite3.IntegrityError):
+                lent.execute("INSERT INTO seen VALUES (1)")
+            lent.execute("INSERT INTO payments VALUES (5)")
+        assert theirs.execute("SELECT * FROM payments").fetchall() == []

@@ -233,13 +233,17 @@ class SQLiteConnection(SQLiteStatements, Connection):
             return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_TRANSACTION else sqlite3.SQLITE_OK
 
         self.begin(coordinated=True)
+        # Some errors roll everything back. If the task catches one, its next write must not commit by
+        # itself: this has sqlite3 send a BEGIN first, which is refused.
+        self._driver.isolation_level = "IMMEDIATE"
         self._driver.set_authorizer(forbid_ending)
         try:
             yield self._driver
         except sqlite3.DatabaseError as error:
             if refused:
                 raise StepMisuse(
-                    "ctx.transaction commits for you: do not begin, commit or roll back"
+                    "ctx.transaction commits for you: do not begin, commit or roll back, "
+                    "or go on after an error that rolled it back"
                 ) from error
             raise
         finally:
