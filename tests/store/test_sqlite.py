@@ -188,3 +188,12 @@ def test_nothing_commits_by_itself_once_sqlite_has_rolled_a_transaction_back(sql
                 lent.execute("INSERT INTO seen VALUES (1)")
             lent.execute("INSERT INTO payments VALUES (5)")
         assert theirs.execute("SELECT * FROM payments").fetchall() == []
+
+
+def test_a_tasks_text_factory_does_not_reach_our_own_rows(sqlite_url):
+    app, work = impatient(sqlite_url)
+    job = work.enqueue()
+    with app.database.lend() as (tx, lent):
+        lent.text_factory = bytes
+        assert tx.column("SELECT id FROM onward_jobs") == [job.id]
+        assert lent.execute("SELECT 'theirs'").fetchall() == [(b"theirs",)]

@@ -6,7 +6,7 @@ import random
 import sqlite3
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -86,6 +86,7 @@ class SQLiteConnection(SQLiteStatements, Connection):
             )
         self._location, self._patience = location, patience
         self._locked = self._disowned = False
+        self._decode: Callable[[bytes], Any] = str
         self._lock_file = _open_lock_file(location)
         try:
             self._driver = sqlite3.connect(
@@ -160,13 +161,16 @@ class SQLiteConnection(SQLiteStatements, Connection):
             time.sleep(random.uniform(0.001, 0.02))
 
     def query(self, sql: str, *params: object) -> list[Row]:
+        theirs, self._driver.text_factory = self._driver.text_factory, self._decode  # a task may set its own
         try:
             return self._cursor.execute(translate(sql), bind(params)).fetchall()
         except sqlite3.Error as error:
             if str(error).startswith("Could not decode"):  # one corrupt row must not stop every claim
-                self._driver.text_factory = _text_or_corrupt
+                self._decode = _text_or_corrupt
                 raise Conflict("a stored value is not text") from None
             raise explain(error, self._location) from None
+        finally:
+            self._driver.text_factory = theirs
 
     def execute(self, sql: str, *params: object) -> int:
         try:
