@@ -1,8 +1,20 @@
 """What each kind of step does when its function, its check or its result goes wrong."""
 
+from contextlib import contextmanager
+
 import pytest
 
-from onward import Abort, Context, InvalidState, JobFailed, JobInDoubt, Retry
+from onward import (
+    Abort,
+    ConfigurationError,
+    Context,
+    DatabaseUnavailable,
+    InvalidState,
+    JobFailed,
+    JobInDoubt,
+    Retry,
+)
+from onward.store.database import Database
 
 ONCE_MORE = Retry.fixed(1, retries=1)
 
@@ -197,3 +209,29 @@ def test_other_calls_inside_a_transaction_raise_and_do_not_deadlock(app, box, ca
         ctx.transaction("write", lambda connection: call(ctx, app, connection))
 
     assert failure_of(order.enqueue()).type == "StepMisuse"
+
+
+def test_a_transaction_of_unknown_fate_raises_nothing_that_the_task_can_catch(app, box, log, monkeypatch):
+    lend = Database.lend
+
+    def refuse(*args, **kwargs):
+        monkeypatch.undo()
+        raise ConfigurationError("password authentication failed")
+
+    @contextmanager
+    def lose_the_reply(database):
+        with lend(database) as loan:
+            yield loan
+        monkeypatch.setattr(Database, "write", refuse)
+        raise DatabaseUnavailable("the reply was lost")
+
+    @app.task(retry=ONCE_MORE)
+    def order(ctx: Context):
+        try:
+            return ctx.transaction("pay", lambda _: log.append("pay") or "paid")
+        except Exception:
+            log.append("pay another way")
+
+    job = order.enqueue()
+    monkeypatch.setattr(Database, "lend", lose_the_reply)
+    assert (job.result(), log) == ("paid", ["pay"])

@@ -72,7 +72,11 @@ def transact(attempt: "Attempt", step: Record, on: Any, result_of: Callable[[Any
                 records.put(tx, [(attempt.claim.fence, [done])])
             return done
         except DatabaseUnavailable:
-            if known := _patiently(attempt, lambda tx: _recorded(tx, attempt, step)):
+            try:
+                known = _patiently(attempt, lambda tx: _recorded(tx, attempt, step))
+            except Exception as error:  # it may have committed, so the task must not take it for failed
+                attempt.fail(error, final=False)
+            if known:
                 return known[0]
             if runs >= MOST_RUNS:
                 raise
