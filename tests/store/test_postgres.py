@@ -4,9 +4,10 @@ import contextlib
 import secrets
 import time
 
+import psycopg
 import pytest
 
-from onward import App, ConfigurationError, DatabaseUnavailable, OnwardError
+from onward import App, ConfigurationError, DatabaseUnavailable, OnwardError, StepMisuse
 from onward.model.work import Record
 from onward.store.connections import Disconnected
 from onward.store.postgres import connection as postgres
@@ -156,3 +157,11 @@ def test_only_a_client_that_adds_jobs_may_pause_in_a_transaction(direct_postgres
     assert database.add(dawdle) == 1
     with pytest.raises(DatabaseUnavailable):
         database.write(dawdle)
+
+
+@only_postgres
+def test_psycopgs_own_rollback_is_not_taken_for_a_commit(driver):
+    with pytest.raises(StepMisuse, match="roll back"), driver.database.lend():
+        driver.work.enqueue()
+        raise psycopg.Rollback
+    assert driver.app.jobs() == []

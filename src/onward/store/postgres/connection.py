@@ -19,7 +19,7 @@ from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 from psycopg.types.string import TextLoader
 
-from onward.model.errors import ConfigurationError, DatabaseUnavailable, OnwardError
+from onward.model.errors import ConfigurationError, DatabaseUnavailable, OnwardError, StepMisuse
 from onward.store.connections import Connection, Disconnected, cut_loose, tables_are_gone
 from onward.store.location import Location
 from onward.store.postgres.dialing import dial
@@ -219,7 +219,12 @@ class PostgresConnection(PostgresStatements, Connection):
         self._driver.row_factory = tuple_row  # whatever the last task chose
         try:
             with self._driver.transaction():
-                yield self._driver
+                try:
+                    yield self._driver
+                except psycopg.Rollback as error:  # the block would swallow it, and seem to have committed
+                    raise StepMisuse(
+                        "ctx.transaction commits for you: to roll back, raise your own error"
+                    ) from error
                 self.script(f"SET LOCAL idle_in_transaction_session_timeout = {FROZEN_CLIENT_MS}")
         except psycopg.Error as error:
             if self._driver.broken or error.sqlstate == "25006":
