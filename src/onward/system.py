@@ -140,6 +140,14 @@ def hold_lock(path: str) -> int:
     return descriptor
 
 
+def file_identity(path: str) -> bytes:
+    """Differs for a copy of the file, and on Linux for a copy of its whole disk or after a reboot."""
+    boot = b""
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as file:
+        boot = file.read().strip()
+    return b"%s:%d" % (boot, os.stat(path).st_ino)
+
+
 def lock_is_free(path: str) -> bool:
     """False too if the file is missing, which proves nothing."""
     try:

@@ -1,5 +1,6 @@
 """Jobs outlive their workers, and a live worker keeps its jobs."""
 
+import shutil
 import sys
 from collections import Counter
 
@@ -48,6 +49,19 @@ def test_on_another_host_it_resumes_once_the_lease_has_run_out(project):
     project.open("stock")
     project.drain(other_host=True)
     assert_resumed(project, job, "silent for its whole lease of 2 s")
+
+
+@only_postgres
+def test_a_copy_of_a_live_workers_lock_file_proves_nothing(project):
+    job = project.write(ORDER).order.enqueue()
+    project.worker()
+    project.wait_for("stock")
+    cloned = shutil.copytree(project.folder / "run", project.folder / "cloned")  # as a machine's image does
+    project.worker(env={"ONWARD_RUN_DIR": cloned})
+    wait_until(lambda: project.sql("SELECT count(*) FROM onward_workers WHERE beats > 1") == [(2,)])
+    project.open("stock")
+    job.result(60)
+    assert outcomes(job) == ["succeeded"]
 
 
 def test_a_job_is_rescued_even_if_its_workers_row_is_gone(project):

@@ -29,7 +29,11 @@ def _path(folder: str, worker: str) -> str:
 
 
 def is_dead(folder: str | None, worker: str) -> bool:
-    return folder is not None and system.lock_is_free(_path(folder, worker))
+    if folder is None or not system.lock_is_free(path := _path(folder, worker)):
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read() in (b"", system.file_identity(path))
+    return False
 
 
 def touched_at(folder: str | None, worker: str) -> float:
@@ -48,7 +52,10 @@ class Presence:
         if self.folder is not None:
             with suppress(OSError):
                 os.makedirs(self.folder, exist_ok=True)
-                self.descriptor = system.hold_lock(_path(self.folder, worker))
+                self.descriptor = system.hold_lock(path := _path(self.folder, worker))
+                # A clone of this machine has the file too, unlocked, and reaches the same server.
+                if location.dialect != "sqlite":
+                    os.write(self.descriptor, system.file_identity(path))
                 self._sweep(self.folder)
 
     def touch(self) -> None:
