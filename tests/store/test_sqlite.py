@@ -197,3 +197,14 @@ def test_a_tasks_text_factory_does_not_reach_our_own_rows(sqlite_url):
         lent.text_factory = bytes
         assert tx.column("SELECT id FROM onward_jobs") == [job.id]
         assert lent.execute("SELECT 'theirs'").fetchall() == [(b"theirs",)]
+
+
+def test_an_enqueue_does_not_outlast_a_transaction_that_sqlite_has_rolled_back(sqlite_url):
+    app, work = impatient(sqlite_url)
+    with pytest.raises(StepMisuse), app.database.lend() as (tx, lent), kept_open(tx):
+        lent.execute("CREATE TABLE seen (id NOT NULL)")
+        work.enqueue()
+        with contextlib.suppress(sqlite3.IntegrityError):
+            lent.execute("INSERT OR ROLLBACK INTO seen VALUES (NULL)")
+        work.enqueue()
+    assert app.jobs() == []

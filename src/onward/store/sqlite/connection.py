@@ -173,6 +173,9 @@ class SQLiteConnection(SQLiteStatements, Connection):
             self._driver.text_factory = theirs
 
     def execute(self, sql: str, *params: object) -> int:
+        if self._locked and not self._driver.in_transaction and sql.startswith("SAVEPOINT"):
+            # Releasing it would commit, apart from the step whose transaction this was.
+            raise StepMisuse("the function of ctx.transaction went on after an error that rolled it back")
         try:
             return self._cursor.execute(translate(sql), bind(params)).rowcount
         except sqlite3.Error as error:
