@@ -172,7 +172,7 @@ class Saboteur:
     def _lock_database(self, dice: random.Random) -> None:
         """SQLite has no server to lose. Its outage is another program's long transaction."""
         path = self._cluster.url.removeprefix("sqlite:///")
-        with contextlib.closing(sqlite3.connect(path, 30, isolation_level=None)) as connection:
+        with contextlib.closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as connection:
             connection.execute("BEGIN IMMEDIATE")
             with self._recorded("lock database"):
                 time.sleep(_span(dice, LONG_SHARE / 3))
