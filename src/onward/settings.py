@@ -42,7 +42,7 @@ def merged(earlier: Settings, later: Settings) -> Settings:
         settings.pop("at", None)
     settings.update(later)
     if "labels" in later:
-        settings["labels"] = listed(later["labels"], "a label")
+        settings["labels"] = listed(later["labels"] or (), "a label")
     check_connection(later.get("connection"))
     return settings
 

@@ -1,6 +1,7 @@
 """Limits, rates and locks under four real workers, some of which are killed."""
 
 from tests.support.by_hand import leftovers
+from tests.support.marks import only_postgres
 from tests.support.waiting import wait_until
 
 JOBS = """
@@ -73,3 +74,23 @@ def test_a_rate_is_shared_by_all_workers_and_holds_up_no_other_job(project):
     sql = "SELECT started_at FROM onward_jobs WHERE task = 'jobs.rated' AND state = 'succeeded' ORDER BY 1"
     starts = [start for (start,) in project.sql(sql)]
     assert min(later - earlier for earlier, later in zip(starts, starts[5:], strict=False)) >= 0.5
+
+
+@only_postgres
+def test_a_slow_claim_does_not_bunch_the_starts_under_a_rate(project):
+    jobs = project.write("""
+        @app.task(rate=Rate(1, 1))
+        def call():
+            note("began")
+            wait_at("end")
+    """)
+    jobs.app.enqueue_many([jobs.call.bind(), jobs.call.bind()])
+    project.sql(
+        "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS "
+        "$$ BEGIN IF nextval('claims') = 1 THEN PERFORM pg_sleep(1.2); END IF; RETURN NEW; END $$"
+    )
+    project.sql("CREATE SEQUENCE claims")
+    project.sql("CREATE TRIGGER slow BEFORE INSERT ON onward_holds FOR EACH ROW EXECUTE FUNCTION dawdle()")
+    project.worker()
+    first, second = project.wait_for("began", 2)
+    assert second.time - first.time >= 1

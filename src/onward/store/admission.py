@@ -14,7 +14,9 @@ EXPIRED = "it expired before it started"
 _SWEEPS = (16, 128, 1024)
 
 
-def admit(jobs: JobSet, tasks: Mapping[str, TaskSpec], claims: list[Claim]) -> tuple[list[Claim], set[Lane]]:
+def admit(
+    jobs: JobSet, tasks: Mapping[str, TaskSpec], claims: list[Claim], start_slack: float
+) -> tuple[list[Claim], set[Lane]]:
     """The claims that may start, and the lanes in which one was refused."""
     jobs.forget_unchanged()
     gated_tasks = {name for name in {claim.task for claim in claims} if tasks[name].gates}
@@ -31,7 +33,7 @@ def admit(jobs: JobSet, tasks: Mapping[str, TaskSpec], claims: list[Claim]) -> t
         for job, claim in zip(rows, checked, strict=True)
         if job.id not in refused and (job.task in gated_tasks or "exclusive" in job.options)
     ]
-    held = _pass_gates(jobs, tasks, gated, refused) if gated else set()
+    held = _pass_gates(jobs, tasks, gated, refused, start_slack) if gated else set()
     admitted = [
         claim._replace(linked=1) if claim.id in held else claim for claim in claims if claim.id not in refused
     ]
@@ -52,9 +54,13 @@ def _unclaim(job: JobRow) -> None:
 
 
 def _pass_gates(
-    jobs: JobSet, tasks: Mapping[str, TaskSpec], gated: list[tuple[JobRow, Claim]], refused: dict[str, JobRow]
+    jobs: JobSet,
+    tasks: Mapping[str, TaskSpec],
+    gated: list[tuple[JobRow, Claim]],
+    refused: dict[str, JobRow],
+    start_slack: float,
 ) -> set[str]:
-    tx, admission = jobs.tx, gates.Admission(jobs)
+    tx, admission = jobs.tx, gates.Admission(jobs, start_slack)
     candidates = [
         (job.id, job.task, job.token, claim.args, claim.options, job.workflow) for job, claim in gated
     ]

@@ -8,7 +8,7 @@ from itertools import islice
 from onward.model.room import Lane, Room
 from onward.model.specs import TaskSpec, load_options
 from onward.model.work import Briefing, Claim
-from onward.store import admission, edges, firing, records, tasks
+from onward.store import admission, edges, firing, gates, records, tasks
 from onward.store.rows import JobSet
 from onward.store.transaction import Row, Transaction
 
@@ -45,6 +45,7 @@ class Claimant:
     ) -> None:
         self.worker, self.app = worker, app
         self.tasks = tasks.by_stored_name(specs)
+        self.start_slack = gates.START_SLACK
         self.queues = None if queues is None else frozenset(queues)
         self.heard_tasks = [name for name, task in self.tasks.items() if task.events]
         self.watched_tasks = {name for name, task in self.tasks.items() if "succeeded" in task.events}
@@ -79,7 +80,7 @@ def claim(jobs: JobSet, claimant: Claimant, room: Room) -> tuple[list[Claim], li
             taken += map(Claim._make, rows)
             if len(rows) < count:
                 unemptied.discard(lane)
-        admitted, blocked = admission.admit(jobs, claimant.tasks, taken)
+        admitted, blocked = admission.admit(jobs, claimant.tasks, taken, claimant.start_slack)
         claims += admitted
         if not blocked:
             break

@@ -16,7 +16,7 @@ from onward.store import overlap
 from onward.store.rows import JobSet
 from onward.store.transaction import Row, Transaction
 
-# A rate's window runs from the job's start, which follows its claim by up to this long.
+# A rate's window runs from the job's start, which follows its claim by up to this long at first.
 START_SLACK = 0.25
 # Once the attempt has ended, the start is known to within this.
 START_DOUBT = 0.05
@@ -62,7 +62,8 @@ def needs_of(
 class Admission:
     """One transaction's view of the gates."""
 
-    def __init__(self, jobs: JobSet) -> None:
+    def __init__(self, jobs: JobSet, start_slack: float) -> None:
+        self._start_slack = start_slack
         jobs.tx.coordinate()
         self._jobs, self._tx = jobs, jobs.tx
         self._taken: Counter[str] = Counter()
@@ -108,7 +109,7 @@ class Admission:
             self._taken[need.gate] += 1
             self._owners[need.gate] = need.owner
             self._held[need.gate] = need.size
-            until = None if need.window is None else self._tx.now + need.window + START_SLACK
+            until = None if need.window is None else self._tx.now + need.window + self._start_slack
             self._holds.append((job_id, token, need.gate, need.owner, need.window, until))
 
     def save(self) -> None:

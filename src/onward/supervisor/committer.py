@@ -7,12 +7,13 @@ from onward.model.failure import ErrorInfo, storable_text
 from onward.model.room import Lane
 from onward.model.states import Cause, Outcome
 from onward.model.tallies import Tallies
-from onward.model.work import Change, Ending
-from onward.store import claims, cycle, records, timers
+from onward.model.work import Change, Claim, Ending
+from onward.store import claims, cycle, gates, records, timers
 from onward.store.claims import Claimant
 from onward.store.cycle import Batch, Report, Wishes
 from onward.store.transaction import Transaction
 from onward.supervisor import outbox
+from onward.supervisor.dispatch import RECALL_AFTER
 from onward.supervisor.errands import Delivery
 from onward.supervisor.journal import Journal
 from onward.supervisor.pool import Pool
@@ -129,13 +130,29 @@ class Committer:
             self._steps_first_until = time.monotonic() + STEPS_FIRST if requests else 0.0
 
     def _commit(self, batch: Batch, wishes: Wishes) -> Report:
+        began = 0.0
+
         def work(tx: Transaction) -> Report:
-            return cycle.run(tx, self.claimant, batch, wishes, time.monotonic())
+            nonlocal began
+            began = time.monotonic()
+            return cycle.run(tx, self.claimant, batch, wishes, began)
 
         coordinated = self._coordinated or any(success[0].linked for success in batch.successes)
         report = self._session.write(work, coordinated)
         self._coordinated = any(claim.linked for claim in report.claims) and not batch.writes
+        if any(claim.linked for claim in report.claims):
+            report.claims = self._still_within_rate(report.claims, time.monotonic() - began)
         return report
+
+    def _still_within_rate(self, claimed: list[Claim], lag: float) -> list[Claim]:
+        """After a slow commit a start would fall outside the place that it was given under its rate."""
+        late, tasks = lag + RECALL_AFTER > self.claimant.start_slack, self.claimant.tasks
+        self.claimant.start_slack = gates.START_SLACK + 2 * lag
+        rated = {
+            claim.id for claim in claimed if late and any(gate.window for gate in tasks[claim.task].gates)
+        }
+        self._pool.outbox.hand_back(claim for claim in claimed if claim.id in rated)
+        return [claim for claim in claimed if claim.id not in rated]
 
     def _cycle_in_parts(self, batch: Batch, requests: list[outbox.Request], wishes: Wishes) -> None:
         """One write, timer or event that the database refuses must not keep the others from it."""

@@ -33,7 +33,7 @@ class Target(ABC):
 
 class _Engine(Target):
     def __init__(self, engine: Any) -> None:
-        self._engine, self.name = engine, str(engine.url)
+        self._engine, self.name = engine, str(engine.url.set(query={}))
 
     @contextmanager
     def _begin(self) -> Iterator[tuple[Handle, Any]]:
@@ -45,7 +45,7 @@ class _AsyncEngine(Target):
     def __init__(self, engine: Any) -> None:
         from onward.store.borrowed.relay import Relay
 
-        self._engine, self.name, self._relay = engine, str(engine.url), Relay()
+        self._engine, self.name, self._relay = engine, str(engine.url.set(query={})), Relay()
 
     @contextmanager
     def _begin(self) -> Iterator[tuple[Handle, Any]]:

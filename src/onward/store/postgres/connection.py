@@ -215,7 +215,8 @@ class PostgresConnection(PostgresStatements, Connection):
 
     @contextmanager
     def lend(self) -> Iterator[Any]:
-        self.script("SELECT 1")  # finds a stale connection before the task does
+        # This finds a stale connection before the task does, and forgets what the last task set.
+        self.script("SELECT 1" if self.pooled else "DISCARD ALL")
         self._driver.row_factory = tuple_row  # whatever the last task chose
         try:
             with self._driver.transaction():

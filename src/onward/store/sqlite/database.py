@@ -14,7 +14,10 @@ _PIPE = ".wake"
 
 class SQLiteDatabase(Database):
     def connect(self, for_user: bool = False) -> Connection:
-        return SQLiteConnection(self.location, self.patience)
+        connection = SQLiteConnection(self.location, self.patience)
+        if for_user:  # a task cannot ask for this itself, as it is ignored inside a transaction
+            connection.query("PRAGMA foreign_keys = ON")
+        return connection
 
     def listen(self, name: str) -> Listener | None:
         try:
