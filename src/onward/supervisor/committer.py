@@ -24,7 +24,7 @@ LOOK_WHILE_QUIET = 0.003  # an enqueuer that has just hinted stays quiet for a t
 TIMER_RETRY = 0.005
 LONGEST_TIMER_RETRY = 0.1
 AFTER_REFUSAL = 1.0
-STEPS_FIRST = 0.005  # how long steps may go ahead of successes and claims, while every runner has work
+STEPS_FIRST = 0.010  # how long steps may go ahead of successes and claims, while every runner has work
 NEVER = float("inf")
 
 

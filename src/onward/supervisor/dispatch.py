@@ -11,10 +11,10 @@ from onward.model.work import Claim, Success
 from onward.supervisor.child import MOST_TICKETS, Child
 from onward.worker_config import Config
 
-AHEAD = 0.010  # seconds of work that may queue in a runner
+AHEAD = 0.020  # seconds of work that may queue in a runner
 SHORT = 0.005  # only tasks that take less are claimed ahead
 TINY = 0.0002  # more runners would only slow these down, as storing them costs more than running them
-LEAST_COST = 0.00001
+LEAST_COST = 0.00002
 RECALL_AFTER = 0.1
 WARY_FOR = 1.0
 
