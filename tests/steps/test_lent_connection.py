@@ -14,6 +14,7 @@ def test_foreign_keys_hold_on_sqlite():
     @app.task
     def orphan(ctx: Context):
         def write(connection):
+            assert isinstance(connection, sqlite3.Connection) and type(connection).__module__ == "sqlite3"
             connection.execute("CREATE TABLE parents (id INTEGER PRIMARY KEY)")
             connection.execute("CREATE TABLE children (parent INTEGER REFERENCES parents)")
             with pytest.raises(sqlite3.IntegrityError):

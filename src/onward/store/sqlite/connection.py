@@ -54,6 +54,8 @@ def explain(error: sqlite3.Error, location: Location) -> Exception:
 class _Driver(sqlite3.Connection):
     """Knows its cursors, as one that is half read keeps its lock and snapshot past the transaction's end."""
 
+    __module__ = "sqlite3"  # code that serves several drivers often tells them apart by this
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._cursors = weakref.WeakSet[sqlite3.Cursor]()
