@@ -168,6 +168,7 @@ def test_plans_made_for_empty_tables_do_not_last(driver, monkeypatch):
     busy_moment(driver)
     fill(driver)
     monkeypatch.setattr(postgres, "PLAN_LIFE", 0)
+    monkeypatch.setattr(postgres, "SUSPECT_PLAN_LIFE", 0)
     with metered(driver, monkeypatch) as work:
         busy_moment(driver)
     assert 0 < max(work.values()) <= MOST_WORK["postgres"]

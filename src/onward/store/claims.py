@@ -1,6 +1,7 @@
 """Takes waiting jobs for a worker, best first and never more than it has room for."""
 
 import heapq
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -13,6 +14,9 @@ from onward.store.rows import JobSet
 from onward.store.transaction import Row, Transaction
 
 MOST_AT_ONCE = 1000
+LONG_PARKING = 0.005
+PARKING_SHARE = 0.08  # of a worker's time, while other lanes have jobs
+LONGEST_REST = 0.5
 
 # Hops from one lane of the claim index to the next, so its cost is that of the lanes and not of their jobs.
 _NEXT_LANE = """
@@ -46,9 +50,16 @@ class Claimant:
         self.worker, self.app = worker, app
         self.tasks = tasks.by_stored_name(specs)
         self.start_slack = gates.START_SLACK
+        self.resting: dict[Lane, float] = {}
         self.queues = None if queues is None else frozenset(queues)
         self.heard_tasks = [name for name, task in self.tasks.items() if task.events]
         self.watched_tasks = {name for name, task in self.tasks.items() if "succeeded" in task.events}
+
+    def rest(self, lanes: Iterable[Lane], spent: float) -> None:
+        """Parking a long backlog of blocked jobs must not slow the jobs that can run."""
+        if spent > LONG_PARKING:
+            until = time.monotonic() + min(spent / PARKING_SHARE, LONGEST_REST)
+            self.resting |= dict.fromkeys(lanes, until)
 
     def serves(self, task: str, queue: str) -> bool:
         return task in self.tasks and (self.queues is None or queue in self.queues)
@@ -70,6 +81,7 @@ def claim(jobs: JobSet, claimant: Claimant, room: Room) -> tuple[list[Claim], li
     tx, lanes = jobs.tx, open_lanes(jobs.tx, claimant)
     claims: list[Claim] = []
     unemptied = set(lanes)
+    lanes = [lane for lane in lanes if claimant.resting.get(lane, 0.0) < time.monotonic()] or lanes
     while lanes:
         left = room.copy()
         for task, count in Counter(claim.task for claim in claims).items():
@@ -80,10 +92,12 @@ def claim(jobs: JobSet, claimant: Claimant, room: Room) -> tuple[list[Claim], li
             taken += map(Claim._make, rows)
             if len(rows) < count:
                 unemptied.discard(lane)
+        began = time.monotonic()
         admitted, blocked = admission.admit(jobs, claimant.tasks, taken, claimant.start_slack)
         claims += admitted
         if not blocked:
             break
+        claimant.rest(blocked, time.monotonic() - began)
         lanes = [lane for lane in lanes if lane not in blocked]  # their room goes to the others
         unemptied |= blocked
         tx.wakes_workers = True

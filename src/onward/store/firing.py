@@ -39,10 +39,15 @@ def fire_due(tx: Transaction, app: str) -> None:
 
 
 def _advance(row: ScheduleRow, now: float, busy: bool) -> list[Firing]:
+    first = row.next_at or now
     try:
-        slots = _due_slots(row, now)
-        row.plan_after(now)
+        row.plan_after(first)
+        slots = [first]
+        if row.next_at is not None and row.next_at <= now:
+            slots += _later_slots(row, first, now)
+            row.plan_after(now)
     except Exception as error:  # this worker may lack a time zone or the holidays library; another may not
+        row.next_at = first
         row.wake_at, row.problem = (
             now + RETRY_BROKEN_AFTER,
             storable_text(f"{type(error).__name__}: {error}", 1000),
@@ -59,15 +64,13 @@ def _advance(row: ScheduleRow, now: float, busy: bool) -> list[Firing]:
     return firings
 
 
-def _due_slots(row: ScheduleRow, now: float) -> list[float]:
-    """The first, and as many of the last as can matter."""
-    times, first = row.times(), row.next_at or now
-    if (second := times.next_after(utc(first))) is None or second.timestamp() > now:
-        return [first]
+def _later_slots(row: ScheduleRow, first: float, now: float) -> list[float]:
+    """As many of the last as can matter."""
+    times = row.times()
     edge = max(first, now - MISSED_AFTER)
     late = times.latest(MOST_CATCH_UP + 1 if row.missed == "all" else 2, after=utc(first), until=utc(edge))
     timely = times.latest(MOST_CATCH_UP, after=utc(edge), until=utc(now))
-    return [first, *(moment.timestamp() for moment in (*late, *timely))]
+    return [moment.timestamp() for moment in (*late, *timely)]
 
 
 def start(tx: Transaction, plans: Sequence[tuple[ScheduleRow, list[Firing]]]) -> list[Stored]:

@@ -38,7 +38,9 @@ _PLANNER = (
 
 FROZEN_CLIENT_MS = 10_000  # how long the server keeps the locks of a client that has gone quiet
 ADDING_CLIENT_MS = 120_000  # one that only adds jobs holds up no worker, and may have millions to prepare
-PLAN_LIFE = 1.0
+PLAN_LIFE = 10.0
+SUSPECT_PLAN_LIFE = 1.0  # once a statement has been slow
+SLOW_STATEMENT = 0.02
 
 _SESSION = ("plan_cache_mode = force_generic_plan", "default_transaction_isolation = 'read committed'")
 
@@ -81,7 +83,7 @@ class PostgresConnection(PostgresStatements, Connection):
         self._poll.register(self._socket, select.POLLIN)
         self._prepared: set[bytes] | None = None
         self._coordinated = False
-        self._planned_at = time.monotonic()
+        self._planned_at, self._was_slow = time.monotonic(), False
         try:
             self._configure(for_user)
         except BaseException:
@@ -127,8 +129,11 @@ class PostgresConnection(PostgresStatements, Connection):
                 self.pgconn.send_prepare(name, text)
                 self._result()
                 self._prepared.add(name)
+            began = time.monotonic()
             self.pgconn.send_query_prepared(name, values)
-            return self._result()
+            result = self._result()
+            self._was_slow |= time.monotonic() - began > SLOW_STATEMENT
+            return result
         except psycopg.OperationalError as error:
             raise self._lost(str(error)) from None
 
@@ -187,9 +192,10 @@ class PostgresConnection(PostgresStatements, Connection):
 
     def _replan(self) -> str:
         """A plan made for an empty table must not last, and queues fill faster than they are analysed."""
-        if self._prepared is None or time.monotonic() - self._planned_at < PLAN_LIFE:
+        life = SUSPECT_PLAN_LIFE if self._was_slow else PLAN_LIFE
+        if self._prepared is None or time.monotonic() - self._planned_at < life:
             return ""
-        self._planned_at = time.monotonic()
+        self._planned_at, self._was_slow = time.monotonic(), False
         return "DISCARD PLANS;"
 
     def coordinate(self) -> None:
