@@ -47,6 +47,7 @@ _PASSES = (_OLD_JOBS.format(state="succeeded"), _OLD_JOBS.format(state="cancelle
 class Cursor(NamedTuple):
     sweep: int = 0
     after: str = _START
+    cutoff: float | None = None  # fixed for a round, or it would chase new jobs and pass each one too early
 
 
 def remove_jobs(tx: Transaction, ids: list[str]) -> None:
@@ -63,7 +64,8 @@ def remove_workflows(tx: Transaction, ids: list[str]) -> None:
 
 def prune_some(tx: Transaction, keep: float, cursor: Cursor) -> Cursor | None:
     """One short stretch of a round of pruning. Returns where to go on, or None at the round's end."""
-    cutoff, sql = tx.now - keep, _PASSES[cursor.sweep]
+    cutoff = tx.now - keep if cursor.cutoff is None else cursor.cutoff
+    sql = _PASSES[cursor.sweep]
     if sql is _OLD_WORKFLOWS:
         tx.coordinate()
     seen = tx.query(sql, cutoff, cursor.after, first_id_at(cutoff + 1))
@@ -72,9 +74,9 @@ def prune_some(tx: Transaction, keep: float, cursor: Cursor) -> Cursor | None:
     elif old:
         _prune_jobs(tx, [(job_id, task, ended_at) for job_id, _, task, ended_at in old], cutoff)
     if seen:
-        return Cursor(cursor.sweep, seen[-1][0])
+        return Cursor(cursor.sweep, seen[-1][0], cutoff)
     if cursor.sweep + 1 < len(_PASSES):
-        return Cursor(cursor.sweep + 1)
+        return Cursor(cursor.sweep + 1, cutoff=cutoff)
     tx.execute("DELETE FROM onward_holds WHERE until < ?", tx.now)
     stats.prune(tx)
     return None
