@@ -13,12 +13,9 @@ from urllib.parse import quote
 import uvicorn
 
 from onward.dashboard import create
-from onward.dashboard.counts import CAP
 from onward.dashboard.guard import Token, is_loopback
 from onward.dashboard.templating import environment
 from onward.model.errors import ConfigurationError
-from onward.model.states import State
-from onward.store import census
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -46,9 +43,7 @@ def serve(app: "App", listener: socket.socket, read_only: bool = False, hosts: I
     host, port = listener.getsockname()[:2]
     secret = os.environ.get("ONWARD_TOKEN", "").strip() or secrets.token_urlsafe(24)
     site = create(app, authorize=Token(secret, port), read_only=read_only, hosts=hosts)
-    # A database that cannot be used fails here. The first count after a burst also has to clear dead
-    # index entries on PostgreSQL, which is better done now than for the first visitor.
-    app.database.read(lambda tx: [census.lanes(tx, state, CAP) for state in State])
+    app.database.read(lambda tx: tx.now)  # a database that cannot be used fails here
     for name in environment.list_templates():  # or the first visitor would wait for them
         environment.get_template(name)
     # Without an access log, as the sign-in address holds the token.
