@@ -91,6 +91,7 @@ def test_the_work_of_a_page_does_not_grow_with_the_jobs(project, shop, serve, mo
 
     monkeypatch.setattr(SQLiteConnection, "begin_snapshot", counted)
     monkeypatch.setattr(Cached, "latest", lambda _: None)
+    monkeypatch.setattr("onward.dashboard.caching.REST", 0)  # or the clock would decide how much is read
     monkeypatch.setattr(browsing, "PATIENCE", -1)
     monkeypatch.setattr(browsing, "WINDOW", 200)
     monkeypatch.setattr(counts, "CAP", 200)

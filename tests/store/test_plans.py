@@ -144,6 +144,7 @@ def check_the_work(driver, url, statistics, monkeypatch):
     if statistics == "fresh":
         servers.sql(url, "ANALYZE")
     driver.close()  # only a new connection to SQLite reads new statistics
+    driver.sql("SELECT 1")  # which it does once, and not in a hot statement
     with metered(driver, monkeypatch) as work:
         busy_moment(driver)
     assert len(work) > 30

@@ -133,6 +133,8 @@ class SQLiteConnection(SQLiteStatements, Connection):
         try:
             self.begin(coordinated=True)
             self.execute(f"DELETE {ours}")
+            if self.has_table("sqlite_stat4"):  # some builds keep samples too
+                self.execute("DELETE FROM sqlite_stat4 WHERE tbl GLOB 'onward_*'")
             self.execute("ANALYZE sqlite_master")  # reads them again
             self.commit()
         except DatabaseUnavailable:
