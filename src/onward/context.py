@@ -195,14 +195,14 @@ class Context:
             return await elsewhere.atransaction(self, self._attempt, name, fn, on, undo)
         return await self._attempt.awaiting().transaction(name, fn, on, undo)
 
-    def spawn(self, name: str, call: Call[T]) -> Job[T]:
-        """Enqueues a job or workflow exactly once."""
+    def spawn(self, name: str, call: Call[T], *, detach: bool = False) -> Job[T]:
+        """Enqueues a job or workflow exactly once. It is cancelled with this job, unless `detach` is set."""
         refuse_connection(call, "ctx.spawn")
-        return self._attempt.blocking(lambda steps: steps.spawn(name, call))
+        return self._attempt.blocking(lambda steps: steps.spawn(name, call, detach))
 
-    async def aspawn(self, name: str, call: Call[T]) -> Job[T]:
+    async def aspawn(self, name: str, call: Call[T], *, detach: bool = False) -> Job[T]:
         refuse_connection(call, "ctx.spawn")
-        return await self._attempt.awaiting().spawn(name, call)
+        return await self._attempt.awaiting().spawn(name, call, detach)
 
     def join(self, job: Job[T]) -> T:
         """Suspends until `job` has finished, then returns or raises as its `result()` would."""

@@ -37,8 +37,12 @@ def shop(request, project):
     return shop
 
 
-def test_the_current_format_is_frozen():
-    assert [folder.name for folder in FORMATS] == [f"format_{n}" for n in range(1, VERSION + 1)]
+def test_every_released_format_is_frozen():
+    """Only the format that the changelog lists under Unreleased may still change, and has no fixture."""
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    unreleased = changelog.partition("## Unreleased")[2].partition("\n## ")[0]
+    newest_released = VERSION - 1 if f"Stored format {VERSION}." in unreleased else VERSION
+    assert [folder.name for folder in FORMATS] == [f"format_{n}" for n in range(1, newest_released + 1)]
 
 
 def test_it_migrates_to_the_schema_of_a_new_database(shop, project):

@@ -7,6 +7,8 @@ from onward import App, SchemaMismatch
 from onward.store import migrations
 from tests.support import servers
 
+ALL_VERSIONS = list(range(1, migrations.VERSION + 1))
+
 OPEN_AND_ENQUEUE = """
     work = app.task(name="work")(lambda number: None)
     app.database
@@ -43,7 +45,7 @@ def test_sixteen_processes_open_an_empty_database_at_once(project):
     project.open("go")
     assert [(process.wait(), process.output) for process in processes] == [(0, "")] * 16
     assert project.sql("SELECT count(DISTINCT id) FROM onward_jobs") == [(320,)]
-    assert versions(project.url) == [1]
+    assert versions(project.url) == ALL_VERSIONS
 
 
 def test_a_migration_that_is_killed_leaves_nothing_and_is_done_by_the_next(project):
@@ -52,7 +54,7 @@ def test_a_migration_that_is_killed_leaves_nothing_and_is_done_by_the_next(proje
     with pytest.raises(SchemaMismatch, match="version 0"):
         App(migrate=False).counts()
     assert sum(App().counts().values()) == 0
-    assert versions(project.url) == [1]
+    assert versions(project.url) == ALL_VERSIONS
 
 
 def test_without_migrating_an_app_names_the_command_and_works_once_it_has_run(url):
@@ -79,7 +81,7 @@ def test_a_later_migration_runs_once_and_keeps_the_jobs(driver, url, monkeypatch
     job = driver.work.enqueue(5)
     add_migration(monkeypatch, "ALTER TABLE onward_jobs ADD COLUMN extra TEXT")
     assert [App(url).job(job.id).info().args for _ in range(2)] == [(5,), (5,)]
-    assert versions(url) == [1, 2]
+    assert versions(url) == [*ALL_VERSIONS, ALL_VERSIONS[-1] + 1]
 
 
 def test_a_migration_that_fails_changes_nothing_and_holds_no_lock(driver, url, monkeypatch):
@@ -88,7 +90,7 @@ def test_a_migration_that_fails_changes_nothing_and_holds_no_lock(driver, url, m
         add_migration(patch, "DELETE FROM onward_jobs", "NOT SQL")
         with pytest.raises(Exception, match="syntax error"):
             App(url).counts()
-    assert len(driver.claim()) == 1 and versions(url) == [1]
+    assert len(driver.claim()) == 1 and versions(url) == ALL_VERSIONS
 
 
 def test_tables_that_were_dropped_are_named_and_then_made_again(driver, url):

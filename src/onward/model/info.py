@@ -21,7 +21,7 @@ class AttemptInfo:
 @dataclass(frozen=True, slots=True)
 class StepInfo:
     name: str
-    kind: str  # plain, checked, once, transaction, spawn, sleep, receive or join
+    kind: str  # plain, checked, once, transaction, spawn, detached (a spawn), sleep, receive or join
     status: str  # done, error, waiting, started or in_doubt
     result: Any
     attempt: int

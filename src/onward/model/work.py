@@ -40,7 +40,7 @@ class Record(NamedTuple):
     name: str
     status: str = Status.DONE.value
     value: str | None = None
-    style: str | None = None  # of a step: plain, checked, once, transaction or spawn
+    style: str | None = None  # of a step: plain, checked, once, transaction, spawn or detached (a spawn)
     ordinal: int = 0
     until: float | None = None
 

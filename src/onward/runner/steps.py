@@ -173,8 +173,10 @@ class Steps(Recorder):
                 raise
         return self._completed(done)
 
-    async def spawn(self, name: str, call: Call[Any]) -> Job[Any]:
-        step, known = self._reach(_STEP, name, "spawn")
+    async def spawn(self, name: str, call: Call[Any], detach: bool) -> Job[Any]:
+        if not isinstance(detach, bool):
+            raise TypeError(f"detach must be True or False, not {type(detach).__name__}")
+        step, known = self._reach(_STEP, name, "detached" if detach else "spawn")
         duplicate = False
         if known is None or known.status != _DONE:
             new = graphs.submission(call, self._attempt.app)

@@ -3,10 +3,10 @@
 from onward.model.errors import SchemaMismatch
 from onward.store.connections import Connection
 from onward.store.location import Location
-from onward.store.migrations import m0001_initial
+from onward.store.migrations import m0001_initial, m0002_production
 from onward.store.transaction import Transaction
 
-MIGRATIONS = (m0001_initial.statements,)
+MIGRATIONS = (m0001_initial.statements, m0002_production.statements)
 VERSION = len(MIGRATIONS)
 
 
