@@ -86,7 +86,10 @@ class Job(Generic[R_co]):
         self._app.database.write(lambda tx: actions.delete(tx, self.id), coordinated=True)
 
     def signal(self, name: str, value: Any = None) -> bool:
-        """Hands `value` to `ctx.receive(name)`. False if a signal of this name came first."""
+        """Hands `value` to `ctx.receive(name)`.
+
+        False if it is not accepted: a signal of this name came first, or the wait for it has ended.
+        """
         name, stored = names.checked(name, "a signal's name"), encode(value, "value", hints=self._hints)
         return self._app.database.write(
             lambda tx: actions.signal(tx, self.id, name, stored), coordinated=True

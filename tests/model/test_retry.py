@@ -152,3 +152,27 @@ def test_a_stored_policy_needs_none_of_the_users_code():
 def test_bad_settings_are_refused_at_once(make, kind, message):
     with pytest.raises(kind, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("policy", "errors", "delay"),
+    [
+        (Retry.fixed(5), [ValueError(), Abort()], None),
+        (Retry.fixed(5), [ValueError(), ExceptionGroup("", [Abort()])], None),
+        (Retry.fixed(5), [ValueError(), RetryAfter(60), RetryAfter(1)], 60),
+        (Retry.fixed(5, stop_on=KeyError), [ValueError(), KeyError()], None),
+        (Retry.fixed(5, stop_on=ExceptionGroup), [ValueError()], None),
+        (Retry.fixed(5, on=OSError), [ConnectionError(), TimeoutError()], 5),
+        (Retry.fixed(5, on=OSError), [ConnectionError(), ValueError()], None),
+        (Retry.fixed(5, on=ExceptionGroup), [ValueError()], 5),
+        (Retry.fixed(5, on=ExceptionGroup), [ValueError(), Abort()], None),
+        (Retry.custom(lambda _, error: 7 if isinstance(error, OSError) else None), [OSError()], 7),
+    ],
+)
+def test_an_exception_group_is_judged_by_its_members(policy, errors, delay):
+    assert policy.after(1, ExceptionGroup("", errors)).delay == delay
+
+
+def test_a_group_declares_no_effect_only_if_all_its_members_do():
+    groups = [ExceptionGroup("", [Abort(), other]) for other in (Abort(), ValueError())]
+    assert [Retry.fixed(5).stops_on(group) for group in groups] == [True, False]

@@ -222,3 +222,18 @@ def sql(url, statement, params=()):
         return cursor.fetchall() if cursor.description else []
     finally:
         connection.close()
+
+
+def blocking_writes(url):
+    """A connection that keeps everyone from writing a job's records until it is closed."""
+    if url.startswith("sqlite:"):
+        import sqlite3
+
+        connection = sqlite3.connect(url.removeprefix("sqlite:///"), timeout=30, isolation_level=None)
+        connection.execute("BEGIN IMMEDIATE")
+    else:
+        import psycopg
+
+        connection = psycopg.connect(url)
+        connection.execute("LOCK TABLE onward_records IN EXCLUSIVE MODE")
+    return connection

@@ -72,7 +72,11 @@ def signal(app: App, job_id: str, name: str, value: str | None, as_json: bool) -
     job = app.job(job_id)
     info = job.info()
     if not job.signal(name, None if value is None else value_of(value, "the value")):
-        raise click.ClickException(f"job {job.id} already has a signal {name!r}, and the first one wins")
+        if name in job.info().signals:
+            raise click.ClickException(f"job {job.id} already has a signal {name!r}, and the first one wins")
+        raise click.ClickException(
+            f"job {job.id} has stopped waiting for {name!r}, so the signal came too late"
+        )
     awaited = [step.name for step in info.steps if step.kind == "receive" and step.status == "waiting"]
     if as_json:
         print_json({"id": job.id, "signal": name, "awaited": name in awaited})

@@ -22,7 +22,7 @@ class AttemptInfo:
 class StepInfo:
     name: str
     kind: str  # plain, checked, once, transaction, spawn, detached (a spawn), sleep, receive or join
-    status: str  # done, error, waiting, started or in_doubt
+    status: str  # done, error, waiting, timed_out, cancelled, started or in_doubt
     result: Any
     attempt: int
     recorded_at: datetime

@@ -130,11 +130,23 @@ class Retry:
         return self._jittered(min(self.first * growth, self.cap)) if self.first else 0.0
 
     def stops_on(self, error: BaseException) -> bool:
-        """Whether the error is final by declaration: an `Abort`, or one of `stop_on`."""
-        return isinstance(error, Abort) or _among(error, self.stop_on)
+        """Whether the error is final by declaration: an `Abort` or one of `stop_on`, or a group of those."""
+        return _among(error, self.stop_on) or all(
+            isinstance(member, Abort) or _among(member, self.stop_on) for member in members(error)
+        )
 
     def after(self, failures: int, error: BaseException) -> Verdict:
-        """What follows when `error` is the job's nth failure."""
+        """What follows when `error` is the job's nth failure.
+
+        An exception group is retried only if each of its members would be, after the longest of their waits.
+        """
+        if self.stops_on(error):
+            return Verdict(None)
+        policy = replace(self, on=()) if self.on and _among(error, self.on) else self
+        verdicts = [policy._after_one(failures, member) for member in members(error)]
+        return max(verdicts, key=lambda verdict: math.inf if verdict.delay is None else verdict.delay)
+
+    def _after_one(self, failures: int, error: BaseException) -> Verdict:
         chosen = isinstance(error, RetryAfter)
         if self.stops_on(error) or (self.on and not chosen and not _among(error, self.on)):
             return Verdict(None)
@@ -219,6 +231,17 @@ class Retry:
             return Verdict(None if answer is None else seconds(answer, "the custom retry function's result"))
         except (TypeError, ValueError) as fault:
             return _by_default(failures, str(fault))
+
+
+def members(error: BaseException) -> list[BaseException]:
+    """The errors in an exception group, however deeply nested, or else the error itself."""
+    found, pending = [], [error]
+    while pending:
+        if isinstance(error := pending.pop(), BaseExceptionGroup):
+            pending += reversed(error.exceptions)
+        else:
+            found.append(error)
+    return found
 
 
 def _by_default(failures: int, problem: str) -> Verdict:

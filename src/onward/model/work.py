@@ -21,6 +21,8 @@ class Kind(StrEnum):
     STEP_UNDO = "step_undo"
     CALL_UNDO = "call_undo"
     HANDLER = "handler"
+    CALL = "call"  # an error, a cancellation or the order of one call of a step or wait
+    FAILURE = "failure"  # where the job last failed
 
 
 REPLAYED = (Kind.STEP, Kind.SLEEP, Kind.RECEIVE, Kind.JOIN)
@@ -30,6 +32,8 @@ class Status(StrEnum):
     DONE = "done"
     ERROR = "error"  # the task caught this error and went on
     WAITING = "waiting"
+    TIMED_OUT = "timed_out"  # no signal came in time
+    CANCELLED = "cancelled"  # the task cancelled this wait
     INTENT = "intent"  # a `once` step began
     UNPROVEN = "unproven"  # a `once` step began in a runner that may still be alive
     ERASED = "erased"  # in a write only: remove the record
@@ -43,6 +47,10 @@ class Record(NamedTuple):
     style: str | None = None  # of a step: plain, checked, once, transaction, spawn or detached (a spawn)
     ordinal: int = 0
     until: float | None = None
+
+
+# In a write only: the job has got past its failures, so its retry and crash counts start again.
+COUNTS_RESET = Record(Kind.FAILURE.value, "reset", Status.ERASED.value)
 
 
 class Fence(NamedTuple):

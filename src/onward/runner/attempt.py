@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable, Coroutine
 from functools import cached_property
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from onward import current, tracing
 from onward.context import Context
 from onward.model import redaction
 from onward.model.errors import StepMisuse, UnreadableValue, UnstorableValue, Veto
 from onward.model.failure import describe, printable, without
-from onward.model.retry import Retry
+from onward.model.retry import Retry, members
 from onward.model.specs import NO_OPTIONS, Options, load_options
 from onward.model.states import Cause
 from onward.model.values import decode, decode_arguments, encode
@@ -68,7 +68,7 @@ class Attempt:
 
     @cached_property
     def replay(self) -> Replay:
-        return Replay(self)
+        return cast(Replay, vars(self).setdefault("replay", Replay(self)))  # two threads may get here at once
 
     @cached_property
     def reports(self) -> Reports:
@@ -122,6 +122,8 @@ class Attempt:
     async def _arun(self) -> Result:
         current.attempt.set(self)
         self.thread, self._main = threading.get_ident(), sys.modules["asyncio"].current_task()
+        if self.task.signature.takes_context:
+            modes.watch_branches()
         try:
             call = self._prepare()
             self.check_halt()
@@ -192,20 +194,22 @@ class Attempt:
             return None
         ending = Ending(self.claim.id, self.claim.token, cause, self.started, time.monotonic())
         if error is None:
-            if caught := self.replay.caught_errors():
-                self.link.post(self.serial, caught)
+            self.replay.post()
             return ending._replace(waits=list(self.replay.awaited))
         if cause is Cause.VETOED:
             return ending._replace(
                 error=describe(error, self.secrets), summary=f"vetoed: {self._summary(error)}", harmless=True
             )
         delay, harmless = None, not self._called
-        if cause is Cause.RAISED and not final and not isinstance(error, StepMisuse):
+        misused = any(isinstance(member, StepMisuse) for member in members(error))
+        if cause is Cause.RAISED and not final and not misused:
             delay, harmless = self._retry_delay(error), harmless or self.policy.stops_on(error)
         if "replay" in self.__dict__:
             harmless = harmless or self.replay.proves_harmless(error)
             if self.verdict is None:  # or a fallback may be unsettled, and its primary must stay failed
-                self.replay.forget_errors_behind(error)
+                self.replay.end_with(error)
+            else:
+                self.replay.failure_counts.raised_in(list(self.replay.halted))
             if delay is None and not final and self.replay.has_unsettled_step:
                 cause = Cause.DOUBT
         summary = f"{type(error).__name__}: {self._summary(error)}".removesuffix(": ")
@@ -255,6 +259,8 @@ class Attempt:
             self.fail(error)
 
     def ask_to_stop(self) -> None:
+        if "replay" in self.__dict__ and not self.stop_asked:
+            self.replay.failure_counts.stopped_in(list(self.replay.running))
         self.verdict = Verdict(None)
         self.stop_asked = True
 

@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import NoReturn
 
 from onward import protocol, system
@@ -65,7 +65,7 @@ class Channel:
         self._awaited[request := next(self._requests)] = on_answer
         self.send(protocol.WRITE, serial, [tuple(record) for record in records], request)
 
-    def store(self, serial: int, records: Sequence[Record]) -> bool:
+    def store(self, serial: int, records: Sequence[Record]) -> Callable[[], bool]:
         if threading.get_ident() == self._main_thread and not self._forked:
             return self._store_directly(serial, records)
         answers: list[bool] = []
@@ -77,20 +77,22 @@ class Channel:
             answered.release()
 
         self._request(serial, records, on_answer)
-        answered.acquire()
-        return answers[0]
+        return lambda: answered.acquire() and answers[0]
 
-    def _store_directly(self, serial: int, records: Sequence[Record]) -> bool:
+    def _store_directly(self, serial: int, records: Sequence[Record]) -> Callable[[], bool]:
         """Spares each step a hand-over from the listening thread."""
         request = -1 - next(self._requests)
         self.send(protocol.WRITE, serial, [tuple(record) for record in records], request)
+        return lambda: self._direct_reply(request)
+
+    def _direct_reply(self, request: int) -> bool:
         while reply := os.read(self.replies, protocol.DIRECT_REPLY.size):
             answered, kept = protocol.DIRECT_REPLY.unpack(reply)
             if answered == request:  # the task's own signal handler may have cut an earlier wait short
                 return bool(kept)
         return False
 
-    async def astore(self, serial: int, records: Sequence[Record]) -> bool:
+    def astore(self, serial: int, records: Sequence[Record]) -> Callable[[], Awaitable[bool]]:
         import asyncio
 
         loop = asyncio.get_running_loop()
@@ -105,7 +107,7 @@ class Channel:
                 loop.call_soon_threadsafe(settle, kept)
 
         self._request(serial, records, on_answer)
-        return await answer
+        return lambda: answer
 
     def post(self, serial: int, records: Sequence[Record]) -> None:
         if not self._forked:

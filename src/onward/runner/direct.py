@@ -120,5 +120,5 @@ def spawn(attempt: "Attempt", step: Record, new: Submission) -> tuple[Record, bo
     return step._replace(value=json.dumps(stored.id)), stored.duplicate
 
 
-def reach(attempt: "Attempt", wait: Record, span: float | None) -> waits.Answer:
-    return _patiently(attempt, lambda tx: waits.reach(tx, attempt.claim.fence, wait, span))
+def reach(attempt: "Attempt", wait: Record, span: float | None, timed: bool) -> waits.Answer:
+    return _patiently(attempt, lambda tx: waits.reach(tx, attempt.claim.fence, wait, span, timed))

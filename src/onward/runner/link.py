@@ -1,6 +1,6 @@
 """What an attempt needs of whoever runs it."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn, Protocol
 
 from onward.model.work import Ending, Record
@@ -9,10 +9,14 @@ from onward.model.work import Ending, Record
 class Link(Protocol):
     """Each call names the job by the number under which it was handed over."""
 
-    def store(self, serial: int, records: Sequence[Record]) -> bool:
-        """Returns once the records are on disk, or False if the claim is lost."""
+    def store(self, serial: int, records: Sequence[Record]) -> Callable[[], bool]:
+        """Sends the records. What it returns waits until they are on disk: False if the claim is lost.
 
-    async def astore(self, serial: int, records: Sequence[Record]) -> bool: ...
+        All of an attempt's writes, posted ones too, are stored in the order in which they were sent.
+        """
+
+    def astore(self, serial: int, records: Sequence[Record]) -> Callable[[], Awaitable[bool]]:
+        """As `store`, for a caller on an event loop. Cancelling the wait does not cancel the write."""
 
     def post(self, serial: int, records: Sequence[Record]) -> None:
         """Has the records stored soon, and no later than the attempt's ending."""

@@ -4,7 +4,7 @@ import inspect
 import sys
 import threading
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PAUSE = 0.005
+THREAD_SETTLE = 0.001
 TURNS = 12  # of the event loop, in which other branches of a job can reach their next step
 
 
 class Mode(Protocol):
     starves_others: bool  # waiting here would keep the job's other steps from finishing
+    cancellations: tuple[type[BaseException], ...]  # what is raised in a call that the task cancels
 
     async def invoke(self, fn: Callable[[], Any]) -> Any:
         """Calls the task's own code."""
@@ -30,7 +32,14 @@ class Mode(Protocol):
     async def offload(self, work: Callable[[Callable[..., Any]], T]) -> T:
         """Runs blocking work, which gets the means to call the task's own code from there."""
 
-    async def store(self, records: Sequence[Record]) -> bool: ...
+    def store(self, records: Sequence[Record]) -> Callable[[], Awaitable[bool]]:
+        """Sends the records at once, and returns the means to wait until they are stored."""
+
+    def wake_up(self) -> tuple[Callable[[], None], Callable[[], Awaitable[None]]]:
+        """A function that any thread may call, and the means to wait until it has been called."""
+
+    async def settle(self) -> None:
+        """Gives the job's other branches or threads time to act on what they have just been told."""
 
     async def pause(self) -> None: ...
 
@@ -38,6 +47,8 @@ class Mode(Protocol):
 
 
 class Blocking:
+    cancellations: tuple[type[BaseException], ...] = ()
+
     def __init__(self, attempt: "Attempt", own_thread: bool = False) -> None:
         self._attempt, self._own_thread = attempt, own_thread
         self.starves_others = attempt.task.spec.is_async and attempt.thread == threading.get_ident()
@@ -65,8 +76,24 @@ class Blocking:
     async def offload(self, work: Callable[[Callable[..., Any]], T]) -> T:
         return work(self._call)
 
-    async def store(self, records: Sequence[Record]) -> bool:
-        return self._attempt.link.store(self._attempt.serial, records)
+    def store(self, records: Sequence[Record]) -> Callable[[], Awaitable[bool]]:
+        wait = self._attempt.link.store(self._attempt.serial, records)
+
+        async def stored() -> bool:
+            return wait()
+
+        return stored
+
+    def wake_up(self) -> tuple[Callable[[], None], Callable[[], Awaitable[None]]]:
+        event = threading.Event()
+
+        async def woken() -> None:
+            event.wait()
+
+        return event.set, woken
+
+    async def settle(self) -> None:
+        time.sleep(THREAD_SETTLE)
 
     async def pause(self) -> None:
         time.sleep(PAUSE)
@@ -77,9 +104,11 @@ class Blocking:
 
 class Awaiting:
     starves_others = False
+    cancellations: tuple[type[BaseException], ...]
 
     def __init__(self, attempt: "Attempt") -> None:
         self._attempt = attempt
+        self.cancellations = (sys.modules["asyncio"].CancelledError,)
 
     async def invoke(self, fn: Callable[[], Any]) -> Any:
         if not inspect.isawaitable(value := fn()):
@@ -117,8 +146,27 @@ class Awaiting:
             future.exception()
             raise
 
-    async def store(self, records: Sequence[Record]) -> bool:
-        return await self._attempt.link.astore(self._attempt.serial, records)
+    def store(self, records: Sequence[Record]) -> Callable[[], Awaitable[bool]]:
+        return self._attempt.link.astore(self._attempt.serial, records)
+
+    def wake_up(self) -> tuple[Callable[[], None], Callable[[], Awaitable[None]]]:
+        import asyncio
+
+        event, loop, thread = asyncio.Event(), asyncio.get_running_loop(), threading.get_ident()
+
+        def wake() -> None:
+            if threading.get_ident() == thread:
+                event.set()
+            else:
+                loop.call_soon_threadsafe(event.set)
+
+        async def woken() -> None:
+            await event.wait()
+
+        return wake, woken
+
+    async def settle(self) -> None:
+        await self.let_others_run()
 
     async def pause(self) -> None:
         import asyncio
@@ -134,6 +182,16 @@ class Awaiting:
 
         for _ in range(TURNS):
             await asyncio.sleep(0)
+
+
+def watch_branches() -> None:
+    """Notes the tasks and timers that an async job starts from here on."""
+    import asyncio
+
+    from onward.runner import branches
+
+    branches.watch(asyncio.get_running_loop())
+    branches.current.set(branches.Branches())
 
 
 async def fresh_turn() -> None:

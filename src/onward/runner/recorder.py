@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from onward import current, tracing
 from onward.model import names
 from onward.model.states import Cause
 from onward.model.work import Record, Status
 from onward.runner import direct
+from onward.runner.calls import RecordedCall
 from onward.runner.halts import Halt, Verdict
 from onward.runner.modes import Mode, traceback_here
 from onward.runner.replay import enclosing
@@ -43,6 +44,7 @@ class Recorder:
     def _running(self, step: Record) -> Iterator[None]:
         name = step.kind, step.name
         self._replay.running.add(name)
+        self._replay.failure_counts.entering(self._replay.running)
         outside, around = current.inside_step.set(True), enclosing.set((*enclosing.get(), name))
         try:
             with telemetry.stepping(step) if (telemetry := tracing.telemetry()) else nullcontext():
@@ -60,13 +62,22 @@ class Recorder:
     async def _prepare(self, records: list[Record]) -> None:
         """Stores what must be on disk before an effect, and makes sure that the effect may still start."""
         try:
-            await self._store([*self._replay.caught_errors(), *records])
+            await self._store(records)
             await self._await_lease()
         except BaseException:
             if erased := _erasures(records):
-                self._attempt.link.post(self._attempt.serial, erased)
-                self._replay.remember(erased)
+                self._replay.post(erased)
             raise
+
+    async def _prepare_direct_write(self, call: RecordedCall, records: list[Record]) -> None:
+        """As `_prepare`, for a step whose result commits over the runner's own connection.
+
+        That commit cannot carry the call log, so all of the log is stored first.
+        """
+        self._replay.order_in(call.scope).note_result(call)
+        if call.concurrent:
+            self._replay.log.require_write()
+        await self._prepare(records)
 
     async def _await_lease(self) -> None:
         while not self._attempt.link.leased() and not self._attempt.stop_asked:
@@ -78,15 +89,17 @@ class Recorder:
         await self._store(_erasures(records))
 
     async def _store(self, records: list[Record]) -> None:
-        self._replay.remember(records)  # first, as cancelling the wait does not cancel the write
-        if records and not await self._mode.store(records):
+        """Stores the records behind any changes to the call log, and waits until they are on disk."""
+        log = self._replay.log
+        if not records and not log.needs_write:
+            return
+        with log.lock:  # so that threads send their writes in the order in which they took them
+            unsent, number = log.take_unsent()
+            self._replay.remember(unsent + records)  # first, as cancelling the wait does not cancel the write
+            stored = self._mode.store(unsent + records)
+        if not await stored():
             direct.lose(self._attempt)
-        self._replay.confirm(records)
-
-    def _completed(self, record: Record) -> Any:
-        self._replay.remember([record])
-        self._replay.complete((record.kind, record.name))
-        return self._attempt.decoded(record.value or "null")
+        log.confirm(number)
 
     async def _fail(self, error: BaseException, final: bool = True) -> NoReturn:
         if error.__traceback__ is None:
@@ -111,7 +124,7 @@ class Recorder:
         self._attempt.halt(verdict)
 
     def _is_quiet(self) -> bool:
-        return self._replay.running <= self._replay.halted
+        return self._replay.running <= self._replay.halted and not self._replay.order_in("").has_queue
 
 
 def _erasures(records: list[Record]) -> list[Record]:

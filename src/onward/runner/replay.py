@@ -1,34 +1,34 @@
 """What earlier attempts recorded, and what this one has done so far."""
 
-import json
 from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from onward.model.errors import StepMisuse, UnreadableValue
-from onward.model.values import decode_error, encode_error
+from onward.model.errors import StepMisuse
+from onward.model.retry import members
 from onward.model.work import Kind, Record, Status
+from onward.runner.call_log import CallLog
+from onward.runner.call_order import CallOrder
+from onward.runner.calls import Name, RecordedCall
+from onward.runner.failure_counts import FailureCounts
 
 if TYPE_CHECKING:
     from onward.runner.attempt import Attempt
-
-Name = tuple[str, str]  # a record's kind and name
 
 # The steps whose functions this code runs in, outermost first.
 enclosing: ContextVar[tuple[Name, ...]] = ContextVar("onward_enclosing", default=())
 
 
 class Replay:
-    """Also keeps the rule for errors that a task catches.
-
-    A step's error is recorded only once the task goes on to something else, and before that has any
-    effect. Later attempts then get the same error, so a primary and its fallback never both happen.
-    """
+    """The state of an attempt that uses steps, waits or metadata."""
 
     def __init__(self, attempt: "Attempt") -> None:
         self._attempt = attempt
         self.records = {(row[0], row[1]): Record(*row) for row in attempt.briefing.records}
+        self.log = CallLog(self.records.values())
+        self.failure_counts = FailureCounts(attempt, self.records)
+        self.under_way: dict[Name, RecordedCall] = {}  # the calls that have no outcome yet
         self.running: set[Name] = set()
         self.halted: set[Name] = set()  # running steps that the attempt's end is unwinding
         self.awaited: dict[Name, None] = {}
@@ -38,9 +38,7 @@ class Replay:
         self.calls = 0
         self._completed: set[Name] = set()
         self._ordinal = max((record.ordinal for record in self.records.values()), default=0)
-        self._errors: dict[Name, tuple[Exception, int]] = {}  # with how many steps had completed by then
-        self._failed_tries: dict[Name, int] = {}
-        self._unrecorded: dict[Name, tuple[Record, tuple[Name, ...]]] = {}  # with the steps around each
+        self._orders: dict[str, CallOrder] = {}
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -57,81 +55,62 @@ class Replay:
         self._ordinal += 1
         return self._ordinal
 
+    def order_in(self, scope: str) -> CallOrder:
+        """The order of the calls that the task's function makes, or the function of the call `scope`."""
+        if (order := self._orders.get(scope)) is None:
+            recorded = self.log.recorded_by_scope.get(scope, [])
+            order = self._orders.setdefault(scope, CallOrder(self.log, recorded, self.post))
+        return order
+
     def reach(self, name: Name) -> Record | None:
-        """The record of a step or wait that the task has come to. A recorded error is raised."""
+        """The record of a step or wait that the task has come to, unless it holds only a past error."""
         self.calls += 1
-        if name[0] != Kind.JOIN and (name in self.running or name in self._completed):
+        if name[0] != Kind.JOIN and (name in self.under_way or name in self._completed):
             fix = f'give each its own name, such as f"{name[1]}-{{i}}" in a loop'
             self._attempt.fail(StepMisuse(f"the {name[0]} {name[1]!r} is used twice in one attempt; {fix}"))
-        self._unrecorded.pop(name, None)
         known = self.records.get(name)
-        if known is None or known.status != Status.ERROR:
-            return known
-        try:
-            error = decode_error(known.value or "")
-        except UnreadableValue as unreadable:
-            self._attempt.fail(unreadable)
-        # A task that tries a step in a loop of its own gets the error as often as it did before.
-        if self._failed_tries.get(name, 0) >= json.loads(known.value or "").get("tries", 1):
-            return None
-        self._count_failure(name, error)
-        raise error
+        return None if known is None or known.status == Status.ERROR else known
 
     def complete(self, name: Name) -> None:
         self._completed.add(name)
-        self._errors.pop(name, None)
-        self._unrecorded.pop(name, None)
-
-    def note_error(self, record: Record, error: Exception) -> None:
-        name = record.kind, record.name
-        stored = json.dumps(json.loads(encode_error(error)) | {"tries": self._count_failure(name, error)})
-        self._unrecorded[name] = record._replace(status=Status.ERROR.value, value=stored), enclosing.get()
-
-    def _count_failure(self, name: Name, error: Exception) -> int:
-        self._errors[name] = error, len(self._completed)
-        self._failed_tries[name] = self._failed_tries.get(name, 0) + 1
-        return self._failed_tries[name]
-
-    def caught_errors(self, within: Record | None = None) -> list[Record]:
-        """Those not yet known to be on disk. With `within`, only those that this step's function caught."""
-        return [
-            record
-            for record, around in list(self._unrecorded.values())
-            if within is None or (within.kind, within.name) in around
-        ]
 
     def remember(self, records: Iterable[Record]) -> None:
         for record in records:
             if record.status == Status.ERASED:
                 self.records.pop((record.kind, record.name), None)
-            else:
+            elif record.kind != Kind.CALL and not self._would_lose_result(record):
                 self.records[record.kind, record.name] = record
 
-    def confirm(self, records: Iterable[Record]) -> None:
-        """These are on disk now."""
-        for record in records:
-            if self._unrecorded.get(name := (record.kind, record.name), [None])[0] is record:
-                self._unrecorded.pop(name, None)
+    def _would_lose_result(self, record: Record) -> bool:
+        """A wait that was cancelled after its answer had come keeps the answer, as it does in the store."""
+        known = self.records.get((record.kind, record.name))
+        return known is not None and known.status == Status.DONE != record.status
+
+    def post(self, records: Iterable[Record] = ()) -> None:
+        """Writes without waiting, behind any changes to the call log. No later effect overtakes the write."""
+        with self.log.lock:
+            if everything := [*self.log.take_unsent()[0], *records]:
+                self.remember(everything)
+                self.log.require_write()
+                self._attempt.link.post(self._attempt.serial, everything)
 
     def errors(self) -> list[BaseException]:
-        return [*(error for error, _ in list(self._errors.values())), *self.safe_errors]
+        return [*filter(None, (call.raised for call in list(self.log.failures))), *self.safe_errors]
 
     def proves_harmless(self, error: BaseException) -> bool:
-        return not self._completed and any(error is safe for safe in self.safe_errors)
+        safe = {id(member) for each in self.safe_errors for member in members(each)}
+        return not self._completed and all(id(member) in safe for member in members(error))
 
-    def forget_errors_behind(self, last: BaseException) -> None:
-        """The steps whose errors ended the attempt run again as usual."""
-        causes, contexts = _chain(last, with_context=False), _chain(last, with_context=True)
-        forgotten = [
-            Record(*name, Status.ERASED.value)
-            for name, (error, completed) in list(self._errors.items())
-            if name in self.records
-            and self.records[name].status == Status.ERROR
-            # Python also chains whatever goes wrong in an `except` block after a fallback has happened.
-            and (id(error) in causes or (id(error) in contexts and completed == len(self._completed)))
-        ]
-        if forgotten:
-            self._attempt.link.post(self._attempt.serial, forgotten)
+    def end_with(self, last: BaseException) -> None:
+        """The task has raised `last`. Notes where, and which steps are to run again on the retry."""
+        causes = _chain(last, with_context=False)
+        fatal = [call for call in list(self.log.failures) if id(call.raised) in causes]
+        self.failure_counts.raised_in({call.key for call in fatal})
+        resets = self.log.forget_failures(fatal)
+        self.post(reset for reset in resets if self._shows_failure((reset.kind, reset.name)))
+
+    def _shows_failure(self, name: Name) -> bool:
+        return name in self.records and self.records[name].status in (Status.ERROR, Status.CANCELLED)
 
 
 def drop_tracebacks(*errors: BaseException | None) -> None:

@@ -1,7 +1,8 @@
 """Steps and waits: the calls of a `Context` that are recorded."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from onward import current, graphs
@@ -9,12 +10,16 @@ from onward.job import Job
 from onward.model import names
 from onward.model.durations import Duration, seconds
 from onward.model.errors import Abort, JobInDoubt, StepMisuse, UnstorableValue
+from onward.model.retry import members
 from onward.model.states import Cause
+from onward.model.submission import Submission
 from onward.model.values import encode
 from onward.model.work import Kind, Record, Status
 from onward.runner import direct
+from onward.runner.calls import RecordedCall
 from onward.runner.halts import Halt, Verdict
-from onward.runner.recorder import Recorder
+from onward.runner.recorded_calls import CallRunner
+from onward.store.waits import Answer
 from onward.workflow import Call, follow_up
 
 if TYPE_CHECKING:
@@ -24,15 +29,13 @@ _STEP, _DONE = Kind.STEP.value, Status.DONE.value
 _NOT_YET = object()
 
 
-class Steps(Recorder):
+class Steps(CallRunner):
     async def save(self, key: str, value: Any) -> None:
         self._enter("ctx.save", even_if_stopping=True)
         stored = encode(
             value, f"metadata[{names.checked(key, 'a metadata key')!r}]", hints=self._attempt.app.annotations
         )
-        await self._store(
-            [*self._replay.caught_errors(), Record(Kind.METADATA.value, str(key), _DONE, stored)]
-        )
+        await self._store([Record(Kind.METADATA.value, str(key), _DONE, stored)])
         self._replay.metadata[key] = self._attempt.decoded(stored)
 
     async def step(
@@ -46,37 +49,39 @@ class Steps(Recorder):
     ) -> Any:
         _require_functions(fn, *[check] * (check is not None))
         safe_errors = _error_classes(safe)
-        step, known = self._reach(_STEP, name, "once" if once else "checked" if check else "plain")
-        if known is not None and known.status == _DONE:
-            return self._completed(known)
-        armed = self._undo_record(step, undo)
-        with self._running(step):
-            await self._await_lease()
-            if check is not None and (found := await self._look_up(step, check)) is not _NOT_YET:
-                return await self._record(step, found, [*self._replay.caught_errors(), *armed])
-            if known is not None and (check is None or known.status == Status.UNPROVEN):
-                await self._doubt(step, None)
-            intent = [step._replace(status=Status.INTENT.value)] if once else []
-            await self._prepare(armed + intent)
-            try:
-                value = await self._mode.invoke(fn)
-            except Exception as error:
-                self._stay_halted(step)
-                if check is None or (value := await self._look_up(step, check)) is _NOT_YET:
-                    is_safe = isinstance(error, (Abort, *safe_errors))
-                    await self._failed(step, error, is_safe, check is not None, armed, intent)
-            except BaseException as cut:
-                if once and self._attempt.verdict is None:
-                    await self._settle_cut(step, check, cut)
-                raise
-            self._stay_halted(step)
-            return await self._record(step, value)
 
-    async def _settle_cut(self, step: Record, check: "Lookup | None", cut: BaseException) -> None:
+        async def run(call: RecordedCall, known: Record | None) -> Record:
+            step = call.step
+            armed = self._undo_record(step, undo)
+            with self._running(step):
+                await self._await_lease()
+                if check is not None and (found := await self._look_up(step, check)) is not _NOT_YET:
+                    return await self._store_result(call, found, armed)
+                if known is not None and (check is None or known.status == Status.UNPROVEN):
+                    await self._doubt(step, None)
+                intent = [step._replace(status=Status.INTENT.value)] if once else []
+                await self._prepare(armed + intent)
+                try:
+                    value = await self._mode.invoke(fn)
+                except Exception as error:
+                    self._stay_halted(step)
+                    if check is None or (value := await self._look_up(step, check)) is _NOT_YET:
+                        is_safe = _is_among(error, (Abort, *safe_errors))
+                        await self._failed(call, error, is_safe, check is not None, armed, intent)
+                except BaseException as cut:
+                    if once and self._attempt.verdict is None:
+                        await self._settle_cut(call, check, cut)
+                    raise
+                self._stay_halted(step)
+                return await self._store_result(call, value)
+
+        return await self._call(_STEP, name, "once" if once else "checked" if check else "plain", run)
+
+    async def _settle_cut(self, call: RecordedCall, check: "Lookup | None", cut: BaseException) -> None:
         """The task cancelled a `once` step. What it began may still be under way, so only a yes counts."""
-        if check is None or (found := await self._look_up(step, check)) is _NOT_YET:
-            await self._doubt(step, cut)
-        await self._store_result(step, found, [])
+        if check is None or (found := await self._look_up(call.step, check)) is _NOT_YET:
+            await self._doubt(call.step, cut)
+        await self._store_result(call, found)
 
     async def _look_up(self, step: Record, check: "Lookup") -> Any:
         try:
@@ -99,7 +104,7 @@ class Steps(Recorder):
 
     async def _failed(
         self,
-        step: Record,
+        call: RecordedCall,
         error: Exception,
         is_safe: bool,
         checked: bool,
@@ -107,12 +112,12 @@ class Steps(Recorder):
         intent: list[Record],
     ) -> NoReturn:
         if intent and not (is_safe or checked):
-            await self._doubt(step, error)
+            await self._doubt(call.step, error)
         if is_safe:
             self._replay.safe_errors.append(error)
         harmless = is_safe or self._attempt.policy.stops_on(error)
-        await self._erase(intent + armed * harmless)
-        self._replay.note_error(step, error)
+        call.may_have_effect = not (harmless or checked)
+        await self._erase(intent + armed if harmless else intent)
         raise error
 
     async def _doubt(self, step: Record, cause: BaseException | None) -> NoReturn:
@@ -120,11 +125,8 @@ class Steps(Recorder):
         doubt.__cause__ = cause
         await self._halt_when_quiet(Verdict(Cause.DOUBT, doubt))
 
-    async def _record(self, step: Record, value: Any, also: Iterable[Record] = ()) -> Any:
-        return self._completed(await self._store_result(step, value, also))
-
-    async def _store_result(self, step: Record, value: Any, also: Iterable[Record]) -> Record:
-        also = [*self._replay.caught_errors(within=step), *also]
+    async def _store_result(self, call: RecordedCall, value: Any, also: Sequence[Record] = ()) -> Record:
+        step = call.step
         try:
             step = step._replace(value=self._stored_result(step, value))
         except UnstorableValue as refusal:
@@ -134,6 +136,7 @@ class Steps(Recorder):
                 await self._doubt(step, refusal)
             await self._store([*also, step._replace(status=Status.UNPROVEN.value)])
             await self._fail(refusal.with_traceback(None))
+        self._replay.order_in(call.scope).note_result(call)
         await self._store([*also, step])
         return step
 
@@ -142,50 +145,65 @@ class Steps(Recorder):
 
     async def transaction(self, name: str, fn: Callable[[Any], Any], on: Any, undo: Call[Any] | None) -> Any:
         _require_functions(fn)
-        step, known = self._reach(_STEP, name, "transaction")
-        if known is not None and known.status == _DONE:
-            return self._completed(known)
+        return await self._call(_STEP, name, "transaction", partial(self._transact, fn, on, undo))
+
+    async def _transact(
+        self,
+        fn: Callable[[Any], Any],
+        on: Any,
+        undo: Call[Any] | None,
+        call: RecordedCall,
+        known: Record | None,
+    ) -> Record:
+        step = call.step
         armed = self._undo_record(step, undo)
 
-        def result_of(call: Callable[..., Any], connection: Any) -> str:
-            value = call(fn, connection)
+        def result_of(invoke: Callable[..., Any], connection: Any) -> str:
+            value = invoke(fn, connection)
             self._stay_halted(step)
             try:
                 return self._stored_result(step, value)
             except UnstorableValue as refusal:
                 self._attempt.fail(refusal.with_traceback(None))
 
-        def transact(call: Callable[..., Any]) -> Record:
-            done = direct.transact(self._attempt, step, on, lambda connection: result_of(call, connection))
+        def transact(invoke: Callable[..., Any]) -> Record:
+            done = direct.transact(self._attempt, step, on, lambda connection: result_of(invoke, connection))
             self._replay.remember([done])  # here, as it commits even if the task cancels its wait
             return done
 
         with self._running(step):
             if known is not None:  # it began as a `once` step, before the code was edited
                 await self._doubt(step, None)
-            await self._prepare(armed)
+            await self._prepare_direct_write(call, armed)
             try:
-                done = await self._mode.offload(transact)
-            except Exception as error:
+                return await self._mode.offload(transact)
+            except Exception:
                 self._stay_halted(step)
-                await self._erase(armed)  # it rolled back
-                self._replay.note_error(step, error)
+                call.may_have_effect = False  # it rolled back
+                await self._erase(armed)
                 raise
-        return self._completed(done)
 
     async def spawn(self, name: str, call: Call[Any], detach: bool) -> Job[Any]:
         if not isinstance(detach, bool):
             raise TypeError(f"detach must be True or False, not {type(detach).__name__}")
-        step, known = self._reach(_STEP, name, "detached" if detach else "spawn")
         duplicate = False
-        if known is None or known.status != _DONE:
-            new = graphs.submission(call, self._attempt.app)
+
+        def enqueue(step: Record, new: Submission) -> Record:
+            nonlocal duplicate
+            done, duplicate = direct.spawn(self._attempt, step, new)
+            self._replay.remember([done])  # here, as it commits even if the task cancels its wait
+            return done
+
+        async def run(recorded: RecordedCall, known: Record | None) -> Record:
+            step, new = recorded.step, graphs.submission(call, self._attempt.app)
             with self._running(step):
                 if known is not None:
                     await self._doubt(step, None)
-                await self._prepare([])
-                known, duplicate = await self._mode.offload(lambda _: direct.spawn(self._attempt, step, new))
-        return Job(self._attempt.app, self._completed(known), duplicate)
+                await self._prepare_direct_write(recorded, [])
+                return await self._mode.offload(lambda _: enqueue(step, new))
+
+        job_id = await self._call(_STEP, name, "detached" if detach else "spawn", run)
+        return Job(self._attempt.app, job_id, duplicate)
 
     async def sleep(self, name: str, duration: Duration) -> None:
         await self._wait(Kind.SLEEP, name, seconds(duration, "a sleep's duration"))
@@ -210,34 +228,54 @@ class Steps(Recorder):
             raise StepMisuse(
                 f"ctx.{kind} inside a step would run that step's start twice. Call it between steps."
             )
-        wait, known = self._reach(kind.value, name, None)
-        if known is not None and known.status == _DONE:
-            return self._completed(known)
-        wait = wait._replace(status=Status.WAITING.value)
-        if kind is Kind.SLEEP and span and known is None:
-            # It cannot be over yet, so there is nothing to ask, and its record can share a later commit.
-            self._attempt.link.post(self._attempt.serial, [wait._replace(value=repr(span))])
-            self._replay.remember([wait])
-            return await self._suspend(wait)
-        with self._running(wait):
-            await self._store(self._replay.caught_errors())
-            answer = await self._mode.offload(lambda _: direct.reach(self._attempt, wait, span))
-        self._replay.remember([wait])
-        if answer.value is not None:
-            return self._completed(wait._replace(status=_DONE, value=answer.value))
-        if answer.error is not None:
-            self._replay.note_error(wait, answer.error)
-            raise answer.error
-        return await self._suspend(wait)
+        return await self._call(kind.value, name, None, partial(self._ask, span))
 
-    async def _suspend(self, wait: Record) -> NoReturn:
-        self._replay.awaited[wait.kind, wait.name] = None
+    async def _ask(self, span: float | None, call: RecordedCall, known: Record | None) -> Record:
+        """Asks the database whether a wait is over, and suspends the job if it is not."""
+        wait, order = call.step._replace(status=Status.WAITING.value), self._replay.order_in(call.scope)
+        if wait.kind == Kind.SLEEP and span and known is None:
+            # It cannot be over yet, so there is nothing to ask, and its record can share a later commit.
+            self._replay.post([wait._replace(value=repr(span))])
+            await self._suspend(call)
+
+        def ask(_: object) -> Answer:
+            answer = direct.reach(self._attempt, wait, span, call.concurrent)
+            done = wait._replace(status=_DONE, value=answer.value)
+            self._replay.remember([wait if answer.value is None else done])  # even if the task cancels it
+            return answer
+
+        order.asking.add(call)
         try:
+            with self._running(wait):
+                await self._prepare_direct_write(call, [])
+                answer = await self._mode.offload(ask)
+        finally:
+            order.asking.discard(call)
+        if answer.value is None and answer.error is None:
+            await self._suspend(call)
+        call.answered_at = answer.at
+        if answer.error is not None:
+            call.may_have_effect = False
+            raise answer.error
+        return wait._replace(status=_DONE, value=answer.value)
+
+    async def _suspend(self, call: RecordedCall) -> NoReturn:
+        order = self._replay.order_in(call.scope)
+        self._replay.awaited[call.key] = None
+        order.note_no_result(call)
+        order.suspended.add(call)
+        try:
+            if order.is_behind(call):  # the job's other branches first get as far as they did before
+                await self._wait_for_turn(call)
+            if call.cancellation is not None:
+                raise call.cancellation
             await self._halt_when_quiet(Verdict(Cause.SUSPENDED))
         except BaseException as interruption:
             if not isinstance(interruption, Halt) and self._attempt.verdict is None:
-                self._replay.awaited.pop((wait.kind, wait.name), None)  # the task has cancelled this wait
+                self._replay.awaited.pop(call.key, None)  # the task has cancelled this wait
             raise
+        finally:
+            order.suspended.discard(call)
 
     def _undo_record(self, step: Record, undo: Call[Any] | None) -> list[Record]:
         """Nothing if an earlier run stored it: that run may have had an effect, so it must stay."""
@@ -259,6 +297,11 @@ def _require_functions(*given: object) -> None:
                 f"a step takes a function, not {type(fn).__name__}. "
                 "Write `lambda: charge(...)`, not `charge(...)`."
             )
+
+
+def _is_among(error: Exception, classes: tuple[type[Exception], ...]) -> bool:
+    """An exception group counts if all its members do."""
+    return isinstance(error, classes) or all(isinstance(member, classes) for member in members(error))
 
 
 def _error_classes(safe: "Errors") -> tuple[type[Exception], ...]:

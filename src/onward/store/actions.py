@@ -14,6 +14,7 @@ from onward.store import (
     removal,
     revival,
     turns,
+    waits,
     workflows,
 )
 from onward.store.results import not_found
@@ -65,6 +66,7 @@ def retry(tx: Transaction, job_id: str) -> None:
         raise _refusal(job, "retry", "first say whether its step took effect, with resolve")
     elif job.state in (State.FAILED, State.CANCELLED):
         revival.revive(jobs, job)
+        waits.restart_timed_out(tx, list(jobs.unplaced))
     else:
         raise _refusal(job, "retry", "only a failed, cancelled or scheduled job can be retried")
     lifecycle.settle(jobs)
@@ -118,15 +120,17 @@ def _skip_undo(jobs: JobSet, undo: JobRow) -> None:
 
 
 def signal(tx: Transaction, job_id: str, name: str, value: str) -> bool:
-    """False if a signal of this name came first."""
+    """False if a signal of this name came first, or if the wait for it has ended."""
     jobs, job = _load(tx, job_id)
     if records.get(tx, job.id, Kind.SIGNAL.value, name) is not None:
         return False
     if job.state in (State.SUCCEEDED, State.CANCELLED):
         raise _refusal(job, "signal", "it will not run again")
+    wait = records.get(tx, job.id, Kind.RECEIVE.value, name)
+    if wait is not None and waits.has_ended(wait, tx.now):
+        return False
     records.put(tx, [(Fence(job.id, job.token, job.attempt), [Record(Kind.SIGNAL.value, name, value=value)])])
-    awaited = records.get(tx, job.id, Kind.RECEIVE.value, name)
-    if awaited is not None and awaited.status == Status.WAITING:
+    if wait is not None:
         joins.wake(jobs, job)
         lifecycle.settle(jobs)
     return True

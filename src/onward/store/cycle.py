@@ -7,6 +7,7 @@ from typing import Any
 from onward.model.room import Lane, Room
 from onward.model.states import Cause
 from onward.model.work import Change, Claim, Ending, Notice, Success
+from onward.model.write_buffer import Write
 from onward.store import claims, endings, events, lifecycle, records, timers
 from onward.store.claims import Claimant
 from onward.store.rows import JobSet
@@ -19,7 +20,7 @@ class Batch:
 
     successes: list[Success] = field(default_factory=list)
     endings: list[Ending] = field(default_factory=list)
-    writes: list[records.Write] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
     heard: list[str] = field(default_factory=list)  # events, by id
     unheard: list[tuple[list[str], bool]] = field(
         default_factory=list

@@ -4,18 +4,21 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from onward.model.work import Fence, Kind, Record, Status
+from onward.model.work import COUNTS_RESET, Fence, Kind, Record, Status
+from onward.model.write_buffer import Write
 from onward.store.transaction import Row, Transaction
 
 COLUMNS = "job_id, attempt, recorded_at, kind, name, status, value, style, ordinal, until"
 # Saving the same value again is no progress, and a write that arrives late does not undo a completion.
+# A wait that is cancelled, or taken up again after that, keeps its deadline.
 _OVERWRITE = (
     "ON CONFLICT (job_id, kind, name) DO UPDATE SET status = excluded.status, value = excluded.value, "
     "attempt = CASE WHEN excluded.kind = 'metadata' AND onward_records.value = excluded.value "
     "THEN onward_records.attempt ELSE excluded.attempt END, "
-    "recorded_at = excluded.recorded_at, until = excluded.until, "
+    "recorded_at = excluded.recorded_at, until = CASE WHEN 'cancelled' IN (excluded.status, "
+    "onward_records.status) THEN coalesce(onward_records.until, excluded.until) ELSE excluded.until END, "
     "style = coalesce(excluded.style, onward_records.style), ordinal = excluded.ordinal "
-    "WHERE onward_records.status <> 'done' OR excluded.status NOT IN ('error', 'waiting')"
+    "WHERE onward_records.status <> 'done' OR excluded.status NOT IN ('error', 'waiting', 'cancelled')"
 )
 
 # The fence and the write in one statement, which needs no transaction around it.
@@ -31,10 +34,8 @@ WITH owned AS MATERIALIZED (
 )
 SELECT id, token FROM owned
 """
-_SIMPLE_KINDS = (Kind.STEP.value, Kind.METADATA.value)
+_SIMPLE_KINDS = (Kind.STEP.value, Kind.METADATA.value, Kind.CALL.value)
 _SIMPLE_CHARS = 64 * 1024
-
-Write = tuple[Fence, Sequence[Record]]
 
 
 def owned(tx: Transaction, fences: Iterable[Fence]) -> set[tuple[str, int]]:
@@ -84,11 +85,23 @@ def put(tx: Transaction, writes: Sequence[Write]) -> None:
     tx.insert(
         "onward_records", COLUMNS, [row for row in latest.values() if row[5] != Status.ERASED], _OVERWRITE
     )
-    for key, row in latest.items():
-        if row[5] == Status.ERASED:
-            tx.execute("DELETE FROM onward_records WHERE job_id = ? AND kind = ? AND name = ?", *key)
+    _erase(tx, [key for key, row in latest.items() if row[5] == Status.ERASED])
+    if recovered := [key[0] for key in latest if key[1:] == COUNTS_RESET[:2]]:
+        tx.execute(
+            "UPDATE onward_jobs SET failures = 0, crashes = 0, alone = 0 WHERE id IN (?ids)", recovered
+        )
     if undoable := [job_id for job_id, kind, _ in latest if kind == Kind.STEP_UNDO]:
         _mark_undoable(tx, undoable)
+
+
+def _erase(tx: Transaction, keys: list[Row]) -> None:
+    """Deletes records by job, kind and name."""
+    names = defaultdict(list)
+    for job_id, kind, name in keys:
+        names[job_id, kind].append(name)
+    for (job_id, kind), some in names.items():
+        sql = "DELETE FROM onward_records WHERE job_id = ? AND kind = ? AND name IN (?names)"
+        tx.execute(sql, job_id, kind, some)
 
 
 def _mark_undoable(tx: Transaction, job_ids: list[str]) -> None:
@@ -112,7 +125,8 @@ def get(tx: Transaction, job_id: str, kind: str, name: str) -> Record | None:
 def for_rerun(tx: Transaction, job_ids: list[str]) -> dict[str, list[Row]]:
     sql = (
         "SELECT job_id, kind, name, status, value, style, ordinal, until FROM onward_records "
-        "WHERE job_id IN (?ids) AND kind IN ('step', 'sleep', 'receive', 'join', 'metadata', 'step_undo')"
+        "WHERE job_id IN (?ids) "
+        "AND kind IN ('step', 'sleep', 'receive', 'join', 'metadata', 'step_undo', 'call', 'failure')"
     )
     records = defaultdict(list)
     for row in tx.query(sql, job_ids):

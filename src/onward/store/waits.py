@@ -21,30 +21,59 @@ class Answer(NamedTuple):
 
     value: str | None = None
     error: OnwardError | None = None
+    at: float = 0.0  # when the wait ended, if that was asked for
 
 
-def reach(tx: Transaction, fence: Fence, wait: Record, span: float | None) -> Answer | None:
-    """Records the wait, which lasts `span` from its first time. None if the claim is lost."""
+def reach(tx: Transaction, fence: Fence, wait: Record, span: float | None, timed: bool) -> Answer | None:
+    """Records the wait, which lasts `span` from its first time. None if the claim is lost.
+
+    With `timed`, the answer says when the wait ended, so that the earliest of several can win a race.
+    """
     if fence[:2] not in records.owned(tx, [fence]):
         return None
     known = records.get(tx, fence.job_id, wait.kind, wait.name)
     if known is not None and known.status != Status.ERROR:
-        wait = known
-    elif span is not None:
+        wait = known._replace(status=Status.WAITING.value) if known.status == Status.CANCELLED else known
+    if wait.until is None and span is not None and wait.status == Status.WAITING:
         wait = wait._replace(until=tx.now + span)
     answer = _answer(tx, fence.job_id, wait)
     if wait.kind == Kind.JOIN and answer == Answer():
         answer = Answer(error=_deadlock(tx, fence.job_id, wait.name))
     if answer.value is not None:
         wait = wait._replace(status=Status.DONE.value, value=answer.value)
+    elif isinstance(answer.error, SignalTimeout):
+        wait = wait._replace(status=Status.TIMED_OUT.value)
     records.put(tx, [(fence, [wait])])
-    return answer
+    return answer._replace(at=_end_of(tx, fence.job_id, wait)) if timed and answer != Answer() else answer
+
+
+def _end_of(tx: Transaction, job_id: str, wait: Record) -> float:
+    """When the signal came, the joined job finished, or the time was up."""
+    if wait.kind == Kind.JOIN:
+        moment = tx.value("SELECT ended_at FROM onward_jobs WHERE id = ?", wait.name)
+    elif wait.kind == Kind.RECEIVE and wait.status == Status.DONE:
+        sql = "SELECT recorded_at FROM onward_records WHERE job_id = ? AND kind = 'signal' AND name = ?"
+        moment = tx.value(sql, job_id, wait.name)
+    else:
+        moment = wait.until
+    return float(moment or tx.now)
+
+
+def has_ended(wait: Record, now: float) -> bool:
+    """Whether a wait that got no value is over: its time is up, or the task has cancelled it."""
+    return wait.status != Status.WAITING or (wait.until is not None and wait.until <= now)
+
+
+def restart_timed_out(tx: Transaction, job_ids: list[str]) -> None:
+    """For jobs retried by hand: a signal whose timeout the task did not catch is waited for afresh."""
+    sql = "DELETE FROM onward_records WHERE job_id IN (?ids) AND kind = 'receive' AND status = 'timed_out'"
+    tx.execute(sql, job_ids)
 
 
 def _answer(tx: Transaction, job_id: str, wait: Record) -> Answer:
     if wait.status == Status.DONE:
         return Answer(wait.value)
-    expired = wait.until is not None and wait.until <= tx.now
+    expired = has_ended(wait, tx.now)
     if wait.kind == Kind.SLEEP:
         return Answer("null" if expired else None)
     if wait.kind == Kind.RECEIVE:

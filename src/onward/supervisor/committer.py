@@ -78,7 +78,7 @@ class Committer:
         return self._pool.dispatcher.keeps_all_busy()
 
     def turn(self, claiming: bool) -> None:
-        writes = self._pool.outbox.batch.writes
+        writes = self._pool.outbox.writes.awaited
         if not self._steps_come_first() or not records.are_simple(writes):
             self._turn_in_full(claiming)
         elif writes:

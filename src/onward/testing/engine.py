@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,8 @@ from onward.listeners import Event
 from onward.model.errors import ConfigurationError
 from onward.model.ids import new_id
 from onward.model.room import Room
-from onward.model.work import Claim, Ending, Record
+from onward.model.work import Claim, Ending
+from onward.model.write_buffer import Write
 from onward.runner import errands
 from onward.runner.reports import JobLogHandler, redact_log_records
 from onward.store import cycle, schedules, scratch, timers, workers
@@ -107,8 +108,8 @@ class Engine:
             self.now = max(self.now, moment)
         self.now = until
 
-    def write(self, claim: Claim, records: Sequence[Record]) -> bool:
-        return claim[:2] in self._commit(Batch(writes=[(claim.fence, records)]), Wishes()).standing
+    def write(self, claim: Claim, writes: list[Write]) -> bool:
+        return claim[:2] in self._commit(Batch(writes=writes), Wishes()).standing
 
     def _drain(self) -> None:
         batch, timers_due = Batch(), True
@@ -127,8 +128,7 @@ class Engine:
     def _execute(self, claim: Claim, batch: Batch) -> None:
         attempt = self.new_attempt(claim)
         result = attempt.conclude(self.host.run(attempt))
-        if attempt.posted:
-            batch.writes.append((claim.fence, attempt.posted))
+        batch.writes += attempt.unstored_writes()
         if isinstance(result, Ending):
             batch.endings.append(result._replace(started=0.0, ended=0.0))
         else:

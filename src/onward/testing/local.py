@@ -9,7 +9,7 @@ import asyncio
 import gc
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -19,6 +19,7 @@ from onward.model.errors import JobTimeout
 from onward.model.failure import ErrorInfo, is_ours
 from onward.model.states import Cause
 from onward.model.work import Claim, Ending, Record
+from onward.model.write_buffer import Write, WriteBuffer
 from onward.runner.attempt import Attempt, Result, is_root
 from onward.runner.halts import Halt, Verdict, running_frames
 from onward.runner.lines import OnLine, is_installed, is_standard, overlay, watch
@@ -38,7 +39,9 @@ class LocalAttempt(Attempt):
     def __init__(self, engine: "Engine", claim: Claim) -> None:
         super().__init__(engine.app, claim, 0, self)
         self._engine = engine
-        self.posted: list[Record] = []
+        self.writes = WriteBuffer()
+        self._buffering, self._flushing = threading.RLock(), threading.Lock()
+        self._claim_stands = True
         self.imposed: Ending | None = None  # how it ends, whatever its code returns
         self.escaped: BaseException | None = None  # such as Ctrl-C, which is meant for the test
         self.dead = False
@@ -48,20 +51,43 @@ class LocalAttempt(Attempt):
 
     # As a `Link`
 
-    def store(self, serial: int, records: Sequence[Record]) -> bool:
+    def store(self, serial: int, records: Sequence[Record]) -> Callable[[], bool]:
         if self.dead:
             raise Cut
-        posted, self.posted = self.posted, []
-        return self._engine.write(self.claim, [*posted, *records])
+        with self._buffering:
+            self.writes.add(self.claim.fence, records)
+        return self._flush
 
-    async def astore(self, serial: int, records: Sequence[Record]) -> bool:
-        if len(self.replay.running) > 1:  # one may be a transaction that holds the lock and needs this loop
-            return await asyncio.to_thread(self.store, serial, records)
-        return self.store(serial, records)
+    def astore(self, serial: int, records: Sequence[Record]) -> Callable[[], Awaitable[bool]]:
+        flush = self.store(serial, records)
+
+        async def stored() -> bool:
+            if (
+                len(self.replay.running) > 1
+            ):  # one may be a transaction that holds the lock and needs this loop
+                return await asyncio.to_thread(flush)
+            return flush()
+
+        return stored
+
+    def _flush(self) -> bool:
+        """One thread at a time, or a later write could reach the database first."""
+        with self._flushing:
+            with self._buffering:
+                writes = self.writes.take_awaited()
+            if writes:
+                self._claim_stands = self._engine.write(self.claim, writes)
+            return self._claim_stands
+
+    def unstored_writes(self) -> list[Write]:
+        """For the commit that ends the attempt."""
+        with self._flushing, self._buffering:
+            return self.writes.take_all()
 
     def post(self, serial: int, records: Sequence[Record]) -> None:
         if not self.dead:
-            self.posted += records
+            with self._buffering:
+                self.writes.post(self.claim.fence, records)
 
     def leased(self) -> bool:
         return True

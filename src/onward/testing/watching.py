@@ -206,6 +206,6 @@ class WatchedAttempt(LocalAttempt):
         suspends = isinstance(result, Ending) and result.cause == Cause.SUSPENDED
         if self.imposed is None and not suspends and self.watch.is_target(place):
             self.watch.cut, self.watch.before = place, self._last
-            self.posted = []
+            self.unstored_writes()  # they die with the worker
             return self.cut_off(Cause.WORKER_DIED, _KILLED)
         return super().conclude(result)

@@ -1,0 +1,48 @@
+"""Records that attempts have written and the database does not have yet."""
+
+from collections.abc import Iterable, Sequence
+
+from onward.model.work import Fence, Record
+
+Write = tuple[Fence, Sequence[Record]]
+
+
+class WriteBuffer:
+    """Keeps each attempt's writes in the order in which it made them. A worker and the Sandbox both use it.
+
+    An attempt waits for some writes (`add`) and not for others (`post`). A posted write may stay here for a
+    while, but never gets behind a later one: an old erasure would remove a newer record of the same name.
+    """
+
+    def __init__(self) -> None:
+        self.awaited: list[Write] = []
+        self._posted: dict[Fence, dict[tuple[str, str], Record]] = {}
+
+    @property
+    def has_posted(self) -> bool:
+        """Whether it holds writes for which no attempt waits."""
+        return bool(self._posted)
+
+    def add(self, fence: Fence, records: Iterable[Record]) -> None:
+        """Queues a write that the attempt waits for, behind all that it has posted."""
+        self.awaited.append((fence, [*self._posted.pop(fence, {}).values(), *records]))
+
+    def post(self, fence: Fence, records: Iterable[Record]) -> None:
+        """Queues a write that can wait. It replaces an earlier posted record of the same name."""
+        posted = self._posted.setdefault(fence, {})
+        for record in records:
+            posted[record.kind, record.name] = record
+
+    def take_awaited(self) -> list[Write]:
+        """Removes and returns the writes that attempts wait for."""
+        taken, self.awaited = self.awaited, []
+        return taken
+
+    def take_all(self) -> list[Write]:
+        """Removes and returns every write, in the order in which to store them."""
+        posted, self._posted = self._posted, {}
+        return self.take_awaited() + [(fence, list(records.values())) for fence, records in posted.items()]
+
+    def put_back(self, writes: Sequence[Write]) -> None:
+        """Returns writes that could not be stored to the front."""
+        self.awaited[:0] = writes

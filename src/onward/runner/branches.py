@@ -1,0 +1,98 @@
+"""The asyncio tasks and timers that a job's code starts, which `CallOrder` needs to know on a rerun."""
+
+import asyncio
+import weakref
+from collections import deque
+from collections.abc import Callable, Container
+from contextvars import Context, ContextVar, copy_context
+from typing import Any
+
+from onward.runner.halts import awaiting_frames
+
+# Two timers count as the same one, set again by a rerun, if their lengths differ by less than this.
+TIMER_TOLERANCE = 0.005
+
+_ASYNCIO_WAITS = ("asyncio.tasks", "asyncio.taskgroups", "asyncio.locks", "asyncio.queues")
+
+# Where new tasks and timers are noted: with the innermost recorded call, or else with the attempt.
+current: ContextVar["Branches | None"] = ContextVar("onward_branches", default=None)
+
+
+class Branches:
+    """The tasks and timers that were started directly by a task's function, or by one step's function."""
+
+    def __init__(self) -> None:
+        self.owner = asyncio.current_task()
+        self.tasks: set[asyncio.Future[Any]] = set()
+        self.timers: weakref.WeakSet[_Timer] = weakref.WeakSet()  # a cancelled timer drops out by itself
+        self.fired: deque[float] = deque(maxlen=1000)  # the lengths of timers that have just fired
+        self.fired_count = 0
+
+    def fire_early(self, length: float) -> None:
+        """Fires the first timer of this length now."""
+        alike = [timer for timer in self.timers if abs(timer.length - length) < TIMER_TOLERANCE]
+        if alike:
+            min(alike, key=lambda timer: timer.handle.when()).fire_now()
+
+    def may_move(self, blocked: Container[object], within: float) -> bool:
+        """Whether I/O, or a timer of at most `within` seconds, may wake a task that is not `blocked`."""
+        tasks = self.tasks | {self.owner}
+        return any(timer.length <= within for timer in self.timers) or any(
+            task not in blocked and not _waits_for_other_tasks(task, tasks) for task in tasks
+        )
+
+
+def _waits_for_other_tasks(task: Any, others: Container[object]) -> bool:
+    """Whether it waits in `gather`, `wait`, a `TaskGroup`, a lock or a queue. If unsure, False."""
+    awaited = getattr(task, "_fut_waiter", None)
+    if awaited is None or awaited.done() or not (frames := awaiting_frames(task)):
+        return False
+    if awaited in others or type(awaited).__name__ == "_GatheringFuture":
+        return True
+    return frames[-1].f_globals.get("__name__") in _ASYNCIO_WAITS and frames[-1].f_code.co_name != "sleep"
+
+
+class _Timer:
+    """A callback given to `loop.call_at`, wrapped so that its firing is noted."""
+
+    handle: asyncio.TimerHandle
+
+    def __init__(self, branches: Branches, length: float, run: Callable[[], Any], context: Context) -> None:
+        self._branches, self.length, self._run, self._context = branches, length, run, context
+
+    def __call__(self) -> None:
+        self._branches.timers.discard(self)
+        self._branches.fired.append(self.length)
+        self._branches.fired_count += 1
+        self._run()
+
+    def fire_now(self) -> None:
+        self.handle.cancel()
+        self._context.run(self)
+
+
+def watch(loop: asyncio.AbstractEventLoop) -> None:
+    """Makes `loop` report new tasks and timers to the `current` branches. Other code is not affected."""
+    if "create_task" in vars(loop):
+        return
+    create_task, call_at = loop.create_task, loop.call_at
+
+    def create_noted_task(*args: Any, **options: Any) -> "asyncio.Task[Any]":
+        task: asyncio.Task[Any] = create_task(*args, **options)
+        if (branches := current.get()) is not None:
+            branches.tasks.add(task)
+            task.add_done_callback(branches.tasks.discard)
+        return task
+
+    def call_noted_at(
+        when: float, callback: Callable[..., Any], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        if (branches := current.get()) is None:
+            return call_at(when, callback, *args, context=context)
+        context = copy_context() if context is None else context
+        timer = _Timer(branches, when - loop.time(), lambda: callback(*args), context)
+        timer.handle = call_at(when, timer, context=context)
+        branches.timers.add(timer)
+        return timer.handle
+
+    vars(loop).update(create_task=create_noted_task, call_at=call_noted_at)

@@ -1,0 +1,174 @@
+"""The calls of steps and waits that a job has made, and which of their failures a rerun gets again."""
+
+import itertools
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextvars import ContextVar
+
+from onward.model.work import Kind, Record, Status
+from onward.runner.calls import ANY_SCOPE, CallOutcome, Name, RecordedCall, calls_in
+
+# The call whose function this code runs in.
+enclosing_call: ContextVar[RecordedCall | None] = ContextVar("onward_enclosing_call", default=None)
+
+
+class CallLog:
+    """The nth call of a name gets, on a rerun, what it got before: a result, an error or a cancellation.
+
+    Changes are stored together with the attempt's next write, and at the latest before its next effect. So
+    once a fallback has begun, its primary stays failed, and the two never both take effect.
+    """
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self.lock = threading.RLock()  # a job's threads may make calls side by side
+        self._began = time.monotonic()
+        self._recorded = {
+            (call.scope, call.key, call.number): call for record in records for call in calls_in(record)
+        }
+        self.recorded_by_scope: defaultdict[str, list[RecordedCall]] = defaultdict(list)
+        for call in self._recorded.values():
+            call.is_new, call.acted_on_earlier = False, call.acted_on
+            self.recorded_by_scope[call.scope].append(call)
+        last = max((max(call.start, call.end) for call in self._recorded.values()), default=0)
+        self._positions = itertools.count(last + 1)
+        self._counts: Counter[tuple[str, Name]] = Counter()
+        self._tracked = dict.fromkeys(self._recorded.values())  # every call that has or may get a record
+        self._unsent = dict.fromkeys(call for call in self._recorded.values() if not call.stored)
+        self.failures: list[RecordedCall] = []  # those that this attempt has seen fail
+        self._not_acted_on: list[RecordedCall] = []
+        self._begun: list[tuple[int, RecordedCall]] = []  # those that ran after a failure, by position
+        self._needed_writes = self._confirmed_writes = 0
+
+    def next_position(self, call: RecordedCall) -> int:
+        """The position of something that happens to `call` now."""
+        call.seconds = round(time.monotonic() - self._began, 3)
+        return next(self._positions)
+
+    def call_of(self, step: Record) -> RecordedCall:
+        """The call that the task makes now: the one that an earlier attempt recorded, or a new one."""
+        scope, name = outer.id if (outer := enclosing_call.get()) else "", (step.kind, step.name)
+        with self.lock:
+            number = self._counts[scope, name]
+            self._counts[scope, name] = number + 1
+        call = (
+            self._recorded.get((scope, name, number))
+            or self._recorded.get((ANY_SCOPE, name, number))
+            or RecordedCall(scope, *name, number)
+        )
+        call.step, call.is_repeat = step, call.outcome is not None
+        return call
+
+    def changed(self, call: RecordedCall, before_next_effect: bool = True) -> None:
+        """Has the call stored with the next write. No effect starts until then, if so asked."""
+        with self.lock:
+            self._tracked[call] = self._unsent[call] = None
+            self._needed_writes += before_next_effect
+
+    def note_failure(self, call: RecordedCall, raised: BaseException) -> None:
+        """The task gets an error or a cancellation from this call."""
+        with self.lock:
+            call.raised, call.failed_at = raised, next(self._positions)
+            self.failures.append(call)
+            if not call.acted_on:
+                self._not_acted_on.append(call)
+            if not call.is_repeat:
+                self.changed(call)
+
+    def note_beginning(self, call: RecordedCall) -> list[RecordedCall]:
+        """The call is about to run. Returns the failures that the task has thereby gone on from."""
+        call.may_have_effect = True
+        if not self.failures:
+            return []
+        with self.lock:
+            self._begun.append((next(self._positions), call))
+            followed = [failure for failure in self._not_acted_on if failure.key != call.key]
+            self._not_acted_on = [failure for failure in self._not_acted_on if failure.key == call.key]
+            for failure in followed:
+                failure.acted_on = True
+                self.changed(failure)
+        return followed
+
+    # Storing
+
+    @property
+    def needs_write(self) -> bool:
+        """Whether something must reach the database before an effect may start."""
+        return self._needed_writes > self._confirmed_writes
+
+    def require_write(self) -> None:
+        """A write that nobody waits for is on its way, and the next effect must not overtake it."""
+        with self.lock:
+            self._needed_writes += 1
+
+    def take_unsent(self) -> tuple[list[Record], int]:
+        """The records to write now, and the number to `confirm` once they are stored."""
+        with self.lock:
+            calls, self._unsent = self._unsent, {}
+            return [record for call in calls for record in _records_of(call)], self._needed_writes
+
+    def confirm(self, number: int) -> None:
+        """The write that `take_unsent` gave this number is stored, and so is every write before it."""
+        with self.lock:
+            self._confirmed_writes = max(self._confirmed_writes, number)
+
+    # Forgetting
+
+    def forget_failures(self, fatal: list[RecordedCall]) -> list[Record]:
+        """For an attempt that ends with the errors of the calls in `fatal`, or with an error of its own.
+
+        Those calls run again on the retry. So does each other step that failed or was cancelled, unless the
+        task went on to something that may have had an effect. Returns the records that this changes.
+        """
+        with self.lock:
+            names = {call.key for call in fatal}
+            forgotten = [call for call in self.failures if call.key in names or self._is_unused(call)]
+            if not forgotten:
+                return []
+            first = min(call.end or call.failed_at for call in forgotten)
+            # A call that was cancelled because of a forgotten error, as by a TaskGroup, runs again too.
+            errors = [call.end for call in forgotten if call.outcome == CallOutcome.ERROR]
+            forgotten += [
+                call
+                for call in set(self.failures).difference(forgotten)
+                if call.outcome == CallOutcome.CANCELLED
+                and any(call.start < error < (call.end or call.failed_at) for error in errors)
+            ]
+            resets = [reset for call in forgotten if call.stored for reset in _reset_of(call)]
+            for call in forgotten:
+                call.outcome, call.error, call.end, call.acted_on, call.timer = None, None, 0, False, None
+                self._unsent[call] = None
+            # The retry may take another path from there, so nothing waits for the calls that followed.
+            for call in self._tracked:
+                if call.concurrent and call.expected and call.start > first:
+                    call.expected, self._unsent[call] = False, None
+            return resets
+
+    def _is_unused(self, failure: RecordedCall) -> bool:
+        """Whether it is safe to run it again. A wait that has ended stays ended."""
+        if failure.acted_on_earlier or (failure.kind != Kind.STEP and failure.outcome == CallOutcome.ERROR):
+            return False
+        later = itertools.takewhile(lambda begun: begun[0] > failure.failed_at, reversed(self._begun))
+        return not any(call.may_have_effect and call.key != failure.key for _, call in later)
+
+
+def _records_of(call: RecordedCall) -> list[Record]:
+    """The call's own record and, the first time, the status that its step or wait now shows."""
+    record, was_stored = call.record(), call.stored
+    call.stored = record.status != Status.ERASED
+    records = [record] if call.stored or was_stored else []
+    if call.failed and not call.is_repeat and not call.status_sent and call.failed_at:
+        call.status_sent = True
+        if call.outcome == CallOutcome.ERROR:
+            records.append(call.step._replace(status=Status.ERROR.value))
+        elif call.kind != Kind.STEP:
+            records.append(call.step._replace(status=Status.CANCELLED.value))
+    return records
+
+
+def _reset_of(call: RecordedCall) -> list[Record]:
+    """Takes back the status that `_records_of` gave to a step or wait that failed."""
+    if call.outcome == CallOutcome.ERROR:
+        return [call.step._replace(status=Status.ERASED.value)]
+    return [] if call.kind == Kind.STEP else [call.step._replace(status=Status.WAITING.value)]

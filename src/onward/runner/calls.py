@@ -1,0 +1,116 @@
+"""One call of a step or wait, and its stored form.
+
+A step's own record holds its result. What else the task saw is kept in a record for each call: an error or
+a cancellation, and the call's place among calls that ran at the same time. A call that ran alone and
+returned a result, as most do, needs no such record.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+from onward.model.work import Kind, Record, Status
+
+if TYPE_CHECKING:
+    from onward.runner.branches import Branches
+
+Name = tuple[str, str]  # a record's kind and name
+
+# The scope of a call from format 1, which did not record one.
+ANY_SCOPE = "*"
+
+
+class CallOutcome(StrEnum):
+    """What the task got from a call."""
+
+    RESULT = "result"
+    ERROR = "error"
+    CANCELLED = "cancelled"
+
+
+@dataclass(eq=False)
+class RecordedCall:
+    """The nth call of one name. Its positions count the starts and ends of all the job's calls."""
+
+    scope: str  # the id of the call whose function makes this one, or empty
+    kind: str
+    name: str
+    number: int
+    outcome: str | None = None
+    error: str | None = None  # in stored form
+    start: int = 0  # the position at which the task made the call
+    end: int = 0  # the position at which the task got the outcome, or 0
+    concurrent: bool = False  # another call was under way beside it, so its positions matter
+    expected: bool = True  # a rerun makes this call again, so others may wait for it
+    acted_on: bool = False  # after its error or cancellation, the task began another step or wait
+    seconds: float = 0.0  # how long its attempt had run by its latest position
+    timer: float | None = None  # the length of the timeout that cancelled it
+
+    # The rest is not stored. It is about this attempt only.
+    step: Record = Record("", "")  # noqa: RUF009
+    stored: bool = False  # the database has, or is being sent, a record of it
+    status_sent: bool = False  # the step's own record shows its failure
+    is_new: bool = True  # no earlier attempt recorded it
+    is_repeat: bool = False  # its outcome is the one that an earlier attempt got
+    acted_on_earlier: bool = False
+    can_wait: bool = True  # false in the job's main thread, where blocking would stop the other calls too
+    may_have_effect: bool = False
+    answered_at: float = math.inf  # for a wait: when it ended, by the database's clock
+    failed_at: int = 0  # the position at which this attempt got its error or cancellation
+    timer_fired: bool = False  # this attempt has fired its timeout early
+    timers_fired_before: int = 0
+    raised: BaseException | None = None
+    cancellation: BaseException | None = None  # one that is held back until the call's turn
+    task: Any = None  # the asyncio task that made it
+    branches: "Branches | None" = None  # the tasks and timers of the code that made it
+    wake: Callable[[], None] | None = None
+
+    @property
+    def key(self) -> Name:
+        """The kind and name of its step or wait."""
+        return self.kind, self.name
+
+    @property
+    def id(self) -> str:
+        """The name of its record. It is a hash, because nested names could outgrow an index entry."""
+        identity = json.dumps([self.scope, self.kind, self.name, self.number])
+        return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+    @property
+    def failed(self) -> bool:
+        """Whether it raised or was cancelled."""
+        return self.outcome in (CallOutcome.ERROR, CallOutcome.CANCELLED)
+
+    @property
+    def awaits_cancellation(self) -> bool:
+        """Whether an earlier attempt cancelled it, and this one has yet to."""
+        return self.is_repeat and self.outcome == CallOutcome.CANCELLED and self.cancellation is None
+
+    def record(self) -> Record:
+        """Its stored form, which erases the record if there is nothing to keep."""
+        if not (self.concurrent or self.failed):
+            return Record(Kind.CALL.value, self.id, Status.ERASED.value)
+        value = json.dumps({field: getattr(self, field) for field in _STORED}, separators=(",", ":"))
+        return Record(Kind.CALL.value, self.id, Status.DONE.value, value)
+
+
+_STORED = (
+    *("scope", "kind", "name", "number", "outcome", "error", "start", "end"),
+    *("concurrent", "expected", "acted_on", "seconds", "timer"),
+)
+
+
+def calls_in(record: Record) -> Iterator[RecordedCall]:
+    """The calls that a stored record describes."""
+    if record.kind == Kind.CALL:
+        yield RecordedCall(**json.loads(record.value or ""), stored=True)
+    elif record.status == Status.ERROR and record.value is not None:
+        # Format 1 kept a caught error in the step's own record, with the number of calls that had raised.
+        for number in range(json.loads(record.value).get("tries", 1)):
+            yield RecordedCall(
+                ANY_SCOPE, record.kind, record.name, number, CallOutcome.ERROR, record.value, acted_on=True
+            )

@@ -1,0 +1,220 @@
+"""Runs one call of a step or wait, or repeats what it gave before, and hands the task the outcome in turn."""
+
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from onward.model.errors import StepMisuse, UnreadableValue
+from onward.model.values import decode_error, encode_error
+from onward.model.work import Kind, Record, Status
+from onward.runner.call_log import enclosing_call
+from onward.runner.calls import CallOutcome, RecordedCall
+from onward.runner.halts import Halt
+from onward.runner.recorder import Recorder
+from onward.runner.replay import enclosing
+
+# Does a call's work, given any record that its step has, and returns the record of its result.
+Run = Callable[[RecordedCall, Record | None], Awaitable[Record]]
+
+
+class CallRunner(Recorder):
+    """The course that every step and wait takes.
+
+    A timeout that comes once a step has its result is postponed until the task has that result. Or else the
+    task would take a step that has happened for one that has not. On a rerun, so is any cancellation of a
+    call that was not cancelled before.
+    """
+
+    async def _call(self, kind: str, name: str, style: str | None, run: Run) -> Any:
+        under_way = self._replay.under_way
+        while (earlier := under_way.get((kind, name))) and self._is_being_cancelled(earlier):
+            await self._mode.pause()
+        step, known = self._reach(kind, name, style)
+        call = self._replay.log.call_of(step)
+        is_done = known is not None and known.status == Status.DONE
+        with self._under_way(call, is_done):
+            if call.awaits_cancellation:
+                await self._repeat_cancellation(call)
+            if call.outcome == CallOutcome.ERROR:
+                await self._raise_in_turn(call, self._recorded_error(call))
+            # A wait in a race that is not decided is asked again, to learn when it ended.
+            if known is None or not is_done or (kind != Kind.STEP and call.concurrent and not call.end):
+                known = await self._run(call, known, run)
+            await self._take_turn(call)
+            if call.cancellation is not None and not _outlasts_cancellation(call):
+                self._raise_cancellation(call, call.cancellation)
+            call.outcome = CallOutcome.RESULT
+            self._end(call)
+        self._replay.failure_counts.passed(call.key, for_the_first_time=not is_done)
+        if call.cancellation is None:  # or else the task may well drop the result, and make the call again
+            self._replay.complete(call.key)
+        return self._attempt.decoded(known.value or "null")
+
+    def _is_being_cancelled(self, call: RecordedCall) -> bool:
+        can_wait = not self._mode.starves_others and not self._is_over()
+        return can_wait and call.task is not None and bool(call.task.cancelling())
+
+    @contextmanager
+    def _under_way(self, call: RecordedCall, is_done: bool) -> Iterator[None]:
+        order, on_loop = self._replay.order_in(call.scope), bool(self._mode.cancellations)
+        call.can_wait = on_loop or threading.get_ident() != self._attempt.thread
+        if on_loop:
+            from onward.runner import branches
+
+            inner = branches.Branches()
+            call.task, call.branches = inner.owner, branches.current.get()
+            call.timers_fired_before = call.branches.fired_count if call.branches else 0
+            outer_branches = branches.current.set(inner)
+        outer_call = enclosing_call.set(call)
+        self._replay.under_way[call.key] = call
+        order.start(call, is_done)
+        try:
+            yield
+        finally:
+            order.leave(call)
+            self._replay.under_way.pop(call.key, None)
+            call.task = call.branches = call.wake = None
+            enclosing_call.reset(outer_call)
+            if on_loop:
+                branches.current.reset(outer_branches)
+
+    async def _run(self, call: RecordedCall, known: Record | None, run: Run) -> Record:
+        """Does the call's work, and returns its result. An error or a cancellation is raised in turn."""
+        raised: BaseException
+        try:
+            if call.task is not None and (call.task.cancelling() or (call.branches and call.branches.tasks)):
+                await self._yield_before_start(call)
+            for failure in self._replay.log.note_beginning(call):
+                self._replay.failure_counts.passed(failure.key, failure.outcome == CallOutcome.ERROR)
+            return await run(call, known)
+        except StepMisuse:
+            raise
+        except Exception as error:
+            raised = error
+        except self._mode.cancellations as cancellation:
+            if self._is_over():
+                raise
+            raised = cancellation
+        if isinstance(raised, Exception):
+            await self._raise_in_turn(call, raised)
+        done = self._replay.records.get(call.key)
+        if done is None or done.status != Status.DONE or not _outlasts_cancellation(call):
+            self._note_cancellation(call, raised)
+            await self._take_turn(call)
+            self._raise_cancellation(call, raised)
+        call.cancellation = raised
+        await self._finish_storing()
+        return done
+
+    async def _yield_before_start(self, call: RecordedCall) -> None:
+        """Lets calls beside this one start too, and a cancellation that is on its way come first."""
+        self._replay.running.add(call.key)  # so that the attempt does not end under it
+        try:
+            await sys.modules["asyncio"].sleep(0)
+        finally:
+            self._replay.running.discard(call.key)
+
+    async def _finish_storing(self) -> None:
+        """Waits for the writes that are on their way, through any further cancellations."""
+        self._replay.log.require_write()
+        while True:
+            try:
+                return await self._store([])
+            except self._mode.cancellations:
+                if self._is_over():
+                    raise
+
+    # Errors
+
+    def _recorded_error(self, call: RecordedCall) -> Exception:
+        try:
+            return decode_error(call.error or "")
+        except UnreadableValue as unreadable:
+            self._attempt.fail(unreadable)
+
+    async def _raise_in_turn(self, call: RecordedCall, error: Exception) -> NoReturn:
+        await self._take_turn(call)
+        if not call.is_repeat and call.cancellation is not None:
+            self._raise_cancellation(call, call.cancellation)
+        if not self._is_over():
+            if call.outcome != CallOutcome.ERROR:
+                call.outcome, call.error, call.is_repeat = CallOutcome.ERROR, encode_error(error), False
+            self._replay.log.note_failure(call, error)
+        self._end(call)
+        raise error
+
+    # Cancellations
+
+    async def _repeat_cancellation(self, call: RecordedCall) -> None:
+        """Waits for the task to cancel the call as it did before. Returns if the task no longer does."""
+        if not call.can_wait or call.task is None:  # the code has changed, and nothing can cancel it now
+            call.outcome, call.is_repeat = None, False
+            return
+        await self._wait_for_turn(call)
+        if call.cancellation is not None:
+            self._raise_cancellation(call, call.cancellation)
+        if self._is_over():
+            self._attempt.check_halt()
+            raise Halt
+
+    def _note_cancellation(self, call: RecordedCall, cancellation: BaseException) -> None:
+        if call.failed_at or self._is_over():
+            return
+        if call.outcome != CallOutcome.CANCELLED:
+            fired = call.branches.fired if call.branches else None
+            call.outcome, call.is_repeat = CallOutcome.CANCELLED, False
+            call.timer = fired.popleft() if fired else None
+        self._replay.log.note_failure(call, cancellation)
+
+    def _raise_cancellation(self, call: RecordedCall, cancellation: BaseException) -> NoReturn:
+        self._note_cancellation(call, cancellation)
+        call.cancellation = None
+        self._end(call)
+        raise cancellation
+
+    # Taking turns
+
+    async def _take_turn(self, call: RecordedCall) -> None:
+        if self._replay.order_in(call.scope).must_queue(call):
+            await self._wait_for_turn(call)
+        if call.cancellation is not None and self._is_over():
+            raise call.cancellation
+
+    async def _wait_for_turn(self, call: RecordedCall) -> None:
+        await self._replay.order_in(call.scope).wait_for_turn(call, self._mode, self._is_over)
+
+    def _end(self, call: RecordedCall) -> None:
+        """The task gets the outcome now. That is not noted if the attempt is over, as nothing can follow."""
+        if not self._is_over():
+            self._replay.order_in(call.scope).end(call)
+        elif not call.is_repeat and not call.failed_at:
+            call.outcome = None
+        if call.cancellation is not None:
+            _cancel_again(call.task)
+
+    def _is_over(self) -> bool:
+        """Whether the code that made the call can start nothing more."""
+        attempt, replay = self._attempt, self._replay
+        if steps := enclosing.get():
+            return attempt.stop_asked or not replay.halted.isdisjoint(steps)
+        return attempt.verdict is not None or replay.closed
+
+
+def _outlasts_cancellation(call: RecordedCall) -> bool:
+    """Whether the task gets the result of this call although it has cancelled it."""
+    may_be_timeout = call.branches is not None and call.branches.fired_count > call.timers_fired_before
+    return call.is_repeat or (call.kind == Kind.STEP and may_be_timeout)
+
+
+def _cancel_again(task: Any) -> None:
+    """Repeats a postponed cancellation at the task's next `await`, unless it has left the timeout's block."""
+    requests = task.cancelling()
+
+    def cancel() -> None:
+        if requests and task.cancelling() >= requests and not task.done():
+            task.uncancel()
+            task.cancel()
+
+    task.get_loop().call_soon(cancel)
