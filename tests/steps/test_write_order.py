@@ -43,13 +43,16 @@ def jobs(project):
         def refund():
             note("effects", "refund")
 
+        def pay():
+            note("effects", "pay")
+
         @app.task
         async def pay_once(ctx: Context):
-            await tried_twice(ctx, lambda: ctx.astep("pay", lambda: os._exit(note("effects", "pay") or 1), once=True))
+            await tried_twice(ctx, lambda: ctx.astep("pay", lambda: os._exit(pay() or 1), once=True))
 
         @app.task
         async def pay_with_undo(ctx: Context):
-            await tried_twice(ctx, lambda: ctx.astep("pay", lambda: note("effects", "pay"), undo=refund.bind()))
+            await tried_twice(ctx, lambda: ctx.astep("pay", pay, undo=refund.bind()))
             raise Abort("out of stock")
 
         @app.task

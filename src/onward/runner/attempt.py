@@ -168,7 +168,7 @@ class Attempt:
     async def _wind_down(self, mode: modes.Mode) -> None:
         """Steps that run beside the one that ended the attempt finish first, and no others start."""
         self.replay.closed = True
-        while self.replay.running and not self.stop_asked:
+        while (self.replay.running or self.replay.busy_calls) and not self.stop_asked:
             await mode.pause()
         overlay.remove(self.replay)
 

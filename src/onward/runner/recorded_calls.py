@@ -30,7 +30,8 @@ class CallRunner(Recorder):
     async def _call(self, kind: str, name: str, style: str | None, run: Run) -> Any:
         under_way = self._replay.under_way
         while (earlier := under_way.get((kind, name))) and self._is_being_cancelled(earlier):
-            await self._mode.pause()
+            with self._replay.busy():
+                await self._mode.pause()
         step, known = self._reach(kind, name, style)
         call = self._replay.log.call_of(step)
         is_done = known is not None and known.status == Status.DONE
@@ -110,18 +111,16 @@ class CallRunner(Recorder):
 
     async def _yield_before_start(self, call: RecordedCall) -> None:
         """Lets calls beside this one start too, and a cancellation that is on its way come first."""
-        self._replay.running.add(call.key)  # so that the attempt does not end under it
-        try:
+        with self._replay.busy():
             await sys.modules["asyncio"].sleep(0)
-        finally:
-            self._replay.running.discard(call.key)
 
     async def _finish_storing(self) -> None:
         """Waits for the writes that are on their way, through any further cancellations."""
         self._replay.log.require_write()
         while True:
             try:
-                return await self._store([])
+                with self._replay.busy():
+                    return await self._store([])
             except self._mode.cancellations:
                 if self._is_over():
                     raise

@@ -124,7 +124,8 @@ class Recorder:
         self._attempt.halt(verdict)
 
     def _is_quiet(self) -> bool:
-        return self._replay.running <= self._replay.halted and not self._replay.order_in("").has_queue
+        replay = self._replay
+        return replay.running <= replay.halted and not (replay.busy_calls or replay.order_in("").has_queue)
 
 
 def _erasures(records: list[Record]) -> list[Record]:

@@ -1,6 +1,7 @@
 """What earlier attempts recorded, and what this one has done so far."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -30,6 +31,7 @@ class Replay:
         self.failure_counts = FailureCounts(attempt, self.records)
         self.under_way: dict[Name, RecordedCall] = {}  # the calls that have no outcome yet
         self.running: set[Name] = set()
+        self.busy_calls: set[object] = set()
         self.halted: set[Name] = set()  # running steps that the attempt's end is unwinding
         self.awaited: dict[Name, None] = {}
         self.loose_jobs: set[str] = set()  # enqueued outside any step, and so again by a rerun
@@ -50,6 +52,15 @@ class Replay:
         return any(
             record.status in (Status.INTENT, Status.UNPROVEN) for record in list(self.records.values())
         )
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Keeps the attempt from ending or being suspended, as a running step does."""
+        self.busy_calls.add(token := object())
+        try:
+            yield
+        finally:
+            self.busy_calls.discard(token)
 
     def next_ordinal(self) -> int:
         self._ordinal += 1
