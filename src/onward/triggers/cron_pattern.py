@@ -20,9 +20,9 @@ class MonthDay(NamedTuple):
     days_earlier: int = 0
     overhang: bool = False  # Quartz moves a Saturday "31 April" to Friday the 30th
 
-    def find(self, first_weekday: int, length: int) -> int | None:
+    def find(self, first_weekday: int, length: int, may_overhang: bool) -> int | None:
         day = self.number if self.number > 0 else length + 1 + self.number
-        if not 1 <= day <= length + self.overhang:
+        if not 1 <= day <= (length + 1 if self.overhang and may_overhang else length):
             return None
         weekday = (first_weekday + day - 1) % 7
         if self.nearest_weekday and weekday == SATURDAY:
@@ -58,11 +58,15 @@ class WeekDay(NamedTuple):
 
 @lru_cache(maxsize=16384)
 def _matching_days(
-    monthdays: frozenset[MonthDay], weekdays: frozenset[WeekDay], first_weekday: int, length: int
+    monthdays: frozenset[MonthDay],
+    weekdays: frozenset[WeekDay],
+    first_weekday: int,
+    length: int,
+    may_overhang: bool,
 ) -> tuple[int, ...]:
     if not monthdays and not weekdays:
         return tuple(range(1, length + 1))
-    days = {day for rule in monthdays if (day := rule.find(first_weekday, length))}
+    days = {day for rule in monthdays if (day := rule.find(first_weekday, length, may_overhang))}
     return tuple(sorted(days.union(*(rule.find(first_weekday, length) for rule in weekdays))))
 
 
@@ -136,7 +140,11 @@ class CronPattern:
 
     def _days_in(self, year: int, month: int) -> tuple[int, ...]:
         first_weekday = date(year, month, 1).isoweekday() % 7
-        return _matching_days(self.monthdays, self.weekdays, first_weekday, month_length(year, month))
+        # After firing on 29 or 30 January, Quartz looks for the same day of February, and if there is none
+        # it lands in March. After a 31st it is on the 1st of the next month, and so does search that.
+        may_overhang = not (month == 2 and 1 in self.months)
+        length = month_length(year, month)
+        return _matching_days(self.monthdays, self.weekdays, first_weekday, length, may_overhang)
 
     def describe(self) -> str:
         times = words.times_of_day(self.hours, self.minutes, self.seconds)
