@@ -86,12 +86,19 @@ class Schedules:
         return Job(self._app, *self._write(name, app, schedule_actions.run_now))
 
     def backfill(
-        self, name: str, start: datetime, end: datetime, *, app: str | None = None
+        self, name: str, start: datetime, end: datetime, *, rerun: bool = False, app: str | None = None
     ) -> builtins.list[Job[Any]]:
-        """Runs the past slots from `start` to `end`, both included, in order."""
+        """Runs the past slots from `start` to `end`, both included, that have not run, in order.
+
+        With `rerun`, those that have run go again too.
+        """
+        from onward.store import backfill
+
+        if not isinstance(rerun, bool):
+            raise TypeError(f"rerun must be True or False, not {rerun!r:.60}")
         if durations.timestamp(start, "start") > durations.timestamp(end, "end"):
             raise ValueError("a backfill's start must not be after its end")
-        stored = self._write(name, app, lambda tx, row: schedule_actions.backfill(tx, row, start, end))
+        stored = self._write(name, app, lambda tx, row: backfill.run(tx, row, start, end, rerun))
         return [Job(self._app, *job) for job in stored]
 
     def delete(self, name: str, *, app: str | None = None) -> None:

@@ -30,6 +30,8 @@ def test_it_lists_and_acts(project, jobs):
     assert onward("backfill", name, "2020-01-01", "2020-01-03") == f"Queued 3 runs of {name}\n"
     runs = json.loads(onward("--json", "history", name))
     assert (runs[0]["scheduled_for"], runs[-1]["job_id"]) == ("2020-01-03T02:30:00+00:00", job_id)
+    assert onward("backfill", name, "2020-01-01", "2020-01-03").startswith("Queued nothing")
+    assert onward("backfill", name, "2020-01-02", "2020-01-03", "--rerun") == f"Queued 2 runs of {name}\n"
     assert json.loads(onward("Pause", name, "--json"))["paused"] is True
     assert "next run: in " in onward("resume", name)
     onward("delete", name)
@@ -42,7 +44,7 @@ def test_it_says_why_it_did_nothing(project, jobs):
         (["pause", "nightly"], "Did you mean '[b]nightly'?"),
         (["resume", "[b]nightly"], "is not paused"),
         (["backfill", "[b]nightly", "yesterday", "2020-01-01"], "START must be a time"),
-        (["backfill", "[b]nightly", "2020-01-01T03:00", "2020-01-01"], "no past slot"),
+        (["backfill", "[b]nightly", "2020-01-01T03:00", "2020-01-01", "--rerun"], "no past slot"),
     ]:
         done = project.cli("schedules", *words)
         assert done.returncode == 1 and why in done.stderr

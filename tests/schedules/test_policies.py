@@ -173,7 +173,7 @@ def test_pause_resume_run_now_backfill_and_delete(app, box, tick, slots):
     assert app.schedules.resume("s")
     box.advance(5)
     jobs = app.schedules.backfill("s", START - timedelta(seconds=10), START + timedelta(seconds=20))
-    assert [job.result() for job in jobs] == [3, 4, 5, 6]
+    assert [job.result() for job in jobs] == [3, 3, 3, 3]
     with pytest.raises(ValueError, match="at most 1,000"):
         app.schedules.backfill("s", START - timedelta(days=1), START)
     app.schedules.delete("s")

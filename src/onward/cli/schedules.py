@@ -145,17 +145,24 @@ def run_now(app: App, name: str, owner: str | None) -> tuple[object, str]:
     return {"id": job.id, "duplicate": job.duplicate}, job.id
 
 
+@click.option("--rerun", is_flag=True, help="Also run the slots that have run already.")
 @click.argument("end")
 @click.argument("start")
 @_action("backfill")
-def backfill(app: App, name: str, owner: str | None, start: str, end: str) -> tuple[object, str]:
-    """Run the past slots from START to END, both included.
+def backfill(app: App, name: str, owner: str | None, start: str, end: str, rerun: bool) -> tuple[object, str]:
+    """Run the past slots from START to END, both included, that have not run.
 
     These are ISO 8601 times, in UTC unless they have an offset. A date as END stands for all of that day.
     """
     first, last = _moment(start, "START"), _moment(end, "END", through_the_day=True)
-    if not (jobs := app.schedules.backfill(name, first, last, app=owner)):
+    jobs = app.schedules.backfill(name, first, last, rerun=rerun, app=owner)
+    if not jobs and rerun:
         raise click.ClickException(f"{name!r} has no past slot from {first} to {last}")
+    if not jobs:  # no error, so that a script can repeat a backfill
+        return (
+            [],
+            f"Queued nothing: no slot of {name} is missing in that time. --rerun repeats those that ran.",
+        )
     return [job.id for job in jobs], f"Queued {counted(len(jobs), 'run')} of {name}"
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from onward.model.ids import new_ids
@@ -28,10 +29,26 @@ class Definition(NamedTuple):
         return hashlib.sha256(json.dumps(self).encode()).hexdigest()[:32]
 
 
+class RunKind(StrEnum):
+    """Why a schedule has a run. The values are stored."""
+
+    LIVE = "live"  # its slot fell due
+    MANUAL = "manual"  # `run_now`
+    BACKFILL = "backfill"  # of a slot that was missing
+    RERUN = "rerun"  # a backfill of a slot that had run
+
+    @property
+    def is_backfill(self) -> bool:
+        """Whether the run is for the past, and so must not affect the live schedule."""
+        return self in (RunKind.BACKFILL, RunKind.RERUN)
+
+
 class Firing(NamedTuple):
     slot: float
     skipped: str | None = None  # why it does not run
     missed: bool = False
+    since: float | None = None  # the first of several missed slots that this one stands for
+    kind: RunKind = RunKind.LIVE
 
 
 def choose(slots: Sequence[float], now: float, missed: str, overlap: str, busy: bool) -> list[Firing]:
@@ -75,8 +92,11 @@ def freeze(new: Submission) -> str:
     )
 
 
-def thaw(text: str, extra: Options) -> Submission:
-    """One run of a frozen call, each of its jobs with the `extra` options."""
+def thaw(text: str, extra: Options, keyed: bool = True) -> Submission:
+    """One run of a frozen call, each of its jobs with the `extra` options.
+
+    Unless `keyed`, the run goes without the call's `unique=` or `replace=`.
+    """
     frozen = json.loads(text)
     ids = new_ids(len(frozen["jobs"]))
     jobs = [
@@ -84,7 +104,8 @@ def thaw(text: str, extra: Options) -> Submission:
         for job_id, (fields, args) in zip(ids, frozen["jobs"], strict=True)
     ]
     if "edges" not in frozen:
-        return jobs[0]
+        (job,) = jobs
+        return job if keyed else job._replace(template=job.template._replace(key=None))
 
     def follow_ups(calls: list[Any]) -> list[tuple[str, FollowUp]]:
         return [
@@ -99,7 +120,8 @@ def thaw(text: str, extra: Options) -> Submission:
         Edge(ids[child], position, ids[parent], link) for child, position, parent, link in frozen["edges"]
     ]
     undos, handlers = follow_ups(frozen["undos"]), follow_ups(frozen["handlers"])
-    return NewWorkflow(jobs, edges, undos, handlers, _key(frozen["key"]), frozen["lock"])
+    key = _key(frozen["key"]) if keyed else None
+    return NewWorkflow(jobs, edges, undos, handlers, key, frozen["lock"])
 
 
 def _template(fields: list[Any], extra: Options) -> Template:

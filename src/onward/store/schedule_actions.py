@@ -1,22 +1,15 @@
 """What people read of a schedule, and do to it."""
 
-from datetime import datetime, timedelta
-from itertools import islice
-from typing import TYPE_CHECKING
-
 from onward.model.durations import utc
 from onward.model.errors import InvalidState, ScheduleNotFound
 from onward.model.info import RunInfo, ScheduleInfo
 from onward.model.names import suggestion
-from onward.model.schedules import MOST_CATCH_UP, Definition, Firing
+from onward.model.schedules import Definition, Firing, RunKind
 from onward.model.states import State
 from onward.model.submission import Stored
-from onward.store import firing, schedules
-from onward.store.schedules import RUN_TIME, ScheduleRow
+from onward.store import firing, schedules, slot_gaps
+from onward.store.schedules import LIVE_KINDS, RUN_TIME, ScheduleRow
 from onward.store.transaction import Row, Transaction
-
-if TYPE_CHECKING:
-    from onward.triggers import Timetable
 
 _RUN = (
     "SELECT r.slot, r.job_id, r.skipped, (SELECT state FROM onward_jobs WHERE id = r.job_id), r.schedule "
@@ -62,39 +55,14 @@ def set_paused(tx: Transaction, row: ScheduleRow, paused: bool) -> bool:
     if bool(row.paused) == paused:
         return False
     row.paused = int(paused)
+    slot_gaps.add(tx, row.pass_over(slot_gaps.to_micros(tx.now)))
     row.plan_after(tx.now)
     schedules.save(tx, [row])
     return True
 
 
 def run_now(tx: Transaction, row: ScheduleRow) -> Stored:
-    return firing.start(tx, [(row, [Firing(tx.now)])])[0]
-
-
-def backfill(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime) -> list[Stored]:
-    """Runs the slots from `start` to `end`, both included."""
-    if end.timestamp() > tx.now:
-        end = utc(tx.now)
-    slots = list(
-        islice(_times_back_to(row, start).between(start - timedelta(microseconds=1), end), MOST_CATCH_UP + 1)
-    )
-    if len(slots) > MOST_CATCH_UP:
-        raise ValueError(
-            f"a backfill is at most {MOST_CATCH_UP:,} runs. "
-            f"This one reaches that at {slots[-2].isoformat()}; end it there."
-        )
-    return firing.start(tx, [(row, [Firing(slot.timestamp()) for slot in slots])])
-
-
-def _times_back_to(row: ScheduleRow, start: datetime) -> "Timetable":
-    """An interval counts from when it was stored, so for earlier times its beat is carried backwards."""
-    times = row.times()
-    if times.start is not None or start.timestamp() > row.anchor:
-        return times
-    spec = times.trigger.spec()
-    beat = float(spec["seconds"]) if spec["kind"] == "every" else None
-    back = row.anchor - start.timestamp() + 1e-6
-    return times.anchored(utc(row.anchor - (back if beat is None else (back // beat + 1) * beat)))
+    return firing.start(tx, [(row, [Firing(tx.now, kind=RunKind.MANUAL)])])[0]
 
 
 def delete(tx: Transaction, row: ScheduleRow) -> None:
@@ -106,6 +74,7 @@ def delete(tx: Transaction, row: ScheduleRow) -> None:
         )
     tx.execute("DELETE FROM onward_schedules WHERE id = ?", row.id)
     tx.execute("DELETE FROM onward_runs WHERE schedule = ?", row.id)
+    tx.execute("DELETE FROM onward_slot_gaps WHERE schedule = ?", row.id)
 
 
 def history(tx: Transaction, row: ScheduleRow, limit: int) -> list[RunInfo]:
@@ -122,7 +91,7 @@ def page(tx: Transaction, after: tuple[str, str] = ("", ""), limit: int = 2**31 
 def describe(tx: Transaction, rows: list[ScheduleRow]) -> list[ScheduleInfo]:
     latest = (
         "SELECT number FROM onward_runs WHERE schedule = s.id AND skipped IS NULL "
-        "ORDER BY number DESC LIMIT 1"
+        f"AND kind IN {LIVE_KINDS} ORDER BY number DESC LIMIT 1"
     )
     sql = (
         f"{_RUN} JOIN onward_schedules s ON r.schedule = s.id AND r.number = ({latest}) WHERE s.id IN (?ids)"

@@ -44,6 +44,14 @@ class Trigger(ABC):
         """Itself, counting from `origin` if it floats. `inclusive`: the origin can be a firing."""
         return self
 
+    @property
+    def _own_start(self) -> int | None:
+        """The start that is part of its definition, if there is one."""
+        return None
+
+    def _spec_without_start(self) -> Spec:
+        return self.spec()
+
     def _fires_from_some_origin(self) -> bool:
         return True
 

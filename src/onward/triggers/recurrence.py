@@ -127,6 +127,15 @@ class RRule(Trigger):
         return self._series is None
 
     @property
+    def _own_start(self) -> int | None:
+        start = self._recurrence.start
+        return None if start is None else start.instant * MICRO
+
+    def _spec_without_start(self) -> Spec:
+        lines = [line for line in self._recurrence.text.splitlines() if not line.startswith("DTSTART")]
+        return {**self.spec(), "text": "\n".join(lines)}
+
+    @property
     def _days_alike(self) -> bool:
         return not (self._recurrence.rule.bysetpos or self._recurrence.extra or self._recurrence.left_out)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import islice, pairwise
 
@@ -84,6 +84,25 @@ class Timetable:
 
     def anchored(self, anchor: datetime) -> "Timetable":
         return Timetable(self.trigger, self.skip, self.start, self.end, anchor)
+
+    @property
+    def begins(self) -> datetime | None:
+        """The later of `start` and a recurrence rule's own start, or `None` if there is neither."""
+        own_start = self.trigger._own_start
+        starts = [self.start, None if own_start is None else moment_of(own_start)]
+        return max((start for start in starts if start is not None), default=None)
+
+    def is_shifted_copy_of(self, other: "Timetable") -> bool:
+        """Whether the two differ only in when they begin, and in an end that has moved along with that."""
+        if (self.trigger._spec_without_start(), self.skip) != (
+            other.trigger._spec_without_start(),
+            other.skip,
+        ):
+            return False
+        if self.end and other.end and self.begins and other.begins and self.end != other.end:
+            # The code reads the clock once for the start and again for the end, so allow some difference.
+            return abs((self.end - other.end) - (self.begins - other.begins)) < timedelta(seconds=2)
+        return self.end == other.end
 
     def describe(self) -> str:
         parts = [self.trigger.describe()]
