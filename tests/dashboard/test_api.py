@@ -152,6 +152,11 @@ def test_queues_schedules_limits_and_workers(project, shop, site):
     past = site.post("schedules/yearly/report/backfill", start="2020-01-01T00:00Z", end="2022-01-01T00:00Z")
     runs = site.read("schedules/yearly/report")["runs"]
     assert [each["job_id"] for each in reversed(runs)] == [run, *past.json["ids"]] and len(runs) == 3
+    again = {"start": "2020-01-01T00:00Z", "end": "2022-01-01T00:00Z"}
+    assert site.post("schedules/yearly/report/backfill", **again).json == {"ids": []}
+    assert len(site.post("schedules/yearly/report/backfill", **again, rerun=True).json["ids"]) == 2
+    form = {"name": "yearly/report", "start": "2020-01-01T00:00", "end": "2022-01-01T00:00", "rerun": "false"}
+    assert "No slot is missing" in site.send_form("/schedules/backfill", **form).text
     assert site.post("schedules/yearly/report/delete").status == 409
     assert samples(site)["onward_queue_paused", "default"] == 1
     assert site.send_form("/queues/resume", name="default").status == 200

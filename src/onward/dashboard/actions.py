@@ -194,8 +194,10 @@ def run_schedule(board: Board, fields: Fields, name: str) -> Done:
 def backfill_schedule(board: Board, fields: Fields, name: str) -> Done:
     zone = "Z" if fields.typed else ""  # the form's pickers are in UTC, and send no zone
     start, end = (words.due_time(fields.required(edge) + zone) for edge in ("start", "end"))
-    jobs = board.app.schedules.backfill(name, start, end, app=owner(fields, "start", "end"))
-    return Done(f"Enqueued {counted(len(jobs), 'run')}.", {"ids": [job.id for job in jobs]})
+    app, rerun = owner(fields, "start", "end", "rerun"), bool(fields.flag("rerun"))
+    jobs = board.app.schedules.backfill(name, start, end, rerun=rerun, app=app)
+    message = f"Enqueued {counted(len(jobs), 'run')}." if jobs else "No slot is missing between these times."
+    return Done(message, {"ids": [job.id for job in jobs]})
 
 
 def delete_schedule(board: Board, fields: Fields, name: str) -> Done:

@@ -69,14 +69,23 @@ class Admission:
         self._taken: Counter[str] = Counter()
         self._owners: dict[str, str] = {}  # one at each gate, which is all that a schedule's has
         self._leaders: dict[str, str | None] = {}
+        self._giving_way: set[str] = set()  # backfilled runs, which even a later leader goes before
         self._holds: list[Row] = []
         self._held: dict[str, int] = {}  # the size of each gate that was passed
         self._full: dict[str, Need] = {}
         self._forgone: set[Need] = set()
 
     def look_up(self, needs: Iterable[Need]) -> None:
-        if not (unknown := [need for need in needs if need.gate not in self._taken]):
-            return
+        needs = list(needs)
+        if unknown := [need for need in needs if need.gate not in self._taken]:
+            self._load_gates(unknown)
+        runs = defaultdict(set)
+        for need in needs:
+            if self._leaders.get(need.gate) not in (None, need.owner):
+                runs[need.gate.removeprefix(overlap.PREFIX)].add(need.owner)
+        self._giving_way |= overlap.giving_way(self._tx, runs)
+
+    def _load_gates(self, unknown: list[Need]) -> None:
         names = list({need.gate for need in unknown})
         self._taken.update(dict.fromkeys(names, 0))
         sql = (
@@ -100,7 +109,8 @@ class Admission:
         return full.gate
 
     def _is_shut(self, need: Need) -> bool:
-        if (leader := self._leaders.get(need.gate)) is not None and leader < need.owner:
+        leader = self._leaders.get(need.gate)
+        if leader is not None and (leader < need.owner or need.owner in self._giving_way):
             return True
         return self._taken[need.gate] >= need.size and self._owners[need.gate] != need.owner
 

@@ -2,14 +2,14 @@
 
 from onward.model.specs import GROUP_TASK
 from onward.model.states import State
-from onward.store import edges, events, firing, joins, keys, overlap, turns, workflows
+from onward.store import edges, events, joins, keys, overlap, run_results, turns, workflows
 from onward.store.rows import JobRow, JobSet
 
 
 def settle(jobs: JobSet) -> None:
     """A loop and not a recursion, as one ending can set off a chain of any length."""
     while jobs.has_changes or jobs.contested:
-        overlap.pass_on(jobs, [job for job in _carry_through(jobs) if "exclusive" in job.options])
+        overlap.pass_on(jobs, [job for job in _carry_through(jobs) if "schedule_id" in job.options])
     events.store_for(jobs)
 
 
@@ -63,7 +63,7 @@ def _follow_endings(jobs: JobSet, finished: list[JobRow]) -> None:
     outermost = [job for job in linked if job.workflow in (None, job.id)]
     keys.give_up_unique(jobs.tx, outermost)
     turns.give_up_own(jobs, linked)
-    firing.note_results(jobs.tx, outermost)
+    run_results.record(jobs.tx, outermost)
     if members := [job for job in linked if job.workflow is not None]:
         edges.follow(jobs, members)
         workflows.account_for(jobs, members)

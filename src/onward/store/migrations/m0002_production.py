@@ -3,17 +3,80 @@
 import re
 
 _TYPES = {
-    "sqlite": {"id": "TEXT", "name": "TEXT", "time": "REAL", "table": "STRICT"},
-    "postgres": {"id": "uuid", "name": 'text COLLATE "C"', "time": "double precision", "table": ""},
+    "sqlite": {"id": "TEXT", "name": "TEXT", "time": "REAL", "big": "INTEGER", "table": "STRICT"},
+    "postgres": {
+        "id": "uuid",
+        "name": 'text COLLATE "C"',
+        "time": "double precision",
+        "big": "bigint",
+        "table": "",
+    },
+}
+
+_NOW = {
+    "sqlite": "(julianday('now') - 2440587.5) * 86400",
+    "postgres": "CAST(extract(epoch FROM statement_timestamp()) AS double precision)",
 }
 
 _CHANGES = """
 -- For a spawn, the task and a fingerprint of the call, so that a rerun with another call is noticed.
-ALTER TABLE onward_records ADD COLUMN detail TEXT
+ALTER TABLE onward_records ADD COLUMN detail TEXT;
+
+-- A run of format 1 may repeat a slot. As 'manual', cancelling it does not make that slot missing.
+ALTER TABLE onward_runs ADD COLUMN kind TEXT NOT NULL DEFAULT 'manual';
+ALTER TABLE onward_runs ADD COLUMN gives_way INTEGER NOT NULL DEFAULT 0;
+-- In microseconds. Each slot up to here has had a run, or is in onward_slot_gaps.
+ALTER TABLE onward_schedules ADD COLUMN decided_until {big} NOT NULL DEFAULT 0;
+ALTER TABLE onward_schedules ADD COLUMN catching_up INTEGER NOT NULL DEFAULT 0;
+-- The number of the run that gave previous_result.
+ALTER TABLE onward_schedules ADD COLUMN previous_number {big} NOT NULL DEFAULT 0;
+
+-- The stretches of a schedule's past that have not run, in microseconds, both ends included.
+CREATE TABLE onward_slot_gaps (
+    schedule {id} NOT NULL,
+    first_slot {big} NOT NULL,
+    last_slot {big} NOT NULL,
+    job_id {id},
+    PRIMARY KEY (schedule, first_slot)
+) {table};
+CREATE INDEX onward_slot_gaps_job ON onward_slot_gaps (job_id) WHERE job_id IS NOT NULL;
+
+UPDATE onward_schedules AS s SET
+    previous_number = coalesce((
+        SELECT max(number) FROM onward_runs r WHERE schedule = s.id AND skipped IS NULL AND going = 0
+        AND NOT EXISTS (SELECT 1 FROM onward_jobs WHERE id = r.job_id AND state <> 'succeeded')
+    ), 0),
+    decided_until = CAST(round(1000000 * CASE WHEN next_at < {now} THEN next_at ELSE {now} END) AS {big}) - 1;
+
+-- A slot of format 1 is missing only where the history proves it. A whole history proves it before the
+-- first run, and between runs since the times last changed. One that was cut proves it for skipped slots.
+WITH whole AS (
+    SELECT id, CAST(round(anchor * 1000000) AS {big}) AS anchor, decided_until FROM onward_schedules s
+    WHERE firings = (SELECT count(*) FROM onward_runs WHERE schedule = s.id)
+), slots AS (
+    SELECT schedule, CAST(round(slot * 1000000) AS {big}) AS slot,
+        min(CASE WHEN skipped IS NULL THEN 0 ELSE 1 END) AS skipped
+    FROM onward_runs GROUP BY 1, 2
+), edges AS (
+    SELECT id, slot FROM whole JOIN slots ON schedule = id
+    WHERE skipped = 0 AND slot > anchor AND slot <= decided_until
+    UNION SELECT id, anchor FROM whole
+    UNION SELECT id, decided_until + 1 FROM whole
+), gaps AS (
+    SELECT id, slot + 1 AS first_slot, lead(slot) OVER (PARTITION BY id ORDER BY slot) - 1 AS last_slot
+    FROM edges
+    UNION ALL SELECT id, -100000000000000000, coalesce(
+        (SELECT min(slot) - 1 FROM slots WHERE schedule = id AND skipped = 0 AND slot <= anchor), anchor
+    ) FROM whole
+    UNION ALL SELECT schedule, slot, slot FROM slots
+    WHERE skipped = 1 AND schedule NOT IN (SELECT id FROM whole)
+)
+INSERT INTO onward_slot_gaps (schedule, first_slot, last_slot)
+SELECT id, first_slot, last_slot FROM gaps WHERE first_slot <= last_slot
 """
 
 
 def statements(dialect: str) -> list[str]:
     """The SQL that turns format 1 into format 2."""
-    changes = re.sub(r"--.*", "", _CHANGES).format(**_TYPES[dialect])
+    changes = re.sub(r"--.*", "", _CHANGES).format(**_TYPES[dialect], now=_NOW[dialect])
     return [" ".join(statement.split()) for statement in changes.split(";")]
