@@ -13,7 +13,7 @@ MOST_NAMED = 10
 # A setting, its bad value, how bad that is, and why.
 _RISKS = (
     ("fsync", "off", Status.PROBLEM, "a power cut can lose or corrupt anything"),
-    ("synchronous_commit", "off", Status.PROBLEM, "a crash can lose acknowledged jobs and repeat steps"),
+    ("synchronous_commit", "off", Status.PROBLEM, "a crash can lose jobs enqueued in your own transactions"),
     ("full_page_writes", "off", Status.WARNING, "a power cut can corrupt pages on most file systems"),
     ("autovacuum", "off", Status.WARNING, "dead rows pile up and slow every claim"),
     ("default_transaction_read_only", "on", Status.PROBLEM, "no job can be stored or run"),

@@ -112,10 +112,9 @@ class Run:
             if owner is None or result_of is None:
                 raise _RollBack
             self._stage = "working"
-            with _joined(self._attempt.app.location, tx.handle):
+            with self._target.guarded(tx.handle, connection), _joined(self._attempt.app.location, tx.handle):
                 self._result = result_of(connection)
-            if not receipts.fill(tx, self._name, owner, self._result):
-                raise StepMisuse("the function of ctx.transaction ended the transaction")
+            receipts.fill(tx, self._name, owner, self._result)
             self._stage = "committing"
 
     @contextmanager

@@ -99,8 +99,9 @@ def journal_mode(tx: Transaction) -> str:
 
 
 def server_settings(tx: Transaction) -> dict[str, str]:
-    """As they stand for Onward's own sessions, after those of the role, the database and the URL."""
-    return {name: tx.value("SELECT current_setting(?)", name) for name in ("server_version", *_SETTINGS)}
+    """As a new session finds them, after those of the role, the database and the URL."""
+    sql = "SELECT name, reset_val FROM pg_settings WHERE name IN (?names)"
+    return dict(tx.query(sql, ["server_version", *_SETTINGS]))
 
 
 def is_standby(tx: Transaction) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onward.model.work import Fence, Kind, Record, Status
 from onward.store import records
+from onward.store.postgres.statements import FLUSH_COMMIT
 from onward.store.transaction import Transaction
 
 _CREATION_LOCK = 0x6F6E7772637074  # "onwrcpt"
@@ -43,9 +44,16 @@ def take(tx: Transaction, name: Name) -> Receipt | None:
     return None
 
 
-def fill(tx: Transaction, name: Name, owner: str, result: str) -> bool:
-    sql = "UPDATE onward_receipts SET owner = ?, result = ? WHERE job_id = ? AND step = ? RETURNING 1"
-    return bool(tx.query(sql, owner, result, *name))
+def fill(tx: Transaction, name: Name, owner: str, result: str) -> None:
+    """Completes the blank receipt that this transaction holds."""
+    # Unlike an UPDATE, this reads no other row, so steps do not fail each other under SERIALIZABLE.
+    sql = (
+        "INSERT INTO onward_receipts (job_id, step, owner, result) VALUES (?, ?, ?, ?) "
+        "ON CONFLICT (job_id, step) DO UPDATE SET owner = excluded.owner, result = excluded.result"
+    )
+    if tx.dialect == "postgres":  # the step is recorded next, so a server crash must not lose its work
+        sql += f" RETURNING {FLUSH_COMMIT}"
+    tx.query(sql, *name, owner, result)
 
 
 def remove(tx: Transaction, names: Sequence[Name]) -> None:

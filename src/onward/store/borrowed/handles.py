@@ -1,12 +1,14 @@
 """One way to run a statement on each kind of blocking connection."""
 
+import sqlite3
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from onward.model.errors import ConfigurationError
+from onward.store.commit_guard import Authorizer, is_in_postgres_transaction
 from onward.store.transaction import Row
 
 ASYNC_ONLY = "this connection is async, so await aenqueue or aenqueue_many instead"
@@ -41,9 +43,19 @@ class Handle(ABC):
     def in_transaction(self) -> bool:
         if self.dialect == "sqlite":
             return bool(self.driver.in_transaction)
-        if hasattr(self.driver, "is_in_transaction"):
-            return bool(self.driver.is_in_transaction())
-        return bool(self.driver.info.transaction_status)
+        return is_in_postgres_transaction(self.driver)
+
+    def encodes_any_text(self) -> bool:
+        """False for a psycopg 3 connection whose `client_encoding` is not UTF8."""
+        driver = self.driver
+        if not is_a(driver, "psycopg", "Connection", "AsyncConnection"):
+            return True
+        return bool(driver.info.parameter_status("client_encoding") == "UTF8")
+
+    def set_authorizer(self, driver: Any, authorizer: Authorizer | None) -> None:
+        """Sets the authorizer of this SQLite connection's `driver`, in a thread that may use it."""
+        with suppress(sqlite3.ProgrammingError):  # it was closed
+            driver.set_authorizer(authorizer)
 
     def begins_before_writing(self) -> bool:
         """Whether this is sqlite3's default mode, where only INSERT and its kin open a transaction."""

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from onward.model.errors import ConfigurationError
-from onward.store import migrations
+from onward.store import migrations, sealing
 from onward.store.borrowed.handles import Handle
-from onward.store.borrowed.transactions import Borrowed, BorrowedSQLite, transaction_on
+from onward.store.borrowed.transactions import BorrowedPostgres, BorrowedSQLite, transaction_on
 from onward.store.database import LONGEST_QUIET_MS, Database, lent
 from onward.store.postgres.statements import CHANNEL
 from onward.store.sqlite.database import wake_workers
@@ -78,6 +78,8 @@ def _add_to_sqlite(
         # Through the caller, who holds the only write lock; and looked at each time, as they may roll back.
         if not migrations.is_current(tx, location, migrate):
             migrations.apply_missing(tx, location)
+        # The driver would report the seal as an IntegrityError, which callers often take for a duplicate.
+        sealing.refuse_if_sealed(tx, location)
         answer = work(tx)
     with suppress(OSError):
         wake_workers(location, LONGEST_QUIET_MS)
@@ -85,7 +87,7 @@ def _add_to_sqlite(
 
 
 def _add_to_postgres(
-    database: Database, tx: Borrowed, work: Callable[[Transaction], T], one_statement: bool
+    database: Database, tx: BorrowedPostgres, work: Callable[[Transaction], T], one_statement: bool
 ) -> T:
     known = _known.setdefault(database, _Known())
     ours = known.place = known.place or _own_place(database)
@@ -96,9 +98,11 @@ def _add_to_postgres(
         server = "" if theirs.server == ours.server else " on another server"
         raise _elsewhere(database, f"the database {theirs.database!r}{server}")
     detour = theirs.schema != ours.schema
+    # Changing a setting for a statement takes a transaction.
+    lone = one_statement and not detour and (tx.handle.encodes_any_text() or tx.handle.in_transaction())
     # PostgreSQL slows down once a transaction has written under 64 savepoints, so a lone insert takes none.
-    with nullcontext() if one_statement and not detour else _all_or_nothing(tx.handle):
-        with _search_path(tx, ours.schema) if detour else nullcontext():
+    with nullcontext() if lone else _all_or_nothing(tx.handle):
+        with tx.setting("search_path", ours.schema) if detour else nullcontext():
             answer = work(tx)
         if database.location.notify:
             _notify_at_commit(tx, known)
@@ -142,16 +146,6 @@ def _all_or_nothing(handle: Handle) -> Iterator[None]:
             for statement in undo:
                 handle.control(statement)
         raise
-
-
-@contextmanager
-def _search_path(tx: Transaction, schema: str | None) -> Iterator[None]:
-    """After an error, rolling back to the savepoint restores it."""
-    change = "SELECT set_config('search_path', ?, true)"
-    theirs = tx.value("SELECT current_setting('search_path')")
-    tx.query(change, schema)
-    yield
-    tx.query(change, theirs)
 
 
 def _notify_at_commit(tx: Transaction, known: _Known) -> None:

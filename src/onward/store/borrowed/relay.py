@@ -19,6 +19,7 @@ from onward.store.borrowed.handles import (
     is_a,
     is_django,
 )
+from onward.store.commit_guard import Authorizer
 from onward.store.transaction import Row
 
 T = TypeVar("T")
@@ -161,6 +162,13 @@ class RelayedHandle(Handle):
 
     def begins_before_writing(self) -> bool:
         return self.there(self._inner.begins_before_writing)
+
+    def set_authorizer(self, driver: Any, authorizer: Authorizer | None) -> None:
+        # Older versions of aiosqlite have no method for this, and so it is sent to their thread directly.
+        with suppress(ValueError):  # it was closed
+            self._relay.call(
+                lambda: driver._execute(driver._conn.set_authorizer, authorizer), interruptible=False
+            )
 
 
 def relayed_sqlalchemy(connection: Any, relay: Relay) -> RelayedHandle:

@@ -3,12 +3,13 @@
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, NoReturn
 
 from onward.model.errors import StepMisuse
 from onward.model.names import suggestion
+from onward.store import commit_guard
 from onward.store.borrowed.handles import DjangoHandle, Handle, SQLAlchemyHandle, is_a
 from onward.store.borrowed.transactions import Borrowed, BorrowedSQLite, transaction_on
 
@@ -30,6 +31,46 @@ class Target(ABC):
                 tx.take_write_lock()
             yield tx, connection
 
+    @contextmanager
+    def guarded(self, handle: Handle, connection: Any) -> Iterator[None]:
+        """Nothing that the block does can commit. If it ends well, the same transaction is still open."""
+        if handle.dialect == "sqlite":
+            with _guarded_on_sqlite(handle):
+                yield
+            return
+        handle.control(commit_guard.POSTGRES_FORBID_COMMIT)
+        with (
+            commit_guard.postgres_guard(handle.driver) as require_transaction,
+            self._before_each_statement(connection, require_transaction),
+        ):
+            yield
+            require_transaction()
+            handle.control(commit_guard.POSTGRES_ALLOW_COMMIT)
+
+    @abstractmethod
+    def _before_each_statement(
+        self, connection: Any, check: Callable[[], None]
+    ) -> AbstractContextManager[None]:
+        """Has the library call `check` before each statement that it sends in the block."""
+
+
+@contextmanager
+def _guarded_on_sqlite(handle: Handle) -> Iterator[None]:
+    driver = handle.driver
+    for statement in commit_guard.SQLITE_RECOMPILE_AFTER_ROLLBACK:
+        handle.control(statement)
+    try:
+        with commit_guard.sqlite_guard(driver, lambda authorizer: handle.set_authorizer(driver, authorizer)):
+            yield
+        if not handle.in_transaction():
+            raise commit_guard.transaction_ended()
+    except BaseException:
+        # With autocommit=False, sqlite3 fails a rollback that finds no transaction, hiding this error.
+        with suppress(Exception):
+            if not driver.in_transaction:
+                handle.control("BEGIN")
+        raise
+
 
 class _Engine(Target):
     def __init__(self, engine: Any) -> None:
@@ -39,6 +80,11 @@ class _Engine(Target):
     def _begin(self) -> Iterator[tuple[Handle, Any]]:
         with self._engine.begin() as connection, _commit_forbidden(connection):
             yield SQLAlchemyHandle(connection), connection
+
+    def _before_each_statement(
+        self, connection: Any, check: Callable[[], None]
+    ) -> AbstractContextManager[None]:
+        return _listening(connection, "before_cursor_execute", lambda *_: check())
 
 
 class _AsyncEngine(Target):
@@ -56,6 +102,11 @@ class _AsyncEngine(Target):
             _commit_forbidden(connection.sync_connection),
         ):
             yield relayed_sqlalchemy(connection, self._relay), connection
+
+    def _before_each_statement(
+        self, connection: Any, check: Callable[[], None]
+    ) -> AbstractContextManager[None]:
+        return _listening(connection.sync_connection, "before_cursor_execute", lambda *_: check())
 
 
 class _Alias(Target):
@@ -85,6 +136,15 @@ class _Alias(Target):
             if threading.get_ident() != self._jobs_thread:
                 connection.close()
 
+    @contextmanager
+    def _before_each_statement(self, connection: Any, check: Callable[[], None]) -> Iterator[None]:
+        def checked(execute: Callable[..., Any], *args: Any) -> Any:
+            check()
+            return execute(*args)
+
+        with connection.execute_wrapper(checked):
+            yield
+
 
 def target_of(on: Any, awaited: bool) -> Target:
     if is_a(on, "sqlalchemy.engine", "Engine"):
@@ -100,16 +160,20 @@ def target_of(on: Any, awaited: bool) -> Target:
     )
 
 
-@contextmanager
-def _commit_forbidden(connection: Any) -> Iterator[None]:
-    from sqlalchemy import event
-
+def _commit_forbidden(connection: Any) -> AbstractContextManager[None]:
     def refuse(_: Any) -> NoReturn:
         connection.invalidate()  # SQLAlchemy would hand it back to its pool with the transaction open
-        raise StepMisuse("ctx.transaction commits for you: do not commit or roll back")
+        raise commit_guard.transaction_ended()
 
-    event.listen(connection, "commit", refuse)
+    return _listening(connection, "commit", refuse)
+
+
+@contextmanager
+def _listening(connection: Any, name: str, listener: Callable[..., None]) -> Iterator[None]:
+    from sqlalchemy import event
+
+    event.listen(connection, name, listener)
     try:
         yield
     finally:
-        event.remove(connection, "commit", refuse)
+        event.remove(connection, name, listener)

@@ -2,7 +2,8 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 from uuid import UUID
@@ -50,16 +51,34 @@ class BorrowedSQLite(Borrowed, sqlite.SQLiteStatements):
 
 
 class BorrowedPostgres(Borrowed, postgres.PostgresStatements):
+    """Statements on a user's PostgreSQL connection, whose settings stay the user's.
+
+    Never read a float through it: `extra_float_digits` may round it on the way.
+    """
+
     def _run(self, sql: str, params: Row) -> Reply:
         if self.handle.placeholder == "$1":
             return self.handle.run(_for_asyncpg(sql), params)
-        return self.handle.run(_for_psycopg(sql), tuple(map(postgres.as_text, params)))
+        texts = tuple(map(postgres.as_text, params))
+        if all(text is None or text.isascii() for text in texts) or self.handle.encodes_any_text():
+            return self.handle.run(_for_psycopg(sql), texts)
+        with self.setting("client_encoding", "UTF8"):
+            return self.handle.run(_for_psycopg(sql), texts)
+
+    @contextmanager
+    def setting(self, name: str, value: str | None) -> Iterator[None]:
+        """Changes a setting for the block, inside a transaction. After an error, the rollback restores it."""
+        change = "SELECT set_config(?, ?, true)"
+        theirs = self.value("SELECT current_setting(?)", name)
+        self.query(change, name, value)
+        yield
+        self.query(change, name, theirs)
 
     def coordinate(self) -> None:
         raise AssertionError("a caller's transaction must not hold the lock that workers share")
 
 
-def transaction_on(handle: Handle) -> Borrowed:
+def transaction_on(handle: Handle) -> BorrowedSQLite | BorrowedPostgres:
     return BorrowedSQLite(handle) if handle.dialect == "sqlite" else BorrowedPostgres(handle)
 
 

@@ -14,16 +14,26 @@ from typing import Any
 
 import psycopg
 from psycopg import pq
-from psycopg.adapt import AdaptersMap, Transformer
+from psycopg.abc import Buffer
+from psycopg.adapt import AdaptersMap, Loader, Transformer
 from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 from psycopg.types.string import TextLoader
 
 from onward.model.errors import ConfigurationError, DatabaseUnavailable, OnwardError, StepMisuse
+from onward.store import commit_guard
 from onward.store.connections import Connection, Disconnected, cut_loose, tables_are_gone
 from onward.store.location import Location
 from onward.store.postgres.dialing import dial
-from onward.store.postgres.statements import CLOCK, COORDINATION_LOCK, PostgresStatements, as_text, translate
+from onward.store.postgres.statements import (
+    CLOCK_MICROSECONDS,
+    COORDINATION_LOCK,
+    FLUSH_COMMIT,
+    FLUSHING_COMMIT_MODE,
+    PostgresStatements,
+    as_text,
+    translate,
+)
 from onward.store.transaction import Conflict, Row
 
 # Every statement of ours has an index made for it, and a queue's statistics are always out of date.
@@ -44,6 +54,13 @@ SLOW_STATEMENT = 0.02
 
 _SESSION = ("plan_cache_mode = force_generic_plan", "default_transaction_isolation = 'read committed'")
 
+# Whether a statement that commits by itself would be less durable than a transaction of ours, or stricter.
+_UNFIT_DEFAULTS = (
+    "current_setting('synchronous_commit') = 'off' "
+    "OR current_setting('default_transaction_isolation') <> 'read committed'"
+)
+_WRITES = ("INSERT", "UPDATE", "DELETE", "WITH")
+
 _RACES = ("40001", "40P01", "23505")
 _GONE = ("08", "57P", "25006", "25P03", "26000", "42P05", "0A000")
 _PASSING = ("53", "55P03", "57014", "58", "55000")
@@ -59,6 +76,16 @@ def _statement(sql: str) -> tuple[bytes, bytes]:
     return b"onward_" + hashlib.sha256(text).hexdigest()[:24].encode(), text
 
 
+class _BinaryIdLoader(Loader):
+    """Reads a binary uuid as its usual text."""
+
+    format = pq.Format.BINARY
+
+    def load(self, data: Buffer) -> str:
+        digits = data.hex()
+        return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
 class _Loaders:
     """psycopg's loaders, but with ids as text, and without touching the connection's own."""
 
@@ -67,6 +94,7 @@ class _Loaders:
     def __init__(self) -> None:
         self.adapters = AdaptersMap(psycopg.adapters)
         self.adapters.register_loader("uuid", TextLoader)
+        self.adapters.register_loader("uuid", _BinaryIdLoader)
 
 
 class PostgresConnection(PostgresStatements, Connection):
@@ -82,7 +110,7 @@ class PostgresConnection(PostgresStatements, Connection):
         self._socket = self.pgconn.socket
         self._poll.register(self._socket, select.POLLIN)
         self._prepared: set[bytes] | None = None
-        self._coordinated = False
+        self._coordinated = self._unfit_defaults = False
         self._planned_at, self._was_slow = time.monotonic(), False
         try:
             self._configure(for_user)
@@ -92,15 +120,21 @@ class PostgresConnection(PostgresStatements, Connection):
 
     def _configure(self, for_user: bool) -> None:
         # A pooler hands out a made-up process id. Behind one, nothing may outlive a transaction.
-        self.pooled = self.value("SELECT pg_backend_pid()") != self.pgconn.backend_pid
+        [(backend_pid, unfit_defaults)] = self.query(f"SELECT pg_backend_pid(), {_UNFIT_DEFAULTS}")
+        self.pooled = backend_pid != self.pgconn.backend_pid
         settings = [f"{name} = off" for name in _PLANNER] + [
+            "extra_float_digits = 3",
+            "statement_timeout = 0",
             f"lock_timeout = {int(self._patience * 500)}",
             f"idle_in_transaction_session_timeout = {FROZEN_CLIENT_MS}",
         ]
         self._local_settings = "".join(f"SET LOCAL {setting};" for setting in settings)
+        self._local_settings += f"SELECT {FLUSH_COMMIT};"
         if self.pooled or for_user or not self._location.prepare:
+            self._unfit_defaults = unfit_defaults
             return
-        self.script("".join(f"SET {setting};" for setting in [*settings, *_SESSION]))
+        session = "".join(f"SET {setting};" for setting in [*settings, *_SESSION])
+        self.script(f"{session}SELECT set_config('synchronous_commit', {FLUSHING_COMMIT_MODE}, false)")
         self._local_settings, self._prepared = "", set()
 
     def query(self, sql: str, *params: object) -> list[Row]:
@@ -123,7 +157,10 @@ class PostgresConnection(PostgresStatements, Connection):
         values = [None if (value := as_text(param)) is None else value.encode() for param in params]
         try:
             if self._prepared is None:
-                self.pgconn.send_query_params(text, values)
+                idle = self.pgconn.transaction_status == pq.TransactionStatus.IDLE
+                if self._unfit_defaults and idle and sql.lstrip().startswith(_WRITES):
+                    return self._run_in_own_transaction(text, values)
+                self._send_unprepared(text, values)
                 return self._result()
             if name not in self._prepared:
                 self.pgconn.send_prepare(name, text)
@@ -136,6 +173,35 @@ class PostgresConnection(PostgresStatements, Connection):
             return result
         except psycopg.OperationalError as error:
             raise self._lost(str(error)) from None
+
+    def _send_unprepared(self, text: bytes, values: list[bytes | None]) -> None:
+        # The session's settings are not ours here, and no setting changes a binary result.
+        self.pgconn.send_query_params(text, values, result_format=pq.Format.BINARY)
+
+    def _run_in_own_transaction(self, text: bytes, values: list[bytes | None]) -> PGresult:
+        """Gives a lone write our isolation and durability, still in one round trip."""
+        if not psycopg.Pipeline.is_supported():  # libpq before 14
+            self.begin(coordinated=False)
+            self._send_unprepared(text, values)
+            result = self._result()
+            self.commit()
+            return result
+        self.pgconn.enter_pipeline_mode()
+        self._send_unprepared(b"BEGIN ISOLATION LEVEL READ COMMITTED", [])
+        self._send_unprepared(f"SELECT {FLUSH_COMMIT}".encode(), [])
+        self._send_unprepared(text, values)
+        self._send_unprepared(b"COMMIT", [])
+        self.pgconn.pipeline_sync()
+        try:
+            _, _, result, _ = [self._result() for _ in range(4)]
+            while self.pgconn.is_busy():
+                self._wait(select.POLLIN)
+            self.pgconn.get_result()  # the end of the pipeline
+            self.pgconn.exit_pipeline_mode()
+        except BaseException:
+            self.close()  # replies are still on their way
+            raise
+        return result
 
     def _result(self) -> PGresult:
         pgconn, last, failed = self.pgconn, None, None
@@ -185,10 +251,10 @@ class PostgresConnection(PostgresStatements, Connection):
         start = f"BEGIN ISOLATION LEVEL READ COMMITTED;{self._local_settings}{self._replan()}"
         if only_adds:
             start += f"SET LOCAL idle_in_transaction_session_timeout = {ADDING_CLIENT_MS};"
-        clock = self.script(f"{start}{lock}SELECT {CLOCK}").get_value(0, 0)
+        clock = self.script(f"{start}{lock}SELECT {CLOCK_MICROSECONDS}").get_value(0, 0)
         self._coordinated = coordinated
         if self._now is None and clock is not None:
-            self._now = float(clock)
+            self._now = int(clock) / 1e6
 
     def _replan(self) -> str:
         """A plan made for an empty table must not last, and queues fill faster than they are analysed."""
@@ -224,19 +290,32 @@ class PostgresConnection(PostgresStatements, Connection):
         # This finds a stale connection before the task does, and forgets what the last task set.
         self.script("SELECT 1" if self.pooled else "DISCARD ALL")
         self._driver.row_factory = tuple_row  # whatever the last task chose
+        committing = False
         try:
             with self._driver.transaction():
+                self.script(commit_guard.POSTGRES_FORBID_COMMIT)
                 try:
-                    yield self._driver
+                    with commit_guard.postgres_guard(self._driver):
+                        yield self._driver
                 except psycopg.Rollback as error:  # the block would swallow it, and seem to have committed
                     raise StepMisuse(
                         "ctx.transaction commits for you: to roll back, raise your own error"
                     ) from error
-                self.script(f"SET LOCAL idle_in_transaction_session_timeout = {FROZEN_CLIENT_MS}")
+                except Exception:
+                    if self.pgconn.transaction_status == pq.TransactionStatus.IDLE:
+                        self.close()  # psycopg's count of its open blocks may be wrong now
+                    raise
+                self.script(
+                    f"{commit_guard.POSTGRES_ALLOW_COMMIT};SELECT {FLUSH_COMMIT};"
+                    f"SET LOCAL idle_in_transaction_session_timeout = {FROZEN_CLIENT_MS}"
+                )
+                committing = True
         except psycopg.Error as error:
             if self._driver.broken or error.sqlstate == "25006":
                 self.close()
                 raise self._lost(str(error)) from None
+            if committing and error.sqlstate == "40001":  # under SERIALIZABLE, our own rows can cause it
+                raise Conflict("the step could not be serialized with other transactions") from None
             raise
 
     def disown(self) -> None:

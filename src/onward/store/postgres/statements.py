@@ -13,7 +13,11 @@ from onward.model.submission import Template
 from onward.model.work import Success
 from onward.store.transaction import CLAIM_COLUMNS, Row, Transaction, chunks
 
-CLOCK = "date_part('epoch', clock_timestamp())"
+# An integer, because `extra_float_digits` can round a float on its way to the client.
+CLOCK_MICROSECONDS = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
+# Every value of synchronous_commit but `off` flushes the commit, and those are left as they are.
+FLUSHING_COMMIT_MODE = "coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on')"
+FLUSH_COMMIT = f"set_config('synchronous_commit', {FLUSHING_COMMIT_MODE}, true)"
 COORDINATION_LOCK = 0x6F6E77617264  # "onward"
 CHANNEL = "onward"
 _CHUNK = 2000
@@ -89,7 +93,7 @@ class PostgresStatements(Transaction):
     dialect = "postgres"
 
     def _read_clock(self) -> float:
-        return float(self.value(f"SELECT {CLOCK}"))
+        return int(self.value(f"SELECT {CLOCK_MICROSECONDS}")) / 1e6
 
     def has_table(self, name: str) -> bool:
         # A catalogue query, unlike `to_regclass`, sees a table that was committed while we awaited a lock.

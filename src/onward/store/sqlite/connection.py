@@ -12,6 +12,7 @@ from typing import Any
 
 from onward.model.errors import ConfigurationError, DatabaseUnavailable, StepMisuse
 from onward.model.submission import Template
+from onward.store import commit_guard, sealing
 from onward.store.connections import Connection, cut_loose, tables_are_gone
 from onward.store.location import Location
 from onward.store.sqlite.statements import SQLiteStatements, bind, translate
@@ -46,6 +47,8 @@ def explain(error: sqlite3.Error, location: Location) -> Exception:
         return DatabaseUnavailable(f"{location} cannot be used now: {error}")
     if code.startswith(_UNUSABLE):
         return ConfigurationError(f"{location} cannot be used: {error}. Check the URL and the file.")
+    if code == "SQLITE_CONSTRAINT_TRIGGER" and sealing.is_refusal(str(error)):
+        return ConfigurationError(str(error))
     if str(error).startswith("no such table: onward_"):
         return tables_are_gone(location, str(error))
     return error
@@ -179,7 +182,7 @@ class SQLiteConnection(SQLiteStatements, Connection):
     def execute(self, sql: str, *params: object) -> int:
         if self._locked and not self._driver.in_transaction and sql.startswith("SAVEPOINT"):
             # Releasing it would commit, apart from the step whose transaction this was.
-            raise StepMisuse("the function of ctx.transaction went on after an error that rolled it back")
+            raise commit_guard.transaction_ended()
         try:
             return self._cursor.execute(translate(sql), bind(params)).rowcount
         except sqlite3.Error as error:
@@ -236,29 +239,13 @@ class SQLiteConnection(SQLiteStatements, Connection):
 
     @contextmanager
     def lend(self) -> Iterator[Any]:
-        refused = False
-
-        def forbid_ending(action: int, *_: object) -> int:
-            nonlocal refused
-            refused |= action == sqlite3.SQLITE_TRANSACTION
-            return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_TRANSACTION else sqlite3.SQLITE_OK
-
         self.begin(coordinated=True)
-        # Some errors roll everything back. If the task catches one, its next write must not commit by
-        # itself: this has sqlite3 send a BEGIN first, which is refused.
-        self._driver.isolation_level = "IMMEDIATE"
-        self._driver.set_authorizer(forbid_ending)
+        for statement in commit_guard.SQLITE_RECOMPILE_AFTER_ROLLBACK:
+            self.execute(statement)
         try:
-            yield self._driver
-        except sqlite3.DatabaseError as error:
-            if refused:
-                raise StepMisuse(
-                    "ctx.transaction commits for you: do not begin, commit or roll back, "
-                    "or go on after an error that rolled it back"
-                ) from error
-            raise
+            with commit_guard.sqlite_guard(self._driver, self._driver.set_authorizer):
+                yield self._driver
         finally:
-            self._driver.set_authorizer(None)
             if not self._disowned:
                 self._driver.close_cursors()
             self._driver.row_factory, self._driver.text_factory = None, str

@@ -1,0 +1,113 @@
+"""Keeps the function of `ctx.transaction` from committing anything apart from the step's record.
+
+There are two dangers: the function commits, or its transaction is rolled back (by itself, or on SQLite by an
+error that it catches) and its later writes commit by themselves. Checking afterwards is too late for both.
+"""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from onward.model.errors import StepMisuse
+
+Authorizer = Callable[..., int]
+
+_COMMITS_FOR_YOU = "ctx.transaction commits for you"
+_SQLITE_READS = (
+    sqlite3.SQLITE_SELECT,
+    sqlite3.SQLITE_READ,
+    sqlite3.SQLITE_FUNCTION,
+    sqlite3.SQLITE_RECURSIVE,
+)
+
+# SQLite asks an authorizer only when it compiles a statement, and sqlite3 caches compiled statements.
+# Rolling back a schema change makes SQLite compile them all again, so the transaction starts with one.
+SQLITE_RECOMPILE_AFTER_ROLLBACK = (
+    "CREATE TEMP VIEW onward_commit_guard AS SELECT 1",
+    "DROP VIEW temp.onward_commit_guard",
+)
+
+# PostgreSQL runs the query of a WITH HOLD cursor at the commit. This one fails, so until it is closed the
+# server turns any commit into a rollback. It needs no rights, and nothing of it outlives the transaction.
+POSTGRES_FORBID_COMMIT = (
+    f"DECLARE onward_commit_guard CURSOR WITH HOLD FOR SELECT concat('{_COMMITS_FOR_YOU}')::int"
+)
+POSTGRES_ALLOW_COMMIT = "CLOSE onward_commit_guard"
+
+
+def transaction_ended() -> StepMisuse:
+    """The error for a function that ended its transaction, or tried to."""
+    return StepMisuse(
+        f"{_COMMITS_FOR_YOU}: its function must not begin, commit or roll back (as executescript does), "
+        "or go on after an error that rolled it back. Nothing was committed."
+    )
+
+
+@contextmanager
+def sqlite_guard(driver: Any, set_authorizer: Callable[[Authorizer | None], object]) -> Iterator[None]:
+    """Refuses BEGIN and COMMIT, and all but reads once the transaction is gone.
+
+    The transaction must have run `SQLITE_RECOMPILE_AFTER_ROLLBACK`.
+    """
+    misused = False
+
+    def authorize(action: int, operation: str | None, *_: object) -> int:
+        nonlocal misused
+        if action in _SQLITE_READS:
+            return sqlite3.SQLITE_OK
+        if driver.in_transaction and (action != sqlite3.SQLITE_TRANSACTION or operation == "ROLLBACK"):
+            return sqlite3.SQLITE_OK
+        # A library that tidies up its savepoint on the way out of an error is not the function's fault.
+        if action != sqlite3.SQLITE_SAVEPOINT or operation == "BEGIN":
+            misused = True
+        return sqlite3.SQLITE_DENY
+
+    set_authorizer(authorize)
+    try:
+        yield
+    except Exception as error:
+        if misused:
+            raise transaction_ended() from error
+        raise
+    finally:
+        set_authorizer(None)
+
+
+@contextmanager
+def postgres_guard(driver: Any) -> Iterator[Callable[[], None]]:
+    """Refuses every statement once the transaction is gone, and explains a commit that the server refused.
+
+    The transaction must have run `POSTGRES_FORBID_COMMIT`. A psycopg 3 connection is watched here. For other
+    drivers, call the yielded check before each statement.
+    """
+
+    def require_transaction() -> None:
+        if not is_in_postgres_transaction(driver):
+            raise transaction_ended()
+
+    # Everything that psycopg 3 sends goes through this method, whichever cursor or library asked.
+    wait = getattr(driver, "wait", None)
+    if wait is not None:
+
+        def checked_wait(*args: Any, **kwargs: Any) -> Any:
+            require_transaction()
+            return wait(*args, **kwargs)
+
+        driver.wait = checked_wait
+    try:
+        yield require_transaction
+    except Exception as error:
+        if _COMMITS_FOR_YOU in str(error) and not isinstance(error, StepMisuse):
+            raise transaction_ended() from error
+        raise
+    finally:
+        if wait is not None:
+            del driver.wait
+
+
+def is_in_postgres_transaction(driver: Any) -> bool:
+    """Whether a connection of psycopg or asyncpg has a transaction open, sound or failed."""
+    if hasattr(driver, "is_in_transaction"):
+        return bool(driver.is_in_transaction())
+    return bool(driver.info.transaction_status)
