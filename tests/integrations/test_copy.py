@@ -40,8 +40,12 @@ def test_work_goes_on_after_the_copy_and_not_in_the_old_file(project, postgres_u
 
     report = json.loads(project.cli("copy", postgres_url, "--json", check=True).stdout)
 
-    assert (report["rows"]["onward_jobs"], report["paused"]) == (sum(before[2].values()), ["default"])
-    project.drain()
+    assert report["rows"]["onward_jobs"] == sum(before[2].values())
+    forgotten = project.worker()
+    assert (forgotten.wait(60), "`onward copy` moved its jobs to postgresql://" in forgotten.output) == (
+        1,
+        True,
+    )
     assert project.notes("echoed") == []
     with contextlib.closing(App(postgres_url)) as new:
         assert [job.id for job in new.jobs(limit=3)] == [job.id for job in before[0]]
@@ -69,4 +73,5 @@ def test_a_copy_that_cannot_be_right_changes_nothing(sqlite_url, postgres_url):
         new.task(name="other")(lambda: None).enqueue()
         with pytest.raises(InvalidState, match="has jobs or schedules already"):
             copying.copy(old.database, new.database)
-        assert [queue.paused for queue in old.queues()] == [False]
+        old.tasks["ship"].enqueue()
+        assert old.counts()["queued"] == 2

@@ -33,6 +33,7 @@ _HOMES = {
     "doctor": "doctor",
     "migrate": "migrate",
     "copy": "copy",
+    "reopen": "copy",
 }
 
 

@@ -1,5 +1,7 @@
-"""`onward copy`."""
+"""`onward copy` and `onward reopen`."""
 
+import os
+import sys
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -20,10 +22,9 @@ if TYPE_CHECKING:
 def copy(app: "App", destination: str, as_json: bool) -> None:
     """Copy all jobs and schedules from SQLite to PostgreSQL.
 
-    Stop the workers and whatever enqueues first. The SQLite file keeps its jobs, with their queues paused.
+    Stop the workers and whatever enqueues first. Afterwards the SQLite file can be read, and refuses every
+    write until `onward reopen`. If a copy is cut off, run it again.
     """
-    import os
-
     from onward.store import copying
     from onward.store.dialects import open_database
     from onward.store.location import locate
@@ -36,6 +37,38 @@ def copy(app: "App", destination: str, as_json: bool) -> None:
         print_json(copied)
         return
     jobs, rows = counted(copied.rows["onward_jobs"], "job"), counted(sum(copied.rows.values()), "row")
-    say(f"Copied {jobs} to {new.location}, and verified all {rows}.")
-    if copied.paused:
-        say(f"Paused in {app.location}, so that no job runs twice: {', '.join(copied.paused)}.")
+    if copied.already_copied:
+        say(f"An earlier run had already copied {jobs} to {new.location}.")
+    else:
+        say(f"Copied {jobs} to {new.location}, and verified all {rows}.")
+    say(f"{app.location} now refuses every write. `onward reopen` undoes that.")
+
+
+@click.command()
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first, as it does at a terminal.")
+@json_option
+@with_app
+def reopen(app: "App", yes: bool, as_json: bool) -> None:
+    """Let a SQLite file that was copied take writes again.
+
+    It goes on from the moment of the copy, so what has run in PostgreSQL since then runs again. Stop the
+    workers there first.
+    """
+    from onward.store import copying, sealing
+
+    if app.location.dialect != "sqlite":
+        raise click.ClickException(f"only a SQLite file is ever reopened, not {app.location}")
+    if not os.path.exists(app.location.target):
+        raise click.ClickException(f"there is no database at {app.location.target}, and so nothing to reopen")
+    seal = app.database.read(sealing.current)
+    if seal is not None:
+        if not yes and sys.stdin.isatty():
+            question = f"Jobs that have run in {seal.destination} since the copy will run again here. Reopen?"
+            click.confirm(question, abort=True, err=True)
+        seal = copying.reopen(app.database)
+    if as_json:
+        print_json({"reopened": seal is not None, "copied_to": seal.destination if seal else None})
+    elif seal is None:
+        say(f"{app.location} is open already")
+    else:
+        say(f"Reopened {app.location}. Keep workers off {seal.destination}, or jobs will run in both.")

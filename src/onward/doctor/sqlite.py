@@ -8,7 +8,7 @@ from typing import cast
 from onward.doctor import mounts
 from onward.doctor.findings import Finding, Status
 from onward.model.durations import spoken
-from onward.store import examination
+from onward.store import examination, sealing
 from onward.store.location import Location
 from onward.store.sqlite.connection import OLDEST_VERSION, has_wal_reset_bug
 from onward.store.sqlite.onlooker import Onlooker
@@ -19,6 +19,8 @@ LARGE_LOG = 256 * 2**20
 
 
 def examine(tx: Transaction, location: Location, old_after: float) -> Iterator[Finding]:
+    if (seal := sealing.current(tx)) is not None:
+        yield Finding("database", Status.PROBLEM, sealing.cause(seal, location), sealing.fix(seal, location))
     yield _library(examination.journal_mode(tx))
     yield _file_system(mounts.file_system_of(location.target))
     yield _transactions(cast(Onlooker, tx), location, min(old_after, LONGEST_WATCH))

@@ -1,6 +1,7 @@
 """Brings a database's tables to the version that this code needs."""
 
 from onward.model.errors import SchemaMismatch
+from onward.store import sealing
 from onward.store.connections import Connection
 from onward.store.location import Location
 from onward.store.migrations import m0001_initial, m0002_production
@@ -45,7 +46,10 @@ def apply_missing(tx: Transaction, location: Location) -> None:
     """The version is read again here, under the lock, as another process may have just migrated."""
     version = stored_version(tx)
     refuse_newer(version, location)
+    seal = sealing.unseal(tx)  # a file that was copied must stay readable, and its new tables be sealed too
     for number, statements in enumerate(MIGRATIONS[version:], version + 1):
         for statement in statements(tx.dialect):
             tx.execute(statement)
         tx.execute("INSERT INTO onward_schema (version, applied_at) VALUES (?, ?)", number, tx.now)
+    if seal is not None:
+        sealing.seal(tx, location, seal)
