@@ -61,7 +61,8 @@ def test_workers_give_the_usual_results(unusual_url, route, request, project_at)
         def tick(ctx: Context):
             note("fired", ctx.scheduled_for.timestamp())
 
-        app.schedule("tick", tick.bind(), every(1), start=datetime.fromisoformat("2020-01-01T00:00:00.123456Z"))
+        start = datetime.fromisoformat("2020-01-01T00:00:00.123456Z")
+        app.schedule("tick", tick.bind(), every(1), start=start)
 
         @app.task(retry=None)
         def pay(ctx: Context, text):
