@@ -67,7 +67,7 @@ def transact(attempt: "Attempt", step: Record, on: Any, result_of: Callable[[Any
                 runs += 1
                 with kept_open(tx):
                     done = step._replace(value=result_of(connection))
-                if _recorded(tx, attempt, step) is None:
+                if not records.owned(tx, [attempt.claim.fence]):
                     lose(attempt)
                 records.put(tx, [(attempt.claim.fence, [done])])
             return done

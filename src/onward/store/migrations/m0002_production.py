@@ -72,7 +72,15 @@ WITH whole AS (
     WHERE skipped = 1 AND schedule NOT IN (SELECT id FROM whole)
 )
 INSERT INTO onward_slot_gaps (schedule, first_slot, last_slot)
-SELECT id, first_slot, last_slot FROM gaps WHERE first_slot <= last_slot
+SELECT id, first_slot, last_slot FROM gaps WHERE first_slot <= last_slot;
+
+-- The latest `onward copy`. A row seals a SQLite file, and in PostgreSQL proves that the copy committed.
+CREATE TABLE onward_copies (
+    id {name} NOT NULL PRIMARY KEY,
+    destination TEXT NOT NULL,
+    destination_id TEXT NOT NULL,
+    finished INTEGER NOT NULL
+) {table}
 """
 
 
