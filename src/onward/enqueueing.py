@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 def of_calls(app: "App", calls: Sequence[Call[Any]]) -> list[Submission]:
     return [
-        NewJob(job_id, call.task.template, call.stored_args)
+        NewJob(job_id, call.task.template, call.stored_args, call.task.spec)
         if type(call) is TaskCall and call.task.app is app and call.stands_alone
         else graphs.submission(call, app)
         for call, job_id in zip(calls, new_ids(len(calls)), strict=True)
@@ -38,7 +38,7 @@ def of_json(
     check_against_stored(spec.name, spec.parameters, args, kwargs)
     template = settings.template(spec, settings.merged({}, options), {"untyped": True})
     stored = encode_arguments(tuple(args), kwargs, [name for name, _, _ in spec.parameters])
-    return [NewJob(new_id(), template, stored)]
+    return [NewJob(new_id(), template, stored, spec)]
 
 
 def submit(app: "App", submissions: Sequence[Submission], connection: Any) -> "list[Job[Any]]":

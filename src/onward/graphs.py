@@ -25,7 +25,8 @@ def submission(call: AnyCall, app: "App", key: str | None = None, lock: str | No
     if isinstance(call, TaskCall) and call.stands_alone:
         app.require_own(call.task)
         given: Any = {name: value for name, value in (("key", key), ("lock", lock)) if value is not None}
-        return NewJob(new_id(), (call.task.using(**given) if given else call.task).template, call.stored_args)
+        task = call.task.using(**given) if given else call.task
+        return NewJob(new_id(), task.template, call.stored_args, task.spec)
     return _Graph(call).workflow(app, key, lock)
 
 
@@ -162,6 +163,7 @@ class _Graph:
                 self._ids[node],
                 templates.of(node, regions[node]),
                 node.stored_args if isinstance(node, TaskCall) else "[]",
+                node.task.spec if isinstance(node, TaskCall) else None,
             )
             for node in self._order
         ]

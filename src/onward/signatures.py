@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from onward.context import Context
+from onward.model.call_identity import default_fingerprints
 from onward.model.names import suggestion
-from onward.model.specs import Redaction
+from onward.model.specs import ParameterSpec, Redaction
 from onward.model.values import encode
 from onward.settings import Settings
 
@@ -145,8 +146,16 @@ class Signature:
         kinds = (str, str | None, Decimal, Decimal | None)
         return [p.name for p in self.parameters if self._resolved(p.annotation) in kinds]
 
-    def described(self) -> list[tuple[str, int, bool]]:
-        return [(p.name, int(p.kind), p.default is not _Kind.empty) for p in self.parameters]
+    def described(self) -> list[ParameterSpec]:
+        """The parameters as they are stored, for callers who do not have the code."""
+        return [
+            (
+                p.name,
+                int(p.kind),
+                False if p.default is _Kind.empty else default_fingerprints(p.default) or True,
+            )
+            for p in self.parameters
+        ]
 
 
 def check_against_stored(

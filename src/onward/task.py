@@ -23,6 +23,7 @@ from onward.model.retry import DEFAULT, Retry
 from onward.model.specs import GROUP_TASK, Gate, TaskSpec
 from onward.model.submission import NewJob
 from onward.model.values import encode_arguments
+from onward.module_loads import current_load
 from onward.settings import Settings
 from onward.signatures import Signature
 from onward.workflow import Call, Output, TaskCall
@@ -59,6 +60,11 @@ class Task(Generic[P, R_co]):
         self.signature = Signature(fn, self.name)
         self.retry = settings.policy(options.get("retry", DEFAULT))
         self.spec = _spec(self, options)
+        self.module_load = current_load()
+        # Of "limit" and "rate", those that were given a name for other tasks to share.
+        self.shared_gates = {
+            option for option in ("limit", "rate") if getattr(options.get(option), "name", None)
+        }
         self.settings: Settings = {}
         self.template = settings.template(self.spec, {})
 
@@ -83,7 +89,7 @@ class Task(Generic[P, R_co]):
         call = self._call(args, kwargs)
         if call.inputs:
             return call.enqueue()
-        new = NewJob(new_id(), self.template, call.stored_args)
+        new = NewJob(new_id(), self.template, call.stored_args, self.spec)
         return self.app.submit([new], self.settings.get("connection"))[0]
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:

@@ -1,8 +1,10 @@
 """Caps on how many jobs of a task run at once, and on how often they start."""
 
+import re
 from dataclasses import dataclass
 
 from onward.model import durations, names
+from onward.model.specs import Gate
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,19 @@ class Rate:
     def __post_init__(self) -> None:
         _check(self)
         durations.seconds(self.seconds, "Rate's window", positive=True)
+
+
+def describe_gate(gate: Gate) -> str:
+    """A stored limit or rate, much as it was declared."""
+    window = "" if gate.window is None else f", {gate.window:g}"
+    per = "" if gate.per is None else f", per={gate.per!r}"
+    return f"{gate.option.title()}({gate.size}{window}{per})"
+
+
+def is_key_of(name: str, gate: Gate) -> bool:
+    """Whether `name` has the form under which `store.gates` counts one value of the gate's `per`."""
+    pattern = re.escape(gate.name) + ":([0-9a-f]{32}|unreadable)"
+    return gate.per is not None and name.startswith(gate.name) and re.fullmatch(pattern, name) is not None
 
 
 def _check(cap: Limit | Rate) -> None:

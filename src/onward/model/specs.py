@@ -10,6 +10,10 @@ GROUP_TASK = "onward.group"  # completed by the store; no worker claims it
 
 Redaction = list[tuple[str, int | None]]  # an argument's name, and its position if it has one
 
+# A parameter's name, its `inspect.Parameter` kind, and its default: False for none, else the default's
+# fingerprints, or True where those are not known. Workers of format 1 only ask whether that part is true.
+ParameterSpec = tuple[str, int, bool | list[str]]
+
 
 class Options(TypedDict, total=False):
     """What a job carries beyond its task's options. A job that uses no feature stores none."""
@@ -72,6 +76,11 @@ class Gate(NamedTuple):
     position: int | None = None
     default: str | None = None
 
+    @property
+    def option(self) -> str:
+        """The task's option that it comes from: "limit" or "rate"."""
+        return "limit" if self.window is None else "rate"
+
 
 class TaskSpec(NamedTuple):
     name: str
@@ -84,7 +93,7 @@ class TaskSpec(NamedTuple):
     recover: bool
     gates: list[Gate]
     redact: Redaction
-    parameters: list[tuple[str, int, bool]]  # name, `inspect.Parameter` kind, whether it has a default
+    parameters: list[ParameterSpec]
     events: list[str]  # those that a listener wants from a runner
     spelled_out: Sequence[str] = ()  # the parameters that take digits as they are typed
     keep: float = 0.0  # its app's, which holds against the workers of other apps

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from onward.model.specs import GROUP_TASK
+from onward.model.specs import GROUP_TASK, TaskSpec
 from onward.model.states import State
 
 
@@ -58,6 +58,7 @@ class NewJob(NamedTuple):
     id: str
     template: Template
     args: str
+    spec: TaskSpec | None = None  # its task's, to compare it with an earlier call; not stored
 
     @property
     def members(self) -> Sequence["NewJob"]:

@@ -49,7 +49,7 @@ def needs_of(
     """`claim` is unique to this claim, and `run` to the job's workflow or else the job."""
     needs = [Need(overlap.PREFIX + options["exclusive"], 1, None, run)] if "exclusive" in options else []
     for gate in task.gates:
-        name = f"{'limit' if gate.window is None else 'rate'}:{gate.name}"
+        name = f"{gate.option}:{gate.name}"
         if gate.per is not None:
             try:
                 name += ":" + argument_fingerprint(args, gate.per, gate.position, gate.default, inputs)
