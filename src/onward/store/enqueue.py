@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from onward.model.states import Phase, State
 from onward.model.submission import NewJob, NewWorkflow, Stored, Submission, Template
 from onward.model.work import Kind, Status
-from onward.store import keys, records
+from onward.store import keys
 from onward.store.transaction import Row, Transaction
 
 _JOB_COLUMNS = (
     "id, args, task, queue, priority, options, state, created_at, due_at, wake_at, expires_at, "
     "linked, pending, workflow, parent"
 )
+_RECORD_COLUMNS = "job_id, attempt, recorded_at, kind, name, status, value, style, ordinal, until"
 
 
 def submit_one(tx: Transaction, job: NewJob, parent: str | None) -> None:
@@ -31,7 +32,7 @@ def submit(tx: Transaction, submissions: Sequence[Submission], parent: str | Non
     _insert(tx, [new for new in fresh if new.id not in contested], parent)
     duplicates = {}
     for new in contested.values():
-        if (holder := keys.contest(tx, new)) is None:
+        if (holder := keys.contest(tx, new, parent)) is None:
             _insert(tx, [new], parent)
         else:
             duplicates[new.id] = Stored(holder, duplicate=True)
@@ -105,4 +106,4 @@ def _insert_graphs(tx: Transaction, flows: list[NewWorkflow]) -> None:
         for kind, calls in ((Kind.CALL_UNDO, flow.undos), (Kind.HANDLER, flow.handlers))
         for number, (job_id, call) in enumerate(calls)
     ]
-    tx.insert("onward_records", records.COLUMNS, followups)
+    tx.insert("onward_records", _RECORD_COLUMNS, followups)

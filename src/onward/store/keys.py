@@ -3,11 +3,13 @@
 import json
 from collections.abc import Sequence
 
+from onward.model.call_identity import calls_of, first_difference
 from onward.model.errors import KeyConflict
 from onward.model.states import State
 from onward.model.submission import Key, NewJob, Submission
 from onward.model.values import fingerprint
 from onward.model.values.decoding import stored_arguments
+from onward.store import replacing, stored_calls
 from onward.store.rows import JobRow
 from onward.store.transaction import Row, Transaction, chunks
 
@@ -28,7 +30,7 @@ def take_free(tx: Transaction, submissions: Sequence[Submission]) -> dict[str, S
     return {new.id: new for new, _ in keyed if new.id not in taken}
 
 
-def contest(tx: Transaction, new: Submission) -> str | None:
+def contest(tx: Transaction, new: Submission, parent: str | None) -> str | None:
     """The id of the job that stands in for `new`, or None if `new` now holds the key and is to be stored."""
     key = new.key
     assert key is not None
@@ -42,37 +44,24 @@ def contest(tx: Transaction, new: Submission) -> str | None:
     name, holder, held_fingerprint = held[0]
     if holder == new.id:
         return None
-    if key.kind == "key" and held_fingerprint != row[3]:
+    if key.kind == "key" and not _is_same_call(tx, holder, held_fingerprint, new, row[3]):
+        if not tx.query("SELECT 1 FROM onward_keys WHERE job_id = ?", holder):
+            return contest(tx, new, parent)  # the holder was removed while it was being compared
         raise KeyConflict(
             f"job {holder} of {key.tasks[0]} has the key {key.value!r} with other arguments. "
             "Pass the same arguments, or another key."
         )
-    if key.kind == "replace" and isinstance(new, NewJob) and not _overwrite(tx, holder, new):
+    if key.kind == "replace" and isinstance(new, NewJob) and not replacing.overwrite(tx, holder, new, parent):
         tx.execute("UPDATE onward_keys SET job_id = ? WHERE name = ?", new.id, name)
         return None
     return str(holder)
 
 
-def _overwrite(tx: Transaction, holder: str, new: NewJob) -> bool:
-    template = new.template
-    state, wake_at = template.first_state(tx.now)
-    sql = (
-        "UPDATE onward_jobs SET args = ?, due_at = ?, expires_at = ?, gate = NULL, wake_at = ?, "
-        "state = CASE WHEN linked = 1 AND ? = 'queued' THEN 'waiting' ELSE ? END "
-        "WHERE id = ? AND attempt = 0 AND ended_at IS NULL RETURNING state"
-    )
-    due_at = template.due_at(tx.now)
-    now_in = tx.value(
-        sql, new.args, due_at, template.expiry(tx.now), wake_at, state.value, state.value, holder
-    )
-    if now_in in ("waiting", "scheduled"):  # only a worker can give a turn, or take one back
-        sql = (
-            "UPDATE onward_jobs SET wake_at = CASE WHEN state = 'waiting' THEN due_at ELSE ? END "
-            "WHERE id = ? "
-            "AND (state = 'waiting' OR EXISTS (SELECT 1 FROM onward_turns WHERE owner = onward_jobs.id))"
-        )
-        tx.execute(sql, tx.now, holder)
-    return now_in is not None
+def _is_same_call(tx: Transaction, holder: str, held: str, new: Submission, offered: str) -> bool:
+    """A request that is repeated to the letter is known by its fingerprint, without reading the holder."""
+    if held in (offered, offered.partition(":")[0]):  # format 1 stored only the first part
+        return True
+    return first_difference(stored_calls.load(tx, holder), calls_of(new)) is None
 
 
 def give_up_unique(tx: Transaction, finished: list[JobRow]) -> None:
@@ -103,11 +92,12 @@ def _row(new: Submission, key: Key) -> Row:
 
 
 def _fingerprint(new: Submission, key: Key) -> str:
+    """Of the arguments as they were passed. A workflow's second part says which job takes which result."""
     if isinstance(new, NewJob):
         args, kwargs = stored_arguments(new.args)
         named = dict(zip(key.positional, args, strict=False))
         # A name can be both a positional-only parameter's and one of `**kwargs`.
         return fingerprint([args, kwargs] if named.keys() & kwargs else [args[len(named) :], named | kwargs])
-    return fingerprint(
-        [[job.template.task, json.loads(job.args)] for job in new.jobs[:-1]] + [json.loads(new.jobs[-1].args)]
-    )
+    earlier = [[job.template.task, json.loads(job.args)] for job in new.jobs[:-1]]
+    arguments = fingerprint([*earlier, json.loads(new.jobs[-1].args)])
+    return f"{arguments}:{fingerprint([call.inputs for call in calls_of(new)])}"
