@@ -47,6 +47,7 @@ class Record(NamedTuple):
     style: str | None = None  # of a step: plain, checked, once, transaction, spawn or detached (a spawn)
     ordinal: int = 0
     until: float | None = None
+    detail: str | None = None  # of a spawn: what identifies its call
 
 
 # In a write only: the job has got past its failures, so its retry and crash counts start again.

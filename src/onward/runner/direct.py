@@ -103,21 +103,22 @@ def _transact_elsewhere(
 def spawn(attempt: "Attempt", step: Record, new: Submission) -> tuple[Record, bool]:
     """The step's record, and whether a key made an existing job stand in for the new one."""
 
-    def work(tx: Transaction) -> Stored | None:
+    def work(tx: Transaction) -> tuple[Record, Stored] | None:
         if (known := _recorded(tx, attempt, step)) is None:
             return None
         if known:
             job_id = json.loads(known[0].value or "")
-            return Stored(job_id, job_id != new.id)
+            return known[0], Stored(job_id, job_id != new.id)
         (stored,) = enqueue.submit(tx, traced, attempt.claim.id)
-        records.put(tx, [(attempt.claim.fence, [step._replace(value=json.dumps(stored.id))])])
-        return stored
+        done = step._replace(value=json.dumps(stored.id))
+        records.put(tx, [(attempt.claim.fence, [done])])
+        return done, stored
 
     telemetry = tracing.telemetry()
     with telemetry.enqueueing([new]) if telemetry else nullcontext([new]) as traced:
-        stored = _patiently(attempt, work)
+        record, stored = _patiently(attempt, work)
     attempt.app.announce([new], [stored])
-    return step._replace(value=json.dumps(stored.id)), stored.duplicate
+    return record, stored.duplicate
 
 
 def reach(attempt: "Attempt", wait: Record, span: float | None, timed: bool) -> waits.Answer:

@@ -15,7 +15,7 @@ from onward.model.states import Cause
 from onward.model.submission import Submission
 from onward.model.values import encode
 from onward.model.work import Kind, Record, Status
-from onward.runner import direct
+from onward.runner import direct, spawn_check
 from onward.runner.calls import RecordedCall
 from onward.runner.halts import Halt, Verdict
 from onward.runner.recorded_calls import CallRunner
@@ -186,24 +186,38 @@ class Steps(CallRunner):
     async def spawn(self, name: str, call: Call[Any], detach: bool) -> Job[Any]:
         if not isinstance(detach, bool):
             raise TypeError(f"detach must be True or False, not {type(detach).__name__}")
-        duplicate = False
+        new, duplicate = graphs.submission(call, self._attempt.app), False
+        await self._require_same_call(name, new)
 
-        def enqueue(step: Record, new: Submission) -> Record:
+        def enqueue(step: Record) -> Record:
             nonlocal duplicate
             done, duplicate = direct.spawn(self._attempt, step, new)
             self._replay.remember([done])  # here, as it commits even if the task cancels its wait
             return done
 
         async def run(recorded: RecordedCall, known: Record | None) -> Record:
-            step, new = recorded.step, graphs.submission(call, self._attempt.app)
+            step = recorded.step._replace(detail=spawn_check.detail_of(new))
             with self._running(step):
                 if known is not None:
                     await self._doubt(step, None)
                 await self._prepare_direct_write(recorded, [])
-                return await self._mode.offload(lambda _: enqueue(step, new))
+                done = await self._mode.offload(lambda _: enqueue(step))
+            await self._require_same_call(name, new)  # an earlier attempt's spawn may have committed late
+            return done
 
         job_id = await self._call(_STEP, name, "detached" if detach else "spawn", run)
         return Job(self._attempt.app, job_id, duplicate)
+
+    async def _require_same_call(self, name: str, new: Submission) -> None:
+        """Fails the job if this name has spawned another call than `new`."""
+        known = self._replay.records.get((_STEP, name)) if isinstance(name, str) else None
+        if known is None or known.status != _DONE or spawn_check.matches(known, new):
+            return
+        self._enter(f"the step {name!r}")
+        with self._replay.busy():
+            misuse = await self._mode.offload(lambda _: spawn_check.find_misuse(self._attempt, known, new))
+        if misuse is not None:
+            await self._fail(misuse)
 
     async def sleep(self, name: str, duration: Duration) -> None:
         await self._wait(Kind.SLEEP, name, seconds(duration, "a sleep's duration"))

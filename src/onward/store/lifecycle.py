@@ -2,7 +2,7 @@
 
 from onward.model.specs import GROUP_TASK
 from onward.model.states import State
-from onward.store import edges, events, joins, keys, overlap, run_results, turns, workflows
+from onward.store import edges, events, joins, keys, overlap, replacing, run_results, turns, workflows
 from onward.store.rows import JobRow, JobSet
 
 
@@ -30,6 +30,7 @@ def _carry_through(jobs: JobSet) -> list[JobRow]:
 def _place_all(jobs: JobSet) -> None:
     unplaced = list(jobs.unplaced.values())
     jobs.unplaced.clear()
+    replacing.give_up_old_turns(jobs, unplaced)
     due = [job for job in unplaced if not _must_wait(jobs, job)]
     # `replace` may have put off a job that was in line, and it must hold up nobody meanwhile.
     turns.give_up_own(jobs, [job for job in unplaced if job.state is State.SCHEDULED and not job.attempt])
@@ -62,6 +63,7 @@ def _follow_endings(jobs: JobSet, finished: list[JobRow]) -> None:
     jobs.tx.coordinate()
     outermost = [job for job in linked if job.workflow in (None, job.id)]
     keys.give_up_unique(jobs.tx, outermost)
+    replacing.give_up_old_turns(jobs, linked)
     turns.give_up_own(jobs, linked)
     run_results.record(jobs.tx, outermost)
     if members := [job for job in linked if job.workflow is not None]:

@@ -8,7 +8,7 @@ from onward.model.work import COUNTS_RESET, Fence, Kind, Record, Status
 from onward.model.write_buffer import Write
 from onward.store.transaction import Row, Transaction
 
-COLUMNS = "job_id, attempt, recorded_at, kind, name, status, value, style, ordinal, until"
+COLUMNS = "job_id, attempt, recorded_at, kind, name, status, value, style, ordinal, until, detail"
 # Saving the same value again is no progress, and a write that arrives late does not undo a completion.
 # A wait that is cancelled, or taken up again after that, keeps its deadline.
 _OVERWRITE = (
@@ -17,7 +17,8 @@ _OVERWRITE = (
     "THEN onward_records.attempt ELSE excluded.attempt END, "
     "recorded_at = excluded.recorded_at, until = CASE WHEN 'cancelled' IN (excluded.status, "
     "onward_records.status) THEN coalesce(onward_records.until, excluded.until) ELSE excluded.until END, "
-    "style = coalesce(excluded.style, onward_records.style), ordinal = excluded.ordinal "
+    "style = coalesce(excluded.style, onward_records.style), detail = excluded.detail, "
+    "ordinal = excluded.ordinal "
     "WHERE onward_records.status <> 'done' OR excluded.status NOT IN ('error', 'waiting', 'cancelled')"
 )
 
@@ -116,7 +117,7 @@ def _mark_undoable(tx: Transaction, job_ids: list[str]) -> None:
 
 def get(tx: Transaction, job_id: str, kind: str, name: str) -> Record | None:
     sql = (
-        "SELECT kind, name, status, value, style, ordinal, until FROM onward_records "
+        "SELECT kind, name, status, value, style, ordinal, until, detail FROM onward_records "
         "WHERE job_id = ? AND kind = ? AND name = ?"
     )
     return next((Record(*row) for row in tx.query(sql, job_id, kind, name)), None)
@@ -124,7 +125,7 @@ def get(tx: Transaction, job_id: str, kind: str, name: str) -> Record | None:
 
 def for_rerun(tx: Transaction, job_ids: list[str]) -> dict[str, list[Row]]:
     sql = (
-        "SELECT job_id, kind, name, status, value, style, ordinal, until FROM onward_records "
+        "SELECT job_id, kind, name, status, value, style, ordinal, until, detail FROM onward_records "
         "WHERE job_id IN (?ids) "
         "AND kind IN ('step', 'sleep', 'receive', 'join', 'metadata', 'step_undo', 'call', 'failure')"
     )
