@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from onward.model.errors import InvalidState, JobNotFound
 from onward.model.states import FINISHED, State
-from onward.store import actions, queries
+from onward.store import actions, families, queries
 from onward.store.database import savepoint
 from onward.store.queries import JobFilter
 from onward.store.transaction import Transaction
@@ -62,6 +63,8 @@ def act_on(app: "App", action: Action, wanted: JobFilter, ids: list[str], earlie
     def work(tx: Transaction) -> Tally:
         done, refusals = 0, []
         matching = queries.still_matching(tx, wanted, ids)
+        if action == "cancel":
+            done += _cancel_ancestors_first(tx, wanted, matching)
         # A workflow's last job is its newest, and deleting that one takes the rest.
         for job_id in reversed(matching) if action == "delete" else matching:
             try:
@@ -81,8 +84,32 @@ def act_on(app: "App", action: Action, wanted: JobFilter, ids: list[str], earlie
     return app.database.write(work, coordinated=True)
 
 
+def _cancel_ancestors_first(tx: Transaction, wanted: JobFilter, ids: list[str]) -> int:
+    """Cancels the matching ancestors of these jobs. Returns how many other matching jobs that has ended.
+
+    Jobs come newest first. If a child went before its parent, the parent would wake and fail on its join,
+    and retrying the parent would not bring the child back.
+    """
+    parents = {job.parent for job in families.with_ancestors(tx, ids) if job.parent is not None}
+    if not parents or not (ancestors := queries.still_matching(tx, wanted, list(parents))):
+        return 0
+    below = {child.id for children in families.descendants(tx, ancestors).values() for child in children}
+    others = queries.still_matching(tx, wanted, list(below.union(ancestors).difference(ids)))
+    for job_id in sorted(set(ancestors) - below):
+        with suppress(InvalidState), savepoint(tx):  # a refusal is counted when that job's turn comes
+            _cancel(tx, job_id)
+    return len(others) - len(queries.still_matching(tx, wanted, others))
+
+
+def _cancel(tx: Transaction, job_id: str) -> None:
+    """A job that is already stopping with its parent keeps that reason, so a retry brings it back."""
+    sql = "SELECT cancel_reason FROM onward_jobs WHERE id = ? AND ended_at IS NULL"
+    if families.cancelled_with(tx.value(sql, job_id)) is None:
+        actions.cancel(tx, job_id, "it was cancelled on request")
+
+
 _APPLY: dict[str, Callable[[Transaction, str], object]] = {
     "retry": actions.retry,
-    "cancel": lambda tx, job_id: actions.cancel(tx, job_id, "it was cancelled on request"),
+    "cancel": _cancel,
     "delete": actions.delete,
 }

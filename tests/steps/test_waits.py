@@ -119,14 +119,14 @@ def test_a_wait_that_could_never_end_well_is_refused(app, box, wait, advice):
         parent.using(lock="a").enqueue().result()
 
 
-def test_cancelling_a_parent_cancels_only_the_children_that_it_joins(app, box):
+def test_cancelling_a_parent_cancels_all_but_its_detached_children(app, box):
     @app.task
     def child(ctx: Context):
         ctx.receive("never")
 
     @app.task
     def parent(ctx: Context):
-        ctx.spawn("free", child.bind())
+        ctx.spawn("free", child.bind(), detach=True)
         ctx.join(ctx.spawn("joined", child.bind()))
 
     job = parent.enqueue()

@@ -1,9 +1,10 @@
 """Deleting jobs with all that hangs on them, and pruning those that are past their keep."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from onward.model.ids import first_id_at
-from onward.store import stats, tasks
+from onward.store import families, stats, tasks
 from onward.store.transaction import Row, Transaction, chunks
 
 BATCH = 1000
@@ -17,10 +18,10 @@ _DEPENDENT = (
     ("onward_joins", "joiner"),
 )
 
-# A job that its parent or a joiner may still ask about.
+# A job that its parent or a joiner may still ask about. A cancelled parent may yet be retried.
 _NEEDED = """(
-    EXISTS (SELECT 1 FROM onward_jobs p WHERE p.id = j.parent
-        AND p.state || '' NOT IN ('succeeded', 'cancelled'))
+    EXISTS (SELECT 1 FROM onward_jobs p WHERE p.id = j.parent AND p.state || '' <> 'succeeded'
+        AND (p.state || '' <> 'cancelled' OR p.ended_at >= ?))
     OR EXISTS (SELECT 1 FROM onward_joins w WHERE w.target = j.id)
 )"""
 
@@ -68,7 +69,7 @@ def prune_some(tx: Transaction, keep: float, cursor: Cursor) -> Cursor | None:
     sql = _PASSES[cursor.sweep]
     if sql is _OLD_WORKFLOWS:
         tx.coordinate()
-    seen = tx.query(sql, cutoff, cursor.after, first_id_at(cutoff + 1))
+    seen = tx.query(sql, cutoff, cutoff, cursor.after, first_id_at(cutoff + 1))
     if (old := [row for row in seen if row[1]]) and sql is _OLD_WORKFLOWS:
         _prune_workflows(tx, [row[0] for row in old])
     elif old:
@@ -88,12 +89,37 @@ def _prune_jobs(tx: Transaction, old: list[Row], cutoff: float) -> None:
         "SELECT id FROM onward_jobs WHERE id IN (?ids) AND ended_at < ? "
         "AND state || '' IN ('succeeded', 'cancelled') FOR UPDATE SKIP LOCKED"
     )
-    remove_jobs(tx, tx.column(sql, list({row[0] for row in old} - _kept_longer(tx, old)), cutoff))
+    ids = {row[0] for row in old} - _kept_longer(tx, old)
+    remove_jobs(tx, tx.column(sql, list(ids - _family_links(tx, "id", ids)), cutoff))
 
 
 def _prune_workflows(tx: Transaction, ids: list[str]) -> None:
     sql = "SELECT workflow, task, max(ended_at) FROM onward_jobs WHERE workflow IN (?ids) GROUP BY 1, 2"
-    remove_workflows(tx, list(set(ids) - _kept_longer(tx, tx.query(sql, ids))))
+    old = set(ids) - _kept_longer(tx, tx.query(sql, ids))
+    remove_workflows(tx, list(old - _family_links(tx, "workflow", old)))
+
+
+def _family_links(tx: Transaction, column: str, ids: set[str]) -> set[str]:
+    """Of these jobs or workflows, those that spawned jobs and have an unfinished ancestor.
+
+    They are the only way by which cancelling that ancestor reaches the jobs below them.
+    """
+    sql = (
+        f"SELECT {column}, parent FROM onward_jobs j WHERE {column} IN (?ids) AND parent IS NOT NULL AND ("
+        "SELECT 1 FROM onward_records WHERE job_id = j.id AND kind = 'step' AND style = 'spawn' LIMIT 1) = 1"
+    )
+    if not (spawners := tx.query(sql, list(ids))):
+        return set()
+    children, pending = defaultdict(list), []
+    for job_id, parent, ended_at in families.with_ancestors(tx, {parent for _, parent in spawners}):
+        children[parent].append(job_id)
+        if ended_at is None:
+            pending.append(job_id)
+    live = set()  # the ancestors that are unfinished, or have an unfinished ancestor themselves
+    while pending:
+        live.add(job_id := pending.pop())
+        pending += children.pop(job_id, ())
+    return {found for found, parent in spawners if parent in live}
 
 
 def _kept_longer(tx: Transaction, ended: list[Row]) -> set[str]:

@@ -1,11 +1,11 @@
-"""Retrying a finished job by hand, together with the part of its workflow that fell with it."""
+"""Retrying a finished job by hand, together with the workflow members and spawned jobs that fell with it."""
 
 from collections import Counter, defaultdict
 
 from onward.model.errors import InvalidState
 from onward.model.states import Phase, State
 from onward.model.submission import Link
-from onward.store import keys, workflows
+from onward.store import families, keys, workflows
 from onward.store.rows import JobRow, JobSet, because_of
 from onward.store.workflows import WorkflowRow
 
@@ -29,18 +29,102 @@ LIMIT 1
 
 
 def revive(jobs: JobSet, job: JobRow) -> None:
+    """Makes a failed or cancelled job run again. Raises `InvalidState` if its work was rolled back."""
     flow = workflows.of(jobs.tx, job)
+    revived = {job.id}
     if flow is None:
-        _renew(jobs, job)
-        return
-    if job.is_undo:
+        _renew(jobs, [job])
+    elif job.is_undo:
         flow.phase = Phase.UNDOING
-        _renew(jobs, job)
+        _renew(jobs, [job])
     elif flow.phase in (Phase.OPEN, Phase.CLOSED):
-        _revive_members(jobs, flow, job)
+        revived = _revive_members(jobs, flow, job)
     else:
         raise InvalidState(f"cannot retry job {job.id}: {_why_not(jobs, flow)}")
-    workflows.save(jobs.tx, [flow])
+    parents = [each.id for each in jobs.load(revived) if each.attempt]
+    if flow is not None:
+        workflows.save(jobs.tx, [flow])
+        if flow.id in revived:  # cancelling a workflow also cancels what its finished members spawned
+            sql = "SELECT id FROM onward_jobs WHERE workflow = ? AND state || '' IN ('succeeded', 'failed')"
+            parents += jobs.tx.column(sql, flow.id)
+    _revive_descendants(jobs, job, revived, set(parents))
+
+
+def restart_stopped(jobs: JobSet, changed: list[JobRow]) -> None:
+    """Revives the jobs that were still stopping when their cancelled parent was retried."""
+    for job in changed:
+        if job.state is State.CANCELLED and job.cancel_reason == families.RESTARTING:
+            try:
+                revive(jobs, job)
+            except InvalidState:  # it, or a child, registered an undo in its last moments and rolls back
+                continue
+
+
+def _revive_descendants(jobs: JobSet, asked: JobRow, revived: set[str], parents: set[str]) -> None:
+    """Brings back the jobs that were cancelled with these parents, and not those cancelled on their own."""
+    tree = families.descendants(jobs.tx, parents)
+    family = parents | {child.id for children in tree.values() for child in children}
+    returning: dict[str, families.Child] = {}
+    pending = list(parents)
+    while pending:
+        for child in tree.get(pending.pop(), ()):
+            cause = families.cancelled_with(child.cancel_reason)
+            # A cause outside the family is an ancestor of the job that is retried.
+            if cause is not None and (cause in revived or cause in returning or cause not in family):
+                returning[child.id] = child
+            if child.id in returning or child.cancel_reason is None:
+                pending.append(child.id)
+    if not returning:
+        return
+    children = jobs.load(sorted(returning))
+    _refuse_if_rolled_back(jobs, asked, children, returning)
+    for child_job in children:
+        if child_job.state is State.RUNNING:
+            jobs.mark_unwanted(child_job, families.RESTARTING)
+    cancelled = [job for job in children if job.state is State.CANCELLED]
+    _renew(jobs, [job for job in cancelled if job.workflow is None], keep_delay=True)
+    if members := [job for job in cancelled if job.workflow is not None]:
+        _revive_spawned_members(jobs, members)
+
+
+def _refuse_if_rolled_back(
+    jobs: JobSet, asked: JobRow, children: list[JobRow], found: dict[str, families.Child]
+) -> None:
+    """The parent would go on as if the work of such a child still held."""
+    undone = [job.id for job in children if found[job.id].phase not in (None, Phase.OPEN, Phase.CLOSED)]
+    if not undone and (stopping := [job.id for job in children if job.state is State.RUNNING]):
+        sql = "SELECT job_id FROM onward_records WHERE job_id IN (?ids) AND kind = 'step_undo' LIMIT 1"
+        undone = jobs.tx.column(sql, stopping)
+    if undone:
+        raise InvalidState(
+            f"cannot retry job {asked.id}: job {undone[0]}, which it spawned, was cancelled with it and "
+            "is being or was rolled back, so its recorded steps no longer hold. Enqueue it anew."
+        )
+
+
+def _revive_spawned_members(jobs: JobSet, members: list[JobRow]) -> None:
+    """Revives members of any number of workflows at once, except those that need a job that is lost."""
+    needs = defaultdict(list)
+    for child, parent, link, _ in jobs.tx.query(_PARENTS, [job.id for job in members]):
+        if link == Link.NEED:
+            needs[child].append(parent)
+    needed = jobs.load(parent for parents in needs.values() for parent in parents)
+    alive = {job.id for job in needed if job.state not in (State.FAILED, State.CANCELLED)}
+    revived: dict[str, JobRow] = {}
+    for job in members:  # parents come first
+        if all(parent in alive or parent in revived for parent in needs[job.id]):
+            revived[job.id] = job
+    _renew(jobs, list(revived.values()), keep_delay=True)
+    _recount(jobs, set(revived))
+    counts = Counter(str(job.workflow) for job in revived.values())
+    flows = workflows.load(jobs.tx, list(counts))
+    for flow in flows:
+        if flow.id in revived:
+            flow.blame = None
+        elif flow.blame in revived:
+            flow.blame = flow.id
+        flow.phase, flow.ended_at, flow.unfinished = Phase.OPEN, None, flow.unfinished + counts[flow.id]
+    workflows.save(jobs.tx, flows)
 
 
 def _why_not(jobs: JobSet, flow: WorkflowRow) -> str:
@@ -51,17 +135,19 @@ def _why_not(jobs: JobSet, flow: WorkflowRow) -> str:
     return f"its work {tense} rolled back, so its recorded steps no longer hold. Enqueue it anew."
 
 
-def _renew(jobs: JobSet, job: JobRow) -> None:
-    job.failures = job.crashes = job.deaths = 0
-    job.cancel_reason = job.blame = job.expires_at = job.error = None
-    if job.attempt or job.workflow is None:
-        job.due_at = jobs.tx.now
-    if job.linked and job.workflow in (None, job.id):
-        keys.take_unique_back(jobs.tx, job.id)
-    jobs.release(job)
+def _renew(jobs: JobSet, lost: list[JobRow], keep_delay: bool = False) -> None:
+    """Releases the jobs with a fresh budget. With `keep_delay`, those that never started keep their time."""
+    for job in lost:
+        job.failures = job.crashes = job.deaths = 0
+        job.cancel_reason = job.blame = job.expires_at = job.error = None
+        if job.attempt or (job.workflow is None and not keep_delay):
+            job.due_at = jobs.tx.now
+        jobs.release(job)
+    if outermost := [job.id for job in lost if job.linked and job.workflow in (None, job.id)]:
+        keys.take_unique_back(jobs.tx, outermost)
 
 
-def _revive_members(jobs: JobSet, flow: WorkflowRow, asked: JobRow) -> None:
+def _revive_members(jobs: JobSet, flow: WorkflowRow, asked: JobRow) -> set[str]:
     # With undos, any failure that stayed would roll the rest back at once.
     whole = bool(flow.undoable and flow.blame)
     alone = not (whole or asked.id in (flow.id, flow.blame) or jobs.tx.query(_ENTANGLED, asked.id, asked.id))
@@ -71,12 +157,12 @@ def _revive_members(jobs: JobSet, flow: WorkflowRow, asked: JobRow) -> None:
         parents[child].append((parent, link, exists))
     revived = _with_ancestors([asked.id, flow.id] if whole else [asked.id], lost, parents)
     _add_dependants(jobs, revived, lost, parents)
-    for job_id in revived:
-        _renew(jobs, lost[job_id])
+    _renew(jobs, [lost[job_id] for job_id in revived])
     _recount(jobs, revived)
     if (last := lost.get(flow.id)) is not None:  # it falls with any vital member
         flow.blame = None if last.id in revived else last.blame or last.id
     flow.phase, flow.ended_at, flow.unfinished = Phase.OPEN, None, flow.unfinished + len(revived)
+    return revived
 
 
 def _with_ancestors(start: list[str], lost: dict[str, JobRow], parents: Parents) -> set[str]:

@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 
 from onward.model.specs import dump_options
 from onward.model.states import Phase, State
-from onward.store import followups, joins, turns
+from onward.store import families, followups, joins, turns
 from onward.store.edges import root_cause
 from onward.store.rows import JobRow, JobSet, because_of
 from onward.store.transaction import Transaction
@@ -90,7 +90,60 @@ def advance(jobs: JobSet, flows: list[WorkflowRow]) -> None:
         if flow.phase == Phase.OPEN and flow.blame and flow.undoable:
             _unwind(jobs, flow)
         if flow.unfinished == 0 and flow.ended_at is None:
+            if _may_start_undos(flow):
+                jobs.concluding.add(flow.id)
+            else:
+                _conclude(jobs, flow)
+    # What a last job was joining when it ended must not pass for a spawned job that is still stopping.
+    if unwound := [flow.id for flow in flows if flow.phase == Phase.UNWINDING and not flow.unfinished]:
+        joins.register_all(jobs.tx, {workflow_id: [] for workflow_id in unwound})
+    _save_and_tell(jobs, flows)
+
+
+def conclude_undoable(jobs: JobSet) -> list[str]:
+    """Starts the undos of workflows whose members have all ended, or closes those that have none due.
+
+    An undo must not overtake a spawned job that is still stopping, so such a workflow joins that job first.
+    Returns the ids of the workflows that it has closed.
+    """
+    tx, ids = jobs.tx, sorted(jobs.concluding)
+    jobs.concluding.clear()
+    sql = (
+        f"SELECT {COLUMNS} FROM onward_workflows w WHERE id IN (?ids) AND unfinished = 0 "
+        "AND (phase = 'open' OR NOT EXISTS (SELECT 1 FROM onward_joins WHERE joiner = w.id))"
+    )
+    flows = list(filter(_may_start_undos, (WorkflowRow(*row) for row in tx.query(sql, ids))))
+    if stopping := _stopping_descendants(tx, flows):
+        joins.register_all(tx, stopping)
+        jobs.deadlock_suspects.update(("workflow", workflow_id) for workflow_id in stopping)
+    for flow in flows:
+        if flow.id in stopping:
+            flow.phase = Phase.UNWINDING
+        else:
             _conclude(jobs, flow)
+    _save_and_tell(jobs, flows)
+    return [flow.id for flow in flows if flow.ended_at is not None]
+
+
+def _may_start_undos(flow: WorkflowRow) -> bool:
+    return bool(flow.undoable) and flow.phase in (Phase.OPEN, Phase.UNWINDING)
+
+
+def _stopping_descendants(tx: Transaction, flows: list[WorkflowRow]) -> dict[str, list[str]]:
+    """For each workflow that has any, the spawned jobs that its undos must wait for."""
+    lost = {flow.id for flow in flows if flow.blame is not None}
+    sql = "SELECT workflow, id, state FROM onward_jobs WHERE workflow IN (?ids) AND attempt > 0"
+    parents = defaultdict(list)
+    for workflow_id, job_id, state in tx.query(sql, [flow.id for flow in flows]) if flows else ():
+        if workflow_id in lost or state == State.CANCELLED:
+            parents[workflow_id].append(job_id)
+    tree = families.descendants(tx, (job_id for some in parents.values() for job_id in some))
+    found = {workflow_id: families.still_stopping(tree, some) for workflow_id, some in parents.items()}
+    return {workflow_id: stopping for workflow_id, stopping in found.items() if stopping}
+
+
+def _save_and_tell(jobs: JobSet, flows: list[WorkflowRow]) -> None:
+    """Stores the workflows, frees the locks of those that have ended, and wakes their joiners."""
     save(jobs.tx, flows)
     closed = [flow for flow in flows if flow.ended_at is not None]
     turns.give_up(jobs, [(flow.id, flow.lock) for flow in closed if flow.lock])
@@ -106,7 +159,7 @@ def _unwind(jobs: JobSet, flow: WorkflowRow) -> None:
         f"its workflow is rolling back: {because_of(culprit)}" if culprit else "its workflow is rolling back"
     )
     for job in unfinished_members(jobs, flow.id):
-        if job.cancel_reason is None:
+        if not families.is_cancelled(job.cancel_reason):
             joins.stop(jobs, job, reason, culprit)
 
 
