@@ -2,26 +2,61 @@
 
 from onward.model.specs import GROUP_TASK
 from onward.model.states import State
-from onward.store import edges, events, joins, keys, overlap, replacing, run_results, turns, workflows
+from onward.store import (
+    deadlocks,
+    edges,
+    events,
+    families,
+    joins,
+    keys,
+    overlap,
+    replacing,
+    revival,
+    run_results,
+    turns,
+    workflows,
+)
 from onward.store.rows import JobRow, JobSet
+from onward.store.transaction import Transaction
 
 
 def settle(jobs: JobSet) -> None:
     """A loop and not a recursion, as one ending can set off a chain of any length."""
-    while jobs.has_changes or jobs.contested:
-        overlap.pass_on(jobs, [job for job in _carry_through(jobs) if "schedule_id" in job.options])
+    unsearched: dict[str, JobRow] = {}
+    while jobs.has_changes or jobs.contested or jobs.concluding or jobs.deadlock_suspects:
+        changed = _carry_through(jobs)
+        unsearched.update((job.id, job) for job in changed)
+        overlap.pass_on(jobs, [job for job in changed if "schedule_id" in job.options])
+        revival.restart_stopped(jobs, changed)
+        if not jobs.has_changes:
+            deadlocks.break_cycles(jobs, list(unsearched.values()))
+            unsearched.clear()
     events.store_for(jobs)
+
+
+def cancel_late_child(tx: Transaction, parent_id: str) -> None:
+    """For the transaction of a spawn: if the parent is already being cancelled, the child never starts."""
+    if families.is_being_cancelled(tx, parent_id):
+        jobs = JobSet(tx)
+        families.cancel_descendants(jobs, jobs.load([parent_id]))
+        settle(jobs)
 
 
 def _carry_through(jobs: JobSet) -> list[JobRow]:
     """Returns all that changed."""
     everything = []
-    while jobs.has_changes:
+    while jobs.has_changes or jobs.concluding:
+        if not jobs.has_changes:  # only now do the tables show which spawned jobs are still stopping
+            closed = jobs.load(workflows.conclude_undoable(jobs))
+            overlap.note_ends(jobs.tx, closed)
+            jobs.contested.update(job.options["exclusive"] for job in closed if "exclusive" in job.options)
         while jobs.unplaced:
             _place_all(jobs)
         changed = jobs.flush()
         jobs.tx.wakes_workers |= any(job.state is State.QUEUED or job.wake_at is not None for job in changed)
-        if finished := [job for job in changed if job.state.finished]:
+        finished = [job for job in changed if job.state.finished]
+        families.cancel_descendants(jobs, changed)
+        if finished:
             _follow_endings(jobs, finished)
         everything += changed
     return everything
@@ -47,8 +82,7 @@ def _place_all(jobs: JobSet) -> None:
 def _must_wait(jobs: JobSet, job: JobRow) -> bool:
     """Places a released job that is unwanted, or that waits for other jobs or for its time."""
     if job.cancel_reason is not None:
-        if not joins.awaits_children(jobs.tx, job):
-            jobs.finish(job, State.CANCELLED)
+        jobs.finish(job, State.CANCELLED)
     elif not job.pending and job.due_at > jobs.tx.now:
         job.state, job.wake_at = State.SCHEDULED, job.due_at
     else:
