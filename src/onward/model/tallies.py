@@ -35,9 +35,11 @@ class Tallies:
 
     def add_changes(self, changes: Iterable[Change]) -> None:
         for change in changes:
-            if change.outcome is None:
-                continue
             lane = change.task, change.queue
+            if change.outcome is None:
+                if change.state == State.FAILED:  # to break a deadlock, outside any attempt
+                    self.totals[*lane, "failed"] += 1
+                continue
             self.totals[*lane, f"outcome:{change.outcome}"] += 1
             if change.state in (State.FAILED, State.QUEUED):
                 self.totals[*lane, "failed" if change.state == State.FAILED else "retried"] += 1

@@ -10,7 +10,7 @@ from onward import tracing
 from onward.model.errors import DatabaseUnavailable
 from onward.model.submission import Stored, Submission
 from onward.model.work import Record, Status
-from onward.store import enqueue, records, waits
+from onward.store import enqueue, lifecycle, records, waits
 from onward.store.database import kept_open
 from onward.store.transaction import Transaction
 
@@ -110,8 +110,10 @@ def spawn(attempt: "Attempt", step: Record, new: Submission) -> tuple[Record, bo
             job_id = json.loads(known[0].value or "")
             return known[0], Stored(job_id, job_id != new.id)
         (stored,) = enqueue.submit(tx, traced, attempt.claim.id)
-        done = step._replace(value=json.dumps(stored.id))
+        style = "detached" if stored.duplicate else step.style  # a job that a key returned is no child
+        done = step._replace(value=json.dumps(stored.id), style=style)
         records.put(tx, [(attempt.claim.fence, [done])])
+        lifecycle.cancel_late_child(tx, attempt.claim.id)
         return done, stored
 
     telemetry = tracing.telemetry()

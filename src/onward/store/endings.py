@@ -7,7 +7,7 @@ from onward.model.failure import dump_error
 from onward.model.states import Cause, Outcome, State
 from onward.model.transitions import Move, Standing, Tally, decide, event_for
 from onward.model.work import Change, Ending
-from onward.store import gates, joins, tasks, waits
+from onward.store import gates, tasks, waits
 from onward.store.rows import JobRow, JobSet
 from onward.store.transaction import Row, Transaction
 
@@ -108,10 +108,6 @@ def _move(jobs: JobSet, job: JobRow, ending: Ending, move: Move, ended: float) -
     )
     if move.state is State.CANCELLED:
         job.cancel_reason = job.cancel_reason or ending.summary or "cancelled"
-        if ending.cause == Cause.SUSPENDED:
-            joins.cancel_joined(jobs, job, [name for kind, name in ending.waits if kind == "join"])
-            jobs.release(job)  # placing it cancels it, once any child that its undos could overtake has ended
-            return
     if move.state.finished:
         jobs.finish(job, move.state, ended)
     elif move.state is State.IN_DOUBT:

@@ -76,10 +76,10 @@ def give_up_unique(tx: Transaction, finished: list[JobRow]) -> None:
         tx.execute(sql, lost)
 
 
-def take_unique_back(tx: Transaction, job_id: str) -> None:
-    """If another job has taken the key meanwhile, this one runs without it."""
-    sql = "DELETE FROM onward_keys WHERE job_id = ? AND kind = 'lapsed' RETURNING name"
-    rows = [(name.removeprefix(job_id), "unique", job_id, "") for name in tx.column(sql, job_id)]
+def take_unique_back(tx: Transaction, job_ids: list[str]) -> None:
+    """If another job has taken a key meanwhile, the job that had it runs without it."""
+    sql = "DELETE FROM onward_keys WHERE job_id IN (?ids) AND kind = 'lapsed' RETURNING name, job_id"
+    rows = [(name.removeprefix(job_id), "unique", job_id, "") for name, job_id in tx.query(sql, job_ids)]
     tx.insert("onward_keys", _COLUMNS, rows, "ON CONFLICT DO NOTHING")
 
 

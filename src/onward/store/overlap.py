@@ -21,7 +21,11 @@ _UNFINISHED = """
 SELECT {run}, state, outcome, substr(gate, 1, 5) FROM onward_jobs
 WHERE {run} IN (?ids) AND ended_at IS NULL
 """
-_STANDINGS = f"{_UNFINISHED.format(run='id')} UNION {_UNFINISHED.format(run='workflow')}"
+# A rollback that waits for spawned jobs to stop has no unfinished job of its own.
+_UNWINDING = """
+SELECT id, 'waiting', NULL, NULL FROM onward_workflows WHERE id IN (?ids) AND phase || '' = 'unwinding'
+"""
+_STANDINGS = f"{_UNFINISHED.format(run='id')} UNION {_UNFINISHED.format(run='workflow')} UNION {_UNWINDING}"
 
 _FIRST_PARKED = """
 SELECT coalesce(workflow, id) FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id LIMIT 1
@@ -72,7 +76,7 @@ def earliest_starts(tx: Transaction, runs: Mapping[str, list[str]]) -> dict[str,
 
 def _busy(tx: Transaction, runs: list[str], in_line_counts: bool) -> set[str]:
     moving, held_up, waiting = set[str](), set[str](), set[str]()
-    for run, state, outcome, gate in tx.query(_STANDINGS, runs, runs) if runs else ():
+    for run, state, outcome, gate in tx.query(_STANDINGS, runs, runs, runs) if runs else ():
         retries = state == State.SCHEDULED and outcome not in (None, Outcome.SUSPENDED)
         if retries or state == State.IN_DOUBT or (turns.is_awaited(gate) and not in_line_counts):
             held_up.add(run)

@@ -83,6 +83,10 @@ class JobSet:
         self.unplaced: dict[str, JobRow] = {}
         self.events: list[tuple[str, JobRow]] = []
         self.contested: set[str] = set()  # schedules whose parked runs need another look
+        self.concluding: set[str] = set()  # workflows whose undos may now be due
+        self.deadlock_suspects: set[tuple[str, str]] = (
+            set()
+        )  # more places to search from, as `deadlocks.Node`
         self._rows: dict[str, JobRow] = {}
         self._changed: dict[str, JobRow] = {}
 

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onward.model.errors import JobInDoubt, OnwardError, SignalTimeout, StepMisuse
-from onward.model.specs import load_options
 from onward.model.states import State
 from onward.model.work import Fence, Kind, Record, Status
-from onward.store import joins, records, results, turns
+from onward.store import families, joins, records, results
 from onward.store.rows import JobRow, JobSet
 from onward.store.transaction import Transaction
 
@@ -37,8 +36,10 @@ def reach(tx: Transaction, fence: Fence, wait: Record, span: float | None, timed
     if wait.until is None and span is not None and wait.status == Status.WAITING:
         wait = wait._replace(until=tx.now + span)
     answer = _answer(tx, fence.job_id, wait)
-    if wait.kind == Kind.JOIN and answer == Answer():
-        answer = Answer(error=_deadlock(tx, fence.job_id, wait.name))
+    if wait.kind == Kind.JOIN and wait.name == fence.job_id:
+        answer = Answer(error=StepMisuse("a job cannot join itself"))
+    elif wait.kind == Kind.JOIN and answer.error and families.is_being_cancelled(tx, fence.job_id):
+        answer = Answer()  # the child was cancelled with it: suspending ends this job as cancelled too
     if answer.value is not None:
         wait = wait._replace(status=Status.DONE.value, value=answer.value)
     elif isinstance(answer.error, SignalTimeout):
@@ -86,23 +87,6 @@ def _answer(tx: Transaction, job_id: str, wait: Record) -> Answer:
         return Answer()
     except OnwardError as error:
         return Answer(error=error)
-
-
-def _deadlock(tx: Transaction, joiner_id: str, target_id: str) -> StepMisuse | None:
-    if joiner_id == target_id:
-        return StepMisuse("a job cannot join itself")
-    sql = "SELECT id, workflow, options FROM onward_jobs WHERE id IN (?ids)"
-    wanted = {
-        row[0]: turns.wanted_by(row[0], row[1], load_options(row[2]))
-        for row in tx.query(sql, [joiner_id, target_id])
-    }
-    held = {lock: owner for owner, lock in wanted[joiner_id]}
-    for owner, lock in wanted.get(target_id, ()):
-        if held.get(lock, owner) != owner:
-            return StepMisuse(
-                f"this job holds the lock {lock!r} that the job it joins waits for; give only one the lock"
-            )
-    return None
 
 
 def suspend(jobs: JobSet, job: JobRow, awaited: Sequence[tuple[str, str]]) -> None:

@@ -121,9 +121,10 @@ class Engine:
                 errands.deliver(self.app, notice)
             for claim in report.claims:
                 self._execute(claim, batch)
-            timers_due = not batch
-            if not batch and not report.made_work:
+            # A job may have enqueued one that needs a lock, which only the timers give it.
+            if timers_due and not batch and not report.made_work:
                 return
+            timers_due = not batch
 
     def _execute(self, claim: Claim, batch: Batch) -> None:
         attempt = self.new_attempt(claim)

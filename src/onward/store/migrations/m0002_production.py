@@ -80,7 +80,11 @@ CREATE TABLE onward_copies (
     destination TEXT NOT NULL,
     destination_id TEXT NOT NULL,
     finished INTEGER NOT NULL
-) {table}
+) {table};
+
+-- Jobs in a lock's line that others may be waiting for are placed again, which finds existing deadlocks.
+UPDATE onward_jobs SET wake_at = due_at WHERE gate IS NOT NULL AND substr(gate, 1, 5) = 'turn:'
+    AND (workflow IS NOT NULL OR id IN (SELECT target FROM onward_joins))
 """
 
 
