@@ -402,3 +402,31 @@ def test_an_abort_in_a_task_group_ends_the_job_and_its_undo_does_not_run(app, bo
     job = order.enqueue()
     box.run()
     assert (job.info().state, len(job.info().attempts), log) == ("failed", 1, [])
+
+
+async def by_wait_with_timeout(work, seconds):
+    done, _ = await asyncio.wait([asyncio.ensure_future(work)], timeout=seconds)
+    if not done:
+        raise TimeoutError
+
+
+@pytest.mark.parametrize("within", [by_timeout, asyncio.wait_for, by_wait_with_timeout])
+@pytest.mark.parametrize(("signal_at", "path"), [(3500, "approved"), (3610, "lapsed")])
+def test_an_asyncio_timeout_goes_on_while_the_job_is_suspended(app, box, log, within, signal_at, path):
+    @app.task
+    async def review(ctx: Context):
+        async def both():
+            await ctx.asleep("first", 1000)
+            await ctx.areceive("approve")
+
+        try:
+            await within(both(), 3600)
+        except TimeoutError:
+            return await act(ctx, log, "lapsed")
+        return await act(ctx, log, "approved")
+
+    job = review.enqueue()
+    box.advance(signal_at)
+    assert log == ([] if path == "approved" else ["lapsed"])
+    job.signal("approve")
+    assert (job.result(), log) == (path, [path])

@@ -21,6 +21,7 @@ class Kind(StrEnum):
     STEP_UNDO = "step_undo"
     CALL_UNDO = "call_undo"
     HANDLER = "handler"
+    TIMER = "timer"  # the deadline of an asyncio timeout around a wait
     CALL = "call"  # an error, a cancellation or the order of one call of a step or wait
     FAILURE = "failure"  # where the job last failed
 

@@ -12,6 +12,7 @@ from onward.runner.halts import awaiting_frames
 # Two timers count as the same one, set again by a rerun, if their lengths differ by less than this.
 TIMER_TOLERANCE = 0.005
 
+_ASYNCIO_TIMEOUTS = ("asyncio.tasks", "asyncio.timeouts")  # the callback of a sleep is in another module
 _ASYNCIO_WAITS = ("asyncio.tasks", "asyncio.taskgroups", "asyncio.locks", "asyncio.queues")
 
 # Where new tasks and timers are noted: with the innermost recorded call, or else with the attempt.
@@ -24,15 +25,47 @@ class Branches:
     def __init__(self) -> None:
         self.owner = asyncio.current_task()
         self.tasks: set[asyncio.Future[Any]] = set()
-        self.timers: weakref.WeakSet[_Timer] = weakref.WeakSet()  # a cancelled timer drops out by itself
+        self.timers: weakref.WeakSet[Timer] = weakref.WeakSet()  # a cancelled timer drops out by itself
         self.fired: deque[float] = deque(maxlen=1000)  # the lengths of timers that have just fired
         self.fired_count = 0
+        self.unnamed: weakref.WeakKeyDictionary[Timer, None] = (
+            weakref.WeakKeyDictionary()
+        )  # the newest timeouts
 
     def fire_early(self, length: float) -> None:
         """Fires the first timer of this length now."""
-        alike = [timer for timer in self.timers if abs(timer.length - length) < TIMER_TOLERANCE]
+        alike = [
+            timer
+            for timer in self.timers
+            if timer.is_pending and abs(timer.length - length) < TIMER_TOLERANCE
+        ]
         if alike:
             min(alike, key=lambda timer: timer.handle.when()).fire_now()
+
+    def name_timeouts(self, next_call: str) -> list["Timer"]:
+        """Names the timeouts that were just set after the call that follows them, and returns them."""
+        timers = [timer for timer in self.unnamed if timer.is_pending]
+        self.unnamed.clear()
+        for number, timer in enumerate(timers):
+            timer.name = f"{next_call}.{number}"
+        return timers
+
+    def timeouts_around(self, waiting: Container[object]) -> list["Timer"]:
+        """The timeouts of tasks that are `waiting`, or that wait for other tasks and not for I/O."""
+        tasks = self.tasks | {self.owner}
+        return [
+            timer
+            for timer in self.timers
+            if timer.name
+            and timer.is_pending
+            and (timer.task in waiting or _waits_for_other_tasks(timer.task, tasks))
+        ]
+
+    def fire_passed(self) -> bool:
+        """Fires a timeout that passed while the job was suspended. False if there is none."""
+        if passed := [timer for timer in self.timers if timer.has_passed and timer.is_pending]:
+            min(passed, key=lambda timer: timer.handle.when()).fire_now()
+        return bool(passed)
 
     def may_move(self, blocked: Container[object], within: float) -> bool:
         """Whether I/O, or a timer of at most `within` seconds, may wake a task that is not `blocked`."""
@@ -52,13 +85,21 @@ def _waits_for_other_tasks(task: Any, others: Container[object]) -> bool:
     return frames[-1].f_globals.get("__name__") in _ASYNCIO_WAITS and frames[-1].f_code.co_name != "sleep"
 
 
-class _Timer:
+class Timer:
     """A callback given to `loop.call_at`, wrapped so that its firing is noted."""
 
     handle: asyncio.TimerHandle
+    name = ""  # of a timeout: the same in every attempt
+    is_stored = has_passed = False
 
     def __init__(self, branches: Branches, length: float, run: Callable[[], Any], context: Context) -> None:
         self._branches, self.length, self._run, self._context = branches, length, run, context
+        self.task = asyncio.current_task()
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it has neither fired nor been cancelled."""
+        return self in self._branches.timers and not self.handle.cancelled()
 
     def __call__(self) -> None:
         self._branches.timers.discard(self)
@@ -67,8 +108,10 @@ class _Timer:
         self._run()
 
     def fire_now(self) -> None:
-        self.handle.cancel()
-        self._context.run(self)
+        """Does nothing if it is no longer pending."""
+        if self.is_pending:
+            self.handle.cancel()
+            self._context.run(self)
 
 
 def watch(loop: asyncio.AbstractEventLoop) -> None:
@@ -90,9 +133,11 @@ def watch(loop: asyncio.AbstractEventLoop) -> None:
         if (branches := current.get()) is None:
             return call_at(when, callback, *args, context=context)
         context = copy_context() if context is None else context
-        timer = _Timer(branches, when - loop.time(), lambda: callback(*args), context)
+        timer = Timer(branches, when - loop.time(), lambda: callback(*args), context)
         timer.handle = call_at(when, timer, context=context)
         branches.timers.add(timer)
+        if getattr(callback, "__module__", None) in _ASYNCIO_TIMEOUTS:
+            branches.unnamed[timer] = None
         return timer.handle
 
     vars(loop).update(create_task=create_noted_task, call_at=call_noted_at)

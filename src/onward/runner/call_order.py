@@ -200,6 +200,8 @@ class CallOrder:
                 call.timer_fired = True  # there is no need to sit out the timeout a second time
                 call.branches.fire_early(call.timer)
                 return True
+        if call.branches is not None and call.branches.fire_passed():
+            return True
         # What is missing may come after a call that has been added to the code since.
         others = [place.call for place in self._queue[1:] if self._is_ready(place.call)]
         if added := next((other for other in others if other.is_new), None):

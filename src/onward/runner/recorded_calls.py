@@ -62,11 +62,14 @@ class CallRunner(Recorder):
         order, on_loop = self._replay.order_in(call.scope), bool(self._mode.cancellations)
         call.can_wait = on_loop or threading.get_ident() != self._attempt.thread
         if on_loop:
-            from onward.runner import branches
+            from onward.runner import branches, durable_timeouts
 
             inner = branches.Branches()
             call.task, call.branches = inner.owner, branches.current.get()
-            call.timers_fired_before = call.branches.fired_count if call.branches else 0
+            if call.branches is not None:
+                call.timers_fired_before = call.branches.fired_count
+                if call.branches.unnamed:
+                    durable_timeouts.name_new(self._attempt, call.branches, call.id)
             outer_branches = branches.current.set(inner)
         outer_call = enclosing_call.set(call)
         self._replay.under_way[call.key] = call

@@ -16,6 +16,7 @@ from onward.runner.replay import enclosing
 
 if TYPE_CHECKING:
     from onward.runner.attempt import Attempt
+    from onward.runner.branches import Branches
 
 
 class Recorder:
@@ -106,8 +107,11 @@ class Recorder:
             error = error.with_traceback(traceback_here())
         await self._halt_when_quiet(Verdict(Cause.RAISED, error, final))
 
-    async def _halt_when_quiet(self, verdict: Verdict) -> NoReturn:
-        """Raising at once would make a `TaskGroup` cancel the steps that run beside this one."""
+    async def _halt_when_quiet(self, verdict: Verdict, branches: "Branches | None" = None) -> NoReturn:
+        """Raising at once would make a `TaskGroup` cancel the steps that run beside this one.
+
+        A suspension passes the `branches` of the code that waits, whose timeouts are to go on.
+        """
         if verdict.error is not None:
             self._attempt.decide(verdict)
         while not self._attempt.stop_asked and not self._mode.starves_others:
@@ -115,13 +119,25 @@ class Recorder:
             await self._mode.let_others_run()
             if not self._is_quiet():
                 await self._mode.pause()
-            elif was_quiet and calls == self._replay.calls:
+            elif was_quiet and calls == self._replay.calls and not await self._keep_timeouts(branches):
                 break
         if self._replay.closed and verdict.error is None:
             raise Halt  # the task has ended meanwhile, and its result or error stands
         self._attempt.decide(verdict)
         self._attempt.cancel_other_branches()
         self._attempt.halt(verdict)
+
+    async def _keep_timeouts(self, branches: "Branches | None") -> bool:
+        if (
+            branches is None
+            or not branches.timers
+            or self._attempt.verdict is not None
+            or self._replay.closed
+        ):
+            return False
+        from onward.runner import durable_timeouts
+
+        return await durable_timeouts.fire_or_store(self._attempt, self._mode, branches)
 
     def _is_quiet(self) -> bool:
         replay = self._replay

@@ -283,7 +283,7 @@ class Steps(CallRunner):
                 await self._wait_for_turn(call)
             if call.cancellation is not None:
                 raise call.cancellation
-            await self._halt_when_quiet(Verdict(Cause.SUSPENDED))
+            await self._halt_when_quiet(Verdict(Cause.SUSPENDED), call.branches)
         except BaseException as interruption:
             if not isinstance(interruption, Halt) and self._attempt.verdict is None:
                 self._replay.awaited.pop(call.key, None)  # the task has cancelled this wait

@@ -126,8 +126,8 @@ def get(tx: Transaction, job_id: str, kind: str, name: str) -> Record | None:
 def for_rerun(tx: Transaction, job_ids: list[str]) -> dict[str, list[Row]]:
     sql = (
         "SELECT job_id, kind, name, status, value, style, ordinal, until, detail FROM onward_records "
-        "WHERE job_id IN (?ids) "
-        "AND kind IN ('step', 'sleep', 'receive', 'join', 'metadata', 'step_undo', 'call', 'failure')"
+        "WHERE job_id IN (?ids) AND kind IN "
+        "('step', 'sleep', 'receive', 'join', 'metadata', 'step_undo', 'call', 'failure', 'timer')"
     )
     records = defaultdict(list)
     for row in tx.query(sql, job_ids):

@@ -211,7 +211,7 @@ def _waiting_for(
     awaited = [
         phrases[r.kind].format(r.name)
         for r in records
-        if r.status == Status.WAITING and r.attempt == job.attempt
+        if r.status == Status.WAITING and r.kind in phrases and r.attempt == job.attempt
     ]
     if awaited and not kind:
         return " or ".join(awaited)

@@ -14,6 +14,8 @@ from onward.store import families, joins, records, results
 from onward.store.rows import JobRow, JobSet
 from onward.store.transaction import Transaction
 
+_BY_THE_CLOCK = (Kind.SLEEP, Kind.TIMER)
+
 
 class Answer(NamedTuple):
     """A stored result, an error for the task, or neither while the wait goes on."""
@@ -75,7 +77,7 @@ def _answer(tx: Transaction, job_id: str, wait: Record) -> Answer:
     if wait.status == Status.DONE:
         return Answer(wait.value)
     expired = has_ended(wait, tx.now)
-    if wait.kind == Kind.SLEEP:
+    if wait.kind in _BY_THE_CLOCK:
         return Answer("null" if expired else None)
     if wait.kind == Kind.RECEIVE:
         if signal := records.get(tx, job_id, Kind.SIGNAL.value, wait.name):
@@ -106,5 +108,5 @@ def suspend(jobs: JobSet, job: JobRow, awaited: Sequence[tuple[str, str]]) -> No
         joins.register(tx, job.id, targets)
     job.wake_at = min((wait.until for wait in waits if wait.until is not None), default=None)
     job.due_at = job.wake_at or tx.now
-    job.state = State.SCHEDULED if all(wait.kind == Kind.SLEEP for wait in waits) else State.WAITING
+    job.state = State.SCHEDULED if all(wait.kind in _BY_THE_CLOCK for wait in waits) else State.WAITING
     jobs.touch(job)

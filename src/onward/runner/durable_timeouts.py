@@ -1,0 +1,48 @@
+"""Keeps an asyncio timeout running while its job is suspended.
+
+`asyncio.wait_for(ctx.areceive(...), 60)` sets a timer on the event loop, and a suspension would drop it. So
+its deadline is stored like a sleep's. The job wakes then, comes to the same wait, and the timer is fired.
+"""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from onward.model.work import Kind, Record, Status
+from onward.runner import direct
+from onward.runner.branches import Branches, Timer
+from onward.runner.modes import Mode
+
+if TYPE_CHECKING:
+    from onward.runner.attempt import Attempt
+
+
+async def fire_or_store(attempt: "Attempt", mode: Mode, branches: Branches) -> bool:
+    """For a job that is about to be suspended. True if it has to look again, as a timeout may have fired."""
+    replay = attempt.replay
+    waiting = {call.task for call in replay.order_in("").suspended}
+    around = branches.timeouts_around(waiting)
+    if not (timeouts := [timer for timer in around if not timer.is_stored]):
+        replay.awaited.update(dict.fromkeys((Kind.TIMER.value, timer.name) for timer in around))
+        return False
+    with replay.busy():
+        for timer in sorted(timeouts, key=lambda timer: timer.handle.when()):
+            if await _has_passed(attempt, mode, timer):
+                timer.fire_now()
+                break
+            timer.is_stored = True
+    return True
+
+
+def name_new(attempt: "Attempt", branches: Branches, next_call: str) -> None:
+    """Names the timeouts that were just set, and marks those that an earlier attempt saw pass."""
+    for timer in branches.name_timeouts(next_call):
+        known = attempt.replay.records.get((Kind.TIMER.value, timer.name))
+        timer.has_passed = known is not None and known.status == Status.DONE
+
+
+async def _has_passed(attempt: "Attempt", mode: Mode, timer: Timer) -> bool:
+    """Stores the timer's deadline the first time."""
+    left = max(0.0, timer.handle.when() - asyncio.get_running_loop().time())
+    wait = Record(Kind.TIMER.value, timer.name, Status.WAITING.value)
+    answer = await mode.offload(lambda _: direct.reach(attempt, wait, left, timed=False))
+    return answer.value is not None
