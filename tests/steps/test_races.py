@@ -430,3 +430,62 @@ def test_an_asyncio_timeout_goes_on_while_the_job_is_suspended(app, box, log, wi
     assert log == ([] if path == "approved" else ["lapsed"])
     job.signal("approve")
     assert (job.result(), log) == (path, [path])
+
+
+def test_a_save_that_lost_a_race_loses_it_again(app, box, log):
+    @app.task
+    async def order(ctx: Context):
+        async def save():
+            await asyncio.sleep(0)
+            saving = asyncio.ensure_future(ctx.asave("place", 1))
+            await asyncio.sleep(0)
+            if ctx.attempt == 1:
+                saving.cancel()
+            else:
+                asyncio.get_running_loop().call_later(0.05, saving.cancel)
+            await asyncio.wait([saving])
+            return "cancelled" if saving.cancelled() else "saved"
+
+        return await act(ctx, log, await save())
+
+    assert (order.enqueue().result(), log) == ("cancelled", ["cancelled"])
+
+
+def test_a_cancel_that_comes_together_with_a_postponed_timeout_still_stops_the_branch(app, box, log):
+    @app.task
+    async def order(ctx: Context):
+        began, cancelled = threading.Event(), threading.Event()
+
+        async def branch():
+            async with asyncio.timeout(None) as limit:
+                limits.append(limit)
+                await ctx.atransaction("slow", lambda _: began.set() or cancelled.wait())
+            await ctx.astep("next", lambda: log.append("next"))
+
+        limits, task = [], asyncio.create_task(branch())
+        await asyncio.to_thread(began.wait)
+        limits[0].reschedule(asyncio.get_running_loop().time() + 0.001)
+        task.cancel()
+        await asyncio.sleep(0.01)
+        cancelled.set()
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    assert (order.enqueue().result(), log) == (True, [])
+
+
+def test_an_error_that_passes_through_nested_steps_is_forgotten_in_all_of_them(app, box, log):
+    @app.task(retry=Retry.fixed(1, retries=1))
+    def order(ctx: Context):
+        def inner():
+            log.append("inner")
+            return 1 / (len(log) - 1)
+
+        try:
+            return ctx.step("outer", lambda: ctx.step("middle", lambda: ctx.step("inner", inner)))
+        except ZeroDivisionError:
+            ctx.step("tell", lambda: None)
+            ctx.sleep("nap", 1)
+            raise
+
+    assert order.enqueue().result() == 1

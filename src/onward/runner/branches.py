@@ -89,12 +89,12 @@ class Timer:
     """A callback given to `loop.call_at`, wrapped so that its firing is noted."""
 
     handle: asyncio.TimerHandle
+    task: Any  # the one that set it
     name = ""  # of a timeout: the same in every attempt
     is_stored = has_passed = False
 
     def __init__(self, branches: Branches, length: float, run: Callable[[], Any], context: Context) -> None:
         self._branches, self.length, self._run, self._context = branches, length, run, context
-        self.task = asyncio.current_task()
 
     @property
     def is_pending(self) -> bool:
@@ -134,7 +134,7 @@ def watch(loop: asyncio.AbstractEventLoop) -> None:
             return call_at(when, callback, *args, context=context)
         context = copy_context() if context is None else context
         timer = Timer(branches, when - loop.time(), lambda: callback(*args), context)
-        timer.handle = call_at(when, timer, context=context)
+        timer.handle, timer.task = call_at(when, timer, context=context), asyncio.current_task(loop)
         branches.timers.add(timer)
         if getattr(callback, "__module__", None) in _ASYNCIO_TIMEOUTS:
             branches.unnamed[timer] = None

@@ -6,12 +6,30 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
-from onward.model.work import Kind, Record, Status
+from onward.model.work import Record, Status
 from onward.runner.calls import ANY_SCOPE, CallOutcome, Name, RecordedCall, calls_in
 
 # The call whose function this code runs in.
 enclosing_call: ContextVar[RecordedCall | None] = ContextVar("onward_enclosing_call", default=None)
+
+
+@dataclass
+class _Scope:
+    """The calls made directly by the task's function, or by one step's function."""
+
+    tracked: dict[RecordedCall, None] = field(default_factory=dict)  # all that have or may get a record
+    failures: list[RecordedCall] = field(default_factory=list)  # those that this attempt has seen fail
+    not_acted_on: list[RecordedCall] = field(default_factory=list)
+    begun: list[tuple[int, RecordedCall]] = field(default_factory=list)  # after a failure, by position
+
+    def is_unused(self, failure: RecordedCall) -> bool:
+        """Whether it is safe to run it again. A wait that has ended stays ended."""
+        if failure.acted_on_earlier or (failure.is_wait and failure.outcome == CallOutcome.ERROR):
+            return False
+        later = itertools.takewhile(lambda begun: begun[0] > failure.failed_at, reversed(self.begun))
+        return not any(call.may_have_effect and call.key != failure.key for _, call in later)
 
 
 class CallLog:
@@ -27,18 +45,15 @@ class CallLog:
         self._recorded = {
             (call.scope, call.key, call.number): call for record in records for call in calls_in(record)
         }
-        self.recorded_by_scope: defaultdict[str, list[RecordedCall]] = defaultdict(list)
+        self._scopes: defaultdict[str, _Scope] = defaultdict(_Scope)
         for call in self._recorded.values():
             call.is_new, call.acted_on_earlier = False, call.acted_on
-            self.recorded_by_scope[call.scope].append(call)
+            self._scopes[call.scope].tracked[call] = None
         last = max((max(call.start, call.end) for call in self._recorded.values()), default=0)
         self._positions = itertools.count(last + 1)
         self._counts: Counter[tuple[str, Name]] = Counter()
-        self._tracked = dict.fromkeys(self._recorded.values())  # every call that has or may get a record
-        self._unsent = dict.fromkeys(call for call in self._recorded.values() if not call.stored)
-        self.failures: list[RecordedCall] = []  # those that this attempt has seen fail
-        self._not_acted_on: list[RecordedCall] = []
-        self._begun: list[tuple[int, RecordedCall]] = []  # those that ran after a failure, by position
+        self._unsent = dict[RecordedCall, None]()
+        self.errors: list[BaseException] = []  # all that calls have raised in this attempt
         self._needed_writes = self._confirmed_writes = 0
 
     def next_position(self, call: RecordedCall) -> int:
@@ -52,39 +67,41 @@ class CallLog:
         with self.lock:
             number = self._counts[scope, name]
             self._counts[scope, name] = number + 1
-        call = (
-            self._recorded.get((scope, name, number))
-            or self._recorded.get((ANY_SCOPE, name, number))
-            or RecordedCall(scope, *name, number)
-        )
+        if (call := self._recorded.get((scope, name, number))) is None:
+            if (call := self._recorded.pop((ANY_SCOPE, name, number), None)) is None:
+                call = RecordedCall(scope, *name, number)
+            else:
+                call.scope = scope
+                self.changed(call, before_next_effect=False)
         call.step, call.is_repeat = step, call.outcome is not None
         return call
 
     def changed(self, call: RecordedCall, before_next_effect: bool = True) -> None:
         """Has the call stored with the next write. No effect starts until then, if so asked."""
         with self.lock:
-            self._tracked[call] = self._unsent[call] = None
+            self._scopes[call.scope].tracked[call] = self._unsent[call] = None
             self._needed_writes += before_next_effect
 
     def note_failure(self, call: RecordedCall, raised: BaseException) -> None:
         """The task gets an error or a cancellation from this call."""
         with self.lock:
             call.raised, call.failed_at = raised, next(self._positions)
-            self.failures.append(call)
+            self.errors.append(raised)
+            self._scopes[call.scope].failures.append(call)
             if not call.acted_on:
-                self._not_acted_on.append(call)
+                self._scopes[call.scope].not_acted_on.append(call)
             if not call.is_repeat:
                 self.changed(call)
 
     def note_beginning(self, call: RecordedCall) -> list[RecordedCall]:
         """The call is about to run. Returns the failures that the task has thereby gone on from."""
         call.may_have_effect = True
-        if not self.failures:
+        if not (scope := self._scopes.get(call.scope)) or not scope.failures:
             return []
         with self.lock:
-            self._begun.append((next(self._positions), call))
-            followed = [failure for failure in self._not_acted_on if failure.key != call.key]
-            self._not_acted_on = [failure for failure in self._not_acted_on if failure.key == call.key]
+            scope.begun.append((next(self._positions), call))
+            followed = [failure for failure in scope.not_acted_on if failure.key != call.key]
+            scope.not_acted_on = [failure for failure in scope.not_acted_on if failure.key == call.key]
             for failure in followed:
                 failure.acted_on = True
                 self.changed(failure)
@@ -115,15 +132,25 @@ class CallLog:
 
     # Forgetting
 
-    def forget_failures(self, fatal: list[RecordedCall]) -> list[Record]:
-        """For an attempt that ends with the errors of the calls in `fatal`, or with an error of its own.
+    def failures_in(self, scope: str) -> list[RecordedCall]:
+        """The calls of one function that this attempt has seen fail."""
+        return list(self._scopes[scope].failures) if scope in self._scopes else []
 
-        Those calls run again on the retry. So does each other step that failed or was cancelled, unless the
-        task went on to something that may have had an effect. Returns the records that this changes.
+    def recorded_in(self, scope: str) -> list[RecordedCall]:
+        """The calls of one function that earlier attempts recorded."""
+        return (
+            [call for call in self._scopes[scope].tracked if not call.is_new] if scope in self._scopes else []
+        )
+
+    def forget_failures(self, scope_id: str, fatal: list[RecordedCall]) -> list[Record]:
+        """For a function that ends with the errors of the calls in `fatal`, or with an error of its own.
+
+        Those calls run again if the function does. So does each other step that failed or was cancelled,
+        unless something followed that may have had an effect. Returns the records that this changes.
         """
         with self.lock:
-            names = {call.key for call in fatal}
-            forgotten = [call for call in self.failures if call.key in names or self._is_unused(call)]
+            scope, names = self._scopes[scope_id], {call.key for call in fatal}
+            forgotten = [call for call in scope.failures if call.key in names or scope.is_unused(call)]
             if not forgotten:
                 return []
             first = min(call.end or call.failed_at for call in forgotten)
@@ -131,26 +158,19 @@ class CallLog:
             errors = [call.end for call in forgotten if call.outcome == CallOutcome.ERROR]
             forgotten += [
                 call
-                for call in set(self.failures).difference(forgotten)
+                for call in set(scope.failures).difference(forgotten)
                 if call.outcome == CallOutcome.CANCELLED
                 and any(call.start < error < (call.end or call.failed_at) for error in errors)
             ]
-            resets = [reset for call in forgotten if call.stored for reset in _reset_of(call)]
+            resets = [reset for call in forgotten for reset in _reset_of(call)]
             for call in forgotten:
                 call.outcome, call.error, call.end, call.acted_on, call.timer = None, None, 0, False, None
                 self._unsent[call] = None
             # The retry may take another path from there, so nothing waits for the calls that followed.
-            for call in self._tracked:
+            for call in scope.tracked:
                 if call.concurrent and call.expected and call.start > first:
                     call.expected, self._unsent[call] = False, None
             return resets
-
-    def _is_unused(self, failure: RecordedCall) -> bool:
-        """Whether it is safe to run it again. A wait that has ended stays ended."""
-        if failure.acted_on_earlier or (failure.kind != Kind.STEP and failure.outcome == CallOutcome.ERROR):
-            return False
-        later = itertools.takewhile(lambda begun: begun[0] > failure.failed_at, reversed(self._begun))
-        return not any(call.may_have_effect and call.key != failure.key for _, call in later)
 
 
 def _records_of(call: RecordedCall) -> list[Record]:
@@ -162,7 +182,7 @@ def _records_of(call: RecordedCall) -> list[Record]:
         call.status_sent = True
         if call.outcome == CallOutcome.ERROR:
             records.append(call.step._replace(status=Status.ERROR.value))
-        elif call.kind != Kind.STEP:
+        elif call.is_wait:
             records.append(call.step._replace(status=Status.CANCELLED.value))
     return records
 
@@ -171,4 +191,4 @@ def _reset_of(call: RecordedCall) -> list[Record]:
     """Takes back the status that `_records_of` gave to a step or wait that failed."""
     if call.outcome == CallOutcome.ERROR:
         return [call.step._replace(status=Status.ERASED.value)]
-    return [] if call.kind == Kind.STEP else [call.step._replace(status=Status.WAITING.value)]
+    return [call.step._replace(status=Status.WAITING.value)] if call.is_wait else []

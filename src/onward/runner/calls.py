@@ -63,6 +63,7 @@ class RecordedCall:
     failed_at: int = 0  # the position at which this attempt got its error or cancellation
     timer_fired: bool = False  # this attempt has fired its timeout early
     timers_fired_before: int = 0
+    cancel_requests_before: int = 0
     raised: BaseException | None = None
     cancellation: BaseException | None = None  # one that is held back until the call's turn
     task: Any = None  # the asyncio task that made it
@@ -79,6 +80,11 @@ class RecordedCall:
         """The name of its record. It is a hash, because nested names could outgrow an index entry."""
         identity = json.dumps([self.scope, self.kind, self.name, self.number])
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+    @property
+    def is_wait(self) -> bool:
+        """Whether it is a sleep, a receive or a join, and not a step or a save."""
+        return self.kind in (Kind.SLEEP, Kind.RECEIVE, Kind.JOIN)
 
     @property
     def failed(self) -> bool:

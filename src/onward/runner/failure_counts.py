@@ -35,11 +35,10 @@ class FailureCounts:
                 name for name in running if name not in records or records[name].status != Status.DONE
             }
 
-    def passed(self, name: Name, for_the_first_time: bool) -> None:
+    def passed(self, name: Name, is_new_wait: bool) -> None:
         """The task has the result of this step or wait, or has caught its error and gone on."""
         if not self._has_counts:
             return
-        is_new_wait = for_the_first_time and name[0] != Kind.STEP
         if name in self._place or (is_new_wait and not self._place):
             self._has_counts = self._has_crashed = False
             self._attempt.claim = self._attempt.claim._replace(failures=0)

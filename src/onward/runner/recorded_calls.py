@@ -29,7 +29,11 @@ class CallRunner(Recorder):
 
     async def _call(self, kind: str, name: str, style: str | None, run: Run) -> Any:
         under_way = self._replay.under_way
-        while (earlier := under_way.get((kind, name))) and self._is_being_cancelled(earlier):
+        while (
+            kind != Kind.METADATA
+            and (earlier := under_way.get((kind, name)))
+            and self._is_being_cancelled(earlier)
+        ):
             with self._replay.busy():
                 await self._mode.pause()
         step, known = self._reach(kind, name, style)
@@ -41,14 +45,16 @@ class CallRunner(Recorder):
             if call.outcome == CallOutcome.ERROR:
                 await self._raise_in_turn(call, self._recorded_error(call))
             # A wait in a race that is not decided is asked again, to learn when it ended.
-            if known is None or not is_done or (kind != Kind.STEP and call.concurrent and not call.end):
+            if known is None or not is_done or (call.is_wait and call.concurrent and not call.end):
                 known = await self._run(call, known, run)
             await self._take_turn(call)
             if call.cancellation is not None and not _outlasts_cancellation(call):
                 self._raise_cancellation(call, call.cancellation)
             call.outcome = CallOutcome.RESULT
             self._end(call)
-        self._replay.failure_counts.passed(call.key, for_the_first_time=not is_done)
+        if kind == Kind.METADATA:
+            return self._attempt.decoded(known.value or "null")
+        self._replay.failure_counts.passed(call.key, is_new_wait=call.is_wait and not is_done)
         if call.cancellation is None:  # or else the task may well drop the result, and make the call again
             self._replay.complete(call.key)
         return self._attempt.decoded(known.value or "null")
@@ -66,6 +72,7 @@ class CallRunner(Recorder):
 
             inner = branches.Branches()
             call.task, call.branches = inner.owner, branches.current.get()
+            call.cancel_requests_before = call.task.cancelling()
             if call.branches is not None:
                 call.timers_fired_before = call.branches.fired_count
                 if call.branches.unnamed:
@@ -90,8 +97,10 @@ class CallRunner(Recorder):
         try:
             if call.task is not None and (call.task.cancelling() or (call.branches and call.branches.tasks)):
                 await self._yield_before_start(call)
-            for failure in self._replay.log.note_beginning(call):
-                self._replay.failure_counts.passed(failure.key, failure.outcome == CallOutcome.ERROR)
+            if call.kind != Kind.METADATA:  # a save has no effect that a step's second run could clash with
+                for failure in self._replay.log.note_beginning(call):
+                    is_new_wait = failure.is_wait and failure.outcome == CallOutcome.ERROR
+                    self._replay.failure_counts.passed(failure.key, is_new_wait)
             return await run(call, known)
         except StepMisuse:
             raise
@@ -101,6 +110,8 @@ class CallRunner(Recorder):
             if self._is_over():
                 raise
             raised = cancellation
+        if self._replay.log.failures_in(call.id):
+            self._replay.end_with(raised, call.id)
         if isinstance(raised, Exception):
             await self._raise_in_turn(call, raised)
         done = self._replay.records.get(call.key)
@@ -194,7 +205,7 @@ class CallRunner(Recorder):
         elif not call.is_repeat and not call.failed_at:
             call.outcome = None
         if call.cancellation is not None:
-            _cancel_again(call.task)
+            _cancel_again(call.task, call.cancel_requests_before)
 
     def _is_over(self) -> bool:
         """Whether the code that made the call can start nothing more."""
@@ -210,12 +221,12 @@ def _outlasts_cancellation(call: RecordedCall) -> bool:
     return call.is_repeat or (call.kind == Kind.STEP and may_be_timeout)
 
 
-def _cancel_again(task: Any) -> None:
+def _cancel_again(task: Any, requests_before: int) -> None:
     """Repeats a postponed cancellation at the task's next `await`, unless it has left the timeout's block."""
-    requests = task.cancelling()
+    without_it = max(0, min(requests_before, task.cancelling() - 1))  # a timeout takes its request back
 
     def cancel() -> None:
-        if requests and task.cancelling() >= requests and not task.done():
+        if task.cancelling() > without_it and not task.done():
             task.uncancel()
             task.cancel()
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 from onward import current, tracing
 from onward.model import names
 from onward.model.states import Cause
-from onward.model.work import Record, Status
+from onward.model.work import Kind, Record, Status
 from onward.runner import direct
 from onward.runner.calls import RecordedCall
 from onward.runner.halts import Halt, Verdict
@@ -35,10 +35,11 @@ class Recorder:
             attempt.check_halt()
 
     def _reach(self, kind: str, name: str, style: str | None) -> tuple[Record, Record | None]:
-        self._enter(f"the {kind} {name!r}")
+        is_save = kind == Kind.METADATA
+        self._enter("ctx.save" if is_save else f"the {kind} {name!r}", even_if_stopping=is_save)
         name = names.checked(name, f"a {kind}'s name")
         known = self._replay.reach((kind, name))
-        ordinal = known.ordinal if known else self._replay.next_ordinal()
+        ordinal = 0 if is_save else known.ordinal if known else self._replay.next_ordinal()
         return Record(kind, name, Status.DONE.value, None, style, ordinal), known
 
     @contextmanager

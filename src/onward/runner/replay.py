@@ -69,12 +69,14 @@ class Replay:
     def order_in(self, scope: str) -> CallOrder:
         """The order of the calls that the task's function makes, or the function of the call `scope`."""
         if (order := self._orders.get(scope)) is None:
-            recorded = self.log.recorded_by_scope.get(scope, [])
+            recorded = self.log.recorded_in(scope)
             order = self._orders.setdefault(scope, CallOrder(self.log, recorded, self.post))
         return order
 
     def reach(self, name: Name) -> Record | None:
         """The record of a step or wait that the task has come to, unless it holds only a past error."""
+        if name[0] == Kind.METADATA:  # a save is made afresh each time
+            return None
         self.calls += 1
         if name[0] != Kind.JOIN and (name in self.under_way or name in self._completed):
             fix = f'give each its own name, such as f"{name[1]}-{{i}}" in a loop'
@@ -106,18 +108,19 @@ class Replay:
                 self._attempt.link.post(self._attempt.serial, everything)
 
     def errors(self) -> list[BaseException]:
-        return [*filter(None, (call.raised for call in list(self.log.failures))), *self.safe_errors]
+        return [*self.log.errors, *self.safe_errors]
 
     def proves_harmless(self, error: BaseException) -> bool:
         safe = {id(member) for each in self.safe_errors for member in members(each)}
         return not self._completed and all(id(member) in safe for member in members(error))
 
-    def end_with(self, last: BaseException) -> None:
-        """The task has raised `last`. Notes where, and which steps are to run again on the retry."""
+    def end_with(self, last: BaseException, scope: str = "") -> None:
+        """The task's function has raised `last`, or that of the call `scope`. Some steps are to run again."""
         causes = _chain(last, with_context=False)
-        fatal = [call for call in list(self.log.failures) if id(call.raised) in causes]
-        self.failure_counts.raised_in({call.key for call in fatal})
-        resets = self.log.forget_failures(fatal)
+        fatal = [call for call in self.log.failures_in(scope) if id(call.raised) in causes]
+        if not scope:
+            self.failure_counts.raised_in({call.key for call in fatal})
+        resets = self.log.forget_failures(scope, fatal)
         self.post(reset for reset in resets if self._shows_failure((reset.kind, reset.name)))
 
     def _shows_failure(self, name: Name) -> bool:

@@ -31,12 +31,17 @@ _NOT_YET = object()
 
 class Steps(CallRunner):
     async def save(self, key: str, value: Any) -> None:
-        self._enter("ctx.save", even_if_stopping=True)
         stored = encode(
             value, f"metadata[{names.checked(key, 'a metadata key')!r}]", hints=self._attempt.app.annotations
         )
-        await self._store([Record(Kind.METADATA.value, str(key), _DONE, stored)])
-        self._replay.metadata[key] = self._attempt.decoded(stored)
+
+        async def run(call: RecordedCall, _: object) -> Record:
+            saved = call.step._replace(value=stored)
+            with self._replay.busy():
+                await self._store([saved])
+            return saved
+
+        self._replay.metadata[key] = await self._call(Kind.METADATA.value, str(key), None, run)
 
     async def step(
         self,
