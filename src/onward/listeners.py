@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, NamedTuple
 
 from onward.model.errors import Veto
-from onward.model.failure import ErrorInfo, describe, printable
-from onward.model.names import suggestion
+from onward.model.failure import ErrorInfo, describe, printable, storable_text
+from onward.model.names import MAX_NAME_BYTES, module_name, suggestion
 
 # These are stored with the change that they report, and a runner hears them afterwards.
 STORED_EVENTS = ("vetoed", "succeeded", "retrying", "failed", "cancelled", "recovered", "in_doubt", "missed")
@@ -34,6 +35,7 @@ class Hook(NamedTuple):
     task: str | None
     queue: str | None
     takes_event: bool
+    name: str  # stored with an event that it has missed
 
     def wants_task(self, task: str) -> bool:
         return self.task is None or task == self.task or fnmatchcase(task, self.task)
@@ -64,7 +66,10 @@ class Listeners:
     def add(self, event: str, fn: Callable[..., Any], task: str | None, queue: str | None) -> None:
         if event in PROCESS_EVENTS and (task or queue):
             raise ValueError(f"{event} concerns no job, so it takes no task= or queue=")
-        self.by_event.setdefault(event, []).append(_hook(fn, task, queue))
+        hook, hooks = _hook(fn, task, queue), self.by_event.setdefault(event, [])
+        if namesakes := sum(other.name.partition("#")[0] == hook.name for other in hooks):
+            hook = hook._replace(name=f"{hook.name}#{namesakes + 1}")
+        hooks.append(hook)
         self.wraps_attempts |= event == "starting"
 
     def add_wrapper(self, fn: Callable[..., Any], task: str | None, queue: str | None) -> None:
@@ -83,12 +88,7 @@ class Listeners:
     def tell(self, event: Event) -> None:
         for hook in self._hearing(event):
             with _contained(hook, event):
-                if inspect.isawaitable(answer := hook.call(event)):
-                    import asyncio
-                    from concurrent.futures import ThreadPoolExecutor
-
-                    with ThreadPoolExecutor(1) as elsewhere:  # this thread may have a running loop
-                        elsewhere.submit(asyncio.run, _awaited(answer)).result()
+                call_listener(hook, event)
 
     async def atell(self, event: Event) -> None:
         for hook in self._hearing(event):
@@ -96,15 +96,47 @@ class Listeners:
                 if inspect.isawaitable(answer := hook.call(event)):
                     await answer
 
+    def by_name(self, event: Event) -> dict[str, Hook]:
+        """The listeners that want the event, in the order of their declaration."""
+        return {hook.name: hook for hook in self._hearing(event)}
+
     def _hearing(self, event: Event) -> list[Hook]:
         return [hook for hook in self.by_event.get(event.name, ()) if hook.wants(event)]
+
+
+def call_listener(hook: Hook, event: Event) -> None:
+    """Calls a listener and waits for it. An async one gets an event loop of its own."""
+    if inspect.isawaitable(answer := hook.call(event)):
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as elsewhere:  # this thread may have a running loop
+            elsewhere.submit(asyncio.run, _awaited(answer)).result()
+
+
+def log_failure(listener: str, event: Event, error: ErrorInfo) -> None:
+    """Logs a listener's error, with its traceback if it has one."""
+    import logging
+
+    lines = "\n".join(map(printable, (error.traceback or str(error)).splitlines()))
+    logging.getLogger("onward").error(
+        "listener %s failed on %s %s\n%s", listener, event.name, event.job_id, lines
+    )
+
+
+def _name_of(fn: Callable[..., Any]) -> str:
+    """`module:function`, which is the same in every process and after a restart."""
+    while isinstance(fn, partial):
+        fn = fn.func
+    named = fn if hasattr(fn, "__qualname__") else type(fn)
+    return storable_text(f"{module_name(named.__module__ or '')}:{named.__qualname__}", MAX_NAME_BYTES - 10)
 
 
 def _hook(fn: Callable[..., Any], task: str | None, queue: str | None) -> Hook:
     for pattern in (task, queue):
         if pattern is not None and not isinstance(pattern, str):
             raise TypeError(f"task= and queue= take a name or a pattern, not {type(pattern).__name__}")
-    return Hook(fn, task, queue, _takes_event(fn))
+    return Hook(fn, task, queue, _takes_event(fn), _name_of(fn))
 
 
 def _takes_event(fn: Callable[..., Any]) -> bool:
@@ -135,10 +167,4 @@ def _contained(hook: Hook, event: Event) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if isinstance(error, Veto) and event.name == "starting":
             raise
-        import logging
-
-        name = getattr(hook.fn, "__qualname__", "a listener")
-        lines = "\n".join(map(printable, describe(error).traceback.splitlines()))
-        logging.getLogger("onward").error(
-            "listener %s failed on %s %s\n%s", name, event.name, event.job_id, lines
-        )
+        log_failure(hook.name, event, describe(error))

@@ -95,7 +95,9 @@ def test_listeners_match_tasks_and_queues_and_their_errors_change_nothing(projec
     output = project.drain().output
     assert [outcomes(job) for job in handles] == [["succeeded"]] * 2
     assert (project.notes("by task"), project.notes("by queue")) == (["billing.charge"], ["mail-eu"])
-    assert output.count("RuntimeError: a listener's own fault") == 4
+    assert output.count("RuntimeError: a listener's own fault") >= 4  # more if a retry fell due meanwhile
+    missed = [event.listener for event in jobs.app.undelivered_events()]
+    assert sorted(missed) == sorted(["jobs:broken", "jobs:cancelled", "jobs:too_late"] * 2)
 
 
 def test_failed_is_heard_whatever_the_cause(project):
@@ -169,12 +171,13 @@ def test_a_listener_that_kills_its_process_harms_no_job_and_no_other_event(proje
     worker = project.worker()
     project.wait_for("long")
     jobs.cursed.enqueue(), jobs.plain.enqueue()
-    project.wait_for("paging", 6, timeout=60), project.wait_for("paged")
+    project.wait_for("paging", 3, timeout=60), project.wait_for("paged")
     project.open("long")
     long.result(30)
     assert worker.stop() == 0
-    assert sorted(project.notes("paging")) == ["jobs.cursed"] * 5 + ["jobs.plain"]
-    assert "a listener for failed of jobs.cursed" in worker.output
+    assert project.notes("paging").count("jobs.plain") == 1
+    assert [event.last_error.type for event in jobs.app.undelivered_events()] == ["ListenerCrashed"]
+    assert "listener jobs:page for failed of jobs.cursed" in worker.output
 
 
 @only_sqlite
@@ -193,8 +196,9 @@ def test_a_listener_that_hangs_is_given_up(project):
         load=False,
     )
     jobs.cursed.enqueue(), jobs.plain.enqueue()
-    worker = project.start(sys.executable, "impatient.py", "worker", "jobs:app", "--burst")
-    assert worker.wait() == 0
+    worker = project.start(sys.executable, "impatient.py", "worker", "jobs:app")
+    project.wait_for("paged", 2)
+    assert worker.stop() == 0
     assert set(project.notes("paged")) == {"jobs.cursed", "jobs.plain"}
     assert "was given up" in worker.output
 

@@ -4,11 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from onward.model.deliveries import DeliveryKind, DeliveryResult
 from onward.model.room import Lane, Room
 from onward.model.states import Cause
 from onward.model.work import Change, Claim, Ending, Notice, Success
 from onward.model.write_buffer import Write
-from onward.store import claims, endings, events, lifecycle, records, timers
+from onward.store import claims, endings, events, lifecycle, records, timers, undelivered
 from onward.store.claims import Claimant
 from onward.store.rows import JobSet
 from onward.store.transaction import Transaction
@@ -21,13 +22,25 @@ class Batch:
     successes: list[Success] = field(default_factory=list)
     endings: list[Ending] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
-    heard: list[str] = field(default_factory=list)  # events, by id
-    unheard: list[tuple[list[str], bool]] = field(
-        default_factory=list
-    )  # and whether their runner died of them
+    heard: list[str] = field(default_factory=list)  # new events that all their listeners heard, by id
+    unheard: list[str] = field(default_factory=list)  # events to hand back as they were, by id
+    deliveries: list[DeliveryResult] = field(default_factory=list)  # all other events
 
     def __bool__(self) -> bool:
-        return bool(self.successes or self.endings or self.writes or self.heard or self.unheard)
+        return bool(
+            self.successes or self.endings or self.writes or self.heard or self.unheard or self.deliveries
+        )
+
+    def add_delivery(self, result: DeliveryResult) -> None:
+        """Notes what became of an event."""
+        if result.missed or result.notice.listener is not None:
+            self.deliveries.append(result)
+        else:
+            self.heard.append(result.notice.id)
+
+    def event_ids(self) -> set[str]:
+        """All the events that it reports on."""
+        return {*self.heard, *self.unheard, *(result.notice.id for result in self.deliveries)}
 
     def claims(self) -> set[tuple[str, int]]:
         """Those that have ended or written."""
@@ -46,7 +59,7 @@ class Batch:
             pieces[success[0].id].successes.append(success)
         for ending in self.endings:
             pieces[ending.job_id].endings.append(ending)
-        return [*pieces.values(), Batch(heard=self.heard, unheard=self.unheard)]
+        return [*pieces.values(), Batch(heard=self.heard, unheard=self.unheard, deliveries=self.deliveries)]
 
 
 @dataclass(slots=True)
@@ -54,6 +67,8 @@ class Wishes:
     room: Room | None = None
     timers: bool = False
     notices: bool = False
+    notices_of_all_tasks: bool = False  # also of those that have no listener in this code
+    retries: dict[DeliveryKind, str] = field(default_factory=dict)  # of undelivered events: whose to claim
 
 
 @dataclass(slots=True)
@@ -65,6 +80,7 @@ class Report:
     claims: list[Claim] = field(default_factory=list)
     lanes: list[Lane] | None = None  # those that may hold more, if a claim was tried
     notices: list[Notice] = field(default_factory=list)
+    retries: dict[DeliveryKind, list[Notice]] = field(default_factory=dict)
     made_work: bool = False  # it queued something, or set a timer
 
 
@@ -87,7 +103,7 @@ def run(tx: Transaction, claimant: Claimant, batch: Batch, wishes: Wishes, clock
     _exchange_events(tx, claimant, batch, wishes, report)
     if wishes.room is not None:
         room = wishes.room.copy()
-        if report.notices:
+        if report.notices or report.retries:
             room.idle_runners = max(0, room.idle_runners - 1)
         report.claims, report.lanes = claims.claim(jobs, claimant, room)
         lifecycle.settle(jobs)
@@ -118,7 +134,13 @@ def _exchange_events(
 ) -> None:
     if batch.heard:
         events.forget(tx, batch.heard)
-    for ids, charged in batch.unheard:
-        events.hand_back(tx, ids, charged)
+    if batch.unheard:
+        events.hand_back(tx, claimant.worker, batch.unheard)
+    if batch.deliveries:
+        undelivered.record(tx, claimant.worker, batch.deliveries)
+    for kind, task in wishes.retries.items():
+        if claimed := undelivered.claim(tx, claimant.worker, kind, task):
+            report.retries[kind] = claimed
     if wishes.notices:
-        report.notices = events.claim(tx, claimant.worker, claimant.heard_tasks)
+        task_names = list(claimant.tasks) if wishes.notices_of_all_tasks else claimant.heard_tasks
+        report.notices = events.claim(tx, claimant.worker, task_names)

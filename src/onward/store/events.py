@@ -10,7 +10,6 @@ from onward.store.transaction import Row, Transaction
 
 _COLUMNS = "id, kind, job_id, task, queue, attempt, error"
 BATCH = 100
-MAX_TRIES = 5  # a listener that kills its runner must not do so for ever
 
 
 def store_for(jobs: JobSet) -> None:
@@ -30,28 +29,30 @@ def store(tx: Transaction, happened: Sequence[Row]) -> None:
 
 
 def claim(tx: Transaction, worker: str, task_names: list[str]) -> list[Notice]:
-    """An event that was cut off before comes alone, so that one bad listener cannot use up others' tries."""
+    """Takes the oldest new events. Those that a listener has missed are in `undelivered`."""
     sql = (
-        f"SELECT {_COLUMNS}, tries FROM onward_events WHERE worker IS NULL AND task IN (?names) "
+        f"SELECT {_COLUMNS} FROM onward_events WHERE worker IS NULL AND task IN (?names) "
         f"ORDER BY id LIMIT {BATCH} FOR UPDATE SKIP LOCKED"
     )
     rows = tx.query(sql, task_names)
-    rows = rows[:1] if rows and rows[0][-1] else [row for row in rows if not row[-1]]
     if rows:
         tx.execute("UPDATE onward_events SET worker = ? WHERE id IN (?ids)", worker, [row[0] for row in rows])
-    return [Notice(*row[:-1]) for row in rows]
+    return [Notice(*row) for row in rows]
 
 
 def forget(tx: Transaction, ids: list[str]) -> None:
     tx.execute("DELETE FROM onward_events WHERE id IN (?ids)", ids)
 
 
-def hand_back(tx: Transaction, ids: list[str], charged: bool) -> None:
-    tx.execute(
-        "UPDATE onward_events SET worker = NULL, tries = tries + ? WHERE id IN (?ids)", int(charged), ids
-    )
-    tx.execute(f"DELETE FROM onward_events WHERE id IN (?ids) AND tries >= {MAX_TRIES}", ids)
+def hand_back(tx: Transaction, worker: str, ids: list[str]) -> None:
+    """Lets any worker claim these events, new or retried, as they were."""
+    for table in ("onward_events", "onward_undelivered"):
+        tx.execute(f"UPDATE {table} SET worker = NULL WHERE id IN (?ids) AND worker = ?", ids, worker)
 
 
 def held_by(tx: Transaction, worker: str) -> list[str]:
-    return tx.column("SELECT id FROM onward_events WHERE worker = ?", worker)
+    sql = (
+        "SELECT id FROM onward_events WHERE worker = ? "
+        "UNION ALL SELECT id FROM onward_undelivered WHERE worker = ?"
+    )
+    return tx.column(sql, worker, worker)

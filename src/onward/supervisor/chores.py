@@ -13,7 +13,7 @@ from onward.store import events, migrations, queries, removal, schedules, stats,
 from onward.store.transaction import Transaction
 from onward.store.workers import Identity, Pulse
 from onward.supervisor.committer import Committer
-from onward.supervisor.errands import Delivery
+from onward.supervisor.delivery import Delivery
 from onward.supervisor.journal import Journal
 from onward.supervisor.lease import Lease
 from onward.supervisor.pool import LOST, Pool
@@ -164,8 +164,8 @@ class Chores:
         pool, location = self._pool, self._session.database.location
         errands = pool.errands.unfinished()
         held = {claim[:2] for claim in pool.claims()} | pool.outbox.batch.claims()
-        notices = {event for errand in errands if isinstance(errand, Delivery) for event in errand.notices}
-        notices.update(pool.outbox.batch.heard, *(ids for ids, _ in pool.outbox.batch.unheard))
+        notices = {event for errand in errands if isinstance(errand, Delivery) for event in errand.events}
+        notices |= pool.outbox.batch.event_ids()
 
         def look(tx: Transaction) -> tuple[set[tuple[str, int]], list[str], set[str]]:
             if self._session.database.checks_schema:
@@ -175,7 +175,8 @@ class Chores:
         claimed, claimed_notices, missing = self._session.read(look)
         pool.outbox.batch.endings += [Ending(*claim, Cause.UNSTARTED) for claim in claimed - held]
         if forgotten := [event for event in claimed_notices if event not in notices]:
-            pool.outbox.batch.unheard.append((forgotten, False))
+            pool.outbox.batch.unheard += forgotten
+            self._committer.expect_notices()
         if missing:
             self._session.write(lambda tx: workers.stand_in_for(tx, missing, self.me.lease))
         self._reconcile_at = time.monotonic() + RECONCILE_EVERY

@@ -1,7 +1,9 @@
 """A supervisor's dealings with the database, but for its chores: the cycle, and the look for new work."""
 
 import time
+from dataclasses import replace
 
+from onward.model.deliveries import DeliveryKind
 from onward.model.errors import OnwardError
 from onward.model.failure import ErrorInfo, storable_text
 from onward.model.room import Lane
@@ -13,8 +15,9 @@ from onward.store.claims import Claimant
 from onward.store.cycle import Batch, Report, Wishes
 from onward.store.transaction import Transaction
 from onward.supervisor import outbox
+from onward.supervisor.delivery import Delivery
 from onward.supervisor.dispatch import RECALL_AFTER
-from onward.supervisor.errands import Delivery
+from onward.supervisor.event_retries import EventRetries
 from onward.supervisor.journal import Journal
 from onward.supervisor.pool import Pool
 from onward.supervisor.session import OUTAGES, Session
@@ -37,6 +40,8 @@ class Committer:
         self.lanes: list[Lane] = []  # those that had jobs when last seen
         self.recovery_at = 0.0  # when the last job that was cut off here may run again
         self._news = self._notices = True
+        self._event_retries = EventRetries()
+        self._swept_for: Claimant | None = None
         self._look_at = self._quiet_until = 0.0
         self._timers_at = self._timers_not_before = self._notices_not_before = 0.0
         self._timer_retry = TIMER_RETRY
@@ -65,8 +70,15 @@ class Committer:
 
     def is_drained(self) -> bool:
         """Looks afresh, and says whether nothing is due."""
+        self._event_retries.expire()
         self._look()
-        return not self.lanes and not self._timer_due and not (self._notices and self.claimant.heard_tasks)
+        if self._event_retries.due():
+            return False
+        return not self.lanes and not self._timer_due and not (self._notices and self._wants_events())
+
+    def _wants_events(self) -> bool:
+        """New code first claims the events of all its tasks, lest a removed listener's stay unseen."""
+        return bool(self.claimant.heard_tasks) or self._swept_for is not self.claimant
 
     def _steps_come_first(self) -> bool:
         """Runners wait for their steps, and nothing waits for the rest, which is cheaper in batches."""
@@ -105,11 +117,15 @@ class Committer:
         if claiming:
             wishes.timers = now >= self._timers_at
             ends = bool(batch.successes or batch.endings or wishes.timers)
-            if self.claimant.heard_tasks and (self._notices or ends) and now >= self._notices_not_before:
-                wishes.notices = pool.errands.takes_notices()
+            if self._wants_events() and (self._notices or ends) and now >= self._notices_not_before:
+                wishes.notices = pool.errands.takes(DeliveryKind.NEW)
+                wishes.notices_of_all_tasks = self._swept_for is not self.claimant
+            if now >= self._notices_not_before:
+                wishes.retries = self._event_retries.due(pool.errands.takes)
             if self._news or ends:
                 wishes.room = pool.dispatcher.room()
-        if wishes.room or wishes.timers or wishes.notices or (due_at is not None and now >= due_at):
+        wants_events = wishes.notices or wishes.retries
+        if wishes.room or wishes.timers or wants_events or (due_at is not None and now >= due_at):
             self._cycle(wishes)
         if claiming and time.monotonic() >= self._look_at:
             self._look()
@@ -139,6 +155,10 @@ class Committer:
 
         coordinated = self._coordinated or any(success[0].linked for success in batch.successes)
         report = self._session.write(work, coordinated)
+        if batch.deliveries or batch.unheard or wishes.retries:
+            self._event_retries.expire()
+            self._look_at = min(self._look_at, time.monotonic() + LOOK_SOON)
+        self._notices |= bool(batch.unheard)
         self._coordinated = any(claim.linked for claim in report.claims) and not batch.writes
         if any(claim.linked for claim in report.claims):
             report.claims = self._still_within_rate(report.claims, time.monotonic() - began)
@@ -167,7 +187,8 @@ class Committer:
         outbox.answer(requests, standing)
         if wishes.timers and not self._grant(Wishes(timers=True)):
             self._timers_at = self._timers_not_before = time.monotonic() + AFTER_REFUSAL
-        if wishes.notices and not self._grant(Wishes(notices=True)):
+        events = replace(wishes, room=None, timers=False)
+        if (wishes.notices or wishes.retries) and not self._grant(events):
             self._notices_not_before = time.monotonic() + AFTER_REFUSAL
         if wishes.room is not None:
             claim = Wishes(room=self._pool.dispatcher.room())
@@ -199,11 +220,15 @@ class Committer:
     def _act_on(self, report: Report, wishes: Wishes) -> None:
         now, pool = time.monotonic(), self._pool
         if report.notices:
-            pool.errands.waiting.append(Delivery({notice.id: notice for notice in report.notices}))
+            pool.errands.waiting.append(Delivery(DeliveryKind.NEW, report.notices))
+        for kind, notices in report.retries.items():
+            pool.errands.waiting.append(Delivery(kind, notices))
         if report.claims:
             pool.dispatcher.accept(report.claims)
         pool.place()
         self._notices = bool(report.notices) if wishes.notices else self._notices or report.made_work
+        if wishes.notices and not report.notices:
+            self._swept_for = self.claimant
         if report.lanes is not None:
             self.lanes = report.lanes
             self._news = bool(report.lanes) and (bool(report.claims) or report.made_work)
@@ -237,6 +262,7 @@ class Committer:
         """Reads, and so costs other writers nothing."""
 
         def look(tx: Transaction) -> tuple[list[Lane], float]:
+            self._event_retries.refresh(tx, list(self.claimant.tasks))
             due_at = timers.next_due(tx, self.claimant.app)
             return claims.open_lanes(tx, self.claimant), NEVER if due_at is None else due_at - tx.now
 

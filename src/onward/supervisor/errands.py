@@ -3,23 +3,11 @@
 from dataclasses import dataclass
 
 from onward import protocol
-from onward.model.work import Claim, Ending, Notice
+from onward.model.work import Claim, Ending
 from onward.protocol import Message
+from onward.supervisor.delivery import Delivery
 
 PATIENCE = 60.0  # for one listener or policy
-
-
-@dataclass(slots=True)
-class Delivery:
-    notices: dict[str, Notice]  # those not yet heard, by id
-    active_at: float = 0.0
-
-    def __str__(self) -> str:
-        notice = next(iter(self.notices.values()))
-        return f"a listener for {notice.kind} of {notice.task} {notice.job_id or ''}".rstrip()
-
-    def message(self) -> Message:
-        return protocol.NOTICES, [tuple(notice) for notice in self.notices.values()]
 
 
 @dataclass(slots=True)

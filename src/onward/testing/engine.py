@@ -1,5 +1,6 @@
 """A worker with no processes: claims one job at a time, runs it here, and moves a virtual clock."""
 
+import itertools
 import logging
 import os
 from collections.abc import Callable, Iterator
@@ -7,14 +8,15 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from onward.listeners import Event
+from onward.model.deliveries import DeliveryKind
 from onward.model.errors import ConfigurationError
 from onward.model.ids import new_id
 from onward.model.room import Room
 from onward.model.work import Claim, Ending
 from onward.model.write_buffer import Write
-from onward.runner import errands
+from onward.runner.deliveries import EventCalls
 from onward.runner.reports import JobLogHandler, redact_log_records
-from onward.store import cycle, schedules, scratch, timers, workers
+from onward.store import cycle, schedules, scratch, timers, undelivered, workers
 from onward.store.claims import Claimant
 from onward.store.cycle import Batch, Report, Wishes
 from onward.store.database import Database
@@ -88,7 +90,7 @@ class Engine:
         """Jumps from stop to stop. Schedules would never let that end, so their slots are passed over."""
         for _ in range(MOST_JUMPS):
             self._drain()
-            if done() or (moment := self.database.read(next_stop)) is None:
+            if done() or (moment := self._next_stop(next_stop)) is None:
                 return
             self.now = max(self.now, moment)
             self.database.write(lambda tx: scratch.pass_over_slots(tx, self.now))
@@ -102,7 +104,7 @@ class Engine:
             self._drain()
             if done():
                 return
-            moment = self.database.read(lambda tx: timers.next_due(tx, self._claimant.app))
+            moment = self._next_stop(lambda tx: timers.next_due(tx, self._claimant.app))
             if moment is None or moment > until:
                 break
             self.now = max(self.now, moment)
@@ -111,14 +113,29 @@ class Engine:
     def write(self, claim: Claim, writes: list[Write]) -> bool:
         return claim[:2] in self._commit(Batch(writes=writes), Wishes()).standing
 
+    def _next_stop(self, of_jobs: NextStop) -> float | None:
+        """The next moment at which a job moves, or an undelivered event is tried again."""
+        moments = [self.database.read(of_jobs), *(retry.at for retry in self._next_retries().values())]
+        return min((moment for moment in moments if moment is not None), default=None)
+
+    def _next_retries(self) -> dict[DeliveryKind, undelivered.NextRetry]:
+        if not self._claimant.heard_tasks:
+            return {}
+        return self.database.read(lambda tx: undelivered.next_retries(tx, list(self._claimant.tasks)))
+
     def _drain(self) -> None:
         batch, timers_due = Batch(), True
         while True:
             room = Room(free_threads=1, free_async=1, has_threads=True, has_loop=True)
-            report = self._commit(batch, Wishes(room, timers_due, bool(self._claimant.heard_tasks)))
-            batch = Batch(heard=[notice.id for notice in report.notices])
-            for notice in report.notices:
-                errands.deliver(self.app, notice)
+            retries = {
+                kind: retry.task for kind, retry in self._next_retries().items() if retry.at <= self.now
+            }
+            report = self._commit(
+                batch, Wishes(room, timers_due, bool(self._claimant.heard_tasks), retries=retries)
+            )
+            batch = Batch()
+            for notice in itertools.chain(*report.retries.values(), report.notices):
+                batch.add_delivery(EventCalls(self.app, notice).call_all())
             for claim in report.claims:
                 self._execute(claim, batch)
             # A job may have enqueued one that needs a lock, which only the timers give it.

@@ -1,0 +1,79 @@
+"""What became of an event that was sent to its listeners, and when a failed call is made again."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import IntEnum
+from typing import NamedTuple
+
+from onward.model.failure import ErrorInfo
+from onward.model.work import Notice
+
+MAX_TRIES = 20  # with the delays below, about two hours
+FIRST_DELAY = 2.0
+MAX_DELAY = 600.0
+
+
+def retry_delay(tries: int) -> float | None:
+    """The seconds to wait after a listener has failed `tries` times, or None if it is given up."""
+    if tries >= MAX_TRIES:
+        return None
+    return min(FIRST_DELAY * 2.0 ** (tries - 1), MAX_DELAY)
+
+
+class DeliveryKind(IntEnum):
+    """Workers claim and deliver each kind separately, so that none waits behind another."""
+
+    NEW = 0
+    RETRY = 1
+    ISOLATED_RETRY = 2  # the last call may have crashed its process, so the next runs beside no job
+
+
+class DeliveryNews(IntEnum):
+    """What a runner tells its supervisor about a batch of events. The comments give the fields."""
+
+    PLANNED = 1  # for each event: its id, the listeners to call, and all its listeners
+    STARTED = 2  # event id, listener
+    ENDED = 3  # event id, listener, the stored error or None
+    POSTPONED = 4  # event id, listener: not called, because that listener is slow
+    DISPATCHED = 5  # no call is left to start; slow ones may still be running
+
+
+class MissedCall(NamedTuple):
+    """A listener that has not heard an event. Without an error, the call does not count as a try."""
+
+    listener: str
+    error: str | None = None
+    isolate: bool = False
+
+
+class DeliveryResult(NamedTuple):
+    """An event, the names of all its listeners, and those of them that still have to hear it."""
+
+    notice: Notice
+    listeners: list[str]
+    missed: list[MissedCall]
+
+
+@dataclass(frozen=True, slots=True)
+class UndeliveredEvent:
+    """An event that one listener has not heard. It is kept even if its job is deleted."""
+
+    id: str
+    name: str
+    listener: str
+    job_id: str | None  # None for `missed`
+    task: str
+    queue: str
+    attempt: int
+    error: ErrorInfo | None = field(repr=False)  # the job's, as in `Event.error`
+    tries: int
+    last_error: ErrorInfo | None = field(repr=False)  # the listener's
+    since: datetime  # when the listener first missed it
+    retry_at: datetime | None  # None once it is given up
+
+
+class UndeliveredCounts(NamedTuple):
+    """How many undelivered events will be tried again, and how many wait for an operator."""
+
+    retrying: int
+    given_up: int
