@@ -1,20 +1,38 @@
-"""What an app can tell about its database without any task's code."""
+"""What an app can tell about its database, and do to undelivered events, without any task's code."""
 
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Iterator
+from functools import partial
 from typing import overload
+from uuid import UUID
 
+from onward import bulk
+from onward.model import names
+from onward.model.deliveries import UndeliveredEvent
 from onward.model.info import JobInfo, QueueInfo, WorkerInfo
 from onward.model.states import State
-from onward.store import overview, queries, stories
+from onward.store import overview, queries, stories, undelivered
 from onward.store.database import Database
-from onward.store.transaction import Transaction
+from onward.store.transaction import Transaction, chunks
 from onward.twins import async_twin, in_thread, streamed
 
 States = str | Iterable[str] | None
 
 _PAGE = 200
+MAX_EVENTS_PAGE = 1000
+
+
+def _event_id(given: object) -> str:
+    try:
+        return str(UUID(str(given).strip()))
+    except ValueError:
+        raise ValueError(f"{str(given)[:80]!r} is not an event's id, which is a whole UUID") from None
+
+
+def _listener_name(given: str | None) -> str | None:
+    return None if given is None else names.checked(given, "listener").strip()
 
 
 class Listing(ABC):
@@ -110,6 +128,52 @@ class Listing(ABC):
     def workers(self) -> list[WorkerInfo]:
         return self.database.read(overview.workers, snapshot=True)
 
+    def undelivered_events(
+        self, *, listener: str | None = None, limit: int = 100, before: str | None = None
+    ) -> list[UndeliveredEvent]:
+        """Events that a listener has not heard, newest first. For the next page, `before` is the last id."""
+        if type(limit) is not int or not 1 <= limit <= MAX_EVENTS_PAGE:
+            raise ValueError(
+                f"limit must be a whole number from 1 to {MAX_EVENTS_PAGE:,}, not {limit!r}. "
+                "For more, pass the last id as before="
+            )
+        name, cursor = _listener_name(listener), None if before is None else _event_id(before)
+        return self.database.read(lambda tx: undelivered.page(tx, name, cursor, limit), snapshot=True)
+
+    def resend_events(self, *ids: str, listener: str | None = None, all: bool = False) -> int:
+        """Sends undelivered events again now: those named, one listener's, or all. Returns how many."""
+        return self._act_on_events("resend", ids, _listener_name(listener), all)
+
+    def discard_events(self, *ids: str, listener: str | None = None, all: bool = False) -> int:
+        """Deletes undelivered events: those named, one listener's, or all. Returns how many."""
+        return self._act_on_events("discard", ids, _listener_name(listener), all)
+
+    def _act_on_events(
+        self, action: undelivered.Action, ids: tuple[str, ...], listener: str | None, everything: bool
+    ) -> int:
+        if [bool(ids), listener is not None, bool(everything)].count(True) != 1:
+            raise ValueError(f"say which events to {action} in one way: by ids, by listener, or all")
+        batches = (
+            chunks(sorted(set(map(_event_id, ids))), undelivered.ACTION_BATCH)
+            if ids
+            else self._event_batches(listener)
+        )
+        done = 0
+        for batch in batches:
+            work = partial(undelivered.act, action=action, ids=list(batch))
+            done += self.database.write(work, repeatable=True)
+            time.sleep(bulk.GAP)
+        return done
+
+    def _event_batches(self, listener: str | None) -> Iterator[list[str]]:
+        before = None
+        while ids := self.database.read(partial(undelivered.find_ids, listener=listener, before=before)):
+            yield ids
+            before = ids[-1]
+
+    aundelivered_events = async_twin(undelivered_events)
+    aresend_events = async_twin(resend_events)
+    adiscard_events = async_twin(discard_events)
     acounts = async_twin(counts)
     aqueues = async_twin(queues)
     aworkers = async_twin(workers)

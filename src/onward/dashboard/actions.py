@@ -14,7 +14,7 @@ from onward.model import names, words
 from onward.model.display import counted
 from onward.model.errors import InvalidState, JobNotFound
 from onward.model.states import State
-from onward.store import browsing, workers
+from onward.store import browsing, undelivered, workers
 from onward.store.browsing import Search
 from onward.store.transaction import chunks
 
@@ -152,6 +152,18 @@ def _tallied(action: bulk.Action, tally: bulk.Tally, before: str | None = None) 
     if tally.refused:
         message += f" {tally.refused:,} refused, the first because: {tally.first_refusal}"
     return Done(message, asdict(tally) | {"next": before})
+
+
+def act_on_events(action: undelivered.Action, board: Board, fields: Fields) -> Done:
+    """Resends or discards undelivered events: those named, one listener's, or all."""
+    fields.only("ids", "listener", "all")
+    if len(ids := fields.texts("ids")) > MOST_IDS:
+        raise ValueError(f"give at most {MOST_IDS:,} ids, or a listener")
+    act = board.app.resend_events if action == "resend" else board.app.discard_events
+    done = act(*ids, listener=fields.text("listener"), all=bool(fields.flag("all")))
+    return Done(
+        f"{'Resent' if action == 'resend' else 'Discarded'} {counted(done, 'event')}.", {"done": done}
+    )
 
 
 def pause_queue(board: Board, fields: Fields, name: str) -> Done:

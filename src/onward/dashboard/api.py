@@ -10,7 +10,7 @@ from onward.model.retry import Retry
 from onward.model.specs import TaskSpec
 from onward.model.states import Outcome, Phase, State
 from onward.model.tallies import BOUNDS
-from onward.store import flow_views, occupancy
+from onward.store import flow_views, occupancy, undelivered
 
 USUAL_PAGE, LARGEST_PAGE = 50, 1000
 
@@ -48,6 +48,14 @@ def failures(board: Board, fields: Fields) -> object:
     fields.only("before")
     groups, older = board.failures(board.counts(), fields.cursor())
     return {"groups": groups, "next": older}
+
+
+def events(board: Board, fields: Fields) -> dict[str, Any]:
+    """A page of undelivered events."""
+    fields.only("listener", "limit", "before")
+    listener, limit, before = fields.text("listener"), _limit(fields), fields.cursor()
+    found = board.read(lambda tx: undelivered.page(tx, listener, before, limit + 1))
+    return {"events": found[:limit], "next": found[limit - 1].id if len(found) > limit else None}
 
 
 def workflows(board: Board, fields: Fields, usual: int = USUAL_PAGE) -> dict[str, Any]:

@@ -8,14 +8,24 @@ from typing import TYPE_CHECKING, TypeVar
 
 from onward.dashboard import charts
 from onward.dashboard.caching import Cached
-from onward.dashboard.counts import Counter, Counts
+from onward.dashboard.counts import CAP, Counter, Counts
+from onward.model.deliveries import UndeliveredCounts
 from onward.model.durations import utc
 from onward.model.errors import JobNotFound
 from onward.model.ids import parse_id
 from onward.model.info import QueueInfo, ScheduleInfo, WorkerInfo
 from onward.model.specs import TaskSpec
 from onward.model.states import State
-from onward.store import browsing, census, flow_views, overview, schedule_actions, tasks, troubles
+from onward.store import (
+    browsing,
+    census,
+    flow_views,
+    overview,
+    schedule_actions,
+    tasks,
+    troubles,
+    undelivered,
+)
 from onward.store.browsing import Search, Summary
 from onward.store.census import Lane
 from onward.store.transaction import Transaction
@@ -40,6 +50,7 @@ class Attention:
     unserved: list[Lane]
     paused_queues: list[str]
     broken_schedules: list[tuple[str, str, str]]
+    undelivered_events: UndeliveredCounts
 
 
 class Board:
@@ -47,6 +58,7 @@ class Board:
         self.app = app
         self._counter = Counter(app)
         self._failures = Cached(partial(self.read, troubles.failures))
+        self._undelivered = Cached(partial(self.read, undelivered.counts))
         self._history = {
             span: Cached(partial(self.read, partial(charts.history, span))) for span in charts.SPANS
         }
@@ -58,9 +70,15 @@ class Board:
         """Whoever has just acted expects to see it."""
         self._counter.expire()
         self._failures.expire()
+        self._undelivered.expire()
 
     def counts(self) -> Counts:
         return self._counter.read()
+
+    def undelivered_counts(self) -> UndeliveredCounts:
+        """Fresh while they are few, and cached when counting them takes time."""
+        few = self.read(lambda tx: undelivered.counts(tx, CAP))
+        return few if sum(few) < CAP else self._undelivered.get()
 
     def history(self, span: str | None) -> list[charts.Period]:
         if (span := (span or charts.USUAL_SPAN).lower()) not in self._history:
@@ -112,7 +130,7 @@ class Board:
         return [worker for worker in self.app.workers() if worker.live]
 
     def attention(self, counts: Counts) -> Attention:
-        live = self.live_workers()
+        live, undelivered_events = self.live_workers(), self.undelivered_counts()
         unserved = [
             lane
             for lane in counts.lanes(State.QUEUED)
@@ -127,6 +145,7 @@ class Board:
                 unserved=sorted(unserved, key=lambda lane: -lane.jobs),
                 paused_queues=sorted(overview.paused_queues(tx)),
                 broken_schedules=troubles.broken_schedules(tx, SHOWN_TROUBLES),
+                undelivered_events=undelivered_events,
             )
         )
 

@@ -71,6 +71,12 @@ class _Gauges(Collector):
         yield GaugeMetricFamily(
             "onward_stuck_rollbacks", "Rollbacks held by a failed undo.", attention.stuck_rollbacks
         )
+        events = GaugeMetricFamily(
+            "onward_undelivered_events", "Events that a listener has not heard.", labels=["state"]
+        )
+        for label, count in attention.undelivered_events._asdict().items():
+            events.add_metric([label], count)
+        yield events
         if State.QUEUED not in counts.capped:
             unserved = sum(lane.jobs for lane in attention.unserved)
             yield GaugeMetricFamily(

@@ -8,8 +8,9 @@ from onward.dashboard.board import Board
 from onward.dashboard.counts import Counts
 from onward.dashboard.fields import Fields
 from onward.dashboard.replies import Page
+from onward.model.deliveries import MAX_TRIES
 from onward.model.states import Phase, State
-from onward.store import flow_views, occupancy, troubles
+from onward.store import flow_views, occupancy, troubles, undelivered
 from onward.store.browsing import Search
 
 MEMBERS_SHOWN = 50
@@ -23,6 +24,7 @@ def frame(board: Board, counts: Counts) -> dict[str, Any]:
         "counts": counts,
         "live_workers": len(board.live_workers()),
         "stuck": board.read(troubles.stuck_count),
+        "undelivered": board.undelivered_counts(),
         "database": "SQLite" if location.dialect == "sqlite" else "PostgreSQL",
         "database_name": str(location).rpartition("/")[2],
     }
@@ -46,6 +48,18 @@ def overview(board: Board, fields: Fields, counts: Counts) -> Page:
 def failures(board: Board, fields: Fields, counts: Counts) -> Page:
     found = board.failures(counts, before := fields.cursor())
     return Page("failures", {"failures": found, "before": before, "grouped": troubles.GROUPED})
+
+
+def events(board: Board, fields: Fields, counts: Counts) -> Page:
+    """Undelivered events, with links to those of their jobs that are still stored."""
+    found = api.events(board, fields)
+    shown = {
+        "listener": fields.text("listener"),
+        "before": fields.cursor(),
+        "max_tries": MAX_TRIES,
+        "stored_jobs": board.read(lambda tx: undelivered.stored_jobs(tx, found["events"])),
+    }
+    return Page("events", found | shown)
 
 
 def workflows(board: Board, fields: Fields, counts: Counts) -> Page:

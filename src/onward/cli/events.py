@@ -1,0 +1,117 @@
+"""`onward events`: the events that a listener has not heard, and sending them again or discarding them."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+
+import click
+
+from onward.app import App
+from onward.cli.failures import complain
+from onward.cli.options import chosen_app, database_options, json_option, with_app
+from onward.cli.output import Styled, note, print_json, print_json_list, print_table, say, width
+from onward.model.deliveries import UndeliveredEvent
+from onward.model.display import counted, relative
+from onward.model.names import suggestion
+from onward.store import undelivered
+
+_PAGE = 100
+_ROOM_FOR_JOBS = 170
+
+_listener_option = click.option("--listener", metavar="MODULE:NAME", help="Only this listener's events.")
+
+
+@click.group(invoke_without_command=True, context_settings={"token_normalize_func": str.lower})
+@_listener_option
+@click.option("--limit", "-n", type=click.IntRange(min=1), metavar="N", help="How many.  [default: 100]")
+@click.option("--before", metavar="ID", help="Start after this event, for the next page.")
+@click.option("--all", "everything", is_flag=True, help="List them all.")
+@json_option
+@database_options
+@click.pass_context
+def events(
+    ctx: click.Context,
+    listener: str | None,
+    limit: int | None,
+    before: str | None,
+    everything: bool,
+    as_json: bool,
+) -> None:
+    """List undelivered events, newest first, or resend or discard them."""
+    if ctx.invoked_subcommand is not None:
+        if listener is not None or limit or before or everything or as_json:
+            raise click.UsageError(f"put the options after `{ctx.invoked_subcommand}`")
+        return
+    most = limit or (None if everything else _PAGE)
+    with closing(chosen_app()) as app:
+        found = _stream(app, listener, before)
+        if as_json:
+            print_json_list(islice(found, most))
+        elif shown := [_row(event) for event in islice(found, most)]:
+            _print(shown)
+            if next(found, None) is not None:
+                note(f"There are more. Use --before {shown[-1][0]}, --limit or --all.")
+        else:
+            say(_no_match(app, listener, before))
+
+
+def _stream(app: App, listener: str | None, before: str | None) -> Iterator[UndeliveredEvent]:
+    while page := app.undelivered_events(listener=listener, limit=_PAGE, before=before):
+        yield from page
+        before = page[-1].id
+
+
+def _row(event: UndeliveredEvent) -> list[object]:
+    next_try = Styled("given up", "red") if event.retry_at is None else relative(event.retry_at)
+    error = Styled(str(event.last_error or "").partition("\n")[0][:200], dim=True)
+    return [event.id, event.name, event.listener, event.tries, next_try, error, event.task, event.job_id]
+
+
+def _print(rows: list[list[object]]) -> None:
+    headers = ["ID", "EVENT", "LISTENER", "TRIES", "NEXT TRY", "LAST ERROR", "TASK", "JOB"]
+    shown = len(headers) if width() >= _ROOM_FOR_JOBS else 6
+    print_table(headers[:shown], [row[:shown] for row in rows], shrink=["LISTENER", "LAST ERROR"])
+
+
+def _no_match(app: App, listener: str | None, before: str | None = None) -> str:
+    if before is not None:
+        return "There are no older undelivered events."
+    if listener is None:
+        return f"There are no undelivered events in {app.location}."
+    known = [row[0] for row in app.database.read(undelivered.counts_by_listener)]
+    return f"The listener {listener!r} has no undelivered events.{suggestion(listener, known)}"
+
+
+def _add_action(action: undelivered.Action, past: str, description: str) -> None:
+    @events.command(action, help=description)
+    @click.argument("ids", nargs=-1, metavar="[ID]...")
+    @_listener_option
+    @click.option("--all", "everything", is_flag=True, help="Every undelivered event.")
+    @click.option("--yes", "-y", is_flag=True, help="Do not ask first, as it does at a terminal.")
+    @json_option
+    @with_app
+    def command(
+        app: App, ids: tuple[str, ...], listener: str | None, everything: bool, yes: bool, as_json: bool
+    ) -> None:
+        if [bool(ids), listener is not None, everything].count(True) != 1:
+            raise click.UsageError("give ids, or --listener, or --all")
+        if not ids and not yes and sys.stdin.isatty():
+            whose = "" if listener is None else f" of {listener}"
+            click.confirm(f"{action.title()} every undelivered event{whose}?", err=True, abort=True)
+        act = app.resend_events if action == "resend" else app.discard_events
+        done = act(*ids, listener=listener, all=everything)
+        if as_json:
+            print_json({"done": done})
+        elif done:
+            say(f"{past} {counted(done, 'event')}")
+        if (missing := len({text.strip().lower() for text in ids}) - done) > 0:
+            complain(f"{counted(missing, 'id')} not found: delivered or discarded already, or not an event's")
+        elif not done:
+            complain(f"there is nothing to {action}. {_no_match(app, listener)}")
+        if missing > 0 or not done:
+            raise click.exceptions.Exit(1)
+
+
+_add_action("resend", "Resent", "Send undelivered events again now, with all their tries ahead of them.")
+_add_action("discard", "Discarded", "Delete undelivered events. Their listener will never hear them.")

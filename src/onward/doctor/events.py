@@ -1,0 +1,34 @@
+"""Whether any listener has events that it has not heard."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from onward.app import App
+from onward.doctor.findings import Finding, Status
+from onward.model.display import counted
+from onward.store import undelivered
+from onward.store.transaction import Transaction
+
+
+def examine(tx: Transaction, app: App | None) -> Iterator[Finding]:
+    """With `app`, it also finds listeners that have undelivered events and are not in that code.
+
+    These are only warnings, as the deploy that is being checked may be the one that mends the listener.
+    """
+    total: Counter[str] = Counter()
+    given_up: Counter[str] = Counter()
+    orphaned: Counter[str] = Counter()
+    for listener, event, task, counts in undelivered.counts_by_listener(tx):
+        total[listener] += sum(counts)
+        given_up[listener] += counts.given_up
+        if app is not None and listener not in (hook.name for hook in app.listeners.by_event.get(event, ())):
+            orphaned[listener] += sum(counts) if task in app.tasks else 0  # else it may be another app's
+    if not total:
+        yield Finding("events", Status.OK, "no event is undelivered")
+    for listener, count in total.most_common():
+        message = f"{listener} has {counted(count, 'undelivered event')}, {given_up[listener]:,} given up"
+        fix = "See why with `onward events`, then use `onward events resend` or `onward events discard`."
+        if orphaned[listener]:
+            message += "; this code has no such listener"
+            fix = "A listener that replaces it hears them when they are retried or resent. Or discard them."
+        yield Finding("events", Status.WARNING, message, fix, count)
