@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from onward.context import Context
     from onward.job import Job
     from onward.listeners import Event
+    from onward.model.deliveries import UndeliveredEvent
     from onward.model.errors import (
         Abort,
         ConfigurationError,
@@ -88,6 +89,7 @@ __all__ = [
     "StepMisuse",
     "Task",
     "Trigger",
+    "UndeliveredEvent",
     "UnknownTask",
     "UnreadableValue",
     "UnstorableValue",
@@ -107,6 +109,7 @@ _HOMES = {
     "context": "Context",
     "job": "Job",
     "listeners": "Event",
+    "model.deliveries": "UndeliveredEvent",
     "model.failure": "ErrorInfo Failure",
     "model.info": (
         "AttemptInfo JobInfo Progress QueueInfo RunInfo ScheduleInfo StepInfo WorkerInfo WorkflowInfo"

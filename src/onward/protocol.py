@@ -23,7 +23,7 @@ JOBS = 1  # first serial, claims, whether they are async, the lease's end
 LEASE = 2  # the lease's end
 REPLY = 3  # request number, whether the write was kept
 STOP = 4  # serial, whether to interrupt even a task that watches `ctx.cancelled`
-NOTICES = 5  # events for the listeners
+NOTICES = 5  # the delivery's number and `DeliveryKind`, events for the listeners
 JUDGE = 6  # task, failures, message: ask a custom retry policy about a timeout
 QUIT = 7
 
@@ -37,7 +37,7 @@ STACK = 16  # serial, where the job was when it was asked to stop, whether anoth
 STOPPED = 17  # serial, whether nothing of it is left running
 WRITE = 18  # serial, records, request number
 POST = 19  # serial, records: no reply is awaited
-HEARD = 20  # an event's id
+HEARD = 20  # the delivery's number, a `DeliveryNews` and its fields
 JUDGED = 21  # the delay, or None
 
 TICKET = struct.Struct("=Q")

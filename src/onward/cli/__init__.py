@@ -22,6 +22,7 @@ _HOMES = {
     "delete": "actions",
     "resolve": "answers",
     "signal": "answers",
+    "events": "events",
     "queues": "queues",
     "pause": "queues",
     "resume": "queues",

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from onward.app import App
-from onward.doctor import code, postgres, sqlite
+from onward.doctor import code, events, postgres, sqlite
 from onward.doctor.findings import Finding, Status
 from onward.model.errors import OnwardError
 from onward.store import examination, migrations
@@ -22,6 +22,8 @@ def examine(
         with examination.looking_at(app.location) as tx:
             yield (schema := _schema(tx))
             yield from (sqlite if tx.dialect == "sqlite" else postgres).examine(tx, app.location, old_after)
+            if schema.status is Status.OK:
+                yield from events.examine(tx, app if has_code else None)
             if not has_code:
                 fix = "Name the code with --app MODULE:APP."
                 yield Finding("code", Status.SKIPPED, "stored jobs were not checked against any code", fix)

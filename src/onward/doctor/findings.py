@@ -11,7 +11,7 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    check: str  # database, schema, durability, transactions or code
+    check: str  # database, schema, durability, transactions, events or code
     status: Status
     message: str
     fix: str | None = None

@@ -80,6 +80,11 @@ class Redactor:
         self._secrets = spellings(named(*received, redaction)) if redaction else []
         self._corrupt = bool(redaction) and _is_corrupt(stored_args)
 
+    @property
+    def secrets(self) -> list[str]:
+        """The spellings of the redacted values."""
+        return self._secrets
+
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         if self._corrupt:
             return (HIDDEN,), {}

@@ -137,3 +137,6 @@ class Notice(NamedTuple):
     queue: str
     attempt: int
     error: str | None
+    listener: str | None = None  # of a retry: the one that has missed it
+    listeners: str = "[]"  # of a retry: the names of all that it was meant for, as JSON
+    tries: int = 0

@@ -9,16 +9,18 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onward import protocol, system, tracing
 from onward.app import App
 from onward.listeners import Event
 from onward.loading import load_app
+from onward.model.deliveries import DeliveryKind
 from onward.model.errors import OnwardError
 from onward.model.work import Notice
 from onward.protocol import Manifest, Message, Setup
-from onward.runner import errands, threads
+from onward.runner import deliveries, errands, threads
 from onward.runner.channel import Channel
 from onward.runner.executors import SyncExecutor
 from onward.runner.reports import JobLogHandler, LineFormatter, redact_log_records
@@ -142,7 +144,6 @@ class Runner:
             self._async = AsyncExecutor(self._app, self._channel, self._tickets, self._setup.async_jobs)
         return self._async
 
-    def _deliver(self, notices: list[Message]) -> None:
-        for notice in map(Notice._make, notices):
-            errands.deliver(self._app, notice)
-            self._channel.send(protocol.HEARD, notice.id)
+    def _deliver(self, number: int, kind: int, notices: list[Message]) -> None:
+        send = partial(self._channel.send, protocol.HEARD, number)
+        deliveries.deliver(self._app, DeliveryKind(kind), [Notice(*notice) for notice in notices], send)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict, namedtuple
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -66,6 +66,16 @@ def tell(tx: Transaction, ids: list[str]) -> list[JobInfo]:
             _story(job, options, attempts[job.id], records[job.id], redactor, waiting_for, job.id in unserved)
         )
     return stories
+
+
+def redactors_of(tx: Transaction, ids: list[str], task_names: Iterable[str]) -> dict[str, Redactor]:
+    """For those of the jobs that are still stored. It reads arguments only where some are redacted."""
+    secretive = [name for name, spec in tasks.load(tx, task_names).items() if spec.redact]
+    sql = (
+        "SELECT id, task, CASE WHEN task IN (?names) OR options LIKE '%\"redact\"%' THEN args ELSE '[]' END, "
+        "options FROM onward_jobs WHERE id IN (?ids)"
+    )
+    return _redactors(tx, tx.query(sql, secretive, ids))
 
 
 def _redactors(tx: Transaction, jobs: Sequence[Row]) -> dict[str, Redactor]:

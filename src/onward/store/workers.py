@@ -72,7 +72,8 @@ def missing(tx: Transaction) -> set[str]:
     """Workers that hold jobs or events, and have no row."""
     holders = tx.column(
         f"SELECT DISTINCT worker FROM onward_jobs WHERE {_RUNNING} "
-        "UNION SELECT worker FROM onward_events WHERE worker IS NOT NULL"
+        "UNION SELECT worker FROM onward_events WHERE worker IS NOT NULL "
+        "UNION SELECT worker FROM onward_undelivered WHERE worker IS NOT NULL"
     )
     return set(filter(None, holders)) - {pulse.worker for pulse in pulses(tx)}
 
@@ -113,7 +114,7 @@ def rescue(tx: Transaction, pulse: Pulse, proven_dead: bool) -> list[Change]:
         records.doubt_intents(tx, [job_id for job_id, _ in held])
     lifecycle.settle(jobs)
     if unheard := events.held_by(tx, pulse.worker):
-        events.hand_back(tx, unheard, charged=False)
+        events.hand_back(tx, pulse.worker, unheard)
     schedules.reconcile_after_departure(tx, app)
     return jobs.changes
 

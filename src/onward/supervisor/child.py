@@ -22,6 +22,7 @@ from onward.protocol import Message, Setup
 from onward.worker_config import Config
 
 if TYPE_CHECKING:
+    from onward.supervisor.delivery import Delivery
     from onward.supervisor.errands import Errand
 
 MOST_TICKETS = 2000  # what the smallest pipe holds
@@ -91,6 +92,8 @@ class Child:
         self.held: dict[int, Claim] = {}
         self.watches: dict[int, Watch] = {}
         self.errand: Errand | None = None
+        self.deliveries: dict[int, Delivery] = {}  # by number; those with slow calls outlast `errand`
+        self.hung_threads = 0  # of listeners that timed out
         self.ready = self.retiring = self.dumped = self.killed = self.hung_up = False
         self.broke_off = False  # it hung up or talked nonsense, though nobody was killing it
         self.strays: set[int] = set()  # process groups that its offspring had made when it was asked to stop
@@ -124,7 +127,7 @@ class Child:
 
     @property
     def is_shared(self) -> bool:
-        return len(self.held) + (self.errand is not None) > 1
+        return len(self.held) + (self.errand is not None or bool(self.deliveries)) > 1
 
     def send(self, *message: object) -> None:
         self._unsent += protocol.frame(message)

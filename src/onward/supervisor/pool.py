@@ -10,7 +10,7 @@ from onward.model.states import Cause
 from onward.model.work import Claim, Ending
 from onward.protocol import Manifest, Message
 from onward.store.tasks import by_stored_name
-from onward.supervisor import errands, stopping
+from onward.supervisor import stopping
 from onward.supervisor.child import Child
 from onward.supervisor.crew import Crew
 from onward.supervisor.dispatch import Dispatcher
@@ -96,7 +96,7 @@ class Pool:
 
     def is_busy(self) -> bool:
         unrecorded = self.outbox.due_at() is not None
-        waiting = self.errands.waiting or self.dispatcher.backlog
+        waiting = self.errands.unfinished() or self.dispatcher.backlog
         return bool(unrecorded or waiting) or not all(child.idle for child in self.children)
 
     def stop_where(
@@ -204,12 +204,12 @@ class Pool:
             self.crew.mind_start(child, now)
         if child.held:
             self._warden.oversee(child, now, leased=self._lease_end > system.lease_clock())
-        if self.errands.is_overdue(child, now):
+        if self.errands.enforce_timeouts(child, now):
             self.dispatcher.retire(child)
-            self.errands.cut_off(child, f"took over {errands.PATIENCE:g} s, and was given up")
         if child.hung_up and child.kill_at is None:
             child.kill_at = now + stopping.PATIENCE
-        if child.idle and child.kill_at is None and (child.retiring or self._is_spare(child, now)):
+        unused = child.idle and not child.deliveries
+        if unused and child.kill_at is None and (child.retiring or self._is_spare(child, now)):
             child.retiring, child.kill_at = True, now + QUIT_PATIENCE * child.ready
             child.send(protocol.QUIT)
         stopping.escalate(child, now)

@@ -11,7 +11,7 @@ from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from onward.contrib.otel.conventions import QUEUE, Attributes
 from onward.model.errors import OnwardError
-from onward.store import stats
+from onward.store import stats, undelivered
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 FRESH_FOR = 1.0  # so that one collection reads once for all its instruments
 
 DEPTH, AGE, ATTEMPTS = "onward.queue.depth", "onward.queue.age", "onward.attempts"
+UNDELIVERED = "onward.events.undelivered"
 
 
 class Gauges:
@@ -29,6 +30,9 @@ class Gauges:
         self._stale_at = 0.0
         meter.create_observable_gauge(DEPTH, [self._callback(DEPTH)], "{job}", "Jobs in each state")
         meter.create_observable_gauge(AGE, [self._callback(AGE)], "s", "The wait of the oldest due job")
+        meter.create_observable_gauge(
+            UNDELIVERED, [self._callback(UNDELIVERED)], "{event}", "Events that a listener has not heard"
+        )
         meter.create_observable_counter(
             ATTEMPTS, [self._callback(ATTEMPTS)], "{attempt}", "Attempts by all workers, by outcome"
         )
@@ -58,6 +62,8 @@ def _read(app: "App") -> Iterator[tuple[str, float, Attributes]]:
             yield DEPTH, count, {QUEUE: queue.name, "onward.state": state.value}
         age = 0.0 if queue.oldest_due_at is None else time.time() - queue.oldest_due_at.timestamp()
         yield AGE, max(0.0, age), {QUEUE: queue.name}
+    for label, count in app.database.read(undelivered.counts)._asdict().items():
+        yield UNDELIVERED, count, {"onward.state": label}
     for task, name, measure, amount in app.database.read(stats.totals):
         kind, _, outcome = measure.partition(":")
         if kind == "outcome":

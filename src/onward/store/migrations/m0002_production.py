@@ -84,7 +84,31 @@ CREATE TABLE onward_copies (
 
 -- Jobs in a lock's line that others may be waiting for are placed again, which finds existing deadlocks.
 UPDATE onward_jobs SET wake_at = due_at WHERE gate IS NOT NULL AND substr(gate, 1, 5) = 'turn:'
-    AND (workflow IS NOT NULL OR id IN (SELECT target FROM onward_joins))
+    AND (workflow IS NOT NULL OR id IN (SELECT target FROM onward_joins));
+
+-- An event that one listener has not heard. `listeners` names all that it was meant for, as JSON.
+-- `retry_at` is NULL once it is given up. `isolated` is 1 if the last call may have crashed its process.
+CREATE TABLE onward_undelivered (
+    id {id} NOT NULL PRIMARY KEY,
+    kind TEXT NOT NULL,
+    job_id {id},
+    task {name} NOT NULL,
+    queue TEXT NOT NULL,
+    attempt INTEGER NOT NULL,
+    listener {name} NOT NULL,
+    tries INTEGER NOT NULL,
+    since {time} NOT NULL,
+    retry_at {time},
+    isolated INTEGER NOT NULL,
+    worker TEXT,
+    listeners TEXT NOT NULL,
+    error TEXT,
+    last_error TEXT
+) {table};
+CREATE INDEX onward_undelivered_due ON onward_undelivered (task, isolated, retry_at)
+    WHERE retry_at IS NOT NULL AND worker IS NULL;
+CREATE INDEX onward_undelivered_held ON onward_undelivered (worker) WHERE worker IS NOT NULL;
+CREATE INDEX onward_undelivered_listener ON onward_undelivered (listener, id)
 """
 
 
