@@ -84,11 +84,14 @@ def delete(board: Board, fields: Fields, id: str) -> Done:
 def signal(board: Board, fields: Fields, id: str) -> Done:
     fields.only("name", "value")
     job, name = board.app.job(id), fields.required("name")
-    first = job.signal(_stored_name(board, job.id, name), fields.value("value"))
-    message = (
-        f"Sent the signal {name!r}." if first else f"An earlier signal {name!r} stands; this one was dropped."
-    )
-    return Done(message, {"id": job.id, "delivered": first})
+    accepted = job.signal(_stored_name(board, job.id, name), fields.value("value"))
+    if accepted:
+        message = f"Sent the signal {name!r}."
+    elif name in job.info().signals:
+        message = f"An earlier signal {name!r} stands; this one was dropped."
+    else:
+        message = f"The job has stopped waiting for {name!r}, so the signal came too late."
+    return Done(message, {"id": job.id, "delivered": accepted})
 
 
 def resolve(board: Board, fields: Fields, id: str) -> Done:
