@@ -17,6 +17,8 @@ from onward.model.specs import TaskSpec
 from onward.model.work import Ending
 
 Message = tuple[Any, ...]
+# A module's path without its suffix, the checksum of its source, and when that was read (monotonic clock).
+LoadedSource = tuple[str, int, float]
 
 # To a runner. Each job has a serial number, counted per runner.
 JOBS = 1  # first serial, claims, whether they are async, the lease's end
@@ -28,7 +30,7 @@ JUDGE = 6  # task, failures, message: ask a custom retry policy about a timeout
 QUIT = 7
 
 # From a runner.
-READY = 11  # its manifest
+READY = 11  # its manifest, and the sources that it has loaded
 BROKEN = 12  # why it cannot start
 DONE = 13  # serial, result, started, ended
 ENDED = 14  # serial, ending
@@ -39,6 +41,7 @@ WRITE = 18  # serial, records, request number
 POST = 19  # serial, records: no reply is awaited
 HEARD = 20  # the delivery's number, a `DeliveryNews` and its fields
 JUDGED = 21  # the delay, or None
+LOADED = 22  # sources that it has loaded since it became ready
 
 TICKET = struct.Struct("=Q")
 # The main thread gives its requests negative numbers, and reads their replies from a pipe of its own.

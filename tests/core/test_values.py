@@ -125,7 +125,7 @@ def test_odd_text_and_odd_results_end_their_own_job_and_no_other(project):
     assert project.notes("effect") == ["once"] and large.result(0) == "x" * 4_000_000
 
 
-def test_a_class_that_the_worker_lacks_fails_the_job_by_name_until_it_is_back(project):
+def test_a_class_that_the_worker_lacks_holds_the_job_by_name_until_it_is_back(project):
     shape = "@dataclass\nclass Box:\n    width: int\n"
     task = "echo = app.task(name='echo')(lambda box: box.width)\n"
     project.write("note('imported')\n" + shape, "shapes", app=None, load=False)
@@ -133,10 +133,8 @@ def test_a_class_that_the_worker_lacks_fails_the_job_by_name_until_it_is_back(pr
     job = jobs.echo.enqueue(jobs.Box(3))
     project.write(task, load=False)
     project.drain()
-    with pytest.raises(JobFailed, match="Box"):
-        job.result(0)
+    assert "Box" in job.info().waiting_for
     assert len(project.notes("imported")) == 1
     project.write("import shapes\n" + task, load=False)
-    job.retry()
     project.drain()
     assert job.result(0) == 3

@@ -158,7 +158,7 @@ def test_a_class_that_gained_a_default_still_loads():
     ("text", "message"),
     [
         (edited(Item("a"), fields={}), "Item' has a field 'sku'.*give it a default"),
-        (edited(Item("a"), fields={"sku": 1, "old": 2}), "Item' no longer has the stored field 'old'"),
+        (edited(Item("a"), fields={"sku": 1, "old": 2}), "Item' lacks the stored field 'old'"),
         (edited(Line("a"), fields={"count": 1}), "Line' has a field 'sku'"),
         (edited(Order(Total=1), fields={}), "Order' has a field 'total'"),
         (edited(State.OPEN, name="SHUT"), "State' has no member 'SHUT'"),

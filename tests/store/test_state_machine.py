@@ -215,7 +215,8 @@ class Histories(RuleBasedStateMachine):
     def kill(self, worker):
         self.driver.kill(worker)
         for job in (job for job in self.having("running") if job.worker == worker):
-            job.end("worker_died", None, self.now)
+            never_started = job.expires is not None and not job.outcomes  # no runner confirms a start here
+            job.end("unstarted" if never_started else "worker_died", None, self.now)
             self.lost_claims.append(job.claim)
             if job.state == "queued" and job.deaths > 1:  # a back-off with jitter
                 ((due,),) = self.driver.sql("SELECT due_at FROM onward_jobs WHERE id = ?", job.handle.id)

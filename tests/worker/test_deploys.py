@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from onward.store.migrations import MIGRATIONS
 from tests.support.marks import only_postgres, only_sqlite
 from tests.support.waiting import wait_until
 from tests.worker.watching import after_beats, outcomes, reaches, serving
@@ -41,7 +42,7 @@ def test_an_old_worker_leaves_a_new_job_alone_yet_can_rescue_it(project):
     assert outcomes(job) == ["interrupted", "succeeded"]
 
 
-def test_aliases_cover_a_rename_and_a_job_that_no_longer_fits_fails_alone(project):
+def test_aliases_cover_a_rename_and_a_job_that_no_longer_fits_waits_for_a_fix(project):
     before = project.write("""
         @dataclass
         class Parcel:
@@ -76,10 +77,9 @@ def test_aliases_cover_a_rename_and_a_job_that_no_longer_fits_fails_alone(projec
     project.write(after.format(default=""))
     project.drain()
     assert moved.result(0) == 1
-    assert "unit" in reaches(grown, "failed").error.message
-    assert "Parcel" in reaches(shipped, "failed").error.message
+    assert "unit" in reaches(grown, "waiting").waiting_for
+    assert "Parcel" in reaches(shipped, "waiting").waiting_for
     project.write(after.format(default="='kg'"))
-    grown.retry()
     project.drain()
     assert grown.result(0) == 2
 
@@ -154,7 +154,7 @@ def test_eight_workers_can_start_on_an_empty_database_at_once(project):
     project.write(OLD, load=False)
     workers = [project.worker("--burst") for _ in range(8)]
     assert [worker.wait(90) for worker in workers] == [0] * 8
-    assert project.sql("SELECT count(*) FROM onward_schema") == [(1,)]
+    assert project.sql("SELECT count(*) FROM onward_schema") == [(len(MIGRATIONS),)]
 
 
 def test_a_worker_killed_while_it_creates_the_tables_leaves_nothing_half_made(project):

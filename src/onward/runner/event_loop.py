@@ -19,6 +19,7 @@ from onward.runner.channel import Channel
 from onward.runner.executors import Handed, stack_text, thread_frames
 from onward.runner.halts import Halt
 from onward.runner.modes import PAUSE
+from onward.runner.starting import aconfirm_start
 from onward.runner.tickets import Tickets
 
 if TYPE_CHECKING:
@@ -86,14 +87,16 @@ class AsyncExecutor:
         while self._handed and len(self._tasks) < self._width:
             serial, claim = self._handed.popleft()
             self._tasks[serial] = asyncio.Task(
-                self._run(serial, claim), loop=self._loop, context=self._fresh_context.copy()
+                self._run(serial, Claim._make(claim)), loop=self._loop, context=self._fresh_context.copy()
             )
 
-    async def _run(self, serial: int, claim: protocol.Message) -> None:
+    async def _run(self, serial: int, claim: Claim) -> None:
         # The ticket is taken only now, so a job behind one that blocks the loop can still be recalled.
         try:
-            if self._tickets.take(serial):
-                attempt = Attempt(self._app, Claim._make(claim), serial, self._channel)
+            if self._tickets.take(serial) and (
+                claim.briefing is None or await aconfirm_start(self._channel, serial, claim)
+            ):
+                attempt = Attempt(self._app, claim, serial, self._channel)
                 self._running[serial], earlier = attempt, threading.enumerate()
                 result = await attempt.arun()
                 del self._running[serial]

@@ -21,6 +21,7 @@ from onward.runner.attempt import Attempt
 from onward.runner.channel import Channel
 from onward.runner.halts import Halt
 from onward.runner.modes import PAUSE
+from onward.runner.starting import confirm_start
 from onward.runner.tickets import Tickets
 
 if TYPE_CHECKING:
@@ -76,13 +77,18 @@ class SyncExecutor:
         return True
 
     def _next(self) -> Attempt | None:
+        while (job := self._take()) is not None:
+            serial, claim = job[0], Claim._make(job[1])
+            if claim.briefing is None or confirm_start(self._channel, serial, claim):
+                attempt = self._running[serial] = Attempt(self._app, claim, serial, self._channel)
+                return attempt
+        return None
+
+    def _take(self) -> Handed | None:
         with self._taking:
             while (job := self._handed.get()) is not None:
-                serial, claim = job
-                if (self._channel.leased() or self._await_lease(serial)) and self._tickets.take(serial):
-                    attempt = Attempt(self._app, Claim._make(claim), serial, self._channel)
-                    self._running[serial] = attempt
-                    return attempt
+                if (self._channel.leased() or self._await_lease(job[0])) and self._tickets.take(job[0]):
+                    return job
         return None
 
     def _await_lease(self, serial: int) -> bool:

@@ -8,6 +8,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,8 +20,8 @@ from onward.loading import load_app
 from onward.model.deliveries import DeliveryKind
 from onward.model.errors import OnwardError
 from onward.model.work import Notice
-from onward.protocol import Manifest, Message, Setup
-from onward.runner import deliveries, errands, threads
+from onward.protocol import LoadedSource, Manifest, Message, Setup
+from onward.runner import deliveries, errands, sources, threads
 from onward.runner.channel import Channel
 from onward.runner.executors import SyncExecutor
 from onward.runner.reports import JobLogHandler, LineFormatter, redact_log_records
@@ -38,6 +39,8 @@ def main(descriptor: int) -> None:
     setup = Setup(*next(messages))
     _attach(setup, descriptor)
     channel.replies = setup.replies
+    reporter = SourceReporter(channel)
+    sources.watch_imports(reporter.on_load)
     try:
         app = load_app(setup.target, setup.modules)
         if setup.url is not None:
@@ -50,7 +53,7 @@ def main(descriptor: int) -> None:
     app.listeners.tell(Event("process_started"))
     tracing.serving(app)
     gc.freeze()  # all that is loaded stays, so no collection need look through it again
-    Runner(app, setup, channel).serve(messages)
+    Runner(app, setup, channel).serve(messages, reporter)
     app.listeners.tell(Event("process_stopping"))
 
 
@@ -87,6 +90,32 @@ def _set_up_logging(as_json: bool) -> None:
     redact_log_records()
 
 
+class SourceReporter:
+    """Tells the supervisor which sources this runner loads: first all at once, and then each as it comes.
+
+    Nothing is told of an app that fails to import, so that the runners with the older code carry on.
+    """
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._unsent: list[LoadedSource] | None = []
+        self._lock = threading.RLock()  # the app may have threads that import while it loads
+
+    def on_load(self, source: LoadedSource) -> None:
+        """Reports one source, or keeps it until the runner is ready."""
+        with self._lock:
+            if self._unsent is None:
+                self._channel.send(protocol.LOADED, [source])
+            else:
+                self._unsent.append(source)
+
+    def send_ready(self, manifest: Manifest) -> None:
+        """Says that the app has loaded, and from which sources."""
+        with self._lock:
+            self._channel.send(protocol.READY, manifest.dump(), self._unsent)
+            self._unsent = None
+
+
 class Runner:
     def __init__(self, app: App, setup: Setup, channel: Channel) -> None:
         self._app, self._setup, self._channel = app, setup, channel
@@ -94,7 +123,7 @@ class Runner:
         self._sync = SyncExecutor(app, channel, self._tickets, setup.threads)
         self._async: AsyncExecutor | None = None
 
-    def serve(self, messages: Iterator[Message]) -> None:
+    def serve(self, messages: Iterator[Message], reporter: SourceReporter) -> None:
         app = self._app
         manifest = Manifest(
             app.identity,
@@ -107,7 +136,7 @@ class Runner:
         if any(task.is_async for task in manifest.tasks):
             importlib.import_module("onward.runner.event_loop")  # now, so that the first job starts at once
         threads.start("listen", lambda: self._listen(messages))
-        self._channel.send(protocol.READY, manifest.dump())
+        reporter.send_ready(manifest)
         self._sync.serve()
 
     def _listen(self, messages: Iterator[Message]) -> None:

@@ -6,7 +6,7 @@ from onward.model.room import Lane
 from onward.model.specs import TaskSpec, load_options
 from onward.model.states import State
 from onward.model.work import Claim
-from onward.store import edges, gates
+from onward.store import edges, gates, starts
 from onward.store.rows import JobRow, JobSet
 from onward.store.transaction import Row, Transaction
 
@@ -37,6 +37,9 @@ def admit(
     admitted = [
         claim._replace(linked=1) if claim.id in held else claim for claim in claims if claim.id not in refused
     ]
+    expiries = {job.id: job.expires_at for job in rows if job.attempt == 1 and job.expires_at is not None}
+    if expiries:
+        admitted = starts.expect(jobs.tx, admitted, expiries)
     return admitted, {(job.task, job.queue) for job in refused.values()}
 
 

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from onward.model.mismatches import KnownMismatches
 from onward.model.room import Lane, Room
 from onward.model.specs import TaskSpec, load_options
 from onward.model.work import Briefing, Claim
-from onward.store import admission, edges, firing, gates, records, tasks
+from onward.store import admission, edges, firing, gates, mismatches, records, tasks
 from onward.store.rows import JobSet
 from onward.store.transaction import Row, Transaction
 
@@ -32,9 +33,11 @@ WITH RECURSIVE tasks (task) AS (
     UNION ALL
     SELECT l.task, ({_NEXT_LANE.format(column="queue", after="task = l.task AND queue > l.queue")})
     FROM lanes l WHERE l.queue IS NOT NULL
-)
-SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = lanes.queue)
+), {mismatches.GATES_CTE}
+SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = lanes.queue), NULL
 FROM lanes WHERE queue IS NOT NULL
+UNION ALL
+SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = held_lanes.queue), gate FROM held_lanes
 """
 
 _FRONT = """
@@ -42,12 +45,23 @@ SELECT -priority, due_at, id FROM onward_jobs WHERE state = 'queued' AND task = 
 ORDER BY priority DESC, due_at, id LIMIT ?
 """
 
+_UNDER_WORKFLOW_LOCK = """
+SELECT id FROM onward_jobs j
+WHERE id IN (?ids) AND (SELECT lock FROM onward_workflows w WHERE w.id = j.workflow) IS NOT NULL
+"""
+
 
 class Claimant:
     def __init__(
-        self, worker: str, app: str, specs: Iterable[TaskSpec], queues: Iterable[str] | None = None
+        self,
+        worker: str,
+        app: str,
+        specs: Iterable[TaskSpec],
+        queues: Iterable[str] | None = None,
+        known_mismatches: KnownMismatches | None = None,
     ) -> None:
         self.worker, self.app = worker, app
+        self.mismatches = known_mismatches or KnownMismatches()
         self.tasks = tasks.by_stored_name(specs)
         self.start_slack = gates.START_SLACK
         self.resting: dict[Lane, float] = {}
@@ -65,30 +79,51 @@ class Claimant:
         return task in self.tasks and (self.queues is None or queue in self.queues)
 
 
-def all_lanes(tx: Transaction) -> list[tuple[str, str, int | None]]:
-    """Each task and queue that has queued jobs, and whether the queue is paused."""
+def all_lanes(tx: Transaction) -> list[tuple[str, str, int | None, str | None]]:
+    """Each task and queue that has queued jobs, and whether the queue is paused.
+
+    Jobs that wait for other code have a row for each of their gates, with the gate as its last column.
+    """
     return tx.query(_LANES)
 
 
 def open_lanes(tx: Transaction, claimant: Claimant) -> list[Lane]:
-    return [
-        (task, queue) for task, queue, paused in all_lanes(tx) if not paused and claimant.serves(task, queue)
-    ]
+    """The lanes that have jobs for this worker."""
+    return list(_open_lanes(tx, claimant))
+
+
+def _open_lanes(tx: Transaction, claimant: Claimant) -> dict[Lane, str | None]:
+    """Each with its gate, if its jobs wait for other code. Such a lane has the gate in place of a queue."""
+    return {
+        (task, gate or queue): gate
+        for task, queue, paused, gate in all_lanes(tx)
+        if not paused
+        and claimant.serves(task, queue)
+        and (gate is None or claimant.mismatches.causes.isdisjoint(mismatches.causes_at(gate)))
+    }
 
 
 def claim(jobs: JobSet, claimant: Claimant, room: Room) -> tuple[list[Claim], list[Lane]]:
     """The claims, in the order to start them, and the lanes that may hold more."""
-    tx, lanes = jobs.tx, open_lanes(jobs.tx, claimant)
+    tx, gate_of = jobs.tx, _open_lanes(jobs.tx, claimant)
     claims: list[Claim] = []
-    unemptied = set(lanes)
-    lanes = [lane for lane in lanes if claimant.resting.get(lane, 0.0) < time.monotonic()] or lanes
+    unemptied = set(gate_of)
+    lanes = [lane for lane in gate_of if claimant.resting.get(lane, 0.0) < time.monotonic()] or list(gate_of)
+    # A long backlog of jobs that need other code must not hold up the other lanes, so those go first.
+    turned_down = claimant.mismatches.take_recent_lanes()
+    lanes = [lane for lane in lanes if lane not in turned_down] or lanes
     while lanes:
         left = room.copy()
         for task, count in Counter(claim.task for claim in claims).items():
             left.take(claimant.tasks[task], count)
         taken: list[Claim] = []
-        for lane, count in _shares(tx, claimant, lanes, left, unemptied).items():
-            rows = tx.claim_lane(claimant.worker, *lane, count)
+        for lane, count in _shares(
+            tx, claimant, {lane: gate_of[lane] for lane in lanes}, left, unemptied
+        ).items():
+            if (gate := gate_of[lane]) is None:
+                rows = tx.claim_lane(claimant.worker, *lane, count)
+            else:
+                rows = mismatches.claim(tx, claimant.worker, gate, count)
             taken += map(Claim._make, rows)
             if len(rows) < count:
                 unemptied.discard(lane)
@@ -98,7 +133,8 @@ def claim(jobs: JobSet, claimant: Claimant, room: Room) -> tuple[list[Claim], li
         if not blocked:
             break
         claimant.rest(blocked, time.monotonic() - began)
-        lanes = [lane for lane in lanes if lane not in blocked]  # their room goes to the others
+        # Their room goes to the others. `blocked` names queues and no gates, so gates get one round only.
+        lanes = [lane for lane in lanes if lane not in blocked and gate_of[lane] is None]
         unemptied |= blocked
         tx.wakes_workers = True
     if len({claim[3:5] for claim in claims}) > 1:
@@ -107,14 +143,14 @@ def claim(jobs: JobSet, claimant: Claimant, room: Room) -> tuple[list[Claim], li
 
 
 def _shares(
-    tx: Transaction, claimant: Claimant, lanes: list[Lane], room: Room, unemptied: set[Lane]
+    tx: Transaction, claimant: Claimant, lanes: dict[Lane, str | None], room: Room, unemptied: set[Lane]
 ) -> dict[Lane, int]:
     most = {lane: room.copy().take(claimant.tasks[lane[0]], MOST_AT_ONCE) for lane in lanes}
     if len(lanes) == 1 or not any(most.values()):
         return {lane: count for lane, count in most.items() if count}
     # Many lanes mostly give a few jobs each, so look a short way into all and further only where needed.
     glance = max(4, 2 * max(most.values()) // len(lanes))
-    fronts = {lane: _Front(tx, lane, glance) for lane in lanes}
+    fronts = {lane: _Front(tx, lane, gate, glance) for lane, gate in lanes.items()}
     kinds = [[lane for lane in lanes if claimant.tasks[lane[0]].is_async is kind] for kind in (False, True)]
     # One more than can fit shows that a kind, sync or async, is left waiting.
     heads = (
@@ -131,14 +167,15 @@ def _shares(
 class _Front:
     """A lane's jobs in order, read without locks and only as far as they are wanted."""
 
-    def __init__(self, tx: Transaction, lane: Lane, glance: int) -> None:
+    def __init__(self, tx: Transaction, lane: Lane, gate: str | None, glance: int) -> None:
+        self._query = (_FRONT, *lane) if gate is None else (mismatches.FRONT, gate)
         self._tx, self._lane, self._glance = tx, lane, glance
         self.length: int | None = None
 
     def __iter__(self) -> Iterator[Row]:
         seen, depth = 0, self._glance
         while self.length is None:
-            rows = self._tx.query(_FRONT, *self._lane, depth)
+            rows = self._tx.query(*self._query, depth)
             if len(rows) < depth:
                 self.length = len(rows)
             yield from ((*row, self._lane) for row in rows[seen:])
@@ -156,14 +193,17 @@ def _briefed(tx: Transaction, claims: list[Claim]) -> list[Claim]:
         job_id: given["schedule_id"] for job_id, given in options.items() if "schedule_id" in given
     }
     results = firing.previous_results(tx, list(set(schedule_of.values())))
-    briefings = {
-        job_id: tuple(
-            Briefing(
-                recorded.get(job_id, ()), inputs.get(job_id, ()), results.get(schedule_of.get(job_id, ""))
-            )
+    undos = [job_id for job_id, given in options.items() if "undoes" in given]
+    locked = set(tx.column(_UNDER_WORKFLOW_LOCK, undos) if undos else ())
+    needy = recorded.keys() | inputs.keys() | schedule_of.keys() | locked
+
+    def briefed(claim: Claim) -> Claim:
+        briefing = Briefing(*claim.briefing or ())._replace(
+            records=recorded.get(claim.id, ()),
+            inputs=inputs.get(claim.id, ()),
+            previous_result=results.get(schedule_of.get(claim.id, "")),
+            under_workflow_lock=claim.id in locked,
         )
-        for job_id in recorded.keys() | inputs.keys() | schedule_of.keys()
-    }
-    return [
-        claim._replace(briefing=briefings[claim.id]) if claim.id in briefings else claim for claim in claims
-    ]
+        return claim._replace(briefing=tuple(briefing))
+
+    return [briefed(claim) if claim.id in needy else claim for claim in claims]

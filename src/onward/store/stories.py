@@ -14,7 +14,7 @@ from onward.model.redaction import Redactor
 from onward.model.specs import GROUP_TASK, Options, load_options
 from onward.model.states import Outcome, State
 from onward.model.work import REPLAYED, Kind, Status
-from onward.store import edges, overview, tasks
+from onward.store import edges, mismatches, overview, tasks
 from onward.store.transaction import Row, Transaction, chunks
 
 _Job = namedtuple(
@@ -215,6 +215,9 @@ def _waiting_for(
     kind, _, name = (job.gate or "").partition(":")
     if kind in ("limit", "rate"):
         return f"room under the {kind} {name.partition(':')[0]!r}"
+    if kind == mismatches.GATE_KIND:
+        why = [mismatches.explanation(record.value) for record in records if record.kind == Kind.MISMATCH]
+        return ": ".join(["a worker whose code fits", *why])
     if kind == "exclusive":
         return "another run of its schedule"
     phrases = {Kind.SLEEP: "the end of the sleep {!r}", Kind.RECEIVE: "the signal {!r}", Kind.JOIN: "job {}"}

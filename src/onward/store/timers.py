@@ -51,7 +51,8 @@ def _wake(jobs: JobSet) -> None:
     sql = f"SELECT id, linked {rows} {'' if any_linked else 'AND linked = 0'} {first} FOR UPDATE SKIP LOCKED"
     due = [(job_id, linked or jobs.holds(job_id)) for job_id, linked in tx.query(sql, tx.now)]
     if plain := [job_id for job_id, special in due if not special]:
-        tx.execute("UPDATE onward_jobs SET state = 'queued', wake_at = NULL WHERE id IN (?ids)", plain)
+        sql = "UPDATE onward_jobs SET state = 'queued', wake_at = NULL, gate = NULL WHERE id IN (?ids)"
+        tx.execute(sql, plain)
         tx.wakes_workers = True
     for job in jobs.load(job_id for job_id, special in due if special):
         if (

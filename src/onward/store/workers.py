@@ -1,7 +1,7 @@
 """Workers' heartbeats, and taking jobs back from those that are gone."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from onward.model.failure import ErrorInfo
@@ -9,7 +9,7 @@ from onward.model.schedules import Definition
 from onward.model.specs import TaskSpec
 from onward.model.states import Cause
 from onward.model.work import Change, Ending
-from onward.store import endings, events, lifecycle, records, schedules, tasks
+from onward.store import endings, events, lifecycle, records, schedules, starts, tasks
 from onward.store.rows import JobSet
 from onward.store.transaction import Transaction
 
@@ -26,6 +26,7 @@ class Identity(NamedTuple):
     queues: list[str] | None
     tasks: Sequence[str] = ()
     schedules: Sequence[str] = ()  # digests
+    mismatches: Collection[str] = ()  # the causes for which it has turned down jobs that need other code
 
 
 class Pulse(NamedTuple):
@@ -38,10 +39,10 @@ class Pulse(NamedTuple):
 def beat(tx: Transaction, me: Identity, stopping: bool) -> bool:
     """Renews the lease. False if the worker had no row: it is new, or was given up for dead."""
     sql = (
-        "UPDATE onward_workers SET beats = beats + 1, seen_at = ?, "
+        "UPDATE onward_workers SET beats = beats + 1, seen_at = ?, mismatches = ?, "
         "stopping = CASE WHEN stopping = 1 THEN 1 ELSE ? END WHERE id = ? AND pid = ?"
     )
-    if tx.execute(sql, tx.now, int(stopping), me.id, me.pid):
+    if tx.execute(sql, tx.now, json.dumps(sorted(me.mismatches)), int(stopping), me.id, me.pid):
         return True
     leave(tx, me.id)  # there may be a stand-in, from `stand_in_for`
     queues = None if me.queues is None else json.dumps(me.queues)
@@ -107,9 +108,14 @@ def rescue(tx: Transaction, pulse: Pulse, proven_dead: bool) -> list[Change]:
     error = ErrorInfo("WorkerLost", f"worker {pulse.worker} {fate}")
     held = sorted(claims_of(tx, pulse.worker))
     jobs = JobSet(tx)
-    endings.end_claims(
-        jobs, [Ending(*claim, Cause.WORKER_DIED, error=error, summary=error.message) for claim in held], 0.0
-    )
+    unstarted = starts.never_started(tx, [job_id for job_id, _ in held])
+    lost = [
+        Ending(job_id, token, Cause.UNSTARTED)
+        if job_id in unstarted
+        else Ending(job_id, token, Cause.WORKER_DIED, error=error, summary=error.message)
+        for job_id, token in held
+    ]
+    endings.end_claims(jobs, lost, 0.0)
     if held and not proven_dead:
         records.doubt_intents(tx, [job_id for job_id, _ in held])
     lifecycle.settle(jobs)

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from onward import protocol, system
+from onward.model import starts
 from onward.model.states import Cause
 from onward.model.work import Claim, Ending
 from onward.protocol import Message, Setup
@@ -91,6 +92,9 @@ class Child:
         self._handed_at: deque[tuple[int, float]] = deque()  # each batch's last serial, and when it went
         self.held: dict[int, Claim] = {}
         self.watches: dict[int, Watch] = {}
+        self.start_requests: dict[int, int] = {}  # serials, by the number of the write that confirms a start
+        self.sources: dict[str, int] = {}  # the checksum of each module that it has loaded
+        self.outdated = False  # newer code has been loaded, or is about to be
         self.errand: Errand | None = None
         self.deliveries: dict[int, Delivery] = {}  # by number; those with slow calls outlast `errand`
         self.hung_threads = 0  # of listeners that timed out
@@ -102,7 +106,7 @@ class Child:
         self.unit_cost = 0.0
         self.handed = 0
         self.stalled_until = 0.0
-        self.idle_since = time.monotonic()
+        self.spawned_at = self.idle_since = time.monotonic()
         self.kill_at: float | None = None
         self.send(
             *Setup(
@@ -134,13 +138,27 @@ class Child:
         self.flush()
 
     def reply(self, request: int, kept: bool) -> None:
+        serial = self.start_requests.pop(request, None)
         if self.hung_up:
             return
+        if serial is not None:
+            kept = kept and self._allow_start(serial)
         if request >= 0:
             self.send(protocol.REPLY, request, kept)
             return
         with suppress(OSError):
             os.write(self._replies, protocol.DIRECT_REPLY.pack(request, kept))
+
+    def awaits_start(self, serial: int) -> bool:
+        """Whether this is a job with `expires` that has not yet been allowed to run its code."""
+        return starts.deadline(self.held[serial]) is not None
+
+    def _allow_start(self, serial: int) -> bool:
+        is_being_stopped = serial in self.watches and self.watches[serial].cause is not None
+        if serial not in self.held or is_being_stopped:
+            return False
+        self.held[serial] = starts.with_deadline(self.held[serial], None)
+        return True
 
     def share(self, descriptor: int) -> None:
         """The runner never reads this socket, so what is sent down it stays open until the runner dies."""

@@ -1,14 +1,16 @@
 """Starts a worker's runners, and learns from them what the app can do."""
 
+import os
 import select
 import time
 
 from onward import system
 from onward.model.specs import TaskSpec
-from onward.protocol import Manifest
+from onward.protocol import LoadedSource, Manifest
 from onward.store.tasks import by_stored_name
 from onward.supervisor.child import Child
 from onward.supervisor.journal import Journal
+from onward.supervisor.versions import CodeVersions
 from onward.worker_config import Config
 
 RESPAWN_PAUSE = 2.0
@@ -23,6 +25,9 @@ class Crew:
         self.broken: str | None = None  # why the last runner could not start
         self.known: dict[str, TaskSpec] = {}  # also the tasks that newer code has dropped
         self.spawn_at = 0.0
+        self.versions = CodeVersions()
+        self._manifest_spawned_at = 0.0  # of the runner that sent the manifest
+        self._manifest_changes = 0  # `versions.changes` when it was adopted
         self._presence: int | None = None
 
     def may_grow(self) -> bool:
@@ -57,16 +62,49 @@ class Crew:
             self._journal.say("error", why + "; waiting for a change" * self._config.reload)
         self.broken, self.spawn_at = why, time.monotonic() + RESPAWN_PAUSE
 
-    def greet(self, child: Child, manifest: Manifest) -> bool:
-        """True if the runner has other tasks than those before it, as the code on disk has changed."""
+    def note_sources(self, child: Child, sources: list[LoadedSource]) -> list[Child]:
+        """Takes in what a runner has loaded. Returns the runners that this shows to have older code."""
+        checksums = {path: checksum for path, checksum, _ in sources}
+        child.sources |= checksums
+        self.versions.record(sources)
+        outdated = {
+            other: path
+            for other in self.children
+            if not other.outdated and (path := self.versions.first_outdated(other.sources, checksums))
+        }
+        if outdated:
+            module = os.path.basename(next(iter(outdated.values())))
+            self._report_retirement(f"the module {module} has changed", len(outdated))
+        return list(outdated)
+
+    def greet(self, child: Child, manifest: Manifest) -> list[Child]:
+        """Adopts the manifest of a runner that has become ready, if its code is new.
+
+        Returns the runners that must retire, as their tasks are not those of the newest manifest. Tasks can
+        differ with no change to any module, where a setting or a data file declares them.
+        """
         child.ready, child.idle_since, self.broken = True, time.monotonic(), None
         if child.retiring:
-            return False
-        changed = self.manifest is None or manifest.tasks != self.manifest.tasks
-        if changed or self._config.reload:
+            return []
+        has_new_code = self.versions.changes != self._manifest_changes
+        has_other_tasks = self.manifest is None or manifest.tasks != self.manifest.tasks
+        if has_other_tasks and not has_new_code and child.spawned_at < self._manifest_spawned_at:
+            outdated = [child]
+        elif has_other_tasks or has_new_code or self._config.reload:
             self.manifest = manifest
+            self._manifest_spawned_at, self._manifest_changes = child.spawned_at, self.versions.changes
             self.known |= by_stored_name(manifest.tasks)
-        return changed
+            others = [other for other in self.children if other is not child and other.ready]
+            outdated = [other for other in others if has_other_tasks and not other.outdated]
+        else:
+            outdated = []
+        if outdated:
+            self._report_retirement("the app's tasks have changed", len(outdated))
+        return outdated
+
+    def _report_retirement(self, why: str, count: int) -> None:
+        runners = "1 runner" if count == 1 else f"{count} runners"
+        self._journal.say("retiring", f"{runners} with older code, once running jobs have finished: {why}")
 
     def mind_start(self, child: Child, now: float) -> None:
         if now - child.idle_since > SLOW_START:

@@ -15,7 +15,7 @@ from onward.model.work import Change, Claim, Success
 MOST_UNWRITTEN = 1000
 _STDERR = 2
 _LEVELS = dict.fromkeys(("error", "failed", "in_doubt", "crashed"), "error") | dict.fromkeys(
-    ("warning", "outage", "retrying", "timed_out", "interrupted"), "warning"
+    ("warning", "outage", "retrying", "waiting", "timed_out", "interrupted"), "warning"
 )
 
 
@@ -123,4 +123,5 @@ class Journal:
 def _word(change: Change) -> str:
     if change.state == State.QUEUED:
         return "retrying" if change.outcome == Outcome.FAILED else str(change.outcome)
-    return "suspended" if change.state == State.WAITING else str(change.state)
+    is_suspended = change.state == State.WAITING and change.outcome is not None
+    return "suspended" if is_suspended else str(change.state)

@@ -2,13 +2,14 @@
 
 import select
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from onward import protocol, system
+from onward.model.mismatches import KnownMismatches
 from onward.model.states import Cause
 from onward.model.work import Claim, Ending
-from onward.protocol import Manifest, Message
+from onward.protocol import LoadedSource, Manifest, Message
 from onward.store.tasks import by_stored_name
 from onward.supervisor import stopping
 from onward.supervisor.child import Child
@@ -37,6 +38,7 @@ class Pool:
         self.dispatcher = Dispatcher(config, self.children)
         self.errands = ErrandDesk(self.crew, self.outbox, journal)
         self._warden = Warden(self.crew.known, self.dispatcher, journal)
+        self.mismatches = KnownMismatches()
         self.freed = False  # room may have opened since this was last reset
         self._closing = False
         self._lease_end = self._tick_at = 0.0
@@ -113,11 +115,14 @@ class Pool:
             self.dispatcher.recall(child)
         self.outbox.hand_back(self.dispatcher.take_backlog())
 
-    def retire_all(self, but: Child | None = None) -> None:
-        self.crew.spawn_at = self._tick_at = 0.0
-        for child in self.children:
-            if child is not but:
-                self.dispatcher.retire(child)
+    def retire_all(self) -> None:
+        self._retire_outdated(self.children)
+
+    def _retire_outdated(self, children: Iterable[Child]) -> None:
+        for child in children:
+            self.crew.spawn_at = self._tick_at = 0.0
+            child.outdated = True
+            self.dispatcher.retire(child)
 
     def _hear(self, child: Child, messages: list[Message]) -> None:
         successes: list[Any] = []
@@ -135,7 +140,9 @@ class Pool:
 
     def _handle(self, child: Child, tag: int, *fields: Any) -> None:
         if tag == protocol.READY:
-            self._greet(child, Manifest.load(*fields))
+            self._greet(child, Manifest.load(fields[0]), fields[1])
+        elif tag == protocol.LOADED:
+            self._note_sources(child, *fields)
         elif tag == protocol.BROKEN:
             child.retiring = True
             self.crew.could_not_start(*fields)
@@ -148,22 +155,35 @@ class Pool:
         elif tag == protocol.WRITE:  # from a thread that has outlived its job
             child.reply(fields[2], False)
 
-    def _greet(self, child: Child, manifest: Manifest) -> None:
+    def _note_sources(self, child: Child, sources: list[LoadedSource]) -> None:
+        changes = self.crew.versions.changes
+        self._retire_outdated(self.crew.note_sources(child, sources))
+        if self.crew.versions.changes != changes:
+            self.mismatches.clear()
+
+    def _greet(self, child: Child, manifest: Manifest, sources: list[LoadedSource]) -> None:
         self.freed = True
-        if self.crew.greet(child, manifest):
-            self.retire_all(but=child)
+        self._note_sources(child, sources)
+        self._retire_outdated(self.crew.greet(child, manifest))
+        if self.crew.manifest is manifest:
+            self.mismatches.clear()
             self.outbox.hand_back(self.dispatcher.take_backlog())
             self.dispatcher.tasks = by_stored_name(manifest.tasks)
 
     def _handle_job(self, child: Child, tag: int, serial: int, fields: Message) -> None:
         claim, warden = child.held[serial], self._warden
         if tag == protocol.WRITE:
+            if child.awaits_start(serial):
+                child.start_requests[fields[1]] = serial
             self.outbox.write(child, claim, *fields)
         elif tag == protocol.POST:
             self.outbox.post(claim, *fields)
         elif tag == protocol.ENDED:
             ending = protocol.unflatten(*fields)
-            self.dispatcher.measure(claim.task, (ending.ended or 0) - (ending.started or 0))
+            if ending.started is not None and ending.ended is not None:
+                self.dispatcher.measure(claim.task, ending.ended - ending.started)
+            if not child.outdated:
+                self.mismatches.note(claim, ending)
             self._end(child, serial, ending)
         elif tag == protocol.STACK:
             watch = warden.watch(child, serial)
@@ -179,6 +199,8 @@ class Pool:
                 self._end(child, serial, warden.ending_of_stopped(child, serial))
 
     def _end(self, child: Child, serial: int, ending: Ending | Judgement) -> None:
+        if child.awaits_start(serial):  # whatever befell its runner, none of its code has run
+            ending = Ending(*child.held[serial][:2], Cause.UNSTARTED)
         del child.held[serial]
         if isinstance(ending, Judgement):
             self.errands.waiting.append(ending)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from onward.model.errors import DatabaseUnavailable, OnwardError, SchemaMismatch
 from onward.model.specs import load_options
 from onward.model.states import Cause
-from onward.model.work import Claim
+from onward.model.work import Briefing, Claim
 from onward.protocol import Manifest
 from onward.store.claims import Claimant
 from onward.store.dialects import open_database
@@ -53,6 +53,7 @@ class Service:
         me = Identity(
             self.worker, config.lease, os.getpid(), socket.gethostname(), manifest.name, config.queues
         )
+        me = me._replace(mismatches=pool.mismatches.causes)
         self._chores = Chores(session, pool, self._committer, journal, me, self._here)
         self._hints = Hints(session, poller, self.worker)
         self._outage = Outage(journal, self._chores.lease.interval)
@@ -126,7 +127,9 @@ class Service:
 
     def _adopt(self, manifest: Manifest) -> None:
         app = self._chores.me.app
-        self._committer.claimant = Claimant(self.worker, app, manifest.tasks, self._config.queues)
+        self._committer.claimant = Claimant(
+            self.worker, app, manifest.tasks, self._config.queues, self._pool.mismatches
+        )
         self._chores.announce(manifest)
         self._committer.hinted()
         if self._served is None:
@@ -160,13 +163,16 @@ class Service:
         margin = min(3.0, lease.length / 4)
         # On SQLite, a worker that cannot write is not given up while it touches its lock file.
         if lease.remaining() < margin and (self._location.dialect != "sqlite" or not self._here.descriptor):
-            reason = "it holds a limit, and its worker lost the database"
-            self._pool.stop_where(self._holds_a_limit, Cause.SHUTDOWN, reason, margin / 2)
+            reason = "it holds a limit or a lock, and its worker lost the database"
+            self._pool.stop_where(self._excludes_others, Cause.SHUTDOWN, reason, margin / 2)
 
-    def _holds_a_limit(self, claim: Claim) -> bool:
+    def _excludes_others(self, claim: Claim) -> bool:
+        """Whether the job holds a limit, a lock or its schedule's turn, which its rescuer would take too."""
         task = self._pool.crew.known.get(claim.task)
         limited = task is not None and any(gate.window is None for gate in task.gates)
-        return limited or "exclusive" in load_options(claim.options)
+        options = load_options(claim.options)
+        locked = any(name in options for name in ("lock", "workflow_lock", "exclusive"))
+        return limited or locked or Briefing(*claim.briefing or ()).under_workflow_lock
 
     def _is_drained(self) -> bool:
         now = time.monotonic()

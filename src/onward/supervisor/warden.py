@@ -39,6 +39,8 @@ class Warden:
             elif now - since > DEAF_AFTER:  # it is frozen, or busy with what an earlier job left behind
                 self._dispatcher.retire(child)
         for serial in started:
+            if child.awaits_start(serial):  # its timeout counts from when its code begins
+                continue
             watch = self.watch(child, serial)
             if not watch.announced and now - watch.seen_at > ANNOUNCE_AFTER:
                 watch.announced = True

@@ -7,7 +7,7 @@ from contextlib import suppress
 from enum import Enum
 from typing import Any
 
-from onward.model.errors import UnreadableValue
+from onward.model.mismatches import ClassMismatch
 from onward.model.names import class_name, module_name
 from onward.model.values.text import quoted
 
@@ -114,7 +114,7 @@ class Finder:
             why = "is defined inside a function; move it out, or name it in the task's annotations"
         else:
             why = "is not loaded here; import its module, or name it in the task's annotations"
-        raise UnreadableValue(f"the stored class {quoted(name)} {why}")
+        raise ClassMismatch(f"the stored class {quoted(name)} {why}")
 
     def hinted(self) -> list[type]:
         if self._hinted is None:

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
-from onward.model.errors import UnreadableValue
+from onward.model.mismatches import ClassMismatch
 from onward.model.names import class_name
 from onward.model.values.generics import type_form
 from onward.model.values.text import Refusal, expect, quoted
@@ -132,14 +132,14 @@ def put_together(cls: Any, kind: str, node: Node, sections: Sections) -> Any:
 def _member(cls: Any, node: Node) -> Any:
     if "name" in node:
         if node["name"] not in cls.__members__:
-            raise _mismatch(cls, f"has no member {quoted(node['name'])}", "restore it, if only as an alias")
+            raise _mismatch(cls, f"has no member {quoted(node['name'])}", "add it, if only as an alias")
         return cls.__members__[node["name"]]
     bits = expect(int, node["flags"])
     if issubclass(cls, Flag):
         with suppress(ValueError):
             if (member := cls(bits))._value_ == bits:
                 return member
-    raise _mismatch(cls, "lacks one of the stored flags", "restore it")
+    raise _mismatch(cls, "lacks one of the stored flags", "add it")
 
 
 _NO_DEFAULT: Any = dataclasses.MISSING
@@ -159,8 +159,8 @@ def _fitted(
     cls: type, names: Iterable[str], stored: dict[str, Any], default: Callable[[str, dict[str, Any]], Any]
 ) -> dict[str, Any]:
     """The stored fields in the class's order, with defaults for those that it has gained."""
-    for name in stored.keys() - set(names):
-        raise _mismatch(cls, f"no longer has the stored field {quoted(name)}", "restore it, with a default")
+    for name in sorted(stored.keys() - set(names)):
+        raise _mismatch(cls, f"lacks the stored field {quoted(name)}", "add it, with a default")
     fields: dict[str, Any] = {}
     for name in names:
         fields[name] = stored[name] if name in stored else default(name, fields)
@@ -192,5 +192,5 @@ def _private_default(attribute: Any, model: Any) -> Any:
     return _NO_DEFAULT if default is PydanticUndefined else default
 
 
-def _mismatch(cls: type, problem: str, fix: str) -> UnreadableValue:
-    return UnreadableValue(f"the class {quoted(class_name(cls))} {problem}; {fix}")
+def _mismatch(cls: type, problem: str, fix: str) -> ClassMismatch:
+    return ClassMismatch(f"the class {quoted(class_name(cls))} {problem}; {fix}")
