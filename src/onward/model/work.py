@@ -24,6 +24,8 @@ class Kind(StrEnum):
     TIMER = "timer"  # the deadline of an asyncio timeout around a wait
     CALL = "call"  # an error, a cancellation or the order of one call of a step or wait
     FAILURE = "failure"  # where the job last failed
+    START = "start"  # whether the code of a job with `expires` has begun
+    MISMATCH = "mismatch"  # its wait for a worker whose code fits
 
 
 REPLAYED = (Kind.STEP, Kind.SLEEP, Kind.RECEIVE, Kind.JOIN)
@@ -69,6 +71,8 @@ class Briefing(NamedTuple):
     records: Sequence[tuple[Any, ...]] = ()
     inputs: Sequence[str] = ()
     previous_result: str | None = None
+    start_by: float | None = None  # when it expires, by the lease clock, if it has yet to start
+    under_workflow_lock: bool = False  # it is an undo, and its workflow holds a lock
 
 
 class Claim(NamedTuple):

@@ -20,7 +20,7 @@ from onward.model.specs import NO_OPTIONS, Options, load_options
 from onward.model.states import Cause
 from onward.model.values import decode, decode_arguments, encode
 from onward.model.work import Briefing, Claim, Ending
-from onward.runner import hooks, modes
+from onward.runner import hooks, mismatches, modes
 from onward.runner.halts import Halt, Verdict, awaiting_frames, guard, is_unwinding, running_frames
 from onward.runner.lines import overlay
 from onward.runner.link import Link
@@ -151,9 +151,9 @@ class Attempt:
             args, kwargs = self._args, self._kwargs = decode_arguments(
                 claim.args, signature.annotations, inputs
             )
+            mismatches.check_parameters(signature, args, kwargs)
             if "untyped" in self.options:
                 args, kwargs = signature.typed(args, kwargs)
-            signature.check(args, kwargs)
         except Exception as error:  # no retry could help until the code or the row is mended
             self.verdict = Verdict(Cause.RAISED, error, final=True)
             raise
@@ -200,6 +200,8 @@ class Attempt:
             return ending._replace(
                 error=describe(error, self.secrets), summary=f"vetoed: {self._summary(error)}", harmless=True
             )
+        if final and mismatches.is_mismatch(error):
+            return mismatches.ending_for(self, ending, error, self._summary(error), self._called)
         delay, harmless = None, not self._called
         misused = any(isinstance(member, StepMisuse) for member in members(error))
         if cause is Cause.RAISED and not final and not misused:

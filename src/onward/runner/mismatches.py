@@ -44,8 +44,8 @@ def ending_for(
     )
     if called and "replay" not in vars(attempt) and not _may_run_again(attempt):
         return failure
-    if called and (caught := attempt.replay.caught_errors()):
-        attempt.link.post(attempt.serial, caught)  # as at any other wait, so the rerun takes the same path
+    if called:
+        attempt.replay.post()  # as at any other wait, so the rerun takes the same path
     described = repr((attempt.task.name, attempt.task.signature.described(), str(error)))
     cause = hashlib.sha256(described.encode()).hexdigest()[:16]
     return failure._replace(waits=[(Kind.MISMATCH.value, cause)])

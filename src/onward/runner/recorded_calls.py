@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from onward.model.errors import StepMisuse, UnreadableValue
-from onward.model.values import decode_error, encode_error
+from onward.model.values import decode, decode_error, encode_error
 from onward.model.work import Kind, Record, Status
 from onward.runner.call_log import enclosing_call
 from onward.runner.calls import CallOutcome, RecordedCall
@@ -47,17 +47,18 @@ class CallRunner(Recorder):
             # A wait in a race that is not decided is asked again, to learn when it ended.
             if known is None or not is_done or (call.is_wait and call.concurrent and not call.end):
                 known = await self._run(call, known, run)
+            value = await self._decoded(known)
             await self._take_turn(call)
             if call.cancellation is not None and not _outlasts_cancellation(call):
                 self._raise_cancellation(call, call.cancellation)
             call.outcome = CallOutcome.RESULT
             self._end(call)
         if kind == Kind.METADATA:
-            return self._attempt.decoded(known.value or "null")
+            return value
         self._replay.failure_counts.passed(call.key, is_new_wait=call.is_wait and not is_done)
         if call.cancellation is None:  # or else the task may well drop the result, and make the call again
             self._replay.complete(call.key)
-        return self._attempt.decoded(known.value or "null")
+        return value
 
     def _is_being_cancelled(self, call: RecordedCall) -> bool:
         can_wait = not self._mode.starves_others and not self._is_over()
@@ -122,6 +123,13 @@ class CallRunner(Recorder):
         call.cancellation = raised
         await self._finish_storing()
         return done
+
+    async def _decoded(self, record: Record) -> Any:
+        """A result that cannot be read ends the attempt, once the steps beside this one have finished."""
+        try:
+            return decode(record.value or "null", self._attempt.app.annotations)
+        except UnreadableValue as unreadable:
+            await self._fail(unreadable)
 
     async def _yield_before_start(self, call: RecordedCall) -> None:
         """Lets calls beside this one start too, and a cancellation that is on its way come first."""

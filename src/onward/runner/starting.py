@@ -11,7 +11,7 @@ def confirm_start(channel: Channel, serial: int, claim: Claim) -> bool:
     """Whether the job may run. If not, it has been handed back."""
     if (deadline := starts.deadline(claim)) is None:
         return True
-    stored = system.lease_clock() < deadline and channel.store(serial, [starts.CONFIRMED])
+    stored = system.lease_clock() < deadline and channel.store(serial, [starts.CONFIRMED])()
     return _start_or_hand_back(channel, serial, claim, stored, deadline)
 
 
@@ -19,7 +19,7 @@ async def aconfirm_start(channel: Channel, serial: int, claim: Claim) -> bool:
     """Like `confirm_start`, on the event loop."""
     if (deadline := starts.deadline(claim)) is None:
         return True
-    stored = system.lease_clock() < deadline and await channel.astore(serial, [starts.CONFIRMED])
+    stored = system.lease_clock() < deadline and await channel.astore(serial, [starts.CONFIRMED])()
     return _start_or_hand_back(channel, serial, claim, stored, deadline)
 
 

@@ -9,7 +9,7 @@ from onward.model.room import Lane, Room
 from onward.model.states import Cause
 from onward.model.work import Change, Claim, Ending, Notice, Success
 from onward.model.write_buffer import Write
-from onward.store import claims, endings, events, lifecycle, records, timers, undelivered
+from onward.store import claims, events, lifecycle, mismatches, records, timers, undelivered
 from onward.store.claims import Claimant
 from onward.store.rows import JobSet
 from onward.store.transaction import Transaction
@@ -95,7 +95,7 @@ def run(tx: Transaction, claimant: Claimant, batch: Batch, wishes: Wishes, clock
         returned = [
             Ending(c.id, c.token, Cause.RETURNED, start, end, result) for c, result, start, end in others
         ]
-        endings.end_claims(jobs, returned + batch.endings, offset)
+        mismatches.end_claims(jobs, returned + batch.endings, offset)
         lifecycle.settle(jobs)
     if wishes.timers:
         timers.fire(jobs, claimant.app)

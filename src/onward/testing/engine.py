@@ -77,6 +77,7 @@ class Engine:
         redact_log_records()
         try:
             self.announce()
+            self._claimant.mismatches.clear()  # the test may have changed a class since the last run
             if not self._started:
                 self._started = True
                 self.app.listeners.tell(Event("process_started"))
@@ -148,6 +149,7 @@ class Engine:
         result = attempt.conclude(self.host.run(attempt))
         batch.writes += attempt.unstored_writes()
         if isinstance(result, Ending):
+            self._claimant.mismatches.note(claim, result)
             batch.endings.append(result._replace(started=0.0, ended=0.0))
         else:
             batch.successes.append((claim, result, 0.0, 0.0))

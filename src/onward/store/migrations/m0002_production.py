@@ -108,7 +108,10 @@ CREATE TABLE onward_undelivered (
 CREATE INDEX onward_undelivered_due ON onward_undelivered (task, isolated, retry_at)
     WHERE retry_at IS NOT NULL AND worker IS NULL;
 CREATE INDEX onward_undelivered_held ON onward_undelivered (worker) WHERE worker IS NOT NULL;
-CREATE INDEX onward_undelivered_listener ON onward_undelivered (listener, id)
+CREATE INDEX onward_undelivered_listener ON onward_undelivered (listener, id);
+
+-- The causes for which a worker has turned down jobs that do not fit its code, as a JSON list.
+ALTER TABLE onward_workers ADD COLUMN mismatches TEXT
 """
 
 
