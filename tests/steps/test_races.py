@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextvars
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -489,3 +490,63 @@ def test_an_error_that_passes_through_nested_steps_is_forgotten_in_all_of_them(a
             raise
 
     assert order.enqueue().result() == 1
+
+
+def test_a_timeout_around_a_group_whose_step_finished_all_the_same_passes_again(app, box, log):
+    @app.task
+    async def order(ctx: Context):
+        try:
+            async with asyncio.timeout(0.05), asyncio.TaskGroup() as group:
+                group.create_task(ctx.atransaction("slow", lambda _: time.sleep(0.1)))
+        except TimeoutError:
+            return await act(ctx, log, "late")
+        return await act(ctx, log, "in time")
+
+    assert (order.enqueue().result(), log) == ("late", ["late"])
+
+
+def test_a_slow_replay_lets_no_timeout_pass(app, box, log):
+    @app.task
+    async def order(ctx: Context):
+        steps = [asyncio.ensure_future(ctx.astep(name, lambda: 1)) for name in "ab"]
+        if ctx.attempt == 2:
+            asyncio.get_running_loop().call_soon(time.sleep, 1.1)
+        done, _ = await asyncio.wait(steps, timeout=1)
+        return await act(ctx, log, len(done))
+
+    assert (order.enqueue().result(), log) == (2, [2])
+
+
+def test_a_once_step_that_lost_a_race_and_did_not_happen_does_not_begin_again(app, box, log):
+    @app.task
+    async def order(ctx: Context):
+        async def wire():
+            log.append("wire")
+            await asyncio.sleep(100)
+
+        winner = await by_wait({"wire": ctx.astep("wire", wire, once=True), "no": ctx.areceive("no")})
+        return await act(ctx, log, winner)
+
+    job = order.enqueue()
+    job.signal("no")
+    box.run()
+    job.resolve("wire", happened=False)
+    assert (job.result(), log) == ("no", ["wire", "no"])
+
+
+def test_an_inner_error_that_put_its_step_in_doubt_is_not_repeated_once_that_is_resolved(app, box):
+    @app.task
+    def order(ctx: Context):
+        def outer():
+            try:
+                return ctx.step("inner", lambda: 1 / (ctx.attempt - 1))
+            except ZeroDivisionError:
+                ctx.step("tell", lambda: None)
+                raise
+
+        return ctx.step("outer", outer, once=True)
+
+    job = order.enqueue()
+    box.run()
+    job.resolve("outer", happened=False)
+    assert job.result() == 1

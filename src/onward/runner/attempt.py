@@ -212,6 +212,7 @@ class Attempt:
                 self.replay.end_with(error)
             else:
                 self.replay.failure_counts.raised_in(list(self.replay.halted))
+                self.replay.post()
             if delay is None and not final and self.replay.has_unsettled_step:
                 cause = Cause.DOUBT
         summary = f"{type(error).__name__}: {self._summary(error)}".removesuffix(": ")

@@ -11,6 +11,7 @@ from onward.runner.halts import awaiting_frames
 
 # Two timers count as the same one, set again by a rerun, if their lengths differ by less than this.
 TIMER_TOLERANCE = 0.005
+HELD_TIMER_PAUSE = 0.005
 
 _ASYNCIO_TIMEOUTS = ("asyncio.tasks", "asyncio.timeouts")  # the callback of a sleep is in another module
 _ASYNCIO_WAITS = ("asyncio.tasks", "asyncio.taskgroups", "asyncio.locks", "asyncio.queues")
@@ -28,6 +29,7 @@ class Branches:
         self.timers: weakref.WeakSet[Timer] = weakref.WeakSet()  # a cancelled timer drops out by itself
         self.fired: deque[float] = deque(maxlen=1000)  # the lengths of timers that have just fired
         self.fired_count = 0
+        self.is_replaying: Callable[[], bool] = lambda: False
         self.unnamed: weakref.WeakKeyDictionary[Timer, None] = (
             weakref.WeakKeyDictionary()
         )  # the newest timeouts
@@ -62,7 +64,7 @@ class Branches:
         ]
 
     def fire_passed(self) -> bool:
-        """Fires a timeout that passed while the job was suspended. False if there is none."""
+        """Fires a timeout that has passed and is held back for the replay. False if there is none."""
         if passed := [timer for timer in self.timers if timer.has_passed and timer.is_pending]:
             min(passed, key=lambda timer: timer.handle.when()).fire_now()
         return bool(passed)
@@ -102,6 +104,20 @@ class Timer:
         return self in self._branches.timers and not self.handle.cancelled()
 
     def __call__(self) -> None:
+        if not self.is_pending:
+            return
+        # A slow replay must not let a timeout pass that did not pass the first time.
+        if self.name and self._branches.is_replaying():
+            self.has_passed = True
+            self._context.copy().run(self._call_again_soon)
+        else:
+            self._fire()
+
+    def _call_again_soon(self) -> None:
+        current.set(None)  # this timer is Onward's own
+        asyncio.get_running_loop().call_later(HELD_TIMER_PAUSE, self, context=self._context)
+
+    def _fire(self) -> None:
         self._branches.timers.discard(self)
         self._branches.fired.append(self.length)
         self._branches.fired_count += 1
@@ -111,7 +127,7 @@ class Timer:
         """Does nothing if it is no longer pending."""
         if self.is_pending:
             self.handle.cancel()
-            self._context.run(self)
+            self._context.run(self._fire)
 
 
 def watch(loop: asyncio.AbstractEventLoop) -> None:

@@ -164,7 +164,7 @@ class CallLog:
             ]
             resets = [reset for call in forgotten for reset in _reset_of(call)]
             for call in forgotten:
-                call.outcome, call.error, call.end, call.acted_on, call.timer = None, None, 0, False, None
+                call.forget_outcome()
                 self._unsent[call] = None
             # The retry may take another path from there, so nothing waits for the calls that followed.
             for call in scope.tracked:

@@ -19,6 +19,7 @@ from onward.runner.modes import Mode
 
 # How long a rerun waits for an expected call, beyond the time that the first run took to make it.
 MISSING_CALL_TIMEOUT = 2.0
+BETWEEN_CALLS = 0.05  # a gap in which a rerun still counts as replaying
 
 _FIRST, _RECORDED, _LIVE = range(3)
 
@@ -50,6 +51,7 @@ class CallOrder:
         self._serial = 0
         self._moved_at = time.monotonic()
         self._has_given_up = False
+        self.replaying: set[RecordedCall] = set()  # calls under way that only repeat what happened before
         self.asking: set[RecordedCall] = set()  # waits whose answer is on its way from the database
         self.suspended: set[RecordedCall] = set()  # waits that have no answer yet
 
@@ -57,6 +59,11 @@ class CallOrder:
     def has_queue(self) -> bool:
         """Whether a call is waiting for its turn."""
         return bool(self._queue)
+
+    def is_replaying(self) -> bool:
+        """Whether the task is still getting outcomes that an earlier attempt got."""
+        just_moved = time.monotonic() - self._moved_at < BETWEEN_CALLS
+        return bool(self.replaying or (self._positions and just_moved))
 
     def start(self, call: RecordedCall, has_result: bool) -> None:
         """The task has made this call. With `has_result`, its step is done already."""
@@ -98,7 +105,7 @@ class CallOrder:
         with self._log.lock:
             if call.end:
                 self._happened(call.end, call)
-            elif call.can_wait and (call.concurrent or call.failed):
+            elif call.can_wait and (call.concurrent or call.failed or call.was_cancelled):
                 call.end = self._log.next_position(call)
                 self._log.changed(call)
             if call.branches is not None:
@@ -109,6 +116,7 @@ class CallOrder:
         with self._log.lock:
             self._under_way.pop(call, None)
             self._with_result.discard(call)
+            self.replaying.discard(call)
             self._happened(call.end, call)
             if self._alone is call:
                 self._alone = None
@@ -120,7 +128,9 @@ class CallOrder:
 
     def must_queue(self, call: RecordedCall) -> bool:
         """False for a call with nothing beside it, which gets its outcome at once."""
-        return call.can_wait and (call.concurrent or bool(call.branches and call.branches.tasks))
+        return call.can_wait and (
+            call.concurrent or call.awaits_cancellation or bool(call.branches and call.branches.tasks)
+        )
 
     def is_behind(self, call: RecordedCall) -> bool:
         """Whether something has yet to happen again that once happened while this call was under way."""
@@ -196,9 +206,10 @@ class CallOrder:
         if not self.is_behind(call):
             if not call.awaits_cancellation:
                 return False
-            if call.timer is not None and call.branches is not None and not call.timer_fired:
+            if call.timers and call.branches is not None and not call.timer_fired:
                 call.timer_fired = True  # there is no need to sit out the timeout a second time
-                call.branches.fire_early(call.timer)
+                for length in call.timers:
+                    call.branches.fire_early(length)
                 return True
         if call.branches is not None and call.branches.fire_passed():
             return True
@@ -236,7 +247,7 @@ class CallOrder:
         self._has_given_up = True
         if not (missing := self._missing(call)):
             self._happened(call.end, call)
-            call.outcome, call.end, call.timer, call.is_repeat = None, 0, None, False  # it runs after all
+            call.forget_outcome()  # it is no longer cancelled
             self._log.changed(call)
         for position in self._positions[missing.start : missing.stop]:
             absent = self._awaited[position]

@@ -8,7 +8,7 @@ returned a result, as most do, needs no such record.
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -48,7 +48,9 @@ class RecordedCall:
     expected: bool = True  # a rerun makes this call again, so others may wait for it
     acted_on: bool = False  # after its error or cancellation, the task began another step or wait
     seconds: float = 0.0  # how long its attempt had run by its latest position
-    timer: float | None = None  # the length of the timeout that cancelled it
+    was_cancelled: bool = False  # the task cancelled it, and may have got its result all the same
+    timers: Sequence[float] = ()  # the lengths of the timers that led to that
+    starts_last: bool = False  # it was cancelled into doubt, and may have lost a race
 
     # The rest is not stored. It is about this attempt only.
     step: Record = Record("", "")  # noqa: RUF009
@@ -94,11 +96,16 @@ class RecordedCall:
     @property
     def awaits_cancellation(self) -> bool:
         """Whether an earlier attempt cancelled it, and this one has yet to."""
-        return self.is_repeat and self.outcome == CallOutcome.CANCELLED and self.cancellation is None
+        return self.is_repeat and self.was_cancelled and self.cancellation is None
+
+    def forget_outcome(self) -> None:
+        """Makes it run again, and keeps only where it started."""
+        self.outcome, self.error, self.end, self.timers = None, None, 0, ()
+        self.acted_on = self.was_cancelled = self.is_repeat = False
 
     def record(self) -> Record:
         """Its stored form, which erases the record if there is nothing to keep."""
-        if not (self.concurrent or self.failed):
+        if not (self.concurrent or self.failed or self.was_cancelled):
             return Record(Kind.CALL.value, self.id, Status.ERASED.value)
         value = json.dumps({field: getattr(self, field) for field in _STORED}, separators=(",", ":"))
         return Record(Kind.CALL.value, self.id, Status.DONE.value, value)
@@ -106,7 +113,7 @@ class RecordedCall:
 
 _STORED = (
     *("scope", "kind", "name", "number", "outcome", "error", "start", "end"),
-    *("concurrent", "expected", "acted_on", "seconds", "timer"),
+    *("concurrent", "expected", "acted_on", "seconds", "was_cancelled", "timers", "starts_last"),
 )
 
 

@@ -40,10 +40,12 @@ class CallRunner(Recorder):
         call = self._replay.log.call_of(step)
         is_done = known is not None and known.status == Status.DONE
         with self._under_way(call, is_done):
-            if call.awaits_cancellation:
+            if call.awaits_cancellation and call.outcome == CallOutcome.CANCELLED:
                 await self._repeat_cancellation(call)
             if call.outcome == CallOutcome.ERROR:
                 await self._raise_in_turn(call, self._recorded_error(call))
+            if call.starts_last and not is_done:
+                await self._let_the_winner_cancel(call)
             # A wait in a race that is not decided is asked again, to learn when it ended.
             if known is None or not is_done or (call.is_wait and call.concurrent and not call.end):
                 known = await self._run(call, known, run)
@@ -51,6 +53,8 @@ class CallRunner(Recorder):
             await self._take_turn(call)
             if call.cancellation is not None and not _outlasts_cancellation(call):
                 self._raise_cancellation(call, call.cancellation)
+            if call.cancellation is not None and not call.is_repeat:
+                self._note_timers(call)
             call.outcome = CallOutcome.RESULT
             self._end(call)
         if kind == Kind.METADATA:
@@ -82,6 +86,10 @@ class CallRunner(Recorder):
         outer_call = enclosing_call.set(call)
         self._replay.under_way[call.key] = call
         order.start(call, is_done)
+        if call.branches is not None:
+            call.branches.is_replaying = order.is_replaying
+            if is_done or call.is_repeat or (call.kind == Kind.METADATA and self._attempt.claim.attempt > 1):
+                order.replaying.add(call)
         try:
             yield
         finally:
@@ -95,6 +103,8 @@ class CallRunner(Recorder):
     async def _run(self, call: RecordedCall, known: Record | None, run: Run) -> Record:
         """Does the call's work, and returns its result. An error or a cancellation is raised in turn."""
         raised: BaseException
+        if call.kind != Kind.METADATA:
+            self._replay.order_in(call.scope).replaying.discard(call)
         try:
             if call.task is not None and (call.task.cancelling() or (call.branches and call.branches.tasks)):
                 await self._yield_before_start(call)
@@ -121,6 +131,7 @@ class CallRunner(Recorder):
             await self._take_turn(call)
             self._raise_cancellation(call, raised)
         call.cancellation = raised
+        self._note_timers(call)
         await self._finish_storing()
         return done
 
@@ -171,7 +182,7 @@ class CallRunner(Recorder):
     async def _repeat_cancellation(self, call: RecordedCall) -> None:
         """Waits for the task to cancel the call as it did before. Returns if the task no longer does."""
         if not call.can_wait or call.task is None:  # the code has changed, and nothing can cancel it now
-            call.outcome, call.is_repeat = None, False
+            call.forget_outcome()
             return
         await self._wait_for_turn(call)
         if call.cancellation is not None:
@@ -184,10 +195,24 @@ class CallRunner(Recorder):
         if call.failed_at or self._is_over():
             return
         if call.outcome != CallOutcome.CANCELLED:
-            fired = call.branches.fired if call.branches else None
             call.outcome, call.is_repeat = CallOutcome.CANCELLED, False
-            call.timer = fired.popleft() if fired else None
+            self._note_timers(call)
         self._replay.log.note_failure(call, cancellation)
+
+    def _note_timers(self, call: RecordedCall) -> None:
+        """Notes that the call was cancelled, and which timers a rerun is to fire to cancel it again."""
+        if not call.was_cancelled:
+            call.was_cancelled = True
+            if call.branches is not None:
+                call.timers = list(call.branches.fired)
+                call.branches.fired.clear()
+
+    async def _let_the_winner_cancel(self, call: RecordedCall) -> None:
+        """A `once` step that lost a race, and was found not to have happened, must not begin again."""
+        await self._take_turn(call)
+        if call.cancellation is not None:
+            self._raise_cancellation(call, call.cancellation)
+        self._enter(f"the step {call.name!r}")
 
     def _raise_cancellation(self, call: RecordedCall, cancellation: BaseException) -> NoReturn:
         self._note_cancellation(call, cancellation)
@@ -226,7 +251,7 @@ class CallRunner(Recorder):
 def _outlasts_cancellation(call: RecordedCall) -> bool:
     """Whether the task gets the result of this call although it has cancelled it."""
     may_be_timeout = call.branches is not None and call.branches.fired_count > call.timers_fired_before
-    return call.is_repeat or (call.kind == Kind.STEP and may_be_timeout)
+    return call.is_repeat or (not call.is_wait and may_be_timeout)
 
 
 def _cancel_again(task: Any, requests_before: int) -> None:

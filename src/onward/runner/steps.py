@@ -16,6 +16,7 @@ from onward.model.submission import Submission
 from onward.model.values import encode
 from onward.model.work import Kind, Record, Status
 from onward.runner import direct, spawn_check
+from onward.runner.call_log import enclosing_call
 from onward.runner.calls import RecordedCall
 from onward.runner.halts import Halt, Verdict
 from onward.runner.recorded_calls import CallRunner
@@ -85,6 +86,8 @@ class Steps(CallRunner):
     async def _settle_cut(self, call: RecordedCall, check: "Lookup | None", cut: BaseException) -> None:
         """The task cancelled a `once` step. What it began may still be under way, so only a yes counts."""
         if check is None or (found := await self._look_up(call.step, check)) is _NOT_YET:
+            call.starts_last = call.concurrent
+            self._replay.log.changed(call)
             await self._doubt(call.step, cut)
         await self._store_result(call, found)
 
@@ -128,6 +131,8 @@ class Steps(CallRunner):
     async def _doubt(self, step: Record, cause: BaseException | None) -> NoReturn:
         doubt = JobInDoubt(self._attempt.claim.id, step.name)
         doubt.__cause__ = cause
+        if cause is not None and (call := enclosing_call.get()) is not None:
+            self._replay.end_with(cause, call.id)  # its function may run again once the doubt is resolved
         await self._halt_when_quiet(Verdict(Cause.DOUBT, doubt))
 
     async def _store_result(self, call: RecordedCall, value: Any, also: Sequence[Record] = ()) -> Record:

@@ -8,7 +8,7 @@ from typing import Any
 from onward import protocol, system
 from onward.model.mismatches import KnownMismatches
 from onward.model.states import Cause
-from onward.model.work import Claim, Ending
+from onward.model.work import COUNTS_RESET, Claim, Ending
 from onward.protocol import LoadedSource, Manifest, Message
 from onward.store.tasks import by_stored_name
 from onward.supervisor import stopping
@@ -177,6 +177,8 @@ class Pool:
                 child.start_requests[fields[1]] = serial
             self.outbox.write(child, claim, *fields)
         elif tag == protocol.POST:
+            if COUNTS_RESET in fields[0]:  # the retry after a timeout is chosen here, by this count
+                child.held[serial] = claim._replace(failures=0)
             self.outbox.post(claim, *fields)
         elif tag == protocol.ENDED:
             ending = protocol.unflatten(*fields)
