@@ -1,16 +1,16 @@
 """The asyncio tasks and timers that a job's code starts, which `CallOrder` needs to know on a rerun."""
 
 import asyncio
+import math
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Container
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
+from onward.runner.calls import RecordedCall
 from onward.runner.halts import awaiting_frames
 
-# Two timers count as the same one, set again by a rerun, if their lengths differ by less than this.
-TIMER_TOLERANCE = 0.005
 HELD_TIMER_PAUSE = 0.005
 
 _ASYNCIO_TIMEOUTS = ("asyncio.tasks", "asyncio.timeouts")  # the callback of a sleep is in another module
@@ -18,6 +18,8 @@ _ASYNCIO_WAITS = ("asyncio.tasks", "asyncio.taskgroups", "asyncio.locks", "async
 
 # Where new tasks and timers are noted: with the innermost recorded call, or else with the attempt.
 current: ContextVar["Branches | None"] = ContextVar("onward_branches", default=None)
+# The step or wait that this asyncio task, or the one that started it, last came back from.
+last_call: ContextVar[RecordedCall | None] = ContextVar("onward_last_call", default=None)
 
 
 class Branches:
@@ -27,30 +29,23 @@ class Branches:
         self.owner = asyncio.current_task()
         self.tasks: set[asyncio.Future[Any]] = set()
         self.timers: weakref.WeakSet[Timer] = weakref.WeakSet()  # a cancelled timer drops out by itself
-        self.fired: deque[float] = deque(maxlen=1000)  # the lengths of timers that have just fired
+        self.fired: deque[str] = deque(maxlen=1000)  # the names of timeouts that have just fired
         self.fired_count = 0
         self.is_replaying: Callable[[], bool] = lambda: False
-        self.unnamed: weakref.WeakKeyDictionary[Timer, None] = (
-            weakref.WeakKeyDictionary()
-        )  # the newest timeouts
+        self.has_passed: Callable[[str], bool] = lambda _: False  # says so of a timeout, by its name
+        self._timeouts_named: Counter[str] = Counter()
 
-    def fire_early(self, length: float) -> None:
-        """Fires the first timer of this length now."""
-        alike = [
-            timer
-            for timer in self.timers
-            if timer.is_pending and abs(timer.length - length) < TIMER_TOLERANCE
-        ]
-        if alike:
-            min(alike, key=lambda timer: timer.handle.when()).fire_now()
+    def name_timeout(self, length: float) -> str:
+        """A name that a new timeout has in every attempt: the call before it, its length, and a count."""
+        stem = f"{call.id if (call := last_call.get()) else ''}.{math.ceil(min(length, 1e12))}"
+        self._timeouts_named[stem] += 1
+        return f"{stem}.{self._timeouts_named[stem]}"
 
-    def name_timeouts(self, next_call: str) -> list["Timer"]:
-        """Names the timeouts that were just set after the call that follows them, and returns them."""
-        timers = [timer for timer in self.unnamed if timer.is_pending]
-        self.unnamed.clear()
-        for number, timer in enumerate(timers):
-            timer.name = f"{next_call}.{number}"
-        return timers
+    def fire_early(self, names: Container[str]) -> None:
+        """Fires these timeouts now."""
+        named = [timer for timer in self.timers if timer.name in names]
+        for timer in sorted(named, key=lambda timer: timer.handle.when()):
+            timer.fire_now()
 
     def timeouts_around(self, waiting: Container[object]) -> list["Timer"]:
         """The timeouts of tasks that are `waiting`, or that wait for other tasks and not for I/O."""
@@ -64,8 +59,13 @@ class Branches:
         ]
 
     def fire_passed(self) -> bool:
-        """Fires a timeout that has passed and is held back for the replay. False if there is none."""
-        if passed := [timer for timer in self.timers if timer.has_passed and timer.is_pending]:
+        """Fires a timeout that has passed, in this attempt or an earlier one. False if there is none."""
+        passed = [
+            timer
+            for timer in self.timers
+            if timer.is_pending and (timer.is_held or self.has_passed(timer.name))
+        ]
+        if passed:
             min(passed, key=lambda timer: timer.handle.when()).fire_now()
         return bool(passed)
 
@@ -93,7 +93,7 @@ class Timer:
     handle: asyncio.TimerHandle
     task: Any  # the one that set it
     name = ""  # of a timeout: the same in every attempt
-    is_stored = has_passed = False
+    is_stored = is_held = False
 
     def __init__(self, branches: Branches, length: float, run: Callable[[], Any], context: Context) -> None:
         self._branches, self.length, self._run, self._context = branches, length, run, context
@@ -108,7 +108,7 @@ class Timer:
             return
         # A slow replay must not let a timeout pass that did not pass the first time.
         if self.name and self._branches.is_replaying():
-            self.has_passed = True
+            self.is_held = True
             self._context.copy().run(self._call_again_soon)
         else:
             self._fire()
@@ -119,8 +119,9 @@ class Timer:
 
     def _fire(self) -> None:
         self._branches.timers.discard(self)
-        self._branches.fired.append(self.length)
-        self._branches.fired_count += 1
+        if self.name:
+            self._branches.fired.append(self.name)
+            self._branches.fired_count += 1
         self._run()
 
     def fire_now(self) -> None:
@@ -153,7 +154,7 @@ def watch(loop: asyncio.AbstractEventLoop) -> None:
         timer.handle, timer.task = call_at(when, timer, context=context), asyncio.current_task(loop)
         branches.timers.add(timer)
         if getattr(callback, "__module__", None) in _ASYNCIO_TIMEOUTS:
-            branches.unnamed[timer] = None
+            timer.name = branches.name_timeout(max(timer.length, 0))
         return timer.handle
 
     vars(loop).update(create_task=create_noted_task, call_at=call_noted_at)

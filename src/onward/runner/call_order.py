@@ -208,8 +208,7 @@ class CallOrder:
                 return False
             if call.timers and call.branches is not None and not call.timer_fired:
                 call.timer_fired = True  # there is no need to sit out the timeout a second time
-                for length in call.timers:
-                    call.branches.fire_early(length)
+                call.branches.fire_early(call.timers)
                 return True
         if call.branches is not None and call.branches.fire_passed():
             return True

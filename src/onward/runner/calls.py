@@ -49,7 +49,7 @@ class RecordedCall:
     acted_on: bool = False  # after its error or cancellation, the task began another step or wait
     seconds: float = 0.0  # how long its attempt had run by its latest position
     was_cancelled: bool = False  # the task cancelled it, and may have got its result all the same
-    timers: Sequence[float] = ()  # the lengths of the timers that led to that
+    timers: Sequence[str] = ()  # the names of the timeouts that led to that
     starts_last: bool = False  # it was cancelled into doubt, and may have lost a race
 
     # The rest is not stored. It is about this attempt only.

@@ -33,13 +33,6 @@ async def fire_or_store(attempt: "Attempt", mode: Mode, branches: Branches) -> b
     return True
 
 
-def name_new(attempt: "Attempt", branches: Branches, next_call: str) -> None:
-    """Names the timeouts that were just set, and marks those that an earlier attempt saw pass."""
-    for timer in branches.name_timeouts(next_call):
-        known = attempt.replay.records.get((Kind.TIMER.value, timer.name))
-        timer.has_passed = known is not None and known.status == Status.DONE
-
-
 async def _has_passed(attempt: "Attempt", mode: Mode, timer: Timer) -> bool:
     """Stores the timer's deadline the first time."""
     left = max(0.0, timer.handle.when() - asyncio.get_running_loop().time())

@@ -73,23 +73,21 @@ class CallRunner(Recorder):
         order, on_loop = self._replay.order_in(call.scope), bool(self._mode.cancellations)
         call.can_wait = on_loop or threading.get_ident() != self._attempt.thread
         if on_loop:
-            from onward.runner import branches, durable_timeouts
+            from onward.runner import branches
 
             inner = branches.Branches()
             call.task, call.branches = inner.owner, branches.current.get()
             call.cancel_requests_before = call.task.cancelling()
             if call.branches is not None:
                 call.timers_fired_before = call.branches.fired_count
-                if call.branches.unnamed:
-                    durable_timeouts.name_new(self._attempt, call.branches, call.id)
+                call.branches.is_replaying = order.is_replaying
+                call.branches.has_passed = self._replay.timeout_has_passed
             outer_branches = branches.current.set(inner)
         outer_call = enclosing_call.set(call)
         self._replay.under_way[call.key] = call
         order.start(call, is_done)
-        if call.branches is not None:
-            call.branches.is_replaying = order.is_replaying
-            if is_done or call.is_repeat or (call.kind == Kind.METADATA and self._attempt.claim.attempt > 1):
-                order.replaying.add(call)
+        if is_done or call.is_repeat or (call.kind == Kind.METADATA and self._attempt.claim.attempt > 1):
+            order.replaying.add(call)
         try:
             yield
         finally:
@@ -99,6 +97,7 @@ class CallRunner(Recorder):
             enclosing_call.reset(outer_call)
             if on_loop:
                 branches.current.reset(outer_branches)
+                branches.last_call.set(call)
 
     async def _run(self, call: RecordedCall, known: Record | None, run: Run) -> Record:
         """Does the call's work, and returns its result. An error or a cancellation is raised in turn."""

@@ -84,6 +84,11 @@ class Replay:
         known = self.records.get(name)
         return None if known is None or known.status == Status.ERROR else known
 
+    def timeout_has_passed(self, name: str) -> bool:
+        """Whether an earlier attempt found that this asyncio timeout passed while the job was suspended."""
+        known = self.records.get((Kind.TIMER.value, name))
+        return known is not None and known.status == Status.DONE
+
     def complete(self, name: Name) -> None:
         self._completed.add(name)
 
