@@ -21,7 +21,7 @@ BREAKAGES = {
         "a job keeps its first claim's token, so a worker that was given up can still write",
         r"token = token \+ 1",
         "token = CASE WHEN task = 'rated' THEN token + 1 ELSE 1 END",  # a rate's rows need theirs to differ
-        2,
+        3,
         ("only a job's latest attempt counts", "a recorded step stands", "no transaction repeats"),
     ),
     "recovery": Breakage(

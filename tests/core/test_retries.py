@@ -2,7 +2,7 @@
 
 import pytest
 
-from onward import JobFailed, Retry
+from onward import Retry
 from tests.support.waiting import wait_until
 
 
@@ -131,7 +131,7 @@ def test_an_order_whose_email_fails_twice_is_charged_once(project):
     assert project.notes("save")[0] != project.notes("step")[0]
 
 
-def test_a_renamed_task_runs_its_old_jobs_and_a_changed_signature_fails_them_at_once(project):
+def test_a_renamed_task_runs_its_old_jobs_and_a_changed_signature_makes_them_wait(project):
     old = project.write("""
         renamed = app.task(name="old")(lambda number: None)
         changed = app.task(name="changed")(lambda number: None)
@@ -144,6 +144,5 @@ def test_a_renamed_task_runs_its_old_jobs_and_a_changed_signature_fails_them_at_
     """)
     project.drain()
     assert renamed.result(0) == 2
-    with pytest.raises(JobFailed, match="'other'"):
-        changed.result(0)
+    assert changed.info().state == "waiting" and "'other'" in changed.info().waiting_for
     assert (dropped.info().state, dropped.info().unserved) == ("queued", True)

@@ -550,3 +550,69 @@ def test_an_inner_error_that_put_its_step_in_doubt_is_not_repeated_once_that_is_
     box.run()
     job.resolve("outer", happened=False)
     assert job.result() == 1
+
+
+@pytest.mark.parametrize("tells", [False, True])
+def test_a_timeout_around_a_group_that_ends_the_attempt_is_not_repeated(app, box, tells):
+    @app.task(retry=Retry.fixed(1, retries=1))
+    async def order(ctx: Context):
+        first = ctx.attempt == 1
+        try:
+            async with asyncio.timeout(0.05 if first else 0.9), asyncio.TaskGroup() as group:
+                group.create_task(ctx.atransaction("finishes", lambda _: time.sleep(0.1)))
+                group.create_task(ctx.astep("is cancelled", lambda: asyncio.sleep(100 if first else 0)))
+        except TimeoutError:
+            if tells:
+                await ctx.astep("tell", lambda: None)
+            raise
+        return "done"
+
+    assert order.enqueue().result() == "done"
+
+
+def test_a_timeout_that_passes_while_the_losers_unwind_passes_again(app, box, log):
+    @app.task
+    async def order(ctx: Context):
+        began = threading.Event()
+        slow = asyncio.create_task(ctx.atransaction("slow", lambda _: began.set() or time.sleep(0.2)))
+        await ctx.astep("quick", lambda: asyncio.sleep(0.05))
+        slow.cancel()
+        try:
+            async with asyncio.timeout(0.02):
+                await asyncio.gather(slow, return_exceptions=True)
+        except TimeoutError:
+            return await act(ctx, log, "late")
+        return await act(ctx, log, "in time")
+
+    result = order.enqueue().result()
+    assert log == [result]
+
+
+def test_a_once_step_that_timed_out_and_did_not_happen_runs_again(app, box):
+    @app.task(retry=None)
+    async def order(ctx: Context):
+        first = ctx.attempt == 1
+        async with asyncio.timeout(0.2 if first else 0.9):
+            return await ctx.astep("wire", lambda: asyncio.sleep(100 if first else 0, "wired"), once=True)
+
+    job = order.enqueue()
+    box.run()
+    job.resolve("wire", happened=False)
+    assert job.result() == "wired"
+
+
+@pytest.mark.parametrize(("raises_in_handler", "calls"), [(False, 1), (True, 2)])
+def test_a_save_keeps_an_error_unless_its_handler_ends_the_attempt(app, box, log, raises_in_handler, calls):
+    @app.task
+    def order(ctx: Context):
+        try:
+            ctx.step("card", lambda: log.append("card") or 1 / (ctx.attempt - 1))
+        except ZeroDivisionError:
+            ctx.save("how", "invoice")
+            if raises_in_handler:
+                raise ConnectionError  # noqa: B904
+        if ctx.attempt == 1:
+            raise ConnectionError
+
+    order.enqueue().result()
+    assert len(log) == calls

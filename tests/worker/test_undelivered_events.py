@@ -137,7 +137,7 @@ def test_events_of_a_removed_listener_are_kept_and_shown(project):
     assert project.cli("events", "resend", "--all").stdout == "Resent 1 event\n"
     project.drain()
     [event] = jobs.app.undelivered_events()
-    listed = project.cli("events", check=True).stdout
+    listed = project.cli("events", check=True, env={"COLUMNS": 200}).stdout
     assert event.id in listed and "ListenerNotFound" in listed
     doctor = project.cli("doctor", "--app", "jobs:app").stdout
     assert "jobs:page has 1 undelivered event, 0 given up; this code has no such listener" in doctor

@@ -3,10 +3,10 @@
 import asyncio
 import math
 import weakref
-from collections import Counter, deque
-from collections.abc import Callable, Container
+from collections import Counter
+from collections.abc import Callable, Container, Iterable
 from contextvars import Context, ContextVar, copy_context
-from typing import Any
+from typing import Any, Protocol
 
 from onward.runner.calls import RecordedCall
 from onward.runner.halts import awaiting_frames
@@ -22,6 +22,14 @@ current: ContextVar["Branches | None"] = ContextVar("onward_branches", default=N
 last_call: ContextVar[RecordedCall | None] = ContextVar("onward_last_call", default=None)
 
 
+class Order(Protocol):
+    """What a timer needs of `CallOrder`."""
+
+    def is_replaying(self) -> bool: ...
+
+    def timeout_fired(self, name: str) -> None: ...
+
+
 class Branches:
     """The tasks and timers that were started directly by a task's function, or by one step's function."""
 
@@ -29,10 +37,8 @@ class Branches:
         self.owner = asyncio.current_task()
         self.tasks: set[asyncio.Future[Any]] = set()
         self.timers: weakref.WeakSet[Timer] = weakref.WeakSet()  # a cancelled timer drops out by itself
-        self.fired: deque[str] = deque(maxlen=1000)  # the names of timeouts that have just fired
-        self.fired_count = 0
-        self.is_replaying: Callable[[], bool] = lambda: False
-        self.has_passed: Callable[[str], bool] = lambda _: False  # says so of a timeout, by its name
+        self.fired_count = 0  # of timeouts
+        self.order: Order | None = None  # of the calls that this code makes, once it has made one
         self._timeouts_named: Counter[str] = Counter()
 
     def name_timeout(self, length: float) -> str:
@@ -41,11 +47,9 @@ class Branches:
         self._timeouts_named[stem] += 1
         return f"{stem}.{self._timeouts_named[stem]}"
 
-    def fire_early(self, names: Container[str]) -> None:
-        """Fires these timeouts now."""
-        named = [timer for timer in self.timers if timer.name in names]
-        for timer in sorted(named, key=lambda timer: timer.handle.when()):
-            timer.fire_now()
+    def fire_early(self, name: str) -> bool:
+        """Fires the timeout of this name now. False if it has not been set."""
+        return _fire_first(timer for timer in self.timers if timer.name == name)
 
     def timeouts_around(self, waiting: Container[object]) -> list["Timer"]:
         """The timeouts of tasks that are `waiting`, or that wait for other tasks and not for I/O."""
@@ -58,16 +62,9 @@ class Branches:
             and (timer.task in waiting or _waits_for_other_tasks(timer.task, tasks))
         ]
 
-    def fire_passed(self) -> bool:
-        """Fires a timeout that has passed, in this attempt or an earlier one. False if there is none."""
-        passed = [
-            timer
-            for timer in self.timers
-            if timer.is_pending and (timer.is_held or self.has_passed(timer.name))
-        ]
-        if passed:
-            min(passed, key=lambda timer: timer.handle.when()).fire_now()
-        return bool(passed)
+    def fire_held(self) -> bool:
+        """Fires a timeout that has passed and was held back for the replay. False if there is none."""
+        return _fire_first(timer for timer in self.timers if timer.is_held)
 
     def may_move(self, blocked: Container[object], within: float) -> bool:
         """Whether I/O, or a timer of at most `within` seconds, may wake a task that is not `blocked`."""
@@ -75,6 +72,12 @@ class Branches:
         return any(timer.length <= within for timer in self.timers) or any(
             task not in blocked and not _waits_for_other_tasks(task, tasks) for task in tasks
         )
+
+
+def _fire_first(timers: Iterable["Timer"]) -> bool:
+    if pending := [timer for timer in timers if timer.is_pending]:
+        min(pending, key=lambda timer: timer.handle.when()).fire_now()
+    return bool(pending)
 
 
 def _waits_for_other_tasks(task: Any, others: Container[object]) -> bool:
@@ -107,7 +110,7 @@ class Timer:
         if not self.is_pending:
             return
         # A slow replay must not let a timeout pass that did not pass the first time.
-        if self.name and self._branches.is_replaying():
+        if self.name and self._branches.order and self._branches.order.is_replaying():
             self.is_held = True
             self._context.copy().run(self._call_again_soon)
         else:
@@ -120,7 +123,8 @@ class Timer:
     def _fire(self) -> None:
         self._branches.timers.discard(self)
         if self.name:
-            self._branches.fired.append(self.name)
+            if self._branches.order is not None:
+                self._branches.order.timeout_fired(self.name)
             self._branches.fired_count += 1
         self._run()
 

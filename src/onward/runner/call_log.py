@@ -4,11 +4,11 @@ import itertools
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from onward.model.work import Record, Status
+from onward.model.work import Kind, Record, Status
 from onward.runner.calls import ANY_SCOPE, CallOutcome, Name, RecordedCall, calls_in
 
 # The call whose function this code runs in.
@@ -24,8 +24,13 @@ class _Scope:
     not_acted_on: list[RecordedCall] = field(default_factory=list)
     begun: list[tuple[int, RecordedCall]] = field(default_factory=list)  # after a failure, by position
 
-    def is_unused(self, failure: RecordedCall) -> bool:
-        """Whether it is safe to run it again. A wait that has ended stays ended."""
+    def is_unused(self, failure: RecordedCall, being_handled: bool) -> bool:
+        """Whether it is safe to run it again. A wait that has ended stays ended.
+
+        `being_handled`: the function raised in the `except` block of this failure, so a save was only a note.
+        """
+        if failure.saved_after and not being_handled:
+            return False
         if failure.acted_on_earlier or (failure.is_wait and failure.outcome == CallOutcome.ERROR):
             return False
         later = itertools.takewhile(lambda begun: begun[0] > failure.failed_at, reversed(self.begun))
@@ -82,11 +87,11 @@ class CallLog:
             self._scopes[call.scope].tracked[call] = self._unsent[call] = None
             self._needed_writes += before_next_effect
 
-    def note_failure(self, call: RecordedCall, raised: BaseException) -> None:
-        """The task gets an error or a cancellation from this call."""
+    def note_failure(self, call: RecordedCall, raised: BaseException | None) -> None:
+        """The task gets an error or a cancellation from this call, or it stands for a timeout that fires."""
         with self.lock:
             call.raised, call.failed_at = raised, next(self._positions)
-            self.errors.append(raised)
+            self.errors += [raised] if raised is not None else []
             self._scopes[call.scope].failures.append(call)
             if not call.acted_on:
                 self._scopes[call.scope].not_acted_on.append(call)
@@ -106,6 +111,14 @@ class CallLog:
                 failure.acted_on = True
                 self.changed(failure)
         return followed
+
+    def note_save(self, call: RecordedCall) -> None:
+        """The task saves metadata, which may describe the path that it took after a failure."""
+        with self.lock:
+            for failure in self._scopes[call.scope].not_acted_on:
+                if not failure.saved_after and failure.kind != Kind.METADATA:
+                    failure.saved_after = True
+                    self.changed(failure)
 
     # Storing
 
@@ -142,35 +155,67 @@ class CallLog:
             [call for call in self._scopes[scope].tracked if not call.is_new] if scope in self._scopes else []
         )
 
-    def forget_failures(self, scope_id: str, fatal: list[RecordedCall]) -> list[Record]:
+    def forget_failures(
+        self, scope_id: str, fatal: list[RecordedCall], handled: Container[int]
+    ) -> list[Record]:
         """For a function that ends with the errors of the calls in `fatal`, or with an error of its own.
 
         Those calls run again if the function does. So does each other step that failed or was cancelled,
-        unless something followed that may have had an effect. Returns the records that this changes.
+        unless something followed that may have had an effect. `handled` has the ids of the errors that
+        were being handled at the time. Returns the records that this changes.
         """
         with self.lock:
             scope, names = self._scopes[scope_id], {call.key for call in fatal}
-            forgotten = [call for call in scope.failures if call.key in names or scope.is_unused(call)]
-            if not forgotten:
-                return []
-            first = min(call.end or call.failed_at for call in forgotten)
-            # A call that was cancelled because of a forgotten error, as by a TaskGroup, runs again too.
-            errors = [call.end for call in forgotten if call.outcome == CallOutcome.ERROR]
-            forgotten += [
+            forgotten = [
                 call
-                for call in set(scope.failures).difference(forgotten)
-                if call.outcome == CallOutcome.CANCELLED
-                and any(call.start < error < (call.end or call.failed_at) for error in errors)
+                for call in scope.failures
+                if call.key in names or scope.is_unused(call, id(call.raised) in handled)
             ]
-            resets = [reset for call in forgotten for reset in _reset_of(call)]
-            for call in forgotten:
-                call.forget_outcome()
-                self._unsent[call] = None
-            # The retry may take another path from there, so nothing waits for the calls that followed.
-            for call in scope.tracked:
-                if call.concurrent and call.expected and call.start > first:
-                    call.expected, self._unsent[call] = False, None
-            return resets
+            return self._forget(scope, forgotten) if forgotten else []
+
+    def forget_unused_timeouts(self, scope_id: str) -> None:
+        """For a step that a timeout has put in doubt. If it runs again, it gets its time afresh."""
+        with self.lock:
+            scope = self._scopes[scope_id]
+            for call in scope.failures:
+                if call.kind == Kind.TIMER and scope.is_unused(call, being_handled=True):
+                    call.forget_outcome()
+                    self._unsent[call] = None
+
+    def _forget(self, scope: _Scope, forgotten: list[RecordedCall]) -> list[Record]:
+        # A cancellation goes with its cause: the error that made a TaskGroup cancel it, or a timeout.
+        others = set(scope.failures).difference(forgotten)
+        cancelled = [call for call in forgotten if call.outcome == CallOutcome.CANCELLED]
+        forgotten += [
+            timeout
+            for timeout in others
+            if timeout.kind == Kind.TIMER and any(_is_during(timeout, call) for call in cancelled)
+        ]
+        causes = [call for call in forgotten if call.outcome != CallOutcome.CANCELLED]
+        forgotten += [
+            call
+            for call in others
+            if call.outcome == CallOutcome.CANCELLED and any(_is_during(cause, call) for cause in causes)
+        ]
+        first = min(map(_failed_at, forgotten))
+        resets = [reset for call in forgotten for reset in _reset_of(call)]
+        for call in forgotten:
+            call.forget_outcome()
+            self._unsent[call] = None
+        # The retry may take another path from there, so nothing waits for the calls that followed.
+        for call in scope.tracked:
+            if call.concurrent and call.expected and call.start > first:
+                call.expected, self._unsent[call] = False, None
+        return resets
+
+
+def _failed_at(call: RecordedCall) -> int:
+    """The position of its failure, in the attempt that first saw it."""
+    return call.start if call.kind == Kind.TIMER else call.end or call.failed_at
+
+
+def _is_during(cause: RecordedCall, call: RecordedCall) -> bool:
+    return call.start < _failed_at(cause) < _failed_at(call)
 
 
 def _records_of(call: RecordedCall) -> list[Record]:

@@ -13,8 +13,9 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable
 from typing import NamedTuple
 
+from onward.model.work import Kind, Record
 from onward.runner.call_log import CallLog
-from onward.runner.calls import RecordedCall
+from onward.runner.calls import CallOutcome, RecordedCall
 from onward.runner.modes import Mode
 
 # How long a rerun waits for an expected call, beyond the time that the first run took to make it.
@@ -84,6 +85,16 @@ class CallOrder:
             if call.can_wait:
                 self._under_way[call] = None
 
+    def timeout_fired(self, name: str) -> None:
+        """An asyncio timeout fires now. That gets a position if calls are under way."""
+        with self._log.lock:
+            timeout = self._log.call_of(Record(Kind.TIMER.value, name))
+            timeout.can_wait = False
+            self.start(timeout, has_result=False)
+            if timeout.concurrent:
+                timeout.outcome = CallOutcome.FIRED
+                self._log.note_failure(timeout, None)
+
     def _mark_concurrent(self, call: RecordedCall) -> None:
         if not call.concurrent and not call.is_repeat:
             call.concurrent = True
@@ -105,11 +116,9 @@ class CallOrder:
         with self._log.lock:
             if call.end:
                 self._happened(call.end, call)
-            elif call.can_wait and (call.concurrent or call.failed or call.was_cancelled):
+            elif call.can_wait and (call.concurrent or call.failed):
                 call.end = self._log.next_position(call)
                 self._log.changed(call)
-            if call.branches is not None:
-                call.branches.fired.clear()
 
     def leave(self, call: RecordedCall) -> None:
         """The call is over, with or without an outcome."""
@@ -203,15 +212,13 @@ class CallOrder:
 
     def _unblock(self, call: RecordedCall) -> bool:
         """Does what it can for the first call in the queue, which is not ready. True if it did anything."""
-        if not self.is_behind(call):
-            if not call.awaits_cancellation:
-                return False
-            if call.timers and call.branches is not None and not call.timer_fired:
-                call.timer_fired = True  # there is no need to sit out the timeout a second time
-                call.branches.fire_early(call.timers)
+        if not (missing := self._missing(call)) and not call.awaits_cancellation:
+            return False
+        if call.branches is not None:
+            # A timeout that passed the first time is not sat out again.
+            absent = self._awaited[self._positions[missing[0]]] if missing else None
+            if (absent and call.branches.fire_early(absent.name)) or call.branches.fire_held():
                 return True
-        if call.branches is not None and call.branches.fire_passed():
-            return True
         # What is missing may come after a call that has been added to the code since.
         others = [place.call for place in self._queue[1:] if self._is_ready(place.call)]
         if added := next((other for other in others if other.is_new), None):

@@ -8,7 +8,7 @@ returned a result, as most do, needs no such record.
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -30,6 +30,7 @@ class CallOutcome(StrEnum):
     RESULT = "result"
     ERROR = "error"
     CANCELLED = "cancelled"
+    FIRED = "fired"  # an asyncio timeout that passed while calls were under way is logged as a call too
 
 
 @dataclass(eq=False)
@@ -48,8 +49,7 @@ class RecordedCall:
     expected: bool = True  # a rerun makes this call again, so others may wait for it
     acted_on: bool = False  # after its error or cancellation, the task began another step or wait
     seconds: float = 0.0  # how long its attempt had run by its latest position
-    was_cancelled: bool = False  # the task cancelled it, and may have got its result all the same
-    timers: Sequence[str] = ()  # the names of the timeouts that led to that
+    saved_after: bool = False  # after its error or cancellation, the task saved metadata
     starts_last: bool = False  # it was cancelled into doubt, and may have lost a race
 
     # The rest is not stored. It is about this attempt only.
@@ -63,7 +63,6 @@ class RecordedCall:
     may_have_effect: bool = False
     answered_at: float = math.inf  # for a wait: when it ended, by the database's clock
     failed_at: int = 0  # the position at which this attempt got its error or cancellation
-    timer_fired: bool = False  # this attempt has fired its timeout early
     timers_fired_before: int = 0
     cancel_requests_before: int = 0
     raised: BaseException | None = None
@@ -96,16 +95,18 @@ class RecordedCall:
     @property
     def awaits_cancellation(self) -> bool:
         """Whether an earlier attempt cancelled it, and this one has yet to."""
-        return self.is_repeat and self.was_cancelled and self.cancellation is None
+        return self.is_repeat and self.outcome == CallOutcome.CANCELLED and self.cancellation is None
 
     def forget_outcome(self) -> None:
         """Makes it run again, and keeps only where it started."""
-        self.outcome, self.error, self.end, self.timers = None, None, 0, ()
-        self.acted_on = self.was_cancelled = self.is_repeat = False
+        self.outcome, self.error, self.end = None, None, 0
+        self.acted_on = self.saved_after = self.is_repeat = False
+        if self.kind == Kind.TIMER:
+            self.concurrent = False
 
     def record(self) -> Record:
         """Its stored form, which erases the record if there is nothing to keep."""
-        if not (self.concurrent or self.failed or self.was_cancelled):
+        if not (self.concurrent or self.failed):
             return Record(Kind.CALL.value, self.id, Status.ERASED.value)
         value = json.dumps({field: getattr(self, field) for field in _STORED}, separators=(",", ":"))
         return Record(Kind.CALL.value, self.id, Status.DONE.value, value)
@@ -113,7 +114,7 @@ class RecordedCall:
 
 _STORED = (
     *("scope", "kind", "name", "number", "outcome", "error", "start", "end"),
-    *("concurrent", "expected", "acted_on", "seconds", "was_cancelled", "timers", "starts_last"),
+    *("concurrent", "expected", "acted_on", "seconds", "saved_after", "starts_last"),
 )
 
 

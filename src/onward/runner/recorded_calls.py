@@ -40,7 +40,7 @@ class CallRunner(Recorder):
         call = self._replay.log.call_of(step)
         is_done = known is not None and known.status == Status.DONE
         with self._under_way(call, is_done):
-            if call.awaits_cancellation and call.outcome == CallOutcome.CANCELLED:
+            if call.awaits_cancellation:
                 await self._repeat_cancellation(call)
             if call.outcome == CallOutcome.ERROR:
                 await self._raise_in_turn(call, self._recorded_error(call))
@@ -53,8 +53,6 @@ class CallRunner(Recorder):
             await self._take_turn(call)
             if call.cancellation is not None and not _outlasts_cancellation(call):
                 self._raise_cancellation(call, call.cancellation)
-            if call.cancellation is not None and not call.is_repeat:
-                self._note_timers(call)
             call.outcome = CallOutcome.RESULT
             self._end(call)
         if kind == Kind.METADATA:
@@ -80,8 +78,7 @@ class CallRunner(Recorder):
             call.cancel_requests_before = call.task.cancelling()
             if call.branches is not None:
                 call.timers_fired_before = call.branches.fired_count
-                call.branches.is_replaying = order.is_replaying
-                call.branches.has_passed = self._replay.timeout_has_passed
+                call.branches.order = order
             outer_branches = branches.current.set(inner)
         outer_call = enclosing_call.set(call)
         self._replay.under_way[call.key] = call
@@ -107,7 +104,9 @@ class CallRunner(Recorder):
         try:
             if call.task is not None and (call.task.cancelling() or (call.branches and call.branches.tasks)):
                 await self._yield_before_start(call)
-            if call.kind != Kind.METADATA:  # a save has no effect that a step's second run could clash with
+            if call.kind == Kind.METADATA:
+                self._replay.log.note_save(call)
+            else:
                 for failure in self._replay.log.note_beginning(call):
                     is_new_wait = failure.is_wait and failure.outcome == CallOutcome.ERROR
                     self._replay.failure_counts.passed(failure.key, is_new_wait)
@@ -130,7 +129,6 @@ class CallRunner(Recorder):
             await self._take_turn(call)
             self._raise_cancellation(call, raised)
         call.cancellation = raised
-        self._note_timers(call)
         await self._finish_storing()
         return done
 
@@ -195,16 +193,7 @@ class CallRunner(Recorder):
             return
         if call.outcome != CallOutcome.CANCELLED:
             call.outcome, call.is_repeat = CallOutcome.CANCELLED, False
-            self._note_timers(call)
         self._replay.log.note_failure(call, cancellation)
-
-    def _note_timers(self, call: RecordedCall) -> None:
-        """Notes that the call was cancelled, and which timers a rerun is to fire to cancel it again."""
-        if not call.was_cancelled:
-            call.was_cancelled = True
-            if call.branches is not None:
-                call.timers = list(call.branches.fired)
-                call.branches.fired.clear()
 
     async def _let_the_winner_cancel(self, call: RecordedCall) -> None:
         """A `once` step that lost a race, and was found not to have happened, must not begin again."""

@@ -13,6 +13,7 @@ from onward.runner.call_log import CallLog
 from onward.runner.call_order import CallOrder
 from onward.runner.calls import Name, RecordedCall
 from onward.runner.failure_counts import FailureCounts
+from onward.runner.halts import is_unwinding
 
 if TYPE_CHECKING:
     from onward.runner.attempt import Attempt
@@ -84,11 +85,6 @@ class Replay:
         known = self.records.get(name)
         return None if known is None or known.status == Status.ERROR else known
 
-    def timeout_has_passed(self, name: str) -> bool:
-        """Whether an earlier attempt found that this asyncio timeout passed while the job was suspended."""
-        known = self.records.get((Kind.TIMER.value, name))
-        return known is not None and known.status == Status.DONE
-
     def complete(self, name: Name) -> None:
         self._completed.add(name)
 
@@ -125,7 +121,9 @@ class Replay:
         fatal = [call for call in self.log.failures_in(scope) if id(call.raised) in causes]
         if not scope:
             self.failure_counts.raised_in({call.key for call in fatal})
-        resets = self.log.forget_failures(scope, fatal)
+        if any(type(error) is TimeoutError and is_unwinding(error) for error in causes.values()):
+            fatal += [call for call in self.log.failures_in(scope) if call.kind == Kind.TIMER][-1:]
+        resets = self.log.forget_failures(scope, fatal, _chain(last, with_context=True))
         self.post(reset for reset in resets if self._shows_failure((reset.kind, reset.name)))
 
     def _shows_failure(self, name: Name) -> bool:

@@ -87,6 +87,7 @@ class Steps(CallRunner):
         """The task cancelled a `once` step. What it began may still be under way, so only a yes counts."""
         if check is None or (found := await self._look_up(call.step, check)) is _NOT_YET:
             call.starts_last = call.concurrent
+            self._replay.log.forget_unused_timeouts(call.scope)
             self._replay.log.changed(call)
             await self._doubt(call.step, cut)
         await self._store_result(call, found)

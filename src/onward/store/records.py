@@ -127,7 +127,7 @@ def for_rerun(tx: Transaction, job_ids: list[str]) -> dict[str, list[Row]]:
     sql = (
         "SELECT job_id, kind, name, status, value, style, ordinal, until, detail FROM onward_records "
         "WHERE job_id IN (?ids) AND kind IN "
-        "('step', 'sleep', 'receive', 'join', 'metadata', 'step_undo', 'call', 'failure', 'timer')"
+        "('step', 'sleep', 'receive', 'join', 'metadata', 'step_undo', 'call', 'failure')"
     )
     records = defaultdict(list)
     for row in tx.query(sql, job_ids):
