@@ -616,3 +616,38 @@ def test_a_save_keeps_an_error_unless_its_handler_ends_the_attempt(app, box, log
 
     order.enqueue().result()
     assert len(log) == calls
+
+
+def test_a_fallback_that_failed_safely_still_counts_if_a_step_inside_it_took_effect(app, box, log):
+    @app.task
+    def order(ctx: Context):
+        def fallback():
+            ctx.step("reserve", lambda: log.append("reserve"))
+            return 1 / (ctx.attempt - 1)
+
+        try:
+            ctx.step("card", lambda: log.append("card") or 1 / 0)
+        except ZeroDivisionError:
+            ctx.step("wire", fallback, safe=ZeroDivisionError)
+
+    order.enqueue().result()
+    assert log == ["card", "reserve"]
+
+
+def test_a_timeout_that_was_acted_on_outlasts_the_failure_of_its_task_group(app, box, log):
+    @app.task
+    async def order(ctx: Context):
+        async def pay():
+            with suppress(TimeoutError):
+                return await by_timeout(
+                    ctx.astep("card", lambda: log.append("card") or asyncio.sleep(100)), 0.1
+                )
+            await ctx.astep("invoice", lambda: log.append("invoice"))
+            return await ctx.astep("flaky", lambda: 1 / (ctx.attempt - 1))
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(ctx.astep("beside", lambda: asyncio.sleep(100 if ctx.attempt == 1 else 0)))
+            group.create_task(pay())
+
+    order.enqueue().result()
+    assert log == ["card", "invoice"]

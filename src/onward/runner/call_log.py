@@ -34,7 +34,7 @@ class _Scope:
         if failure.acted_on_earlier or (failure.is_wait and failure.outcome == CallOutcome.ERROR):
             return False
         later = itertools.takewhile(lambda begun: begun[0] > failure.failed_at, reversed(self.begun))
-        return not any(call.may_have_effect and call.key != failure.key for _, call in later)
+        return not any(call.may_have_acted() and call.key != failure.key for _, call in later)
 
 
 class CallLog:
@@ -78,7 +78,7 @@ class CallLog:
             else:
                 call.scope = scope
                 self.changed(call, before_next_effect=False)
-        call.step, call.is_repeat = step, call.outcome is not None
+        call.outer, call.step, call.is_repeat = outer, step, call.outcome is not None
         return call
 
     def changed(self, call: RecordedCall, before_next_effect: bool = True) -> None:
@@ -101,6 +101,8 @@ class CallLog:
     def note_beginning(self, call: RecordedCall) -> list[RecordedCall]:
         """The call is about to run. Returns the failures that the task has thereby gone on from."""
         call.may_have_effect = True
+        if call.outer is not None:
+            call.outer.inner.append(call)
         if not (scope := self._scopes.get(call.scope)) or not scope.failures:
             return []
         with self.lock:
@@ -149,6 +151,12 @@ class CallLog:
         """The calls of one function that this attempt has seen fail."""
         return list(self._scopes[scope].failures) if scope in self._scopes else []
 
+    def timeout_behind(self, scope: str, fatal: list[RecordedCall]) -> list[RecordedCall]:
+        """The timeout, if any is logged, whose `TimeoutError` has ended a function and these calls."""
+        timeouts = [call for call in self.failures_in(scope) if call.kind == Kind.TIMER]
+        during = [timeout for timeout in timeouts if any(_is_during(timeout, call) for call in fatal)]
+        return (during if fatal else timeouts)[-1:]
+
     def recorded_in(self, scope: str) -> list[RecordedCall]:
         """The calls of one function that earlier attempts recorded."""
         return (
@@ -185,18 +193,11 @@ class CallLog:
     def _forget(self, scope: _Scope, forgotten: list[RecordedCall]) -> list[Record]:
         # A cancellation goes with its cause: the error that made a TaskGroup cancel it, or a timeout.
         others = set(scope.failures).difference(forgotten)
-        cancelled = [call for call in forgotten if call.outcome == CallOutcome.CANCELLED]
-        forgotten += [
-            timeout
-            for timeout in others
-            if timeout.kind == Kind.TIMER and any(_is_during(timeout, call) for call in cancelled)
-        ]
         causes = [call for call in forgotten if call.outcome != CallOutcome.CANCELLED]
-        forgotten += [
-            call
-            for call in others
-            if call.outcome == CallOutcome.CANCELLED and any(_is_during(cause, call) for cause in causes)
-        ]
+        for call in others:
+            if call.outcome == CallOutcome.CANCELLED and any(_is_during(cause, call) for cause in causes):
+                call.starts_last = True  # in case it had another cause, which will cancel it again
+                forgotten.append(call)
         first = min(map(_failed_at, forgotten))
         resets = [reset for call in forgotten for reset in _reset_of(call)]
         for call in forgotten:

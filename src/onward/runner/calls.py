@@ -9,7 +9,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +50,7 @@ class RecordedCall:
     acted_on: bool = False  # after its error or cancellation, the task began another step or wait
     seconds: float = 0.0  # how long its attempt had run by its latest position
     saved_after: bool = False  # after its error or cancellation, the task saved metadata
-    starts_last: bool = False  # it was cancelled into doubt, and may have lost a race
+    starts_last: bool = False  # it is to run again, but may have lost a race
 
     # The rest is not stored. It is about this attempt only.
     step: Record = Record("", "")  # noqa: RUF009
@@ -61,6 +61,8 @@ class RecordedCall:
     acted_on_earlier: bool = False
     can_wait: bool = True  # false in the job's main thread, where blocking would stop the other calls too
     may_have_effect: bool = False
+    outer: "RecordedCall | None" = None
+    inner: list["RecordedCall"] = field(default_factory=list)  # the calls that its function has begun
     answered_at: float = math.inf  # for a wait: when it ended, by the database's clock
     failed_at: int = 0  # the position at which this attempt got its error or cancellation
     timers_fired_before: int = 0
@@ -97,6 +99,10 @@ class RecordedCall:
         """Whether an earlier attempt cancelled it, and this one has yet to."""
         return self.is_repeat and self.outcome == CallOutcome.CANCELLED and self.cancellation is None
 
+    def may_have_acted(self) -> bool:
+        """Whether it, or a step inside it, may have had an effect."""
+        return self.may_have_effect or any(call.may_have_acted() for call in self.inner)
+
     def forget_outcome(self) -> None:
         """Makes it run again, and keeps only where it started."""
         self.outcome, self.error, self.end = None, None, 0
@@ -108,7 +114,7 @@ class RecordedCall:
         """Its stored form, which erases the record if there is nothing to keep."""
         if not (self.concurrent or self.failed):
             return Record(Kind.CALL.value, self.id, Status.ERASED.value)
-        value = json.dumps({field: getattr(self, field) for field in _STORED}, separators=(",", ":"))
+        value = json.dumps({name: getattr(self, name) for name in _STORED}, separators=(",", ":"))
         return Record(Kind.CALL.value, self.id, Status.DONE.value, value)
 
 

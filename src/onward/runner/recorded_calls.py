@@ -196,7 +196,7 @@ class CallRunner(Recorder):
         self._replay.log.note_failure(call, cancellation)
 
     async def _let_the_winner_cancel(self, call: RecordedCall) -> None:
-        """A `once` step that lost a race, and was found not to have happened, must not begin again."""
+        """A step that lost a race must not begin again, so the rest of the replay goes first."""
         await self._take_turn(call)
         if call.cancellation is not None:
             self._raise_cancellation(call, call.cancellation)

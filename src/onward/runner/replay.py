@@ -122,7 +122,7 @@ class Replay:
         if not scope:
             self.failure_counts.raised_in({call.key for call in fatal})
         if any(type(error) is TimeoutError and is_unwinding(error) for error in causes.values()):
-            fatal += [call for call in self.log.failures_in(scope) if call.kind == Kind.TIMER][-1:]
+            fatal += self.log.timeout_behind(scope, fatal)
         resets = self.log.forget_failures(scope, fatal, _chain(last, with_context=True))
         self.post(reset for reset in resets if self._shows_failure((reset.kind, reset.name)))
 
