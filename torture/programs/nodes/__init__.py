@@ -1,0 +1,16 @@
+"""What programs are made of. To add a node, write a subclass of `Node` and list it in `NODES`."""
+
+from torture.programs.nodes.base import Body, Node
+from torture.programs.nodes.concurrency import Gather, Race, TaskGroup
+from torture.programs.nodes.errors import Raise, Timeout, Try
+from torture.programs.nodes.steps import Loop, Nested, Save, Step
+from torture.programs.nodes.waits import Receive, Sleep, Spawn
+
+__all__ = ["NODES", "Body", "Node"]
+
+NODES: tuple[type[Node], ...] = (
+    *(Step, Nested, Loop, Save),
+    *(Sleep, Receive, Spawn),
+    *(Try, Timeout, Raise),
+    *(Gather, TaskGroup, Race),
+)

@@ -1,0 +1,85 @@
+"""The person who looks after a program's jobs, through the public API."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from onward import InvalidState, JobInfo
+from torture.programs.case import MAIN, Case
+from torture.programs.faults import ROUND
+from torture.programs.interpreter import Tasks
+from torture.programs.ledger import Entry
+from torture.programs.nodes.steps import ROWS_TABLE
+from torture.programs.rules import Evidence, JobEnd
+
+
+class Operator:
+    """Enqueues one program, and acts on it in rounds until its jobs have ended."""
+
+    def __init__(self, tasks: Tasks, case: Case) -> None:
+        self.case, self.round = case, 0
+        self._planned = [fault for fault in case.program.faults if fault.moment == ROUND]
+        self._progress = (0, time.monotonic())  # how many entries the jobs had written, and since when
+        case.main = tasks.job_call(case, MAIN).enqueue()
+        self._perform_planned()
+
+    @property
+    def has_plans(self) -> bool:
+        """Whether a signal or a cancel is due in a later round."""
+        return any(int(fault.place) > self.round for fault in self._planned)
+
+    @property
+    def idle_seconds(self) -> float:
+        """For how long the jobs have done nothing."""
+        return time.monotonic() - self._progress[1]
+
+    def act(self, unfinished: list[JobInfo]) -> None:
+        """One round: does what was planned for it, resolves doubts, and sends the signals that jobs need."""
+        written = sum(1 for entry in self.case.ledger.entries() if entry.job)
+        if written > self._progress[0]:
+            self._progress = (written, time.monotonic())
+        if not written:  # rounds count from the first attempt, however long the queue is
+            return
+        self.round += 1
+        self._perform_planned()
+        for job in unfinished:
+            for step in job.steps:
+                is_awaited = (step.kind, step.status, step.until) == ("receive", "waiting", None)
+                if job.state == "in_doubt" and step.status == "in_doubt":
+                    self._resolve(job, step.name)
+                elif job.state == "waiting" and is_awaited and not self.has_plans:
+                    self.case.signal(step.name)
+                    break  # one at a time, so that a race of signals has a clear winner
+
+    def _perform_planned(self) -> None:
+        for fault in self._planned:
+            if int(fault.place) == self.round:
+                fault.perform(self.case)
+
+    def _resolve(self, job: JobInfo, step: str) -> None:
+        receipt = self.case.ledger.receipt(step)
+        with suppress(InvalidState):  # it has been cancelled meanwhile
+            self.case.app.job(job.id).resolve(step, happened=receipt is not None, result=receipt)
+            self.case.ledger.add(Entry("resolve", step, receipt or "did not happen"))
+
+    def conclude(self, connection: Any) -> Evidence:
+        """Gathers the evidence, and cancels any job that is stuck, so that it disturbs no other program."""
+        case = self.case
+        entries = case.ledger.entries()
+        if any(entry.kind == "write" for entry in entries):
+            rows = connection.execute(f"SELECT receipt FROM {ROWS_TABLE} WHERE case_id = '{case.id}'")
+            committed = {receipt for (receipt,) in rows.fetchall()}
+            entries = [
+                entry._replace(kind="effect") if entry.kind == "write" and entry.value in committed else entry
+                for entry in entries
+            ]
+        jobs = {}
+        for job in case.app.jobs(label=case.id):
+            errors = [attempt.error for attempt in job.attempts if attempt.outcome in ("failed", "timed_out")]
+            name = f"undo of {job.args[1]}" if job.task == "undo" else job.args[1]
+            summaries = tuple((error.type.rpartition(".")[2], error.message) for error in errors if error)
+            jobs[name] = JobEnd(str(job.state), summaries)
+            if not job.state.finished:
+                with suppress(InvalidState):
+                    case.app.job(job.id).cancel()
+        return Evidence(case.program, entries, jobs)
