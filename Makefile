@@ -12,7 +12,7 @@ create = test -x $(@D)/bin/pip || $(or $(PYTHON),$(error Onward needs Python 3.1
 install = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 programs = PYTHON=$(PYTHON) scripts/install-programs
 
-.PHONY: demo test test-newer test-django-tasks torture lint bench
+.PHONY: demo test test-newer test-django-tasks torture programs lint bench
 
 demo: .venv-demo/.installed
 	@.venv-demo/bin/onward demo
@@ -35,6 +35,10 @@ test-django-tasks: .venv-django/.installed
 torture: $(VENV)/.installed
 	@$(programs) postgres ip || true
 	$(VENV)/bin/python -m torture $(ARGS)
+
+programs: $(VENV)/.installed
+	@$(programs) postgres || true
+	$(VENV)/bin/python -m torture.programs $(ARGS)
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check .

@@ -5,9 +5,11 @@ import pickle
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 
 import click
@@ -57,7 +59,7 @@ def main(seed, count, workers, database, parallel, without, ignore, failures, sh
             print(_summary(name, settings, result, time.monotonic() - began), flush=True)
             shrinking = [
                 pool.submit(shrink_failure, settings, new_database(), failure, shrink_seconds)
-                for failure in result.failures[:failures]
+                for failure in _most_telling(result.failures)[:failures]
             ]
             for future in shrinking:
                 _show(future.result(), name, settings)
@@ -101,6 +103,14 @@ def _search(
             for other in batches:
                 other.cancel()
     return total
+
+
+def _most_telling(failures: list[Failure]) -> list[Failure]:
+    """The smallest program for each rule, then the second smallest for each, and so on."""
+    by_rule = defaultdict(list)
+    for failure in sorted(failures, key=lambda failure: failure.evidence.program.size):
+        by_rule[failure.violation.rule].append(failure)
+    return [failure for rank in zip_longest(*by_rule.values()) for failure in rank if failure is not None]
 
 
 def _summary(database: str, settings: Settings, result: BatchResult, seconds: float) -> str:

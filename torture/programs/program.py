@@ -36,6 +36,11 @@ class Program(Part):
                 owners |= {part.name: job for part in node.walk() if isinstance(part, Node)}
         return owners
 
+    @property
+    def size(self) -> int:
+        """How many nodes and faults it has."""
+        return len(self.nodes) + len(self.faults)
+
     def __str__(self) -> str:
         lines = block(f"{'async ' if self.is_async else ''}def {MAIN}(ctx)", self.body)
         return "\n".join([*lines, *(f"# fault: {fault}" for fault in self.faults)])

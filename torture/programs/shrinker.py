@@ -14,26 +14,35 @@ def shrink(program: Program, fails: Callable[[Program], bool]) -> Program:
     """Takes simpler programs for as long as `fails` accepts one."""
     passed: set[Program] = set()
     while True:
-        for candidate in sorted(set(_candidates(program)) - passed, key=_size):
-            if fails(candidate):
-                program = candidate
-                break
-            passed.add(candidate)
-        else:
+        before, position = program, 0
+        candidates = _candidates(program)
+        while position < len(candidates):
+            candidate = candidates[position]
+            if candidate not in passed and fails(candidate):
+                # Go on from the same position: the bolder cuts before it have just been tried in vain.
+                program, candidates = candidate, _candidates(candidate)
+            else:
+                passed.add(candidate)
+                position += 1
+        if program == before:
             return program
 
 
-def _size(program: Program) -> tuple[int, str]:
-    return len(program.nodes) + len(program.faults), str(program)
-
-
-def _candidates(program: Program) -> Iterator[Program]:
+def _candidates(program: Program) -> list[Program]:
+    """The programs that are one simplification away, smallest first."""
     children = [
         Program(code.body, code.is_async, program.faults) for job, code in program.jobs.items() if job != MAIN
     ]
-    for candidate in (*children, *_simpler(program)):
-        if all(part.is_valid() for part in candidate.walk()):
-            yield _without_idle_faults(candidate)
+    fewer_kinds = [
+        replace(program, faults=tuple(fault for fault in program.faults if type(fault) is not kind))
+        for kind in {type(fault) for fault in program.faults}
+    ]
+    candidates = {
+        _without_idle_faults(candidate)
+        for candidate in (*children, *fewer_kinds, *_simpler(program))
+        if all(part.is_valid() for part in candidate.walk())
+    }
+    return sorted(candidates, key=lambda candidate: (candidate.size, str(candidate)))
 
 
 def _without_idle_faults(program: Program) -> Program:
