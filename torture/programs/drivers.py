@@ -1,5 +1,6 @@
 """The two places where programs run: a Sandbox, and a real worker."""
 
+import gc
 import itertools
 import logging
 import os
@@ -77,14 +78,15 @@ class SandboxDriver(Driver):
     LONG_ROUND_SECONDS = 30  # of virtual time, once the operator has nothing more planned
 
     def _open(self) -> Any:
-        self._box = self.enter_context(Sandbox(self.tasks.app, self._given_url))
-        self.enter_context(internals.disturb_sandbox(self.tasks.app, self.folder))
         # Programs drop the errors of their lost branches, and cancel some before they have started.
         logger = logging.getLogger("asyncio")
         self.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)
         self.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+        self.callback(gc.collect)  # asyncio reports those when it collects them
+        self._box = self.enter_context(Sandbox(self.tasks.app, self._given_url))
+        self.enter_context(internals.disturb_sandbox(self.tasks.app, self.folder))
         return self._box.connect()
 
     def run(self, programs):
