@@ -125,6 +125,11 @@ CASES = [
         evidence(main=JobEnd("failed", (("StepMisuse", ""),))),
         evidence(main=JobEnd("failed", (("Abort", ""),))),
     ),
+    (
+        "no_surprise",
+        evidence(did("error", "pay", "Disconnected()")),
+        evidence(*[did("write", "pay")] * 3, did("error", "pay", "Disconnected()")),
+    ),
     ("settles", evidence(main="waiting"), evidence(main="failed")),
     ("settles", evidence(did("effect", "child")), evidence(did("effect", "child"), child="succeeded")),
 ]

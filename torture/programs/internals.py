@@ -142,8 +142,10 @@ def disturb_sandbox(app: App, folder: Path) -> ExitStack:
     original_write, original_store = app.database.write, LocalAttempt.astore
 
     def write(work: Any, **options: Any) -> Any:
-        # A worker makes a lost commit again. A Sandbox expects none, so it has no such code.
-        return original_write(work, **options | {"repeatable": True})
+        # A worker makes a lost commit again. A Sandbox expects none, so it lacks that code.
+        while True:
+            with suppress(Disconnected):
+                return original_write(work, **options)
 
     def store(*args: Any) -> Callable[[], Any]:
         # As on a worker, the task can be cancelled while it waits, and the write is stored all the same.

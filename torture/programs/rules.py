@@ -12,6 +12,8 @@ from torture.programs.nodes.steps import Save, Step
 from torture.programs.nodes.waits import Receive
 from torture.programs.program import Program
 
+LOST_COMMITS_LIMIT = 3  # after so many, a transaction gives up and raises
+
 
 class JobEnd(NamedTuple):
     """What Onward says of a job at the end. `errors` has the type and message of each failed attempt."""
@@ -202,6 +204,12 @@ def no_surprise(evidence: Evidence) -> Iterator[str]:
     for entry in evidence.of("unexpected"):
         yield f"{entry.name}: {entry.value}"
     expected = {"ExceptionGroup", "JobInDoubt", *(error.__name__ for error in EXPECTED_ERRORS)}
+    if max(Counter(entry.name for entry in evidence.of("write")).values(), default=0) >= LOST_COMMITS_LIMIT:
+        expected.add("Disconnected")
+    else:
+        for entry in evidence.of("error"):
+            if "Disconnected" in entry.value:
+                yield f"a lost commit reached the task in {entry.name}"
     for job, end in evidence.jobs.items():
         for kind, message in end.errors:
             if kind not in expected:
