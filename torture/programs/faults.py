@@ -1,5 +1,6 @@
 """What goes wrong while a program runs. To add a fault, add a class here and list it in `FAULTS`."""
 
+import time
 from dataclasses import dataclass
 from random import Random
 from typing import ClassVar, NamedTuple, Self
@@ -125,6 +126,25 @@ class Delay(Fault):
 
 
 @dataclass(frozen=True)
+class Stall(Fault):
+    """A rerun stands still for longer than its timeouts, as on a busy machine."""
+
+    action = "stall a rerun"
+
+    @classmethod
+    def chance_at(cls, place):
+        return 0.05 if place.is_timed else 0
+
+    @classmethod
+    def generate(cls, random, place, signals):
+        return cls(place.name, random.choice(AROUND_CALL), times=3)
+
+    async def inject(self, flow, label):
+        if flow.ctx.attempt > 1:
+            time.sleep(0.03)
+
+
+@dataclass(frozen=True)
 class BadCommit(Fault):
     """The next commit is slow or lost, its reply is lost, or the process that makes it dies."""
 
@@ -207,4 +227,4 @@ class Cancel(OperatorAction):
 
 
 # In this order they strike at one moment, so those that end the step come last.
-FAULTS: tuple[type[Fault], ...] = (Signal, Cancel, BadCommit, Delay, Error, Crash)
+FAULTS: tuple[type[Fault], ...] = (Signal, Cancel, BadCommit, Stall, Delay, Error, Crash)
