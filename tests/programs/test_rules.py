@@ -78,6 +78,19 @@ CASES = [
         evidence(did("effect", "pay"), did("run", "plain", "plain", attempt=2)),
     ),
     (
+        "same_path",
+        evidence(did("effect", "mark", race=0), did("return", "main", race=1)),
+        evidence(did("effect", "mark", race=0), did("raise", "main"), did("return", "main", race=1)),
+    ),
+    (
+        "same_path",
+        evidence(
+            *(did("effect", "mark", race=0), did("effect", "pay", race=0)),
+            *(did("raise", "main"), did("return", "main", race=1)),
+        ),
+        evidence(did("effect", "pay", race=0), did("raise", "main"), did("return", "main", race=0)),
+    ),
+    (
         "recorded",
         evidence(did("effect", "plain", "r"), did("result", "plain", "r"), did("run", "plain")),
         evidence(did("effect", "plain", "r"), did("run", "plain")),

@@ -182,7 +182,11 @@ class Tasks:
         if flow.ctx.attempt > MAX_ATTEMPTS:
             flow.note("unexpected", flow.job, f"more than {MAX_ATTEMPTS} attempts")
             raise Abort("too many attempts")
-        await flow.run(flow.case.program.jobs[flow.job].body)
+        try:
+            await flow.run(flow.case.program.jobs[flow.job].body)
+        except Exception as error:
+            flow.note("raise", flow.job, describe(error))
+            raise
         flow.note("return", flow.job)
         await flow.reach(flow.job, "at the end of")
         return flow.job

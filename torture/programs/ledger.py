@@ -15,7 +15,7 @@ class Entry(NamedTuple):
 
     | `kind` | Says that |
     |---|---|
-    | `start`, `return` | An attempt began, or reached the end of its code |
+    | `start`, `return`, `raise` | An attempt began, reached the end of its code, or raised |
     | `run` | A step's function began. `value` is the key of that call in `path` |
     | `effect` | A step, spawn or save changed the world |
     | `write` | A transaction's function wrote. It is an effect only if that was committed |

@@ -93,9 +93,19 @@ def undone(evidence: Evidence) -> Iterator[str]:
 
 @rule
 def same_path(evidence: Evidence) -> Iterator[str]:
-    """Once an effect has followed from an outcome, every rerun gets that outcome."""
+    """Once an effect has followed from an outcome, every rerun gets that outcome.
+
+    A save counts until an attempt raises. Onward may then run a failed step again, as a save is no effect
+    in the outside world.
+    """
     acted_on: dict[str, tuple[Any, Entry]] = {}
-    for entry in evidence.of("run", "effect", "return"):
+    for entry in evidence.of("run", "effect", "return", "raise"):
+        if entry.kind == "raise":
+            acted_on = {
+                key: (outcome, effect)
+                for key, (outcome, effect) in acted_on.items()
+                if effect.job != entry.job or not evidence.is_about(effect, Save)
+            }
         for key, outcome in (entry.path or {}).items():
             if key in acted_on and acted_on[key][0] != outcome:
                 first, effect = acted_on[key]
@@ -104,8 +114,8 @@ def same_path(evidence: Evidence) -> Iterator[str]:
                     f"but in attempt {entry.attempt} it gave {outcome!r}"
                 )
                 return
-            if entry.kind == "effect":
-                acted_on.setdefault(key, (outcome, entry))
+            if entry.kind == "effect" and (key not in acted_on or evidence.is_about(acted_on[key][1], Save)):
+                acted_on[key] = (outcome, entry)
         if entry.kind == "run" and entry.value in acted_on:
             first, effect = acted_on[entry.value]
             yield f"{effect.name} took effect after {entry.value} gave {first!r}, but that step ran again"
