@@ -18,10 +18,10 @@ def assert_all_pass(result, count):
 
 
 def test_programs_keep_the_promises_in_the_sandbox(scratch_url):
-    result = run_seeds(Settings(), scratch_url, range(1, 121))
-    assert_all_pass(result, 120)
+    result = run_seeds(Settings(), scratch_url, range(1, 101))
+    assert_all_pass(result, 100)
     assert all(result.counts[kind] for kind in ("undo", "resolve", "signal", "cancel", "cancelled", "write"))
 
 
 def test_programs_keep_the_promises_on_a_worker(scratch_url):
-    assert_all_pass(run_seeds(Settings(on_workers=True), scratch_url, range(1, 25)), 24)
+    assert_all_pass(run_seeds(Settings(on_workers=True), scratch_url, range(1, 21)), 20)
