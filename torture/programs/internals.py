@@ -29,6 +29,9 @@ _disturbable = ContextVar("disturbable", default=True)
 def crash() -> NoReturn:
     """Ends this process at once, or in a Sandbox this attempt."""
     attempt = current.attempt.get()
+    if getattr(attempt, "has_concluded", False):
+        # A branch has outlived its attempt in a Sandbox. `die` would leave a tracer on for good.
+        _unwind()
     if hasattr(attempt, "die"):
         attempt.die(attempt.cut_off(Cause.WORKER_DIED, ErrorInfo("WorkerLost", "an injected crash")))
     os._exit(CRASH_STATUS)
@@ -37,9 +40,13 @@ def crash() -> NoReturn:
 def stop_if_crashed() -> None:
     """Stops the other threads and branches of an attempt that has crashed in a Sandbox."""
     if getattr(current.attempt.get(), "dead", False):
-        from onward.testing.local import Cut
+        _unwind()
 
-        raise Cut
+
+def _unwind() -> NoReturn:
+    from onward.testing.local import Cut  # here, so that runners need not load the Sandbox
+
+    raise Cut
 
 
 def request_bad_commit(folder: Path, how: str) -> None:
@@ -140,6 +147,11 @@ def disturb_sandbox(app: App, folder: Path) -> ExitStack:
     from onward.testing.local import LocalAttempt
 
     original_write, original_store = app.database.write, LocalAttempt.astore
+    original_conclude = LocalAttempt.conclude
+
+    def conclude(attempt: Any, result: Any) -> Any:
+        attempt.has_concluded = True
+        return original_conclude(attempt, result)
 
     def write(work: Any, **options: Any) -> Any:
         # A worker makes a lost commit again. A Sandbox expects none, so it lacks that code.
@@ -160,6 +172,7 @@ def disturb_sandbox(app: App, folder: Path) -> ExitStack:
 
     patches = disturb_commits(app, folder, applies=lambda: current.attempt.get() is not None)
     patches.enter_context(_replaced(app.database, "write", write))
+    patches.enter_context(_replaced(LocalAttempt, "conclude", conclude))
     if not inspect.iscoroutinefunction(original_store):  # it is one in 0.1.0, on which the checker is proved
         patches.enter_context(_replaced(LocalAttempt, "astore", store))
     return patches
