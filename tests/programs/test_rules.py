@@ -30,6 +30,10 @@ def start(attempt, saved=(), job="main", job_id="1"):
     return Entry("start", job, {"id": job_id, "saved": saved}, job, attempt)
 
 
+def raised(in_except):
+    return did("raise", "main", {"error": "Glitch", "in_except": in_except})
+
+
 def signal(accepted):
     answer = {"value": "yes", "accepted": accepted}
     return [Entry("sending", "approve", "yes"), Entry("signal", "approve", answer)]
@@ -79,16 +83,16 @@ CASES = [
     ),
     (
         "same_path",
-        evidence(did("effect", "mark", race=0), did("return", "main", race=1)),
-        evidence(did("effect", "mark", race=0), did("raise", "main"), did("return", "main", race=1)),
+        evidence(did("effect", "mark", race=0), raised(in_except=False), did("return", "main", race=1)),
+        evidence(did("effect", "mark", race=0), raised(in_except=True), did("return", "main", race=1)),
     ),
     (
         "same_path",
         evidence(
             *(did("effect", "mark", race=0), did("effect", "pay", race=0)),
-            *(did("raise", "main"), did("return", "main", race=1)),
+            *(raised(in_except=True), did("return", "main", race=1)),
         ),
-        evidence(did("effect", "pay", race=0), did("raise", "main"), did("return", "main", race=0)),
+        evidence(did("effect", "pay", race=0), raised(in_except=True), did("return", "main", race=0)),
     ),
     (
         "recorded",

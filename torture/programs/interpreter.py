@@ -185,7 +185,8 @@ class Tasks:
         try:
             await flow.run(flow.case.program.jobs[flow.job].body)
         except Exception as error:
-            flow.note("raise", flow.job, describe(error))
+            in_except = any(each.__context__ is not None for each in (error, *members(error)))
+            flow.note("raise", flow.job, {"error": describe(error), "in_except": in_except})
             raise
         flow.note("return", flow.job)
         await flow.reach(flow.job, "at the end of")

@@ -95,12 +95,12 @@ def undone(evidence: Evidence) -> Iterator[str]:
 def same_path(evidence: Evidence) -> Iterator[str]:
     """Once an effect has followed from an outcome, every rerun gets that outcome.
 
-    A save counts until an attempt raises. Onward may then run a failed step again, as a save is no effect
-    in the outside world.
+    A save counts as an effect, unless the attempt raises inside an `except` block. The save may then have
+    been only a note of the failure, and Onward runs the failed step again.
     """
     acted_on: dict[str, tuple[Any, Entry]] = {}
     for entry in evidence.of("run", "effect", "return", "raise"):
-        if entry.kind == "raise":
+        if entry.kind == "raise" and entry.value["in_except"]:
             acted_on = {
                 key: (outcome, effect)
                 for key, (outcome, effect) in acted_on.items()
