@@ -30,7 +30,7 @@ test-newer:
 # Only what needs Django 6, and so Python 3.12 or later.
 test-django-tasks: .venv-django/.installed
 	@$(programs) postgres || true
-	.venv-django/bin/python -m pytest tests/integrations/test_django_tasks.py $(ARGS)
+	.venv-django/bin/python -m pytest tests/contrib/test_django_tasks.py $(ARGS)
 
 torture: $(VENV)/.installed
 	@$(programs) postgres ip || true

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import programs
+from tests.support.driving import Driver
 from tests.support.project import Project
 from tests.support.proxy import Proxy
 from tests.support.servers import PgBouncer, Postgres, with_port
@@ -107,3 +108,10 @@ def project_at(tmp_path_factory, monkeypatch):
 def project(url, project_at):
     """A `Project` on each database in turn."""
     return project_at(url)
+
+
+@pytest.fixture
+def driver(url):
+    """A `Driver`, which plays a worker's part against each database in turn."""
+    with contextlib.closing(Driver(url)) as driver:
+        yield driver

@@ -7,27 +7,29 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, cast, overload
 
-from onward import enqueueing, registry, settings
+from onward.client import enqueue, job_options, task_registry
+from onward.client.aio import async_twin, in_thread
+from onward.client.listing import Listing
 from onward.job import Job
 from onward.listeners import Event, Listeners
-from onward.listing import Listing
 from onward.model import durations, names
 from onward.model.errors import ConfigurationError
 from onward.model.ids import parse_id
-from onward.model.specs import GROUP_TASK, TaskSpec
-from onward.model.submission import Stored, Submission
+from onward.model.new_jobs import StoredJobId, Submission
+from onward.model.task_spec import GROUP_TASK, TaskSpec
 from onward.schedules import ScheduleOptions, Schedules
-from onward.store import actions, queries, results
-from onward.store.database import Database
-from onward.store.dialects import open_database
-from onward.store.location import Location, locate
+from onward.store.db.database import Database
+from onward.store.db.open import open_database
+from onward.store.db.url import DatabaseUrl, parse_url
+from onward.store.engine import admin
+from onward.store.jobs import results
+from onward.store.queries import search
 from onward.task import Task, TaskOptions
-from onward.twins import async_twin, in_thread
 from onward.workflow import Call, connection_of
 
 if TYPE_CHECKING:
-    from onward.decorator import Decorator
-    from onward.embedded import EmbeddedWorker, WorkerOptions
+    from onward.client.decorator_types import Decorator
+    from onward.client.embedded_worker import EmbeddedWorker, WorkerOptions
     from onward.triggers import Trigger
 
 R = TypeVar("R")
@@ -47,14 +49,14 @@ class App(Listing):
         migrate: bool = True,
     ) -> None:
         self.name = None if name is None else names.checked(name, "an app's name")
-        self.include = settings.listed(include, "a module's name")
+        self.include = job_options.listed(include, "a module's name")
         self.keep = durations.seconds(keep, "keep")
         self.migrate = migrate
-        self.tasks: registry.Tasks = {}
+        self.tasks: task_registry.Tasks = {}
         self.listeners = Listeners()
         self.schedules = Schedules(self)
         self.home: str = sys._getframe(1).f_globals.get("__name__", "__main__")  # where a worker can find it
-        self.location = locate(url)
+        self.location = parse_url(url)
         self._database: Database | None = None
         App._all.add(self)
 
@@ -80,7 +82,7 @@ class App(Listing):
             self._database = open_database(self.location, migrate=self.migrate)
         return self._database
 
-    def use(self, location: Location, database: Database | None = None) -> None:
+    def use(self, location: DatabaseUrl, database: Database | None = None) -> None:
         """Points the app at another database."""
         self.location, self._database = location, database
 
@@ -98,7 +100,7 @@ class App(Listing):
         def declare(fn: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
             if fn is None:
                 return lambda fn: declare(fn, **options)
-            return registry.register(self.tasks, Task(self, fn, options))
+            return task_registry.register(self.tasks, Task(self, fn, options))
 
         return cast("Decorator", declare)
 
@@ -154,23 +156,21 @@ class App(Listing):
     def enqueue_many(self, calls: Iterable[Call[R]], *, connection: Any = None) -> list[Job[R]]:
         """Stores any number of calls in one transaction, in this order."""
         calls = list(calls)
-        return self.submit(enqueueing.of_calls(self, calls), connection_of(calls, connection))
+        return self.submit(enqueue.of_calls(self, calls), connection_of(calls, connection))
 
     async def aenqueue_many(self, calls: Iterable[Call[R]], *, connection: Any = None) -> list[Job[R]]:
         listed = list(calls)
-        return await self.asubmit(
-            lambda: enqueueing.of_calls(self, listed), connection_of(listed, connection)
-        )
+        return await self.asubmit(lambda: enqueue.of_calls(self, listed), connection_of(listed, connection))
 
     def enqueue_json(
         self,
         task: str,
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
-        **options: Unpack[settings.Settings],
+        **options: Unpack[job_options.EnqueueOptions],
     ) -> Job[Any]:
         """Enqueues by name, with plain JSON that is fitted to the task's annotations. It needs no code."""
-        new = enqueueing.of_json(self, task, args, kwargs or {}, options)
+        new = enqueue.of_json(self, task, args, kwargs or {}, options)
         return self.submit(new, options.get("connection"))[0]
 
     async def aenqueue_json(
@@ -178,27 +178,27 @@ class App(Listing):
         task: str,
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
-        **options: Unpack[settings.Settings],
+        **options: Unpack[job_options.EnqueueOptions],
     ) -> Job[Any]:
-        prepare = partial(enqueueing.of_json, self, task, args, kwargs or {}, options)
+        prepare = partial(enqueue.of_json, self, task, args, kwargs or {}, options)
         return (await self.asubmit(prepare, options.get("connection")))[0]
 
     def submit(self, submissions: Sequence[Submission], connection: Any = None) -> list[Job[Any]]:
-        return enqueueing.submit(self, submissions, connection)
+        return enqueue.submit(self, submissions, connection)
 
     async def asubmit(self, prepare: Callable[[], Sequence[Submission]], connection: Any) -> list[Job[Any]]:
         """`prepare` runs off the loop too, as a large workflow takes time to lay out."""
         if connection is None:
             return await in_thread(lambda: self.submit(prepare()))
-        from onward.store.borrowed.relay import on_its_side
+        from onward.store.db.external.async_adapters import run_in_thread
 
-        return await on_its_side(connection, lambda usable: self.submit(prepare(), usable))
+        return await run_in_thread(connection, lambda usable: self.submit(prepare(), usable))
 
     def ambient_connection(self) -> Any:
         """A framework's open transaction, which an enqueue joins if it is in this app's database."""
         return None
 
-    def announce(self, submissions: Sequence[Submission], stored: Sequence[Stored]) -> list[Job[Any]]:
+    def announce(self, submissions: Sequence[Submission], stored: Sequence[StoredJobId]) -> list[Job[Any]]:
         """Tells the listeners of jobs that were stored, and makes their handles."""
         if "enqueued" in self.listeners.by_event:
             for new in (new for new, job in zip(submissions, stored, strict=True) if not job.duplicate):
@@ -211,22 +211,22 @@ class App(Listing):
 
     def job(self, job_id: str) -> Job[Any]:
         found = parse_id(job_id)
-        if not self.database.read(lambda tx: queries.exists(tx, found)):
+        if not self.database.read(lambda tx: search.exists(tx, found)):
             raise results.not_found(found)
         return Job(self, found)
 
     def pause(self, queue: str) -> bool:
         """No worker claims from `queue` until it is resumed. False if it was paused already."""
-        name = settings.queue_name(queue)
-        return self.database.write(lambda tx: actions.pause(tx, name), repeatable=True)
+        name = job_options.queue_name(queue)
+        return self.database.write(lambda tx: admin.pause(tx, name), repeatable=True)
 
     def resume(self, queue: str) -> bool:
-        name = settings.queue_name(queue)
-        return self.database.write(lambda tx: actions.resume(tx, name), repeatable=True)
+        name = job_options.queue_name(queue)
+        return self.database.write(lambda tx: admin.resume(tx, name), repeatable=True)
 
     def worker(self, **options: Unpack["WorkerOptions"]) -> "EmbeddedWorker":
         """`with app.worker():` runs a worker beside this program, in processes of its own."""
-        from onward.embedded import EmbeddedWorker
+        from onward.client.embedded_worker import EmbeddedWorker
 
         return EmbeddedWorker(self, options)
 

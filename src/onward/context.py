@@ -13,7 +13,7 @@ from onward.model.states import CUT_OFF
 from onward.workflow import Call, refuse_connection
 
 if TYPE_CHECKING:
-    from onward.runner.attempt import Attempt
+    from onward.execution.attempt import Attempt
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -76,7 +76,7 @@ class Context:
     @property
     def previous_result(self) -> Any:
         """The result of this schedule's last successful run."""
-        return self._attempt.decoded(self._attempt.briefing.previous_result or "null")
+        return self._attempt.decoded(self._attempt.replay_data.previous_result or "null")
 
     @property
     def failure(self) -> Failure | None:
@@ -169,9 +169,9 @@ class Context:
         `on` is a SQLAlchemy engine or a Django alias. Without it, `connection` is to Onward's own database.
         """
         if on is not None:
-            from onward.runner import elsewhere
+            from onward.execution.steps import external_transactions
 
-            return cast(T, elsewhere.transaction(self, self._attempt, name, fn, on, undo))
+            return cast(T, external_transactions.transaction(self, self._attempt, name, fn, on, undo))
         return cast(T, self._attempt.blocking(lambda steps: steps.transaction(name, fn, on, undo)))
 
     @overload
@@ -190,9 +190,9 @@ class Context:
         On an async SQLAlchemy engine it is an `async def`, and gets an `AsyncConnection`.
         """
         if on is not None:
-            from onward.runner import elsewhere
+            from onward.execution.steps import external_transactions
 
-            return await elsewhere.atransaction(self, self._attempt, name, fn, on, undo)
+            return await external_transactions.atransaction(self, self._attempt, name, fn, on, undo)
         return await self._attempt.awaiting().transaction(name, fn, on, undo)
 
     def spawn(self, name: str, call: Call[T], *, detach: bool = False) -> Job[T]:

@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from onward import current
+from onward.client import current
+from onward.client.aio import async_twin, in_thread
 from onward.model import names
 from onward.model.durations import Duration, seconds
 from onward.model.errors import StepMisuse
@@ -12,8 +13,9 @@ from onward.model.failure import storable_text
 from onward.model.info import JobInfo, WorkflowInfo
 from onward.model.states import State
 from onward.model.values import Hints, decode, encode
-from onward.store import actions, overview, results, stories
-from onward.twins import async_twin, in_thread
+from onward.store.engine import admin
+from onward.store.jobs import results
+from onward.store.queries import job_info, queues
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -62,28 +64,28 @@ class Job(Generic[R_co]):
         return self._decoded(stored)
 
     def info(self) -> JobInfo:
-        found = self._app.database.read(lambda tx: stories.tell(tx, [self.id]), snapshot=True)
+        found = self._app.database.read(lambda tx: job_info.load_job_info(tx, [self.id]), snapshot=True)
         if not found:
             raise results.not_found(self.id)
         return found[0]
 
     def workflow(self) -> WorkflowInfo | None:
         """The workflow that this job is part of, with its members and progress."""
-        return self._app.database.read(lambda tx: overview.workflow(tx, self.id), snapshot=True)
+        return self._app.database.read(lambda tx: queues.workflow(tx, self.id), snapshot=True)
 
     def cancel(self, reason: str = "it was cancelled on request") -> State:
         """Returns the job's state, which stays `running` until its code has really stopped."""
         if not isinstance(reason, str):
             raise TypeError(f"the reason must be a string, not {type(reason).__name__}")
         reason = storable_text(reason, 1000)
-        return self._app.database.write(lambda tx: actions.cancel(tx, self.id, reason), coordinated=True)
+        return self._app.database.write(lambda tx: admin.cancel(tx, self.id, reason), with_global_lock=True)
 
     def retry(self) -> None:
         """Runs a failed or cancelled job again, with its steps and a fresh budget, or a scheduled one now."""
-        self._app.database.write(lambda tx: actions.retry(tx, self.id), coordinated=True)
+        self._app.database.write(lambda tx: admin.retry(tx, self.id), with_global_lock=True)
 
     def delete(self) -> None:
-        self._app.database.write(lambda tx: actions.delete(tx, self.id), coordinated=True)
+        self._app.database.write(lambda tx: admin.delete(tx, self.id), with_global_lock=True)
 
     def signal(self, name: str, value: Any = None) -> bool:
         """Hands `value` to `ctx.receive(name)`.
@@ -92,7 +94,7 @@ class Job(Generic[R_co]):
         """
         name, stored = names.checked(name, "a signal's name"), encode(value, "value", hints=self._hints)
         return self._app.database.write(
-            lambda tx: actions.signal(tx, self.id, name, stored), coordinated=True
+            lambda tx: admin.signal(tx, self.id, name, stored), with_global_lock=True
         )
 
     def resolve(self, step: str, happened: bool, result: Any = None) -> None:
@@ -103,7 +105,7 @@ class Job(Generic[R_co]):
             raise ValueError("a step that did not happen has no result")
         step = names.checked(step, "a step's name")
         stored = encode(result, "result", hints=self._hints) if happened else None
-        self._app.database.write(lambda tx: actions.resolve(tx, self.id, step, stored), coordinated=True)
+        self._app.database.write(lambda tx: admin.resolve(tx, self.id, step, stored), with_global_lock=True)
 
     ainfo = async_twin(info)
     aworkflow = async_twin(workflow)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from onward.model.errors import Veto
-from onward.model.failure import ErrorInfo, describe, printable, storable_text
+from onward.model.failure import ErrorInfo, describe_error, printable, storable_text
 from onward.model.names import MAX_NAME_BYTES, module_name, suggestion
 
 # These are stored with the change that they report, and a runner hears them afterwards.
@@ -167,4 +167,4 @@ def _contained(hook: Hook, event: Event) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if isinstance(error, Veto) and event.name == "starting":
             raise
-        log_failure(hook.name, event, describe(error))
+        log_failure(hook.name, event, describe_error(error))

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
-from onward import current, graphs
+from onward.client import current, workflow_builder
+from onward.client.aio import async_twin
 from onward.job import Job
 from onward.model import durations, names
 from onward.model.errors import ConfigurationError
 from onward.model.info import RunInfo, ScheduleInfo
-from onward.model.schedules import MISSED, OVERLAP, Definition, freeze
-from onward.store import schedule_actions
-from onward.store.schedules import RUN_TIME, ScheduleRow
-from onward.store.transaction import Transaction
-from onward.twins import async_twin
+from onward.model.schedule_rules import MISSED, OVERLAP, ScheduleDefinition, dump_call
+from onward.store.db.transaction import Transaction
+from onward.store.schedules import admin
+from onward.store.schedules.definitions import RUN_TIME, ScheduleRow
 from onward.workflow import Call, refuse_connection
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Schedules:
 
     def __init__(self, app: "App") -> None:
         self._app = app
-        self.declared: dict[str, Definition] = {}
+        self.declared: dict[str, ScheduleDefinition] = {}
 
     def declare(
         self, name: str, call: Call[Any], trigger: "Trigger", **options: Unpack[ScheduleOptions]
@@ -57,33 +57,29 @@ class Schedules:
             raise ConfigurationError(
                 f"the schedule {name!r} is declared in code. Change it there, or choose another name."
             )
-        self._app.database.write(
-            lambda tx: schedule_actions.put(tx, definition), coordinated=True, repeatable=True
-        )
+        self._app.database.write(lambda tx: admin.put(tx, definition), with_global_lock=True, repeatable=True)
         return self.get(name, app=RUN_TIME)
 
     def list(self) -> builtins.list[ScheduleInfo]:
-        return self._app.database.read(schedule_actions.page, snapshot=True)
+        return self._app.database.read(admin.page, snapshot=True)
 
     def get(self, name: str, *, app: str | None = None) -> ScheduleInfo:
-        return self._read(name, app, lambda tx, row: schedule_actions.describe(tx, [row])[0])
+        return self._read(name, app, lambda tx, row: admin.describe(tx, [row])[0])
 
     def history(self, name: str, limit: int = 100, *, app: str | None = None) -> builtins.list[RunInfo]:
         """The latest firings, newest first, with those that were skipped and why."""
-        return self._read(
-            name, app, lambda tx, row: schedule_actions.history(tx, row, max(0, min(limit, 10**6)))
-        )
+        return self._read(name, app, lambda tx, row: admin.history(tx, row, max(0, min(limit, 10**6))))
 
     def pause(self, name: str, *, app: str | None = None) -> bool:
         """False if it was paused already."""
-        return self._write(name, app, lambda tx, row: schedule_actions.set_paused(tx, row, True))
+        return self._write(name, app, lambda tx, row: admin.set_paused(tx, row, True))
 
     def resume(self, name: str, *, app: str | None = None) -> bool:
-        return self._write(name, app, lambda tx, row: schedule_actions.set_paused(tx, row, False))
+        return self._write(name, app, lambda tx, row: admin.set_paused(tx, row, False))
 
     def run_now(self, name: str, *, app: str | None = None) -> Job[Any]:
         """One more run, which leaves the schedule's timing as it is."""
-        return Job(self._app, *self._write(name, app, schedule_actions.run_now))
+        return Job(self._app, *self._write(name, app, admin.run_now))
 
     def backfill(
         self, name: str, start: datetime, end: datetime, *, rerun: bool = False, app: str | None = None
@@ -92,7 +88,7 @@ class Schedules:
 
         With `rerun`, those that have run go again too.
         """
-        from onward.store import backfill
+        from onward.store.schedules import backfill
 
         if not isinstance(rerun, bool):
             raise TypeError(f"rerun must be True or False, not {rerun!r:.60}")
@@ -103,7 +99,7 @@ class Schedules:
 
     def delete(self, name: str, *, app: str | None = None) -> None:
         """Its jobs stay."""
-        self._write(name, app, schedule_actions.delete)
+        self._write(name, app, admin.delete)
 
     aput = async_twin(put)
     alist = async_twin(list)
@@ -118,16 +114,16 @@ class Schedules:
     def _read(self, name: str, app: str | None, work: Callable[[Transaction, ScheduleRow], T]) -> T:
         wanted = names.checked(name, "a schedule's name"), app, self._app.identity
         return self._app.database.read(
-            lambda tx: work(tx, schedule_actions.find(tx, *wanted, lock=False)), snapshot=True
+            lambda tx: work(tx, admin.find(tx, *wanted, lock=False)), snapshot=True
         )
 
     def _write(self, name: str, app: str | None, work: Callable[[Transaction, ScheduleRow], T]) -> T:
         wanted = names.checked(name, "a schedule's name"), app, self._app.identity
-        return self._app.database.write(
-            lambda tx: work(tx, schedule_actions.find(tx, *wanted)), coordinated=True
-        )
+        return self._app.database.write(lambda tx: work(tx, admin.find(tx, *wanted)), with_global_lock=True)
 
-    def _define(self, name: str, call: Call[Any], trigger: "Trigger", options: ScheduleOptions) -> Definition:
+    def _define(
+        self, name: str, call: Call[Any], trigger: "Trigger", options: ScheduleOptions
+    ) -> ScheduleDefinition:
         from onward.triggers import Timetable
 
         if unknown := options.keys() - ScheduleOptions.__annotations__.keys():
@@ -135,7 +131,7 @@ class Schedules:
             raise TypeError(f"a schedule has no option {min(unknown)!r}.{hint}")
         times = Timetable(trigger, options.get("skip"), options.get("start"), options.get("end"))
         times.check()
-        new = graphs.submission(call, self._app)
+        new = workflow_builder.submission(call, self._app)
         refuse_connection(call, "a schedule")
         templates = [job.template for job in new.members]
         if (new.key and new.key.kind == "key") or any(
@@ -144,10 +140,10 @@ class Schedules:
             raise ValueError(
                 "a scheduled call runs many times, so it cannot have key=, at= or a fixed time to expire"
             )
-        return Definition(
+        return ScheduleDefinition(
             name=names.checked(name, "a schedule's name"),
             timetable=json.dumps(times.definition(), sort_keys=True),
-            call=freeze(new),
+            call=dump_call(new),
             task=new.members[-1].template.task,
             missed=_choice(options.get("missed", "once"), "missed", MISSED),
             overlap=_choice(options.get("overlap", "skip"), "overlap", OVERLAP),

@@ -14,18 +14,18 @@ from typing import (
     Unpack,
 )
 
-from onward import settings
+from onward.client import job_options
+from onward.client.job_options import EnqueueOptions
+from onward.client.module_loads import current_load
+from onward.client.signature import Signature
 from onward.job import Job
 from onward.model import durations, names
 from onward.model.ids import new_id
 from onward.model.limits import Limit, Rate
+from onward.model.new_jobs import NewJob
 from onward.model.retry import DEFAULT, Retry
-from onward.model.specs import GROUP_TASK, Gate, TaskSpec
-from onward.model.submission import NewJob
+from onward.model.task_spec import GROUP_TASK, LimitSpec, TaskSpec
 from onward.model.values import encode_arguments
-from onward.module_loads import current_load
-from onward.settings import Settings
-from onward.signatures import Signature
 from onward.workflow import Call, Output, TaskCall
 
 if TYPE_CHECKING:
@@ -58,15 +58,15 @@ class Task(Generic[P, R_co]):
             options["name"] if "name" in options else _default_name(fn), "a task's name"
         )
         self.signature = Signature(fn, self.name)
-        self.retry = settings.policy(options.get("retry", DEFAULT))
+        self.retry = job_options.policy(options.get("retry", DEFAULT))
         self.spec = _spec(self, options)
         self.module_load = current_load()
         # Of "limit" and "rate", those that were given a name for other tasks to share.
         self.shared_gates = {
             option for option in ("limit", "rate") if getattr(options.get(option), "name", None)
         }
-        self.settings: Settings = {}
-        self.template = settings.template(self.spec, {})
+        self.settings: EnqueueOptions = {}
+        self.template = job_options.template(self.spec, {})
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
@@ -76,12 +76,12 @@ class Task(Generic[P, R_co]):
             f"{self.name} is a task. Use .enqueue(...) to run it as a job, or .fn(...) to call it here."
         )
 
-    def using(self, **options: Unpack[Settings]) -> "Task[P, R_co]":
+    def using(self, **options: Unpack[EnqueueOptions]) -> "Task[P, R_co]":
         """A copy that enqueues with these options."""
         copy: Task[P, R_co] = object.__new__(type(self))
         copy.__dict__.update(self.__dict__)
-        copy.settings = settings.merged(self.settings, options)
-        copy.template = settings.template(self.spec, copy.settings)
+        copy.settings = job_options.merged(self.settings, options)
+        copy.template = job_options.template(self.spec, copy.settings)
         return copy
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
@@ -117,7 +117,7 @@ def _check_function(fn: Callable[..., Any], options: TaskOptions) -> None:
     if unknown := options.keys() - TaskOptions.__annotations__.keys():
         name = min(unknown)
         hint = names.suggestion(name, TaskOptions.__annotations__)
-        hint = " It goes in task.using(...)." if name in Settings.__annotations__ else hint
+        hint = " It goes in task.using(...)." if name in EnqueueOptions.__annotations__ else hint
         raise TypeError(f"a task has no option {name!r}.{hint}")
     if not callable(fn) or isinstance(fn, Task):
         raise TypeError(
@@ -135,7 +135,7 @@ def _default_name(fn: Callable[..., Any]) -> str:
 
 def _spec(task: Task[..., Any], options: TaskOptions) -> TaskSpec:
     aliases = [
-        alias for alias in settings.listed(options.get("aliases", ()), "an alias") if alias != task.name
+        alias for alias in job_options.listed(options.get("aliases", ()), "an alias") if alias != task.name
     ]
     if GROUP_TASK in (task.name, *aliases):
         raise ValueError(f"the name {GROUP_TASK!r} is Onward's own")
@@ -146,21 +146,21 @@ def _spec(task: Task[..., Any], options: TaskOptions) -> TaskSpec:
         name=task.name,
         aliases=aliases,
         is_async=inspect.iscoroutinefunction(task.fn) or inspect.iscoroutinefunction(inspect.unwrap(task.fn)),
-        queue=settings.queue_name(options.get("queue", "default")),
-        priority=settings.priority_level(options.get("priority", 0)),
+        queue=job_options.queue_name(options.get("queue", "default")),
+        priority=job_options.priority_level(options.get("priority", 0)),
         retry=task.retry.spec(),
-        timeout=settings.time_limit(options.get("timeout")),
+        timeout=job_options.time_limit(options.get("timeout")),
         recover=recover,
         gates=[_gate(task, option, kind, cap) for option, kind, cap in caps if cap is not None],
-        redact=task.signature.redaction(settings.listed(options.get("redact", ()), "an argument's name")),
+        redact=task.signature.redaction(job_options.listed(options.get("redact", ()), "an argument's name")),
         parameters=task.signature.described(),
         events=[],
     )
 
 
-def _gate(task: Task[..., Any], option: str, kind: type, cap: Limit | Rate) -> Gate:
+def _gate(task: Task[..., Any], option: str, kind: type, cap: Limit | Rate) -> LimitSpec:
     if not isinstance(cap, kind):
         raise TypeError(f"{option} must be a {kind.__name__}(...), not {type(cap).__name__}")
     window = durations.seconds(cap.seconds, "Rate's window") if isinstance(cap, Rate) else None
     place = task.signature.locate(cap.per, f"{option}'s per") if cap.per else (None, None)
-    return Gate(cap.name or task.name, cap.n, window, cap.per, *place)
+    return LimitSpec(cap.name or task.name, cap.n, window, cap.per, *place)

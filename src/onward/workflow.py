@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Self, TypeVar, cast, overload
 
-from onward import settings
+from onward.client import job_options
 from onward.job import Job
 from onward.model.failure import Failure
 from onward.model.values import Reference
@@ -50,19 +50,23 @@ class Call(Generic[R_co]):
 
     def enqueue(self, key: str | None = None, lock: str | None = None, connection: Any = None) -> Job[R_co]:
         """Stores the whole graph at once, and returns the job of its final output."""
-        from onward import graphs
+        from onward.client import workflow_builder
 
-        app = graphs.app_of(self)
-        new = graphs.submission(self, app, key=key, lock=lock)
+        app = workflow_builder.app_of(self)
+        new = workflow_builder.submission(self, app, key=key, lock=lock)
         return app.submit([new], connection_of([self], connection))[0]
 
     async def aenqueue(
         self, key: str | None = None, lock: str | None = None, connection: Any = None
     ) -> Job[R_co]:
-        from onward import graphs
+        from onward.client import workflow_builder
 
-        app, connection = graphs.app_of(self), connection_of([self], connection)
-        return (await app.asubmit(lambda: [graphs.submission(self, app, key=key, lock=lock)], connection))[0]
+        app, connection = workflow_builder.app_of(self), connection_of([self], connection)
+        return (
+            await app.asubmit(
+                lambda: [workflow_builder.submission(self, app, key=key, lock=lock)], connection
+            )
+        )[0]
 
 
 class TaskCall(Call[R_co]):
@@ -131,7 +135,7 @@ def _checked(calls: Sequence[Call[Any]], taker: str) -> Sequence[Call[Any]]:
 
 def connection_of(calls: Iterable[Call[Any]], given: Any = None) -> Any:
     """The connection that is given, or that any job of these calls was given with `using`."""
-    settings.check_connection(given)
+    job_options.check_connection(given)
     pending, seen = list(calls), set[Call[Any]]()
     while pending:
         call = pending.pop()

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from onward.model import words
+from onward.text import parse
 from tests.support.marks import only_sqlite
 
 TASKS = """
@@ -102,11 +102,11 @@ def test_a_mistake_enqueues_nothing(project, onward, args, complaint):
     ],
 )
 def test_a_word_is_json_or_itself(word, value):
-    assert repr(words.value_of(word, "it")) == repr(value)
+    assert repr(parse.parse_value(word, "it")) == repr(value)
 
 
 @pytest.mark.parametrize(
     ("text", "seconds"), [("90", 90), ("1.5m", 90), (" 1 Min 30 s ", 90), ("2d", 172800), ("250ms", 0.25)]
 )
 def test_durations_are_read_as_people_write_them(text, seconds):
-    assert words.duration(text) == seconds
+    assert parse.parse_duration(text) == seconds

@@ -5,7 +5,7 @@ from importlib.metadata import version
 import pytest
 
 from onward.cli import onward as commands
-from onward.cli.failures import reported
+from onward.cli.errors import reported
 from tests.support.marks import only_postgres, only_sqlite
 from tests.support.project import ONWARD
 

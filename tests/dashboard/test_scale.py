@@ -8,8 +8,8 @@ import pytest
 from onward import chain, group
 from onward.dashboard import actions, counts, graph
 from onward.dashboard.caching import Cached
-from onward.store import browsing, flow_views, troubles
-from onward.store.sqlite.connection import SQLiteConnection
+from onward.store.db.sqlite.connection import SQLiteConnection
+from onward.store.queries import failures, summaries, workflows
 from tests.dashboard.site import PAGES, READS
 from tests.support.marks import only_postgres, only_sqlite
 from tests.support.waiting import wait_until
@@ -17,8 +17,8 @@ from tests.support.waiting import wait_until
 
 @pytest.fixture
 def small_steps(monkeypatch):
-    monkeypatch.setattr(browsing, "WINDOW", 7)
-    monkeypatch.setattr(browsing, "PATIENCE", -1)
+    monkeypatch.setattr(summaries, "WINDOW", 7)
+    monkeypatch.setattr(summaries, "PATIENCE", -1)
     monkeypatch.setattr(actions, "API_SECONDS", -1)
 
 
@@ -44,11 +44,11 @@ def test_a_bulk_action_goes_on_in_steps_and_spares_newer_jobs(project, shop, sit
     page = site.get("/bulk", action="cancel", queue="x").page
     assert "Counting stopped early" in page.words
     before = next(found["value"] for _, found in page.tags if found.get("name") == "before")
-    newer, tallies = shop.add.using(queue="x").enqueue(1), []
+    newer, metrics = shop.add.using(queue="x").enqueue(1), []
     while before:
-        tallies.append(site.post("bulk/cancel", queue="x", before=before).json)
-        before = tallies[-1]["next"]
-    assert len(tallies) > 1 and sum(tally["done"] for tally in tallies) == 20
+        metrics.append(site.post("bulk/cancel", queue="x", before=before).json)
+        before = metrics[-1]["next"]
+    assert len(metrics) > 1 and sum(tally["done"] for tally in metrics) == 20
     assert shop.app.counts()["queued"] == 21 and newer.info().state == "queued"
 
 
@@ -92,10 +92,10 @@ def test_the_work_of_a_page_does_not_grow_with_the_jobs(project, shop, serve, mo
     monkeypatch.setattr(SQLiteConnection, "begin_snapshot", counted)
     monkeypatch.setattr(Cached, "latest", lambda _: None)
     monkeypatch.setattr("onward.dashboard.caching.REST", 0)  # or the clock would decide how much is read
-    monkeypatch.setattr(browsing, "PATIENCE", -1)
-    monkeypatch.setattr(browsing, "WINDOW", 200)
+    monkeypatch.setattr(summaries, "PATIENCE", -1)
+    monkeypatch.setattr(summaries, "WINDOW", 200)
     monkeypatch.setattr(counts, "CAP", 200)
-    monkeypatch.setattr(troubles, "GROUPED", 200)
+    monkeypatch.setattr(failures, "GROUPED", 200)
     searches = ["task=none", "state=queued&queue=none", "state=failed&error=none", "label=all&task=none"]
     paths = [*PAGES, *(f"/api/{path}" for path in READS), "/metrics", *(f"/jobs?{text}" for text in searches)]
 
@@ -127,10 +127,10 @@ def test_old_failures_are_reached_without_passing_newer_jobs(project, shop):
             "SELECT idx_tup_fetch + seq_tup_read FROM pg_stat_xact_user_tables WHERE relname = 'onward_jobs'"
         )
         before = tx.value(sql)
-        assert troubles.failures(tx).groups[0].jobs == troubles.GROUPED
+        assert failures.failures(tx).groups[0].jobs == failures.GROUPED
         return tx.value(sql) - before
 
-    assert troubles.GROUPED <= shop.app.database.read(rows_read, snapshot=True) < 3000
+    assert failures.GROUPED <= shop.app.database.read(rows_read, snapshot=True) < 3000
 
 
 @pytest.mark.parametrize("shape", ["group", "chain", "ladder"])
@@ -142,7 +142,7 @@ def test_ten_thousand_members_fold_into_a_few_nodes(shape):
         "chain": list(zip(ids[1:], ids, strict=False)),
         "ladder": list(zip(ids[100:], ids, strict=False)),
     }[shape]
-    nodes = graph.draw(flow_views.Graph(members, edges, {}, set())).nodes
+    nodes = graph.draw(workflows.Graph(members, edges, {}, set())).nodes
     assert len(nodes) <= 40 and len({(node.x, node.y) for node in nodes}) == len(nodes)
     assert sorted(member for node in nodes for member in node.members) == members
     assert [node.counts["failed"] for node in nodes if node.state == "failed"] == [1]

@@ -9,7 +9,7 @@ import sqlite3
 import subprocess
 from pathlib import Path
 
-from onward.store.migrations import VERSION
+from onward.store.db.migrations import VERSION
 from tests.support.waiting import wait_until
 
 FOLDER = Path(__file__).parent / f"format_{VERSION}"

@@ -5,13 +5,14 @@ from datetime import UTC, datetime
 import pytest
 
 from onward import App
+from onward.model.capacity import Capacity
+from onward.model.claims import AttemptResult
 from onward.model.failure import ErrorInfo
-from onward.model.room import Room
 from onward.model.states import Cause
 from onward.model.values.decoding import stored_arguments
-from onward.model.work import Ending
-from onward.store import cycle, removal
-from onward.store.claims import Claimant
+from onward.store.engine import cycle
+from onward.store.engine import prune as removal
+from onward.store.engine.claim import ClaimConfig
 from onward.testing import Sandbox
 
 START = datetime(2040, 1, 2, tzinfo=UTC)  # a Monday
@@ -65,8 +66,8 @@ class Hands:
         self._engine.announce()
         claims = []
         while True:
-            room = Room(free_threads=most - len(claims), has_threads=True)
-            report = self._commit(cycle.Batch(), cycle.Wishes(room, timers))
+            capacity = Capacity(free_threads=most - len(claims), has_threads=True)
+            report = self._commit(cycle.Batch(), cycle.CycleRequest(capacity, timers))
             claims += report.claims
             if len(claims) == most or not (timers and report.made_work):
                 return claims
@@ -79,7 +80,9 @@ class Hands:
         self.end(claim, Cause.RAISED, error=error, delay=retry_in, harmless=harmless)
 
     def end(self, claim, cause, **facts):
-        self._commit(cycle.Batch(endings=[Ending(claim.id, claim.token, cause, 0.0, 0.0, **facts)]))
+        self._commit(
+            cycle.Batch(attempt_results=[AttemptResult(claim.id, claim.token, cause, 0.0, 0.0, **facts)])
+        )
 
     def finish_all(self):
         """Lets everything succeed, and returns the names in the order of their starts."""
@@ -94,11 +97,11 @@ class Hands:
         self._engine.now += seconds
 
     def prune(self):
-        cursor = removal.Cursor()
+        cursor = removal.PruneCursor()
         while cursor is not None:
             cursor = self.app.database.write(lambda tx, at=cursor: removal.prune_some(tx, 0.0, at))
 
-    def _commit(self, batch, wishes=None):
-        claimant = Claimant("by-hand", self.app.identity, self.app.task_specs())
-        wishes = wishes or cycle.Wishes()
-        return self.app.database.write(lambda tx: cycle.run(tx, claimant, batch, wishes, 0.0))
+    def _commit(self, batch, request=None):
+        claim_config = ClaimConfig("by-hand", self.app.identity, self.app.task_specs())
+        request = request or cycle.CycleRequest()
+        return self.app.database.write(lambda tx: cycle.run(tx, claim_config, batch, request, 0.0))

@@ -3,11 +3,13 @@
 import time
 
 from onward import App, ErrorInfo
-from onward.model.room import Room
+from onward.model.capacity import Capacity
+from onward.model.claims import AttemptResult
 from onward.model.states import Cause
-from onward.model.work import Ending
-from onward.store import cycle, removal, tasks, workers
-from onward.store.claims import Claimant
+from onward.store.engine import cycle, workers
+from onward.store.engine import prune as removal
+from onward.store.engine.claim import ClaimConfig
+from onward.store.jobs import task_specs
 
 
 class Driver:
@@ -26,35 +28,39 @@ class Driver:
     def sql(self, statement, *params):
         return self.database.write(lambda tx: tx.query(statement, *params))
 
-    def cycle(self, *, room=0, worker="w", timers=True, queues=None, **batch):
-        claimant = Claimant(worker, "app", self.app.task_specs(), queues)
-        wishes = cycle.Wishes(room=Room(idle_runners=room) if room else None, timers=timers)
-        return self.database.write(lambda tx: cycle.run(tx, claimant, cycle.Batch(**batch), wishes, tx.now))
+    def cycle(self, *, capacity=0, worker="w", timers=True, queues=None, **batch):
+        claim_config = ClaimConfig(worker, "app", self.app.task_specs(), queues)
+        request = cycle.CycleRequest(
+            capacity=Capacity(idle_runners=capacity) if capacity else None, timers=timers
+        )
+        return self.database.write(
+            lambda tx: cycle.run(tx, claim_config, cycle.Batch(**batch), request, tx.now)
+        )
 
-    def claim(self, room=1, **options):
-        return self.cycle(room=room, **options).claims
+    def claim(self, capacity=1, **options):
+        return self.cycle(capacity=capacity, **options).claims
 
     def succeed(self, *claims, result="null"):
         return self.cycle(successes=[(claim, result, self.now, self.now) for claim in claims])
 
     def end(self, claim, cause=Cause.RAISED, message="it broke", **facts):
         error = ErrorInfo("Trouble", message, f"Traceback: {message}")
-        return self.cycle(endings=[Ending(claim.id, claim.token, cause, error=error, **facts)])
+        return self.cycle(attempt_results=[AttemptResult(claim.id, claim.token, cause, error=error, **facts)])
 
     def record(self, claim, *records):
         return self.cycle(writes=[(claim.fence, records)])
 
     def store_tasks(self):
-        self.database.write(lambda tx: tasks.save(tx, self.app.task_specs()))
+        self.database.write(lambda tx: task_specs.save(tx, self.app.task_specs()))
 
     def kill(self, worker="w"):
         def rescue(tx):
-            workers.stand_in_for(tx, {worker}, 15)
-            return workers.rescue(tx, workers.Pulse(worker, 0, 15), proven_dead=True)
+            workers.insert_placeholder(tx, {worker}, 15)
+            return workers.rescue(tx, workers.Heartbeat(worker, 0, 15), proven_dead=True)
 
-        return self.database.write(rescue, coordinated=True)
+        return self.database.write(rescue, with_global_lock=True)
 
     def prune(self):
-        cursor = removal.Cursor()
+        cursor = removal.PruneCursor()
         while cursor is not None:
             cursor = self.database.write(lambda tx, at=cursor: removal.prune_some(tx, self.app.keep, at))

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from onward import App, ConfigurationError, Context, JobFailed, Rate, Retry, SignalTimeout, cron, every
-from onward.testing import Sandbox, engine
+from onward.testing import Sandbox, inline_worker
 
 
 def test_nothing_runs_until_asked_and_then_in_the_tests_own_thread(app, box):
@@ -85,7 +85,7 @@ def test_run_gives_up_on_a_job_that_goes_on_for_ever(app, box, monkeypatch):
     def again():
         again.using(delay=1).enqueue()
 
-    monkeypatch.setattr(engine, "MOST_JUMPS", 5)
+    monkeypatch.setattr(inline_worker, "MOST_JUMPS", 5)
     again.enqueue()
     with pytest.raises(TimeoutError, match="use advance"):
         box.run()

@@ -4,7 +4,7 @@ import pytest
 
 from onward.testing import Sandbox
 from tests.support.marks import only_sqlite
-from tests.worker.watching import after_beats, outcomes, reaches, serving
+from tests.support.watching import after_beats, outcomes, reaches, serving
 
 SHOP = """
     import enum

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from onward.store.migrations import MIGRATIONS
+from onward.store.db.migrations import MIGRATIONS
 from tests.support.marks import only_postgres, only_sqlite
 from tests.support.waiting import wait_until
-from tests.worker.watching import after_beats, outcomes, reaches, serving
+from tests.support.watching import after_beats, outcomes, reaches, serving
 
 OLD = """
     @app.task(name="a")
@@ -161,7 +161,7 @@ def test_a_worker_killed_while_it_creates_the_tables_leaves_nothing_half_made(pr
     jobs = project.write(OLD)
     project.write(
         """
-        from onward.store import migrations
+        from onward.store.db import migrations
 
         class Fatal(list):
             def __iter__(self):

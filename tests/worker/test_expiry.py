@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.driving import Driver
 from tests.support.waiting import wait_until
-from tests.worker.watching import outcomes, reaches, serving
+from tests.support.watching import outcomes, reaches, serving
 
 QUICK = """
     @app.task

@@ -15,10 +15,11 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NoReturn
 
-from onward import App, current
+from onward import App
+from onward.client import current
 from onward.model.failure import ErrorInfo
 from onward.model.states import Cause
-from onward.store.connections import Disconnected
+from onward.store.db.pool import Disconnected
 
 SLOW_COMMIT_SECONDS = 0.04
 CRASH_STATUS = 77  # the exit status of a process that was told to crash
@@ -44,9 +45,11 @@ def stop_if_crashed() -> None:
 
 
 def _unwind() -> NoReturn:
-    from onward.testing.local import Cut  # here, so that runners need not load the Sandbox
+    from onward.testing.inline_attempt import (
+        SimulatedCrash,
+    )  # here, so that runners need not load the Sandbox
 
-    raise Cut
+    raise SimulatedCrash
 
 
 def request_bad_commit(folder: Path, how: str) -> None:
@@ -144,10 +147,10 @@ def disturb_commits(app: App, folder: Path, applies: Callable[[], bool] = lambda
 
 def disturb_sandbox(app: App, folder: Path) -> ExitStack:
     """As `disturb_commits`, for the commits that attempts make in an open Sandbox."""
-    from onward.testing.local import LocalAttempt
+    from onward.testing.inline_attempt import InlineAttempt
 
-    original_write, original_store = app.database.write, LocalAttempt.astore
-    original_conclude = LocalAttempt.conclude
+    original_write, original_store = app.database.write, InlineAttempt.astore
+    original_conclude = InlineAttempt.conclude
 
     def conclude(attempt: Any, result: Any) -> Any:
         attempt.has_concluded = True
@@ -172,7 +175,7 @@ def disturb_sandbox(app: App, folder: Path) -> ExitStack:
 
     patches = disturb_commits(app, folder, applies=lambda: current.attempt.get() is not None)
     patches.enter_context(_replaced(app.database, "write", write))
-    patches.enter_context(_replaced(LocalAttempt, "conclude", conclude))
+    patches.enter_context(_replaced(InlineAttempt, "conclude", conclude))
     if not inspect.iscoroutinefunction(original_store):  # it is one in 0.1.0, on which the checker is proved
-        patches.enter_context(_replaced(LocalAttempt, "astore", store))
+        patches.enter_context(_replaced(InlineAttempt, "astore", store))
     return patches

@@ -122,8 +122,8 @@ def none_is_made_twice(evidence: Evidence) -> Iterator[Violation]:
                 yield Violation(case.name, f"{count} jobs were made for {call}")
         if len({entry.job for entry in case.of("acknowledged")}) > 1:
             yield Violation(case.name, "one key gave two jobs")
-        if strays := {entry.job for entry in case.of("start") if entry.job not in evidence.jobs}:
-            yield Violation(case.name, f"jobs ran that are not stored: {strays}")
+        if escaped_groups := {entry.job for entry in case.of("start") if entry.job not in evidence.jobs}:
+            yield Violation(case.name, f"jobs ran that are not stored: {escaped_groups}")
 
 
 def slots_fire_once(evidence: Evidence) -> Iterator[Violation]:

@@ -7,21 +7,21 @@ from typing import Any
 
 import click
 
-from onward.cli.failures import reported
+from onward.cli.errors import reported
 from onward.cli.options import database_options
 
 # Each command's module, which loads only when it is asked for, so that a worker's supervisor stays small.
 _HOMES = {
     "demo": "demo",
-    "worker": "worker",
+    "worker": "run_worker",
     "enqueue": "enqueue",
     "jobs": "jobs",
     "show": "show",
     "retry": "actions",
     "cancel": "actions",
     "delete": "actions",
-    "resolve": "answers",
-    "signal": "answers",
+    "resolve": "resolve",
+    "signal": "resolve",
     "events": "events",
     "queues": "queues",
     "pause": "queues",

@@ -7,18 +7,18 @@ from typing import Any
 
 import click
 
-from onward import bulk
 from onward.app import App
-from onward.cli.failures import complain
+from onward.cli.errors import complain
 from onward.cli.filters import with_filter
 from onward.cli.jobs import no_match
 from onward.cli.options import json_option, with_app
 from onward.cli.output import note, print_json, say
-from onward.model.display import counted
+from onward.client import bulk
 from onward.model.errors import InvalidState, JobNotFound
 from onward.model.states import State
-from onward.store import queries
-from onward.store.queries import JobFilter
+from onward.store.queries import search
+from onward.store.queries.search import JobFilter
+from onward.text.format import format_count
 
 _DONE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 
@@ -51,7 +51,7 @@ def _command(action: bulk.Action, description: str) -> click.Command:
     return command
 
 
-def _by_id(app: App, action: bulk.Action, ids: tuple[str, ...], quiet: bool) -> bulk.Tally:
+def _by_id(app: App, action: bulk.Action, ids: tuple[str, ...], quiet: bool) -> bulk.BulkResult:
     """All are acted on before anything is printed, so that a closed pipe cannot stop it halfway."""
     lines, refusals = [], []
     for job_id in dict.fromkeys(word.strip().lower() for word in ids):
@@ -66,19 +66,19 @@ def _by_id(app: App, action: bulk.Action, ids: tuple[str, ...], quiet: bool) -> 
         say(line)
     for line in refusals:
         complain(line)
-    return bulk.Tally(len(lines), len(refusals), next(iter(refusals), None))
+    return bulk.BulkResult(len(lines), len(refusals), next(iter(refusals), None))
 
 
-def _by_filter(app: App, action: bulk.Action, wanted: JobFilter, ask: bool, quiet: bool) -> bulk.Tally:
-    fitting, tally = bulk.narrowed(action, wanted), bulk.Tally()
-    total = app.database.read(lambda tx: queries.count_matching(tx, fitting))
+def _by_filter(app: App, action: bulk.Action, wanted: JobFilter, ask: bool, quiet: bool) -> bulk.BulkResult:
+    fitting, tally = bulk.narrowed(action, wanted), bulk.BulkResult()
+    total = app.database.read(lambda tx: search.count_matching(tx, fitting))
     if not total:
         complain(f"there is nothing to {action}. {no_match(app, fitting)}")
         return tally
     if (
         ask
         and sys.stdin.isatty()
-        and not click.confirm(f"{action.title()} {counted(total, 'job')}?", err=True)
+        and not click.confirm(f"{action.title()} {format_count(total, 'job')}?", err=True)
     ):
         return tally
     try:
@@ -86,10 +86,13 @@ def _by_filter(app: App, action: bulk.Action, wanted: JobFilter, ask: bool, quie
             for tally in bulk.act(app, action, wanted):
                 show(tally.done + tally.refused)
     except BaseException:
-        note(f"{_DONE[action]} at least {counted(tally.done, 'job')} before this. Run it again for the rest.")
+        note(
+            f"{_DONE[action]} at least {format_count(tally.done, 'job')} before this. "
+            "Run it again for the rest."
+        )
         raise
     if not quiet:
-        say(f"{_DONE[action]} {counted(tally.done, 'job')}")
+        say(f"{_DONE[action]} {format_count(tally.done, 'job')}")
     if tally.refused:
         complain(f"{tally.refused:,} refused. The first: {tally.first_refusal}")
     return tally

@@ -9,7 +9,7 @@ import click
 
 from onward.cli.options import json_option, with_app
 from onward.cli.output import print_json, say
-from onward.model.display import counted
+from onward.text.format import format_count
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -25,18 +25,21 @@ def copy(app: "App", destination: str, as_json: bool) -> None:
     Stop the workers and whatever enqueues first. Afterwards the SQLite file can be read, and refuses every
     write until `onward reopen`. If a copy is cut off, run it again.
     """
-    from onward.store import copying
-    from onward.store.dialects import open_database
-    from onward.store.location import locate
+    from onward.store.db.open import open_database
+    from onward.store.db.url import parse_url
+    from onward.store.tools import copy as copying
 
     if app.location.dialect == "sqlite" and not os.path.exists(app.location.target):
         raise click.ClickException(f"there is no database at {app.location.target}, and so nothing to copy")
-    with closing(open_database(locate(destination))) as new:
+    with closing(open_database(parse_url(destination))) as new:
         copied = copying.copy(app.database, new)
     if as_json:
         print_json(copied)
         return
-    jobs, rows = counted(copied.rows["onward_jobs"], "job"), counted(sum(copied.rows.values()), "row")
+    jobs, rows = (
+        format_count(copied.rows["onward_jobs"], "job"),
+        format_count(sum(copied.rows.values()), "row"),
+    )
     if copied.already_copied:
         say(f"An earlier run had already copied {jobs} to {new.location}.")
     else:
@@ -54,7 +57,8 @@ def reopen(app: "App", yes: bool, as_json: bool) -> None:
     It goes on from the moment of the copy, so what has run in PostgreSQL since then runs again. Stop the
     workers there first.
     """
-    from onward.store import copying, sealing
+    from onward.store.db import sealing
+    from onward.store.tools import copy as copying
 
     if app.location.dialect != "sqlite":
         raise click.ClickException(f"only a SQLite file is ever reopened, not {app.location}")

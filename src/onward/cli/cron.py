@@ -7,7 +7,7 @@ from itertools import islice
 import click
 
 from onward import triggers
-from onward.model.durations import spoken
+from onward.model.durations import format_duration
 
 
 @click.command()
@@ -71,7 +71,7 @@ def _show(trigger: triggers.Trigger, firings: list[datetime], since: datetime, *
     table = Table(str(trigger.zone), *(["UTC"] if local else []), "Wait", box=box.SIMPLE_HEAD)
     for earlier, firing in zip([since, *firings], firings, strict=False):
         in_utc = [f"{firing:%Y-%m-%d %H:%M:%S}"] if local else []
-        wait = spoken((firing - earlier).total_seconds())
+        wait = format_duration((firing - earlier).total_seconds())
         table.add_row(f"{firing.astimezone(trigger.zone):%a %Y-%m-%d %H:%M:%S %Z}", *in_utc, wait)
     console.print(table)
     if exhausted:

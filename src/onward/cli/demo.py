@@ -15,11 +15,11 @@ import click
 
 from onward.cli.options import given
 from onward.cli.output import Styled, print_table, say
-from onward.store.location import Location, locate
+from onward.store.db.url import DatabaseUrl, parse_url
 
 if TYPE_CHECKING:
-    from onward.demo.scenes import Figure
-    from onward.demo.stage import Line
+    from onward.demo.narrator import Line
+    from onward.demo.scenarios import Figure
 
 _MOODS = {"good": "green", "bad": "yellow", "grave": "red"}
 _VOICES = {"onward": "cyan", "demo": "magenta"}
@@ -44,7 +44,7 @@ def demo(url: str | None, keep: bool, dashboard: bool, port: int | None) -> None
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with _scratch_folder(keep) as folder:
-        location = locate(f"sqlite:///{folder / 'onward.db'}" if url is None else url)
+        location = parse_url(f"sqlite:///{folder / 'onward.db'}" if url is None else url)
         os.environ.update(
             ONWARD_URL=location.url, ONWARD_RUN_DIR=str(folder / "run"), THREE_STORES=str(folder / "stores")
         )
@@ -68,17 +68,17 @@ def _scratch_folder(keep: bool) -> Iterator[Path]:
 
 
 def _serve_dashboard(folder: Path, port: int | None) -> None:
-    from onward.dashboard.demo import serve
+    from onward.demo.dashboard import serve
 
     serve(folder, port)
 
 
-def _perform(folder: Path, location: Location) -> list["Figure"]:
+def _perform(folder: Path, location: DatabaseUrl) -> list["Figure"]:
     # The demo's apps read $ONWARD_URL as they are imported.
-    from onward.demo import scenes, services
-    from onward.demo.stage import Stage
+    from onward.demo import scenarios, services
+    from onward.demo.narrator import Stage
 
-    scenes.refuse_a_database_in_use()
+    scenarios.refuse_a_database_in_use()
     say(Styled("Onward", bold=True), ": real jobs and a real worker, against local stand-in services")
     say(Styled(f"Database: {location}", dim=True))
     with ExitStack() as cleanup:
@@ -86,7 +86,7 @@ def _perform(folder: Path, location: Location) -> list["Figure"]:
         stand_ins = services.Services(stage.overhear)
         os.environ["SHOP_SERVICES_PORT"] = str(cleanup.enter_context(services.serving(stand_ins)))
         cleanup.enter_context(closing(stage))
-        return scenes.Play(stage, stand_ins).perform()
+        return scenarios.Play(stage, stand_ins).perform()
 
 
 def _judge(figures: list["Figure"]) -> None:

@@ -6,7 +6,7 @@ from onward.app import App
 from onward.cli.options import given, json_option, with_app
 from onward.cli.output import Styled, print_json, say
 from onward.doctor import OLD_AFTER, Finding, Status, examine
-from onward.model.display import counted
+from onward.text.format import format_count
 
 _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.PROBLEM: "red"}
 _INDENT = " " * 23
@@ -40,8 +40,8 @@ def doctor(app: App, queues: str | None, old_after: float, as_json: bool) -> Non
         say(Styled(str(app.location), bold=True))
         for finding in findings:
             _print(finding)
-        verdict = counted(problems, "problem") if problems else "No problems"
-        say(Styled(verdict + (f", {counted(warnings, 'warning')}." if warnings else "."), bold=True))
+        verdict = format_count(problems, "problem") if problems else "No problems"
+        say(Styled(verdict + (f", {format_count(warnings, 'warning')}." if warnings else "."), bold=True))
     if problems:
         raise SystemExit(1)
 

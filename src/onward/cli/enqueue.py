@@ -9,13 +9,13 @@ import click
 from onward.app import App
 from onward.cli.options import json_option, with_app
 from onward.cli.output import note, print_json, say
-from onward.cli.words import DURATION, NAME, TakesValues, Typed
+from onward.cli.param_types import DURATION, NAME, TakesValues, Typed
 from onward.model.errors import UnknownTask
 from onward.model.names import suggestion
 from onward.model.retry import Retry
-from onward.model.specs import TaskSpec
-from onward.model.words import deadline, due_time, value_of
-from onward.store import tasks
+from onward.model.task_spec import TaskSpec
+from onward.store.jobs import task_specs
+from onward.text.parse import parse_deadline, parse_due_time, parse_value
 
 
 @click.command(cls=TakesValues)
@@ -26,8 +26,12 @@ from onward.store import tasks
 @click.option("--retries", type=click.IntRange(min=0), metavar="N", help="Retries, with the default waits.")
 @click.option("--timeout", type=DURATION, help="The most that one attempt may take: 30s, 5m, 1h30m.")
 @click.option("--delay", type=DURATION, help="Run after this long.")
-@click.option("--at", type=Typed(due_time, "time"), help="Run at a time with a zone: 2030-01-31T09:00Z.")
-@click.option("--expires", type=Typed(deadline, "when"), help="Cancel it if it has not started by then.")
+@click.option(
+    "--at", type=Typed(parse_due_time, "time"), help="Run at a time with a zone: 2030-01-31T09:00Z."
+)
+@click.option(
+    "--expires", type=Typed(parse_deadline, "when"), help="Cancel it if it has not started by then."
+)
 @click.option("--label", "labels", type=NAME, multiple=True, help="To search by. Can be repeated.")
 @click.option("--key", help="While a job with this key is stored, return it instead.")
 @click.option("--unique", help="While a job that holds this is unfinished, return it instead.")
@@ -51,8 +55,8 @@ def enqueue(
     if retries is not None:
         options["retry"] = Retry.exponential(retries=retries) if retries else None
     name = _whole_name(app, task)
-    own = tasks.by_stored_name(app.task_specs())
-    spec = own.get(name) or app.database.read(lambda tx: tasks.require(tx, name))
+    own = task_specs.by_stored_name(app.task_specs())
+    spec = own.get(name) or app.database.read(lambda tx: task_specs.require(tx, name))
     job = app.enqueue_json(name, *_arguments(words, spec), **options)
     if as_json:
         print_json({"id": job.id, "duplicate": job.duplicate})
@@ -66,7 +70,7 @@ def _whole_name(app: App, typed: str) -> str:
     """The module can be left off, where that leaves no doubt."""
     if typed in app.tasks:
         return typed
-    known = {*app.tasks, *app.database.read(tasks.load_all)}
+    known = {*app.tasks, *app.database.read(task_specs.load_all)}
     if typed in known:
         return typed
     endings = sorted(name for name in known if f".{name}".casefold().endswith(f".{typed}".casefold()))
@@ -97,5 +101,5 @@ def _arguments(words: Iterable[str], spec: TaskSpec) -> tuple[list[Any], dict[st
 
 def _value(word: str, what: str, spelled_out: bool) -> Any:
     """Digits stay as they were typed for an argument that is known to be text or a `Decimal`."""
-    value = value_of(word, what)
+    value = parse_value(word, what)
     return word.strip() if spelled_out and type(value) in (int, float, bool) else value

@@ -8,13 +8,13 @@ from itertools import islice
 import click
 
 from onward.app import App
-from onward.cli.failures import complain
+from onward.cli.errors import complain
 from onward.cli.options import chosen_app, database_options, json_option, with_app
 from onward.cli.output import Styled, note, print_json, print_json_list, print_table, say, width
 from onward.model.deliveries import UndeliveredEvent
-from onward.model.display import counted, relative
 from onward.model.names import suggestion
-from onward.store import undelivered
+from onward.store.jobs import undelivered_events
+from onward.text.format import format_count, format_relative_time
 
 _PAGE = 100
 _ROOM_FOR_JOBS = 170
@@ -63,7 +63,7 @@ def _stream(app: App, listener: str | None, before: str | None) -> Iterator[Unde
 
 
 def _row(event: UndeliveredEvent) -> list[object]:
-    next_try = Styled("given up", "red") if event.retry_at is None else relative(event.retry_at)
+    next_try = Styled("given up", "red") if event.retry_at is None else format_relative_time(event.retry_at)
     error = Styled(str(event.last_error or "").partition("\n")[0][:200], dim=True)
     return [event.id, event.name, event.listener, event.tries, next_try, error, event.task, event.job_id]
 
@@ -79,11 +79,11 @@ def _no_match(app: App, listener: str | None, before: str | None = None) -> str:
         return "There are no older undelivered events."
     if listener is None:
         return f"There are no undelivered events in {app.location}."
-    known = [row[0] for row in app.database.read(undelivered.counts_by_listener)]
+    known = [row[0] for row in app.database.read(undelivered_events.counts_by_listener)]
     return f"The listener {listener!r} has no undelivered events.{suggestion(listener, known)}"
 
 
-def _add_action(action: undelivered.Action, past: str, description: str) -> None:
+def _add_action(action: undelivered_events.Action, past: str, description: str) -> None:
     @events.command(action, help=description)
     @click.argument("ids", nargs=-1, metavar="[ID]...")
     @_listener_option
@@ -104,9 +104,11 @@ def _add_action(action: undelivered.Action, past: str, description: str) -> None
         if as_json:
             print_json({"done": done})
         elif done:
-            say(f"{past} {counted(done, 'event')}")
+            say(f"{past} {format_count(done, 'event')}")
         if (missing := len({text.strip().lower() for text in ids}) - done) > 0:
-            complain(f"{counted(missing, 'id')} not found: delivered or discarded already, or not an event's")
+            complain(
+                f"{format_count(missing, 'id')} not found: delivered or discarded already, or not an event's"
+            )
         elif not done:
             complain(f"there is nothing to {action}. {_no_match(app, listener)}")
         if missing > 0 or not done:

@@ -6,12 +6,12 @@ from onward.app import App
 from onward.cli.filters import with_filter
 from onward.cli.options import json_option, with_app
 from onward.cli.output import Styled, note, print_json_list, print_table, say, status, width
-from onward.model.display import relative
 from onward.model.info import JobInfo
 from onward.model.names import suggestion
 from onward.model.states import State
-from onward.store import tasks
-from onward.store.queries import JobFilter
+from onward.store.jobs import task_specs
+from onward.store.queries.search import JobFilter
+from onward.text.format import format_relative_time
 
 _ROOM_FOR_DETAILS = 110
 
@@ -47,7 +47,7 @@ def no_match(app: App, wanted: JobFilter) -> str:
     if wanted == JobFilter():
         return f"There are no jobs in {app.location}."
     hint = ""
-    if wanted.task is not None and wanted.task not in (known := app.database.read(tasks.load_all)):
+    if wanted.task is not None and wanted.task not in (known := app.database.read(task_specs.load_all)):
         hint = suggestion(wanted.task, known)
     return f"No job matches.{hint}"
 
@@ -56,7 +56,13 @@ def _row(info: JobInfo) -> list[object]:
     moment = info.due_at if info.state is State.SCHEDULED else info.ended_at or info.created_at
     if info.state is State.RUNNING:
         moment = info.attempts[-1].started_at
-    return [info.id, info.task, status(info.state), relative(moment), Styled(_detail(info)[:200], dim=True)]
+    return [
+        info.id,
+        info.task,
+        status(info.state),
+        format_relative_time(moment),
+        Styled(_detail(info)[:200], dim=True),
+    ]
 
 
 def _detail(info: JobInfo) -> str:

@@ -6,7 +6,7 @@ import click
 
 from onward.cli.options import database_options, json_option, named_app
 from onward.cli.output import print_json, say
-from onward.store import migrations
+from onward.store.db import migrations
 
 
 @click.command()

@@ -46,13 +46,13 @@ def database_options(command: F) -> F:
 def named_app() -> "App":
     """`--url` wins over the app's own database."""
     from onward.app import App
-    from onward.loading import load_app
-    from onward.store.location import locate
+    from onward.client.app_loader import load_app
+    from onward.store.db.url import parse_url
 
     url, target = given("url"), given("app")
     app = App(url) if target is None else load_app(target)
     if url is not None:
-        app.use(locate(url))
+        app.use(parse_url(url))
     return app
 
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import click
 from rich.cells import cell_len, set_cell_size
 
-from onward.model.display import plain
 from onward.model.failure import printable
+from onward.text.format import to_plain_json
 
 _COLOURS = {
     "green": "succeeded done live rolled_back",
@@ -98,13 +98,13 @@ def _fit(sizes: list[int], flexible: list[int], room: int) -> None:
 
 
 def print_json(value: Any) -> None:
-    click.echo(json.dumps(plain(value), indent=2))
+    click.echo(json.dumps(to_plain_json(value), indent=2))
 
 
 def print_json_list(values: Iterable[Any]) -> None:
     """An array with an item on each line, printed as they come."""
     opening = "["
     for value in values:
-        click.echo(f"{opening}\n  {json.dumps(plain(value))}", nl=False)
+        click.echo(f"{opening}\n  {json.dumps(to_plain_json(value))}", nl=False)
         opening = ","
     click.echo("[]" if opening == "[" else "\n]")

@@ -5,14 +5,14 @@ from collections.abc import Callable
 import click
 
 from onward.app import App
-from onward.cli.failures import complain
+from onward.cli.errors import complain
 from onward.cli.options import json_option, with_app
 from onward.cli.output import Styled, note, print_json, print_table, say
-from onward.model.display import relative
+from onward.client.job_options import queue_name
 from onward.model.info import QueueInfo
 from onward.model.names import suggestion
 from onward.model.states import State
-from onward.settings import queue_name
+from onward.text.format import format_relative_time
 
 _names = click.argument("names", nargs=-1, required=True, metavar="QUEUE...")
 
@@ -45,7 +45,7 @@ def _row(queue: QueueInfo) -> list[object]:
         counts[State.SCHEDULED] + counts[State.WAITING],
         counts[State.IN_DOUBT],
         counts[State.FAILED],
-        queue.oldest_due_at and relative(queue.oldest_due_at).removesuffix(" ago"),
+        queue.oldest_due_at and format_relative_time(queue.oldest_due_at).removesuffix(" ago"),
     ]
 
 

@@ -9,9 +9,9 @@ import click
 from onward.app import App
 from onward.cli.options import chosen_app, database_options, json_option, with_app
 from onward.cli.output import Styled, print_json, print_table, say, status
-from onward.model.display import counted, relative
 from onward.model.info import RunInfo, ScheduleInfo
-from onward.model.schedules import MISSED_AFTER
+from onward.model.schedule_rules import MISSED_AFTER
+from onward.text.format import format_count, format_relative_time
 
 
 @click.group(invoke_without_command=True, context_settings={"token_normalize_func": str.lower})
@@ -62,7 +62,7 @@ def _row(schedule: ScheduleInfo) -> list[object]:
         schedule.task,
         schedule.trigger,
         _next(schedule),
-        last and relative(last.scheduled_for),
+        last and format_relative_time(last.scheduled_for),
         last and _state(last),
         schedule.app,
     ]
@@ -74,8 +74,8 @@ def _next(schedule: ScheduleInfo) -> Styled:
     if schedule.next_run is None:
         return Styled("ended")
     if schedule.next_run < datetime.now(UTC) - timedelta(seconds=MISSED_AFTER):
-        return Styled(f"due {relative(schedule.next_run)}", "red")
-    return Styled(relative(schedule.next_run))
+        return Styled(f"due {format_relative_time(schedule.next_run)}", "red")
+    return Styled(format_relative_time(schedule.next_run))
 
 
 def _state(run: RunInfo) -> Styled:
@@ -163,7 +163,7 @@ def backfill(app: App, name: str, owner: str | None, start: str, end: str, rerun
             [],
             f"Queued nothing: no slot of {name} is missing in that time. --rerun repeats those that ran.",
         )
-    return [job.id for job in jobs], f"Queued {counted(len(jobs), 'run')} of {name}"
+    return [job.id for job in jobs], f"Queued {format_count(len(jobs), 'run')} of {name}"
 
 
 def _moment(typed: str, what: str, through_the_day: bool = False) -> datetime:

@@ -10,16 +10,17 @@ from typing import Any
 import click
 
 from onward.app import App
-from onward.cli import advice, tree
+from onward.cli import next_steps, tree
 from onward.cli.options import given, json_option, with_app
 from onward.cli.output import Styled, print_json, print_table, say, shortened, status, width
-from onward.model.display import plain, relative, spelled
-from onward.model.durations import spoken
+from onward.model.durations import format_duration
 from onward.model.failure import ErrorInfo, printable
 from onward.model.info import AttemptInfo, JobInfo, MemberInfo, Progress, StepInfo, WorkflowInfo
-from onward.model.specs import GROUP_TASK
 from onward.model.states import Phase, State
-from onward.store import overview, stories, tasks
+from onward.model.task_spec import GROUP_TASK
+from onward.store.jobs import task_specs
+from onward.store.queries import job_info, queues
+from onward.text.format import format_relative_time, format_value, to_plain_json
 
 _MOST_ITEMS, _MOST_CHARS, _MOST_LINES = 20, 1000, 30
 _BAR = 20
@@ -43,7 +44,9 @@ def show(app: App, job_id: str, full: bool, as_json: bool) -> None:
     job = app.job(job_id)
     info, flow = job.info(), job.workflow()
     if as_json:
-        print_json({**plain(info), "workflow": flow and {**plain(flow), "progress": flow.progress}})
+        print_json(
+            {**to_plain_json(info), "workflow": flow and {**to_plain_json(flow), "progress": flow.progress}}
+        )
     else:
         _Story(app, info, flow, full).tell()
 
@@ -97,7 +100,7 @@ class _Story:
 
     def _arguments(self) -> list[tuple[str, Any]]:
         info = self._info
-        spec = self._app.database.read(lambda tx: tasks.load(tx, [info.task])).get(info.task)
+        spec = self._app.database.read(lambda tx: task_specs.load(tx, [info.task])).get(info.task)
         names = (
             [name for name, kind, _ in spec.parameters if kind <= 1] if spec else []
         )  # the positional ones
@@ -114,8 +117,8 @@ class _Story:
 
     def _value(self, value: Any) -> str:
         if self._full:
-            return spelled(value)
-        text = self._text(spelled(value, _MOST_ITEMS))
+            return format_value(value)
+        text = self._text(format_value(value, _MOST_ITEMS))
         self._left_out |= ", …" in text
         return text
 
@@ -150,7 +153,7 @@ class _Story:
                     )
             if following and attempt.ended_at:
                 wait = max(0, (following.started_at - attempt.ended_at).total_seconds())
-                say("      ", Styled(f"waited {spoken(wait)}", dim=True))
+                say("      ", Styled(f"waited {format_duration(wait)}", dim=True))
 
     def _error(self, error: ErrorInfo, margin: str) -> None:
         trace = error.traceback.rstrip()
@@ -219,15 +222,17 @@ class _Story:
     def _calls(self, ids: list[str]) -> dict[str, str]:
         calls = {}
         for start in range(0, len(ids), _PAGE):
-            for info in self._app.database.read(partial(stories.tell, ids=ids[start : start + _PAGE])):
-                named = (f"{name}={spelled(value, 3)}" for name, value in info.kwargs.items())
-                arguments = ", ".join([*(spelled(value, 3) for value in info.args), *named])
+            for info in self._app.database.read(
+                partial(job_info.load_job_info, ids=ids[start : start + _PAGE])
+            ):
+                named = (f"{name}={format_value(value, 3)}" for name, value in info.kwargs.items())
+                arguments = ", ".join([*(format_value(value, 3) for value in info.args), *named])
                 calls[info.id] = printable(f"{info.task}({shortened(arguments[:100], 40)})")
         return calls
 
     def _advise(self) -> None:
-        paused = self._info.queue in self._app.database.read(overview.paused_queues)
-        if steps := list(advice.next_steps(self._info, self._flow, paused)):
+        paused = self._info.queue in self._app.database.read(queues.paused_queues)
+        if steps := list(next_steps.next_steps(self._info, self._flow, paused)):
             _heading("What next")
         for why, command in steps:
             say("  ", why, ":")
@@ -250,7 +255,7 @@ def _phase(phase: Phase) -> Styled:
 
 def _time(moment: datetime) -> str:
     local = moment.astimezone() if 1 < moment.year < 9999 else moment  # at the ends, a shift can overflow
-    return f"{local:%Y-%m-%d %H:%M:%S %Z} ({relative(moment)})"
+    return f"{local:%Y-%m-%d %H:%M:%S %Z} ({format_relative_time(moment)})"
 
 
 def _bar(progress: Progress) -> str:
@@ -262,7 +267,9 @@ def _bar(progress: Progress) -> str:
 
 
 def _attempt(attempt: AttemptInfo) -> None:
-    took = spoken(max(0, ((attempt.ended_at or datetime.now(UTC)) - attempt.started_at).total_seconds()))
+    took = format_duration(
+        max(0, ((attempt.ended_at or datetime.now(UTC)) - attempt.started_at).total_seconds())
+    )
     say(
         f"  {attempt.number:<3} ",
         status(attempt.outcome or "running"),

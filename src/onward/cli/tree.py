@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onward.model.info import MemberInfo, WorkflowInfo
-from onward.model.specs import GROUP_TASK
 from onward.model.states import State
+from onward.model.task_spec import GROUP_TASK
 
 SMALL = 30  # jobs in a workflow that is drawn whole
 _FIRST, _LAST, _NOTABLE = 2, 1, 4  # which branches stay when a long list is folded

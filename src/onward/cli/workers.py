@@ -12,11 +12,11 @@ import click
 from onward.app import App
 from onward.cli.options import json_option, with_app
 from onward.cli.output import print_json, print_table, say, status
-from onward.cli.words import DURATION
-from onward.model.display import counted, relative
+from onward.cli.param_types import DURATION
 from onward.model.errors import DatabaseUnavailable, OnwardError
 from onward.model.info import WorkerInfo
-from onward.supervisor import presence
+from onward.text.format import format_count, format_relative_time
+from onward.worker.supervisor import liveness_file
 
 
 @click.command()
@@ -36,13 +36,13 @@ def workers(app: App, as_json: bool) -> None:
 
 def _workers(app: App) -> list[WorkerInfo]:
     """With what this host can see for itself, which is fresher than the heartbeats."""
-    folder = presence.lock_folder(app.location)
+    folder = liveness_file.lock_folder(app.location)
 
     def is_live(worker: WorkerInfo) -> bool:
-        if presence.is_dead(folder, worker.id):
+        if liveness_file.is_dead(folder, worker.id):
             return False
         # On SQLite, a long transaction keeps a live worker from beating, but not from touching its file.
-        touching = presence.touched_at(folder, worker.id) + worker.lease > time.time()
+        touching = liveness_file.touched_at(folder, worker.id) + worker.lease > time.time()
         return worker.live or (app.location.dialect == "sqlite" and touching)
 
     return [replace(worker, live=is_live(worker)) for worker in app.workers()]
@@ -58,7 +58,7 @@ def _row(worker: WorkerInfo) -> list[object]:
         queues,
         status(state),
         worker.running,
-        relative(worker.seen_at),
+        format_relative_time(worker.seen_at),
     ]
 
 
@@ -85,11 +85,15 @@ def health(app: App, timeout: float, as_json: bool) -> None:
     if problem is not None:
         raise click.ClickException(problem)
     if not as_json:
-        say(f"Healthy: the database answers, and {host} has {counted(len(live), 'live worker')}")
+        say(f"Healthy: the database answers, and {host} has {format_count(len(live), 'live worker')}")
 
 
 def _absence(host: str, here: list[WorkerInfo]) -> str:
-    last = f"; the last was heard from {relative(max(worker.seen_at for worker in here))}" if here else ""
+    last = (
+        f"; the last was heard from {format_relative_time(max(worker.seen_at for worker in here))}"
+        if here
+        else ""
+    )
     return f"no live worker is on this host, {host}{last}"
 
 

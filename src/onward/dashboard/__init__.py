@@ -12,7 +12,7 @@ if not all(map(find_spec, ("starlette", "jinja2", "uvicorn", "prometheus_client"
 from starlette.types import ASGIApp
 
 from onward.dashboard import routes
-from onward.dashboard.guard import READ_ONLY, Authorize, Policy
+from onward.dashboard.auth import READ_ONLY, Authorize, Policy
 
 if TYPE_CHECKING:
     from onward.app import App

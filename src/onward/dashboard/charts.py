@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from onward.model.durations import spoken, utc
-from onward.store import stats
-from onward.store.transaction import Transaction
+from onward.model.durations import format_duration, utc
+from onward.store.db.transaction import Transaction
+from onward.store.jobs import metrics
 
 SPANS = {"30m": (1, 30), "3h": (5, 36), "24h": (30, 48), "7d": (240, 42)}  # minutes in a period, and periods
 USUAL_SPAN = "30m"
@@ -44,7 +44,7 @@ def history(span: str, tx: Transaction) -> list[Period]:
     minutes, count = SPANS[span]
     first = int(tx.now // (60 * minutes)) - count + 1
     amounts: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for period, measure, amount in stats.by_period(tx, minutes, first):
+    for period, measure, amount in metrics.by_period(tx, minutes, first):
         amounts[period][measure] = amount
     return [summed(utc(period * minutes * 60), amounts[period]) for period in range(first, first + count)]
 
@@ -78,9 +78,9 @@ def draw(periods: list[Period]) -> list[Chart]:
         ),
         Chart(
             "Queue delay",
-            spoken(delay) if attempts else "-",
+            format_duration(delay) if attempts else "-",
             "on average",
-            *_bars(periods, delays, spoken, 0.002),
+            *_bars(periods, delays, format_duration, 0.002),
         ),
     ]
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from onward.dashboard.caching import Cached
 from onward.model.states import State
-from onward.store import census
-from onward.store.census import Lane
+from onward.store.queries import counts
+from onward.store.queries.counts import Lane
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -69,7 +69,7 @@ class Counter:
         self._many.clear()
 
     def _read(self, state: State, cap: int | None) -> list[Lane]:
-        return self._app.database.read(lambda tx: census.lanes(tx, state, cap))
+        return self._app.database.read(lambda tx: counts.lanes(tx, state, cap))
 
 
 def _total(lanes: list[Lane]) -> int:

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onward.model.specs import GROUP_TASK
-from onward.store.flow_views import Graph
+from onward.model.task_spec import GROUP_TASK
+from onward.store.queries.workflows import Graph
 
 WIDTH, HEIGHT, ACROSS, DOWN, MARGIN = 184, 54, 56, 14, 16
 MOST_ROWS, MOST_COLUMNS, FOLDED_COLUMNS = 8, 16, 5

@@ -4,18 +4,18 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple, cast
 from urllib.parse import urlencode
 
-from onward import bulk
+from onward.client import bulk
 from onward.dashboard.actions import PAST
-from onward.dashboard.board import Board
 from onward.dashboard.counts import Count, Counts
-from onward.dashboard.fields import FILTERS, Fields, is_id_part
-from onward.dashboard.replies import Page
+from onward.dashboard.data import DashboardData
+from onward.dashboard.params import FILTERS, Params, is_id_part
+from onward.dashboard.responses import Page
 from onward.model import names
 from onward.model.info import AttemptInfo, JobInfo, StepInfo
-from onward.model.specs import TaskSpec
 from onward.model.states import Phase, State
-from onward.store import browsing, flow_views
-from onward.store.browsing import Search
+from onward.model.task_spec import TaskSpec
+from onward.store.queries import summaries, workflows
+from onward.store.queries.summaries import Search
 
 PAGE = 50
 MOST_PREVIEWED = 10_000
@@ -32,7 +32,7 @@ class Chapter(NamedTuple):
     width: float
 
 
-def search(board: Board, fields: Fields, counts: Counts) -> str:
+def search(board: DashboardData, fields: Params, counts: Counts) -> str:
     """The one box that takes an id, a task, a queue, a state, a label or a piece of an error."""
     if (text := fields.text("q")) is None:
         return "/jobs"
@@ -48,7 +48,7 @@ def search(board: Board, fields: Fields, counts: Counts) -> str:
         return f"/jobs/{folded}"
     if folded in known:
         field, text = known[folded]
-    elif browsing.find(board.app.database, Search(label=text), 1).ids:
+    elif summaries.find(board.app.database, Search(label=text), 1).ids:
         field = "label"
     elif is_id_part(text) and len(text) >= 8:
         field = "id"
@@ -59,11 +59,11 @@ def search(board: Board, fields: Fields, counts: Counts) -> str:
     return f"/jobs?{urlencode({field: text})}"
 
 
-def _filters(fields: Fields) -> dict[str, Any]:
+def _filters(fields: Params) -> dict[str, Any]:
     return {name: ",".join(fields.texts(name)) for name in FILTERS if name in fields}
 
 
-def jobs(board: Board, fields: Fields, counts: Counts) -> Page:
+def jobs(board: DashboardData, fields: Params, counts: Counts) -> Page:
     specs = board.tasks()
     context: dict[str, Any] = {
         "filters": _filters(fields),
@@ -77,17 +77,17 @@ def jobs(board: Board, fields: Fields, counts: Counts) -> Page:
     found, older = board.jobs(wanted, PAGE, before)
     context |= {"problem": None, "states": wanted.states, "jobs": found, "before": before, "older": older}
     return Page(
-        "jobs", context | {"reached": browsing.made_at(older) if older and len(found) < PAGE else None}
+        "jobs", context | {"reached": summaries.made_at(older) if older and len(found) < PAGE else None}
     )
 
 
-def confirm_bulk(board: Board, fields: Fields, counts: Counts) -> Page:
+def confirm_bulk(board: DashboardData, fields: Params, counts: Counts) -> Page:
     fields.only(*FILTERS, "action")
     if (action := fields.required("action")) not in PAST:
         raise ValueError(f"action must be one of {', '.join(PAST)}")
     wanted = cast(Search, bulk.narrowed(cast(bulk.Action, action), fields.search()))
-    before = board.read(browsing.beyond_newest)
-    ids, older = browsing.find(board.app.database, wanted, MOST_PREVIEWED, before)
+    before = board.read(summaries.beyond_newest)
+    ids, older = summaries.find(board.app.database, wanted, MOST_PREVIEWED, before)
     return Page(
         "bulk",
         {
@@ -101,9 +101,9 @@ def confirm_bulk(board: Board, fields: Fields, counts: Counts) -> Page:
     )
 
 
-def job(board: Board, fields: Fields, counts: Counts, id: str) -> Page:
+def job(board: DashboardData, fields: Params, counts: Counts, id: str) -> Page:
     info = board.app.job(id).info()
-    flow = board.read(lambda tx: flow_views.containing(tx, info.id)) if info.workflow_id else None
+    flow = board.read(lambda tx: workflows.containing(tx, info.id)) if info.workflow_id else None
     rolled_back = flow is not None and flow.phase not in (Phase.OPEN, Phase.CLOSED) and info.undoes is None
     return Page(
         "job",

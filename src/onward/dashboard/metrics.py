@@ -7,12 +7,12 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from onward.dashboard.board import Board
 from onward.dashboard.caching import Cached
+from onward.dashboard.data import DashboardData
+from onward.model.metrics import BOUNDS
 from onward.model.states import Outcome, State
-from onward.model.tallies import BOUNDS
-from onward.store import stats
-from onward.store.transaction import Transaction
+from onward.store.db.transaction import Transaction
+from onward.store.jobs import metrics
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _LANE = ["task", "queue"]
@@ -21,7 +21,7 @@ Totals = dict[tuple[str, str], dict[str, float]]
 
 
 class Exposition:
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: DashboardData) -> None:
         self._gauges = _Gauges(board)
         self._tallies = Cached(lambda: generate_latest(_Tallies(board)))
         self._board = board
@@ -35,13 +35,13 @@ class Exposition:
 
 def totals(tx: Transaction) -> Totals:
     lanes: Totals = defaultdict(lambda: defaultdict(float))
-    for task, queue, measure, amount in stats.totals(tx):
+    for task, queue, measure, amount in metrics.totals(tx):
         lanes[task, queue][measure] = amount
     return lanes
 
 
 class _Gauges(Collector):
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: DashboardData) -> None:
         self._board = board
 
     def collect(self) -> Iterator[Metric]:
@@ -85,7 +85,7 @@ class _Gauges(Collector):
 
 
 class _Tallies(Collector):
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: DashboardData) -> None:
         self._board = board
 
     def collect(self) -> Iterator[Metric]:

@@ -4,20 +4,23 @@ from collections import Counter
 from typing import Any
 
 from onward.dashboard import api, charts, graph
-from onward.dashboard.board import Board
 from onward.dashboard.counts import Counts
-from onward.dashboard.fields import Fields
-from onward.dashboard.replies import Page
+from onward.dashboard.data import DashboardData
+from onward.dashboard.params import Params
+from onward.dashboard.responses import Page
 from onward.model.deliveries import MAX_TRIES
 from onward.model.states import Phase, State
-from onward.store import flow_views, occupancy, troubles, undelivered
-from onward.store.browsing import Search
+from onward.store.jobs import undelivered_events
+from onward.store.queries import failures as troubles
+from onward.store.queries import limits as occupancy
+from onward.store.queries import workflows as flow_views
+from onward.store.queries.summaries import Search
 
 MEMBERS_SHOWN = 50
 FLOWS_SHOWN = 25
 
 
-def frame(board: Board, counts: Counts) -> dict[str, Any]:
+def frame(board: DashboardData, counts: Counts) -> dict[str, Any]:
     """What surrounds every page."""
     location = board.app.location
     return {
@@ -30,7 +33,7 @@ def frame(board: Board, counts: Counts) -> dict[str, Any]:
     }
 
 
-def overview(board: Board, fields: Fields, counts: Counts) -> Page:
+def overview(board: DashboardData, fields: Params, counts: Counts) -> Page:
     span = (fields.text("span") or charts.USUAL_SPAN).lower()
     return Page(
         "overview",
@@ -45,29 +48,29 @@ def overview(board: Board, fields: Fields, counts: Counts) -> Page:
     )
 
 
-def failures(board: Board, fields: Fields, counts: Counts) -> Page:
+def failures(board: DashboardData, fields: Params, counts: Counts) -> Page:
     found = board.failures(counts, before := fields.cursor())
     return Page("failures", {"failures": found, "before": before, "grouped": troubles.GROUPED})
 
 
-def events(board: Board, fields: Fields, counts: Counts) -> Page:
+def events(board: DashboardData, fields: Params, counts: Counts) -> Page:
     """Undelivered events, with links to those of their jobs that are still stored."""
     found = api.events(board, fields)
     shown = {
         "listener": fields.text("listener"),
         "before": fields.cursor(),
         "max_tries": MAX_TRIES,
-        "stored_jobs": board.read(lambda tx: undelivered.stored_jobs(tx, found["events"])),
+        "stored_jobs": board.read(lambda tx: undelivered_events.stored_jobs(tx, found["events"])),
     }
     return Page("events", found | shown)
 
 
-def workflows(board: Board, fields: Fields, counts: Counts) -> Page:
+def workflows(board: DashboardData, fields: Params, counts: Counts) -> Page:
     shown = {"phase": fields.text("phase"), "most": flow_views.MOST_COUNTED}
     return Page("workflows", api.workflows(board, fields, FLOWS_SHOWN) | shown)
 
 
-def workflow(board: Board, fields: Fields, counts: Counts, id: str) -> Page:
+def workflow(board: DashboardData, fields: Params, counts: Counts, id: str) -> Page:
     flow = board.workflow(id)
     rows = board.read(lambda tx: flow_views.graph(tx, flow.id))
     drawing = graph.draw(rows)
@@ -99,26 +102,26 @@ def workflow(board: Board, fields: Fields, counts: Counts, id: str) -> Page:
     )
 
 
-def _hints(board: Board, drawing: graph.Drawing) -> dict[str, str]:
+def _hints(board: DashboardData, drawing: graph.Drawing) -> dict[str, str]:
     """A first argument tells apart the nodes of one task."""
     jobs = board.summaries([node.members[0][0] for node in drawing.nodes if len(node.members) == 1])
     firsts = {job.id: [*job.args, *(job.kwargs or {}).values()][:1] for job in jobs if job.args is not None}
     return {job: first[0] for job, first in firsts.items() if first and isinstance(first[0], str)}
 
 
-def schedules(board: Board, fields: Fields, counts: Counts) -> Page:
+def schedules(board: DashboardData, fields: Params, counts: Counts) -> Page:
     return Page("schedules", api.schedules(board, fields) | {"after": fields.text("after")})
 
 
-def schedule(board: Board, fields: Fields, counts: Counts) -> Page:
+def schedule(board: DashboardData, fields: Params, counts: Counts) -> Page:
     return Page("schedule", api.schedule(board, fields, fields.required("name", exact=True)))
 
 
-def queues(board: Board, fields: Fields, counts: Counts) -> Page:
+def queues(board: DashboardData, fields: Params, counts: Counts) -> Page:
     return Page("queues", {"queues": board.queues(counts)})
 
 
-def limits(board: Board, fields: Fields, counts: Counts) -> Page:
+def limits(board: DashboardData, fields: Params, counts: Counts) -> Page:
     found = api.limits(board, fields)
     ids = [
         job for limit in found["limits"] for key in limit.keys for job in key.holders or [key.next_job] if job
@@ -127,14 +130,14 @@ def limits(board: Board, fields: Fields, counts: Counts) -> Page:
     return Page("limits", found | {"jobs": {job.id: job for job in jobs}, "most": occupancy.MOST_WAITING})
 
 
-def tasks(board: Board, fields: Fields, counts: Counts) -> Page:
+def tasks(board: DashboardData, fields: Params, counts: Counts) -> Page:
     return Page("tasks", api.tasks(board, fields))
 
 
-def workers(board: Board, fields: Fields, counts: Counts) -> Page:
+def workers(board: DashboardData, fields: Params, counts: Counts) -> Page:
     running, older = board.jobs(Search((State.RUNNING,)), MEMBERS_SHOWN, None)
     return Page("workers", api.workers(board, fields) | {"jobs": running, "more": older is not None})
 
 
-def enqueue(board: Board, fields: Fields, counts: Counts) -> Page:
+def enqueue(board: DashboardData, fields: Params, counts: Counts) -> Page:
     return Page("enqueue", {"tasks": board.tasks(), "chosen": fields.text("task")})

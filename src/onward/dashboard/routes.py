@@ -11,11 +11,11 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from onward.dashboard import actions, api, job_pages, metrics, pages, replies
-from onward.dashboard.board import Board
-from onward.dashboard.fields import Fields, body_of
-from onward.dashboard.guard import Guard, Policy
-from onward.dashboard.replies import Page
+from onward.dashboard import actions, api, job_pages, metrics, pages, responses
+from onward.dashboard.auth import Guard, Policy
+from onward.dashboard.data import DashboardData
+from onward.dashboard.params import Params, body_of
+from onward.dashboard.responses import Page
 from onward.dashboard.templating import ASSETS
 
 if TYPE_CHECKING:
@@ -84,11 +84,13 @@ _NAME = "/{name:path}"  # browsers rewrite paths such as `..`, so a form sends t
 
 def build(app: "App", policy: Policy) -> Guard:
     """The guard is outermost, so that `authorize` sees the request as the outer app passed it on."""
-    site = Starlette(routes=list(_routes(Board(app))), exception_handlers={HTTPException: replies.refusal})
+    site = Starlette(
+        routes=list(_routes(DashboardData(app))), exception_handlers={HTTPException: responses.refusal}
+    )
     return Guard(site, policy)
 
 
-def _routes(board: Board) -> Iterator[Route]:
+def _routes(board: DashboardData) -> Iterator[Route]:
     exposition = metrics.Exposition(board)
     yield _route("GET", "/static/{name}", _asset)
     yield _route("GET", "/metrics", lambda *_: Response(exposition.text(), media_type=metrics.CONTENT_TYPE))
@@ -108,7 +110,7 @@ def _route(method: str, path: str, respond: Responder) -> Route:
                 respond, request, await body_of(request) if method == "POST" else b""
             )
         except Exception as error:
-            return replies.refusal(request, error)
+            return responses.refusal(request, error)
 
     return Route(path, endpoint, methods=[method])
 
@@ -121,23 +123,23 @@ def _asset(request: Request, _: bytes) -> Response:
     )
 
 
-def _query(request: Request) -> Fields:
-    return Fields.of_query(request.scope["query_string"])
+def _query(request: Request) -> Params:
+    return Params.of_query(request.scope["query_string"])
 
 
-def _read(board: Board, handler: Handler, request: Request, _: bytes) -> Response:
-    return replies.as_json(handler(board, _query(request), **request.path_params))
+def _read(board: DashboardData, handler: Handler, request: Request, _: bytes) -> Response:
+    return responses.as_json(handler(board, _query(request), **request.path_params))
 
 
-def _show(board: Board, handler: Handler, request: Request, _: bytes) -> Response:
+def _show(board: DashboardData, handler: Handler, request: Request, _: bytes) -> Response:
     counts = board.counts()
     page: Page | str = handler(board, _query(request), counts, **request.path_params)
     if isinstance(page, str):
-        return RedirectResponse(replies.links(request).base + page, 303)
-    return replies.as_page(request, page._replace(context=page.context | pages.frame(board, counts)))
+        return RedirectResponse(responses.links(request).base + page, 303)
+    return responses.as_page(request, page._replace(context=page.context | pages.frame(board, counts)))
 
 
-def _act(board: Board, handler: Handler, fields: Fields, names: dict[str, str]) -> actions.Done:
+def _act(board: DashboardData, handler: Handler, fields: Params, names: dict[str, str]) -> actions.Done:
     try:
         done: actions.Done = handler(board, fields, **names)
         return done
@@ -145,24 +147,26 @@ def _act(board: Board, handler: Handler, fields: Fields, names: dict[str, str]) 
         board.changed()
 
 
-def _change_by_json(board: Board, handler: Handler, request: Request, body: bytes) -> Response:
+def _change_by_json(board: DashboardData, handler: Handler, request: Request, body: bytes) -> Response:
     if request.scope["query_string"]:
         raise ValueError("a POST takes its fields as a JSON object in the body, and none in the address")
-    done = _act(board, handler, Fields.of_json(body), request.path_params)
-    return replies.as_json(done.data, done.status)
+    done = _act(board, handler, Params.of_json(body), request.path_params)
+    return responses.as_json(done.data, done.status)
 
 
-def _change_by_form(board: Board, handler: Handler, named: bool, request: Request, body: bytes) -> Response:
-    fields = Fields.of_query(body)
+def _change_by_form(
+    board: DashboardData, handler: Handler, named: bool, request: Request, body: bytes
+) -> Response:
+    fields = Params.of_query(body)
     done = _act(
         board, handler, fields, {"name": fields.required("name", True)} if named else request.path_params
     )
-    location = done.location and replies.links(request).base + done.location
+    location = done.location and responses.links(request).base + done.location
     answer = {"message": done.message, "location": location, "again": done.again}
-    if replies.wants_json(request):
-        return replies.as_json(answer | {"partly": bool(done.data.get("refused"))})
+    if responses.wants_json(request):
+        return responses.as_json(answer | {"partly": bool(done.data.get("refused"))})
     job = request.path_params.get("id")
-    answer["location"] = location or replies.links(request)(f"/jobs/{job}" if job else "/")
-    return replies.as_page(
+    answer["location"] = location or responses.links(request)(f"/jobs/{job}" if job else "/")
+    return responses.as_page(
         request, Page("notice", answer | {"title": "Working" if done.again else "Done", "status": 200})
     )

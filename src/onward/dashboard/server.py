@@ -13,7 +13,7 @@ from urllib.parse import quote
 import uvicorn
 
 from onward.dashboard import create
-from onward.dashboard.guard import Token, is_loopback
+from onward.dashboard.auth import Token, is_loopback
 from onward.dashboard.templating import environment
 from onward.model.errors import ConfigurationError
 

@@ -9,9 +9,9 @@ from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from onward.model.display import counted, plain, relative, spelled
-from onward.model.durations import spoken
+from onward.model.durations import format_duration
 from onward.model.states import State
+from onward.text.format import format_count, format_relative_time, format_value, to_plain_json
 
 LONGEST_VALUE = 20_000
 _BAR_ORDER = ("succeeded", "failed", "in_doubt", "running", "queued", "scheduled", "waiting", "cancelled")
@@ -52,8 +52,8 @@ def cut(text: str, size: int) -> str:
 
 def pretty(value: Any) -> str:
     """On one line if that is short."""
-    if len(text := spelled(value, 200)) > 70 and not isinstance(value, str):
-        text = json.dumps(plain(value), indent=2, ensure_ascii=False)
+    if len(text := format_value(value, 200)) > 70 and not isinstance(value, str):
+        text = json.dumps(to_plain_json(value), indent=2, ensure_ascii=False)
     return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}\n… the JSON API has all of it"
 
 
@@ -61,12 +61,15 @@ def call(args: tuple[Any, ...] | None, kwargs: dict[str, Any]) -> str:
     if args is None:
         return "large arguments"
     return cut(
-        ", ".join([*(spelled(a, 4) for a in args), *(f"{k}={spelled(v, 4)}" for k, v in kwargs.items())]), 160
+        ", ".join(
+            [*(format_value(a, 4) for a in args), *(f"{k}={format_value(v, 4)}" for k, v in kwargs.items())]
+        ),
+        160,
     )
 
 
 def lasted(start: datetime, end: datetime | None) -> str:
-    return spoken(max(0.0, ((end or datetime.now(UTC)) - start).total_seconds()))
+    return format_duration(max(0.0, ((end or datetime.now(UTC)) - start).total_seconds()))
 
 
 def shares(counts: dict[str, int]) -> list[tuple[str, float, float]]:
@@ -88,12 +91,12 @@ environment = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-environment.globals.update(State=State, call=call, counted=counted, lasted=lasted, shares=shares)
+environment.globals.update(State=State, call=call, format_count=format_count, lasted=lasted, shares=shares)
 environment.filters.update(
     cut=cut,
     pretty=pretty,
-    relative=relative,
-    spoken=spoken,
+    format_relative_time=format_relative_time,
+    format_duration=format_duration,
     number=lambda amount: f"{amount:,.10g}",
     words=lambda name: str(name).replace("_", " "),
     stamp=lambda moment: f"{moment:%Y-%m-%d %H:%M:%S} UTC",

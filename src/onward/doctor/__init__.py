@@ -6,8 +6,9 @@ from onward.app import App
 from onward.doctor import code, events, postgres, sqlite
 from onward.doctor.findings import Finding, Status
 from onward.model.errors import OnwardError
-from onward.store import examination, migrations
-from onward.store.transaction import Transaction
+from onward.store.db import migrations
+from onward.store.db.transaction import Transaction
+from onward.store.tools import doctor
 
 __all__ = ["OLD_AFTER", "Finding", "Status", "examine"]
 
@@ -19,7 +20,7 @@ def examine(
 ) -> Iterator[Finding]:
     """`queues` leaves out the jobs of all others, as a worker's `--queues` does."""
     try:
-        with examination.looking_at(app.location) as tx:
+        with doctor.looking_at(app.location) as tx:
             yield (schema := _schema(tx))
             yield from (sqlite if tx.dialect == "sqlite" else postgres).examine(tx, app.location, old_after)
             if schema.status is Status.OK:

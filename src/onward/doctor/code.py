@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from onward.app import App
 from onward.doctor.findings import Finding, Status
+from onward.model.claims import RecordKind
 from onward.model.durations import utc
 from onward.model.errors import OnwardError, UnreadableValue
-from onward.model.schedules import thaw
-from onward.model.specs import GROUP_TASK, load_options
+from onward.model.new_jobs import FollowUp, NewWorkflow
+from onward.model.schedule_rules import load_call
 from onward.model.states import State
-from onward.model.submission import FollowUp, NewWorkflow
+from onward.model.task_spec import GROUP_TASK, load_options
 from onward.model.values import decode, decode_arguments
-from onward.model.work import Kind
-from onward.store import examination
-from onward.store.examination import StoredJob, StoredSchedule
-from onward.store.schedules import RUN_TIME
-from onward.store.transaction import Transaction
+from onward.store.db.transaction import Transaction
+from onward.store.schedules.definitions import RUN_TIME
+from onward.store.tools import doctor
+from onward.store.tools.doctor import StoredJob, StoredSchedule
 from onward.triggers import Timetable
 
 MOST_EXAMPLES = 3
@@ -34,11 +34,11 @@ class Obstacle(NamedTuple):
 
 def examine(tx: Transaction, app: App, queues: Collection[str] | None) -> Iterator[Finding]:
     audit = Audit(app, queues)
-    for job, records in examination.jobs_in_play(tx):
+    for job, records in doctor.jobs_in_play(tx):
         audit.job(job)
         for kind, value in records:
             audit.record(job, kind, value)
-    for schedule in examination.schedules(tx):
+    for schedule in doctor.schedules(tx):
         audit.schedule(schedule)
     return audit.findings()
 
@@ -65,10 +65,10 @@ class Audit:
 
     def record(self, job: StoredJob, kind: str, value: str) -> None:
         unfinished = not State(job.state).finished
-        if kind in (Kind.STEP_UNDO, Kind.CALL_UNDO):
+        if kind in (RecordKind.STEP_UNDO, RecordKind.CALL_UNDO):
             if unfinished or job.may_roll_back:
                 self._follow_up("undo", job.id, value)
-        elif unfinished and kind == Kind.HANDLER:
+        elif unfinished and kind == RecordKind.HANDLER:
             self._follow_up("failure handler", job.id, value)
         elif unfinished and job.task in self._app.tasks and self._serves(job.task, job.queue):
             try:
@@ -96,7 +96,7 @@ class Audit:
         status = Status.PROBLEM if schedule.app == RUN_TIME else Status.WARNING
         try:
             Timetable.from_spec(schedule.timetable, utc(schedule.anchor))
-            new = thaw(schedule.call, {})
+            new = load_call(schedule.call, {})
         except _DAMAGED as error:
             obstacle = Obstacle(f"it cannot be read: {error}", "Store it again, or delete it.")
             self._note(status, "schedule", schedule.name, obstacle)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from onward.app import App
 from onward.doctor.findings import Finding, Status
-from onward.model.display import counted
-from onward.store import undelivered
-from onward.store.transaction import Transaction
+from onward.store.db.transaction import Transaction
+from onward.store.jobs import undelivered_events
+from onward.text.format import format_count
 
 
 def examine(tx: Transaction, app: App | None) -> Iterator[Finding]:
@@ -18,7 +18,7 @@ def examine(tx: Transaction, app: App | None) -> Iterator[Finding]:
     total: Counter[str] = Counter()
     given_up: Counter[str] = Counter()
     orphaned: Counter[str] = Counter()
-    for listener, event, task, counts in undelivered.counts_by_listener(tx):
+    for listener, event, task, counts in undelivered_events.counts_by_listener(tx):
         total[listener] += sum(counts)
         given_up[listener] += counts.given_up
         if app is not None and listener not in (hook.name for hook in app.listeners.by_event.get(event, ())):
@@ -26,7 +26,9 @@ def examine(tx: Transaction, app: App | None) -> Iterator[Finding]:
     if not total:
         yield Finding("events", Status.OK, "no event is undelivered")
     for listener, count in total.most_common():
-        message = f"{listener} has {counted(count, 'undelivered event')}, {given_up[listener]:,} given up"
+        message = (
+            f"{listener} has {format_count(count, 'undelivered event')}, {given_up[listener]:,} given up"
+        )
         fix = "See why with `onward events`, then use `onward events resend` or `onward events discard`."
         if orphaned[listener]:
             message += "; this code has no such listener"

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from onward.doctor.findings import Finding, Status
-from onward.model.durations import spoken
-from onward.store import examination
-from onward.store.location import Location
-from onward.store.transaction import Transaction
+from onward.model.durations import format_duration
+from onward.store.db.transaction import Transaction
+from onward.store.db.url import DatabaseUrl
+from onward.store.tools import doctor
 
 MOST_NAMED = 10
 
@@ -20,13 +20,13 @@ _RISKS = (
 )
 
 
-def examine(tx: Transaction, location: Location, old_after: float) -> Iterator[Finding]:
-    settings = examination.server_settings(tx)
+def examine(tx: Transaction, location: DatabaseUrl, old_after: float) -> Iterator[Finding]:
+    settings = doctor.server_settings(tx)
     sound = (
         f"PostgreSQL {settings['server_version'].split()[0]} flushes each commit, and every table is logged"
     )
     yield from list(_durability(tx, settings)) or [Finding("durability", Status.OK, sound)]
-    none = f"none has been open for over {spoken(old_after)}"
+    none = f"none has been open for over {format_duration(old_after)}"
     yield from list(_transactions(tx, old_after)) or [Finding("transactions", Status.OK, none)]
 
 
@@ -35,20 +35,20 @@ def _durability(tx: Transaction, settings: dict[str, str]) -> Iterator[Finding]:
         if settings[name] == bad:
             fix = f"Set {name} = {'on' if bad == 'off' else 'off'}."
             yield Finding("durability", status, f"{name} is {bad}, so {risk}", fix)
-    if examination.is_standby(tx):
+    if doctor.is_standby(tx):
         yield Finding("durability", Status.PROBLEM, "this server is a standby", "Connect to the primary.")
-    if tables := examination.unlogged_tables(tx):
+    if tables := doctor.unlogged_tables(tx):
         message = f"a crash empties these unlogged tables: {', '.join(tables)}"
         yield Finding("durability", Status.PROBLEM, message, "Run ALTER TABLE ... SET LOGGED on each.")
 
 
 def _transactions(tx: Transaction, old_after: float) -> Iterator[Finding]:
-    for name, who, age in examination.open_transactions(tx)[:MOST_NAMED]:
+    for name, who, age in doctor.open_transactions(tx)[:MOST_NAMED]:
         if age > old_after:
-            message = f"{name} ({who}) has had a transaction open for {spoken(age)}"
+            message = f"{name} ({who}) has had a transaction open for {format_duration(age)}"
             fix = "End it. Until then, dead rows cannot be cleared and claims get slower."
             yield Finding("transactions", Status.PROBLEM, message, fix)
-    if hidden := examination.hidden_transactions(tx):
+    if hidden := doctor.hidden_transactions(tx):
         message = (
             f"this role cannot see the age of other roles' open transactions, of which there are {hidden}"
         )

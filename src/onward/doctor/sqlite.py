@@ -7,23 +7,24 @@ from typing import cast
 
 from onward.doctor import mounts
 from onward.doctor.findings import Finding, Status
-from onward.model.durations import spoken
-from onward.store import examination, sealing
-from onward.store.location import Location
-from onward.store.sqlite.connection import OLDEST_VERSION, has_wal_reset_bug
-from onward.store.sqlite.onlooker import Onlooker
-from onward.store.transaction import Transaction
+from onward.model.durations import format_duration
+from onward.store.db import sealing
+from onward.store.db.sqlite.connection import OLDEST_VERSION, has_wal_reset_bug
+from onward.store.db.sqlite.readonly import ReadOnlyConnection
+from onward.store.db.transaction import Transaction
+from onward.store.db.url import DatabaseUrl
+from onward.store.tools import doctor
 
 LONGEST_WATCH = 5.0  # SQLite does not tell a transaction's age, so it has to be watched
 LARGE_LOG = 256 * 2**20
 
 
-def examine(tx: Transaction, location: Location, old_after: float) -> Iterator[Finding]:
+def examine(tx: Transaction, location: DatabaseUrl, old_after: float) -> Iterator[Finding]:
     if (seal := sealing.current(tx)) is not None:
         yield Finding("database", Status.PROBLEM, sealing.cause(seal, location), sealing.fix(seal, location))
-    yield _library(examination.journal_mode(tx))
+    yield _library(doctor.journal_mode(tx))
     yield _file_system(mounts.file_system_of(location.target))
-    yield _transactions(cast(Onlooker, tx), location, min(old_after, LONGEST_WATCH))
+    yield _transactions(cast(ReadOnlyConnection, tx), location, min(old_after, LONGEST_WATCH))
 
 
 def _library(journal: str) -> Finding:
@@ -55,9 +56,11 @@ def _file_system(kind: str | None) -> Finding:
     return Finding("durability", Status.OK, f"the file is on a local file system ({kind})")
 
 
-def _transactions(onlooker: Onlooker, location: Location, watch: float) -> Finding:
+def _transactions(onlooker: ReadOnlyConnection, location: DatabaseUrl, watch: float) -> Finding:
     if onlooker.stays_locked(watch):
-        message = f"one transaction held the write lock for all of {spoken(watch)}, so no job can move"
+        message = (
+            f"one transaction held the write lock for all of {format_duration(watch)}, so no job can move"
+        )
         return Finding("transactions", Status.PROBLEM, message, "End it, or the process that has it open.")
     log = f"{location.target}-wal"
     if os.path.exists(log) and (size := os.path.getsize(log)) > LARGE_LOG:

@@ -11,13 +11,13 @@ from contextlib import suppress
 from inspect import Parameter
 from typing import Any, NamedTuple
 
-from onward.model.display import plain
 from onward.model.errors import UnreadableValue, UnstorableValue
-from onward.model.specs import TaskSpec, load_options
-from onward.model.submission import Edge, NewJob, Submission
+from onward.model.new_jobs import Edge, NewJob, Submission
+from onward.model.task_spec import TaskSpec, load_options
 from onward.model.values import encode, fingerprint, stored_arguments
 from onward.model.values.decoding import Reader
 from onward.model.values.text import TAG, parse
+from onward.text.format import to_plain_json
 
 
 class JobCall(NamedTuple):
@@ -62,7 +62,7 @@ def input_places(job_ids: Sequence[str], edges: Iterable[Edge]) -> dict[str, lis
 def default_fingerprints(default: Any) -> list[str]:
     """The fingerprints of a parameter's default: as it is stored, then as plain JSON. Empty if unstorable."""
     try:
-        return [fingerprint(parse(encode(default))), fingerprint(plain(default))]
+        return [fingerprint(parse(encode(default))), fingerprint(to_plain_json(default))]
     except UnstorableValue:
         return []  # no argument can equal it, since every argument is stored
 
@@ -120,5 +120,5 @@ def _as_read_now(stored: Any, as_json: bool) -> Any:
     """A stored argument as today's classes read it, so that a new defaulted field makes no difference."""
     with suppress(UnreadableValue, UnstorableValue):
         value = Reader().read_root(stored)
-        return plain(value) if as_json else parse(encode(value))
+        return to_plain_json(value) if as_json else parse(encode(value))
     return stored

@@ -5,8 +5,8 @@ from datetime import datetime
 from enum import IntEnum
 from typing import NamedTuple
 
+from onward.model.claims import StoredEvent
 from onward.model.failure import ErrorInfo
-from onward.model.work import Notice
 
 MAX_TRIES = 20  # with the delays below, about two hours
 FIRST_DELAY = 2.0
@@ -49,7 +49,7 @@ class MissedCall(NamedTuple):
 class DeliveryResult(NamedTuple):
     """An event, the names of all its listeners, and those of them that still have to hear it."""
 
-    notice: Notice
+    stored_event: StoredEvent
     listeners: list[str]
     missed: list[MissedCall]
 

@@ -37,7 +37,7 @@ def utc(stamp: float) -> datetime:
     return datetime.fromtimestamp(min(max(stamp, _FIRST_STAMP), _LAST_STAMP), UTC)
 
 
-def spoken(duration: float) -> str:
+def format_duration(duration: float) -> str:
     """A duration for people: `3 ms`, `4.5 s`, `12 min`."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if duration >= 2 * size:

@@ -48,7 +48,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def without(secrets: Iterable[str], text: str) -> str:
+def redact(secrets: Iterable[str], text: str) -> str:
     """A short secret is hidden where it stands as a word. The empty one stands for any text at all."""
     for secret in secrets:
         if not secret:
@@ -60,7 +60,7 @@ def without(secrets: Iterable[str], text: str) -> str:
     return text
 
 
-def describe(error: BaseException, secrets: Iterable[str] = ()) -> ErrorInfo:
+def describe_error(error: BaseException, secrets: Iterable[str] = ()) -> ErrorInfo:
     try:
         message = str(error)
     except Exception:
@@ -69,12 +69,12 @@ def describe(error: BaseException, secrets: Iterable[str] = ()) -> ErrorInfo:
     secrets = list(secrets)
     return ErrorInfo(
         storable_text(type(error).__name__),
-        storable_text(without(secrets, message)),
-        storable_text(without(secrets, trace)),
+        storable_text(redact(secrets, message)),
+        storable_text(redact(secrets, trace)),
     )
 
 
-def is_ours(filename: str) -> bool:
+def is_onward_file(filename: str) -> bool:
     return filename.startswith(_PACKAGE)
 
 
@@ -86,7 +86,7 @@ def _users_traceback(error: BaseException) -> str:
     pending = [whole]
     while pending:
         part = pending.pop()
-        part.stack[:-1] = [frame for frame in part.stack[:-1] if not is_ours(frame.filename)]
+        part.stack[:-1] = [frame for frame in part.stack[:-1] if not is_onward_file(frame.filename)]
         pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
     return "".join(whole.format())
 

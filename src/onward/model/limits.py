@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from onward.model import durations, names
-from onward.model.specs import Gate
+from onward.model.task_spec import LimitSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,14 +33,14 @@ class Rate:
         durations.seconds(self.seconds, "Rate's window", positive=True)
 
 
-def describe_gate(gate: Gate) -> str:
+def describe_gate(gate: LimitSpec) -> str:
     """A stored limit or rate, much as it was declared."""
     window = "" if gate.window is None else f", {gate.window:g}"
     per = "" if gate.per is None else f", per={gate.per!r}"
     return f"{gate.option.title()}({gate.size}{window}{per})"
 
 
-def is_key_of(name: str, gate: Gate) -> bool:
+def is_key_of(name: str, gate: LimitSpec) -> bool:
     """Whether `name` has the form under which `store.gates` counts one value of the gate's `per`."""
     pattern = re.escape(gate.name) + ":([0-9a-f]{32}|unreadable)"
     return gate.per is not None and name.startswith(gate.name) and re.fullmatch(pattern, name) is not None

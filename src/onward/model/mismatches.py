@@ -1,8 +1,8 @@
 """A job that does not fit the code that claimed it, though it may fit an older or a newer version."""
 
+from onward.model.capacity import TaskQueue
+from onward.model.claims import AttemptResult, Claim, RecordKind
 from onward.model.errors import UnreadableValue
-from onward.model.room import Lane
-from onward.model.work import Claim, Ending, Kind
 
 
 class ClassMismatch(UnreadableValue):
@@ -13,12 +13,12 @@ class ParameterMismatch(TypeError):
     """A job's arguments do not fit its task's parameters here."""
 
 
-def cause_of(ending: Ending) -> str | None:
+def cause_of(attempt_result: AttemptResult) -> str | None:
     """A digest of why the job did not fit, or None for any other ending.
 
     It is the same for all the jobs of a task that need the same thing, and so fail on the same code.
     """
-    return next((name for kind, name in ending.waits if kind == Kind.MISMATCH), None)
+    return next((name for kind, name in attempt_result.waits if kind == RecordKind.MISMATCH), None)
 
 
 class KnownMismatches:
@@ -26,15 +26,15 @@ class KnownMismatches:
 
     def __init__(self) -> None:
         self.causes: set[str] = set()
-        self._recent_lanes: set[Lane] = set()
+        self._recent_lanes: set[TaskQueue] = set()
 
-    def note(self, claim: Claim, ending: Ending) -> None:
+    def note(self, claim: Claim, attempt_result: AttemptResult) -> None:
         """Learns from an ending, if it is a mismatch."""
-        if (cause := cause_of(ending)) is not None:
+        if (cause := cause_of(attempt_result)) is not None:
             self.causes.add(cause)
             self._recent_lanes.add((claim.task, claim.queue))
 
-    def take_recent_lanes(self) -> set[Lane]:
+    def take_recent_lanes(self) -> set[TaskQueue]:
         """The tasks and queues in which a job was turned down since the last call."""
         lanes, self._recent_lanes = self._recent_lanes, set()
         return lanes

@@ -7,14 +7,14 @@ from datetime import datetime
 from typing import Any
 
 from onward.model.errors import UnreadableValue
-from onward.model.failure import HIDDEN, SHORT_SECRET, ErrorInfo, without
-from onward.model.specs import Redaction
+from onward.model.failure import HIDDEN, SHORT_SECRET, ErrorInfo, redact
+from onward.model.task_spec import Redaction
 from onward.model.values import readable, readable_arguments, stored_arguments
 
 MOST_SECRETS = 20_000  # looking for more would take too long, so then all text is hidden
 
 
-def spellings(values: Iterable[Any]) -> list[str]:
+def text_forms(values: Iterable[Any]) -> list[str]:
     """The ways in which the strings and numbers within `values` are likely to turn up in text."""
     found: set[str] = set()
     for text in _leaves(list(values)):
@@ -54,7 +54,7 @@ def _leaves(pending: list[Any]) -> Iterator[str]:
             yield str(value)
 
 
-def named(args: list[Any], kwargs: dict[str, Any], redaction: Redaction) -> list[Any]:
+def named_arguments(args: list[Any], kwargs: dict[str, Any], redaction: Redaction) -> list[Any]:
     """The values of the arguments that `redaction` names."""
     by_position = [value for index, value in enumerate(args) if _hides_position(redaction, index)]
     return by_position + [value for name, value in kwargs.items() if _hides_name(redaction, name)]
@@ -77,7 +77,7 @@ class Redactor:
         self._redaction = redaction
         self._args, self._kwargs = readable_arguments(stored_args)
         received = readable_arguments(stored_args, inputs) if inputs else (self._args, self._kwargs)
-        self._secrets = spellings(named(*received, redaction)) if redaction else []
+        self._secrets = text_forms(named_arguments(*received, redaction)) if redaction else []
         self._corrupt = bool(redaction) and _is_corrupt(stored_args)
 
     @property
@@ -109,7 +109,7 @@ class Redactor:
             return json.dumps(HIDDEN)
 
     def text(self, text: str) -> str:
-        return without(self._secrets, text)
+        return redact(self._secrets, text)
 
     def error(self, error: ErrorInfo | None) -> ErrorInfo | None:
         """A runner has done this already, unless `redact` named the argument only later."""
@@ -119,11 +119,11 @@ class Redactor:
 
     def _scrubbed(self, data: Any) -> Any:
         if isinstance(data, dict):
-            return {without(self._secrets, key): self._scrubbed(item) for key, item in data.items()}
+            return {redact(self._secrets, key): self._scrubbed(item) for key, item in data.items()}
         if isinstance(data, list):
             return [self._scrubbed(item) for item in data]
         if isinstance(data, str):
-            return without(self._secrets, data)
+            return redact(self._secrets, data)
         return HIDDEN if str(data) in self._secrets else data
 
 

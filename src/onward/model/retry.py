@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from onward.model.durations import LONGEST, Duration, seconds, spoken
+from onward.model.durations import LONGEST, Duration, format_duration, seconds
 from onward.model.errors import Abort, RetryAfter
 from onward.model.names import class_name
 
-Errors = type[BaseException] | Iterable[type[BaseException]]
-Chooser = Callable[[int, Any], Duration | None]
+ErrorClasses = type[BaseException] | Iterable[type[BaseException]]
+DelayFunction = Callable[[int, Any], Duration | None]
 
 _SETTINGS = {
     "exponential": ("first", "factor", "retries", "cap", "jitter"),
@@ -22,7 +22,7 @@ _SETTINGS = {
 _MOST_RETRIES = 2**63 - 1
 
 
-class Verdict(NamedTuple):
+class RetryDecision(NamedTuple):
     """The wait before the next attempt (`None`: there is none), and what was wrong with the policy."""
 
     delay: float | None
@@ -43,7 +43,7 @@ class Retry:
     cap: float = LONGEST
     jitter: float = 0.0
     waits: tuple[float, ...] = ()
-    fn: Chooser | None = None
+    fn: DelayFunction | None = None
     # Classes are held by name, so that a stored policy works where they are not loaded.
     on: tuple[str, ...] = ()
     stop_on: tuple[str, ...] = ()
@@ -57,8 +57,8 @@ class Retry:
         cap: Duration = 86400,
         jitter: float = 0.1,
         *,
-        on: Errors | None = None,
-        stop_on: Errors | None = None,
+        on: ErrorClasses | None = None,
+        stop_on: ErrorClasses | None = None,
     ) -> "Retry":
         """Waits `first`, then `factor` times longer each time, give or take `jitter`, never over `cap`."""
         return cls(
@@ -73,7 +73,12 @@ class Retry:
 
     @classmethod
     def linear(
-        cls, step: Duration, retries: int = 10, *, on: Errors | None = None, stop_on: Errors | None = None
+        cls,
+        step: Duration,
+        retries: int = 10,
+        *,
+        on: ErrorClasses | None = None,
+        stop_on: ErrorClasses | None = None,
     ) -> "Retry":
         """Waits `step`, then twice that, then three times, and so on."""
         first = seconds(step, "step")
@@ -81,7 +86,12 @@ class Retry:
 
     @classmethod
     def fixed(
-        cls, delay: Duration, retries: int = 10, *, on: Errors | None = None, stop_on: Errors | None = None
+        cls,
+        delay: Duration,
+        retries: int = 10,
+        *,
+        on: ErrorClasses | None = None,
+        stop_on: ErrorClasses | None = None,
     ) -> "Retry":
         """Waits `delay` each time."""
         first = seconds(delay, "delay")
@@ -89,7 +99,11 @@ class Retry:
 
     @classmethod
     def delays(
-        cls, delays: Iterable[Duration], *, on: Errors | None = None, stop_on: Errors | None = None
+        cls,
+        delays: Iterable[Duration],
+        *,
+        on: ErrorClasses | None = None,
+        stop_on: ErrorClasses | None = None,
     ) -> "Retry":
         """One retry for each wait listed."""
         if isinstance(delays, str | bytes | set | frozenset | Mapping) or not isinstance(delays, Iterable):
@@ -102,7 +116,9 @@ class Retry:
         return cls(kind="delays", waits=tuple(waits), retries=len(waits), **_filters(on, stop_on))
 
     @classmethod
-    def custom(cls, fn: Chooser, *, on: Errors | None = None, stop_on: Errors | None = None) -> "Retry":
+    def custom(
+        cls, fn: DelayFunction, *, on: ErrorClasses | None = None, stop_on: ErrorClasses | None = None
+    ) -> "Retry":
         """`fn(failures, error)` returns the wait, or `None` to stop."""
         _check_chooser(fn)
         return cls(kind="custom", fn=fn, retries=None, **_filters(on, stop_on))
@@ -135,22 +151,22 @@ class Retry:
             isinstance(member, Abort) or _among(member, self.stop_on) for member in members(error)
         )
 
-    def after(self, failures: int, error: BaseException) -> Verdict:
+    def after(self, failures: int, error: BaseException) -> RetryDecision:
         """What follows when `error` is the job's nth failure.
 
         An exception group is retried only if each of its members would be, after the longest of their waits.
         """
         if self.stops_on(error):
-            return Verdict(None)
+            return RetryDecision(None)
         policy = replace(self, on=()) if self.on and _among(error, self.on) else self
         verdicts = [policy._after_one(failures, member) for member in members(error)]
         return max(verdicts, key=lambda verdict: math.inf if verdict.delay is None else verdict.delay)
 
-    def _after_one(self, failures: int, error: BaseException) -> Verdict:
+    def _after_one(self, failures: int, error: BaseException) -> RetryDecision:
         chosen = isinstance(error, RetryAfter)
         if self.stops_on(error) or (self.on and not chosen and not _among(error, self.on)):
-            return Verdict(None)
-        verdict = self._ask(failures, error) if self.is_custom else Verdict(self.delay(failures))
+            return RetryDecision(None)
+        verdict = self._ask(failures, error) if self.is_custom else RetryDecision(self.delay(failures))
         if not chosen or verdict.delay is None:
             return verdict
         try:
@@ -202,15 +218,15 @@ class Retry:
         if self.is_custom:
             return "as a custom function decides"
         if self.kind == "delays":
-            return "after " + ", ".join(map(spoken, self.waits))
-        first = spoken(min(self.first, self.cap))
+            return "after " + ", ".join(map(format_duration, self.waits))
+        first = format_duration(min(self.first, self.cap))
         if self.kind == "fixed" or self.retries == 1:
             return f"after {first}" + (" each" if self.retries != 1 else "")
         if self.kind == "linear":
             return f"after {first} and then {first} longer each time"
         spread = f", give or take {self.jitter * 100:g}%" if self.jitter else ""
         growth = f"{self.factor:g} times as long each time"
-        return f"after {first} and then {growth}{spread}, at most {spoken(self.cap)}"
+        return f"after {first} and then {growth}{spread}, at most {format_duration(self.cap)}"
 
     def _jittered(self, wait: float) -> float:
         if not self.jitter:
@@ -220,7 +236,7 @@ class Retry:
         longest = min(wait * (1 + self.jitter), self.cap)
         return min(SystemRandom().uniform(wait * (1 - self.jitter), longest), longest)
 
-    def _ask(self, failures: int, error: BaseException) -> Verdict:
+    def _ask(self, failures: int, error: BaseException) -> RetryDecision:
         if self.fn is None:
             return _by_default(failures, "the custom retry function is not loaded here")
         try:
@@ -228,7 +244,9 @@ class Retry:
         except (Exception, SystemExit) as fault:  # its message may quote the job's arguments
             return _by_default(failures, f"the custom retry function raised {type(fault).__name__}")
         try:
-            return Verdict(None if answer is None else seconds(answer, "the custom retry function's result"))
+            return RetryDecision(
+                None if answer is None else seconds(answer, "the custom retry function's result")
+            )
         except (TypeError, ValueError) as fault:
             return _by_default(failures, str(fault))
 
@@ -244,8 +262,8 @@ def members(error: BaseException) -> list[BaseException]:
     return found
 
 
-def _by_default(failures: int, problem: str) -> Verdict:
-    return Verdict(DEFAULT.delay(failures), f"{problem}; the default policy was used instead")
+def _by_default(failures: int, problem: str) -> RetryDecision:
+    return RetryDecision(DEFAULT.delay(failures), f"{problem}; the default policy was used instead")
 
 
 def _among(error: BaseException, names: tuple[str, ...]) -> bool:
@@ -272,14 +290,14 @@ def _number(value: float, what: str, least: float, most: float) -> float:
     return float(value)
 
 
-def _filters(on: Errors | None, stop_on: Errors | None) -> dict[str, Any]:
+def _filters(on: ErrorClasses | None, stop_on: ErrorClasses | None) -> dict[str, Any]:
     retried, final = _class_names(on, "on"), _class_names(stop_on, "stop_on")
     if on is not None and not retried:
         raise ValueError("on lists no class; leave it out to retry every error, or use retry=None for none")
     return {"on": retried, "stop_on": final}
 
 
-def _class_names(errors: Errors | None, what: str) -> tuple[str, ...]:
+def _class_names(errors: ErrorClasses | None, what: str) -> tuple[str, ...]:
     if errors is None:
         return ()
     several = isinstance(errors, Iterable) and not isinstance(errors, type | str)
@@ -292,7 +310,7 @@ def _class_names(errors: Errors | None, what: str) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
-def _check_chooser(fn: Chooser) -> None:
+def _check_chooser(fn: DelayFunction) -> None:
     import inspect
 
     if not callable(fn) or inspect.iscoroutinefunction(fn):

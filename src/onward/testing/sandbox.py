@@ -12,20 +12,21 @@ from datetime import datetime
 from typing import Any, ClassVar, Self, TypeVar
 from weakref import WeakSet
 
-from onward import current
 from onward.app import App
+from onward.client import current
 from onward.model import durations
 from onward.model.durations import Duration
 from onward.model.errors import ConfigurationError, OnwardError
 from onward.model.info import JobInfo
-from onward.store import results, scratch
-from onward.store.database import Database
-from onward.store.dialects import open_database
-from onward.store.location import locate
+from onward.store.db.database import Database
+from onward.store.db.open import open_database
+from onward.store.db.url import parse_url
+from onward.store.jobs import results
+from onward.store.tools import sandbox
 from onward.task import Task
-from onward.testing import enqueued
-from onward.testing.engine import Engine
-from onward.testing.hosting import off_the_loop
+from onward.testing import assertions
+from onward.testing.executor import off_the_loop
+from onward.testing.inline_worker import InlineWorker
 from onward.workflow import Call
 
 T = TypeVar("T")
@@ -51,10 +52,10 @@ class Sandbox:
         if not isinstance(app, App):
             raise TypeError(f"Sandbox takes an App, not {type(app).__name__}")
         self.app = app
-        self._location = None if url is None else locate(url)
+        self._location = None if url is None else parse_url(url)
         self._start = None if start is None else durations.timestamp(start, "start")
         self._timeouts = timeouts
-        self._engine: Engine | None = None
+        self._engine: InlineWorker | None = None
         self._cleanup = ExitStack()
         self._connections: WeakSet[Any] = WeakSet()  # weak, so that those a test drops do not pile up
 
@@ -75,7 +76,7 @@ class Sandbox:
             for module in self.app.include:  # as a worker does, or their listeners would be missing
                 importlib.import_module(module)
             start = math.ceil(time.time()) if self._start is None else self._start
-            self._engine = Engine(self.app, database, float(start), self._timeouts)
+            self._engine = InlineWorker(self.app, database, float(start), self._timeouts)
             cleanup.callback(setattr, self, "_engine", None)
             cleanup.callback(self._engine.close)
             database.drive = self._wait_for
@@ -99,21 +100,21 @@ class Sandbox:
     def _open_database(self, cleanup: ExitStack) -> Database:
         if self._location is None:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="onward-sandbox-"))
-            database = scratch.throwaway(locate(f"sqlite:///{folder}/onward.db"))
+            database = sandbox.throwaway(parse_url(f"sqlite:///{folder}/onward.db"))
             cleanup.callback(database.close)
             return database
         database = open_database(self._location)
         cleanup.callback(database.close)
-        if database.read(scratch.is_in_use):
+        if database.read(sandbox.is_in_use):
             raise ConfigurationError(
                 f"{self._location} holds jobs, schedules or workers, so it may not be a scratch database. "
                 "Give the sandbox an empty one."
             )
-        cleanup.callback(database.write, lambda tx: scratch.replace(tx, scratch.tables(tx), {}))
+        cleanup.callback(database.write, lambda tx: sandbox.replace(tx, sandbox.tables(tx), {}))
         return database
 
     @property
-    def engine(self) -> Engine:
+    def engine(self) -> InlineWorker:
         if self._engine is None:
             raise ConfigurationError("this sandbox is not open. Use it as `with Sandbox(app) as box:`.")
         return self._engine
@@ -159,7 +160,7 @@ class Sandbox:
         await self.adrive(lambda: self._advance(duration))
 
     def _run(self) -> None:
-        self.engine.run(scratch.next_wake)
+        self.engine.run(sandbox.next_wake)
 
     def _advance(self, duration: Duration) -> None:
         self.engine.advance(self.engine.now + durations.seconds(duration, "the time to advance by"))
@@ -189,7 +190,7 @@ class Sandbox:
         if current.attempt.get() is not None or settled():
             return
         if patience is None:
-            self.drive(lambda: engine.run(scratch.next_timeout, settled), loop)
+            self.drive(lambda: engine.run(sandbox.next_timeout, settled), loop)
         elif patience:
             self.drive(lambda: engine.advance(engine.now + patience, settled), loop)
         if not settled():
@@ -203,7 +204,7 @@ class Sandbox:
 
         `facts` are fields of `JobInfo` that must match too, such as `queue="mail"`.
         """
-        return enqueued.matching(self.engine.app, what, facts)
+        return assertions.matching(self.engine.app, what, facts)
 
     def assert_enqueued(
         self, what: "Task[..., Any] | Call[Any] | str", *, times: int = 1, **facts: Any
@@ -211,7 +212,7 @@ class Sandbox:
         """Fails unless exactly `times` jobs match, and returns them."""
         __tracebackhide__ = True
         if len(found := self.enqueued(what, **facts)) != times:
-            raise AssertionError(enqueued.mismatch(self.app, what, facts, times, len(found)))
+            raise AssertionError(assertions.mismatch(self.app, what, facts, times, len(found)))
         return found
 
     def assert_not_enqueued(self, what: "Task[..., Any] | Call[Any] | str", **facts: Any) -> None:

@@ -2,9 +2,9 @@
 
 from onward.triggers.base import Trigger
 from onward.triggers.calendars import Calendar, calendar_from_spec
-from onward.triggers.crontab import cron
+from onward.triggers.cron_expr.trigger import cron
 from onward.triggers.interval import every
-from onward.triggers.recurrence import rrule
+from onward.triggers.recurrence.trigger import rrule
 from onward.triggers.timetable import Timetable, trigger_from_spec
 
 __all__ = [

@@ -9,7 +9,7 @@ from typing import Any
 
 from onward.model.names import suggestion
 from onward.triggers.clock import DAY
-from onward.triggers.words import WEEKDAYS, name_index
+from onward.triggers.english import WEEKDAYS, name_index
 
 MAX_ITEMS = 10_000
 

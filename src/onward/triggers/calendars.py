@@ -6,10 +6,10 @@ from dataclasses import replace
 from datetime import date, time
 from functools import lru_cache
 
-from onward.triggers import calendar_values, public_holidays, words
+from onward.triggers import calendar_values, english, public_holidays
 from onward.triggers.base import Spec
 from onward.triggers.clock import CACHED, month_length
-from onward.triggers.cron_parser import parse
+from onward.triggers.cron_expr.parser import parse
 
 _Stretch = str | int | Sequence[str | int | time]
 
@@ -60,8 +60,8 @@ class Calendar:
             "dates": [day.isoformat() for day in sorted(self._dates)],
             "annual": [f"{month:02}-{day:02}" for month, day in sorted(self._annual)],
             "monthdays": sorted(self._monthdays),
-            "weekdays": [words.WEEKDAYS[day][:3].lower() for day in sorted(self._weekdays)],
-            "hours": ["-".join(map(words.clock_time, stretch)) for stretch in self._hours],
+            "weekdays": [english.WEEKDAYS[day][:3].lower() for day in sorted(self._weekdays)],
+            "hours": ["-".join(map(english.clock_time, stretch)) for stretch in self._hours],
             "cron": self._cron and self._cron.text,
             "dialect": self._cron and self._cron.dialect,
         }
@@ -72,12 +72,12 @@ class Calendar:
         parts = [f"public holidays in {'-'.join(filter(None, self._region))}"] if self._region else []
         dates = [day.isoformat() for day in sorted(self._dates)]
         parts += dates if len(dates) <= 5 else [f"{len(dates)} dates from {dates[0]} to {dates[-1]}"]
-        parts += [f"every {day} {words.MONTHS[month - 1]}" for month, day in sorted(self._annual)]
+        parts += [f"every {day} {english.MONTHS[month - 1]}" for month, day in sorted(self._annual)]
         if self._monthdays:
-            parts.append(f"the {words.listed(self._monthdays, words.ordinal)} day of the month")
+            parts.append(f"the {english.listed(self._monthdays, english.ordinal)} day of the month")
         if self._weekdays:
-            parts.append(words.weekday_names(self._weekdays))
-        parts += [" to ".join(map(words.clock_time, stretch)) for stretch in self._hours]
+            parts.append(english.weekday_names(self._weekdays))
+        parts += [" to ".join(map(english.clock_time, stretch)) for stretch in self._hours]
         if self._cron:
             parts.append(self._cron.describe())
         return "; ".join(parts) or "nothing"

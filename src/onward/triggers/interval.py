@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta, tzinfo
 
 from onward.model.durations import Duration, seconds
-from onward.triggers import words
+from onward.triggers import english
 from onward.triggers.base import Spec, Trigger
 from onward.triggers.clock import DAY, MICRO, find_zone
 
@@ -32,11 +32,11 @@ class Every(Trigger):
         rest, parts = self._step, []
         for unit, size in (("day", DAY), ("hour", 3600), ("minute", 60)):
             number, rest = divmod(rest, size * MICRO)
-            parts += [words.counted(number, unit)] if number else []
+            parts += [english.counted(number, unit)] if number else []
         if rest:
             parts.append("1 second" if rest == MICRO else f"{rest / MICRO:.8g} seconds")
-        text = f"every {parts[0].removeprefix('1 ') if len(parts) == 1 else words.joined(parts)}"
-        return f"{text}, {words.counted(self._count, 'time')}" if self._count else text
+        text = f"every {parts[0].removeprefix('1 ') if len(parts) == 1 else english.joined(parts)}"
+        return f"{text}, {english.counted(self._count, 'time')}" if self._count else text
 
     def spec(self) -> Spec:
         return {"kind": "every", "seconds": self._step / MICRO, "count": self._count, "tz": str(self.zone)}

@@ -11,9 +11,9 @@ from onward.triggers.base import Spec, Trigger
 from onward.triggers.calendar_values import several
 from onward.triggers.calendars import Calendar, calendar_from_spec
 from onward.triggers.clock import DAY, MICRO, micros, moment_of
-from onward.triggers.crontab import cron
+from onward.triggers.cron_expr.trigger import cron
 from onward.triggers.interval import every
-from onward.triggers.recurrence import rrule
+from onward.triggers.recurrence.trigger import rrule
 
 # The search for a firing that is not excluded gives up after so many jumps, or once it has made a few
 # and passed so many years. Fifty hold every pairing of a date and a weekday.

@@ -56,9 +56,9 @@ class Try(Node):
             flow.path[self.name] = "no error"
 
     def lines(self):
-        ending = ["    raise"] if self.reraise else []
+        attempt_result = ["    raise"] if self.reraise else []
         header, *body = block("try", self.body)
-        return [f"{header}  # {self.name}", *body, *block("except Exception", self.fallback), *ending]
+        return [f"{header}  # {self.name}", *body, *block("except Exception", self.fallback), *attempt_result]
 
     def replacements(self):
         return [self.body, self.fallback, self.body + self.fallback]

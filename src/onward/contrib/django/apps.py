@@ -9,7 +9,7 @@ from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 
 from onward.contrib.django import app, configuration
-from onward.store import migrations
+from onward.store.db import migrations
 
 
 class OnwardConfig(AppConfig):
@@ -26,7 +26,7 @@ class OnwardConfig(AppConfig):
 
 
 def _migrate(using: str, **_: Any) -> None:
-    from onward.store.dialects import open_database
+    from onward.store.db.open import open_database
 
     connection: Any = connections[using]
     if using != configuration.alias() or configuration.url() is None or connection.in_atomic_block:

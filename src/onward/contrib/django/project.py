@@ -8,18 +8,19 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 
 from onward.app import App, F
-from onward.contrib.django import configuration, hygiene
+from onward.contrib.django import configuration
+from onward.contrib.django import connections as hygiene
 from onward.job import Job
 from onward.model.errors import ConfigurationError
-from onward.model.submission import Submission
-from onward.store.database import Database
-from onward.store.location import Location, locate
+from onward.model.new_jobs import Submission
+from onward.store.db.database import Database
+from onward.store.db.url import DatabaseUrl, parse_url
 
 HOME = "onward.contrib.django"
 
 # Stands in, so that a `Sandbox` can still move the app to a database of its own.
-_IN_MEMORY = Location("sqlite", ":memory:", "sqlite:///:memory:")
-_located = lru_cache(maxsize=16)(locate)
+_IN_MEMORY = DatabaseUrl("sqlite", ":memory:", "sqlite:///:memory:")
+_located = lru_cache(maxsize=16)(parse_url)
 
 
 class ProjectApp(App):
@@ -27,21 +28,21 @@ class ProjectApp(App):
         given = configuration.options()
         chosen = {key.lower(): given[key] for key in ("NAME", "INCLUDE", "KEEP", "MIGRATE") if key in given}
         super().__init__("sqlite:///unused", **chosen)
-        self._moved_to: Location | None = None
+        self._moved_to: DatabaseUrl | None = None
         self.home, self.name = HOME, self.name or "django"
         self.modules, self.include = self.include, (f"{HOME}.startup",)
         self.around(hygiene.around_job)
         self.around(hygiene.around_async_job)
 
     @property
-    def location(self) -> Location:
+    def location(self) -> DatabaseUrl:
         return self._moved_to or _configured()
 
     @location.setter
-    def location(self, location: Location) -> None:
+    def location(self, location: DatabaseUrl) -> None:
         self._moved_to = location
 
-    def use(self, location: Location, database: Database | None = None) -> None:
+    def use(self, location: DatabaseUrl, database: Database | None = None) -> None:
         super().use(location, database)
         if location == _configured():
             self._moved_to = None
@@ -83,6 +84,6 @@ class ProjectApp(App):
         return await sync_to_async(lambda: self.submit(prepare()))()
 
 
-def _configured() -> Location:
+def _configured() -> DatabaseUrl:
     url = configuration.url()
     return _IN_MEMORY if url is None else _located(url)

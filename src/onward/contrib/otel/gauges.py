@@ -11,7 +11,7 @@ from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from onward.contrib.otel.conventions import QUEUE, Attributes
 from onward.model.errors import OnwardError
-from onward.store import stats, undelivered
+from onward.store.jobs import metrics, undelivered_events
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -62,9 +62,9 @@ def _read(app: "App") -> Iterator[tuple[str, float, Attributes]]:
             yield DEPTH, count, {QUEUE: queue.name, "onward.state": state.value}
         age = 0.0 if queue.oldest_due_at is None else time.time() - queue.oldest_due_at.timestamp()
         yield AGE, max(0.0, age), {QUEUE: queue.name}
-    for label, count in app.database.read(undelivered.counts)._asdict().items():
+    for label, count in app.database.read(undelivered_events.counts)._asdict().items():
         yield UNDELIVERED, count, {"onward.state": label}
-    for task, name, measure, amount in app.database.read(stats.totals):
+    for task, name, measure, amount in app.database.read(metrics.totals):
         kind, _, outcome = measure.partition(":")
         if kind == "outcome":
             yield ATTEMPTS, amount, {QUEUE: name, "onward.task": task, "onward.outcome": outcome}

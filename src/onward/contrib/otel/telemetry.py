@@ -12,22 +12,22 @@ from typing import TYPE_CHECKING
 from opentelemetry import metrics, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
-from onward.contrib.otel import carrying, conventions
+from onward.contrib.otel import conventions, propagation
 from onward.contrib.otel.conventions import ERROR_TYPE, Attributes
-from onward.contrib.otel.courier import Courier
+from onward.contrib.otel.flush import Courier
 from onward.contrib.otel.gauges import Gauges
 from onward.model import redaction
-from onward.model.failure import without
-from onward.model.specs import GROUP_TASK
+from onward.model.claims import Record
+from onward.model.failure import redact
+from onward.model.metrics import BOUNDS
+from onward.model.new_jobs import Submission
 from onward.model.states import Cause
-from onward.model.submission import Submission
-from onward.model.tallies import BOUNDS
+from onward.model.task_spec import GROUP_TASK
 from onward.model.values import readable_arguments
-from onward.model.work import Record
 
 if TYPE_CHECKING:
     from onward.app import App
-    from onward.runner.attempt import Attempt, Result
+    from onward.execution.attempt import Attempt, AttemptReturn
 
 _OUTCOME = "onward.outcome"
 _STOPPED = {_OUTCOME: "stopped", ERROR_TYPE: "Stopped"}  # only the supervisor knows why
@@ -66,7 +66,7 @@ class Telemetry:
         )
         try:
             with _current(span):
-                yield carrying.with_current_span(submissions)
+                yield propagation.with_current_span(submissions)
         except Exception as error:
             failure = {ERROR_TYPE: type(error).__name__}
             raise
@@ -77,9 +77,9 @@ class Telemetry:
                 self._sent.add(count, conventions.attributes("send", *lane) | failure)
 
     @contextmanager
-    def attempting(self, attempt: "Attempt") -> Iterator[list["Result"]]:
+    def attempting(self, attempt: "Attempt") -> Iterator[list["AttemptReturn"]]:
         """The block puts the attempt's result into the list that this yields."""
-        traced, results = _TracedAttempt(self, attempt), list["Result"]()
+        traced, results = _TracedAttempt(self, attempt), list["AttemptReturn"]()
         outer = _traced.set(traced)
         self.courier.watch(traced)
         try:
@@ -118,7 +118,7 @@ class _TracedAttempt:
         self._attributes = conventions.attributes("process", claim.queue, attempt.task.name)
         self._steps: dict[int, Span] = {}
         self._ending = threading.Lock()
-        origin = carrying.origin(claim.options)
+        origin = propagation.origin(claim.options)
         sent = trace.get_current_span(origin).get_span_context()
         self.span = telemetry.tracer.start_span(
             conventions.span_name("process", claim.queue),
@@ -135,10 +135,10 @@ class _TracedAttempt:
 
     @cached_property
     def _arguments(self) -> list[str]:
-        return redaction.spellings(readable_arguments(self._attempt.claim.args))
+        return redaction.text_forms(readable_arguments(self._attempt.claim.args))
 
     def start_step(self, step: Record) -> Span:
-        name = without(self._arguments, step.name)  # as in f"email {address}"
+        name = redact(self._arguments, step.name)  # as in f"email {address}"
         attributes = {"onward.step.name": name, "onward.step.kind": step.style or step.kind}
         span = self._telemetry.tracer.start_span(
             f"step {name}" if step.style else step.kind, attributes=attributes
@@ -156,7 +156,7 @@ class _TracedAttempt:
             self.end_step(span, _STOPPED)
         self.end(None)
 
-    def end(self, result: "Result") -> bool:
+    def end(self, result: "AttemptReturn") -> bool:
         """False if it had ended."""
         if not self._ending.acquire(blocking=False):
             return False
@@ -196,7 +196,7 @@ def _which(submissions: Sequence[Submission], count: int) -> Attributes:
     return {} if submissions[0].key else {conventions.JOB_ID: submissions[0].id}
 
 
-def _facts_of(result: "Result") -> Attributes:
+def _facts_of(result: "AttemptReturn") -> Attributes:
     if result is None:
         return _STOPPED
     if isinstance(result, str):

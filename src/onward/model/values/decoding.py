@@ -7,7 +7,7 @@ from typing import Any
 from onward.model.errors import UnreadableValue
 from onward.model.values.classes import KINDS, Finder, Hints, is_class, kind_of
 from onward.model.values.generics import build_type
-from onward.model.values.records import SECTIONS, put_together
+from onward.model.values.objects import SECTIONS, put_together
 from onward.model.values.scalars import SCALARS, SECRETS, read_scalar
 from onward.model.values.text import TAG, corrupt, expect, parse, quoted, too_deep
 

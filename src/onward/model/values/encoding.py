@@ -8,7 +8,7 @@ from onward.model.errors import UnreadableValue, UnstorableValue
 from onward.model.names import class_name
 from onward.model.values.classes import Finder, Hints, has_rival, kind_of, loaded
 from onward.model.values.generics import type_form
-from onward.model.values.records import take_apart
+from onward.model.values.objects import take_apart
 from onward.model.values.scalars import SURROGATE_PAIR, scalar_tag, write_scalar
 from onward.model.values.text import MAX_BYTES, MAX_DEPTH, TAG, Refusal, dump, pieces, quote, quoted
 
@@ -63,7 +63,7 @@ def encode_arguments(
     writer = Writer(refer, hints)
     opening, closing = ('{"args":[', "}}") if kwargs else ("[", "]")
     writer.put(opening)
-    writer.room -= len(closing) + (len('],"kwargs":{') if kwargs else 0)
+    writer.capacity -= len(closing) + (len('],"kwargs":{') if kwargs else 0)
     for index, value in enumerate(args):
         writer.write_root(
             "," if index else "", names[index] if index < len(names) else f"args[{index}]", value
@@ -78,38 +78,38 @@ def encode_arguments(
     return "".join(writer.out) + closing
 
 
-def _is_plain(level: Sequence[Any], room: int = _PLAIN_UNITS, depth: int = 0) -> bool:
+def _is_plain(level: Sequence[Any], capacity: int = _PLAIN_UNITS, depth: int = 0) -> bool:
     """Whether these values are surely JSON as they stand, and within the limits."""
-    room -= len(level)
+    capacity -= len(level)
     while True:
         below: list[Any] = []
         for value in level:
             cls = type(value)
             if cls is str:
-                room -= len(value)
-                if not value.isascii() and (room < 0 or SURROGATE_PAIR.search(value)):
+                capacity -= len(value)
+                if not value.isascii() and (capacity < 0 or SURROGATE_PAIR.search(value)):
                     return False
             elif cls is int:
                 if value.bit_length() > 64:
                     return False
             elif cls is dict:
-                room -= len(value)
-                if room < 0:
+                capacity -= len(value)
+                if capacity < 0:
                     return False
                 for key in value:
                     if type(key) is not str or key == TAG or not key.isascii():
                         return False
-                    room -= len(key)
+                    capacity -= len(key)
                 below += value.values()
             elif cls is list:
-                room -= len(value)
-                if room < 0:
+                capacity -= len(value)
+                if capacity < 0:
                     return False
                 below += value
             elif not (value is None or cls is bool or (cls is float and value - value == 0)):
                 return False
         if not below:
-            return room >= 0
+            return capacity >= 0
         depth += 1
         if depth == MAX_DEPTH:
             return False
@@ -119,9 +119,11 @@ def _is_plain(level: Sequence[Any], room: int = _PLAIN_UNITS, depth: int = 0) ->
 class Writer:
     """Writes any value piece by piece, and stops as soon as it passes a limit."""
 
-    def __init__(self, refer: Refer | None = None, hints: Hints | None = None, room: int = MAX_BYTES) -> None:
+    def __init__(
+        self, refer: Refer | None = None, hints: Hints | None = None, capacity: int = MAX_BYTES
+    ) -> None:
         self.out: list[str] = []
-        self.room = room
+        self.capacity = capacity
         self._refer = refer
         self._finder = None if hints is None else Finder(hints)
         self._open: set[int] = set()
@@ -140,14 +142,14 @@ class Writer:
         raise UnstorableValue(f"{root}{''.join(steps)} cannot be stored: {reason}")
 
     def put(self, text: str) -> None:
-        self.room -= len(text)
-        if self.room < 0:
+        self.capacity -= len(text)
+        if self.capacity < 0:
             raise _too_large()
         self.out.append(text)
 
     def _write(self, before: str, value: Any, depth: int) -> None:
         cls = type(value)
-        if (cls is str or cls is bytes) and len(value) > self.room:
+        if (cls is str or cls is bytes) and len(value) > self.capacity:
             raise _too_large()
         if cls is str and (value.isascii() or not SURROGATE_PAIR.search(value)):
             self.put(before + quote(value))
@@ -194,7 +196,7 @@ class Writer:
         return None
 
     def _items(self, opening: str, items: Any, closing: str, depth: int) -> None:
-        if 2 * len(items) > self.room:
+        if 2 * len(items) > self.capacity:
             raise _too_large()
         self.put(opening)
         done = self._plain_start(items, depth) if len(items) > 64 and depth < MAX_DEPTH else 0
@@ -215,7 +217,7 @@ class Writer:
         return done
 
     def _dict(self, mapping: dict[Any, Any], depth: int) -> None:
-        if 4 * len(mapping) > self.room:
+        if 4 * len(mapping) > self.capacity:
             raise _too_large()
         if _plain_keys(mapping) and TAG not in mapping:
             return self._members("{", mapping, depth, lambda key: f"[{quoted(key)}]")

@@ -107,12 +107,12 @@ class _Keeper:
     def _part(self, part: Any, depth: int) -> Node | None:
         if issubclass(type(part), Exception):
             return {"error": self.keep(part, depth + 1)}
-        writer = Writer(room=self._room)
+        writer = Writer(capacity=self._room)
         try:
             writer.write_root("", "", part)
         except Exception:
             return None
-        self._room = writer.room
+        self._room = writer.capacity
         return {"value": parse("".join(writer.out))}
 
     def _validation(self, error: Any, depth: int) -> Node:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from onward.model.values.decoding import input_text, stored_arguments
-from onward.model.values.records import SECTIONS
+from onward.model.values.objects import SECTIONS
 from onward.model.values.text import TAG, expect, parse, quote, too_deep
 
 

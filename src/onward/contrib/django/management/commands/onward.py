@@ -8,7 +8,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 
 from onward.cli import onward
-from onward.cli.failures import reported
+from onward.cli.errors import reported
 from onward.contrib.django.project import HOME
 
 

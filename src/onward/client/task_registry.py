@@ -1,0 +1,111 @@
+"""An app's tasks by name, and the checks that keep two of them from clashing."""
+
+import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+from onward.model.errors import ConfigurationError
+from onward.model.limits import describe_gate, is_key_of
+from onward.model.task_spec import LimitSpec
+from onward.task import Task
+
+Tasks = dict[str, Task[..., Any]]  # by name and by alias
+
+
+def register(tasks: Tasks, task: Task[..., Any]) -> Task[..., Any]:
+    """Adds a task. It takes the place of another only if it is the same one, or a new version of it."""
+    stored_names = (task.name, *task.spec.aliases)
+    replaced = {tasks[name]: name for name in stored_names if name in tasks}
+    for other, name in replaced.items():
+        _check_replacement(task, other, name)
+    for other in tasks.values() if task.spec.gates else ():
+        # A module that is being loaded again has yet to declare its other tasks with their new numbers.
+        if other.spec.gates and other not in replaced and not task.module_load.repeats(other.module_load):
+            _check_shared_gates(task, other)
+    for other in replaced:
+        for name in (other.name, *other.spec.aliases):
+            tasks.pop(name, None)
+    tasks.update(dict.fromkeys(stored_names, task))
+    return task
+
+
+def _check_replacement(task: Task[..., Any], other: Task[..., Any], name: str) -> None:
+    if task.module_load.repeats(other.module_load) or _is_redefinition(task.fn, other.fn):
+        return
+    if not _is_same_callable(task.fn, other.fn):
+        raise ConfigurationError(
+            f"two tasks have the name {name!r}, so the jobs of one would run the other. "
+            "Give each its own with name=, and keep it out of the other's aliases."
+        )
+    if task.spec != other.spec or task.retry != other.retry:
+        raise ConfigurationError(
+            f"the task {name!r} is declared twice with different options. "
+            "Give each declaration its own name=, or declare it once and vary it with .using(...)."
+        )
+
+
+def _is_same_callable(one: Callable[..., Any], other: Callable[..., Any]) -> bool:
+    """Whether the two surely do the same. A callable object's own `==` may ignore what it acts on."""
+    if isinstance(one, MethodType) and isinstance(other, MethodType):
+        return one.__self__ is other.__self__ and one.__func__ is other.__func__
+    if one is not other and isinstance(one, FunctionType) and isinstance(other, FunctionType):
+        return one.__closure__ is None and _parts(one) == _parts(other)
+    return one is other
+
+
+def _parts(fn: FunctionType) -> list[int]:
+    """The identities of all that a function without a closure is made of."""
+    defaults = [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()]
+    return [id(part) for part in (fn.__code__, fn.__globals__, *defaults, *vars(fn).values())]
+
+
+def _is_redefinition(new: Callable[..., Any], old: Callable[..., Any]) -> bool:
+    """Whether one top-level `def` was compiled and run again, as when a notebook's cell is run twice."""
+    if isinstance(new, MethodType) or isinstance(old, MethodType):
+        return False
+    new, old = inspect.unwrap(new), inspect.unwrap(old)
+    return (
+        isinstance(new, FunctionType)
+        and isinstance(old, FunctionType)
+        and new.__globals__ is old.__globals__
+        and new.__code__ is not old.__code__
+        and new.__code__.co_qualname.isidentifier()
+        and new.__code__.co_qualname == old.__code__.co_qualname
+        and new.__code__.co_firstlineno == old.__code__.co_firstlineno
+    )
+
+
+def _check_shared_gates(task: Task[..., Any], other: Task[..., Any]) -> None:
+    for ours in task.spec.gates:
+        for theirs in other.spec.gates:
+            # A limit and a rate are counted apart, even under one name.
+            if ours.option == theirs.option and (problem := _disagreement(task, ours, other, theirs)):
+                raise ConfigurationError(
+                    f"{task.name} has {describe_gate(ours)} and {other.name} has {describe_gate(theirs)}. "
+                    f"{problem}"
+                )
+
+
+def _disagreement(
+    task: Task[..., Any], ours: LimitSpec, other: Task[..., Any], theirs: LimitSpec
+) -> str | None:
+    """Why two tasks cannot have these two limits, or these two rates, and the fix."""
+    if is_key_of(ours.name, theirs) or is_key_of(theirs.name, ours):
+        return "One name is that under which the other counts a value of its `per`. Choose another name."
+    if ours.name != theirs.name:
+        return None
+    for owner in (task, other):
+        if ours.option not in owner.shared_gates:
+            return (
+                f"The {ours.option} of {owner.name} has no name=, so it goes by its task's. To share it, "
+                f"give both name={ours.name!r}. To keep them apart, choose another name."
+            )
+    if (ours.size, ours.window) != (theirs.size, theirs.window):
+        return f"They share {ours.name!r} but size it differently. Give them the same numbers, or two names."
+    if (ours.per is None) != (theirs.per is None):
+        return (
+            f"They share {ours.name!r}, but only one has per=, so they would not be counted together. "
+            "Give per= to both or to neither, or use two names."
+        )
+    return None

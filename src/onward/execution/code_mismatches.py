@@ -1,0 +1,56 @@
+"""Tells a job that needs other code from one that has failed."""
+
+import hashlib
+from typing import TYPE_CHECKING, Any
+
+from onward.model.claims import AttemptResult, RecordKind
+from onward.model.errors import UnreadableValue
+from onward.model.failure import ErrorInfo, describe_error, redact, storable_text
+from onward.model.mismatches import ClassMismatch, ParameterMismatch
+
+if TYPE_CHECKING:
+    from onward.client.signature import Signature
+    from onward.execution.attempt import Attempt
+
+
+def check_parameters(signature: "Signature", args: list[Any], kwargs: dict[str, Any]) -> None:
+    """Raises `ParameterMismatch` unless the task takes these arguments."""
+    try:
+        signature.check(args, kwargs)
+    except TypeError as error:
+        raise ParameterMismatch(*error.args) from None
+
+
+def is_mismatch(error: BaseException) -> bool:
+    """Whether another version of the code might not have raised this."""
+    return isinstance(error, ClassMismatch | ParameterMismatch)
+
+
+def ending_for(
+    attempt: "Attempt", attempt_result: AttemptResult, error: BaseException, summary: str, called: bool
+) -> AttemptResult:
+    """Completes `attempt_result` as a failure that the store puts off while other code may come.
+
+    `called` says whether the task's code has begun. If not, a traceback would show nothing of it, and
+    formatting one would be most of the cost of turning a job down.
+    """
+    public_type = (UnreadableValue if isinstance(error, ClassMismatch) else TypeError).__name__
+    message = storable_text(redact(attempt.secrets, str(error)))
+    traceback = describe_error(error, attempt.secrets).traceback if called else ""
+    failure = attempt_result._replace(
+        error=ErrorInfo(public_type, message, traceback),
+        summary=f"{public_type}: {summary}",
+        harmless=not called,
+    )
+    if called and "replay" not in vars(attempt) and not _may_run_again(attempt):
+        return failure
+    if called:
+        attempt.replay.post()  # as at any other wait, so the rerun takes the same path
+    described = repr((attempt.task.name, attempt.task.signature.described(), str(error)))
+    cause = hashlib.sha256(described.encode()).hexdigest()[:16]
+    return failure._replace(waits=[(RecordKind.MISMATCH.value, cause)])
+
+
+def _may_run_again(attempt: "Attempt") -> bool:
+    """With `recover=False` and no step or wait, a task counts on its code never starting twice."""
+    return attempt.task.spec.recover and attempt.options.get("recover", True)

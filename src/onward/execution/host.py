@@ -1,0 +1,28 @@
+"""What an attempt needs of whoever runs it."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NoReturn, Protocol
+
+from onward.model.claims import AttemptResult, Record
+
+
+class Host(Protocol):
+    """Each call names the job by the number under which it was handed over."""
+
+    def store(self, serial: int, records: Sequence[Record]) -> Callable[[], bool]:
+        """Sends the records. What it returns waits until they are on disk: False if the claim is lost.
+
+        All of an attempt's writes, posted ones too, are stored in the order in which they were sent.
+        """
+
+    def astore(self, serial: int, records: Sequence[Record]) -> Callable[[], Awaitable[bool]]:
+        """As `store`, for a caller on an event loop. Cancelling the wait does not cancel the write."""
+
+    def post(self, serial: int, records: Sequence[Record]) -> None:
+        """Has the records stored soon, and no later than the attempt's ending."""
+
+    def leased(self) -> bool:
+        """Whether it is certain that no other worker has taken this one's jobs."""
+
+    def give_up(self, serial: int, attempt_result: AttemptResult) -> NoReturn:
+        """Ends an attempt whose code will not stop."""

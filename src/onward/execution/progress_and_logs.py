@@ -1,0 +1,136 @@
+"""Progress and log lines, which are kept with the job but never waited for."""
+
+import json
+import logging
+import threading
+import time
+from typing import TYPE_CHECKING, Any
+
+from onward.client import current
+from onward.model.claims import Record, RecordKind, RecordStatus
+from onward.model.failure import describe_error, printable, redact, storable_text
+from onward.text.log_format import json_line, text_line
+
+if TYPE_CHECKING:
+    from onward.execution.attempt import Attempt
+
+FIRST_LINES = LAST_LINES = 100  # kept of each attempt
+ATTEMPTS_WITH_LINES = 25  # a later attempt's lines take the places of an earlier one's
+LINE_BYTES = 4096
+EAGER_REPORTS = 1000
+REPORT_INTERVAL = 0.05
+
+
+class ProgressAndLogs:
+    def __init__(self, attempt: "Attempt") -> None:
+        self._attempt = attempt
+        self._unsent: dict[str, Record] = {}
+        self._reports = self._lines = 0
+        self._closed = False
+        self._lock = threading.RLock()  # a job's threads report side by side
+        self._timer: threading.Timer | None = None
+
+    def progress(self, done: float, total: float | None) -> None:
+        for number in (done, 0 if total is None else total):
+            if not isinstance(number, int | float) or not 0 <= number < 1e300:
+                raise ValueError(f"progress takes numbers of zero or more, not {number!r}")
+        record = Record(
+            RecordKind.PROGRESS.value, "progress", RecordStatus.DONE.value, json.dumps([done, total])
+        )
+        self._report(record)
+
+    def log(self, level: str, logger: str, message: str) -> None:
+        with self._lock:
+            number, self._lines = self._lines, self._lines + 1
+        slot = number if number < FIRST_LINES else FIRST_LINES + number % LAST_LINES
+        line = json.dumps([storable_text(text, LINE_BYTES) for text in (level, logger, message)])
+        name = f"{self._attempt.claim.attempt % ATTEMPTS_WITH_LINES}.{slot}"
+        self._report(
+            Record(
+                RecordKind.LOG.value,
+                name,
+                RecordStatus.DONE.value,
+                line,
+                None,
+                min(number, 2**31 - 1),
+                time.time(),
+            )
+        )
+
+    def _report(self, record: Record) -> None:
+        """A job that reports in a tight loop is sampled. Its latest report follows even if it hangs."""
+        with self._lock:
+            if self._closed:
+                return
+            self._unsent[record.name] = record
+            self._reports += 1
+            if self._reports <= EAGER_REPORTS:
+                self._send()
+            elif self._timer is None:
+                self._timer = threading.Timer(REPORT_INTERVAL, self._send)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def _send(self) -> None:
+        with self._lock:
+            unsent, self._unsent, self._timer = self._unsent, {}, None
+            if unsent:
+                self._attempt.link.post(self._attempt.serial, list(unsent.values()))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._send()
+
+
+class JobLogHandler(logging.Handler):
+    """Keeps each record with the job in which it was made."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (attempt := current.attempt.get()) is None:
+            return
+        try:
+            attempt.reports.log(record.levelname, record.name, self.format(record))
+        except Exception:
+            self.handleError(record)
+
+
+class LineFormatter(logging.Formatter):
+    """Like the supervisor's own lines."""
+
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        message, attempt = super().format(record), current.attempt.get()
+        job = {} if attempt is None else {"task": attempt.task.name, "job_id": attempt.claim.id}
+        if self._as_json:
+            return json_line(record.levelname.lower(), "log", logger=record.name, **job, message=message)
+        lines = "\n    ".join(map(printable, message.splitlines()))
+        return text_line(record.levelname.lower(), "  ".join([*(job.values() or [record.name]), lines]))
+
+
+def redact_log_records() -> None:
+    """Works where records are made, so that it holds for the user's own handlers too."""
+    make = logging.getLogRecordFactory()
+    if getattr(make, "redacts", False):
+        return
+
+    def make_redacted(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make(*args, **kwargs)
+        if (attempt := current.attempt.get()) is not None and attempt.secrets:
+            try:
+                message = record.getMessage()
+            except Exception:
+                message = str(record.msg)
+            record.msg, record.args = redact(attempt.secrets, message), None
+            if record.exc_info and (error := record.exc_info[1]) is not None:
+                record.exc_text, record.exc_info = (
+                    describe_error(error, attempt.secrets).traceback.rstrip(),
+                    None,
+                )
+        return record
+
+    make_redacted.redacts = True  # type: ignore[attr-defined]
+    logging.setLogRecordFactory(make_redacted)

@@ -1,0 +1,164 @@
+"""The asyncio tasks and timers that a job's code starts, which `CallOrder` needs to know on a rerun."""
+
+import asyncio
+import math
+import weakref
+from collections import Counter
+from collections.abc import Callable, Container, Iterable
+from contextvars import Context, ContextVar, copy_context
+from typing import Any, Protocol
+
+from onward.execution.interrupts import awaiting_frames
+from onward.execution.replay.calls import RecordedCall
+
+HELD_TIMER_PAUSE = 0.005
+
+_ASYNCIO_TIMEOUTS = ("asyncio.tasks", "asyncio.timeouts")  # the callback of a sleep is in another module
+_ASYNCIO_WAITS = ("asyncio.tasks", "asyncio.taskgroups", "asyncio.locks", "asyncio.queues")
+
+# Where new tasks and timers are noted: with the innermost recorded call, or else with the attempt.
+current: ContextVar["Branches | None"] = ContextVar("onward_branches", default=None)
+# The step or wait that this asyncio task, or the one that started it, last came back from.
+last_call: ContextVar[RecordedCall | None] = ContextVar("onward_last_call", default=None)
+
+
+class Order(Protocol):
+    """What a timer needs of `CallOrder`."""
+
+    def is_replaying(self) -> bool: ...
+
+    def timeout_fired(self, name: str) -> None: ...
+
+
+class Branches:
+    """The tasks and timers that were started directly by a task's function, or by one step's function."""
+
+    def __init__(self) -> None:
+        self.owner = asyncio.current_task()
+        self.tasks: set[asyncio.Future[Any]] = set()
+        self.timers: weakref.WeakSet[Timer] = weakref.WeakSet()  # a cancelled timer drops out by itself
+        self.fired_count = 0  # of timeouts
+        self.order: Order | None = None  # of the calls that this code makes, once it has made one
+        self._timeouts_named: Counter[str] = Counter()
+
+    def name_timeout(self, length: float) -> str:
+        """A name that a new timeout has in every attempt: the call before it, its length, and a count."""
+        stem = f"{call.id if (call := last_call.get()) else ''}.{math.ceil(min(length, 1e12))}"
+        self._timeouts_named[stem] += 1
+        return f"{stem}.{self._timeouts_named[stem]}"
+
+    def fire_early(self, name: str) -> bool:
+        """Fires the timeout of this name now. False if it has not been set."""
+        return _fire_first(timer for timer in self.timers if timer.name == name)
+
+    def timeouts_around(self, waiting: Container[object]) -> list["Timer"]:
+        """The timeouts of tasks that are `waiting`, or that wait for other tasks and not for I/O."""
+        tasks = self.tasks | {self.owner}
+        return [
+            timer
+            for timer in self.timers
+            if timer.name
+            and timer.is_pending
+            and (timer.task in waiting or _waits_for_other_tasks(timer.task, tasks))
+        ]
+
+    def fire_held(self) -> bool:
+        """Fires a timeout that has passed and was held back for the replay. False if there is none."""
+        return _fire_first(timer for timer in self.timers if timer.is_held)
+
+    def may_move(self, blocked: Container[object], within: float) -> bool:
+        """Whether I/O, or a timer of at most `within` seconds, may wake a task that is not `blocked`."""
+        tasks = self.tasks | {self.owner}
+        return any(timer.length <= within for timer in self.timers) or any(
+            task not in blocked and not _waits_for_other_tasks(task, tasks) for task in tasks
+        )
+
+
+def _fire_first(timers: Iterable["Timer"]) -> bool:
+    if pending := [timer for timer in timers if timer.is_pending]:
+        min(pending, key=lambda timer: timer.handle.when()).fire_now()
+    return bool(pending)
+
+
+def _waits_for_other_tasks(task: Any, others: Container[object]) -> bool:
+    """Whether it waits in `gather`, `wait`, a `TaskGroup`, a lock or a queue. If unsure, False."""
+    awaited = getattr(task, "_fut_waiter", None)
+    if awaited is None or awaited.done() or not (frames := awaiting_frames(task)):
+        return False
+    if awaited in others or type(awaited).__name__ == "_GatheringFuture":
+        return True
+    return frames[-1].f_globals.get("__name__") in _ASYNCIO_WAITS and frames[-1].f_code.co_name != "sleep"
+
+
+class Timer:
+    """A callback given to `loop.call_at`, wrapped so that its firing is noted."""
+
+    handle: asyncio.TimerHandle
+    task: Any  # the one that set it
+    name = ""  # of a timeout: the same in every attempt
+    is_stored = is_held = False
+
+    def __init__(self, branches: Branches, length: float, run: Callable[[], Any], context: Context) -> None:
+        self._branches, self.length, self._run, self._context = branches, length, run, context
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it has neither fired nor been cancelled."""
+        return self in self._branches.timers and not self.handle.cancelled()
+
+    def __call__(self) -> None:
+        if not self.is_pending:
+            return
+        # A slow replay must not let a timeout pass that did not pass the first time.
+        if self.name and self._branches.order and self._branches.order.is_replaying():
+            self.is_held = True
+            self._context.copy().run(self._call_again_soon)
+        else:
+            self._fire()
+
+    def _call_again_soon(self) -> None:
+        current.set(None)  # this timer is Onward's own
+        asyncio.get_running_loop().call_later(HELD_TIMER_PAUSE, self, context=self._context)
+
+    def _fire(self) -> None:
+        self._branches.timers.discard(self)
+        if self.name:
+            if self._branches.order is not None:
+                self._branches.order.timeout_fired(self.name)
+            self._branches.fired_count += 1
+        self._run()
+
+    def fire_now(self) -> None:
+        """Does nothing if it is no longer pending."""
+        if self.is_pending:
+            self.handle.cancel()
+            self._context.run(self._fire)
+
+
+def watch(loop: asyncio.AbstractEventLoop) -> None:
+    """Makes `loop` report new tasks and timers to the `current` branches. Other code is not affected."""
+    if "create_task" in vars(loop):
+        return
+    create_task, call_at = loop.create_task, loop.call_at
+
+    def create_noted_task(*args: Any, **options: Any) -> "asyncio.Task[Any]":
+        task: asyncio.Task[Any] = create_task(*args, **options)
+        if (branches := current.get()) is not None:
+            branches.tasks.add(task)
+            task.add_done_callback(branches.tasks.discard)
+        return task
+
+    def call_noted_at(
+        when: float, callback: Callable[..., Any], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        if (branches := current.get()) is None:
+            return call_at(when, callback, *args, context=context)
+        context = copy_context() if context is None else context
+        timer = Timer(branches, when - loop.time(), lambda: callback(*args), context)
+        timer.handle, timer.task = call_at(when, timer, context=context), asyncio.current_task(loop)
+        branches.timers.add(timer)
+        if getattr(callback, "__module__", None) in _ASYNCIO_TIMEOUTS:
+            timer.name = branches.name_timeout(max(timer.length, 0))
+        return timer.handle
+
+    vars(loop).update(create_task=create_noted_task, call_at=call_noted_at)

@@ -1,0 +1,264 @@
+"""Gives concurrent calls their outcomes one at a time, and on a rerun in the same order as before.
+
+A race has another winner if two recorded outcomes come back together, or the other way round. So the start
+and the end of each concurrent call get a position, which is stored before the task's next effect. On a rerun
+a call ends only after every start and end that once came between its own.
+
+Code that has changed may never make a call that is expected. The wait for it is given up after a while.
+"""
+
+import math
+import time
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Callable
+from typing import NamedTuple
+
+from onward.execution.replay.call_log import CallLog
+from onward.execution.replay.calls import CallOutcome, RecordedCall
+from onward.execution.sync_async import Mode
+from onward.model.claims import Record, RecordKind
+
+# How long a rerun waits for an expected call, beyond the time that the first run took to make it.
+MISSING_CALL_TIMEOUT = 2.0
+BETWEEN_CALLS = 0.05  # a gap in which a rerun still counts as replaying
+
+_FIRST, _RECORDED, _LIVE = range(3)
+
+
+class _Place(NamedTuple):
+    """A call's place in the queue of calls whose outcomes are ready."""
+
+    group: int
+    order: float
+    serial: int
+    call: RecordedCall
+
+
+class CallOrder:
+    """The order of the calls made directly by a task's function, or by one step's function."""
+
+    def __init__(self, log: CallLog, recorded: list[RecordedCall], on_give_up: Callable[[], None]) -> None:
+        self._log, self._on_give_up = log, on_give_up
+        expected = [call for call in recorded if call.concurrent and call.expected]
+        self._awaited = {
+            position: call for call in expected for position in (call.start, call.end) if position
+        }
+        self._positions = sorted(self._awaited)  # of the starts and ends that have yet to happen again
+        self._under_way: dict[RecordedCall, None] = {}
+        self._alone: RecordedCall | None = None  # the call under way that is not yet marked as concurrent
+        self._with_result: set[RecordedCall] = set()
+        self._queue: list[_Place] = []
+        self._places: dict[RecordedCall, _Place] = {}
+        self._serial = 0
+        self._moved_at = time.monotonic()
+        self._has_given_up = False
+        self.replaying: set[RecordedCall] = set()  # calls under way that only repeat what happened before
+        self.asking: set[RecordedCall] = set()  # waits whose answer is on its way from the database
+        self.suspended: set[RecordedCall] = set()  # waits that have no answer yet
+
+    @property
+    def has_queue(self) -> bool:
+        """Whether a call is waiting for its turn."""
+        return bool(self._queue)
+
+    def is_replaying(self) -> bool:
+        """Whether the task is still getting outcomes that an earlier attempt got."""
+        just_moved = time.monotonic() - self._moved_at < BETWEEN_CALLS
+        return bool(self.replaying or (self._positions and just_moved))
+
+    def start(self, call: RecordedCall, has_result: bool) -> None:
+        """The task has made this call. With `has_result`, its step is done already."""
+        with self._log.lock:
+            self._happened(call.start, call)
+            if call.concurrent and call.end and call.end not in self._awaited:
+                self._awaited[call.end] = call
+                insort(self._positions, call.end)
+            if has_result and call.is_new:
+                return  # it ran alone the first time, so it has no place among the others
+            call.start = call.start or self._log.next_position(call)
+            if self._under_way:
+                for each in filter(None, (self._alone, call)):
+                    self._mark_concurrent(each)
+                self._alone = None
+            elif call.can_wait:
+                self._alone = call
+            if call.can_wait:
+                self._under_way[call] = None
+
+    def timeout_fired(self, name: str) -> None:
+        """An asyncio timeout fires now. That gets a position if calls are under way."""
+        with self._log.lock:
+            timeout = self._log.call_of(Record(RecordKind.TIMER.value, name))
+            timeout.can_wait = False
+            self.start(timeout, has_result=False)
+            if timeout.concurrent:
+                timeout.outcome = CallOutcome.FIRED
+                self._log.note_failure(timeout, None)
+
+    def _mark_concurrent(self, call: RecordedCall) -> None:
+        if not call.concurrent and not call.is_repeat:
+            call.concurrent = True
+            # A start can share a later write, unless a result is stored that a rerun could get too early.
+            self._log.changed(call, before_next_effect=bool(self._with_result))
+
+    def note_result(self, call: RecordedCall) -> None:
+        """The call's result is being stored, and the task does not have it yet."""
+        with self._log.lock:
+            self._with_result.add(call)
+
+    def note_no_result(self, call: RecordedCall) -> None:
+        """The call turned out to have no result yet."""
+        with self._log.lock:
+            self._with_result.discard(call)
+
+    def end(self, call: RecordedCall) -> None:
+        """The task gets the call's outcome now."""
+        with self._log.lock:
+            if call.end:
+                self._happened(call.end, call)
+            elif call.can_wait and (call.concurrent or call.failed):
+                call.end = self._log.next_position(call)
+                self._log.changed(call)
+
+    def leave(self, call: RecordedCall) -> None:
+        """The call is over, with or without an outcome."""
+        with self._log.lock:
+            self._under_way.pop(call, None)
+            self._with_result.discard(call)
+            self.replaying.discard(call)
+            self._happened(call.end, call)
+            if self._alone is call:
+                self._alone = None
+
+    def _happened(self, position: int, call: RecordedCall) -> None:
+        if self._awaited.get(position) is call:
+            del self._awaited[position], self._positions[bisect_left(self._positions, position)]
+            self._moved_at = time.monotonic()
+
+    def must_queue(self, call: RecordedCall) -> bool:
+        """False for a call with nothing beside it, which gets its outcome at once."""
+        return call.can_wait and (
+            call.concurrent or call.awaits_cancellation or bool(call.branches and call.branches.tasks)
+        )
+
+    def is_behind(self, call: RecordedCall) -> bool:
+        """Whether something has yet to happen again that once happened while this call was under way."""
+        return bool(self._missing(call))
+
+    def _missing(self, call: RecordedCall) -> range:
+        """As indexes into `_positions`."""
+        if call.is_new:
+            return range(0)
+        positions = self._positions
+        return range(bisect_right(positions, call.start), bisect_left(positions, call.end or math.inf))
+
+    async def wait_for_turn(self, call: RecordedCall, mode: Mode, is_over: Callable[[], bool]) -> None:
+        """Returns when the task may have the call's outcome, or when `is_over` says that it cannot matter.
+
+        A cancellation that comes meanwhile is left in `call.cancellation`.
+        """
+        group, order = (_RECORDED, call.end) if call.end else (_LIVE, call.answered_at)
+        self._enqueue(call, group, order)
+        self._moved_at = time.monotonic()
+        try:
+            while not is_over():
+                try:
+                    if await self._is_next(call, mode):
+                        return
+                except mode.cancellations as cancellation:
+                    call.cancellation = cancellation
+        finally:
+            self._dequeue(call)
+
+    def _enqueue(self, call: RecordedCall, group: int, order: float) -> None:
+        with self._log.lock:
+            self._serial += 1
+            self._places[call] = _Place(group, order, self._serial, call)
+            insort(self._queue, self._places[call])
+
+    def _dequeue(self, call: RecordedCall) -> None:
+        with self._log.lock:
+            del self._queue[bisect_left(self._queue, self._places.pop(call))]
+            self._wake_first()
+
+    def _wake_first(self) -> None:
+        if self._queue and (wake := self._queue[0].call.wake) is not None:
+            wake()
+
+    async def _is_next(self, call: RecordedCall, mode: Mode) -> bool:
+        """Waits for one stretch. Only the first in the queue polls; the others sleep until they are first."""
+        with self._log.lock:
+            is_first = self._queue[0].call is call
+            if not is_first:
+                call.wake, woken = mode.wake_up()
+        if not is_first:
+            await woken()
+            return False
+        await mode.settle()  # the task reacts to the previous outcome before it gets another
+        with self._log.lock:
+            if self._queue[0].call is not call:
+                return False
+            if self._is_ready(call):
+                return True
+            moved = self._unblock(call)
+        if not moved:
+            await mode.pause()
+        return False
+
+    def _is_ready(self, call: RecordedCall) -> bool:
+        # Waits that ended while the job was suspended go by when they ended, so all must be heard from.
+        compares_waits = not call.end and call.answered_at < math.inf and bool(self.asking)
+        return not (self.is_behind(call) or call.awaits_cancellation or compares_waits)
+
+    def _unblock(self, call: RecordedCall) -> bool:
+        """Does what it can for the first call in the queue, which is not ready. True if it did anything."""
+        if not (missing := self._missing(call)) and not call.awaits_cancellation:
+            return False
+        if call.branches is not None:
+            # A timeout that passed the first time is not sat out again.
+            absent = self._awaited[self._positions[missing[0]]] if missing else None
+            if (absent and call.branches.fire_early(absent.name)) or call.branches.fire_held():
+                return True
+        # What is missing may come after a call that has been added to the code since.
+        others = [place.call for place in self._queue[1:] if self._is_ready(place.call)]
+        if added := next((other for other in others if other.is_new), None):
+            self._promote(added)
+        elif not self._has_waited_enough(call):
+            return False
+        elif others:
+            self._promote(others[0])
+        else:
+            self._give_up(call)
+        return True
+
+    def _promote(self, call: RecordedCall) -> None:
+        self._dequeue(call)
+        self._enqueue(call, _FIRST, 0)
+        self._wake_first()
+
+    def _has_waited_enough(self, call: RecordedCall) -> bool:
+        waited = time.monotonic() - self._moved_at
+        timeout = 0.0 if self._has_given_up else MISSING_CALL_TIMEOUT
+        if waited < timeout:
+            return False
+        missing = self._missing(call)
+        took = (self._awaited[self._positions[missing[0]]] if missing else call).seconds
+        if call.branches is None or waited > took + timeout:
+            return True
+        blocked = {other.task for other in (*self._places, *self.suspended)}
+        return not call.branches.may_move(blocked, took)
+
+    def _give_up(self, call: RecordedCall) -> None:
+        """Stops expecting what `call` waits for, in later attempts too."""
+        self._has_given_up = True
+        if not (missing := self._missing(call)):
+            self._happened(call.end, call)
+            call.forget_outcome()  # it is no longer cancelled
+            self._log.changed(call)
+        for position in self._positions[missing.start : missing.stop]:
+            absent = self._awaited[position]
+            self._happened(position, absent)
+            if call.cancellation is None:  # or else this attempt is ending early, and the next may get there
+                absent.expected = False
+                self._log.changed(absent)
+        self._on_give_up()

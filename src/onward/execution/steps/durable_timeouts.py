@@ -1,0 +1,41 @@
+"""Keeps an asyncio timeout running while its job is suspended.
+
+`asyncio.wait_for(ctx.areceive(...), 60)` sets a timer on the event loop, and a suspension would drop it. So
+its deadline is stored like a sleep's. The job wakes then, comes to the same wait, and the timer is fired.
+"""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from onward.execution.replay.branches import Branches, Timer
+from onward.execution.steps import transactional
+from onward.execution.sync_async import Mode
+from onward.model.claims import Record, RecordKind, RecordStatus
+
+if TYPE_CHECKING:
+    from onward.execution.attempt import Attempt
+
+
+async def fire_or_store(attempt: "Attempt", mode: Mode, branches: Branches) -> bool:
+    """For a job that is about to be suspended. True if it has to look again, as a timeout may have fired."""
+    replay = attempt.replay
+    waiting = {call.task for call in replay.order_in("").suspended}
+    around = branches.timeouts_around(waiting)
+    if not (timeouts := [timer for timer in around if not timer.is_stored]):
+        replay.awaited.update(dict.fromkeys((RecordKind.TIMER.value, timer.name) for timer in around))
+        return False
+    with replay.busy():
+        for timer in sorted(timeouts, key=lambda timer: timer.handle.when()):
+            if await _has_passed(attempt, mode, timer):
+                timer.fire_now()
+                break
+            timer.is_stored = True
+    return True
+
+
+async def _has_passed(attempt: "Attempt", mode: Mode, timer: Timer) -> bool:
+    """Stores the timer's deadline the first time."""
+    left = max(0.0, timer.handle.when() - asyncio.get_running_loop().time())
+    wait = Record(RecordKind.TIMER.value, timer.name, RecordStatus.WAITING.value)
+    answer = await mode.offload(lambda _: transactional.reach(attempt, wait, left, timed=False))
+    return answer.value is not None

@@ -1,0 +1,258 @@
+"""Runs one call of a step or wait, or repeats what it gave before, and hands the task the outcome in turn."""
+
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from onward.execution.interrupts import AttemptStopped
+from onward.execution.replay.call_log import enclosing_call
+from onward.execution.replay.calls import CallOutcome, RecordedCall
+from onward.execution.replay.state import enclosing
+from onward.execution.steps.base import Recorder
+from onward.model.claims import Record, RecordKind, RecordStatus
+from onward.model.errors import StepMisuse, UnreadableValue
+from onward.model.values import decode, decode_error, encode_error
+
+# Does a call's work, given any record that its step has, and returns the record of its result.
+Run = Callable[[RecordedCall, Record | None], Awaitable[Record]]
+
+
+class CallRunner(Recorder):
+    """The course that every step and wait takes.
+
+    A timeout that comes once a step has its result is postponed until the task has that result. Or else the
+    task would take a step that has happened for one that has not. On a rerun, so is any cancellation of a
+    call that was not cancelled before.
+    """
+
+    async def _call(self, kind: str, name: str, style: str | None, run: Run) -> Any:
+        under_way = self._replay.under_way
+        while (
+            kind != RecordKind.METADATA
+            and (earlier := under_way.get((kind, name)))
+            and self._is_being_cancelled(earlier)
+        ):
+            with self._replay.busy():
+                await self._mode.pause()
+        step, known = self._reach(kind, name, style)
+        call = self._replay.log.call_of(step)
+        is_done = known is not None and known.status == RecordStatus.DONE
+        with self._under_way(call, is_done):
+            if call.awaits_cancellation:
+                await self._repeat_cancellation(call)
+            if call.outcome == CallOutcome.ERROR:
+                await self._raise_in_turn(call, self._recorded_error(call))
+            if call.starts_last and not is_done:
+                await self._let_the_winner_cancel(call)
+            # A wait in a race that is not decided is asked again, to learn when it ended.
+            if known is None or not is_done or (call.is_wait and call.concurrent and not call.end):
+                known = await self._run(call, known, run)
+            value = await self._decoded(known)
+            await self._take_turn(call)
+            if call.cancellation is not None and not _outlasts_cancellation(call):
+                self._raise_cancellation(call, call.cancellation)
+            call.outcome = CallOutcome.RESULT
+            self._end(call)
+        if kind == RecordKind.METADATA:
+            return value
+        self._replay.failure_counts.passed(call.key, is_new_wait=call.is_wait and not is_done)
+        if call.cancellation is None:  # or else the task may well drop the result, and make the call again
+            self._replay.complete(call.key)
+        return value
+
+    def _is_being_cancelled(self, call: RecordedCall) -> bool:
+        can_wait = not self._mode.starves_others and not self._is_over()
+        return can_wait and call.task is not None and bool(call.task.cancelling())
+
+    @contextmanager
+    def _under_way(self, call: RecordedCall, is_done: bool) -> Iterator[None]:
+        order, on_loop = self._replay.order_in(call.scope), bool(self._mode.cancellations)
+        call.can_wait = on_loop or threading.get_ident() != self._attempt.thread
+        if on_loop:
+            from onward.execution.replay import branches
+
+            inner = branches.Branches()
+            call.task, call.branches = inner.owner, branches.current.get()
+            call.cancel_requests_before = call.task.cancelling()
+            if call.branches is not None:
+                call.timers_fired_before = call.branches.fired_count
+                call.branches.order = order
+            outer_branches = branches.current.set(inner)
+        outer_call = enclosing_call.set(call)
+        self._replay.under_way[call.key] = call
+        order.start(call, is_done)
+        if (
+            is_done
+            or call.is_repeat
+            or (call.kind == RecordKind.METADATA and self._attempt.claim.attempt > 1)
+        ):
+            order.replaying.add(call)
+        try:
+            yield
+        finally:
+            order.leave(call)
+            self._replay.under_way.pop(call.key, None)
+            call.task = call.branches = call.wake = None
+            enclosing_call.reset(outer_call)
+            if on_loop:
+                branches.current.reset(outer_branches)
+                branches.last_call.set(call)
+
+    async def _run(self, call: RecordedCall, known: Record | None, run: Run) -> Record:
+        """Does the call's work, and returns its result. An error or a cancellation is raised in turn."""
+        raised: BaseException
+        if call.kind != RecordKind.METADATA:
+            self._replay.order_in(call.scope).replaying.discard(call)
+        try:
+            if call.task is not None and (call.task.cancelling() or (call.branches and call.branches.tasks)):
+                await self._yield_before_start(call)
+            if call.kind == RecordKind.METADATA:
+                self._replay.log.note_save(call)
+            else:
+                for failure in self._replay.log.note_beginning(call):
+                    is_new_wait = failure.is_wait and failure.outcome == CallOutcome.ERROR
+                    self._replay.failure_counts.passed(failure.key, is_new_wait)
+            return await run(call, known)
+        except StepMisuse:
+            raise
+        except Exception as error:
+            raised = error
+        except self._mode.cancellations as cancellation:
+            if self._is_over():
+                raise
+            raised = cancellation
+        if self._replay.log.failures_in(call.id):
+            self._replay.end_with(raised, call.id)
+        if isinstance(raised, Exception):
+            await self._raise_in_turn(call, raised)
+        done = self._replay.records.get(call.key)
+        if done is None or done.status != RecordStatus.DONE or not _outlasts_cancellation(call):
+            self._note_cancellation(call, raised)
+            await self._take_turn(call)
+            self._raise_cancellation(call, raised)
+        call.cancellation = raised
+        await self._finish_storing()
+        return done
+
+    async def _decoded(self, record: Record) -> Any:
+        """A result that cannot be read ends the attempt, once the steps beside this one have finished."""
+        try:
+            return decode(record.value or "null", self._attempt.app.annotations)
+        except UnreadableValue as unreadable:
+            await self._fail(unreadable)
+
+    async def _yield_before_start(self, call: RecordedCall) -> None:
+        """Lets calls beside this one start too, and a cancellation that is on its way come first."""
+        with self._replay.busy():
+            await sys.modules["asyncio"].sleep(0)
+
+    async def _finish_storing(self) -> None:
+        """Waits for the writes that are on their way, through any further cancellations."""
+        self._replay.log.require_write()
+        while True:
+            try:
+                with self._replay.busy():
+                    return await self._store([])
+            except self._mode.cancellations:
+                if self._is_over():
+                    raise
+
+    # Errors
+
+    def _recorded_error(self, call: RecordedCall) -> Exception:
+        try:
+            return decode_error(call.error or "")
+        except UnreadableValue as unreadable:
+            self._attempt.fail(unreadable)
+
+    async def _raise_in_turn(self, call: RecordedCall, error: Exception) -> NoReturn:
+        await self._take_turn(call)
+        if not call.is_repeat and call.cancellation is not None:
+            self._raise_cancellation(call, call.cancellation)
+        if not self._is_over():
+            if call.outcome != CallOutcome.ERROR:
+                call.outcome, call.error, call.is_repeat = CallOutcome.ERROR, encode_error(error), False
+            self._replay.log.note_failure(call, error)
+        self._end(call)
+        raise error
+
+    # Cancellations
+
+    async def _repeat_cancellation(self, call: RecordedCall) -> None:
+        """Waits for the task to cancel the call as it did before. Returns if the task no longer does."""
+        if not call.can_wait or call.task is None:  # the code has changed, and nothing can cancel it now
+            call.forget_outcome()
+            return
+        await self._wait_for_turn(call)
+        if call.cancellation is not None:
+            self._raise_cancellation(call, call.cancellation)
+        if self._is_over():
+            self._attempt.check_halt()
+            raise AttemptStopped
+
+    def _note_cancellation(self, call: RecordedCall, cancellation: BaseException) -> None:
+        if call.failed_at or self._is_over():
+            return
+        if call.outcome != CallOutcome.CANCELLED:
+            call.outcome, call.is_repeat = CallOutcome.CANCELLED, False
+        self._replay.log.note_failure(call, cancellation)
+
+    async def _let_the_winner_cancel(self, call: RecordedCall) -> None:
+        """A step that lost a race must not begin again, so the rest of the replay goes first."""
+        await self._take_turn(call)
+        if call.cancellation is not None:
+            self._raise_cancellation(call, call.cancellation)
+        self._enter(f"the step {call.name!r}")
+
+    def _raise_cancellation(self, call: RecordedCall, cancellation: BaseException) -> NoReturn:
+        self._note_cancellation(call, cancellation)
+        call.cancellation = None
+        self._end(call)
+        raise cancellation
+
+    # Taking turns
+
+    async def _take_turn(self, call: RecordedCall) -> None:
+        if self._replay.order_in(call.scope).must_queue(call):
+            await self._wait_for_turn(call)
+        if call.cancellation is not None and self._is_over():
+            raise call.cancellation
+
+    async def _wait_for_turn(self, call: RecordedCall) -> None:
+        await self._replay.order_in(call.scope).wait_for_turn(call, self._mode, self._is_over)
+
+    def _end(self, call: RecordedCall) -> None:
+        """The task gets the outcome now. That is not noted if the attempt is over, as nothing can follow."""
+        if not self._is_over():
+            self._replay.order_in(call.scope).end(call)
+        elif not call.is_repeat and not call.failed_at:
+            call.outcome = None
+        if call.cancellation is not None:
+            _cancel_again(call.task, call.cancel_requests_before)
+
+    def _is_over(self) -> bool:
+        """Whether the code that made the call can start nothing more."""
+        attempt, replay = self._attempt, self._replay
+        if steps := enclosing.get():
+            return attempt.stop_asked or not replay.halted.isdisjoint(steps)
+        return attempt.verdict is not None or replay.closed
+
+
+def _outlasts_cancellation(call: RecordedCall) -> bool:
+    """Whether the task gets the result of this call although it has cancelled it."""
+    may_be_timeout = call.branches is not None and call.branches.fired_count > call.timers_fired_before
+    return call.is_repeat or (not call.is_wait and may_be_timeout)
+
+
+def _cancel_again(task: Any, requests_before: int) -> None:
+    """Repeats a postponed cancellation at the task's next `await`, unless it has left the timeout's block."""
+    without_it = max(0, min(requests_before, task.cancelling() - 1))  # a timeout takes its request back
+
+    def cancel() -> None:
+        if task.cancelling() > without_it and not task.done():
+            task.uncancel()
+            task.cancel()
+
+    task.get_loop().call_soon(cancel)

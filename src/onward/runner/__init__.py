@@ -1,1 +1,0 @@
-"""Executes attempts: in a process that a supervisor spawned, or in a test's sandbox."""

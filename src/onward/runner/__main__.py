@@ -1,7 +1,0 @@
-"""The process of a runner, which its supervisor starts with the descriptor of their socket."""
-
-import sys
-
-from onward.runner.process import main
-
-main(int(sys.argv[1]))

@@ -1,0 +1,165 @@
+"""Keeps a schedule's runs apart and in order. All of it is worked out from their live jobs.
+
+A run is busy unless it only waits to retry, or for someone to settle a doubt. The earliest busy run
+leads, and no later run starts a job before it has ended or is held up. A backfilled run gives way to all
+others until it first leads, so a live run waits for one backfilled run at most.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from itertools import takewhile
+
+from onward.model.schedule_rules import RunKind
+from onward.model.states import Outcome, State
+from onward.store.concurrency import locks
+from onward.store.db.transaction import Transaction
+from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
+
+PREFIX = "exclusive:"
+
+_UNFINISHED = """
+SELECT {run}, state, outcome, substr(gate, 1, 5) FROM onward_jobs
+WHERE {run} IN (?ids) AND ended_at IS NULL
+"""
+# A rollback that waits for spawned jobs to stop has no unfinished job of its own.
+_UNWINDING = """
+SELECT id, 'waiting', NULL, NULL FROM onward_workflows WHERE id IN (?ids) AND phase || '' = 'unwinding'
+"""
+_STANDINGS = f"{_UNFINISHED.format(run='id')} UNION {_UNFINISHED.format(run='workflow')} UNION {_UNWINDING}"
+
+_FIRST_PARKED = """
+SELECT coalesce(workflow, id) FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id LIMIT 1
+"""
+
+_ENDED = """
+UPDATE onward_runs SET going = 0 WHERE schedule IN (?ids) AND going = 1 AND job_id IN (?ids) AND NOT EXISTS (
+    SELECT 1 FROM onward_workflows w WHERE w.id = job_id AND w.ended_at IS NULL AND w.phase <> 'stuck'
+)
+"""
+
+
+def run_of(job: JobRow) -> str:
+    return job.workflow or job.id
+
+
+def note_ends(tx: Transaction, finished: list[JobRow]) -> None:
+    """A workflow's run lasts through its rollback, unless an undo has failed for good."""
+    if runs := {run_of(job): job.options["schedule_id"] for job in finished if "schedule_id" in job.options}:
+        tx.execute(_ENDED, list(set(runs.values())), list(runs))
+
+
+def busy_runs(tx: Transaction, ids: list[str]) -> tuple[dict[str, list[str]], set[str]]:
+    """The busy live runs of each schedule that has any, and the schedules with a busy backfill."""
+    sql = "SELECT job_id, schedule, kind FROM onward_runs WHERE schedule IN (?ids) AND going = 1"
+    going = tx.query(sql, ids) if ids else []
+    busy = _busy(tx, [run for run, _, _ in going], in_line_counts=True)
+    live: dict[str, list[str]] = {}
+    backfilling = set()
+    for run, schedule, kind in going:
+        if run in busy and RunKind(kind).is_backfill:
+            backfilling.add(schedule)
+        elif run in busy:
+            live.setdefault(schedule, []).append(run)
+    return live, backfilling
+
+
+def earliest_starts(tx: Transaction, runs: Mapping[str, list[str]]) -> dict[str, float]:
+    """When the first of each schedule's `runs` started, for the schedules of which one has."""
+    schedule_of = {run: schedule for schedule, some in runs.items() for run in some}
+    if not schedule_of:
+        return {}
+    sql = "SELECT {run}, started_at FROM onward_jobs WHERE {run} IN (?ids) AND started_at IS NOT NULL"
+    latest_first = f"{sql.format(run='id')} UNION {sql.format(run='workflow')} ORDER BY 2 DESC"
+    ids = list(schedule_of)
+    return {schedule_of[run]: started_at for run, started_at in tx.query(latest_first, ids, ids)}
+
+
+def _busy(tx: Transaction, runs: list[str], in_line_counts: bool) -> set[str]:
+    moving, held_up, waiting = set[str](), set[str](), set[str]()
+    for run, state, outcome, gate in tx.query(_STANDINGS, runs, runs, runs) if runs else ():
+        retries = state == State.SCHEDULED and outcome not in (None, Outcome.SUSPENDED)
+        if retries or state == State.IN_DOUBT or (locks.is_awaited(gate) and not in_line_counts):
+            held_up.add(run)
+        else:
+            (waiting if state == State.WAITING else moving).add(run)
+    return moving | (waiting - held_up)
+
+
+def leaders(tx: Transaction, moving: Mapping[str, Collection[str]]) -> dict[str, str | None]:
+    """Each schedule's leading run, given some that are known to be busy. A lone run needs no leader."""
+    sql = (
+        "SELECT schedule FROM onward_runs WHERE schedule IN (?ids) AND going = 1 "
+        "GROUP BY schedule HAVING count(*) > 1 OR max(gives_way) = 1"
+    )
+    crowded = tx.column(sql, list(moving)) if moving else []
+    return {**dict.fromkeys(moving), **{each: _leader(tx, each, moving[each]) for each in crowded}}
+
+
+def giving_way(tx: Transaction, runs: Mapping[str, Collection[str]]) -> set[str]:
+    """Those of each schedule's `runs` that are backfilled and have not yet had their turn to lead."""
+    sql = (
+        "SELECT job_id FROM onward_runs WHERE schedule IN (?ids) AND going = 1 AND gives_way = 1 "
+        "AND job_id IN (?ids)"
+    )
+    ids = [run for some in runs.values() for run in some]
+    return set(tx.column(sql, list(runs), ids)) if ids else set()
+
+
+def _leader(tx: Transaction, schedule: str, moving: Collection[str]) -> str | None:
+    """A backfilled run that comes to lead stops giving way, so that no live run cuts into its workflow."""
+    if leader := _first_busy(tx, schedule, moving, gives_way=False):
+        return leader
+    if leader := _first_busy(tx, schedule, moving, gives_way=True):
+        sql = "UPDATE onward_runs SET gives_way = 0 WHERE schedule = ? AND going = 1 AND job_id = ?"
+        tx.execute(sql, schedule, leader)
+    return leader
+
+
+def _first_busy(tx: Transaction, schedule: str, moving: Collection[str], gives_way: bool) -> str | None:
+    """A run that waits for a lock does not lead, as a later run may be the one that holds it."""
+    sql = (
+        "SELECT job_id, number FROM onward_runs WHERE schedule = ? AND going = 1 AND gives_way = ? "
+        "AND number > ? ORDER BY number LIMIT ?"
+    )
+    after, size = 0, 2
+    while page := tx.query(sql, schedule, int(gives_way), after, size):
+        runs: list[str] = [run for run, _ in page]
+        busy = _busy(tx, list(takewhile(lambda run: run not in moving, runs)), in_line_counts=False)
+        if first := next((run for run in runs if run in busy or run in moving), None):
+            return first
+        after, size = page[-1][1], size * 4
+    return None
+
+
+def pass_on(jobs: UnitOfWork, changed: list[JobRow]) -> None:
+    """Wakes the runs that may go, of the schedules whose jobs have changed. All changes must be flushed."""
+    moving = defaultdict(set, {schedule: set[str]() for schedule in jobs.contested})
+    jobs.contested.clear()
+    for job in changed:  # a run that may overlap can lead too, and so hold up those that may not
+        moving[job.options["schedule_id"]].update([run_of(job)] if job.state is State.QUEUED else [])
+    if not moving:
+        return
+    jobs.tx.take_global_lock()
+    sql = "SELECT name FROM onward_gates WHERE name IN (?names)"
+    for gate in jobs.tx.column(sql, [PREFIX + schedule for schedule in moving]):
+        _open(jobs, gate, moving[gate.removeprefix(PREFIX)])
+
+
+def _open(jobs: UnitOfWork, gate: str, moving: set[str]) -> None:
+    tx = jobs.tx
+    if (first := tx.value(_FIRST_PARKED, gate)) is None:
+        tx.execute("DELETE FROM onward_gates WHERE name = ?", gate)
+        return
+    if tx.query("SELECT 1 FROM onward_holds WHERE gate = ? LIMIT 1", gate):
+        return
+    schedule = gate.removeprefix(PREFIX)
+    leader = _leader(tx, schedule, moving)
+    if leader is None or (first < leader and not giving_way(tx, {schedule: [first]})):
+        # No run in particular is next, so one that is already on its way will do.
+        runs = [] if moving else [first]
+    else:
+        runs = [leader]
+    sql = "SELECT id FROM onward_jobs WHERE {run} IN (?ids) AND gate || '' = ?"
+    parked = f"{sql.format(run='id')} UNION {sql.format(run='workflow')}"
+    for job in jobs.reload(tx.column(parked, runs, gate, runs, gate)):
+        jobs.release(job)

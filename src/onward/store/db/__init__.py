@@ -1,0 +1,1 @@
+"""Connections, transactions and migrations for SQLite and PostgreSQL."""

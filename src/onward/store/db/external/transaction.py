@@ -1,0 +1,97 @@
+"""The store's `Transaction`, over a handle."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+from uuid import UUID
+
+from onward.store.db.external.adapters import Adapter, Reply
+from onward.store.db.postgres import statements as postgres
+from onward.store.db.sqlite import statements as sqlite
+from onward.store.db.transaction import Row, Transaction
+
+
+class ExternalTransaction(Transaction):
+    def __init__(self, handle: Adapter) -> None:
+        super().__init__()
+        self.handle = handle
+
+    @abstractmethod
+    def _run(self, sql: str, params: Row) -> Reply: ...
+
+    def query(self, sql: str, *params: object) -> list[Row]:
+        return [tuple(map(_plain, row)) for row in self._run(sql, params).rows]
+
+    def execute(self, sql: str, *params: object) -> int:
+        return self._run(sql, params).changed
+
+
+class ExternalSQLite(ExternalTransaction, sqlite.SQLiteStatements):
+    def _run(self, sql: str, params: Row) -> Reply:
+        text = sqlite.translate(sql).replace("?", self.handle.placeholder)
+        return self.handle.run(text, tuple(sqlite.bind(params)))
+
+    def execute_many(self, sql: str, rows: Iterable[Row]) -> int:
+        return self.handle.run_many(sql.replace("?", self.handle.placeholder), list(rows))
+
+    def begin_as_the_driver_would(self) -> None:
+        """sqlite3 waits for an INSERT to begin, and until then releasing a savepoint would commit."""
+        if not self.handle.in_transaction() and self.handle.begins_before_writing():
+            self.handle.control("BEGIN IMMEDIATE")
+
+    def take_write_lock(self) -> None:
+        """SQLite waits for the lock only in a transaction that has not read yet, so this comes first.
+
+        The pragma is the one write that needs no table and changes no row.
+        """
+        self.query("PRAGMA main.incremental_vacuum(1)")
+
+
+class ExternalPostgres(ExternalTransaction, postgres.PostgresStatements):
+    """Statements on a user's PostgreSQL connection, whose settings stay the user's.
+
+    Never read a float through it: `extra_float_digits` may round it on the way.
+    """
+
+    def _run(self, sql: str, params: Row) -> Reply:
+        if self.handle.placeholder == "$1":
+            return self.handle.run(_for_asyncpg(sql), params)
+        texts = tuple(map(postgres.as_text, params))
+        if all(text is None or text.isascii() for text in texts) or self.handle.encodes_any_text():
+            return self.handle.run(_for_psycopg(sql), texts)
+        with self.setting("client_encoding", "UTF8"):
+            return self.handle.run(_for_psycopg(sql), texts)
+
+    @contextmanager
+    def setting(self, name: str, value: str | None) -> Iterator[None]:
+        """Changes a setting for the block, inside a transaction. After an error, the rollback restores it."""
+        change = "SELECT set_config(?, ?, true)"
+        theirs = self.value("SELECT current_setting(?)", name)
+        self.query(change, name, value)
+        yield
+        self.query(change, name, theirs)
+
+    def take_global_lock(self) -> None:
+        raise AssertionError("a caller's transaction must not hold the lock that workers share")
+
+
+def transaction_on(handle: Adapter) -> ExternalSQLite | ExternalPostgres:
+    return ExternalSQLite(handle) if handle.dialect == "sqlite" else ExternalPostgres(handle)
+
+
+@lru_cache(maxsize=128)
+def _for_psycopg(sql: str) -> str:
+    return re.sub(r"\$\d+", "%s", postgres.translate(sql))
+
+
+@lru_cache(maxsize=128)
+def _for_asyncpg(sql: str) -> str:
+    """JSON travels as text, or a codec of the caller's would encode it a second time."""
+    return re.sub(r"json_populate_recordset\(NULL::\w+, \$\d+", r"\g<0>::text::json", postgres.translate(sql))
+
+
+def _plain(value: Any) -> Any:
+    return str(value) if isinstance(value, UUID) else value.decode() if isinstance(value, bytes) else value

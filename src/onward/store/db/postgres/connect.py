@@ -1,0 +1,74 @@
+"""Opens a connection to PostgreSQL, and says without the password why it could not."""
+
+import re
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from onward.model.errors import ConfigurationError, DatabaseUnavailable
+from onward.store.db.url import DatabaseUrl
+
+OLDEST_VERSION = 12
+_ENCODINGS = ("UTF8", "SQL_ASCII")  # the second keeps our UTF-8 as it comes
+
+_SOCKET_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "10000",
+    "application_name": "onward",
+}
+
+# libpq gives no code for a failed connection. These will not pass with time.
+_REFUSALS = (
+    "authentication failed",
+    "does not exist",
+    "no password supplied",
+    "no pg_hba.conf entry",
+    "permission denied for database",
+    "not permitted to log in",
+    "does not support SSL",
+    "unrecognized configuration parameter",
+    "unsupported startup parameter",
+    r"invalid (\w+ value|value for|port number|command-line)",
+    "bad value",
+)
+
+
+def dial(location: DatabaseUrl) -> psycopg.Connection[Any]:
+    settings: dict[str, Any] = {**_SOCKET_DEFAULTS, **_given(location), "client_encoding": "utf8"}
+    try:
+        driver = psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
+    except UnicodeError:
+        raise ConfigurationError(f"cannot connect to {location}: that is not a host's name") from None
+    except psycopg.Error as error:
+        reason = " ".join(str(error).partition("\nMultiple connection")[0].split())
+        kind = ConfigurationError if re.search("|".join(_REFUSALS), reason) else DatabaseUnavailable
+        raise kind(f"cannot connect to {location}: {location.masked(reason)}") from None
+    if flaw := _flaw(driver.info):
+        driver.close()
+        raise ConfigurationError(f"{location} cannot be used: {flaw}")
+    return driver
+
+
+def _given(location: DatabaseUrl) -> dict[str, Any]:
+    try:
+        return conninfo_to_dict(location.target)
+    except psycopg.Error as error:
+        # libpq quotes what it could not read, which may be the rest of a password.
+        named = "query parameter" in str(error) and "password=" not in location.target
+        reason = str(error).strip() if named else "an option is unknown. In a password, write & as %26."
+        raise ConfigurationError(f"the PostgreSQL URL cannot be read: {reason}") from None
+
+
+def _flaw(server: psycopg.ConnectionInfo) -> str | None:
+    if server.server_version < OLDEST_VERSION * 10_000:
+        return f"Onward needs PostgreSQL {OLDEST_VERSION} or later"
+    if (encoding := server.parameter_status("server_encoding")) not in _ENCODINGS:
+        return (
+            f"its encoding, {encoding}, cannot hold every name and reason that a job may record. "
+            "Use a database made with ENCODING 'UTF8'."
+        )
+    return None

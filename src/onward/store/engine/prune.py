@@ -1,0 +1,129 @@
+"""Deleting jobs with all that hangs on them, and pruning those that are past their keep."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from onward.model.ids import first_id_at
+from onward.store.db.transaction import Row, Transaction, chunks
+from onward.store.jobs import metrics, task_specs
+from onward.store.workflows import descendants
+
+BATCH = 1000
+
+_DEPENDENT = (
+    ("onward_attempts", "job_id"),
+    ("onward_records", "job_id"),
+    ("onward_labels", "job_id"),
+    ("onward_keys", "job_id"),
+    ("onward_edges", "child"),
+    ("onward_joins", "joiner"),
+)
+
+# A job that its parent or a joiner may still ask about. A cancelled parent may yet be retried.
+_NEEDED = """(
+    EXISTS (SELECT 1 FROM onward_jobs p WHERE p.id = j.parent AND p.state || '' <> 'succeeded'
+        AND (p.state || '' <> 'cancelled' OR p.ended_at >= ?))
+    OR EXISTS (SELECT 1 FROM onward_joins w WHERE w.target = j.id)
+)"""
+
+# Ids rise with time, so only jobs made before the cut-off are looked at.
+_OLD_JOBS = f"""
+SELECT j.id, CASE WHEN j.ended_at < ? AND j.workflow IS NULL AND NOT {_NEEDED} THEN 1 ELSE 0 END,
+    j.task, j.ended_at
+FROM onward_jobs j WHERE j.state = '{{state}}' AND j.state <> 'queued' AND j.id > ? AND j.id < ?
+ORDER BY j.id LIMIT {BATCH}
+"""
+
+_OLD_WORKFLOWS = f"""
+SELECT w.id, CASE WHEN w.ended_at < ? AND NOT EXISTS (
+    SELECT 1 FROM onward_jobs j WHERE j.workflow = w.id
+    AND (j.state || '' NOT IN ('succeeded', 'cancelled') OR {_NEEDED})
+) THEN 1 ELSE 0 END
+FROM onward_workflows w WHERE w.id > ? AND w.id < ? ORDER BY w.id LIMIT 100
+"""
+
+_START = first_id_at(0)
+_PASSES = (_OLD_JOBS.format(state="succeeded"), _OLD_JOBS.format(state="cancelled"), _OLD_WORKFLOWS)
+
+
+class PruneCursor(NamedTuple):
+    sweep: int = 0
+    after: str = _START
+    cutoff: float | None = None  # fixed for a round, or it would chase new jobs and pass each one too early
+
+
+def remove_jobs(tx: Transaction, ids: list[str]) -> None:
+    for some in chunks(ids, 10 * BATCH):
+        tx.execute("DELETE FROM onward_jobs WHERE id IN (?ids)", list(some))
+        for table, column in _DEPENDENT:
+            tx.execute(f"DELETE FROM {table} WHERE {column} IN (?ids)", list(some))
+
+
+def remove_workflows(tx: Transaction, ids: list[str]) -> None:
+    remove_jobs(tx, tx.column("SELECT id FROM onward_jobs WHERE workflow IN (?ids)", ids))
+    tx.execute("DELETE FROM onward_workflows WHERE id IN (?ids)", ids)
+
+
+def prune_some(tx: Transaction, keep: float, cursor: PruneCursor) -> PruneCursor | None:
+    """One short stretch of a round of pruning. Returns where to go on, or None at the round's end."""
+    cutoff = tx.now - keep if cursor.cutoff is None else cursor.cutoff
+    sql = _PASSES[cursor.sweep]
+    if sql is _OLD_WORKFLOWS:
+        tx.take_global_lock()
+    seen = tx.query(sql, cutoff, cutoff, cursor.after, first_id_at(cutoff + 1))
+    if (old := [row for row in seen if row[1]]) and sql is _OLD_WORKFLOWS:
+        _prune_workflows(tx, [row[0] for row in old])
+    elif old:
+        _prune_jobs(tx, [(job_id, task, ended_at) for job_id, _, task, ended_at in old], cutoff)
+    if seen:
+        return PruneCursor(cursor.sweep, seen[-1][0], cutoff)
+    if cursor.sweep + 1 < len(_PASSES):
+        return PruneCursor(cursor.sweep + 1, cutoff=cutoff)
+    tx.execute("DELETE FROM onward_holds WHERE until < ?", tx.now)
+    metrics.prune(tx)
+    return None
+
+
+def _prune_jobs(tx: Transaction, old: list[Row], cutoff: float) -> None:
+    # Looked at again under lock, as someone may just have retried one.
+    sql = (
+        "SELECT id FROM onward_jobs WHERE id IN (?ids) AND ended_at < ? "
+        "AND state || '' IN ('succeeded', 'cancelled') FOR UPDATE SKIP LOCKED"
+    )
+    ids = {row[0] for row in old} - _kept_longer(tx, old)
+    remove_jobs(tx, tx.column(sql, list(ids - _family_links(tx, "id", ids)), cutoff))
+
+
+def _prune_workflows(tx: Transaction, ids: list[str]) -> None:
+    sql = "SELECT workflow, task, max(ended_at) FROM onward_jobs WHERE workflow IN (?ids) GROUP BY 1, 2"
+    old = set(ids) - _kept_longer(tx, tx.query(sql, ids))
+    remove_workflows(tx, list(old - _family_links(tx, "workflow", old)))
+
+
+def _family_links(tx: Transaction, column: str, ids: set[str]) -> set[str]:
+    """Of these jobs or workflows, those that spawned jobs and have an unfinished ancestor.
+
+    They are the only way by which cancelling that ancestor reaches the jobs below them.
+    """
+    sql = (
+        f"SELECT {column}, parent FROM onward_jobs j WHERE {column} IN (?ids) AND parent IS NOT NULL AND ("
+        "SELECT 1 FROM onward_records WHERE job_id = j.id AND kind = 'step' AND style = 'spawn' LIMIT 1) = 1"
+    )
+    if not (spawners := tx.query(sql, list(ids))):
+        return set()
+    children, pending = defaultdict(list), []
+    for job_id, parent, ended_at in descendants.with_ancestors(tx, {parent for _, parent in spawners}):
+        children[parent].append(job_id)
+        if ended_at is None:
+            pending.append(job_id)
+    live = set()  # the ancestors that are unfinished, or have an unfinished ancestor themselves
+    while pending:
+        live.add(job_id := pending.pop())
+        pending += children.pop(job_id, ())
+    return {found for found, parent in spawners if parent in live}
+
+
+def _kept_longer(tx: Transaction, ended: list[Row]) -> set[str]:
+    """Of ids, each with a task and an end, those that the task's own app still keeps."""
+    specs = task_specs.load(tx, {task for _, task, _ in ended})
+    return {found for found, task, at in ended if task in specs and at >= tx.now - specs[task].keep}

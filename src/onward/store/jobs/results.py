@@ -1,0 +1,57 @@
+"""What someone who waits for a job is told."""
+
+from onward.model.errors import JobCancelled, JobFailed, JobInDoubt, JobNotFound
+from onward.model.failure import ErrorInfo, load_error
+from onward.model.states import ROLLING_BACK, Phase, State
+from onward.store.db.transaction import Transaction
+
+# Read in the same statement as the state, or a `resolve` could come between the two.
+_DOUBTED_STEP = """CASE WHEN j.state = 'in_doubt' THEN (
+    SELECT name FROM onward_records WHERE job_id = j.id AND kind = 'step' AND status IN ('intent', 'unproven')
+    ORDER BY ordinal LIMIT 1
+) END"""
+
+_LOOK = f"""
+SELECT j.state, j.result, j.error, j.cancel_reason, j.blame, j.workflow,
+    (SELECT phase FROM onward_workflows WHERE id = j.workflow),
+    (SELECT error FROM onward_jobs WHERE id = j.blame AND state || '' = 'failed'),
+    {_DOUBTED_STEP}
+FROM onward_jobs j WHERE j.id = ?
+"""
+
+
+def not_found(job_id: str) -> JobNotFound:
+    return JobNotFound(
+        f"no job has the id {job_id}. It may have been deleted or pruned, or be in another database."
+    )
+
+
+def result_of(tx: Transaction, job_id: str) -> str | None:
+    """The stored result, or None while the job or its rollback goes on. Raises if there will be none."""
+    rows = tx.query(_LOOK, job_id)
+    if not rows:
+        raise not_found(job_id)
+    state, result, error, reason, blame, workflow, phase, root_error, step = rows[0]
+    if state == State.IN_DOUBT:
+        raise JobInDoubt(job_id, step)
+    if job_id == workflow and (state == State.WAITING or phase == Phase.UNDOING):
+        _raise_if_a_member_is_in_doubt(tx, job_id)
+    if phase in ROLLING_BACK and (state != State.SUCCEEDED or job_id == workflow):
+        return None
+    if state == State.SUCCEEDED:
+        return str(result)
+    rolled_back = phase == Phase.ROLLED_BACK
+    if state == State.FAILED or (state == State.CANCELLED and blame and error):
+        raise JobFailed(job_id, load_error(root_error or error) or ErrorInfo("Unknown", ""), rolled_back)
+    if state == State.CANCELLED:
+        raise JobCancelled(job_id, reason, rolled_back)
+    return None
+
+
+def _raise_if_a_member_is_in_doubt(tx: Transaction, workflow_id: str) -> None:
+    sql = (
+        f"SELECT id, {_DOUBTED_STEP} FROM onward_jobs j WHERE state = 'in_doubt' AND state <> 'queued' "
+        "AND CAST(workflow AS TEXT) || '' = ? LIMIT 1"
+    )
+    if doubted := tx.query(sql, workflow_id):
+        raise JobInDoubt(*doubted[0])

@@ -1,0 +1,24 @@
+"""Reads back the calls that a stored job or workflow was enqueued with."""
+
+from onward.model.call_identity import JobCall, input_places
+from onward.model.new_jobs import Edge
+from onward.model.task_spec import load_options
+from onward.store.db.transaction import Transaction, chunks
+
+_JOBS = """
+SELECT id, task, args, options FROM onward_jobs WHERE id = ?
+UNION ALL SELECT id, task, args, options FROM onward_jobs WHERE workflow = ? AND id < ? ORDER BY 1
+"""
+
+
+def load(tx: Transaction, job_id: str) -> list[JobCall]:
+    """The calls in the order of `calls_of`, which is that of their ids. Deleted jobs are missing."""
+    rows = [row for row in tx.query(_JOBS, job_id, job_id, job_id) if "undoes" not in load_options(row[3])]
+    ids = [row[0] for row in rows]
+    edges: list[Edge] = []
+    if len(ids) > 1:
+        sql = "SELECT child, position, parent, link FROM onward_edges WHERE child IN (?ids)"
+        for some in chunks(ids, 10_000):
+            edges += map(Edge._make, tx.query(sql, list(some)))
+    inputs = input_places(ids, edges)
+    return [JobCall(task, args, options, inputs.get(member, ())) for member, task, args, options in rows]

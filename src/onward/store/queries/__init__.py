@@ -1,0 +1,1 @@
+"""Everything that only reads jobs, for listings, the command line and the dashboard."""

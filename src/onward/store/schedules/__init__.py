@@ -1,0 +1,1 @@
+"""Stored schedules: their definitions, firing them, and backfills."""

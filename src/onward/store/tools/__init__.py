@@ -1,0 +1,1 @@
+"""The SQL behind `onward copy`, `onward doctor` and the Sandbox."""

@@ -1,0 +1,211 @@
+"""Notes each place where a run could be cut off, and cuts it off at one of them."""
+
+import functools
+import gc
+import inspect
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import CodeType, FrameType, ModuleType
+from typing import TYPE_CHECKING, Any, cast
+
+from onward.client import current
+from onward.execution.attempt import AttemptReturn, is_root
+from onward.execution.interrupts import awaiting_frames, running_frames
+from onward.execution.line_tracer import LineTracer, OnLine, overlay
+from onward.execution.replay.state import enclosing
+from onward.execution.steps.kinds import Steps
+from onward.model.claims import AttemptResult, Claim, Record, RecordKind
+from onward.model.failure import ErrorInfo
+from onward.model.states import Cause
+from onward.testing.idempotence.held_locks import HeldLocks
+from onward.testing.idempotence.results import Moment, Place
+from onward.testing.inline_attempt import InlineAttempt, SimulatedCrash
+
+if TYPE_CHECKING:
+    from onward.testing.inline_worker import InlineWorker
+
+_KILLED = ErrorInfo("WorkerLost", "check_idempotent cut this attempt off")
+
+Visit = tuple[tuple[object, ...], int]  # a place's key, and which time it is passed
+
+
+class Scope:
+    """The code whose lines count."""
+
+    def __init__(self, trace: Iterable[object]) -> None:
+        self._modules: list[str] = []
+        self._code: set[CodeType] = set()
+        for item in [trace] if isinstance(trace, str | ModuleType) else trace:
+            if isinstance(item, str) and item not in sys.modules:
+                raise ValueError(f"trace names the module {item!r}, which is not imported")
+            if isinstance(item, str | ModuleType):
+                self._modules.append(f"{item if isinstance(item, str) else item.__name__}.")
+            elif inspect.isfunction(item) or inspect.ismethod(item):
+                self._add_code(inspect.unwrap(item).__code__)
+            else:
+                raise TypeError(f"trace takes modules, their names or functions, not {type(item).__name__}")
+
+    def add(self, fn: object, is_users: Callable[[CodeType, dict[str, Any]], bool]) -> None:
+        """With what it wraps, and the functions written inside it."""
+        while fn is not None:
+            if isinstance(fn, functools.partial):
+                fn = fn.func
+                continue
+            plain = getattr(fn, "__func__", fn) if inspect.isroutine(fn) else type(fn).__call__
+            if inspect.isfunction(plain) and is_users(plain.__code__, plain.__globals__):
+                self._add_code(plain.__code__)
+            fn = vars(plain).get("__wrapped__") if inspect.isfunction(plain) else None
+
+    def _add_code(self, code: CodeType) -> None:
+        if code not in self._code:
+            self._code.add(code)
+            for constant in code.co_consts:
+                if isinstance(constant, CodeType):
+                    self._add_code(constant)
+
+    def holds(self, frame: FrameType) -> bool:
+        return frame.f_code in self._code or self.names(frame.f_globals)
+
+    def names(self, module_globals: dict[str, Any]) -> bool:
+        return f"{module_globals.get('__name__')}.".startswith(tuple(self._modules))
+
+
+class Watch:
+    """One run of a job or workflow, over all its attempts."""
+
+    def __init__(self, scope: Scope, target: Visit | None = None) -> None:
+        self.scope, self._target = scope, target
+        self.visits: list[Visit] = []
+        self.cut: Place | None = None
+        self.before: Place | None = None  # the last line that the cut attempt ran
+        self.saves_metadata = False
+        self._passes = Counter[tuple[object, ...]]()
+
+    def is_target(self, place: Place) -> bool:
+        self._passes[place.key] += 1
+        self.visits.append(visit := (place.key, self._passes[place.key]))
+        return visit == self._target
+
+
+class WatchedSteps(Steps):
+    async def step(self, name: str, fn: Callable[[], Any], *options: Any) -> Any:
+        cast(WatchedAttempt, self._attempt).meet(fn)
+        return await super().step(name, fn, *options)
+
+    async def transaction(self, name: str, fn: Callable[[Any], Any], *options: Any) -> Any:
+        cast(WatchedAttempt, self._attempt).meet(fn)
+        return await super().transaction(name, fn, *options)
+
+    async def save(self, key: str, value: Any) -> None:
+        cast(WatchedAttempt, self._attempt).watch.saves_metadata = True
+        await super().save(key, value)
+
+    def _reach(self, kind: str, name: str, style: str | None) -> tuple[Record, Record | None]:
+        step, known = super()._reach(kind, name, style)
+        if kind == RecordKind.STEP:
+            cast(WatchedAttempt, self._attempt).begin(step)
+        return step, known
+
+    def _stored_result(self, step: Record, value: Any) -> str:
+        attempt = cast(WatchedAttempt, self._attempt)
+        attempt.come_to(attempt.steps[step.name])
+        return super()._stored_result(step, value)
+
+
+class WatchedAttempt(InlineAttempt):
+    steps_class = WatchedSteps
+
+    def __init__(self, engine: "InlineWorker", claim: Claim, watch: Watch) -> None:
+        super().__init__(engine, claim)
+        self.watch = watch
+        self.steps: dict[str, Place] = {}  # where each step's effect is done and not yet recorded
+        self._last: Place | None = None
+        self._latest_fn: object = None
+        self._locks = HeldLocks(lambda frame: isinstance(frame.f_trace, LineTracer))
+        self._over = False
+        watch.scope.add(self.task.fn, self.is_users_code)
+
+    def meet(self, fn: object) -> None:
+        self._latest_fn = fn
+        self.watch.scope.add(fn, self.is_users_code)
+
+    def begin(self, step: Record) -> None:
+        callers = [frame for frame in running_frames(is_root) if self.is_users(frame)]
+        code = getattr(self._latest_fn, "__code__", None)
+        if not callers and isinstance(code, CodeType):  # it is a task of its own, as under `gather`
+            site = code.co_filename, code.co_firstlineno
+        else:
+            callers = callers or [f for f in awaiting_frames(self._main)[::-1] if self.is_users(f)]
+            site = (callers[0].f_code.co_filename, callers[0].f_lineno) if callers else self._latest_line()
+        self.steps[step.name] = Place(self.task.name, *site, Moment.BEFORE_RECORD, step.name, step.style)
+
+    def _latest_line(self) -> tuple[str, int]:
+        return (self._last.file, self._last.line) if self._last else ("<unknown>", 0)
+
+    def come_to(self, place: Place) -> None:
+        if self.dead:
+            raise SimulatedCrash
+        if self.watch.is_target(place):
+            self.watch.cut, self.watch.before = place, self._last
+            self.die(self.cut_off(Cause.WORKER_DIED, _KILLED))
+
+    def is_users_code(self, code: CodeType, module_globals: dict[str, Any]) -> bool:
+        return super().is_users_code(code, module_globals) or self.watch.scope.names(module_globals)
+
+    def watcher_of(self, frame: FrameType) -> OnLine | None:
+        if not self.is_users(frame):
+            return None
+        if (owner := current.attempt.get()) is self:
+            if "acquire" in frame.f_code.co_names and not self._over:
+                sys.setprofile(self._locks.profile)
+            return self.on_line
+        # A plain thread dies with the task. It is never cut by itself, as the task might wait for it.
+        in_plain_thread = owner is None and threading.get_ident() != self.thread and not self._over
+        return self.on_line if in_plain_thread and self.watch.scope.holds(frame) else None
+
+    def on_line(self, frame: FrameType) -> None:
+        super().on_line(frame)
+        if self._over or current.attempt.get() is not self or not self.watch.scope.holds(frame):
+            return
+        around = self.steps.get(names[-1][1]) if (names := enclosing.get()) else None
+        step = (around.step, around.style) if around else ()
+        place = Place(self.task.name, frame.f_code.co_filename, frame.f_lineno, Moment.BEFORE_LINE, *step)
+        self.come_to(place)
+        self._last = place
+
+    @contextmanager
+    def hosted(self) -> Iterator[None]:
+        with ExitStack() as cleanup:
+            cleanup.enter_context(super().hosted())
+            cleanup.callback(setattr, self, "_over", True)
+            cleanup.callback(sys.setprofile, sys.getprofile())
+            cleanup.callback(threading.settrace, threading.gettrace())
+            if gc.isenabled():  # so all that the attempt makes stays young, and is cheap to collect
+                gc.collect(0)
+                gc.disable()
+                cleanup.callback(gc.enable)
+            threading.settrace(functools.partial(self._enter_thread, threading.gettrace()))
+            overlay.add(self, self.watcher_of)
+            yield
+
+    def _enter_thread(self, earlier: Any, frame: FrameType, event: str, subject: object) -> Any:
+        sys.settrace(earlier)
+        tracer = earlier and earlier(frame, event, subject)
+        overlay.add(self, self.watcher_of)
+        return tracer
+
+    def bury(self) -> None:
+        self._locks.release()
+        super().bury()
+
+    def conclude(self, result: AttemptReturn) -> str | AttemptResult:
+        place = Place(self.task.name, *self._latest_line(), Moment.BEFORE_COMPLETION)
+        suspends = isinstance(result, AttemptResult) and result.cause == Cause.SUSPENDED
+        if self.imposed is None and not suspends and self.watch.is_target(place):
+            self.watch.cut, self.watch.before = place, self._last
+            self.unstored_writes()  # they die with the worker
+            return self.cut_off(Cause.WORKER_DIED, _KILLED)
+        return super().conclude(result)

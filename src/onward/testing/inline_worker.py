@@ -1,0 +1,170 @@
+"""A worker with no processes: claims one job at a time, runs it here, and moves a virtual clock."""
+
+import itertools
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from onward.execution.listener_calls import EventCalls
+from onward.execution.progress_and_logs import JobLogHandler, redact_log_records
+from onward.listeners import Event
+from onward.model.capacity import Capacity
+from onward.model.claims import AttemptResult, Claim
+from onward.model.deliveries import DeliveryKind
+from onward.model.errors import ConfigurationError
+from onward.model.ids import new_id
+from onward.model.write_buffer import Write
+from onward.store.db.database import Database
+from onward.store.db.transaction import Transaction
+from onward.store.engine import cycle, due, workers
+from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
+from onward.store.jobs import undelivered_events
+from onward.store.schedules import definitions
+from onward.store.tools import sandbox
+from onward.testing.executor import InlineExecutor
+from onward.testing.inline_attempt import InlineAttempt
+
+if TYPE_CHECKING:
+    from onward.app import App
+
+MOST_JUMPS = 2000
+LEASE = 1e10  # it is alive however far the clock moves
+
+NextStop = Callable[[Transaction], float | None]
+
+
+class InlineWorker:
+    def __init__(self, app: "App", database: Database, now: float, timeouts: bool) -> None:
+        self.app, self.database, self.now = app, database, now
+        self.host = InlineExecutor(timeouts)
+        self.new_attempt: Callable[[Claim], InlineAttempt] = lambda claim: InlineAttempt(self, claim)
+        self._me = workers.WorkerRecord(f"sandbox-{new_id()[-8:]}", LEASE, os.getpid(), "sandbox", "", None)
+        self._claimant = ClaimConfig(self._me.id, "", [])
+        self._announced: object = None
+        self._started = self._busy = False
+        database.clock = lambda: self.now
+
+    def announce(self) -> None:
+        """Stores the app's tasks and schedules, if they have changed."""
+        specs, declared = self.app.task_specs(), list(self.app.schedules.declared.values())
+        if (specs, declared) == self._announced:
+            return
+        self._claimant = ClaimConfig(self._me.id, self.app.identity, specs)
+        digests = [definition.digest for definition in declared]
+        me = self._me._replace(app=self.app.identity, tasks=list(self._claimant.tasks), schedules=digests)
+
+        def store(tx: Transaction) -> None:
+            workers.beat(tx, me, False)
+            workers.announce(tx, me, specs, declared)
+            definitions.reconcile(tx, me.app)
+
+        self.database.write(store, with_global_lock=True)
+        self._announced = specs, declared
+
+    def close(self) -> None:
+        if self._started:
+            self.app.listeners.tell(Event("process_stopping"))
+        self.host.close()
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Sets this process up as a runner's is."""
+        if self._busy:
+            raise ConfigurationError("this sandbox is already running jobs, so a job cannot drive it")
+        handler, factory = JobLogHandler(), logging.getLogRecordFactory()
+        self._busy = True
+        logging.getLogger().addHandler(handler)
+        redact_log_records()
+        try:
+            self.announce()
+            self._claimant.mismatches.clear()  # the test may have changed a class since the last run
+            if not self._started:
+                self._started = True
+                self.app.listeners.tell(Event("process_started"))
+            yield
+        finally:
+            logging.setLogRecordFactory(factory)
+            logging.getLogger().removeHandler(handler)
+            self._busy = False
+
+    def run(self, next_stop: NextStop, done: Callable[[], bool] = lambda: False) -> None:
+        """Jumps from stop to stop. Schedules would never let that end, so their slots are passed over."""
+        for _ in range(MOST_JUMPS):
+            self._drain()
+            if done() or (moment := self._next_stop(next_stop)) is None:
+                return
+            self.now = max(self.now, moment)
+            self.database.write(lambda tx: sandbox.pass_over_slots(tx, self.now))
+        raise TimeoutError(
+            f"jobs still wait for a later time after {MOST_JUMPS:,} jumps of the clock. "
+            "If they go on for ever, use advance(duration) instead of run()."
+        )
+
+    def advance(self, until: float, done: Callable[[], bool] = lambda: False) -> None:
+        while True:
+            self._drain()
+            if done():
+                return
+            moment = self._next_stop(lambda tx: due.next_due(tx, self._claimant.app))
+            if moment is None or moment > until:
+                break
+            self.now = max(self.now, moment)
+        self.now = until
+
+    def write(self, claim: Claim, writes: list[Write]) -> bool:
+        return claim[:2] in self._commit(Batch(writes=writes), CycleRequest()).standing
+
+    def _next_stop(self, of_jobs: NextStop) -> float | None:
+        """The next moment at which a job moves, or an undelivered event is tried again."""
+        moments = [self.database.read(of_jobs), *(retry.at for retry in self._next_retries().values())]
+        return min((moment for moment in moments if moment is not None), default=None)
+
+    def _next_retries(self) -> dict[DeliveryKind, undelivered_events.NextRetry]:
+        if not self._claimant.tasks_with_listeners:
+            return {}
+        return self.database.read(lambda tx: undelivered_events.next_retries(tx, list(self._claimant.tasks)))
+
+    def _drain(self) -> None:
+        batch, timers_due = Batch(), True
+        while True:
+            capacity = Capacity(free_threads=1, free_async=1, has_threads=True, has_loop=True)
+            retries = {
+                kind: retry.task for kind, retry in self._next_retries().items() if retry.at <= self.now
+            }
+            report = self._commit(
+                batch,
+                CycleRequest(
+                    capacity, timers_due, bool(self._claimant.tasks_with_listeners), retries=retries
+                ),
+            )
+            batch = Batch()
+            for stored_event in itertools.chain(*report.retries.values(), report.stored_events):
+                batch.add_delivery(EventCalls(self.app, stored_event).call_all())
+            for claim in report.claims:
+                self._execute(claim, batch)
+            # A job may have enqueued one that needs a lock, which only the timers give it.
+            if timers_due and not batch and not report.made_work:
+                return
+            timers_due = not batch
+
+    def _execute(self, claim: Claim, batch: Batch) -> None:
+        attempt = self.new_attempt(claim)
+        result = attempt.conclude(self.host.run(attempt))
+        batch.writes += attempt.unstored_writes()
+        if isinstance(result, AttemptResult):
+            self._claimant.mismatches.note(claim, result)
+            batch.attempt_results.append(result._replace(started=0.0, ended=0.0))
+        else:
+            batch.successes.append((claim, result, 0.0, 0.0))
+        if attempt.escaped is not None:
+            self._commit(batch, CycleRequest())
+            raise attempt.escaped
+
+    def _commit(self, batch: Batch, request: CycleRequest) -> CycleResult:
+        # By a clock that always reads zero, an attempt takes no virtual time.
+        return self.database.write(
+            lambda tx: cycle.run(tx, self._claimant, batch, request, 0.0), with_global_lock=True
+        )

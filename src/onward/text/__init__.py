@@ -1,0 +1,1 @@
+"""Turns values and times into text for people, and what people type back into values."""

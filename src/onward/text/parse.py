@@ -1,0 +1,96 @@
+"""Values, durations and times as people type them."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta, tzinfo
+from decimal import Decimal
+from typing import Any
+
+from onward.model.durations import seconds
+from onward.model.values import MAX_DEPTH
+
+_CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
+NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,9})?")
+_UNITS = {
+    name: size
+    for names, size in (
+        ("ms", 0.001),
+        ("s sec secs second seconds", 1),
+        ("m min mins minute minutes", 60),
+        ("h hr hrs hour hours", 3600),
+        ("d day days", 86400),
+        ("w week weeks", 604800),
+    )
+    for name in names.split()
+}
+_AMOUNT = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
+_SPAN = re.compile(rf"{_AMOUNT}\s*([a-z]+)\s*")
+
+
+def parse_value(word: str, what: str) -> Any:
+    """JSON, or else the word itself. What only looks like JSON is refused, as it is likely a slip."""
+    bare = word.strip()
+    if bare.lower() in _CONSTANTS:
+        return _CONSTANTS[bare.lower()]
+    if not (NUMBER.fullmatch(bare) or bare.startswith(("{", "[", '"'))):
+        return word
+    try:
+        return json.loads(bare, parse_float=exact_number)
+    except RecursionError:
+        raise ValueError(f"{what} is nested more than {MAX_DEPTH} levels deep") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"{what} starts like JSON but is not: {error.msg} at character {error.pos + 1}. "
+            """Write JSON in single quotes, as in '{"size": 2}', and such text as '"[draft] title"'."""
+        ) from None
+
+
+def exact_number(digits: str) -> float | str:
+    """Digits that a float would lose stay text, from which a `Decimal` argument is made exactly."""
+    return float(digits) if Decimal(repr(float(digits))) == Decimal(digits) else digits
+
+
+def _duration(text: str) -> float | None:
+    words = text.strip().lower()[:100]
+    if re.fullmatch(_AMOUNT, words):
+        return seconds(float(words), "a duration")
+    spans = _SPAN.findall(words)
+    if not spans or _SPAN.sub("", words) or any(unit not in _UNITS for _, unit in spans):
+        return None
+    return seconds(sum(float(amount) * _UNITS[unit] for amount, unit in spans), "a duration")
+
+
+def parse_duration(text: str) -> float:
+    if (span := _duration(text)) is None:
+        raise ValueError(f"{text[:60]!r} is not a duration such as 30s, 5m, 1h30m or 2d")
+    return span
+
+
+def _iso(text: str, forms: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise ValueError(f"{text[:60]!r} is not {forms}") from None
+
+
+def parse_due_time(text: str, forms: str = "a time such as 2030-01-31T09:00Z") -> datetime:
+    if (moment := _iso(text, forms)).tzinfo is None:
+        raise ValueError(f"{text.strip()} has no zone. Add Z for UTC, or an offset such as +01:00")
+    return moment
+
+
+def parse_deadline(text: str) -> float | datetime:
+    span = _duration(text)
+    return (
+        parse_due_time(text, "a duration such as 2h, or a time such as 2030-01-31T09:00Z")
+        if span is None
+        else span
+    )
+
+
+def parse_past_time(text: str, zone: tzinfo | None = None) -> datetime:
+    """So long ago, or a time, which without a zone is in `zone`, or else local."""
+    if (span := _duration(text.strip().lower().removesuffix("ago"))) is not None:
+        return datetime.now(UTC) - timedelta(seconds=span)
+    moment = _iso(text, "a duration such as 2h, or a time such as 2030-01-31T09:00")
+    return moment.replace(tzinfo=moment.tzinfo or zone).astimezone()

@@ -1,0 +1,1 @@
+"""Cron expressions, in the Unix and Quartz dialects."""

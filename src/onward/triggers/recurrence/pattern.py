@@ -1,0 +1,235 @@
+"""The wall times that a recurrence rule matches, found without walking from its start."""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from datetime import date
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from onward.triggers.clock import DAY, LAST_YEAR, SEARCH_YEARS, date_of, day_of, face_of, month_length
+from onward.triggers.recurrence.parser import Rule
+
+_PERIOD_SECONDS = {"SECONDLY": 1, "MINUTELY": 60, "HOURLY": 3600, "DAILY": DAY}
+_LAST_DAY = day_of(date(LAST_YEAR, 12, 31))
+
+
+class _DayFilter(NamedTuple):
+    months: tuple[int, ...]
+    monthdays: tuple[int, ...]
+    yeardays: tuple[int, ...]
+    weeks: tuple[int, ...]
+    weekdays: tuple[tuple[int, int], ...]
+    wkst: int
+    nth_in_month: bool
+
+
+class RulePattern:
+    """A rule, with what it leaves open taken from the wall time `origin`. It extends before that too."""
+
+    def __init__(self, rule: Rule, origin: int) -> None:
+        self.rule = rule = _completed(rule, origin)
+        self._filter = _DayFilter(
+            *(rule.bymonth, rule.bymonthday, rule.byyearday, rule.byweekno, rule.byday, rule.wkst),
+            nth_in_month=rule.freq == "MONTHLY" or bool(rule.bymonth),
+        )
+        self._long = rule.freq not in _PERIOD_SECONDS  # a period spans several days
+        self._unit = unit = _PERIOD_SECONDS.get(rule.freq, DAY)
+        self._offsets = _offsets(
+            rule.byhour if unit > 3600 else (0,),
+            rule.byminute if unit > 60 else (0,),
+            rule.bysecond if unit > 1 else (0,),
+            () if self._long else rule.bysetpos,
+        )
+        self._origin = self._period_of(origin // DAY) if self._long else origin - origin % unit
+        self.is_interval = unit < DAY
+
+    def first_from(self, wall: int) -> int | None:
+        """The first match at or after `wall`."""
+        if not self._offsets:
+            return None
+        barren_phases = set()
+        for day in self._days_from(wall // DAY):
+            if not self._long and self._phase(day) in barren_phases:
+                continue
+            times = self.times_on(day)
+            index = bisect_left(times, wall - day * DAY)
+            if index < len(times):
+                return day * DAY + times[index]
+            if not times:
+                barren_phases.add(self._phase(day))
+        return None
+
+    def times_on(self, day: int) -> Sequence[int]:
+        """The matching seconds of a day that passes the filters and lies in one of the rule's periods."""
+        rule = self.rule
+        if self._long and rule.bysetpos:
+            return self._chosen_on(day)
+        if self._unit == DAY:
+            return self._offsets
+        limits = (
+            rule.byhour,
+            rule.byminute if self._unit <= 60 else (),
+            rule.bysecond if self._unit == 1 else (),
+        )
+        return _grid(self._phase(day), self._unit * rule.interval, limits, self._offsets)
+
+    def _phase(self, day: int) -> int:
+        """Seconds from this day's midnight to the next period of a day or less."""
+        return (self._origin - day * DAY) % (self._unit * self.rule.interval)
+
+    def _days_from(self, day: int) -> Iterator[int]:
+        last = min(day + SEARCH_YEARS * 366, _LAST_DAY)
+        while (day := self._aligned(day)) <= last:
+            new_year, days = _year_of(self._filter, day)
+            index = bisect_left(days, day - new_year)
+            if index == len(days):
+                day = day_of(date(date_of(day).year + 1, 1, 1))
+            elif new_year + days[index] > day:
+                day = new_year + days[index]
+            else:
+                yield day
+                day += 1
+
+    def _aligned(self, day: int) -> int:
+        """The first day from `day` on that INTERVAL does not pass over."""
+        if not self._long:
+            return day + self._phase(day) // DAY
+        if self.rule.interval == 1:
+            return day
+        period = self._period_of(day)
+        wait = (self._origin - period) % self.rule.interval
+        return self._first_day(period + wait) if wait else day
+
+    def _period_of(self, day: int) -> int:
+        if self.rule.freq == "WEEKLY":
+            return (day + 3 - self.rule.wkst) // 7  # day 0 was a Thursday
+        when = date_of(day)
+        return when.year * 12 + when.month - 1 if self.rule.freq == "MONTHLY" else when.year
+
+    def _first_day(self, period: int) -> int:
+        if self.rule.freq == "WEEKLY":
+            return period * 7 - 3 + self.rule.wkst
+        year, month = divmod(period, 12) if self.rule.freq == "MONTHLY" else (period, 0)
+        return day_of(date(year, month + 1, 1)) if year <= LAST_YEAR else _LAST_DAY + 1
+
+    def _chosen_on(self, day: int) -> Sequence[int]:
+        period = self._period_of(day)
+        bounds = self._first_day(period), self._first_day(period + 1)
+        return _chosen(self._filter, *bounds, self._offsets, self.rule.bysetpos).get(day, ())
+
+
+def _completed(rule: Rule, origin: int) -> Rule:
+    start = face_of(origin)
+    unit = _PERIOD_SECONDS.get(rule.freq, DAY)
+    if not (rule.byday or rule.bymonthday or rule.byyearday or rule.byweekno):
+        if rule.freq == "WEEKLY":
+            rule = rule._replace(byday=((start.weekday(), 0),))
+        elif rule.freq == "MONTHLY":
+            rule = rule._replace(bymonthday=(start.day,))
+        elif rule.freq == "YEARLY":
+            rule = rule._replace(bymonthday=(start.day,), bymonth=rule.bymonth or (start.month,))
+    return rule._replace(
+        byhour=rule.byhour or ((start.hour,) if unit > 3600 else ()),
+        byminute=rule.byminute or ((start.minute,) if unit > 60 else ()),
+        bysecond=rule.bysecond or ((start.second,) if unit > 1 else ()),
+    )
+
+
+class _Seconds(array):  # type: ignore[type-arg]  # `array[int]` cannot be evaluated before Python 3.12
+    """Sorted seconds: compact, never changed, and cheap as a cache key."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+def _positions(wanted: tuple[int, ...], size: int) -> list[int]:
+    return sorted({n - 1 if n > 0 else size + n for n in wanted if abs(n) <= size})
+
+
+@lru_cache(maxsize=4096)
+def _offsets(
+    hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tuple[int, ...], positions: tuple[int, ...]
+) -> _Seconds:
+    """The matching seconds within a day, or within a shorter period."""
+    times = [h * 3600 + m * 60 + s for h in hours for m in minutes for s in seconds]
+    return _Seconds("i", [times[i] for i in _positions(positions, len(times))] if positions else times)
+
+
+@lru_cache(maxsize=16384)
+def _grid(phase: int, step: int, limits: tuple[tuple[int, ...], ...], offsets: _Seconds) -> Sequence[int]:
+    if not any(limits) and len(offsets) == 1:
+        return range(phase + offsets[0], DAY, step)
+    hours, minutes, seconds = (set(limit or range(60)) for limit in limits)
+    starts = (
+        start
+        for start in range(phase, DAY, step)
+        if start // 3600 in hours and start // 60 % 60 in minutes and start % 60 in seconds
+    )
+    return _Seconds("i", (start + offset for start in starts for offset in offsets))
+
+
+@lru_cache(maxsize=16384)
+def _chosen(
+    wanted: _DayFilter, first: int, end: int, times: _Seconds, positions: tuple[int, ...]
+) -> dict[int, list[int]]:
+    """What BYSETPOS picks from the period of the days `first` to `end`, by day."""
+    years = dict(_year_of(wanted, day) for day in (first, end - 1))
+    days = [
+        new_year + day
+        for new_year, days in years.items()
+        for day in days[bisect_left(days, first - new_year) : bisect_left(days, end - new_year)]
+    ]
+    chosen: dict[int, list[int]] = {}
+    for position in _positions(positions, len(days) * len(times)):
+        chosen.setdefault(days[position // len(times)], []).append(times[position % len(times)])
+    return chosen
+
+
+def _year_of(wanted: _DayFilter, day: int) -> tuple[int, Sequence[int]]:
+    """The first day of the year around `day`, and that year's matching days counted from it."""
+    new_year, model = _year_facts(date_of(day).year)
+    return new_year, _days_of_year(wanted, model)
+
+
+@cache
+def _year_facts(year: int) -> tuple[int, int]:
+    """Its first day, and a year with the same weekdays and week numbers."""
+
+    def shape(of: int) -> tuple[int, int, int]:
+        return date(of, 1, 1).weekday(), month_length(of, 2), month_length(of - 1, 2)
+
+    own = shape(year)
+    return day_of(date(year, 1, 1)), next(model for model in range(2001, 2029) if shape(model) == own)
+
+
+@lru_cache(maxsize=16384)
+def _days_of_year(wanted: _DayFilter, year: int) -> Sequence[int]:
+    if not any((wanted.months, wanted.monthdays, wanted.yeardays, wanted.weeks, wanted.weekdays)):
+        return range(337 + month_length(year, 2))
+    from dateutil import rrule
+
+    one_year = rrule.rrule(
+        rrule.YEARLY,
+        dtstart=date(year, 1, 1),
+        interval=10_000,  # ends it after one year; `until` does not, if nothing matches
+        wkst=wanted.wkst,
+        bymonth=wanted.months or None,
+        bymonthday=wanted.monthdays or None,
+        byyearday=wanted.yeardays or None,
+        byweekno=wanted.weeks or None,
+        byweekday=range(7),
+    )
+    # Weekdays are ours to check: dateutil intersects plain and numbered ones, where the RFC unites them.
+    return array("H", (when.timetuple().tm_yday - 1 for when in one_year if _on_weekday(wanted, when)))
+
+
+def _on_weekday(wanted: _DayFilter, when: date) -> bool:
+    if wanted.nth_in_month:
+        day, length = when.day, month_length(when.year, when.month)
+    else:
+        day, length = when.timetuple().tm_yday, 337 + month_length(when.year, 2)
+    counts = (0, (day + 6) // 7, -1 - (length - day) // 7)
+    return not wanted.weekdays or any((when.weekday(), nth) in wanted.weekdays for nth in counts)

@@ -1,0 +1,80 @@
+"""Proof, on one host, that a worker is dead: a lock file that it and its runners held is free."""
+
+import os
+import re
+import socket
+import time
+from contextlib import suppress
+
+from onward.store.db.url import DatabaseUrl
+from onward.worker.platform import posix
+
+_SUFFIX = ".alive"
+_FORGOTTEN_AFTER = 7 * 86400
+
+
+def new_worker_id() -> str:
+    """Random for each start, as a restarted container has the same host name and process id."""
+    return f"{re.sub(r'[^A-Za-z0-9.-]', '-', socket.gethostname())[:40]}-{os.getpid()}-{os.urandom(4).hex()}"
+
+
+def lock_folder(location: DatabaseUrl) -> str | None:
+    if chosen := os.environ.get("ONWARD_RUN_DIR"):
+        return chosen
+    return location.side_folder if location.dialect == "sqlite" else posix.private_folder("onward")
+
+
+def _path(folder: str, worker: str) -> str:
+    return os.path.join(folder, os.path.basename(worker) + _SUFFIX)
+
+
+def is_dead(folder: str | None, worker: str) -> bool:
+    if folder is None or not posix.lock_is_free(path := _path(folder, worker)):
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read() in (b"", posix.file_identity(path))
+    return False
+
+
+def touched_at(folder: str | None, worker: str) -> float:
+    """When it last showed a sign of life on this host, or 0."""
+    with suppress(OSError):
+        return 0.0 if folder is None else os.stat(_path(folder, worker)).st_mtime
+    return 0.0
+
+
+class LivenessFile:
+    """Without a usable folder there is no proof, and the lease decides."""
+
+    def __init__(self, location: DatabaseUrl, worker: str) -> None:
+        self.folder, self._worker = lock_folder(location), worker
+        self.descriptor: int | None = None
+        if self.folder is not None:
+            with suppress(OSError):
+                os.makedirs(self.folder, exist_ok=True)
+                self.descriptor = posix.hold_lock(path := _path(self.folder, worker))
+                # A clone of this machine has the file too, unlocked, and reaches the same server.
+                if location.dialect != "sqlite":
+                    os.write(self.descriptor, posix.file_identity(path))
+                self._sweep(self.folder)
+
+    def touch(self) -> None:
+        """A sign of life that needs no write to the database."""
+        if self.descriptor is not None:
+            with suppress(OSError):
+                os.utime(self.descriptor)
+
+    def forget(self, worker: str | None = None) -> None:
+        if self.folder is not None:
+            with suppress(OSError):
+                os.unlink(_path(self.folder, worker or self._worker))
+
+    @staticmethod
+    def _sweep(folder: str) -> None:
+        for entry in os.scandir(folder):
+            if (
+                entry.name.endswith(_SUFFIX)
+                and entry.stat().st_mtime < time.time() - _FORGOTTEN_AFTER
+                and posix.lock_is_free(entry.path)
+            ):
+                os.unlink(entry.path)

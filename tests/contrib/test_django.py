@@ -1,0 +1,183 @@
+"""Onward as a Django app: its database, `atomic()`, `manage.py onward` and connections between jobs."""
+
+import contextlib
+import json
+import subprocess
+import sys
+
+from onward import App
+from tests.support.django_sites import Site
+from tests.support.marks import only_postgres, only_sqlite
+
+SHIP = """
+    @app.task
+    def ship(name):
+        return Order.objects.filter(name=name).count()
+"""
+
+
+def test_enqueueing_joins_atomic_and_manage_py_runs_the_jobs(project):
+    site = Site(project, SHIP)
+    site.run("""
+        from asgiref.sync import async_to_sync
+
+        def order(name, enqueue=ship.enqueue, keep=True):
+            with transaction.atomic():
+                Order.objects.create(name=name)
+                enqueue(name)
+                transaction.set_rollback(not keep)
+
+        order("rolled back", keep=False)
+        order("awaited", async_to_sync(ship.aenqueue), keep=False)
+        order("workflow", lambda name: chain(ship.bind(name), ship.bind(name)).enqueue(), keep=False)
+        with transaction.atomic():
+            order("savepoint", keep=False)
+            order("kept")
+        transaction.set_autocommit(False)
+        ship.enqueue("manual")
+        transaction.rollback()
+        transaction.set_autocommit(True)
+        ship.enqueue("outside")
+    """)
+    site.manage("onward", "worker", "--burst", "--settings=settings")
+    listed = json.loads(site.manage("onward", "jobs", "--json"))
+    with contextlib.closing(App(project.url)) as app:
+        found = [app.job(job["id"]).info() for job in listed]
+    assert [(job.args, job.result) for job in found] == [(("outside",), 0), (("kept",), 1)]
+    assert "no command 'jbos'" in site.manage("onward", "jbos", status=2)
+
+
+@only_postgres
+def test_a_connection_that_dies_between_jobs_harms_no_job(project):
+    tasks = """
+        from asgiref.sync import sync_to_async
+
+        @app.task(retry=None)
+        def count():
+            Order.objects.count()
+            return len(connection.queries), connection.connection.info.backend_pid
+
+        @app.task(retry=None)
+        async def acount():
+            return await sync_to_async(count.fn)()
+
+        @app.task(retry=None)
+        def leave_open():
+            transaction.atomic().__enter__()
+            Order.objects.create(name="never committed")
+
+        @app.task(retry=None)
+        def in_atomic():
+            return connection.in_atomic_block, Order.objects.count()
+    """
+    Site(project, tasks, {"CONN_MAX_AGE": None}, DEBUG=True).run("""
+        from django.db import connections
+
+        with app.worker(processes=1):
+            for task in (count, acount):
+                queries, first = task.enqueue().result(60)
+                assert task.enqueue().result(60) == (queries, first) == (1, first)
+                connection.cursor().execute("SELECT pg_terminate_backend(%s, 30000)", [first])
+                assert task.enqueue().result(60)[1] != first
+            leave_open.enqueue().result(60)
+            assert in_atomic.enqueue().result(60) == (False, 0)
+    """)
+
+
+@only_postgres
+def test_async_jobs_spare_each_others_cursors_and_listeners_get_live_connections(project):
+    tasks = """
+        @app.task(retry=None)
+        async def read_all():
+            return [await await_at("reading") or order.name async for order in Order.objects.aiterator(1)]
+
+        @app.task
+        async def nothing(): ...
+
+        @app.on("succeeded", task="*.nothing")
+        def hear(event):
+            note("heard", [Order.objects.count(), connection.connection.info.backend_pid])
+    """
+    Site(project, tasks).run("""
+        def wait_for(key, count):
+            while len(notes(key)) < count:
+                time.sleep(0.02)
+
+        Order.objects.bulk_create(Order(name=name) for name in "abc")
+        with app.worker(processes=1):
+            reading = read_all.enqueue()
+            wait_for("reading", 1)
+            nothing.enqueue().result(60)
+            _ledger.open("reading")
+            assert reading.result(60) == ["a", "b", "c"]
+            wait_for("heard", 1)
+            connection.cursor().execute("SELECT pg_terminate_backend(%s, 30000)", [notes("heard")[0][1]])
+            nothing.enqueue()
+            wait_for("heard", 2)
+    """)
+    assert [count for count, _ in project.notes("heard")] == [3, 3]
+
+
+TESTS = """
+import django.test
+from onward.testing import Sandbox
+from shop.tasks import *
+
+class Sandboxed(django.test.TestCase):
+    def test_a_job_sees_the_tests_rows(self):
+        with Sandbox(app) as box:
+            Order.objects.create(name="a")
+            jobs = ship.enqueue("a"), book.enqueue()
+            box.run()
+            assert [job.result(0) for job in jobs] == [1, 2]
+
+class Direct(django.test.TransactionTestCase):
+    def test_jobs_go_to_the_tests_database(self):
+        if connection.vendor == "sqlite":
+            self.assertRaisesRegex(ConfigurationError, "in memory.*Sandbox", ship.enqueue, "a")
+        else:
+            assert ship.enqueue("a").info().state == "queued" and "test_" in str(app.location)
+"""
+
+
+def test_djangos_test_runner_never_touches_the_real_database(project):
+    book = """
+    @app.task
+    def book(ctx: Context):
+        ctx.transaction("book", lambda _: Order.objects.create(name="b").name, on="default")
+        return Order.objects.count()
+    """
+    site = Site(project, SHIP + book)
+    project.write(TESTS, "shop/tests", app=None, load=False)
+    assert "Ran 2 tests" in site.manage("test", "--noinput")
+    with contextlib.closing(App(project.url)) as app:
+        assert app.jobs() == []
+
+
+@only_sqlite
+def test_jobs_can_live_in_a_database_of_their_own(project, tmp_path):
+    url = f"sqlite:///{tmp_path / 'jobs.db'}"
+    Site(project, SHIP, ONWARD={"URL": url, "KEEP": 5}).run("""
+        with transaction.atomic():
+            ship.enqueue("a")
+        assert app.keep == 5
+    """)
+    with contextlib.closing(App(url)) as app:
+        assert len(app.jobs()) == 1
+    assert project.sql("SELECT name FROM sqlite_master WHERE name = 'onward_jobs'") == []
+
+
+@only_sqlite
+def test_a_mistyped_setting_names_the_right_one(project):
+    assert "Did you mean 'DATABASE'" in Site(project, SHIP, ONWARD={"database": "x"}).manage(
+        "check", status=1
+    )
+
+
+def test_onward_itself_loads_no_framework():
+    script = (
+        "import sys, sqlite3, onward; app = onward.App('sqlite:///unused.db');"
+        "app.task(name='t')(lambda: 0).using(connection=sqlite3.connect(':memory:'));"
+        "print({'django', 'sqlalchemy', 'psycopg', 'asyncpg', 'asyncio'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

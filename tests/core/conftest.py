@@ -1,3 +1,0 @@
-from tests.store.conftest import driver
-
-__all__ = ["driver"]

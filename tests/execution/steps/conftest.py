@@ -1,0 +1,1 @@
+from tests.support.sandboxes import app, box, log  # noqa: F401

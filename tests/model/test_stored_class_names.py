@@ -1,0 +1,61 @@
+"""Stored values and retry filters name classes by module path, so an exported class must not move."""
+
+import inspect
+
+import onward
+from onward.model.names import class_name
+
+HOMES = {
+    "onward.app": ["App"],
+    "onward.context": ["Context"],
+    "onward.job": ["Job"],
+    "onward.listeners": ["Event"],
+    "onward.model.deliveries": ["UndeliveredEvent"],
+    "onward.model.errors": [
+        "Abort",
+        "ConfigurationError",
+        "DatabaseUnavailable",
+        "InvalidState",
+        "JobCancelled",
+        "JobFailed",
+        "JobInDoubt",
+        "JobNotFound",
+        "JobTimeout",
+        "KeyConflict",
+        "OnwardError",
+        "RetryAfter",
+        "ScheduleNotFound",
+        "SchemaMismatch",
+        "SignalTimeout",
+        "StepMisuse",
+        "UnknownTask",
+        "UnreadableValue",
+        "UnstorableValue",
+        "Veto",
+    ],
+    "onward.model.failure": ["ErrorInfo", "Failure"],
+    "onward.model.info": [
+        "AttemptInfo",
+        "JobInfo",
+        "Progress",
+        "QueueInfo",
+        "RunInfo",
+        "ScheduleInfo",
+        "StepInfo",
+        "WorkerInfo",
+        "WorkflowInfo",
+    ],
+    "onward.model.limits": ["Limit", "Rate"],
+    "onward.model.retry": ["Retry"],
+    "onward.model.states": ["Outcome", "State"],
+    "onward.task": ["Task"],
+    "onward.triggers.base": ["Trigger"],
+    "onward.triggers.calendars": ["Calendar"],
+    "onward.workflow": ["Call"],
+}
+
+
+def test_every_exported_class_keeps_its_stored_name():
+    classes = filter(inspect.isclass, (getattr(onward, name) for name in onward.__all__))
+    expected = {f"{module}:{name}" for module, names in HOMES.items() for name in names}
+    assert set(map(class_name, classes)) == expected
