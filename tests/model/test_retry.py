@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from onward.model.durations import LONGEST
+from onward.model.durations import MAX_DURATION
 from onward.model.errors import Abort, RetryAfter
 from onward.model.retry import DEFAULT, NEVER, Retry
 
@@ -39,7 +39,7 @@ def test_late_waits_neither_overflow_nor_pass_the_cap(n):
     waits = {Retry.exponential(retries=2**62).delay(n) for _ in range(50)}
     assert 86400 * 0.9 <= min(waits) < max(waits) <= 86400
     assert Retry.exponential(first=0, retries=2**62).delay(n) == 0
-    assert Retry.linear(LONGEST, retries=2**62).delay(n) == LONGEST
+    assert Retry.linear(MAX_DURATION, retries=2**62).delay(n) == MAX_DURATION
 
 
 @pytest.mark.parametrize(

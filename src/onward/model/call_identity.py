@@ -15,9 +15,9 @@ from onward.model.errors import UnreadableValue, UnstorableValue
 from onward.model.new_jobs import Edge, NewJob, Submission
 from onward.model.task_spec import TaskSpec, load_options
 from onward.model.values import encode, fingerprint, stored_arguments
-from onward.model.values.decoding import Reader
+from onward.model.values.decoding import Decoder
+from onward.model.values.plain_json import to_plain_json
 from onward.model.values.text import TAG, parse
-from onward.text.format import to_plain_json
 
 
 class JobCall(NamedTuple):
@@ -26,12 +26,12 @@ class JobCall(NamedTuple):
     task: str
     args: str
     options: str | None
-    inputs: Sequence[int] = ()  # the places in that list of the jobs whose results it takes
+    inputs: Sequence[int] = ()  # the indexes, in that list, of the jobs whose results it takes
     spec: TaskSpec | None = None  # None for a group, and for a call that was read from the database
 
     @property
     def names(self) -> list[str]:
-        """Its task's name and aliases."""
+        """The name and the aliases of its task."""
         return [self.spec.name, *self.spec.aliases] if self.spec else [self.task]
 
     @property
@@ -41,7 +41,7 @@ class JobCall(NamedTuple):
 
 
 def calls_of(new: Submission) -> list[JobCall]:
-    """The calls that a job or workflow is made of."""
+    """Returns the calls that a job or workflow is made of."""
     inputs = {} if isinstance(new, NewJob) else input_places([job.id for job in new.jobs], new.edges)
     return [
         JobCall(job.template.task, job.args, job.template.options, inputs.get(job.id, ()), job.spec)
@@ -50,17 +50,20 @@ def calls_of(new: Submission) -> list[JobCall]:
 
 
 def input_places(job_ids: Sequence[str], edges: Iterable[Edge]) -> dict[str, list[int]]:
-    """For each job that takes results, the places in `job_ids` of the jobs that give them."""
-    places = {job_id: place for place, job_id in enumerate(job_ids)}
+    """Maps each job that takes results to the indexes in `job_ids` of the jobs that give them."""
+    indexes = {job_id: index for index, job_id in enumerate(job_ids)}
     inputs = defaultdict(list)
     for edge in sorted(edges):
-        if edge.position >= 0 and edge.parent in places:  # the other edges only order their jobs
-            inputs[edge.child].append(places[edge.parent])
+        if edge.position >= 0 and edge.parent in indexes:  # the other edges only order their jobs
+            inputs[edge.child].append(indexes[edge.parent])
     return inputs
 
 
 def default_fingerprints(default: Any) -> list[str]:
-    """The fingerprints of a parameter's default: as it is stored, then as plain JSON. Empty if unstorable."""
+    """Returns two fingerprints of a parameter's default: in stored form, then as plain JSON.
+
+    The list is empty if the default cannot be stored.
+    """
     try:
         return [fingerprint(parse(encode(default))), fingerprint(to_plain_json(default))]
     except UnstorableValue:
@@ -68,18 +71,21 @@ def default_fingerprints(default: Any) -> list[str]:
 
 
 def arguments_fingerprint(calls: Sequence[JobCall]) -> str:
-    """A fingerprint of all but the tasks' names, for a later comparison that may not have the calls."""
-    return fingerprint([[_arguments(call, call.spec), call.inputs] for call in calls])
+    """Returns a fingerprint of the calls' arguments and inputs, without the names of their tasks.
+
+    It serves a later comparison that may no longer have the calls.
+    """
+    return fingerprint([[_fingerprints_by_parameter(call, call.spec), call.inputs] for call in calls])
 
 
 def first_difference(earlier: Sequence[JobCall], later: Sequence[JobCall]) -> int | None:
-    """The first place at which two lists of calls differ, or None if they are the same.
+    """Returns the first index at which two lists of calls differ, or None if they are the same.
 
-    Both are read by the signatures of `later`, so a deploy that adds a defaulted parameter changes nothing.
+    Both are read with the signatures of `later`, so a deploy that adds a defaulted parameter changes nothing.
     """
-    for place, (old, new) in enumerate(zip(earlier, later, strict=False)):
+    for index, (old, new) in enumerate(zip(earlier, later, strict=False)):
         if not _is_same(old, new):
-            return place
+            return index
     return None if len(earlier) == len(later) else min(len(earlier), len(later))
 
 
@@ -89,25 +95,31 @@ def _is_same(earlier: JobCall, later: JobCall) -> bool:
     if earlier.args == later.args:
         return True
     as_json = earlier.is_untyped or later.is_untyped
-    old, new = (_arguments(call, later.spec, decoded=True, as_json=as_json) for call in (earlier, later))
+    old, new = (
+        _fingerprints_by_parameter(call, later.spec, decoded=True, as_json=as_json)
+        for call in (earlier, later)
+    )
     return old == new
 
 
-def _arguments(
+def _fingerprints_by_parameter(
     call: JobCall, spec: TaskSpec | None, decoded: bool = False, as_json: bool = False
 ) -> dict[str, str]:
-    """The fingerprint of each argument by its parameter, without those that equal their defaults."""
+    """Returns the fingerprint of each argument by parameter name, without those that equal their defaults."""
     args, kwargs = stored_arguments(call.args)
     parameters = spec.parameters if spec else []
     positional = [name for name, kind, _ in parameters if kind <= Parameter.POSITIONAL_OR_KEYWORD]
     # A keyword with the name of a positional-only parameter goes to `**kwargs`, so it must be kept apart.
     taken = {name for name, kind, _ in parameters if kind == Parameter.POSITIONAL_ONLY}
     taken.update(positional[: len(args)])
-    given = {positional[at] if at < len(positional) else f"*{at}": value for at, value in enumerate(args)}
+    given = {
+        positional[position] if position < len(positional) else f"*{position}": value
+        for position, value in enumerate(args)
+    }
     for name, value in kwargs.items():
         given[name if name.isidentifier() and name not in taken else f"**{name}"] = value
     found = {
-        name: fingerprint(_as_read_now(value, as_json) if decoded and TAG in call.args else value)
+        name: fingerprint(_reencode(value, as_json) if decoded and TAG in call.args else value)
         for name, value in given.items()
     }
     for name, _, default in parameters:
@@ -116,9 +128,12 @@ def _arguments(
     return found
 
 
-def _as_read_now(stored: Any, as_json: bool) -> Any:
-    """A stored argument as today's classes read it, so that a new defaulted field makes no difference."""
+def _reencode(stored: Any, as_json: bool) -> Any:
+    """Decodes a stored argument with today's classes and encodes it again.
+
+    A field with a default that a class has gained since then makes no difference to the result.
+    """
     with suppress(UnreadableValue, UnstorableValue):
-        value = Reader().read_root(stored)
+        value = Decoder().read_root(stored)
         return to_plain_json(value) if as_json else parse(encode(value))
     return stored

@@ -1,4 +1,4 @@
-"""How much more a worker can take on, and which of the waiting jobs get that room."""
+"""How many more jobs a worker can take, and how that capacity is divided among the waiting jobs."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -11,37 +11,46 @@ TaskQueue = tuple[str, str]  # a task's stored name, and a queue
 
 @dataclass(slots=True)
 class Capacity:
+    """The free slots of a worker, which are counted down while it decides what to claim.
+
+    A runner is a child process. At any time it runs either sync jobs, on threads, or async jobs, on an event
+    loop. Beyond its free slots, a worker may prefetch short jobs, which queue behind the running ones.
+    """
+
     idle_runners: int = 0
-    threads: int = 1
+    threads: int = 1  # how many sync jobs one runner can run at once
     free_threads: int = 0  # in runners that already run sync jobs
     free_async: int = 0  # across the whole worker
-    has_threads: bool = False
-    has_loop: bool = False
-    can_grow: bool = False
-    sync_ahead: float = 0.0  # seconds of work that may queue behind running jobs
-    async_ahead: float = 0.0
-    costs: Mapping[str, float] = field(default_factory=dict)  # of the tasks that may be claimed ahead
+    has_threads: bool = False  # whether some runner is running sync jobs
+    has_loop: bool = False  # whether some runner is running async jobs
+    can_grow: bool = False  # whether the worker may start another runner
+    sync_ahead: float = 0.0  # how many seconds of sync work may still be prefetched
+    async_ahead: float = 0.0  # the same for async work
+    # The expected seconds for one job, by task name. Only these tasks may be prefetched.
+    costs: Mapping[str, float] = field(default_factory=dict)
 
     def copy(self) -> "Capacity":
+        """Returns a copy that can be used up without changing this one."""
         return replace(self)
 
     def is_open(self) -> bool:
+        """Returns whether the worker could take any job at all."""
         slots = self.idle_runners or self.free_threads or (self.has_loop and self.free_async)
         return bool(slots or (self.costs and (self.sync_ahead > 0 or self.async_ahead > 0)))
 
     def take(self, task: TaskSpec, wanted: int) -> int:
-        """Uses up room for as many as `wanted` jobs of `task`, and says how many fit."""
+        """Uses up capacity for at most `wanted` jobs of `task`, and returns how many fit."""
         taken = self._take_async(wanted) if task.is_async else self._take_sync(wanted)
         cost = self.costs.get(task.name)
         if taken == wanted or cost is None:
             return taken
         if task.is_async:
-            ahead = min(wanted - taken, max(0, int(self.async_ahead / cost))) if self.has_loop else 0
-            self.async_ahead -= ahead * cost
+            prefetched = min(wanted - taken, max(0, int(self.async_ahead / cost))) if self.has_loop else 0
+            self.async_ahead -= prefetched * cost
         else:
-            ahead = min(wanted - taken, max(0, int(self.sync_ahead / cost))) if self.has_threads else 0
-            self.sync_ahead -= ahead * cost
-        return taken + ahead
+            prefetched = min(wanted - taken, max(0, int(self.sync_ahead / cost))) if self.has_threads else 0
+            self.sync_ahead -= prefetched * cost
+        return taken + prefetched
 
     def _take_sync(self, wanted: int) -> int:
         while self.free_threads < wanted and self.idle_runners:
@@ -61,21 +70,28 @@ class Capacity:
         return taken
 
     def must_drain_for(self, task: TaskSpec) -> bool:
-        """Whether `task` gets a runner only if one of the other kind is left to run dry."""
+        """Returns whether `task` can get a runner only if one of the other kind is left to finish its jobs.
+
+        The two kinds are sync and async.
+        """
         return not self.can_grow and not (self.has_loop if task.is_async else self.has_threads)
 
     def share(self, in_order: Iterable[TaskQueue], tasks: Mapping[str, TaskSpec]) -> Counter[TaskQueue]:
-        """How many to claim from each lane, given the lanes of the waiting jobs from first to last."""
+        """Uses up the capacity, and returns how many jobs to claim for each task and queue.
+
+        `in_order` has the task and queue of each waiting job, from the first in line to the last.
+        """
         counts: Counter[TaskQueue] = Counter()
-        full: set[bool] = set()
-        for lane in in_order:
-            task = tasks[lane[0]]
-            if task.is_async in full:
+        full_kinds: set[bool] = set()  # the values of `is_async` for which no capacity is left
+        for task_queue in in_order:
+            task_name, _ = task_queue
+            task = tasks[task_name]
+            if task.is_async in full_kinds:
                 continue
             if self.take(task, 1):
-                counts[lane] += 1
+                counts[task_queue] += 1
                 continue
-            full.add(task.is_async)
-            if len(full) == 2 or self.must_drain_for(task):
+            full_kinds.add(task.is_async)
+            if len(full_kinds) == 2 or self.must_drain_for(task):
                 break
         return counts

@@ -1,4 +1,4 @@
-"""What passes between the store and a worker while a job runs."""
+"""The data that passes between the store and a worker while a job runs."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from onward.model.failure import ErrorInfo
 
+# Records: what an attempt stores while it runs.
+
 
 class RecordKind(StrEnum):
-    """What a job can have recorded."""
+    """What a record is about. The values are stored."""
 
     STEP = "step"
     SLEEP = "sleep"
@@ -25,13 +27,16 @@ class RecordKind(StrEnum):
     CALL = "call"  # an error, a cancellation or the order of one call of a step or wait
     FAILURE = "failure"  # where the job last failed
     START = "start"  # whether the code of a job with `expires` has begun
-    MISMATCH = "mismatch"  # its wait for a worker whose code fits
+    MISMATCH = "mismatch"  # the job waits for a worker whose code fits it
 
 
+# The kinds whose stored outcome a later attempt is given, instead of making the call again.
 REPLAYED = (RecordKind.STEP, RecordKind.SLEEP, RecordKind.RECEIVE, RecordKind.JOIN)
 
 
 class RecordStatus(StrEnum):
+    """How far the recorded step or wait has got. The values are stored."""
+
     DONE = "done"
     ERROR = "error"  # the task caught this error and went on
     WAITING = "waiting"
@@ -43,41 +48,53 @@ class RecordStatus(StrEnum):
 
 
 class Record(NamedTuple):
-    kind: str
+    """One fact that is stored with a job, such as a step's result. Its kind and name identify it."""
+
+    kind: str  # a `RecordKind`
     name: str
     status: str = RecordStatus.DONE.value
     value: str | None = None
     style: str | None = None  # of a step: plain, checked, once, transaction, spawn or detached (a spawn)
     ordinal: int = 0
-    until: float | None = None
+    until: float | None = None  # of a wait: when it ends or times out
     detail: str | None = None  # of a spawn: what identifies its call
 
 
-# In a write only: the job has got past its failures, so its retry and crash counts start again.
+# This is never stored. Writing it resets the job's retry and crash counts, because the job has got past the
+# place where it failed.
 COUNTS_RESET = Record(RecordKind.FAILURE.value, "reset", RecordStatus.ERASED.value)
 
 
 class Fence(NamedTuple):
-    """Names one claim. The store refuses a write whose token is no longer the job's."""
+    """Identifies the claim on whose behalf records are written.
+
+    Each claim of a job has a new token, and the store refuses a write whose token is no longer the job's.
+    """
 
     job_id: str
     token: int
     attempt: int
 
 
+# Claims: what a worker is given to run, and what it reports back.
+
+
 class ReplayData(NamedTuple):
-    """What a runner needs beyond the job's row."""
+    """What a runner needs, beyond the job's row, to run or resume the job."""
 
     records: Sequence[tuple[Any, ...]] = ()
-    inputs: Sequence[str] = ()
+    inputs: Sequence[str] = ()  # the stored results of the jobs that its arguments refer to
     previous_result: str | None = None
-    start_by: float | None = None  # when it expires, by the lease clock, if it has yet to start
-    under_workflow_lock: bool = False  # it is an undo, and its workflow holds a lock
+    # When the job expires, on the clock that times the worker's lease. None once it has started.
+    start_by: float | None = None
+    under_workflow_lock: bool = False  # whether the job is an undo whose workflow holds a lock
 
 
 class Claim(NamedTuple):
-    id: str
-    token: int
+    """A job that one worker has taken from the queue, for one attempt."""
+
+    id: str  # the job's
+    token: int  # new for each claim of the job; see `Fence`
     attempt: int
     task: str
     queue: str
@@ -87,37 +104,39 @@ class Claim(NamedTuple):
     options: str | None
     failures: int
     last_outcome: str | None
-    alone: int
-    linked: int
-    replay_data: tuple[Any, ...] | None = None
+    alone: int  # 1 if it may have crashed a runner, and so must have one to itself
+    linked: int  # 1 if its end affects more than its own row, such as a workflow or a lock
+    replay_data: tuple[Any, ...] | None = None  # the fields of a `ReplayData`, if the job has any
 
     @property
     def fence(self) -> Fence:
+        """The fence that this attempt's writes must carry."""
         return Fence(self.id, self.token, self.attempt)
 
 
-# A claim, its result, and when it started and ended by the monotonic clock. Bare, as there is one per job.
+# A successful attempt: its claim, its stored result, and when it started and ended on the monotonic clock.
+# It is a plain tuple because one is built for every job, and a NamedTuple is slower to build.
 Success = tuple[Claim, str, float, float]
 
 
 class AttemptResult(NamedTuple):
-    """How a claim ended. Times are by the monotonic clock of the worker's host."""
+    """How an attempt ended. Times are on the monotonic clock of the worker's host."""
 
     job_id: str
     token: int
-    cause: str
+    cause: str  # a `Cause`
     started: float | None = None
     ended: float | None = None
     result: str | None = None
     error: ErrorInfo | None = None
-    delay: float | None = None  # the retry policy's verdict; None means no more retries
+    delay: float | None = None  # the retry policy's wait; None means no more retries
     harmless: bool = False  # the error proves that the attempt had no effect
-    waits: Sequence[tuple[str, str]] = ()
+    waits: Sequence[tuple[str, str]] = ()  # the kind and name of each record that the job now waits on
     summary: str = ""  # the error in one line, with no argument in it
 
 
 class LoggedTransition(NamedTuple):
-    """A transition that was applied, for the worker's log and figures."""
+    """A change of a job's state that was applied, for the worker's log and metrics."""
 
     job_id: str
     task: str
@@ -126,8 +145,8 @@ class LoggedTransition(NamedTuple):
     state: str
     outcome: str | None = None
     duration: float | None = None
-    waited: float | None = None
-    delay: float | None = None
+    waited: float | None = None  # seconds from when the job was due to when it started
+    delay: float | None = None  # seconds until the next attempt
     summary: str = ""
 
 
@@ -141,6 +160,6 @@ class StoredEvent(NamedTuple):
     queue: str
     attempt: int
     error: str | None
-    listener: str | None = None  # of a retry: the one that has missed it
-    listeners: str = "[]"  # of a retry: the names of all that it was meant for, as JSON
+    listener: str | None = None  # in a retry: the listener that has not received the event
+    listeners: str = "[]"  # in a retry: the names of all the event's listeners, as JSON
     tries: int = 0

@@ -1,4 +1,4 @@
-"""What became of an event that was sent to its listeners, and when a failed call is made again."""
+"""The results of delivering events to listeners, and the rule for retrying a failed delivery."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,14 +14,17 @@ MAX_DELAY = 600.0
 
 
 def retry_delay(tries: int) -> float | None:
-    """The seconds to wait after a listener has failed `tries` times, or None if it is given up."""
+    """Returns the seconds to wait after a listener has failed `tries` times, or None to give up."""
     if tries >= MAX_TRIES:
         return None
     return min(FIRST_DELAY * 2.0 ** (tries - 1), MAX_DELAY)
 
 
 class DeliveryKind(IntEnum):
-    """Workers claim and deliver each kind separately, so that none waits behind another."""
+    """Whether a delivery is a first try or a retry.
+
+    Workers claim and deliver each kind separately, so that none waits behind another.
+    """
 
     NEW = 0
     RETRY = 1
@@ -29,7 +32,10 @@ class DeliveryKind(IntEnum):
 
 
 class DeliveryNews(IntEnum):
-    """What a runner tells its supervisor about a batch of events. The comments give the fields."""
+    """The kinds of message that a runner sends its supervisor while it delivers a batch of events.
+
+    The comments give the fields of each message.
+    """
 
     PLANNED = 1  # for each event: its id, the listeners to call, and all its listeners
     STARTED = 2  # event id, listener
@@ -39,15 +45,15 @@ class DeliveryNews(IntEnum):
 
 
 class MissedCall(NamedTuple):
-    """A listener that has not heard an event. Without an error, the call does not count as a try."""
+    """A listener that has not received an event. Without an error, the call does not count as a try."""
 
     listener: str
     error: str | None = None
-    isolate: bool = False
+    isolate: bool = False  # whether the retry must run beside no job
 
 
 class DeliveryResult(NamedTuple):
-    """An event, the names of all its listeners, and those of them that still have to hear it."""
+    """An event, the names of all its listeners, and those of them that have yet to receive it."""
 
     stored_event: StoredEvent
     listeners: list[str]
@@ -56,12 +62,12 @@ class DeliveryResult(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class UndeliveredEvent:
-    """An event that one listener has not heard. It is kept even if its job is deleted."""
+    """An event that one listener has not received. It is kept even if its job is deleted."""
 
     id: str
     name: str
     listener: str
-    job_id: str | None  # None for `missed`
+    job_id: str | None  # None for a schedule's `missed` event
     task: str
     queue: str
     attempt: int

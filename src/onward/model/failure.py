@@ -1,4 +1,4 @@
-"""Errors as text that any database can store and any terminal can show."""
+"""Describes errors as text that any database can store and any terminal can show."""
 
 import json
 import os
@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 MAX_ERROR_CHARS = 64 * 1024
 HIDDEN = "[redacted]"
-SHORT_SECRET = 3  # such as a card's security code
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_CUT = "\n[... cut ...]\n"
+SHORT_SECRET = 3  # the length of the shortest real secrets, such as a card's security code
+_PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TRUNCATION_MARK = "\n[... cut ...]\n"
 
 
 @dataclass(frozen=True, slots=True)
 class ErrorInfo:
+    """An exception as text: the name of its class, its message and its traceback."""
+
     type: str
     message: str
     traceback: str = ""
@@ -33,23 +35,29 @@ class Failure:
 
 
 def storable_text(text: str, limit: int = MAX_ERROR_CHARS) -> str:
-    """At most `limit` bytes without NUL or lone surrogates. The middle goes, as both ends tell most."""
+    """Returns `text` as at most `limit` bytes, with NUL and lone surrogates escaped.
+
+    Text that is too long loses its middle, because the start and the end say the most.
+    """
     data = text.replace("\0", "\\x00").encode(errors="backslashreplace")
     if len(data) > limit:
-        half = (limit - len(_CUT)) // 2
-        data = data[:half] + _CUT.encode() + data[-half:]
+        half = (limit - len(_TRUNCATION_MARK)) // 2
+        data = data[:half] + _TRUNCATION_MARK.encode() + data[-half:]
     return data.decode(errors="ignore")
 
 
 def printable(text: str) -> str:
-    """One line, with control characters spelled out so that they cannot steer a terminal."""
+    """Returns `text` as one line, with control characters escaped so that they cannot steer a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def redact(secrets: Iterable[str], text: str) -> str:
-    """A short secret is hidden where it stands as a word. The empty one stands for any text at all."""
+    """Replaces each of the `secrets` in `text` with a marker.
+
+    A short secret is replaced only where it is a whole word. An empty secret means that all text is hidden.
+    """
     for secret in secrets:
         if not secret:
             return text and HIDDEN
@@ -61,6 +69,7 @@ def redact(secrets: Iterable[str], text: str) -> str:
 
 
 def describe_error(error: BaseException, secrets: Iterable[str] = ()) -> ErrorInfo:
+    """Converts an exception to storable text, with the `secrets` redacted."""
     try:
         message = str(error)
     except Exception:
@@ -75,11 +84,12 @@ def describe_error(error: BaseException, secrets: Iterable[str] = ()) -> ErrorIn
 
 
 def is_onward_file(filename: str) -> bool:
-    return filename.startswith(_PACKAGE)
+    """Returns whether a source file belongs to the `onward` package."""
+    return filename.startswith(_PACKAGE_DIRECTORY)
 
 
 def _users_traceback(error: BaseException) -> str:
-    """Without Onward's own frames, but for the one that raised."""
+    """Formats the traceback without Onward's own frames, except for the frame that raised."""
     import traceback
 
     whole = traceback.TracebackException.from_exception(error)
@@ -92,10 +102,12 @@ def _users_traceback(error: BaseException) -> str:
 
 
 def dump_error(error: ErrorInfo | None) -> str | None:
+    """Returns the error as the JSON text in which it is stored."""
     return None if error is None else json.dumps([error.type, error.message, error.traceback])
 
 
 def load_error(text: str | None) -> ErrorInfo | None:
+    """Reads what `dump_error` wrote. Corrupt text becomes an error named `UnreadableError`."""
     if text is None:
         return None
     try:

@@ -9,27 +9,30 @@ _last_tick = 0
 
 
 def new_ids(count: int) -> list[str]:
-    """Ids that sort in the order in which this process made them."""
+    """Returns `count` new ids. Ids sort in the order in which this process made them."""
     global _last_tick
+    # A tick is 1/4096 ms: the UUID's 48 bits of milliseconds, followed by 12 bits of fraction.
     _last_tick = tick = max(time.time_ns() * 4096 // 1_000_000, _last_tick + 1)
-    noise = int.from_bytes(os.urandom(8))
-    stamp = f"{tick:015x}"
-    prefix = f"{stamp[:8]}-{stamp[8:12]}-7{stamp[12:]}-{0x8000 | noise >> 50:x}-"
-    first = noise & 0x7FFF_FFFF_FFFF
+    random_bits = int.from_bytes(os.urandom(8))
+    time_digits = f"{tick:015x}"
+    prefix = f"{time_digits[:8]}-{time_digits[8:12]}-7{time_digits[12:]}-{0x8000 | random_bits >> 50:x}-"
+    first = random_bits & 0x7FFF_FFFF_FFFF
     return [f"{prefix}{serial:012x}" for serial in range(first, first + count)]
 
 
 def new_id() -> str:
+    """Returns one new id."""
     return new_ids(1)[0]
 
 
 def first_id_at(moment: float) -> str:
-    """Sorts before every id made from `moment` on."""
-    stamp = f"{max(0, int(moment * 1000)):012x}"
-    return f"{stamp[:8]}-{stamp[8:]}-0000-0000-000000000000"
+    """Returns an id that sorts before every id made at or after the Unix time `moment`."""
+    time_digits = f"{max(0, int(moment * 1000)):012x}"
+    return f"{time_digits[:8]}-{time_digits[8:]}-0000-0000-000000000000"
 
 
 def parse_id(text: object) -> str:
+    """Returns a job id in its canonical form, or raises `JobNotFound` if `text` is not a UUID."""
     import uuid
 
     try:

@@ -10,6 +10,8 @@ from onward.model.states import Outcome, Phase, State
 
 @dataclass(frozen=True, slots=True)
 class AttemptInfo:
+    """One attempt to run a job."""
+
     number: int
     outcome: Outcome | None  # None while it runs
     started_at: datetime
@@ -20,6 +22,8 @@ class AttemptInfo:
 
 @dataclass(frozen=True, slots=True)
 class StepInfo:
+    """A step or a wait that a job has recorded."""
+
     name: str
     kind: str  # plain, checked, once, transaction, spawn, detached (a spawn), sleep, receive or join
     status: str  # done, error, waiting, timed_out, cancelled, started or in_doubt
@@ -31,6 +35,8 @@ class StepInfo:
 
 @dataclass(frozen=True, slots=True)
 class LogLine:
+    """A line that a job logged during one of its attempts."""
+
     at: datetime
     attempt: int
     level: str
@@ -39,12 +45,16 @@ class LogLine:
 
 
 class Progress(NamedTuple):
+    """How much work is done, out of a total that may be unknown."""
+
     done: float
     total: float | None
 
 
 @dataclass(frozen=True, slots=True)
 class JobInfo:
+    """A snapshot of all that is stored about one job."""
+
     id: str
     task: str
     state: State
@@ -78,6 +88,8 @@ class JobInfo:
 
 @dataclass(frozen=True, slots=True)
 class MemberInfo:
+    """One job of a workflow, with the ids of the jobs that it depends on."""
+
     id: str
     task: str
     state: State
@@ -87,6 +99,8 @@ class MemberInfo:
 
 @dataclass(frozen=True, slots=True)
 class WorkflowInfo:
+    """A snapshot of a workflow and its jobs."""
+
     id: str
     phase: Phase
     lock: str | None
@@ -101,6 +115,8 @@ class WorkflowInfo:
 
 @dataclass(frozen=True, slots=True)
 class QueueInfo:
+    """A snapshot of one queue: its jobs by state, and how many workers serve it."""
+
     name: str
     paused: bool
     counts: dict[State, int]  # of unfinished and failed jobs
@@ -110,6 +126,8 @@ class QueueInfo:
 
 @dataclass(frozen=True, slots=True)
 class WorkerInfo:
+    """A worker, as of its last heartbeat."""
+
     id: str
     app: str
     host: str
@@ -124,6 +142,7 @@ class WorkerInfo:
     running: int
 
     def serves(self, task: str, queue: str) -> bool:
+        """Returns whether this worker would now claim a job of `task` from `queue`."""
         wanted = self.queues is None or queue in self.queues
         return self.live and not self.stopping and wanted and task in self.tasks
 
@@ -140,6 +159,8 @@ class RunInfo:
 
 @dataclass(frozen=True, slots=True)
 class ScheduleInfo:
+    """A snapshot of a stored schedule, with its last and next runs."""
+
     name: str
     app: str | None  # None if it was stored at run time
     task: str

@@ -1,4 +1,4 @@
-"""Caps on how many jobs of a task run at once, and on how often they start."""
+"""Limits on how many jobs of a task run at once, and on how often they start."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,10 @@ from onward.model.task_spec import LimitSpec
 
 @dataclass(frozen=True, slots=True)
 class Limit:
-    """At most `n` running across all workers, for each value of the argument that `per` names."""
+    """A concurrency limit: at most `n` jobs run at once across all workers.
+
+    With `per`, the limit applies to each value of the argument of that name.
+    """
 
     n: int
     per: str | None = None
@@ -21,7 +24,7 @@ class Limit:
 
 @dataclass(frozen=True, slots=True)
 class Rate:
-    """At most `n` starts in any window of `seconds`, across all workers."""
+    """A rate limit: at most `n` jobs start in any window of `seconds`, across all workers."""
 
     n: int
     seconds: durations.Duration
@@ -33,23 +36,23 @@ class Rate:
         durations.seconds(self.seconds, "Rate's window", positive=True)
 
 
-def describe_gate(gate: LimitSpec) -> str:
-    """A stored limit or rate, much as it was declared."""
-    window = "" if gate.window is None else f", {gate.window:g}"
-    per = "" if gate.per is None else f", per={gate.per!r}"
-    return f"{gate.option.title()}({gate.size}{window}{per})"
+def describe_gate(spec: LimitSpec) -> str:
+    """Formats a stored limit or rate much as it was declared."""
+    window = "" if spec.window is None else f", {spec.window:g}"
+    per = "" if spec.per is None else f", per={spec.per!r}"
+    return f"{spec.option.title()}({spec.size}{window}{per})"
 
 
-def is_key_of(name: str, gate: LimitSpec) -> bool:
-    """Whether `name` has the form under which `store.gates` counts one value of the gate's `per`."""
-    pattern = re.escape(gate.name) + ":([0-9a-f]{32}|unreadable)"
-    return gate.per is not None and name.startswith(gate.name) and re.fullmatch(pattern, name) is not None
+def is_key_of(name: str, spec: LimitSpec) -> bool:
+    """Returns whether `name` is one under which the store counts a single value of `spec.per`."""
+    pattern = re.escape(spec.name) + ":([0-9a-f]{32}|unreadable)"
+    return spec.per is not None and name.startswith(spec.name) and re.fullmatch(pattern, name) is not None
 
 
-def _check(cap: Limit | Rate) -> None:
-    kind = type(cap).__name__
-    if type(cap.n) is not int or not 1 <= cap.n < 2**31:
-        raise ValueError(f"{kind}'s n must be a whole number of 1 or more, not {cap.n!r}")
+def _check(limit: Limit | Rate) -> None:
+    kind = type(limit).__name__
+    if type(limit.n) is not int or not 1 <= limit.n < 2**31:
+        raise ValueError(f"{kind}'s n must be a whole number of 1 or more, not {limit.n!r}")
     for field in ("per", "name"):
-        if getattr(cap, field) is not None:
-            names.checked(getattr(cap, field), f"{kind}'s {field}")
+        if getattr(limit, field) is not None:
+            names.checked(getattr(limit, field), f"{kind}'s {field}")

@@ -1,4 +1,4 @@
-"""Running totals of what a worker has done, on their way to the store."""
+"""Running totals of what a worker has done, kept until it writes them to the store."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -12,7 +12,7 @@ BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0)
 
 
 class Metrics:
-    """By task, queue and measure.
+    """Counters and histograms, by task, queue and measure.
 
     The measures: `outcome:NAME` counts attempts; `failed` counts jobs that failed for good, and `retried`
     attempts that will be tried again; `duration:sum` and `delay:sum` are seconds over all attempts, and
@@ -23,28 +23,35 @@ class Metrics:
         self.totals: defaultdict[tuple[str, str, str], float] = defaultdict(float)
 
     def add_successes(self, successes: Iterable[Success], clock_offset: float) -> None:
-        lanes = defaultdict(list)
+        """Counts successful attempts. Adding `clock_offset` converts their monotonic times to Unix time."""
+        by_task_queue = defaultdict(list)
         for success in successes:
-            lanes[success[0][3:5]].append(success)
-        for (task, queue), some in lanes.items():
-            self.totals[task, queue, f"outcome:{Outcome.SUCCEEDED}"] += len(some)
-            self._observe(task, queue, "duration", [ended - started for _, _, started, ended in some])
+            claim, _, _, _ = success
+            by_task_queue[claim.task, claim.queue].append(success)
+        for (task, queue), group in by_task_queue.items():
+            self.totals[task, queue, f"outcome:{Outcome.SUCCEEDED}"] += len(group)
+            self._observe(task, queue, "duration", [ended - started for _, _, started, ended in group])
             self._observe(
-                task, queue, "delay", [started + clock_offset - claim[6] for claim, _, started, _ in some]
+                task,
+                queue,
+                "delay",
+                [started + clock_offset - claim.due_at for claim, _, started, _ in group],
             )
 
-    def add_changes(self, changes: Iterable[LoggedTransition]) -> None:
-        for change in changes:
-            lane = change.task, change.queue
-            if change.outcome is None:
-                if change.state == State.FAILED:  # to break a deadlock, outside any attempt
-                    self.totals[*lane, "failed"] += 1
+    def add_changes(self, transitions: Iterable[LoggedTransition]) -> None:
+        """Counts the attempts and failures in transitions that the store has applied."""
+        for transition in transitions:
+            task_queue = transition.task, transition.queue
+            if transition.outcome is None:
+                # It was failed outside any attempt, to break a deadlock.
+                if transition.state == State.FAILED:
+                    self.totals[*task_queue, "failed"] += 1
                 continue
-            self.totals[*lane, f"outcome:{change.outcome}"] += 1
-            if change.state in (State.FAILED, State.QUEUED):
-                self.totals[*lane, "failed" if change.state == State.FAILED else "retried"] += 1
-            self._observe(*lane, "duration", [change.duration or 0.0])
-            self._observe(*lane, "delay", [change.waited or 0.0])
+            self.totals[*task_queue, f"outcome:{transition.outcome}"] += 1
+            if transition.state in (State.FAILED, State.QUEUED):
+                self.totals[*task_queue, "failed" if transition.state == State.FAILED else "retried"] += 1
+            self._observe(*task_queue, "duration", [transition.duration or 0.0])
+            self._observe(*task_queue, "delay", [transition.waited or 0.0])
 
     def _observe(self, task: str, queue: str, measure: str, seconds: list[float]) -> None:
         seconds.sort()

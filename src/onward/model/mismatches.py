@@ -1,4 +1,4 @@
-"""A job that does not fit the code that claimed it, though it may fit an older or a newer version."""
+"""Code mismatches: jobs that do not fit the code that claimed them, but may fit another version."""
 
 from onward.model.capacity import TaskQueue
 from onward.model.claims import AttemptResult, Claim, RecordKind
@@ -14,7 +14,7 @@ class ParameterMismatch(TypeError):
 
 
 def cause_of(attempt_result: AttemptResult) -> str | None:
-    """A digest of why the job did not fit, or None for any other ending.
+    """Returns a digest of why the job did not fit, or None if the attempt ended in any other way.
 
     It is the same for all the jobs of a task that need the same thing, and so fail on the same code.
     """
@@ -22,24 +22,24 @@ def cause_of(attempt_result: AttemptResult) -> str | None:
 
 
 class KnownMismatches:
-    """What a worker has found that its present code cannot run."""
+    """The mismatches that a worker has met with its present code."""
 
     def __init__(self) -> None:
         self.causes: set[str] = set()
-        self._recent_lanes: set[TaskQueue] = set()
+        self._recent_task_queues: set[TaskQueue] = set()
 
     def note(self, claim: Claim, attempt_result: AttemptResult) -> None:
-        """Learns from an ending, if it is a mismatch."""
+        """Remembers the attempt's mismatch, if it ended with one."""
         if (cause := cause_of(attempt_result)) is not None:
             self.causes.add(cause)
-            self._recent_lanes.add((claim.task, claim.queue))
+            self._recent_task_queues.add((claim.task, claim.queue))
 
     def take_recent_lanes(self) -> set[TaskQueue]:
-        """The tasks and queues in which a job was turned down since the last call."""
-        lanes, self._recent_lanes = self._recent_lanes, set()
-        return lanes
+        """Returns and forgets the tasks and queues that have had a mismatch since the last call."""
+        task_queues, self._recent_task_queues = self._recent_task_queues, set()
+        return task_queues
 
     def clear(self) -> None:
-        """Forgets all, as the code has changed."""
+        """Forgets every mismatch. Call it when the worker's code has changed."""
         self.causes.clear()
-        self._recent_lanes.clear()
+        self._recent_task_queues.clear()

@@ -1,4 +1,4 @@
-"""Names that are stored: checking users' own, and deriving those of functions and classes."""
+"""Checks the names that users give, and derives the stored names of modules and classes."""
 
 import os
 import sys
@@ -8,7 +8,10 @@ MAX_NAME_BYTES = 500  # two of them fit one PostgreSQL index entry
 
 
 def checked(name: object, what: str) -> str:
-    """`name`, if both databases can store and index it."""
+    """Returns `name` if both databases can store and index it, and raises otherwise.
+
+    `what` names it in the error.
+    """
     if not isinstance(name, str):
         raise TypeError(f"{what} must be a string, not {type(name).__name__}")
     if not name.strip():
@@ -21,7 +24,7 @@ def checked(name: object, what: str) -> str:
 
 
 def module_name(name: str) -> str:
-    """The name under which a worker imports a module, which for a script is not `__main__`."""
+    """Returns the name under which a worker imports a module, which for a script is not `__main__`."""
     if name not in ("__main__", "__mp_main__"):
         return name
     main = sys.modules.get(name)
@@ -32,11 +35,12 @@ def module_name(name: str) -> str:
 
 
 def class_name(cls: type) -> str:
+    """Returns the name under which a class is stored: `module:qualname`."""
     return f"{module_name(cls.__module__)}:{cls.__qualname__}"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """` Did you mean 'x'?`, or nothing."""
+    """Returns ` Did you mean 'x'?` for the known name that is closest to `name`, or else an empty string."""
     import difflib
 
     by_folded = {candidate.casefold(): candidate for candidate in known}

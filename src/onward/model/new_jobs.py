@@ -1,4 +1,7 @@
-"""Jobs and workflows on their way into the store."""
+"""Jobs and workflows that are ready to be inserted into the store.
+
+Schedules and workflows store some of these tuples as JSON lists, so never reorder their fields.
+"""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -9,14 +12,17 @@ from onward.model.task_spec import GROUP_TASK, TaskSpec
 
 
 class Key(NamedTuple):
+    """The deduplication key of a job or workflow, from `key=`, `unique=` or `replace=`."""
+
     kind: str  # "key", "unique" or "replace"
     value: str
     tasks: tuple[str, ...]  # the task's name, then its aliases
-    positional: tuple[str, ...] = ()  # its parameters, so that an argument is the same however it is passed
+    # The task's positional parameters, so that an argument is the same however it is passed.
+    positional: tuple[str, ...] = ()
 
 
 class JobTemplate(NamedTuple):
-    """All of a new job but its id and arguments. Equal templates are inserted together."""
+    """Everything about a new job except its id and arguments. Equal templates are inserted together."""
 
     task: str
     queue: str = "default"
@@ -29,17 +35,23 @@ class JobTemplate(NamedTuple):
     expires_at: float | None = None
     key: Key | None = None
     needs_lock: bool = False
-    linked: bool = False  # its ending concerns something beyond its own row
+    linked: bool = False  # whether its end affects more than its own row, such as a workflow or a lock
 
     @property
     def is_plain(self) -> bool:
-        return self[4:] == _PLAIN
+        """Whether it sets nothing beyond its task, queue, priority and options."""
+        return self[_FIRST_FEATURE_FIELD:] == _NO_FEATURES
 
     def due_at(self, now: float) -> float:
+        """Returns when a job that is enqueued at `now` is due."""
         return self.at if self.at is not None else now + (self.delay or 0)
 
     def first_state(self, now: float) -> tuple[State, float | None]:
-        """Its state and wake-up time, if it has no parents. A worker places those that need coordination."""
+        """Returns the state and wake-up time with which a job that has no parents is inserted.
+
+        A job that needs a lock, and a group, start as waiting. A worker moves them on, since that takes
+        coordination with other jobs.
+        """
         due_at = self.due_at(now)
         if due_at > now:
             return State.SCHEDULED, due_at
@@ -48,13 +60,18 @@ class JobTemplate(NamedTuple):
         return State.QUEUED, None
 
     def expiry(self, now: float) -> float | None:
+        """Returns when a job that is enqueued at `now` expires, or None if it never does."""
         return self.expires_at if self.expires_in is None else now + self.expires_in
 
 
-_PLAIN = JobTemplate("")[4:]
+# `is_plain` runs for every enqueue, so it compares all the fields from `labels` on as one slice.
+_FIRST_FEATURE_FIELD = JobTemplate._fields.index("labels")
+_NO_FEATURES = JobTemplate("")[_FIRST_FEATURE_FIELD:]
 
 
 class NewJob(NamedTuple):
+    """One job to insert, with its arguments in stored form."""
+
     id: str
     template: JobTemplate
     args: str
@@ -62,15 +79,17 @@ class NewJob(NamedTuple):
 
     @property
     def members(self) -> Sequence["NewJob"]:
+        """The job itself as a list, so that it can be handled like a `NewWorkflow`."""
         return [self]
 
     @property
     def key(self) -> Key | None:
+        """Its deduplication key, if it has one."""
         return self.template.key
 
 
 class EdgeKind(StrEnum):
-    """What a child makes of its parent's failure."""
+    """What happens to a job when a job that it depends on fails."""
 
     NEED = "need"  # it is cancelled
     TOLERATE = "tolerate"  # it goes on
@@ -78,10 +97,13 @@ class EdgeKind(StrEnum):
 
 
 class Edge(NamedTuple):
+    """A dependency: the job `child` waits for the job `parent`."""
+
     child: str
+    # Which of the child's inputs the parent's result is; negative if it only orders the two.
     position: int
     parent: str
-    link: str
+    link: str  # an `EdgeKind`; the field is named after its column
 
 
 class FollowUp(NamedTuple):
@@ -93,25 +115,27 @@ class FollowUp(NamedTuple):
     options: str | None
     args: str
     inputs: Sequence[str] = ()  # ids of the jobs whose results its arguments refer to
-    covers: Sequence[str] = ()  # for a group's or chain's undo, the members whose work it takes back
+    covers: Sequence[str] = ()  # for the undo of a group or chain: the members whose work it undoes
 
 
 class NewWorkflow(NamedTuple):
-    """Its id is that of its last job, whose result is the workflow's."""
+    """A workflow to insert: its jobs, their dependencies, and their undos and failure handlers."""
 
     jobs: Sequence[NewJob]  # parents before children
     edges: Sequence[Edge]
-    undos: Sequence[tuple[str, FollowUp]]
+    undos: Sequence[tuple[str, FollowUp]]  # each with the id of its job, as are the handlers
     handlers: Sequence[tuple[str, FollowUp]]
     key: Key | None
     lock: str | None
 
     @property
     def id(self) -> str:
+        """The id of its last job, whose result is the workflow's."""
         return self.jobs[-1].id
 
     @property
     def members(self) -> Sequence[NewJob]:
+        """Its jobs, under the name that `NewJob` also has."""
         return self.jobs
 
 
@@ -119,5 +143,7 @@ Submission = NewJob | NewWorkflow
 
 
 class StoredJobId(NamedTuple):
+    """The result of an enqueue: the job's id, and whether a job with the same key existed already."""
+
     id: str
     duplicate: bool

@@ -1,4 +1,4 @@
-"""Keeps arguments out of what people see: those that `redact` names everywhere, and all of them in logs."""
+"""Hides arguments: those that `redact=` names are hidden everywhere, and all of them in logs."""
 
 import json
 from binascii import b2a_base64
@@ -15,10 +15,15 @@ MOST_SECRETS = 20_000  # looking for more would take too long, so then all text 
 
 
 def text_forms(values: Iterable[Any]) -> list[str]:
-    """The ways in which the strings and numbers within `values` are likely to turn up in text."""
+    """Returns the forms in which the strings and numbers in `values` may appear in text, longest first.
+
+    If there are too many, the result is one empty string, which tells `redact` to hide all text.
+    """
     found: set[str] = set()
     for text in _leaves(list(values)):
-        if len(text) >= SHORT_SECRET:  # hiding every `1` would leave nothing to read, and give it away
+        # Shorter text is not hidden: hiding every `1` would leave nothing to read, and would reveal the
+        # secret.
+        if len(text) >= SHORT_SECRET:
             found.update((text, repr(text)[1:-1], json.dumps(text)[1:-1]))
         if len(found) > MOST_SECRETS:
             return [""]
@@ -26,6 +31,7 @@ def text_forms(values: Iterable[Any]) -> list[str]:
 
 
 def _leaves(pending: list[Any]) -> Iterator[str]:
+    """Yields the text of each scalar in a list of values, however deeply nested. It empties the list."""
     while pending:
         value = pending.pop()
         if isinstance(value, bytes):
@@ -36,7 +42,8 @@ def _leaves(pending: list[Any]) -> Iterator[str]:
             )
         elif isinstance(value, datetime):
             yield from (str(value), value.isoformat(), repr(value))
-        elif hasattr(type(value), "get_secret_value"):  # pydantic's, whose own text is masked
+        # One of pydantic's secrets, whose `str()` is masked.
+        elif hasattr(type(value), "get_secret_value"):
             pending.append(value.get_secret_value())
         elif isinstance(value, dict):
             pending.extend(value.values())
@@ -55,7 +62,7 @@ def _leaves(pending: list[Any]) -> Iterator[str]:
 
 
 def named_arguments(args: list[Any], kwargs: dict[str, Any], redaction: Redaction) -> list[Any]:
-    """The values of the arguments that `redaction` names."""
+    """Returns the values of the arguments that `redaction` names."""
     by_position = [value for index, value in enumerate(args) if _hides_position(redaction, index)]
     return by_position + [value for name, value in kwargs.items() if _hides_name(redaction, name)]
 
@@ -71,7 +78,10 @@ def _hides_name(redaction: Redaction, keyword: str) -> bool:
 
 
 class Redactor:
-    """Reads one job's stored values for display. `inputs` are the results that its arguments refer to."""
+    """Decodes one job's stored values for display, with its redacted arguments hidden.
+
+    `inputs` are the stored results that its arguments refer to.
+    """
 
     def __init__(self, stored_args: str, redaction: Redaction, inputs: Sequence[str] = ()) -> None:
         self._redaction = redaction
@@ -82,10 +92,11 @@ class Redactor:
 
     @property
     def secrets(self) -> list[str]:
-        """The spellings of the redacted values."""
+        """The forms in which the redacted values may appear in text."""
         return self._secrets
 
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Returns the positional and the keyword arguments, with a marker for each redacted one."""
         if self._corrupt:
             return (HIDDEN,), {}
         return (
@@ -94,34 +105,38 @@ class Redactor:
         )
 
     def value(self, stored: str | None) -> Any:
-        """A result or the like, which may echo a secret argument."""
+        """Decodes a stored value, such as a result, and hides any redacted argument that it repeats."""
         return None if stored is None else readable(self.stored(stored))
 
     def stored(self, stored: str) -> str:
-        """Like `value`, but still in stored form."""
+        """Hides the redacted arguments in a stored value, and returns it still in stored form."""
         if self._secrets == [""]:
             return json.dumps(HIDDEN)
         if not any(secret in stored for secret in self._secrets):
             return stored
         try:
-            return json.dumps(self._scrubbed(json.loads(stored)))
+            return json.dumps(self._redact_data(json.loads(stored)))
         except (ValueError, RecursionError):
             return json.dumps(HIDDEN)
 
     def text(self, text: str) -> str:
+        """Hides the redacted arguments in any text."""
         return redact(self._secrets, text)
 
     def error(self, error: ErrorInfo | None) -> ErrorInfo | None:
-        """A runner has done this already, unless `redact` named the argument only later."""
+        """Hides the redacted arguments in an error.
+
+        The runner did so before it stored the error, but the argument may have been added to `redact=` since.
+        """
         if error is None or not self._secrets:
             return error
         return ErrorInfo(error.type, self.text(error.message), self.text(error.traceback))
 
-    def _scrubbed(self, data: Any) -> Any:
+    def _redact_data(self, data: Any) -> Any:
         if isinstance(data, dict):
-            return {redact(self._secrets, key): self._scrubbed(item) for key, item in data.items()}
+            return {redact(self._secrets, key): self._redact_data(item) for key, item in data.items()}
         if isinstance(data, list):
-            return [self._scrubbed(item) for item in data]
+            return [self._redact_data(item) for item in data]
         if isinstance(data, str):
             return redact(self._secrets, data)
         return HIDDEN if str(data) in self._secrets else data

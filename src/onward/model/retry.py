@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from onward.model.durations import LONGEST, Duration, format_duration, seconds
+from onward.model.durations import MAX_DURATION, Duration, format_duration, seconds
 from onward.model.errors import Abort, RetryAfter
 from onward.model.names import class_name
 
 ErrorClasses = type[BaseException] | Iterable[type[BaseException]]
 DelayFunction = Callable[[int, Any], Duration | None]
 
+# For each kind of policy, the fields that are stored, in the order in which its constructor takes them.
 _SETTINGS = {
     "exponential": ("first", "factor", "retries", "cap", "jitter"),
     "linear": ("first", "retries"),
@@ -19,14 +20,14 @@ _SETTINGS = {
     "delays": ("waits",),
     "custom": (),
 }
-_MOST_RETRIES = 2**63 - 1
+_MAX_RETRIES = 2**63 - 1
 
 
 class RetryDecision(NamedTuple):
-    """The wait before the next attempt (`None`: there is none), and what was wrong with the policy."""
+    """What a policy decided: the wait before the next attempt, or `None` if there is to be none."""
 
     delay: float | None
-    problem: str | None = None
+    problem: str | None = None  # what was wrong with the policy, if a fallback was used
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -40,7 +41,7 @@ class Retry:
     retries: int | None
     first: float = 0.0
     factor: float = 1.0
-    cap: float = LONGEST
+    cap: float = MAX_DURATION
     jitter: float = 0.0
     waits: tuple[float, ...] = ()
     fn: DelayFunction | None = None
@@ -64,11 +65,11 @@ class Retry:
         return cls(
             kind="exponential",
             first=seconds(first, "first"),
-            factor=_number(factor, "factor", 1, 1e9),
-            retries=_count(retries),
+            factor=_check_number(factor, "factor", 1, 1e9),
+            retries=_check_retries(retries),
             cap=seconds(cap, "cap"),
-            jitter=_number(jitter, "jitter", 0, 1),
-            **_filters(on, stop_on),
+            jitter=_check_number(jitter, "jitter", 0, 1),
+            **_error_filters(on, stop_on),
         )
 
     @classmethod
@@ -82,7 +83,7 @@ class Retry:
     ) -> "Retry":
         """Waits `step`, then twice that, then three times, and so on."""
         first = seconds(step, "step")
-        return cls(kind="linear", first=first, retries=_count(retries), **_filters(on, stop_on))
+        return cls(kind="linear", first=first, retries=_check_retries(retries), **_error_filters(on, stop_on))
 
     @classmethod
     def fixed(
@@ -95,7 +96,7 @@ class Retry:
     ) -> "Retry":
         """Waits `delay` each time."""
         first = seconds(delay, "delay")
-        return cls(kind="fixed", first=first, retries=_count(retries), **_filters(on, stop_on))
+        return cls(kind="fixed", first=first, retries=_check_retries(retries), **_error_filters(on, stop_on))
 
     @classmethod
     def delays(
@@ -105,7 +106,7 @@ class Retry:
         on: ErrorClasses | None = None,
         stop_on: ErrorClasses | None = None,
     ) -> "Retry":
-        """One retry for each wait listed."""
+        """Retries once after each of the listed waits."""
         if isinstance(delays, str | bytes | set | frozenset | Mapping) or not isinstance(delays, Iterable):
             raise TypeError(f"delays must be a list of waits, such as [1, 60], not {type(delays).__name__}")
         waits = []
@@ -113,28 +114,32 @@ class Retry:
             if index == 10_000:
                 raise ValueError("delays must list at most 10,000 waits; use Retry.fixed or Retry.custom")
             waits.append(seconds(wait, f"delays[{index}]"))
-        return cls(kind="delays", waits=tuple(waits), retries=len(waits), **_filters(on, stop_on))
+        return cls(kind="delays", waits=tuple(waits), retries=len(waits), **_error_filters(on, stop_on))
 
     @classmethod
     def custom(
         cls, fn: DelayFunction, *, on: ErrorClasses | None = None, stop_on: ErrorClasses | None = None
     ) -> "Retry":
-        """`fn(failures, error)` returns the wait, or `None` to stop."""
-        _check_chooser(fn)
-        return cls(kind="custom", fn=fn, retries=None, **_filters(on, stop_on))
+        """Asks `fn(failures, error)` for each wait. It returns `None` to stop."""
+        _check_delay_function(fn)
+        return cls(kind="custom", fn=fn, retries=None, **_error_filters(on, stop_on))
 
     @property
     def is_custom(self) -> bool:
+        """Whether a user's function chooses the waits."""
         return self.kind == "custom"
 
     def delay(self, n: int, error: BaseException | None = None) -> float | None:
-        """The wait in seconds after the nth failure, or `None`. Only a custom policy looks at `error`."""
+        """Returns the wait in seconds after the nth failure, or `None`.
+
+        Only a custom policy looks at `error`.
+        """
         if isinstance(n, bool) or not isinstance(n, int):
             raise TypeError(f"the number of failures must be an integer, not {type(n).__name__}")
         if n < 1:
             raise ValueError(f"failures are counted from 1, not {n}")
         if self.retries is None:
-            return self._ask(n, Exception() if error is None else error).delay
+            return self._call_custom(n, Exception() if error is None else error).delay
         if n > self.retries:
             return None
         if self.kind == "delays":
@@ -143,46 +148,48 @@ class Retry:
             growth = n if self.kind == "linear" else self.factor ** (n - 1)
         except OverflowError:
             growth = math.inf
-        return self._jittered(min(self.first * growth, self.cap)) if self.first else 0.0
+        return self._add_jitter(min(self.first * growth, self.cap)) if self.first else 0.0
 
     def stops_on(self, error: BaseException) -> bool:
-        """Whether the error is final by declaration: an `Abort` or one of `stop_on`, or a group of those."""
-        return _among(error, self.stop_on) or all(
-            isinstance(member, Abort) or _among(member, self.stop_on) for member in members(error)
+        """Returns whether the error is declared final: an `Abort`, one of `stop_on`, or a group of those."""
+        return _is_instance_of(error, self.stop_on) or all(
+            isinstance(member, Abort) or _is_instance_of(member, self.stop_on) for member in members(error)
         )
 
     def after(self, failures: int, error: BaseException) -> RetryDecision:
-        """What follows when `error` is the job's nth failure.
+        """Decides whether and when to retry, given that `error` is the job's nth failure.
 
         An exception group is retried only if each of its members would be, after the longest of their waits.
         """
         if self.stops_on(error):
             return RetryDecision(None)
-        policy = replace(self, on=()) if self.on and _among(error, self.on) else self
-        verdicts = [policy._after_one(failures, member) for member in members(error)]
-        return max(verdicts, key=lambda verdict: math.inf if verdict.delay is None else verdict.delay)
+        policy = replace(self, on=()) if self.on and _is_instance_of(error, self.on) else self
+        decisions = [policy._after_one(failures, member) for member in members(error)]
+        return max(decisions, key=lambda decision: math.inf if decision.delay is None else decision.delay)
 
     def _after_one(self, failures: int, error: BaseException) -> RetryDecision:
-        chosen = isinstance(error, RetryAfter)
-        if self.stops_on(error) or (self.on and not chosen and not _among(error, self.on)):
+        has_own_delay = isinstance(error, RetryAfter)
+        if self.stops_on(error) or (self.on and not has_own_delay and not _is_instance_of(error, self.on)):
             return RetryDecision(None)
-        verdict = self._ask(failures, error) if self.is_custom else RetryDecision(self.delay(failures))
-        if not chosen or verdict.delay is None:
-            return verdict
+        decision = (
+            self._call_custom(failures, error) if self.is_custom else RetryDecision(self.delay(failures))
+        )
+        if not has_own_delay or decision.delay is None:
+            return decision
         try:
-            return verdict._replace(delay=seconds(getattr(error, "delay", math.nan), "RetryAfter's delay"))
+            return decision._replace(delay=seconds(getattr(error, "delay", math.nan), "RetryAfter's delay"))
         except (TypeError, ValueError) as fault:  # a subclass has replaced the checked constructor
-            return verdict._replace(problem=f"{fault}; the policy chose the wait instead")
+            return decision._replace(problem=f"{fault}; the policy chose the wait instead")
 
     def spec(self) -> dict[str, Any]:
-        """The policy as JSON data. A custom policy's function is not part of it."""
+        """Returns the policy as JSON data. A custom policy's function is not part of it."""
         names = (*_SETTINGS[self.kind], *(name for name in ("on", "stop_on") if getattr(self, name)))
         settings = {name: getattr(self, name) for name in names}
         return {"kind": self.kind} | {k: list(v) if isinstance(v, tuple) else v for k, v in settings.items()}
 
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any]) -> "Retry":
-        """The policy that `spec()` described. None of its error classes need be loaded."""
+        """Rebuilds the policy that `spec()` described. None of its error classes need be loaded."""
         try:
             kind = spec["kind"]
             settings = [spec[name] for name in _SETTINGS[kind]]
@@ -192,13 +199,13 @@ class Retry:
             raise ValueError(f"the stored retry policy is corrupt: {fault!r}") from None
 
     def describe(self) -> str:
-        """The policy in plain English."""
+        """Describes the policy in plain English."""
         if self.retries == 0:
             return "no retries"
         count = "retries" if self.is_custom else "1 retry" if self.retries == 1 else f"{self.retries} retries"
-        only = f"; only on {', '.join(_short(self.on))}" if self.on else ""
-        never = f"; never on {', '.join(_short(self.stop_on))}" if self.stop_on else ""
-        return f"{count}, {self._pace()}{only}{never}"
+        only = f"; only on {', '.join(_without_modules(self.on))}" if self.on else ""
+        never = f"; never on {', '.join(_without_modules(self.stop_on))}" if self.stop_on else ""
+        return f"{count}, {self._describe_waits()}{only}{never}"
 
     def __repr__(self) -> str:
         if self.is_custom:
@@ -211,10 +218,10 @@ class Retry:
                 parts[0] = f"{self.first:.15g}"
         for option, names in (("on", self.on), ("stop_on", self.stop_on)):
             if names:
-                parts.append(f"{option}=[{', '.join(_short(names))}]")
+                parts.append(f"{option}=[{', '.join(_without_modules(names))}]")
         return f"Retry.{self.kind}({', '.join(parts)})"
 
-    def _pace(self) -> str:
+    def _describe_waits(self) -> str:
         if self.is_custom:
             return "as a custom function decides"
         if self.kind == "delays":
@@ -228,31 +235,32 @@ class Retry:
         growth = f"{self.factor:g} times as long each time"
         return f"after {first} and then {growth}{spread}, at most {format_duration(self.cap)}"
 
-    def _jittered(self, wait: float) -> float:
+    def _add_jitter(self, wait: float) -> float:
         if not self.jitter:
             return wait
-        from random import SystemRandom  # untouched by fork, and by a task that seeds `random`
+        from random import SystemRandom  # not affected by a fork, or by a task that seeds `random`
 
         longest = min(wait * (1 + self.jitter), self.cap)
         return min(SystemRandom().uniform(wait * (1 - self.jitter), longest), longest)
 
-    def _ask(self, failures: int, error: BaseException) -> RetryDecision:
+    def _call_custom(self, failures: int, error: BaseException) -> RetryDecision:
+        """Calls the custom function. If it is missing or fails, the default policy decides."""
         if self.fn is None:
-            return _by_default(failures, "the custom retry function is not loaded here")
+            return _default_decision(failures, "the custom retry function is not loaded here")
         try:
             answer = self.fn(failures, error)
-        except (Exception, SystemExit) as fault:  # its message may quote the job's arguments
-            return _by_default(failures, f"the custom retry function raised {type(fault).__name__}")
+        except (Exception, SystemExit) as fault:  # name only its class: its message may quote arguments
+            return _default_decision(failures, f"the custom retry function raised {type(fault).__name__}")
         try:
             return RetryDecision(
                 None if answer is None else seconds(answer, "the custom retry function's result")
             )
         except (TypeError, ValueError) as fault:
-            return _by_default(failures, str(fault))
+            return _default_decision(failures, str(fault))
 
 
 def members(error: BaseException) -> list[BaseException]:
-    """The errors in an exception group, however deeply nested, or else the error itself."""
+    """Returns the errors in an exception group, however deeply nested, or else the error itself."""
     found, pending = [], [error]
     while pending:
         if isinstance(error := pending.pop(), BaseExceptionGroup):
@@ -262,35 +270,35 @@ def members(error: BaseException) -> list[BaseException]:
     return found
 
 
-def _by_default(failures: int, problem: str) -> RetryDecision:
+def _default_decision(failures: int, problem: str) -> RetryDecision:
     return RetryDecision(DEFAULT.delay(failures), f"{problem}; the default policy was used instead")
 
 
-def _among(error: BaseException, names: tuple[str, ...]) -> bool:
+def _is_instance_of(error: BaseException, names: tuple[str, ...]) -> bool:
     return bool(names) and any(class_name(cls) in names for cls in type(error).__mro__)
 
 
-def _short(names: tuple[str, ...]) -> list[str]:
+def _without_modules(names: tuple[str, ...]) -> list[str]:
     return [name.rpartition(":")[2] for name in names]
 
 
-def _count(retries: int) -> int:
+def _check_retries(retries: int) -> int:
     if isinstance(retries, bool) or not isinstance(retries, int):
         raise TypeError(f"retries must be an integer, not {type(retries).__name__}")
-    if not 0 <= retries <= _MOST_RETRIES:
+    if not 0 <= retries <= _MAX_RETRIES:
         raise ValueError("retries must be zero or more, and less than 2**63")
     return int(retries)
 
 
-def _number(value: float, what: str, least: float, most: float) -> float:
+def _check_number(value: float, what: str, minimum: float, maximum: float) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(f"{what} must be a number, not {type(value).__name__}")
-    if not least <= value <= most:
-        raise ValueError(f"{what} must be from {least:,.0f} to {most:,.0f}, not {value}")
+    if not minimum <= value <= maximum:
+        raise ValueError(f"{what} must be from {minimum:,.0f} to {maximum:,.0f}, not {value}")
     return float(value)
 
 
-def _filters(on: ErrorClasses | None, stop_on: ErrorClasses | None) -> dict[str, Any]:
+def _error_filters(on: ErrorClasses | None, stop_on: ErrorClasses | None) -> dict[str, Any]:
     retried, final = _class_names(on, "on"), _class_names(stop_on, "stop_on")
     if on is not None and not retried:
         raise ValueError("on lists no class; leave it out to retry every error, or use retry=None for none")
@@ -310,7 +318,7 @@ def _class_names(errors: ErrorClasses | None, what: str) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
-def _check_chooser(fn: DelayFunction) -> None:
+def _check_delay_function(fn: DelayFunction) -> None:
     import inspect
 
     if not callable(fn) or inspect.iscoroutinefunction(fn):

@@ -1,4 +1,7 @@
-"""A schedule's definition in stored form, and the rule for which of its due slots run."""
+"""A schedule's definition in stored form, and the rule for which of its due slots run.
+
+A slot is a time at which the schedule's trigger fires.
+"""
 
 import hashlib
 import json
@@ -10,13 +13,15 @@ from onward.model.ids import new_ids
 from onward.model.new_jobs import Edge, FollowUp, JobTemplate, Key, NewJob, NewWorkflow, Submission
 from onward.model.task_spec import JobOptions, dump_options, load_options
 
-MISSED = ("once", "skip", "all")
-OVERLAP = ("skip", "queue", "allow")
-MISSED_AFTER = 60.0
-MOST_CATCH_UP = 1000
+MISSED = ("once", "skip", "all")  # the values of `missed=`
+OVERLAP = ("skip", "queue", "allow")  # the values of `overlap=`
+MISSED_AFTER = 60.0  # a slot that is this many seconds late counts as missed
+MOST_CATCH_UP = 1000  # the most runs that one catch-up or backfill makes
 
 
 class ScheduleDefinition(NamedTuple):
+    """A schedule as it was declared, in stored form. Its digest depends on the order of the fields."""
+
     name: str
     timetable: str  # JSON, without an anchor
     call: str  # from `dump_call`
@@ -26,6 +31,7 @@ class ScheduleDefinition(NamedTuple):
 
     @property
     def digest(self) -> str:
+        """A hash that changes whenever the definition does."""
         return hashlib.sha256(json.dumps(self).encode()).hexdigest()[:32]
 
 
@@ -44,6 +50,8 @@ class RunKind(StrEnum):
 
 
 class Firing(NamedTuple):
+    """What happens to one slot of a schedule: it runs, or it is skipped."""
+
     slot: float
     skipped: str | None = None  # why it does not run
     missed: bool = False
@@ -52,38 +60,56 @@ class Firing(NamedTuple):
 
 
 def choose(slots: Sequence[float], now: float, missed: str, overlap: str, busy: bool) -> list[Firing]:
-    """What becomes of the `slots` that are due, oldest first. `busy`: an earlier run is still going."""
+    """Decides which of the due `slots`, oldest first, run and which are skipped.
+
+    `busy` says that an earlier run is still going.
+    """
     late = [slot for slot in slots if now - slot >= MISSED_AFTER]
     timely = list(slots[len(late) :])
     # With overlap="skip", one run stands for all that fell due together, unless every slot is wanted.
     as_one = overlap == "skip" and missed != "all"
-    catch_up = late if missed == "all" else late[-1:] if missed == "once" and not (as_one and timely) else []
+    if missed == "all":
+        catch_up = late
+    elif missed == "once" and not (as_one and timely):
+        catch_up = late[-1:]
+    else:
+        catch_up = []
     runs = {*catch_up, *(timely[-1:] if as_one else timely)}
     if busy and overlap == "skip":
         runs = set(catch_up if missed == "all" else ())
-    why_not = "the previous run was still going" if busy else "a later slot was due as well"
-    firings = [Firing(slot, None if slot in runs else why_not) for slot in (*catch_up, *timely)]
+    skip_reason = "the previous run was still going" if busy else "a later slot was due as well"
+    firings = [Firing(slot, None if slot in runs else skip_reason) for slot in (*catch_up, *timely)]
     if dropped := late[: len(late) - len(catch_up)]:
         firings.insert(0, Firing(dropped[-1], "no worker fired it in time", missed=True))
     return firings
 
 
 def dump_call(new: Submission) -> str:
-    """With positions for ids, so that the same call always gives the same text."""
+    """Returns the stored form of the job or workflow that a schedule runs.
+
+    Jobs are referred to by index instead of id, so that the same call always gives the same text.
+    """
     if isinstance(new, NewJob):
         return json.dumps({"jobs": [[new.template, new.args]]})
-    at = {job.id: position for position, job in enumerate(new.jobs)}
+    index_of = {job.id: index for index, job in enumerate(new.jobs)}
 
     def follow_ups(calls: Sequence[tuple[str, FollowUp]]) -> list[Any]:
         return [
-            [at[job], call[:5], [at[i] for i in call.inputs], [at[i] for i in call.covers]]
+            [
+                index_of[job],
+                [call.task, call.queue, call.priority, call.options, call.args],
+                [index_of[i] for i in call.inputs],
+                [index_of[i] for i in call.covers],
+            ]
             for job, call in calls
         ]
 
     return json.dumps(
         {
             "jobs": [[job.template, job.args] for job in new.jobs],
-            "edges": [[at[edge.child], edge.position, at[edge.parent], edge.link] for edge in new.edges],
+            "edges": [
+                [index_of[edge.child], edge.position, index_of[edge.parent], edge.link] for edge in new.edges
+            ],
             "undos": follow_ups(new.undos),
             "handlers": follow_ups(new.handlers),
             "key": new.key,
@@ -93,17 +119,17 @@ def dump_call(new: Submission) -> str:
 
 
 def load_call(text: str, extra: JobOptions, keyed: bool = True) -> Submission:
-    """One run of a frozen call, each of its jobs with the `extra` options.
+    """Builds one run from what `dump_call` wrote, with new ids, and with the `extra` options on each job.
 
     Unless `keyed`, the run goes without the call's `unique=` or `replace=`.
     """
-    frozen = json.loads(text)
-    ids = new_ids(len(frozen["jobs"]))
+    stored = json.loads(text)
+    ids = new_ids(len(stored["jobs"]))
     jobs = [
-        NewJob(job_id, _template(fields, extra), args)
-        for job_id, (fields, args) in zip(ids, frozen["jobs"], strict=True)
+        NewJob(job_id, _load_template(fields, extra), args)
+        for job_id, (fields, args) in zip(ids, stored["jobs"], strict=True)
     ]
-    if "edges" not in frozen:
+    if "edges" not in stored:
         (job,) = jobs
         return job if keyed else job._replace(template=job.template._replace(key=None))
 
@@ -117,20 +143,23 @@ def load_call(text: str, extra: JobOptions, keyed: bool = True) -> Submission:
         ]
 
     edges = [
-        Edge(ids[child], position, ids[parent], link) for child, position, parent, link in frozen["edges"]
+        Edge(ids[child], position, ids[parent], link) for child, position, parent, link in stored["edges"]
     ]
-    undos, handlers = follow_ups(frozen["undos"]), follow_ups(frozen["handlers"])
-    key = _key(frozen["key"]) if keyed else None
-    return NewWorkflow(jobs, edges, undos, handlers, key, frozen["lock"])
+    undos, handlers = follow_ups(stored["undos"]), follow_ups(stored["handlers"])
+    key = _load_key(stored["key"]) if keyed else None
+    return NewWorkflow(jobs, edges, undos, handlers, key, stored["lock"])
 
 
-def _template(fields: list[Any], extra: JobOptions) -> JobTemplate:
+def _load_template(fields: list[Any], extra: JobOptions) -> JobTemplate:
     template = JobTemplate(*fields)
     options = dump_options({**load_options(template.options), **extra})
     return template._replace(
-        options=options, labels=tuple(template.labels), key=_key(template.key), linked=True
+        options=options, labels=tuple(template.labels), key=_load_key(template.key), linked=True
     )
 
 
-def _key(fields: Any) -> Key | None:
-    return Key(fields[0], fields[1], tuple(fields[2]), tuple(fields[3])) if fields else None
+def _load_key(fields: Any) -> Key | None:
+    if not fields:
+        return None
+    kind, value, tasks, positional = fields
+    return Key(kind, value, tuple(tasks), tuple(positional))

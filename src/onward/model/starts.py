@@ -11,10 +11,13 @@ CONFIRMED = PENDING._replace(status=RecordStatus.DONE.value)
 
 
 def deadline(claim: Claim) -> float | None:
-    """When the job expires, by the lease clock. None unless its start is still to be confirmed."""
+    """Returns when the job expires, on the clock that times the worker's lease.
+
+    It is None unless the job's start has yet to be confirmed.
+    """
     return None if claim.replay_data is None else ReplayData(*claim.replay_data).start_by
 
 
 def with_deadline(claim: Claim, start_by: float | None) -> Claim:
-    """The same claim, to be started by that time. None says that it has started."""
+    """Returns the claim with a time by which it must start. None says that it has started."""
     return claim._replace(replay_data=tuple(ReplayData(*claim.replay_data or ())._replace(start_by=start_by)))

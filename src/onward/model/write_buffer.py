@@ -8,10 +8,10 @@ Write = tuple[Fence, Sequence[Record]]
 
 
 class WriteBuffer:
-    """Keeps each attempt's writes in the order in which it made them. A worker and the Sandbox both use it.
+    """A buffer that keeps each attempt's writes in order. A worker and the Sandbox both use it.
 
     An attempt waits for some writes (`add`) and not for others (`post`). A posted write may stay here for a
-    while, but never gets behind a later one: an old erasure would remove a newer record of the same name.
+    while, but is never stored after a later one: an old erasure would remove a newer record of the same name.
     """
 
     def __init__(self) -> None:
@@ -44,5 +44,5 @@ class WriteBuffer:
         return self.take_awaited() + [(fence, list(records.values())) for fence, records in posted.items()]
 
     def put_back(self, writes: Sequence[Write]) -> None:
-        """Returns writes that could not be stored to the front."""
+        """Puts writes that could not be stored back at the front."""
         self.awaited[:0] = writes

@@ -1,8 +1,5 @@
-"""Stored values for scripts and for people, whether or not their classes are loaded."""
+"""Formats values, times and counts for people. A value's classes need not be loaded."""
 
-import base64
-import dataclasses
-import math
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from enum import Enum
@@ -10,65 +7,48 @@ from itertools import islice
 from typing import Any
 
 from onward.model.durations import format_duration
+from onward.model.values.plain_json import to_plain_json
 from onward.model.values.text import TAG
 
-_MOST_BITS = 2000  # Python refuses to spell a much longer integer in decimal
-_RECORDS = ("dataclass", "namedtuple", "model")
+_BRACKETS: dict[type, tuple[str, str]] = {
+    list: ("[", "]"),
+    tuple: ("(", ")"),
+    set: ("{", "}"),
+    frozenset: ("{", "}"),
+}
+_OBJECT_TAGS = ("dataclass", "namedtuple", "model")
 
 
-def _fields(value: Any) -> dict[str, Any] | None:
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        return dict(value._asdict())
-    return dict(value) if hasattr(type(value), "model_fields") else None
+def format_value(value: Any, max_items: int | None = None) -> str:
+    """Formats a value much as Python would write it, with at most `max_items` items of each collection."""
 
+    def join_items(parts: Iterable[str], size: int) -> str:
+        shown = list(islice(parts, max_items))
+        if max_items is not None and size > max_items:
+            shown.append("…")
+        return ", ".join(shown)
 
-def to_plain_json(value: Any) -> Any:
-    """Only what strict JSON allows. Records become objects, and times ISO 8601."""
-    if isinstance(value, Enum):
-        return to_plain_json(value.value)
-    if isinstance(value, dict):
-        named = {str(to_plain_json(key)): to_plain_json(item) for key, item in value.items()}
-        return named if len(named) == len(value) else to_plain_json(list(value.items()))
-    if (fields := _fields(value)) is not None:
-        return to_plain_json(fields)
-    if isinstance(value, list | tuple | set | frozenset):
-        return [to_plain_json(item) for item in value]
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, int):
-        return value if value.bit_length() <= _MOST_BITS else hex(value)
-    is_json = value is None or isinstance(value, str) or (isinstance(value, float) and math.isfinite(value))
-    return value if is_json else str(value)
-
-
-def format_value(value: Any, most: int | None = None) -> str:
-    """Much as Python would write it. Of each collection it spells no more than the `most` first items."""
-
-    def listed(parts: Iterable[str], size: int) -> str:
-        return ", ".join([*islice(parts, most), *["…"] * (most is not None and size > most)])
-
-    def record(name: object, fields: dict[str, Any]) -> str:
-        return f"{name}({listed((f'{k}={format_value(v, most)}' for k, v in fields.items()), len(fields))})"
+    def format_object(name: object, fields: dict[str, Any]) -> str:
+        assignments = (f"{field}={format_value(item, max_items)}" for field, item in fields.items())
+        return f"{name}({join_items(assignments, len(fields))})"
 
     if isinstance(value, dict):
+        # A tagged dict is the stored form of something that could not be decoded here.
         kind, name = value.get(TAG), str(value.get("class")).rpartition(":")[2]
         if kind == "output" and value.keys() == {TAG, "index"}:
             return "<another job's output>"
         if kind == "enum" and value.keys() == {TAG, "class", "name"}:
             return f"{name}.{value['name']}"
-        if kind in _RECORDS and isinstance(value.get("fields"), dict):
-            return record(name, value["fields"])
-        pairs = (f"{format_value(key, most)}: {format_value(item, most)}" for key, item in value.items())
-        return f"{{{listed(pairs, len(value))}}}"
-    if type(value) in (list, tuple, set, frozenset) and value:
-        ends = "[]" if type(value) is list else "()" if type(value) is tuple else "{}"
-        return f"{ends[0]}{listed((format_value(item, most) for item in value), len(value))}{ends[1]}"
+        if kind in _OBJECT_TAGS and isinstance(value.get("fields"), dict):
+            return format_object(name, value["fields"])
+        pairs = (
+            f"{format_value(key, max_items)}: {format_value(item, max_items)}" for key, item in value.items()
+        )
+        return f"{{{join_items(pairs, len(value))}}}"
+    if type(value) in _BRACKETS and value:
+        opening, closing = _BRACKETS[type(value)]
+        items = (format_value(item, max_items) for item in value)
+        return f"{opening}{join_items(items, len(value))}{closing}"
     if isinstance(value, Enum):
         return f"{type(value).__name__}.{value.name}"
     if isinstance(value, date | time | timedelta):
@@ -77,7 +57,7 @@ def format_value(value: Any, most: int | None = None) -> str:
 
 
 def format_relative_time(moment: datetime) -> str:
-    """`12 s ago`, or `in 3 min`."""
+    """Formats a time relative to now: `12 s ago`, or `in 3 min`."""
     ahead = (moment - datetime.now(UTC)).total_seconds()
     if abs(ahead) < 1:
         return "just now"
@@ -86,4 +66,5 @@ def format_relative_time(moment: datetime) -> str:
 
 
 def format_count(count: int, noun: str) -> str:
+    """Formats a number with its noun: `1 job`, `1,200 jobs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -6,11 +6,13 @@ from datetime import UTC, datetime
 
 
 def text_line(word: str, text: str) -> str:
+    """Formats a log line for people: the local time, a word for what happened, and the text."""
     return f"{time.strftime('%H:%M:%S')} {word:<11} {text}"
 
 
-def json_line(level: str, event: str, /, **facts: object) -> str:
-    known = {name: value for name, value in facts.items() if value not in (None, "")}
+def json_line(level: str, event: str, /, **fields: object) -> str:
+    """Formats a log line as one JSON object, leaving out the fields that are empty."""
+    present = {name: value for name, value in fields.items() if value not in (None, "")}
     return json.dumps(
-        {"time": datetime.now(UTC).isoformat("T", "milliseconds"), "level": level, "event": event, **known}
+        {"time": datetime.now(UTC).isoformat("T", "milliseconds"), "level": level, "event": event, **present}
     )

@@ -1,4 +1,4 @@
-"""Values, durations and times as people type them."""
+"""Parses values, durations and times as people type them."""
 
 import json
 import re
@@ -24,18 +24,21 @@ _UNITS = {
     for name in names.split()
 }
 _AMOUNT = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
-_SPAN = re.compile(rf"{_AMOUNT}\s*([a-z]+)\s*")
+_AMOUNT_WITH_UNIT = re.compile(rf"{_AMOUNT}\s*([a-z]+)\s*")
 
 
 def parse_value(word: str, what: str) -> Any:
-    """JSON, or else the word itself. What only looks like JSON is refused, as it is likely a slip."""
-    bare = word.strip()
-    if bare.lower() in _CONSTANTS:
-        return _CONSTANTS[bare.lower()]
-    if not (NUMBER.fullmatch(bare) or bare.startswith(("{", "[", '"'))):
+    """Parses `word` as JSON, or else returns it as a string. `what` names it in errors.
+
+    Text that starts like JSON but is not valid is refused, because it is probably a typing mistake.
+    """
+    stripped = word.strip()
+    if stripped.lower() in _CONSTANTS:
+        return _CONSTANTS[stripped.lower()]
+    if not (NUMBER.fullmatch(stripped) or stripped.startswith(("{", "[", '"'))):
         return word
     try:
-        return json.loads(bare, parse_float=exact_number)
+        return json.loads(stripped, parse_float=exact_number)
     except RecursionError:
         raise ValueError(f"{what} is nested more than {MAX_DEPTH} levels deep") from None
     except json.JSONDecodeError as error:
@@ -46,27 +49,31 @@ def parse_value(word: str, what: str) -> Any:
 
 
 def exact_number(digits: str) -> float | str:
-    """Digits that a float would lose stay text, from which a `Decimal` argument is made exactly."""
+    """Returns a number as a float, or as its text if a float would lose digits.
+
+    A `Decimal` argument can then be made exactly from that text.
+    """
     return float(digits) if Decimal(repr(float(digits))) == Decimal(digits) else digits
 
 
-def _duration(text: str) -> float | None:
+def _try_parse_duration(text: str) -> float | None:
     words = text.strip().lower()[:100]
     if re.fullmatch(_AMOUNT, words):
         return seconds(float(words), "a duration")
-    spans = _SPAN.findall(words)
-    if not spans or _SPAN.sub("", words) or any(unit not in _UNITS for _, unit in spans):
+    parts = _AMOUNT_WITH_UNIT.findall(words)
+    if not parts or _AMOUNT_WITH_UNIT.sub("", words) or any(unit not in _UNITS for _, unit in parts):
         return None
-    return seconds(sum(float(amount) * _UNITS[unit] for amount, unit in spans), "a duration")
+    return seconds(sum(float(amount) * _UNITS[unit] for amount, unit in parts), "a duration")
 
 
 def parse_duration(text: str) -> float:
-    if (span := _duration(text)) is None:
+    """Parses a duration such as `90`, `30s` or `1h30m` into seconds."""
+    if (duration := _try_parse_duration(text)) is None:
         raise ValueError(f"{text[:60]!r} is not a duration such as 30s, 5m, 1h30m or 2d")
-    return span
+    return duration
 
 
-def _iso(text: str, forms: str) -> datetime:
+def _parse_iso_time(text: str, forms: str) -> datetime:
     try:
         return datetime.fromisoformat(text.strip().upper())
     except ValueError:
@@ -74,23 +81,28 @@ def _iso(text: str, forms: str) -> datetime:
 
 
 def parse_due_time(text: str, forms: str = "a time such as 2030-01-31T09:00Z") -> datetime:
-    if (moment := _iso(text, forms)).tzinfo is None:
+    """Parses an ISO 8601 time, which must have a zone. `forms` tells the user what was expected."""
+    if (moment := _parse_iso_time(text, forms)).tzinfo is None:
         raise ValueError(f"{text.strip()} has no zone. Add Z for UTC, or an offset such as +01:00")
     return moment
 
 
 def parse_deadline(text: str) -> float | datetime:
-    span = _duration(text)
+    """Parses either a duration, into seconds, or a time with a zone."""
+    duration = _try_parse_duration(text)
     return (
         parse_due_time(text, "a duration such as 2h, or a time such as 2030-01-31T09:00Z")
-        if span is None
-        else span
+        if duration is None
+        else duration
     )
 
 
 def parse_past_time(text: str, zone: tzinfo | None = None) -> datetime:
-    """So long ago, or a time, which without a zone is in `zone`, or else local."""
-    if (span := _duration(text.strip().lower().removesuffix("ago"))) is not None:
-        return datetime.now(UTC) - timedelta(seconds=span)
-    moment = _iso(text, "a duration such as 2h, or a time such as 2030-01-31T09:00")
+    """Parses either a duration, meaning that long ago, or a time.
+
+    A time without a zone is taken to be in `zone`, or else in the local zone.
+    """
+    if (duration := _try_parse_duration(text.strip().lower().removesuffix("ago"))) is not None:
+        return datetime.now(UTC) - timedelta(seconds=duration)
+    moment = _parse_iso_time(text, "a duration such as 2h, or a time such as 2030-01-31T09:00")
     return moment.replace(tzinfo=moment.tzinfo or zone).astimezone()

@@ -1,4 +1,8 @@
-"""Values as JSON text that comes back equal and of the same type. The format is in docs/values.md."""
+"""Stores values as JSON text from which they come back equal and of the same type.
+
+What JSON lacks is stored as a *node*: an object whose `$onward` key, its *tag*, names the type. The format is
+in docs/values.md.
+"""
 
 from onward.model.values.classes import Hints
 from onward.model.values.decoding import (

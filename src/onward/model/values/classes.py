@@ -1,4 +1,4 @@
-"""Finding a class by its stored name, without importing anything or running a module's code."""
+"""Finds a class by its stored name, without importing anything or running a module's code."""
 
 import sys
 import typing
@@ -11,18 +11,20 @@ from onward.model.mismatches import ClassMismatch
 from onward.model.names import class_name, module_name
 from onward.model.values.text import quoted
 
-Hints = Callable[[], Iterable[Any]]
+Hints = Callable[[], Iterable[Any]]  # returns a task's type annotations; called only if needed
 
+# The kinds of class whose instances can be stored, each with its name in error messages.
 KINDS = {"enum": "an enum", "dataclass": "a dataclass", "namedtuple": "a named tuple", "model": "a model"}
-_MOST_HINTS = 20_000
+_MAX_TYPE_HINTS = 20_000
 
 
 def is_class(thing: object) -> bool:
-    return issubclass(type(thing), type)  # isinstance would wake a lazy proxy through __class__
+    """Returns whether `thing` is a class, without running any of its code."""
+    return issubclass(type(thing), type)  # isinstance reads __class__, which loads a lazy proxy
 
 
 def kind_of(cls: type) -> str | None:
-    """Which of `KINDS` the class is, if any."""
+    """Returns which of `KINDS` the class is, or None."""
     if issubclass(cls, Enum):
         return "enum"
     model = _namespace(sys.modules.get("pydantic.main")).get("BaseModel")
@@ -46,34 +48,40 @@ def _namespace(holder: object) -> Mapping[str, Any]:
         return {}
 
 
-def loaded(name: str) -> list[type]:
-    """The classes of this name in loaded modules, likeliest first. A script may be loaded twice."""
+def loaded_classes(name: str) -> list[type]:
+    """Returns the classes of this stored name in the loaded modules, likeliest first.
+
+    There can be several, because a script may be loaded both as `__main__` and under its own name.
+    """
     module, _, qualname = name.partition(":")
-    spaces = [_namespace(sys.modules.get(module))]
+    namespaces = [_namespace(sys.modules.get(module))]
     main = _namespace(sys.modules.get("__main__"))
-    if main is not spaces[0] and module_name("__main__") == module:
-        spaces.insert(0 if main.get("__name__") == "__main__" else 1, main)
+    if main is not namespaces[0] and module_name("__main__") == module:
+        namespaces.insert(0 if main.get("__name__") == "__main__" else 1, main)
     found: list[type] = []
-    for space in spaces:
-        found += _within(space, qualname)
+    for namespace in namespaces:
+        found += _find_in_namespace(namespace, qualname)
     return list(dict.fromkeys(found))
 
 
-def has_rival(cls: type, namesakes: list[type]) -> bool:
-    """Whether its stored name could mean another class, as when a factory has made two."""
-    if cls not in namesakes:
-        return bool(namesakes)
-    return any(other is not cls and other.__module__ == cls.__module__ for other in namesakes)
+def is_name_ambiguous(cls: type, same_name: list[type]) -> bool:
+    """Returns whether the class's stored name could mean another class, as when a factory has made two.
+
+    `same_name` are the loaded classes of that name.
+    """
+    if cls not in same_name:
+        return bool(same_name)
+    return any(other is not cls and other.__module__ == cls.__module__ for other in same_name)
 
 
-def _within(space: Mapping[str, Any], qualname: str) -> list[type]:
+def _find_in_namespace(namespace: Mapping[str, Any], qualname: str) -> list[type]:
     path, generic, _ = qualname.partition("[")
-    inner, found = space, None
+    inner, found = namespace, None
     for part in path.split(".", 50):
         found = inner.get(part)
         if not is_class(found):
             # It may be bound under another name, as in `Point = namedtuple("P", "x y")`.
-            return [cls for cls in list(space.values()) if is_class(cls) and cls.__qualname__ == qualname]
+            return [cls for cls in list(namespace.values()) if is_class(cls) and cls.__qualname__ == qualname]
         inner = vars(found)
     origin: Any = found
     if generic:  # pydantic makes a subclass for each `Page[Item]`
@@ -81,32 +89,35 @@ def _within(space: Mapping[str, Any], qualname: str) -> list[type]:
     return [origin]
 
 
-class Finder:
-    """Finds the classes of one value: among loaded modules, else among the task's annotations."""
+class ClassFinder:
+    """Finds the classes of one stored value: in the loaded modules, or else in the task's annotations."""
 
     def __init__(self, hints: Hints | None) -> None:
         self._hints = hints
-        self._hinted: list[type] | None = None
+        self._annotated_classes: list[type] | None = None
         self._found: dict[tuple[str, str], type] = {}
 
     def find(self, name: str, kind: str) -> Any:
+        """Returns the class with this stored name and kind, or raises `ClassMismatch`."""
         if (name, kind) not in self._found:
             self._found[name, kind] = self._search(name, kind)
         return self._found[name, kind]
 
     def _search(self, name: str, kind: str) -> type:
-        named = loaded(name)
+        named = loaded_classes(name)
         fitting = [cls for cls in named if kind_of(cls) == kind]
         if len(fitting) == 1:
             return fitting[0]
         if fitting:
-            return next((cls for cls in fitting if cls in self.hinted()), fitting[0])
+            return next((cls for cls in fitting if cls in self.annotated_classes()), fitting[0])
         qualname = name.partition(":")[2]
-        alike = [cls for cls in self.hinted() if cls.__qualname__ == qualname and kind_of(cls) == kind]
-        alike = [cls for cls in alike if class_name(cls) == name] or alike
-        if len(alike) == 1:
-            return alike[0]
-        if alike:
+        candidates = [
+            cls for cls in self.annotated_classes() if cls.__qualname__ == qualname and kind_of(cls) == kind
+        ]
+        candidates = [cls for cls in candidates if class_name(cls) == name] or candidates
+        if len(candidates) == 1:
+            return candidates[0]
+        if candidates:
             why = "matches several classes in the task's annotations; make it importable under that name"
         elif named:
             why = f"is not {KINDS[kind]}, which it was stored as"
@@ -116,28 +127,30 @@ class Finder:
             why = "is not loaded here; import its module, or name it in the task's annotations"
         raise ClassMismatch(f"the stored class {quoted(name)} {why}")
 
-    def hinted(self) -> list[type]:
-        if self._hinted is None:
-            self._hinted = []
+    def annotated_classes(self) -> list[type]:
+        """Returns every class that the task's annotations mention, directly or through fields."""
+        if self._annotated_classes is None:
+            self._annotated_classes = []
             if self._hints is not None:
                 with suppress(Exception):  # annotations that cannot be evaluated offer no classes
-                    self._hinted = _classes_in(self._hints())
-        return self._hinted
+                    self._annotated_classes = _classes_in(self._hints())
+        return self._annotated_classes
 
 
 def _classes_in(annotations: Iterable[Any]) -> list[type]:
     pending = list(annotations)
     seen: dict[int, Any] = {}
-    while pending and len(seen) < _MOST_HINTS:
+    while pending and len(seen) < _MAX_TYPE_HINTS:
         hint = pending.pop()
         if id(hint) not in seen:
             seen[id(hint)] = hint
             with suppress(Exception):
-                pending += _parts(hint)
+                pending += _referenced_types(hint)
     return [hint for hint in seen.values() if is_class(hint)]
 
 
-def _parts(hint: Any) -> list[Any]:
+def _referenced_types(hint: Any) -> list[Any]:
+    """Returns the types that a type hint refers to directly."""
     if type(hint) in (list, tuple):
         return list(hint)
     if isinstance(hint, Enum):  # from Literal[Colour.RED]

@@ -1,4 +1,4 @@
-"""A step's caught error, kept so that later attempts can be handed the same one."""
+"""Stores an error that a step raised and the task caught, so that later attempts get the same error."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -9,22 +9,23 @@ from typing import Any
 from onward.model.errors import UnreadableValue
 from onward.model.failure import MAX_ERROR_CHARS
 from onward.model.names import class_name
-from onward.model.values.classes import has_rival, loaded
-from onward.model.values.decoding import Reader
-from onward.model.values.encoding import Writer
-from onward.model.values.text import MAX_BYTES, corrupt, dump, expect, parse
+from onward.model.values.classes import is_name_ambiguous, loaded_classes
+from onward.model.values.decoding import Decoder
+from onward.model.values.encoding import Encoder
+from onward.model.values.text import MAX_BYTES, JsonObject, corrupt, dump, expect, parse
 
-Node = dict[str, Any]
-
-_ROOM = MAX_BYTES // 4
-_DEEPEST = 8  # errors within errors
-_NATIVE = (MemberDescriptorType, GetSetDescriptorType)
+_MAX_DETAIL_BYTES = MAX_BYTES // 4
+_MAX_NESTING = 8  # of errors within errors
+_NATIVE_DESCRIPTORS = (MemberDescriptorType, GetSetDescriptorType)
 
 
 def encode_error(error: BaseException) -> str:
-    """The error's ancestry, message, and whichever arguments and attributes can be stored. Never raises."""
+    """Returns an error as stored text. It never raises.
+
+    The text has the error's classes and message, and whichever arguments and attributes can be stored.
+    """
     with suppress(Exception):
-        text = dump(_Keeper().keep(error, 0))
+        text = dump(_ErrorEncoder().encode(error, 0))
         if len(text) <= MAX_BYTES:
             return text
     with suppress(Exception):
@@ -33,7 +34,10 @@ def encode_error(error: BaseException) -> str:
 
 
 def decode_error(text: str) -> Exception:
-    """The error again, as its own class or its nearest loaded base. Corrupt text is `UnreadableValue`."""
+    """Rebuilds a stored error, as its own class or as its nearest base class that is loaded.
+
+    Corrupt text raises `UnreadableValue`.
+    """
     data = parse(text)
     try:
         return _rebuild(data)
@@ -43,26 +47,30 @@ def decode_error(text: str) -> Exception:
         raise corrupt("it is not a stored error") from None
 
 
-def _shown(show: Callable[[Any], str], thing: Any) -> str | None:
+def _try_format(show: Callable[[Any], str], thing: Any) -> str | None:
+    """Returns `str` or `repr` of something, shortened, or None if that raises."""
     try:
         return show(thing)[:MAX_ERROR_CHARS]
     except Exception:
         return None
 
 
-def _outline(error: BaseException) -> Node:
+def _outline(error: BaseException) -> JsonObject:
+    """Returns the least that is stored of any error: its class and base classes, and its message."""
     ancestry = [class_name(cls) for cls in type(error).__mro__ if issubclass(cls, Exception)]
-    return {"classes": ancestry, "message": _shown(str, error) or ""}
+    return {"classes": ancestry, "message": _try_format(str, error) or ""}
 
 
 def _descriptors(cls: type) -> dict[str, Any]:
-    """Attributes that live outside `__dict__`: slots, and built-in ones such as `errno`."""
+    """Returns the attributes that live outside `__dict__`: slots, and built-in ones such as `errno`."""
     return {
         name: member
         for base in reversed(cls.__mro__)
         if base not in (BaseException, BaseExceptionGroup)
         for name, member in vars(base).items()
-        if type(member) in _NATIVE and not name.startswith("__") and (base, name) != (AttributeError, "obj")
+        if type(member) in _NATIVE_DESCRIPTORS
+        and not name.startswith("__")
+        and (base, name) != (AttributeError, "obj")
     }
 
 
@@ -76,81 +84,92 @@ def _attributes(error: BaseException) -> Iterator[tuple[str, Any]]:
                 yield name, part
 
 
-def _validation_error() -> Any:
+def _validation_error_class() -> Any:
+    """Returns pydantic's `ValidationError`, or None if pydantic is not loaded."""
     return getattr(sys.modules.get("pydantic_core"), "ValidationError", None)
 
 
-class _Keeper:
-    def __init__(self) -> None:
-        self._room = _ROOM
-        self._open: set[int] = set()
+class _ErrorEncoder:
+    """Converts an error to JSON data, and leaves out the details that pass the size or depth limit."""
 
-    def keep(self, error: BaseException, depth: int) -> Node:
+    def __init__(self) -> None:
+        self._bytes_left = _MAX_DETAIL_BYTES
+        self._in_progress: set[int] = set()
+
+    def encode(self, error: BaseException, depth: int) -> JsonObject:
+        """Returns the JSON data for an error that is nested `depth` levels inside the outermost one."""
         node = _outline(error)
-        self._room -= len(node["message"]) + 1000
-        if self._room < 0 or depth > _DEEPEST or id(error) in self._open:
+        self._bytes_left -= len(node["message"]) + 1000
+        if self._bytes_left < 0 or depth > _MAX_NESTING or id(error) in self._in_progress:
             return node
-        self._open.add(id(error))
+        self._in_progress.add(id(error))
         if isinstance(error, BaseExceptionGroup):
             node["title"] = error.message
-            node["members"] = [self.keep(member, depth + 1) for member in error.exceptions]
-        elif type(error) is _validation_error():
-            node |= self._validation(error, depth)
+            node["members"] = [self.encode(member, depth + 1) for member in error.exceptions]
+        elif type(error) is _validation_error_class():
+            node |= self._encode_validation_error(error, depth)
         else:
-            node["args"] = [self._part(arg, depth) or _stand_in(arg) for arg in error.args]
-        node["attributes"] = {name: self._part(part, depth) for name, part in _attributes(error)}
+            node["args"] = [self._encode_part(arg, depth) or _placeholder_data(arg) for arg in error.args]
+        node["attributes"] = {name: self._encode_part(part, depth) for name, part in _attributes(error)}
         if error.__cause__ is not None:
-            node["cause"] = self.keep(error.__cause__, depth + 1)
-        self._open.remove(id(error))
+            node["cause"] = self.encode(error.__cause__, depth + 1)
+        self._in_progress.remove(id(error))
         return node
 
-    def _part(self, part: Any, depth: int) -> Node | None:
+    def _encode_part(self, part: Any, depth: int) -> JsonObject | None:
+        """Returns the JSON data for an argument or attribute, or None if it cannot be stored."""
         if issubclass(type(part), Exception):
-            return {"error": self.keep(part, depth + 1)}
-        writer = Writer(capacity=self._room)
+            return {"error": self.encode(part, depth + 1)}
+        encoder = Encoder(bytes_left=self._bytes_left)
         try:
-            writer.write_root("", "", part)
+            encoder.write_root("", "", part)
         except Exception:
             return None
-        self._room = writer.capacity
-        return {"value": parse("".join(writer.out))}
+        self._bytes_left = encoder.bytes_left
+        return {"value": parse("".join(encoder.out))}
 
-    def _validation(self, error: Any, depth: int) -> Node:
+    def _encode_validation_error(self, error: Any, depth: int) -> JsonObject:
         lines = [
             {key: line[key] for key in ("type", "loc", "msg")}
-            | {"input": self._part(line["input"], depth) or _stand_in(line["input"])}
-            | {"ctx": {k: self._part(v, depth) or _stand_in(v) for k, v in line.get("ctx", {}).items()}}
+            | {"input": self._encode_part(line["input"], depth) or _placeholder_data(line["input"])}
+            | {
+                "ctx": {
+                    k: self._encode_part(v, depth) or _placeholder_data(v)
+                    for k, v in line.get("ctx", {}).items()
+                }
+            }
             for line in error.errors()
         ]
         return {"title": error.title, "lines": lines}
 
 
-def _stand_in(part: Any) -> Node:
-    return {"str": _shown(str, part) or "", "repr": _shown(repr, part) or ""}
+def _placeholder_data(part: Any) -> JsonObject:
+    return {"str": _try_format(str, part) or "", "repr": _try_format(repr, part) or ""}
 
 
-class _StandIn(str):
+class _Placeholder(str):
     """Takes the place of an argument that could not be stored, and prints as it did."""
 
-    shown = ""
+    original_repr = ""
 
     def __repr__(self) -> str:
-        return self.shown
+        return self.original_repr
 
 
-def _restore(part: Node) -> Any:
+def _restore(part: JsonObject) -> Any:
+    """Rebuilds an argument or attribute: a nested error, a value, or a placeholder."""
     if "error" in part:
         return _rebuild(part["error"])
     if "value" in part:
-        return Reader().read_root(part["value"])
-    stand_in = _StandIn(expect(str, part["str"]))
-    stand_in.shown = expect(str, part["repr"])
-    return stand_in
+        return Decoder().read_root(part["value"])
+    placeholder = _Placeholder(expect(str, part["str"]))
+    placeholder.original_repr = expect(str, part["repr"])
+    return placeholder
 
 
-def _rebuild(node: Node) -> Exception:
+def _rebuild(node: JsonObject) -> Exception:
     message = expect(str, node["message"])
-    error, exact = _nearest(node)
+    error, exact = _instantiate_nearest(node)
     intact = "members" in node or "lines" in node
     if "args" in node:
         with suppress(UnreadableValue):
@@ -159,30 +178,33 @@ def _rebuild(node: Node) -> Exception:
     lost = _set_attributes(error, node.get("attributes", {}))
     if "cause" in node:
         vars(BaseException)["__cause__"].__set__(error, _rebuild(node["cause"]))
-    if _shown(str, error) is None:  # its __str__ needs an attribute that could not be kept
+    if _try_format(str, error) is None:  # its __str__ needs an attribute that could not be kept
         vars(error).update(dict.fromkeys(lost))
-    if not (exact and intact) and _shown(str, error) != message:
+    if not (exact and intact) and _try_format(str, error) != message:
         text = _restore({"str": message, "repr": message}) if isinstance(error, KeyError) else message
         vars(BaseException)["args"].__set__(error, [text])
     return error
 
 
-def _nearest(node: Node) -> tuple[Exception, bool]:
-    """An instance of the nearest class that is loaded and can be made, and whether that is its own."""
+def _instantiate_nearest(node: JsonObject) -> tuple[Exception, bool]:
+    """Returns an instance of the nearest class that is loaded and can be made.
+
+    The second result says whether that is the error's own class.
+    """
     for distance, name in enumerate(expect(list, node["classes"])):
-        namesakes = loaded(expect(str, name))
-        for cls in namesakes:
-            if issubclass(cls, Exception) and not has_rival(cls, namesakes):
+        same_name = loaded_classes(expect(str, name))
+        for cls in same_name:
+            if issubclass(cls, Exception) and not is_name_ambiguous(cls, same_name):
                 with suppress(TypeError, KeyError, ValueError):
-                    return _blank(cls, node), distance == 0
+                    return _new_instance(cls, node), distance == 0
     return Exception(), False
 
 
-def _blank(cls: Any, node: Node) -> Any:
-    """An instance, made without running any of the class's Python code."""
+def _new_instance(cls: Any, node: JsonObject) -> Any:
+    """Creates an instance without running any of the class's Python code."""
     if issubclass(cls, BaseExceptionGroup):
         return BaseExceptionGroup.__new__(cls, node["title"], [_rebuild(part) for part in node["members"]])
-    if cls is _validation_error():
+    if cls is _validation_error_class():
         lines = [_validation_line(cls, line) for line in node["lines"]]
         return cls.from_exception_data(node["title"], lines, hide_input="input_value=" not in node["message"])
     for base in cls.__mro__:
@@ -192,7 +214,7 @@ def _blank(cls: Any, node: Node) -> Any:
     raise TypeError(cls)
 
 
-def _validation_line(cls: Any, line: Node) -> Node:
+def _validation_line(cls: Any, line: JsonObject) -> JsonObject:
     from pydantic_core import PydanticCustomError
 
     context = {name: _restore(part) for name, part in line["ctx"].items()}
@@ -204,8 +226,8 @@ def _validation_line(cls: Any, line: Node) -> Node:
     return details | {"type": PydanticCustomError(line["type"], line["msg"], context or None)}
 
 
-def _set_attributes(error: Exception, attributes: Node) -> list[str]:
-    """Sets those that can be restored, and returns the names of the rest."""
+def _set_attributes(error: Exception, attributes: JsonObject) -> list[str]:
+    """Sets the attributes that can be restored, and returns the names of the rest."""
     descriptors, lost = _descriptors(type(error)), []
     for name, part in attributes.items():
         try:

@@ -1,4 +1,4 @@
-"""Digests of stored forms, for telling whether two are the same value without loading a class."""
+"""Hashes stored values, to tell whether two are the same without loading their classes."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,20 +11,23 @@ from onward.model.values.text import TAG, expect, parse, quote, too_deep
 
 
 def fingerprint(stored: Any) -> str:
-    """A digest of plain JSON data, the same whatever the order of its dicts and sets."""
-    return _Digester(None).digest(stored)
+    """Returns a hash of JSON data, which is the same whatever the order of its dicts and sets."""
+    return _Fingerprinter(None).digest(stored)
 
 
 def argument_fingerprint(
     text: str, name: str, position: int | None, default_text: str | None, inputs: Sequence[str] = ()
 ) -> str:
-    """The fingerprint of one argument, however it was passed. Left out with no default, it is `None`'s."""
+    """Returns the fingerprint of one argument, whether it was passed by position or by keyword.
+
+    An argument that was left out and has no default gets the fingerprint of `None`.
+    """
     args, kwargs = stored_arguments(text)
     if position is not None and position < len(args):
         stored = args[position]
     else:
         stored = kwargs[name] if name in kwargs else parse(default_text or "null")
-    return _Digester(inputs).digest(stored)
+    return _Fingerprinter(inputs).digest(stored)
 
 
 def _hashed(kind: str, parts: Iterable[str]) -> str:
@@ -33,7 +36,7 @@ def _hashed(kind: str, parts: Iterable[str]) -> str:
     return "#" + blake2b(f"{kind}({','.join(parts)})".encode(), digest_size=16).hexdigest()
 
 
-class _Digester:
+class _Fingerprinter:
     """Gives each part a token that equal parts share: a scalar's own text, or a container's hash."""
 
     def __init__(self, inputs: Sequence[str] | None) -> None:
@@ -41,6 +44,7 @@ class _Digester:
         self._outputs: dict[int, str] = {}
 
     def digest(self, stored: Any) -> str:
+        """Returns the fingerprint of a whole stored value."""
         try:
             return _hashed("", [self._token(stored)])[1:]
         except RecursionError:
@@ -54,19 +58,19 @@ class _Digester:
         if not isinstance(data, dict):
             return repr(int(data) if isinstance(data, float) and data.is_integer() else data)
         if TAG not in data:
-            return self._members(data)
+            return self._dict_token(data)
         if data[TAG] == "output" and self._inputs is not None:
             text = input_text(data, self._inputs)
             if data["index"] not in self._outputs:
-                self._outputs[data["index"]] = _Digester(None)._token(parse(text))
+                self._outputs[data["index"]] = _Fingerprinter(None)._token(parse(text))
             return self._outputs[data["index"]]
-        return self._tagged(data[TAG], data)
+        return self._tagged_token(data[TAG], data)
 
-    def _members(self, data: dict[str, Any]) -> str:
+    def _dict_token(self, data: dict[str, Any]) -> str:
         pairs = zip(map(quote, data), map(self._token, data.values()), strict=True)
         return _hashed("dict", sorted(map(":".join, pairs)))
 
-    def _tagged(self, tag: Any, node: dict[str, Any]) -> str:
+    def _tagged_token(self, tag: Any, node: dict[str, Any]) -> str:
         items = node.get("items")
         if tag in ("set", "frozenset") and type(items) is list:
             return _hashed("set", sorted(map(self._token, items)))
@@ -83,7 +87,9 @@ class _Digester:
         parts = []
         for key, part in node.items():
             if key != "defaulted":
-                token = self._members(part) if key in SECTIONS and type(part) is dict else self._token(part)
+                token = (
+                    self._dict_token(part) if key in SECTIONS and type(part) is dict else self._token(part)
+                )
                 parts.append(f"{quote(key)}:{token}")
         return _hashed("tagged", sorted(parts))
 

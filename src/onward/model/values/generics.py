@@ -1,4 +1,4 @@
-"""The type arguments of a generic pydantic model.
+"""Stores and rebuilds the type arguments of a generic pydantic model.
 
 `Page[Item]` is a class of its own, which exists only in a process that has evaluated that expression.
 """
@@ -10,7 +10,7 @@ from types import NoneType, UnionType
 from typing import Any
 
 from onward.model.names import class_name
-from onward.model.values.classes import KINDS, Finder, is_class, kind_of
+from onward.model.values.classes import KINDS, ClassFinder, is_class, kind_of
 from onward.model.values.scalars import SCALARS, scalar_class, scalar_tag
 
 _BUILT_IN: dict[str, Any] = {cls.__name__: cls for cls in (bool, list, dict, tuple, set, frozenset)}
@@ -19,17 +19,21 @@ _BUILT_IN |= {"None": NoneType, "Any": Any, "...": ...}
 
 @lru_cache(maxsize=256)
 def type_form(cls: Any) -> Any:
-    """How to make this generic model again, or `None` if it is not one or that cannot be said."""
+    """Returns JSON data from which `build_type` makes this generic model again.
+
+    It is `None` if the model is not generic, or if its type cannot be described.
+    """
     if not cls.__pydantic_generic_metadata__["origin"]:
         return None
     try:
         form = _form(cls)
-        return form if build_type(form, Finder(lambda: [cls])) is cls else None
+        return form if build_type(form, ClassFinder(lambda: [cls])) is cls else None
     except Exception:
         return None
 
 
 def _form(hint: Any) -> Any:
+    """Describes a type as a name, or as a list of its origin followed by its arguments."""
     for name, known in _BUILT_IN.items():
         if hint is known:
             return name
@@ -44,10 +48,12 @@ def _form(hint: Any) -> Any:
     return scalar_tag(hint) or f"{kind_of(hint)} {class_name(hint)}"
 
 
-def build_type(form: Any, finder: Finder) -> Any:
+def build_type(form: Any, finder: ClassFinder) -> Any:
+    """Rebuilds the type that `type_form` described."""
     if type(form) is list:
-        arguments = tuple(build_type(part, finder) for part in form[1:])
-        return reduce(operator.or_, arguments) if form[0] == "|" else build_type(form[0], finder)[arguments]
+        origin, argument_forms = form[0], form[1:]
+        arguments = tuple(build_type(part, finder) for part in argument_forms)
+        return reduce(operator.or_, arguments) if origin == "|" else build_type(origin, finder)[arguments]
     kind, _, name = form.partition(" ")
     if kind in KINDS:
         return finder.find(name, kind)

@@ -1,4 +1,4 @@
-"""Enums, dataclasses, named tuples and pydantic models, taken apart and put together.
+"""Takes apart enums, dataclasses, named tuples and pydantic models for storage, and rebuilds them.
 
 An instance's state is copied. No constructor or validator runs, since it might change the value again.
 """
@@ -14,83 +14,87 @@ from typing import Any, NamedTuple
 from onward.model.mismatches import ClassMismatch
 from onward.model.names import class_name
 from onward.model.values.generics import type_form
-from onward.model.values.text import Refusal, expect, quoted
+from onward.model.values.text import CannotStore, JsonObject, expect, quoted
 
-Node = dict[str, Any]
 Sections = dict[str, dict[str, Any]]
 
-SECTIONS = ("fields", "attributes", "extra", "private")  # the parts of a node that hold stored values
+# The keys of a stored object under which it has further stored values.
+SECTIONS = ("fields", "attributes", "extra", "private")
 _BOOKKEEPING = {"__orig_class__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"}
 
 
-class Layout(NamedTuple):
+class _ClassLayout(NamedTuple):
+    """Where the instances of a dataclass or model keep their state."""
+
     fields: dict[str, Any]
     slots: dict[str, Any]
-    skipped: frozenset[str]
+    skipped: frozenset[str]  # attributes that are not stored: cached properties and bookkeeping
 
 
 @lru_cache(maxsize=1024)
-def _layout(cls: Any, kind: str) -> Layout:
+def _layout(cls: Any, kind: str) -> _ClassLayout:
     members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
     fields = cls.model_fields if kind == "model" else {f.name: f for f in dataclasses.fields(cls)}
     cached = {name for name, member in members.items() if type(member) is cached_property}
     skipped = frozenset(_BOOKKEEPING | cached - fields.keys())
     slots = {n: m for n, m in members.items() if type(m) is MemberDescriptorType and n not in skipped}
-    return Layout(fields, slots, skipped)
+    return _ClassLayout(fields, slots, skipped)
 
 
-def take_apart(value: Any, kind: str) -> tuple[Node, Sections]:
-    """Plain JSON facts about the value, and its named parts, which are still to be encoded."""
+def split_object(value: Any, kind: str) -> tuple[JsonObject, Sections]:
+    """Splits an object into a header of plain JSON and its named parts, which are still to be encoded."""
     cls: Any = type(value)
     if kind == "enum":
-        return _member_facts(value), {}
+        return _enum_header(value), {}
     if kind == "namedtuple":
         if getattr(value, "__dict__", None) or len(value) != len(cls._fields):
-            raise Refusal(f"this {cls.__name__} holds more than its fields; use a dataclass")
+            raise CannotStore(f"this {cls.__name__} holds more than its fields; use a dataclass")
         return {}, {"fields": dict(zip(cls._fields, value, strict=True))}
     _check_rebuildable(cls)
     layout = _layout(cls, kind)
-    state = _state(value, layout)
+    state = _instance_state(value, layout)
     fields = {name: state.pop(name) for name in layout.fields if name in state}
-    facts: Node = {}
+    header: JsonObject = {}
     if len(fields) < len(layout.fields):
-        facts["absent"] = [name for name in layout.fields if name not in fields]
+        header["absent"] = [name for name in layout.fields if name not in fields]
     sections = {"fields": fields, "attributes": state}
     if kind == "model":
         present = [*fields, *(value.__pydantic_extra__ or ())]
         if unset := [name for name in present if name not in value.__pydantic_fields_set__]:
-            facts["defaulted"] = unset
+            header["defaulted"] = unset
         if form := type_form(cls):
-            facts["generic"] = form
+            header["generic"] = form
         sections |= {"extra": value.__pydantic_extra__, "private": value.__pydantic_private__}
-    return facts, {name: parts for name, parts in sections.items() if parts or name == "fields"}
+    return header, {name: parts for name, parts in sections.items() if parts or name == "fields"}
 
 
-def _member_facts(member: Any) -> Node:
+def _enum_header(member: Any) -> JsonObject:
     cls: Any = type(member)
-    facts = {}
+    header = {}
     if cls.__members__.get(member._name_) is member:
-        facts["name"] = member._name_
+        header["name"] = member._name_
     elif isinstance(member, Flag) and cls(member._value_) == member:
-        facts["flags"] = member._value_
+        header["flags"] = member._value_
     else:
-        raise Refusal(f"it is not one of the declared members of {cls.__name__}; pass its value")
+        raise CannotStore(f"it is not one of the declared members of {cls.__name__}; pass its value")
     if issubclass(cls, int | str) and type(member._value_) in (int, str):
-        facts["equals"] = member._value_  # so that its fingerprint is that value's
-    return facts
+        header["equals"] = member._value_  # so that its fingerprint is that value's
+    return header
 
 
 @lru_cache(maxsize=1024)
 def _check_rebuildable(cls: Any) -> None:
     if cls.__eq__ is object.__eq__:
-        raise Refusal(f"{cls.__name__} compares by identity, so no copy would equal it; remove eq=False")
+        raise CannotStore(f"{cls.__name__} compares by identity, so no copy would equal it; remove eq=False")
     try:
         object.__new__(cls)
     except TypeError:
-        raise Refusal(f"{cls.__name__} extends a built-in type; hold that data in a field instead") from None
+        raise CannotStore(
+            f"{cls.__name__} extends a built-in type; hold that data in a field instead"
+        ) from None
 
 
-def _state(value: Any, layout: Layout) -> dict[str, Any]:
+def _instance_state(value: Any, layout: _ClassLayout) -> dict[str, Any]:
     state = {}
     with suppress(AttributeError):
         state = {
@@ -102,12 +106,18 @@ def _state(value: Any, layout: Layout) -> dict[str, Any]:
     return state
 
 
-def put_together(cls: Any, kind: str, node: Node, sections: Sections) -> Any:
+def rebuild_object(cls: Any, kind: str, node: JsonObject, sections: Sections) -> Any:
+    """Rebuilds an object from its stored `node` and its decoded `sections`.
+
+    It raises `ClassMismatch` if the class has changed so that they no longer fit.
+    """
     if kind == "enum":
-        return _member(cls, node)
+        return _enum_member(cls, node)
     stored = sections["fields"]
     if kind == "namedtuple":
-        fields = _fitted(cls, cls._fields, stored, lambda name, _: cls._field_defaults.get(name, _NO_DEFAULT))
+        fields = _fit_fields(
+            cls, cls._fields, stored, lambda name, _: cls._field_defaults.get(name, _NO_DEFAULT)
+        )
         return tuple.__new__(cls, fields.values())
     layout, attributes = _layout(cls, kind), sections.get("attributes", {})
     absent = set(expect(list, node.get("absent", [])))
@@ -116,7 +126,7 @@ def put_together(cls: Any, kind: str, node: Node, sections: Sections) -> Any:
     stored |= {name: extra.pop(name) for name in layout.fields if name in extra and name not in stored}
     described = getattr(cls, "__pydantic_fields__", layout.fields)
     names = [name for name in layout.fields if name in stored or name not in absent]
-    fields = _fitted(cls, names, stored, lambda name, earlier: _default(described[name], earlier))
+    fields = _fit_fields(cls, names, stored, lambda name, earlier: _default(described[name], earlier))
     value = object.__new__(cls)
     for name, part in (fields | attributes).items():
         if name in layout.slots:
@@ -129,7 +139,7 @@ def put_together(cls: Any, kind: str, node: Node, sections: Sections) -> Any:
     return value
 
 
-def _member(cls: Any, node: Node) -> Any:
+def _enum_member(cls: Any, node: JsonObject) -> Any:
     if "name" in node:
         if node["name"] not in cls.__members__:
             raise _mismatch(cls, f"has no member {quoted(node['name'])}", "add it, if only as an alias")
@@ -155,12 +165,12 @@ def _default(field: Any, earlier: dict[str, Any]) -> Any:
     return field.get_default(call_default_factory=True)
 
 
-def _fitted(
+def _fit_fields(
     cls: type, names: Iterable[str], stored: dict[str, Any], default: Callable[[str, dict[str, Any]], Any]
 ) -> dict[str, Any]:
-    """The stored fields in the class's order, with defaults for those that it has gained."""
-    for name in sorted(stored.keys() - set(names)):
-        raise _mismatch(cls, f"lacks the stored field {quoted(name)}", "add it, with a default")
+    """Returns the stored fields in the class's order, with defaults for the fields that it has gained."""
+    if unknown := stored.keys() - set(names):
+        raise _mismatch(cls, f"lacks the stored field {quoted(min(unknown))}", "add it, with a default")
     fields: dict[str, Any] = {}
     for name in names:
         fields[name] = stored[name] if name in stored else default(name, fields)
@@ -170,14 +180,15 @@ def _fitted(
 
 
 def _finish_model(model: Any, given: set[str], extra: dict[str, Any], private: dict[str, Any]) -> None:
+    """Sets the attributes that pydantic's constructor would have set beside the fields."""
     cls = type(model)
-    open_ended = cls.model_config.get("extra") == "allow"
+    allows_extra = cls.model_config.get("extra") == "allow"
     for name, attribute in cls.__private_attributes__.items():
         if name not in private and (default := _private_default(attribute, model)) is not _NO_DEFAULT:
             private[name] = default
     object.__setattr__(model, "__pydantic_fields_set__", given)
     if not cls.__pydantic_root_model__:
-        object.__setattr__(model, "__pydantic_extra__", extra if extra or open_ended else None)
+        object.__setattr__(model, "__pydantic_extra__", extra if extra or allows_extra else None)
         object.__setattr__(model, "__pydantic_private__", None)
     if private or cls.__private_attributes__:
         object.__setattr__(model, "__pydantic_private__", private)

@@ -1,4 +1,4 @@
-"""Values that JSON lacks and that hold no other value: dates, decimals, paths and their kin."""
+"""Stores the types that JSON lacks and that hold no other value, such as dates, decimals and paths."""
 
 import binascii
 import re
@@ -10,35 +10,33 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from onward.model.errors import UnreadableValue
-from onward.model.values.text import TAG, Refusal, expect, quoted
+from onward.model.values.text import TAG, CannotStore, JsonObject, expect, quoted
 
-Node = dict[str, Any]
-
-# JSON would read a high and a low surrogate back as one character, so strings are cut between them.
+# JSON would read a high and a low surrogate back as one character, so strings are split between them.
 SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _INSIDE_PAIR = re.compile("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])")
 _ZONE_KEY = re.compile(r"[\w+-]{1,40}(/[\w+-]{1,40}){0,3}", re.ASCII)
 
 
-class Scalar(NamedTuple):
-    """A class, named so that its module loads only on first use, and how it is written and read."""
+class ScalarCodec(NamedTuple):
+    """How one type is written and read. The class is given by name, so that its module loads on first use."""
 
     module: str
     name: str
-    write: Callable[[Any], Node] = lambda value: {"value": str(value)}
-    read: Callable[[Any, Node], Any] = lambda cls, node: cls(expect(str, node["value"]))
+    write: Callable[[Any], JsonObject] = lambda value: {"value": str(value)}
+    read: Callable[[Any, JsonObject], Any] = lambda cls, node: cls(expect(str, node["value"]))
 
 
-def _write_bytes(value: bytes) -> Node:
+def _write_bytes(value: bytes) -> JsonObject:
     return {"value": binascii.b2a_base64(value, newline=False).decode()}
 
 
-def _read_bytes(_: type, node: Node) -> bytes:
+def _read_bytes(_: type, node: JsonObject) -> bytes:
     return binascii.a2b_base64(node["value"], strict_mode=True)
 
 
-def _write_moment(value: datetime | time) -> Node:
-    node: Node = {"value": value.isoformat()}
+def _write_time(value: datetime | time) -> JsonObject:
+    node: JsonObject = {"value": value.isoformat()}
     if value.fold:
         node["fold"] = 1
     zone = value.tzinfo
@@ -48,7 +46,9 @@ def _write_moment(value: datetime | time) -> Node:
         return node | {"zone": _zone_key(value)}
     offset = zone.utcoffset(None)
     if offset is None or offset != value.utcoffset() or offset.microseconds:
-        raise Refusal(f"its time zone is a {type(zone).__name__}; use zoneinfo.ZoneInfo or datetime.timezone")
+        raise CannotStore(
+            f"its time zone is a {type(zone).__name__}; use zoneinfo.ZoneInfo or datetime.timezone"
+        )
     if type(zone) is timezone and zone.tzname(None) != timezone(offset).tzname(None):
         node["zone_name"] = zone.tzname(None)
     return node
@@ -58,7 +58,7 @@ def _zone_key(value: Any) -> str:
     key: str = value.tzinfo.key or ""
     zone = _zone(key)
     if zone is None or value.replace(tzinfo=zone) != value:
-        raise Refusal("its time zone cannot be found again by name; make it with ZoneInfo('Area/City')")
+        raise CannotStore("its time zone cannot be found again by name; make it with ZoneInfo('Area/City')")
     return key
 
 
@@ -71,7 +71,7 @@ def _zone(key: str) -> Any:
         return None
 
 
-def _read_moment(cls: Any, node: Node) -> Any:
+def _read_time(cls: Any, node: JsonObject) -> Any:
     value = cls.fromisoformat(node["value"])
     if "zone" in node:
         if (zone := _zone(node["zone"])) is None:
@@ -82,21 +82,24 @@ def _read_moment(cls: Any, node: Node) -> Any:
     return value.replace(fold=node["fold"]) if "fold" in node else value
 
 
-def _write_span(value: timedelta) -> Node:
+def _write_timedelta(value: timedelta) -> JsonObject:
     return {"days": value.days, "seconds": value.seconds, "microseconds": value.microseconds}
 
 
-def _write_text(text: str) -> Node:
+def _write_text(text: str) -> JsonObject:
     return {"value": _INSIDE_PAIR.split(text) if SURROGATE_PAIR.search(text) else text}
 
 
-def _read_text(cls: Any, node: Node) -> Any:
+def _read_text(cls: Any, node: JsonObject) -> Any:
     parts = node["value"]
     return cls(parts if type(parts) is str else "".join(expect(list, parts)))
 
 
-def _textual(module: str, *names: str) -> dict[str, Scalar]:
-    return {name: Scalar(module, name, lambda value: _write_text(str(value)), _read_text) for name in names}
+def _textual(module: str, *names: str) -> dict[str, ScalarCodec]:
+    """Returns the entries for classes that are written with `str()` and rebuilt from that string."""
+    return {
+        name: ScalarCodec(module, name, lambda value: _write_text(str(value)), _read_text) for name in names
+    }
 
 
 _IP = [f"IPv{version}{kind}" for version in (4, 6) for kind in ("Address", "Network", "Interface")]
@@ -104,36 +107,41 @@ _URLS = ["AnyUrl", "AnyHttpUrl", "HttpUrl", "AnyWebsocketUrl", "WebsocketUrl", "
 _DSNS = [f"{name}Dsn" for name in ("Postgres", "Redis", "Amqp", "Kafka", "Mongo", "MySQL", "MariaDB")]
 SECRETS = ("SecretStr", "SecretBytes")
 
-SCALARS: dict[str, Scalar] = {
-    "str": Scalar("builtins", "str", _write_text, _read_text),
-    "int": Scalar("builtins", "int", lambda v: {"value": hex(v)}, lambda _, node: int(node["value"], 16)),
-    "float": Scalar("builtins", "float"),
-    "bytes": Scalar("builtins", "bytes", _write_bytes, _read_bytes),
-    "datetime": Scalar("datetime", "datetime", _write_moment, _read_moment),
-    "time": Scalar("datetime", "time", _write_moment, _read_moment),
-    "date": Scalar("datetime", "date", read=lambda _, node: date.fromisoformat(node["value"])),
-    "timedelta": Scalar(
-        "datetime", "timedelta", _write_span, lambda cls, n: cls(n["days"], n["seconds"], n["microseconds"])
+SCALARS: dict[str, ScalarCodec] = {
+    "str": ScalarCodec("builtins", "str", _write_text, _read_text),
+    "int": ScalarCodec(
+        "builtins", "int", lambda v: {"value": hex(v)}, lambda _, node: int(node["value"], 16)
     ),
-    "Decimal": Scalar("decimal", "Decimal"),
-    "UUID": Scalar("uuid", "UUID"),
+    "float": ScalarCodec("builtins", "float"),
+    "bytes": ScalarCodec("builtins", "bytes", _write_bytes, _read_bytes),
+    "datetime": ScalarCodec("datetime", "datetime", _write_time, _read_time),
+    "time": ScalarCodec("datetime", "time", _write_time, _read_time),
+    "date": ScalarCodec("datetime", "date", read=lambda _, node: date.fromisoformat(node["value"])),
+    "timedelta": ScalarCodec(
+        "datetime",
+        "timedelta",
+        _write_timedelta,
+        lambda cls, n: cls(n["days"], n["seconds"], n["microseconds"]),
+    ),
+    "Decimal": ScalarCodec("decimal", "Decimal"),
+    "UUID": ScalarCodec("uuid", "UUID"),
     **_textual("pathlib", "PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath"),
     **_textual("ipaddress", *_IP),
     **_textual("pydantic_core", "Url", "MultiHostUrl"),
     **_textual("pydantic.networks", *_URLS, *_DSNS),
-    "ByteSize": Scalar(
+    "ByteSize": ScalarCodec(
         "pydantic.types", "ByteSize", lambda v: {"value": int(v)}, lambda cls, n: cls(expect(int, n["value"]))
     ),
-    "NameEmail": Scalar(
+    "NameEmail": ScalarCodec(
         "pydantic.networks",
         "NameEmail",
         lambda v: {"name": v.name, "email": v.email},
         lambda cls, node: cls(expect(str, node["name"]), expect(str, node["email"])),
     ),
-    "SecretStr": Scalar(
+    "SecretStr": ScalarCodec(
         "pydantic.types", "SecretStr", lambda v: _write_text(v.get_secret_value()), _read_text
     ),
-    "SecretBytes": Scalar(
+    "SecretBytes": ScalarCodec(
         "pydantic.types",
         "SecretBytes",
         lambda v: _write_bytes(v.get_secret_value()),
@@ -145,28 +153,32 @@ _TAGS = {scalar.name: tag for tag, scalar in SCALARS.items()}
 
 @cache
 def scalar_class(tag: str) -> Any:
+    """Returns the class that a tag stands for, importing its module if need be."""
     return getattr(import_module(SCALARS[tag].module), SCALARS[tag].name)
 
 
 def scalar_tag(cls: type) -> str | None:
+    """Returns the tag under which exactly this class is stored, or None if it is not in `SCALARS`."""
     tag = _TAGS.get(cls.__name__)
     return tag if tag and SCALARS[tag].module in sys.modules and scalar_class(tag) is cls else None
 
 
-def write_scalar(tag: str, value: Any) -> Node:
+def write_scalar(tag: str, value: Any) -> JsonObject:
+    """Returns the stored form of a value, or raises `CannotStore` if it would not come back equal."""
     scalar = SCALARS[tag]
     try:
         node = {TAG: tag, **scalar.write(value)}
         # Pydantic's types can be built with options that their text does not show.
-        faithful = not scalar.module.startswith("pydantic") or read_scalar(tag, node) == value
-    except Refusal:
+        round_trips = not scalar.module.startswith("pydantic") or read_scalar(tag, node) == value
+    except CannotStore:
         raise
     except Exception:
-        faithful = False
-    if not faithful:
-        raise Refusal(f"this {tag} would not come back equal; pass it as a string")
+        round_trips = False
+    if not round_trips:
+        raise CannotStore(f"this {tag} would not come back equal; pass it as a string")
     return node
 
 
-def read_scalar(tag: str, node: Node) -> Any:
+def read_scalar(tag: str, node: JsonObject) -> Any:
+    """Rebuilds a value from its stored form."""
     return SCALARS[tag].read(scalar_class(tag), node)
