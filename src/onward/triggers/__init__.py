@@ -1,4 +1,4 @@
-"""When schedules fire. Pure: nothing here reads a clock or a database."""
+"""Triggers and calendars, which say when schedules fire. Nothing here reads a clock or a database."""
 
 from onward.triggers.base import Trigger
 from onward.triggers.calendars import Calendar, calendar_from_spec

@@ -1,4 +1,4 @@
-"""What every trigger can do."""
+"""The base class of triggers."""
 
 from abc import ABC, abstractmethod
 from datetime import datetime, tzinfo
@@ -16,32 +16,39 @@ class Trigger(ABC):
     """The zone of its wall times and of its calendars. `str(zone)` is the name."""
 
     def next_after(self, moment: datetime) -> datetime | None:
-        """The first firing strictly after `moment`, in UTC, or `None` if there are no more."""
+        """Returns the first firing strictly after `moment`, in UTC, or `None` if there are no more."""
         after = micros(moment, "moment")
-        firing = self._pinned(after, inclusive=False)._next(after)
+        firing = self._with_origin(after, inclusive=False)._next(after)
         return None if firing is None or firing > LATEST else moment_of(firing)
 
     @abstractmethod
     def describe(self) -> str:
-        """When it fires, in plain English."""
+        """Says in plain English when it fires."""
 
     @abstractmethod
     def spec(self) -> Spec:
-        """Its definition as JSON values, equal for equal definitions. `trigger_from_spec` reads it."""
+        """Returns its definition as JSON values, equal for equal definitions.
 
-    # The rest serves `Timetable`, in microseconds since 1970.
+        `trigger_from_spec` reads it.
+        """
+
+    # The methods below are for `Timetable`, and their times are microseconds since 1970. Some triggers,
+    # such as `every`, count their firings from an *origin*, which the timetable gives them.
 
     @abstractmethod
     def _next(self, after: int) -> int | None:
-        """The next firing of a trigger that does not float."""
+        """Returns the first firing after `after`. A trigger that needs an origin must have been given one."""
 
     @property
-    def _floats(self) -> bool:
+    def _needs_origin(self) -> bool:
         """Whether its firings count from an origin that it has yet to be given."""
         return False
 
-    def _pinned(self, origin: int, *, inclusive: bool) -> "Trigger":
-        """Itself, counting from `origin` if it floats. `inclusive`: the origin can be a firing."""
+    def _with_origin(self, origin: int, *, inclusive: bool) -> "Trigger":
+        """Returns the trigger counting from `origin`, or unchanged if it needs no origin.
+
+        `inclusive` says whether the origin itself can be a firing.
+        """
         return self
 
     @property
@@ -50,14 +57,16 @@ class Trigger(ABC):
         return None
 
     def _spec_without_start(self) -> Spec:
+        """Returns `spec()` without the start that is part of its definition."""
         return self.spec()
 
     def _fires_from_some_origin(self) -> bool:
+        """Returns whether there is any origin from which it would ever fire."""
         return True
 
     @property
-    def _days_alike(self) -> bool:
-        """Whether a firing's time of day settles the rest of that day's firings."""
+    def _has_uniform_days(self) -> bool:
+        """Whether the time of day of one firing determines the rest of that day's firings."""
         return True
 
     def __eq__(self, other: object) -> bool:

@@ -18,7 +18,7 @@ def _countries() -> dict[str, list[str]]:
 
 @lru_cache(maxsize=1024)
 def region(country: str, subdivision: str | None) -> tuple[str, str | None]:
-    """The library's own codes for a country and subdivision, given in any letter case."""
+    """Returns the library's own codes for a country and subdivision, given in any letter case."""
     code = country.strip().upper()
     if code not in _countries():
         raise ValueError(
@@ -42,7 +42,10 @@ def region(country: str, subdivision: str | None) -> tuple[str, str | None]:
 
 @lru_cache(maxsize=4096)
 def holidays_in(country: str, subdivision: str | None, year: int) -> frozenset[tuple[int, int]]:
-    """A year's holidays, as months and days. Past the library's years, those of the nearest it knows."""
+    """Returns a year's holidays, as pairs of a month and a day.
+
+    For a year that the library does not cover, they are those of the nearest year that it does.
+    """
     import holidays
 
     entity = holidays.country_holidays(country, subdiv=subdivision)

@@ -8,22 +8,23 @@ from itertools import islice, pairwise
 
 from onward.triggers import clock
 from onward.triggers.base import Spec, Trigger
-from onward.triggers.calendar_values import several
+from onward.triggers.calendar_values import as_list
 from onward.triggers.calendars import Calendar, calendar_from_spec
-from onward.triggers.clock import DAY, MICRO, micros, moment_of
+from onward.triggers.clock import DAY, MICROS_PER_SECOND, micros, moment_of
 from onward.triggers.cron_expr.trigger import cron
 from onward.triggers.interval import every
 from onward.triggers.recurrence.trigger import rrule
 
-# The search for a firing that is not excluded gives up after so many jumps, or once it has made a few
-# and passed so many years. Fifty hold every pairing of a date and a weekday.
-MOST_JUMPS = 200_000
-FEW_JUMPS = 400
-MOST_EXCLUDED_YEARS = 50
+# The search for a firing that is not excluded jumps from one excluded period to the next. It gives up after
+# MAX_JUMPS, or once it has made MIN_JUMPS and passed MAX_EXCLUDED_YEARS. Fifty years contain every pairing
+# of a date and a weekday.
+MAX_JUMPS = 200_000
+MIN_JUMPS = 400
+MAX_EXCLUDED_YEARS = 50
 
 
 def trigger_from_spec(spec: Spec) -> Trigger:
-    """The trigger whose `spec()` this is."""
+    """Rebuilds the trigger whose `spec()` this is."""
     match spec:
         case {"kind": "cron", "expr": str(expr), "tz": str(tz), "dialect": str(dialect)}:
             return cron(expr, tz, dialect)
@@ -51,7 +52,7 @@ class Timetable:
     ) -> None:
         if not isinstance(trigger, Trigger):
             raise TypeError(f"trigger must come from cron(), every() or rrule(), not be {trigger!r:.60}")
-        calendars = several(skip, "skip")
+        calendars = as_list(skip, "skip")
         if not all(isinstance(calendar, Calendar) for calendar in calendars):
             raise TypeError("skip must be a Calendar, or several")
         self.trigger = trigger
@@ -62,10 +63,12 @@ class Timetable:
         if self._last < self._first:
             raise ValueError(f"the schedule can never fire: its end ({end}) is before its start ({start})")
         origin = start or anchor
-        self._series = trigger._pinned(micros(origin, "start"), inclusive=bool(start)) if origin else trigger
+        self._series = (
+            trigger._with_origin(micros(origin, "start"), inclusive=bool(start)) if origin else trigger
+        )
 
     def definition(self) -> Spec:
-        """What the user declared, as JSON values: equal across restarts while it is unchanged."""
+        """Returns what the user declared, as JSON values that stay equal across restarts."""
         return {
             "trigger": self.trigger.spec(),
             "skip": [calendar.spec() for calendar in self.skip],
@@ -74,7 +77,7 @@ class Timetable:
         }
 
     def spec(self) -> Spec:
-        """The definition and the anchor."""
+        """Returns the definition together with the anchor."""
         return {**self.definition(), "anchor": self.anchor and self.anchor.isoformat()}
 
     @staticmethod
@@ -83,6 +86,7 @@ class Timetable:
         return _from_json(spec if isinstance(spec, str) else json.dumps(spec), _utc(anchor, "anchor"))
 
     def anchored(self, anchor: datetime) -> "Timetable":
+        """Returns the same timetable with another anchor."""
         return Timetable(self.trigger, self.skip, self.start, self.end, anchor)
 
     @property
@@ -93,18 +97,20 @@ class Timetable:
         return max((start for start in starts if start is not None), default=None)
 
     def is_shifted_copy_of(self, other: "Timetable") -> bool:
-        """Whether the two differ only in when they begin, and in an end that has moved along with that."""
+        """Returns whether the two differ only in when they begin, and in an end that has moved with that."""
         if (self.trigger._spec_without_start(), self.skip) != (
             other.trigger._spec_without_start(),
             other.skip,
         ):
             return False
         if self.end and other.end and self.begins and other.begins and self.end != other.end:
-            # The code reads the clock once for the start and again for the end, so allow some difference.
+            # The user's code may read the clock once for the start and again for the end, so allow some
+            # difference.
             return abs((self.end - other.end) - (self.begins - other.begins)) < timedelta(seconds=2)
         return self.end == other.end
 
     def describe(self) -> str:
+        """Says in plain English when it fires, with its start, end and exclusions."""
         parts = [self.trigger.describe()]
         for word, moment in (("from", self.start), ("until", self.end)):
             if moment:
@@ -114,23 +120,24 @@ class Timetable:
         return ", ".join(parts)
 
     def next_after(self, moment: datetime) -> datetime | None:
-        """The first firing strictly after `moment`, in UTC, or `None` if there are no more."""
+        """Returns the first firing strictly after `moment`, in UTC, or `None` if there are no more."""
         after = micros(moment, "moment")
-        firing = self._next(self._series._pinned(after, inclusive=False), after, self._last)
+        firing = self._next(self._series._with_origin(after, inclusive=False), after, self._last)
         return None if firing is None else moment_of(firing)
 
     def between(self, after: datetime, until: datetime | None = None) -> Iterator[datetime]:
-        """The firings strictly after `after` and at or before `until`, lazily and in order."""
+        """Yields the firings strictly after `after` and at or before `until`, lazily and in order."""
         low, high = micros(after, "after"), self._last if until is None else micros(until, "until")
-        return map(moment_of, self._between(self._series._pinned(low, inclusive=False), low, high))
+        return map(moment_of, self._between(self._series._with_origin(low, inclusive=False), low, high))
 
     def latest(self, count: int, *, after: datetime, until: datetime) -> list[datetime]:
-        """The last `count` of `between(after, until)`, in order, without visiting the others."""
+        """Returns the last `count` of `between(after, until)`, in order, without visiting the others."""
         low, high = micros(after, "after"), micros(until, "until")
-        series = self._series._pinned(low, inclusive=False)
+        series = self._series._with_origin(low, inclusive=False)
         found: list[int] = []
-        # Spans that widen into the past, so that a dense series is settled by the last few.
-        edges = [edge for power in reversed(range(12)) if (edge := high - MICRO * 8**power) > low]
+        # Search backwards through ever wider spans, so that a trigger that fires often needs only the most
+        # recent few.
+        edges = [edge for power in reversed(range(12)) if (edge := high - MICROS_PER_SECOND * 8**power) > low]
         spans = list(pairwise([low, *edges, high]))
         while spans and (wanted := count - len(found)) > 0:
             low, high = spans.pop()
@@ -146,8 +153,8 @@ class Timetable:
         """Raises `ValueError` if there is no firing at all, or none after `after` if that is given."""
         if after is not None:
             fires = self.next_after(after) is not None
-        elif self._series._floats:  # refuse only what no anchor could mend
-            any_second = every(1, tz=self.trigger.zone)._pinned(0, inclusive=True)
+        elif self._series._needs_origin:  # refuse it only if no anchor could make it fire
+            any_second = every(1, tz=self.trigger.zone)._with_origin(0, inclusive=True)
             fires = (
                 self._series._fires_from_some_origin() and self._next(any_second, 0, self._last) is not None
             )
@@ -165,14 +172,14 @@ class Timetable:
         firing = series._next(max(after, self._first - 1))
         if firing is None or not self.skip:
             return firing if firing is None or firing <= until else None
-        give_up = firing + MOST_EXCLUDED_YEARS * 366 * DAY * MICRO
-        days = _DaysSearched(self.skip, series)
-        for jumps in range(MOST_JUMPS):
-            if firing is None or firing > until or (jumps > FEW_JUMPS and firing > give_up):
+        give_up = firing + MAX_EXCLUDED_YEARS * 366 * DAY * MICROS_PER_SECOND
+        search = _ExclusionSearch(self.skip, series)
+        for jumps in range(MAX_JUMPS):
+            if firing is None or firing > until or (jumps > MIN_JUMPS and firing > give_up):
                 break
-            if (reopens := days.reopening(firing)) is None:
+            if (resume_at := search.resume_from(firing)) is None:
                 return firing
-            firing = series._next(reopens * MICRO - 1)
+            firing = series._next(resume_at * MICROS_PER_SECOND - 1)
         return None
 
     def __eq__(self, other: object) -> bool:
@@ -185,40 +192,48 @@ class Timetable:
         return f"<Timetable: {self.describe()}>"
 
 
-class _DaysSearched:
-    """One search past excluded firings. A day like one that it has left behind needs no second look."""
+class _ExclusionSearch:
+    """The state of one search for a firing that no calendar excludes.
+
+    It remembers each kind of day that it has passed without finding one, and skips later days of that kind.
+    """
 
     def __init__(self, calendars: tuple[Calendar, ...], series: Trigger) -> None:
         self._calendars, self._series = calendars, series
         self._hour: int | None = None
         self._seen: set[tuple[int, ...]] = set()
 
-    def reopening(self, firing: int) -> int | None:
-        """`None` if `firing` is allowed. Otherwise, the instant from which to look for the next."""
-        zone, instant = self._series.zone, firing // MICRO
+    def resume_from(self, firing: int) -> int | None:
+        """Returns `None` if `firing` is allowed, or else the instant from which to look for the next."""
+        zone, instant = self._series.zone, firing // MICROS_PER_SECOND
         offset = clock.offset_at(zone, instant)
         day, second = divmod(instant + offset, DAY)
-        when = clock.date_of(day)
-        if any(calendar._closes_day(when) for calendar in self._calendars):
-            return clock.reaches(zone, instant, (day + 1) * DAY)
-        end = max(calendar._closed_until(when, second) for calendar in self._calendars)
+        when = clock.day_to_date(day)
+        if any(calendar._excludes_day(when) for calendar in self._calendars):
+            return clock.instant_reaching(zone, instant, (day + 1) * DAY)
+        end = max(calendar._excluded_until(when, second) for calendar in self._calendars)
         if end == second:
             return None
-        if self._series._days_alike and instant // 3600 != self._hour:  # an hourly look is enough
+        # Checking the kind of day once for each hour is enough.
+        if self._series._has_uniform_days and instant // 3600 != self._hour:
             self._hour = instant // 3600
-            shape = (second, firing % MICRO, *(calendar._cron_applies(when) for calendar in self._calendars))
-            if shape in self._seen and clock.offset_at(zone, instant - 1) == offset:
+            kind_of_day = (
+                second,
+                firing % MICROS_PER_SECOND,
+                *(calendar._cron_applies(when) for calendar in self._calendars),
+            )
+            if kind_of_day in self._seen and clock.offset_at(zone, instant - 1) == offset:
                 return clock.midnight_or_change(zone, instant)
             if clock.steady_until_midnight(zone, instant):
-                self._seen.add(shape)
-        return clock.reaches(zone, instant, day * DAY + end)
+                self._seen.add(kind_of_day)
+        return clock.instant_reaching(zone, instant, day * DAY + end)
 
 
 def _utc(moment: datetime | None, what: str) -> datetime | None:
     return None if moment is None else moment_of(micros(moment, what))
 
 
-@lru_cache(maxsize=clock.CACHED)
+@lru_cache(maxsize=clock.CACHE_SIZE)
 def _from_json(text: str, anchor: datetime | None) -> Timetable:
     try:
         spec = json.loads(text)

@@ -1,4 +1,4 @@
-"""Cron expressions in both dialects, read into a `CronPattern`."""
+"""Parses a cron expression, in the Unix or the Quartz dialect, into a `CronPattern`."""
 
 import re
 from contextlib import suppress
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from onward.model.names import suggestion
-from onward.triggers.clock import CACHED
+from onward.triggers.clock import CACHE_SIZE
 from onward.triggers.cron_expr.pattern import SATURDAY, CronPattern, MonthDay, WeekDay
 from onward.triggers.english import MONTHS, WEEKDAYS, name_index
 
@@ -24,23 +24,27 @@ _MACROS = {
     "@every_second": "* * * * * *",
 }
 _UNSET = ("*", "?")
-_SPAN = re.compile(r"(?:(\*?)|(\w+)(?:-(\w+))?)(?:/([0-9]+))?", re.ASCII)
+_RANGE = re.compile(r"(?:(\*?)|(\w+)(?:-(\w+))?)(?:/([0-9]+))?", re.ASCII)
 _FROM_LAST = re.compile(r"L(?:-([0-9]+))?(W?)")
 _NUMERIC_WEEKDAY = re.compile(r"(?:^|[,-])[0-9]")
 
 
 @dataclass(frozen=True)
-class _Field:
+class _CronField:
+    """One field of a cron expression, with the numbers and names that it accepts."""
+
     name: str
     low: int
     high: int
-    cycle: int  # where a range wraps around; 0 if it cannot
+    cycle: int  # the number of values after which a range wraps around; 0 if it cannot
     names: tuple[str, ...] = ()
 
     def error(self, text: str, reason: str) -> ValueError:
+        """Returns the error for bad `text` in this field."""
         return ValueError(f"bad {self.name} field, {text!r}: {reason}")
 
     def value(self, text: str) -> int:
+        """Parses one number or name."""
         if text.isascii() and text.isdigit():
             if self.low <= int(text) <= self.high:
                 return int(text)
@@ -48,19 +52,20 @@ class _Field:
         index = name_index(text, self.names)
         if index is None:
             names = f" or a name such as {self.names[1][:3].upper()}" if self.names else ""
-            hint = suggestion(text, self.names)
-            raise self.error(text, f"expected a number from {self.low} to {self.high}{names}.{hint}")
+            advice = suggestion(text, self.names)
+            raise self.error(text, f"expected a number from {self.low} to {self.high}{names}.{advice}")
         return self.low + index
 
     def items(self, text: str) -> list[str]:
+        """Splits a comma-separated list."""
         items = text.split(",")
         if "" in items:
             raise self.error(text, "a comma needs a value on each side, with no space")
         return items
 
-    def span(self, item: str, quartz: bool) -> list[int]:
-        """The values of `*`, `a` or `a-b`, each with an optional `/step`."""
-        match = _SPAN.fullmatch(item)
+    def expand(self, item: str, quartz: bool) -> list[int]:
+        """Returns the values of `*`, `a` or `a-b`, each with an optional `/step`."""
+        match = _RANGE.fullmatch(item)
         if not match or (item.startswith("/") and not quartz):
             raise self.error(item, "expected *, a value, a range (a-b) or a step (*/n, a/n, a-b/n)")
         star, first, last, step = match.groups()
@@ -77,17 +82,18 @@ class _Field:
         return [(v - self.low) % self.cycle + self.low for v in values] if self.cycle else list(values)
 
 
-_SECOND = _Field("second", 0, 59, 60)
-_MINUTE = _Field("minute", 0, 59, 60)
-_HOUR = _Field("hour", 0, 23, 24)
-_MONTHDAY = _Field("day-of-month", 1, 31, 31)
-_MONTH = _Field("month", 1, 12, 12, MONTHS)
-_UNIX_WEEKDAY = _Field("day-of-week", 0, 7, 7, WEEKDAYS)
+_SECOND = _CronField("second", 0, 59, 60)
+_MINUTE = _CronField("minute", 0, 59, 60)
+_HOUR = _CronField("hour", 0, 23, 24)
+_MONTHDAY = _CronField("day-of-month", 1, 31, 31)
+_MONTH = _CronField("month", 1, 12, 12, MONTHS)
+_UNIX_WEEKDAY = _CronField("day-of-week", 0, 7, 7, WEEKDAYS)
 _QUARTZ_WEEKDAY = replace(_UNIX_WEEKDAY, low=1)
-_YEAR = _Field("year", 1970, 2999, 0)
+_YEAR = _CronField("year", 1970, 2999, 0)
 
 
 def parse(expr: str, dialect: str | None) -> CronPattern:
+    """Parses a cron expression. Without a `dialect`, the expression's form decides which it is."""
     if not isinstance(expr, str):
         raise TypeError(f"a cron expression must be a string, not {type(expr).__name__}")
     if len(expr) > MAX_LENGTH:
@@ -97,11 +103,11 @@ def parse(expr: str, dialect: str | None) -> CronPattern:
     return _parse(expr, dialect)
 
 
-@lru_cache(maxsize=CACHED)
+@lru_cache(maxsize=CACHE_SIZE)
 def _parse(expr: str, dialect: str | None) -> CronPattern:
     fields = expr.upper().split()
     if fields and fields[0].startswith("@"):
-        return _build(_expand(expr.strip()).split(), quartz=False)
+        return _build(_expand_macro(expr.strip()).split(), quartz=False)
     if dialect is None and _looks_like_quartz(fields):
         if len(fields) == 7:
             return _build(fields, quartz=True)
@@ -110,15 +116,18 @@ def _parse(expr: str, dialect: str | None) -> CronPattern:
     return _build(fields, quartz=dialect == "quartz")
 
 
-def _expand(macro: str) -> str:
+def _expand_macro(macro: str) -> str:
     if macro.lower() not in _MACROS:
-        hint = suggestion(macro, _MACROS)
-        raise ValueError(f"unknown cron shorthand {macro!r}; there are {', '.join(_MACROS)}.{hint}")
+        advice = suggestion(macro, _MACROS)
+        raise ValueError(f"unknown cron shorthand {macro!r}; there are {', '.join(_MACROS)}.{advice}")
     return _MACROS[macro.lower()]
 
 
 def _looks_like_quartz(fields: list[str]) -> bool:
-    """Also refuses an expression that the dialects would read differently."""
+    """Returns whether the fields have Quartz's form.
+
+    Raises if the two dialects would read them differently.
+    """
     if len(fields) != 7 and not ("?" in fields and len(fields) in (5, 6)):
         return False
     weekday = fields[4 if len(fields) == 5 else 5]
@@ -147,35 +156,35 @@ def _build(fields: list[str], *, quartz: bool) -> CronPattern:
     return CronPattern(
         text=" ".join(fields),
         dialect="quartz" if quartz else "unix",
-        seconds=_values(_SECOND, second, quartz),
-        minutes=_values(_MINUTE, minute, quartz),
-        hours=_values(_HOUR, hour, quartz),
-        monthdays=_monthdays(monthday, quartz),
-        months=_values(_MONTH, month, quartz),
-        weekdays=_weekdays(weekday, quartz),
-        years=() if year in ([], ["*"]) else _values(_YEAR, year[0], quartz),
+        seconds=_parse_field(_SECOND, second, quartz),
+        minutes=_parse_field(_MINUTE, minute, quartz),
+        hours=_parse_field(_HOUR, hour, quartz),
+        monthdays=_parse_monthdays(monthday, quartz),
+        months=_parse_field(_MONTH, month, quartz),
+        weekdays=_parse_weekdays(weekday, quartz),
+        years=() if year in ([], ["*"]) else _parse_field(_YEAR, year[0], quartz),
         has_seconds=len(fields) > 5,
         is_interval=any(mark in second + minute + hour for mark in "*?-/"),
     )
 
 
 @lru_cache(maxsize=4096)  # so that schedules share their tuples
-def _values(field: _Field, text: str, quartz: bool) -> tuple[int, ...]:
+def _parse_field(field: _CronField, text: str, quartz: bool) -> tuple[int, ...]:
     if text == "?" and quartz:
         raise field.error(text, "? belongs in day-of-month or day-of-week; use *")
     items = field.items("*" if text == "?" else text)
-    return tuple(sorted({value for item in set(items) for value in field.span(item, quartz)}))
+    return tuple(sorted({value for item in set(items) for value in field.expand(item, quartz)}))
 
 
-def _monthdays(text: str, quartz: bool) -> frozenset[MonthDay]:
+def _parse_monthdays(text: str, quartz: bool) -> frozenset[MonthDay]:
     if text in _UNSET:
         return frozenset()
     if "W" in text and "," in text and not quartz:
         raise _MONTHDAY.error(text, "W goes with a single day; only the quartz dialect takes it in a list")
-    return frozenset(rule for item in _MONTHDAY.items(text) for rule in _monthday(item, quartz))
+    return frozenset(rule for item in _MONTHDAY.items(text) for rule in _parse_monthday(item, quartz))
 
 
-def _monthday(item: str, quartz: bool) -> list[MonthDay]:
+def _parse_monthday(item: str, quartz: bool) -> list[MonthDay]:
     if match := _FROM_LAST.fullmatch(item):
         return [MonthDay(-1 - _offset(item, match[1] or "0"), nearest_weekday=bool(match[2]))]
     if match := re.fullmatch("LW-([0-9]+)", item):
@@ -184,7 +193,7 @@ def _monthday(item: str, quartz: bool) -> list[MonthDay]:
         return [MonthDay(_MONTHDAY.value(match[1]), nearest_weekday=True, overhang=quartz)]
     if item.endswith("W"):
         raise _MONTHDAY.error(item, "W follows a single day, as in 15W, LW or L-2W")
-    return [MonthDay(day) for day in _MONTHDAY.span(item, quartz)]
+    return [MonthDay(day) for day in _MONTHDAY.expand(item, quartz)]
 
 
 def _offset(item: str, digits: str) -> int:
@@ -193,16 +202,16 @@ def _offset(item: str, digits: str) -> int:
     return int(digits)
 
 
-def _weekdays(text: str, quartz: bool) -> frozenset[WeekDay]:
+def _parse_weekdays(text: str, quartz: bool) -> frozenset[WeekDay]:
     if text in _UNSET:
         return frozenset()
     field = _QUARTZ_WEEKDAY if quartz else _UNIX_WEEKDAY
     if quartz and "," in text and ("L" in text or "#" in text):
         raise field.error(text, "Quartz takes neither L nor # in a list of days")
-    return frozenset(rule for item in field.items(text) for rule in _weekday(field, item, quartz))
+    return frozenset(rule for item in field.items(text) for rule in _parse_weekday(field, item, quartz))
 
 
-def _weekday(field: _Field, item: str, quartz: bool) -> list[WeekDay]:
+def _parse_weekday(field: _CronField, item: str, quartz: bool) -> list[WeekDay]:
     if item == "L":
         if quartz:
             return [WeekDay(SATURDAY)]
@@ -214,4 +223,4 @@ def _weekday(field: _Field, item: str, quartz: bool) -> list[WeekDay]:
         return [WeekDay((field.value(day) - field.low) % 7, int(nth))]
     if item.endswith("L"):
         return [WeekDay((field.value(item[:-1]) - field.low) % 7, -1)]
-    return [WeekDay(value - field.low) for value in field.span(item, quartz)]
+    return [WeekDay(value - field.low) for value in field.expand(item, quartz)]

@@ -1,4 +1,7 @@
-"""The wall times that a parsed cron expression matches."""
+"""Finds the wall times that a parsed cron expression matches.
+
+A wall time is seconds since 1970 as a local clock shows them. Time zones play no part here.
+"""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -7,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from onward.triggers import english
-from onward.triggers.clock import DAY, LAST_YEAR, SEARCH_YEARS, date_of, day_of, month_length
+from onward.triggers.clock import DAY, LAST_YEAR, SEARCH_YEARS, date_to_day, day_to_date, month_length
 
 SUNDAY, SATURDAY = 0, 6
 
@@ -18,9 +21,12 @@ class MonthDay(NamedTuple):
     number: int  # negative from the end, where -1 is the last day
     nearest_weekday: bool = False
     days_earlier: int = 0
-    overhang: bool = False  # Quartz moves a Saturday "31 April" to Friday the 30th
+    # Whether it may lie one day past the month's end: Quartz moves a Saturday "31 April" to Friday the
+    # 30th.
+    overhang: bool = False
 
     def find(self, first_weekday: int, length: int, may_overhang: bool) -> int | None:
+        """Returns the day that it means in a month of `length` days, or None if there is none."""
         day = self.number if self.number > 0 else length + 1 + self.number
         if not 1 <= day <= (length + 1 if self.overhang and may_overhang else length):
             return None
@@ -32,11 +38,12 @@ class MonthDay(NamedTuple):
         return max(1, day - self.days_earlier) if day <= length else None
 
     def describe(self) -> str:
+        """Names the day in plain English."""
         text = f"the {english.ordinal(self.number)}{' day' if self.number < 0 else ''}"
         if self.nearest_weekday:
             text = "the last weekday" if self.number == -1 else f"the weekday nearest {text}"
         if self.days_earlier:
-            return f"the day {english.counted(self.days_earlier, 'day')} before {text}"
+            return f"the day {english.count_with_unit(self.days_earlier, 'day')} before {text}"
         return text
 
 
@@ -47,12 +54,14 @@ class WeekDay(NamedTuple):
     nth: int = 0  # 0 is each, -1 the last
 
     def find(self, first_weekday: int, length: int) -> range:
+        """Returns the days that it means in a month of `length` days that starts on `first_weekday`."""
         days = range(1 + (self.weekday - first_weekday) % 7, length + 1, 7)
         if self.nth == 0:
             return days
         return days[-1:] if self.nth == -1 else days[self.nth - 1 : self.nth]
 
     def describe(self) -> str:
+        """Names a numbered weekday in plain English: `the 3rd Friday`."""
         return f"the {english.ordinal(self.nth)} {english.WEEKDAYS[self.weekday]}"
 
 
@@ -72,6 +81,8 @@ def _matching_days(
 
 @dataclass(frozen=True, slots=True)
 class CronPattern:
+    """A parsed cron expression: the values that each field matches, in ascending order."""
+
     text: str
     dialect: str
     seconds: tuple[int, ...]
@@ -82,13 +93,15 @@ class CronPattern:
     weekdays: frozenset[WeekDay]
     years: tuple[int, ...]
     has_seconds: bool
+    # Whether its time of day has a wildcard, range or step. It then fires in both occurrences of an hour
+    # that a clock change repeats.
     is_interval: bool
 
-    def first_from(self, wall: int) -> int | None:
-        """The first match at or after `wall`."""
+    def first_match_from(self, wall: int) -> int | None:
+        """Returns the first match at or after `wall`, or None if there is none."""
         today, second = divmod(wall, DAY)
         later_today = self._time_from(second)
-        day = self._day_from(today + (later_today is None))
+        day = self._day_from(today + 1 if later_today is None else today)
         if day is None:
             return None
         if day == today and later_today is not None:
@@ -96,12 +109,16 @@ class CronPattern:
         return day * DAY + self.hours[0] * 3600 + self.minutes[0] * 60 + self.seconds[0]
 
     def matches_day(self, when: date) -> bool:
+        """Returns whether the day, month and year fields match this date."""
         if when.month not in self.months or (self.years and when.year not in self.years):
             return False
         return when.day in self._days_in(when.year, when.month)
 
-    def run_end(self, second: int) -> int:
-        """A second of the day before which all match, from `second` on; itself if it does not match."""
+    def matches_until(self, second: int) -> int:
+        """Returns a second of the day up to which all times from `second` on match.
+
+        That is `second` itself if it does not match.
+        """
         fields = (
             (self.seconds, second % 60, 1, 60),
             (self.minutes, second // 60 % 60, 60, 60),
@@ -116,6 +133,7 @@ class CronPattern:
         return DAY
 
     def _time_from(self, second: int) -> int | None:
+        """Returns the first matching second of a day at or after `second`."""
         now_hour, now_minute = divmod(second // 60, 60)
         for hour in self.hours[bisect_left(self.hours, now_hour) :]:
             from_minute = now_minute if hour == now_hour else 0
@@ -127,7 +145,8 @@ class CronPattern:
         return None
 
     def _day_from(self, day: int) -> int | None:
-        start = date_of(day)
+        """Returns the first matching day at or after `day`, both in days since 1970."""
+        start = day_to_date(day)
         years = self.years or range(start.year, min(start.year + SEARCH_YEARS, LAST_YEAR) + 1)
         for year in years[bisect_left(years, start.year) :]:
             from_month = start.month if year == start.year else 1
@@ -135,7 +154,7 @@ class CronPattern:
                 days = self._days_in(year, month)
                 index = bisect_left(days, start.day) if (year, month) == (start.year, start.month) else 0
                 if index < len(days):
-                    return day_of(date(year, month, days[index]))
+                    return date_to_day(date(year, month, days[index]))
         return None
 
     def _days_in(self, year: int, month: int) -> tuple[int, ...]:
@@ -147,6 +166,7 @@ class CronPattern:
         return _matching_days(self.monthdays, self.weekdays, first_weekday, length, may_overhang)
 
     def describe(self) -> str:
+        """Describes the expression in plain English."""
         times = english.times_of_day(self.hours, self.minutes, self.seconds)
         days = [text for text in (self._describe_monthdays(), self._describe_weekdays()) if text]
         parts = [times]
@@ -156,20 +176,22 @@ class CronPattern:
             parts.append("every day")
         if len(self.months) < 12:
             parts.append(f"in {english.month_names(self.months)}")
-        if len(self.years) > 4 and (step := english.stride(self.years)):
-            parts.append(f"{english.each(step, 'year')} from {self.years[0]} to {self.years[-1]}")
+        if len(self.years) > 4 and (step := english.common_step(self.years)):
+            parts.append(f"{english.every_n(step, 'year')} from {self.years[0]} to {self.years[-1]}")
         elif self.years:
-            parts.append(f"in {english.listed(self.years)}")
+            parts.append(f"in {english.list_numbers(self.years)}")
         return ", ".join(parts)
 
     def _describe_monthdays(self) -> str:
         plain = {rule for rule in self.monthdays if rule.number > 0 and not rule.nearest_weekday}
-        parts = [f"the {english.listed((rule.number for rule in plain), english.ordinal)}"] if plain else []
+        parts = (
+            [f"the {english.list_numbers((rule.number for rule in plain), english.ordinal)}"] if plain else []
+        )
         parts += [rule.describe() for rule in sorted(self.monthdays - plain)]
-        return f"{english.joined(parts)} of the month" if parts else ""
+        return f"{english.join_words(parts)} of the month" if parts else ""
 
     def _describe_weekdays(self) -> str:
         plain = [rule.weekday for rule in self.weekdays if not rule.nth]
         parts = [english.weekday_names(plain)] if plain else []
         parts += [f"{rule.describe()} of the month" for rule in sorted(self.weekdays) if rule.nth]
-        return english.joined(parts) if parts else ""
+        return english.join_words(parts) if parts else ""

@@ -1,4 +1,8 @@
-"""The wall times that a recurrence rule matches, found without walking from its start."""
+"""Finds the wall times that a recurrence rule matches, without walking from its start.
+
+A wall time is seconds since 1970 as a local clock shows them, and a day is counted from 1970 likewise. A
+*period* is one unit of the rule's FREQ, such as an hour or a month.
+"""
 
 from array import array
 from bisect import bisect_left
@@ -7,64 +11,77 @@ from datetime import date
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from onward.triggers.clock import DAY, LAST_YEAR, SEARCH_YEARS, date_of, day_of, face_of, month_length
+from onward.triggers.clock import (
+    DAY,
+    LAST_YEAR,
+    SEARCH_YEARS,
+    date_to_day,
+    day_to_date,
+    month_length,
+    wall_to_datetime,
+)
 from onward.triggers.recurrence.parser import Rule
 
 _PERIOD_SECONDS = {"SECONDLY": 1, "MINUTELY": 60, "HOURLY": 3600, "DAILY": DAY}
-_LAST_DAY = day_of(date(LAST_YEAR, 12, 31))
+_LAST_DAY = date_to_day(date(LAST_YEAR, 12, 31))
 
 
 class _DayFilter(NamedTuple):
+    """The parts of a rule that choose days."""
+
     months: tuple[int, ...]
     monthdays: tuple[int, ...]
     yeardays: tuple[int, ...]
     weeks: tuple[int, ...]
     weekdays: tuple[tuple[int, int], ...]
     wkst: int
-    nth_in_month: bool
+    nth_in_month: bool  # whether a numbered weekday counts within the month, not the year
 
 
 class RulePattern:
-    """A rule, with what it leaves open taken from the wall time `origin`. It extends before that too."""
+    """The wall times that match a rule, both before and after the wall time `origin`.
+
+    What the rule leaves open, such as the time of day, is taken from `origin`.
+    """
 
     def __init__(self, rule: Rule, origin: int) -> None:
-        self.rule = rule = _completed(rule, origin)
+        self.rule = rule = _with_defaults(rule, origin)
         self._filter = _DayFilter(
             *(rule.bymonth, rule.bymonthday, rule.byyearday, rule.byweekno, rule.byday, rule.wkst),
             nth_in_month=rule.freq == "MONTHLY" or bool(rule.bymonth),
         )
-        self._long = rule.freq not in _PERIOD_SECONDS  # a period spans several days
+        self._multi_day = rule.freq not in _PERIOD_SECONDS
         self._unit = unit = _PERIOD_SECONDS.get(rule.freq, DAY)
         self._offsets = _offsets(
             rule.byhour if unit > 3600 else (0,),
             rule.byminute if unit > 60 else (0,),
             rule.bysecond if unit > 1 else (0,),
-            () if self._long else rule.bysetpos,
+            () if self._multi_day else rule.bysetpos,
         )
-        self._origin = self._period_of(origin // DAY) if self._long else origin - origin % unit
+        self._origin = self._period_of(origin // DAY) if self._multi_day else origin - origin % unit
         self.is_interval = unit < DAY
 
-    def first_from(self, wall: int) -> int | None:
-        """The first match at or after `wall`."""
+    def first_match_from(self, wall: int) -> int | None:
+        """Returns the first match at or after `wall`, or None if there is none."""
         if not self._offsets:
             return None
-        barren_phases = set()
+        empty_phases = set()
         for day in self._days_from(wall // DAY):
-            if not self._long and self._phase(day) in barren_phases:
+            if not self._multi_day and self._phase(day) in empty_phases:
                 continue
             times = self.times_on(day)
             index = bisect_left(times, wall - day * DAY)
             if index < len(times):
                 return day * DAY + times[index]
             if not times:
-                barren_phases.add(self._phase(day))
+                empty_phases.add(self._phase(day))
         return None
 
     def times_on(self, day: int) -> Sequence[int]:
-        """The matching seconds of a day that passes the filters and lies in one of the rule's periods."""
+        """Returns the matching seconds of a day that passes the filters and is in one of the periods."""
         rule = self.rule
-        if self._long and rule.bysetpos:
-            return self._chosen_on(day)
+        if self._multi_day and rule.bysetpos:
+            return self._selected_times_on(day)
         if self._unit == DAY:
             return self._offsets
         limits = (
@@ -72,19 +89,20 @@ class RulePattern:
             rule.byminute if self._unit <= 60 else (),
             rule.bysecond if self._unit == 1 else (),
         )
-        return _grid(self._phase(day), self._unit * rule.interval, limits, self._offsets)
+        return _times_of_short_periods(self._phase(day), self._unit * rule.interval, limits, self._offsets)
 
     def _phase(self, day: int) -> int:
-        """Seconds from this day's midnight to the next period of a day or less."""
+        """Returns the seconds from this day's midnight to the next period, for periods of a day or less."""
         return (self._origin - day * DAY) % (self._unit * self.rule.interval)
 
     def _days_from(self, day: int) -> Iterator[int]:
+        """Yields the days from `day` on that pass the filters and are in one of the rule's periods."""
         last = min(day + SEARCH_YEARS * 366, _LAST_DAY)
         while (day := self._aligned(day)) <= last:
             new_year, days = _year_of(self._filter, day)
             index = bisect_left(days, day - new_year)
             if index == len(days):
-                day = day_of(date(date_of(day).year + 1, 1, 1))
+                day = date_to_day(date(day_to_date(day).year + 1, 1, 1))
             elif new_year + days[index] > day:
                 day = new_year + days[index]
             else:
@@ -92,8 +110,8 @@ class RulePattern:
                 day += 1
 
     def _aligned(self, day: int) -> int:
-        """The first day from `day` on that INTERVAL does not pass over."""
-        if not self._long:
+        """Returns the first day from `day` on that INTERVAL does not skip."""
+        if not self._multi_day:
             return day + self._phase(day) // DAY
         if self.rule.interval == 1:
             return day
@@ -102,25 +120,27 @@ class RulePattern:
         return self._first_day(period + wait) if wait else day
 
     def _period_of(self, day: int) -> int:
+        """Returns the number of the week, month or year that a day is in."""
         if self.rule.freq == "WEEKLY":
             return (day + 3 - self.rule.wkst) // 7  # day 0 was a Thursday
-        when = date_of(day)
+        when = day_to_date(day)
         return when.year * 12 + when.month - 1 if self.rule.freq == "MONTHLY" else when.year
 
     def _first_day(self, period: int) -> int:
         if self.rule.freq == "WEEKLY":
             return period * 7 - 3 + self.rule.wkst
         year, month = divmod(period, 12) if self.rule.freq == "MONTHLY" else (period, 0)
-        return day_of(date(year, month + 1, 1)) if year <= LAST_YEAR else _LAST_DAY + 1
+        return date_to_day(date(year, month + 1, 1)) if year <= LAST_YEAR else _LAST_DAY + 1
 
-    def _chosen_on(self, day: int) -> Sequence[int]:
+    def _selected_times_on(self, day: int) -> Sequence[int]:
         period = self._period_of(day)
         bounds = self._first_day(period), self._first_day(period + 1)
-        return _chosen(self._filter, *bounds, self._offsets, self.rule.bysetpos).get(day, ())
+        return _select_positions(self._filter, *bounds, self._offsets, self.rule.bysetpos).get(day, ())
 
 
-def _completed(rule: Rule, origin: int) -> Rule:
-    start = face_of(origin)
+def _with_defaults(rule: Rule, origin: int) -> Rule:
+    """Fills in the parts that the rule leaves open, from the wall time `origin`."""
+    start = wall_to_datetime(origin)
     unit = _PERIOD_SECONDS.get(rule.freq, DAY)
     if not (rule.byday or rule.bymonthday or rule.byyearday or rule.byweekno):
         if rule.freq == "WEEKLY":
@@ -137,7 +157,7 @@ def _completed(rule: Rule, origin: int) -> Rule:
 
 
 class _Seconds(array):  # type: ignore[type-arg]  # `array[int]` cannot be evaluated before Python 3.12
-    """Sorted seconds: compact, never changed, and cheap as a cache key."""
+    """A compact array of sorted seconds. It never changes, so as a cache key it is compared by identity."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
@@ -146,6 +166,7 @@ class _Seconds(array):  # type: ignore[type-arg]  # `array[int]` cannot be evalu
 
 
 def _positions(wanted: tuple[int, ...], size: int) -> list[int]:
+    """Converts BYSETPOS numbers to indexes into a sequence of `size` items."""
     return sorted({n - 1 if n > 0 else size + n for n in wanted if abs(n) <= size})
 
 
@@ -153,13 +174,19 @@ def _positions(wanted: tuple[int, ...], size: int) -> list[int]:
 def _offsets(
     hours: tuple[int, ...], minutes: tuple[int, ...], seconds: tuple[int, ...], positions: tuple[int, ...]
 ) -> _Seconds:
-    """The matching seconds within a day, or within a shorter period."""
+    """Returns the matching seconds within a day, or within a shorter period."""
     times = [h * 3600 + m * 60 + s for h in hours for m in minutes for s in seconds]
     return _Seconds("i", [times[i] for i in _positions(positions, len(times))] if positions else times)
 
 
 @lru_cache(maxsize=16384)
-def _grid(phase: int, step: int, limits: tuple[tuple[int, ...], ...], offsets: _Seconds) -> Sequence[int]:
+def _times_of_short_periods(
+    phase: int, step: int, limits: tuple[tuple[int, ...], ...], offsets: _Seconds
+) -> Sequence[int]:
+    """Returns the matching seconds of a day whose periods start at `phase` and then every `step`.
+
+    `limits` are the hours, minutes and seconds at which a period may start.
+    """
     if not any(limits) and len(offsets) == 1:
         return range(phase + offsets[0], DAY, step)
     hours, minutes, seconds = (set(limit or range(60)) for limit in limits)
@@ -172,10 +199,10 @@ def _grid(phase: int, step: int, limits: tuple[tuple[int, ...], ...], offsets: _
 
 
 @lru_cache(maxsize=16384)
-def _chosen(
+def _select_positions(
     wanted: _DayFilter, first: int, end: int, times: _Seconds, positions: tuple[int, ...]
 ) -> dict[int, list[int]]:
-    """What BYSETPOS picks from the period of the days `first` to `end`, by day."""
+    """Returns the times that BYSETPOS picks from the period of the days `first` to `end`, by day."""
     years = dict(_year_of(wanted, day) for day in (first, end - 1))
     days = [
         new_year + day
@@ -189,26 +216,32 @@ def _chosen(
 
 
 def _year_of(wanted: _DayFilter, day: int) -> tuple[int, Sequence[int]]:
-    """The first day of the year around `day`, and that year's matching days counted from it."""
-    new_year, model = _year_facts(date_of(day).year)
-    return new_year, _days_of_year(wanted, model)
+    """Returns the first day of the year that `day` is in, and that year's matching days counted from it."""
+    new_year, equivalent = _start_and_equivalent_year(day_to_date(day).year)
+    return new_year, _days_of_year(wanted, equivalent)
 
 
 @cache
-def _year_facts(year: int) -> tuple[int, int]:
-    """Its first day, and a year with the same weekdays and week numbers."""
+def _start_and_equivalent_year(year: int) -> tuple[int, int]:
+    """Returns a year's first day, and a year with the same weekdays and week numbers.
+
+    Equivalent years share their cached results.
+    """
 
     def shape(of: int) -> tuple[int, int, int]:
         return date(of, 1, 1).weekday(), month_length(of, 2), month_length(of - 1, 2)
 
     own = shape(year)
-    return day_of(date(year, 1, 1)), next(model for model in range(2001, 2029) if shape(model) == own)
+    return date_to_day(date(year, 1, 1)), next(
+        equivalent for equivalent in range(2001, 2029) if shape(equivalent) == own
+    )
 
 
 @lru_cache(maxsize=16384)
 def _days_of_year(wanted: _DayFilter, year: int) -> Sequence[int]:
+    """Returns the days of a year that pass the filter, where 1 January is 0."""
     if not any((wanted.months, wanted.monthdays, wanted.yeardays, wanted.weeks, wanted.weekdays)):
-        return range(337 + month_length(year, 2))
+        return range(_year_length(year))
     from dateutil import rrule
 
     one_year = rrule.rrule(
@@ -222,14 +255,18 @@ def _days_of_year(wanted: _DayFilter, year: int) -> Sequence[int]:
         byweekno=wanted.weeks or None,
         byweekday=range(7),
     )
-    # Weekdays are ours to check: dateutil intersects plain and numbered ones, where the RFC unites them.
+    # Check the weekdays here: dateutil intersects plain and numbered ones, where the RFC unites them.
     return array("H", (when.timetuple().tm_yday - 1 for when in one_year if _on_weekday(wanted, when)))
+
+
+def _year_length(year: int) -> int:
+    return 337 + month_length(year, 2)  # the other eleven months have 337 days
 
 
 def _on_weekday(wanted: _DayFilter, when: date) -> bool:
     if wanted.nth_in_month:
         day, length = when.day, month_length(when.year, when.month)
     else:
-        day, length = when.timetuple().tm_yday, 337 + month_length(when.year, 2)
+        day, length = when.timetuple().tm_yday, _year_length(when.year)
     counts = (0, (day + 6) // 7, -1 - (length - day) // 7)
     return not wanted.weekdays or any((when.weekday(), nth) in wanted.weekdays for nth in counts)

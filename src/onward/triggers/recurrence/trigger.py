@@ -1,4 +1,7 @@
-"""The trigger for RFC 5545 recurrence rules."""
+"""The trigger for RFC 5545 recurrence rules.
+
+An *instant* is seconds since 1970 in UTC, and a *wall* time is the same count on the zone's local clock.
+"""
 
 from bisect import bisect_left, bisect_right
 from datetime import datetime, tzinfo
@@ -6,21 +9,26 @@ from functools import lru_cache
 
 from onward.triggers import clock, english
 from onward.triggers.base import Spec, Trigger
-from onward.triggers.clock import DAY, MICRO
-from onward.triggers.recurrence.parser import MAX_LENGTH, UNITS, Recurrence, Rule, Stamp, parse
+from onward.triggers.clock import DAY, MICROS_PER_SECOND
+from onward.triggers.recurrence.description import describe_rule
+from onward.triggers.recurrence.parser import MAX_LENGTH, Recurrence, Rule, RuleTime, parse
 from onward.triggers.recurrence.pattern import RulePattern
+from onward.triggers.zones import find_zone
 
 
 def rrule(text: str, tz: str | tzinfo = "UTC", start: datetime | None = None) -> Trigger:
-    """Fires by an RFC 5545 rule, on the clock in `tz`. `start` stands for a DTSTART line."""
+    """Returns a trigger that fires by an RFC 5545 rule, on the clock in `tz`.
+
+    `start` stands for a DTSTART line.
+    """
     if not isinstance(text, str):
         raise TypeError(f"a recurrence rule must be a string, not {type(text).__name__}")
     if len(text) > MAX_LENGTH:
         raise ValueError(f"a recurrence rule must be at most {MAX_LENGTH:,} characters long")
-    trigger = _parsed(text, clock.find_zone(tz))
+    trigger = _parsed(text, find_zone(tz))
     if start is None:
         return trigger
-    if not trigger._floats:
+    if not trigger._needs_origin:
         raise ValueError("the recurrence rule has a DTSTART, so leave out start")
     return _parsed(f"{_start_line(start, trigger.zone)}\n{trigger.spec()['text']}", trigger.zone)
 
@@ -32,41 +40,45 @@ def _start_line(start: datetime, zone: tzinfo) -> str:
     return f"DTSTART:{moment:%Y%m%dT%H%M%S}Z"
 
 
-@lru_cache(maxsize=clock.CACHED)
-def _parsed(text: str, zone: tzinfo) -> "RRule":
+@lru_cache(maxsize=clock.CACHE_SIZE)
+def _parsed(text: str, zone: tzinfo) -> "RecurrenceTrigger":
     recurrence = parse(text, zone)
     if len(recurrence.text) > MAX_LENGTH:
         raise ValueError(f"a recurrence rule must be at most {MAX_LENGTH:,} characters, with a line per date")
-    return RRule(recurrence, recurrence.start and _Series(recurrence, recurrence.start))
+    return RecurrenceTrigger(recurrence, recurrence.start and _Series(recurrence, recurrence.start))
 
 
 class _Series:
     """The instants of a recurrence that has a start."""
 
-    def __init__(self, recurrence: Recurrence, start: Stamp) -> None:
+    def __init__(self, recurrence: Recurrence, start: RuleTime) -> None:
         self._zone, self._until = recurrence.zone, recurrence.until
         self._count, self._first = recurrence.rule.limit, start.instant
         self.pattern = RulePattern(recurrence.rule, start.wall)
         self._extra = sorted(
-            clock.instant_of(self._zone, stamp.wall + start.wall % DAY) if stamp.date_only else stamp.instant
-            for stamp in recurrence.extra
+            clock.wall_to_instant(self._zone, listed.wall + start.wall % DAY)
+            if listed.date_only
+            else listed.instant
+            for listed in recurrence.extra
         )
-        self._left_out = {stamp.instant for stamp in recurrence.left_out if not stamp.date_only}
-        self._days_left_out = {stamp.wall // DAY for stamp in recurrence.left_out if stamp.date_only}
-        self._tally = (self._first - 1, 0)  # up to this instant there are so many firings
+        self._excluded = {listed.instant for listed in recurrence.excluded if not listed.date_only}
+        self._excluded_days = {listed.wall // DAY for listed in recurrence.excluded if listed.date_only}
+        self._counted = (self._first - 1, 0)  # For COUNT: an instant, and the number of firings up to it.
 
     def next(self, after: int) -> int | None:
+        """Returns the first firing after the instant `after` that no EXDATE excludes."""
         while (firing := self._candidate(after)) is not None:
-            day = (firing + clock.offset_at(self._zone, firing)) // DAY if self._days_left_out else None
-            if day is not None and day in self._days_left_out:
-                after = clock.reaches(self._zone, firing, (day + 1) * DAY) - 1
-            elif firing in self._left_out:
+            day = (firing + clock.offset_at(self._zone, firing)) // DAY if self._excluded_days else None
+            if day is not None and day in self._excluded_days:
+                after = clock.instant_reaching(self._zone, firing, (day + 1) * DAY) - 1
+            elif firing in self._excluded:
                 after = firing
             else:
                 break
         return firing
 
     def _candidate(self, after: int) -> int | None:
+        """Returns the next match of the rule or the next RDATE, whichever is earlier."""
         firing = self._match(after)
         if firing is not None and not self._within_limits(firing):
             firing = None
@@ -77,20 +89,25 @@ class _Series:
 
     def _match(self, after: int) -> int | None:
         pattern, after = self.pattern, max(after, self._first - 1)
-        return clock.next_instant(self._zone, pattern.first_from, after, both_passes=pattern.is_interval)
+        return clock.next_instant(self._zone, pattern.first_match_from, after, fire_twice=pattern.is_interval)
 
     def _within_limits(self, firing: int) -> bool:
+        """Returns whether a match of the rule is within its COUNT or UNTIL."""
         if self._count is None:
             return self._until is None or firing <= self._until
-        reached, used = self._tally
+        reached, used = self._counted
         while reached < firing and used < self._count:
             reached, taken = self._take(reached, self._count - used)
             used += taken
-        self._tally = (reached, used)  # one assignment, so any thread's tally is a true one
+        # Both are set in one assignment, so that other threads always read a pair that belongs together.
+        self._counted = (reached, used)
         return firing <= reached
 
-    def _take(self, after: int, most: int) -> tuple[int, int]:
-        """The last and the number of the next firings: a day's at once, unless the clock changes."""
+    def _take(self, after: int, max_count: int) -> tuple[int, int]:
+        """Counts at most `max_count` of the next firings, and returns the last of them and their number.
+
+        It takes a whole day's firings at once, unless the clock changes on that day.
+        """
         firing = self._match(after)
         assert firing is not None
         if not clock.steady_until_midnight(self._zone, firing):
@@ -98,96 +115,80 @@ class _Series:
         day, second = divmod(firing + clock.offset_at(self._zone, firing), DAY)
         times = self.pattern.times_on(day)
         index = bisect_left(times, second)
-        taken = min(most, len(times) - index)
+        taken = min(max_count, len(times) - index)
         return firing + times[index + taken - 1] - second, taken
 
 
-class RRule(Trigger):
+class RecurrenceTrigger(Trigger):
+    """The trigger that `rrule` makes. It has no `series` until it has a start."""
+
     def __init__(self, recurrence: Recurrence, series: _Series | None) -> None:
         self._recurrence, self._series, self.zone = recurrence, series, recurrence.zone
 
     def spec(self) -> Spec:
+        """Returns its normalised text and its zone as JSON values."""
         return {"kind": "rrule", "text": self._recurrence.text, "tz": str(self.zone)}
 
     def describe(self) -> str:
+        """Describes the rule with its start, end and listed dates, followed by the zone."""
         recurrence = self._recurrence
-        parts = _describe(self._series.pattern.rule if self._series else _on_the_dot(recurrence.rule))
+        parts = describe_rule(
+            self._series.pattern.rule if self._series else _zero_unset_time(recurrence.rule)
+        )
         if recurrence.start:
-            parts.append(f"from {clock.face_of(recurrence.start.wall)}")
+            parts.append(f"from {clock.wall_to_datetime(recurrence.start.wall)}")
         if (until := recurrence.until) is not None:
-            parts.append(f"until {clock.face_of(until + clock.offset_at(self.zone, until))}")
+            parts.append(f"until {clock.wall_to_datetime(until + clock.offset_at(self.zone, until))}")
         if recurrence.extra:
-            parts.append(f"plus {english.counted(len(recurrence.extra), 'listed date')}")
-        if recurrence.left_out:
-            parts.append(f"without {english.counted(len(recurrence.left_out), 'listed date')}")
+            parts.append(f"plus {english.count_with_unit(len(recurrence.extra), 'listed date')}")
+        if recurrence.excluded:
+            parts.append(f"without {english.count_with_unit(len(recurrence.excluded), 'listed date')}")
         return f"{', '.join(parts)} ({self.zone})"
 
     @property
-    def _floats(self) -> bool:
+    def _needs_origin(self) -> bool:
         return self._series is None
 
     @property
     def _own_start(self) -> int | None:
         start = self._recurrence.start
-        return None if start is None else start.instant * MICRO
+        return None if start is None else start.instant * MICROS_PER_SECOND
 
     def _spec_without_start(self) -> Spec:
         lines = [line for line in self._recurrence.text.splitlines() if not line.startswith("DTSTART")]
         return {**self.spec(), "text": "\n".join(lines)}
 
     @property
-    def _days_alike(self) -> bool:
-        return not (self._recurrence.rule.bysetpos or self._recurrence.extra or self._recurrence.left_out)
+    def _has_uniform_days(self) -> bool:
+        return not (self._recurrence.rule.bysetpos or self._recurrence.extra or self._recurrence.excluded)
 
-    def _pinned(self, origin: int, *, inclusive: bool) -> Trigger:
+    def _with_origin(self, origin: int, *, inclusive: bool) -> Trigger:
         if self._series:
             return self
-        instant = -(-origin // MICRO) if inclusive else origin // MICRO
-        start = Stamp(instant + clock.offset_at(self.zone, instant), instant if inclusive else instant + 1)
-        rule = self._recurrence.rule if inclusive else _on_the_dot(self._recurrence.rule)
-        return RRule(self._recurrence, _Series(self._recurrence._replace(rule=rule), start))
+        instant = (
+            -(-origin // MICROS_PER_SECOND) if inclusive else origin // MICROS_PER_SECOND
+        )  # rounded up, or down
+        start = RuleTime(instant + clock.offset_at(self.zone, instant), instant if inclusive else instant + 1)
+        rule = self._recurrence.rule if inclusive else _zero_unset_time(self._recurrence.rule)
+        return RecurrenceTrigger(self._recurrence, _Series(self._recurrence._replace(rule=rule), start))
 
     def _fires_from_some_origin(self) -> bool:
         loosest = RulePattern(self._recurrence.rule._replace(interval=1), 0)
-        return bool(self._recurrence.extra) or loosest.first_from(0) is not None
+        return bool(self._recurrence.extra) or loosest.first_match_from(0) is not None
 
     def _next(self, after: int) -> int | None:
         assert self._series
-        firing = self._series.next(after // MICRO)
-        return None if firing is None else firing * MICRO
+        firing = self._series.next(after // MICROS_PER_SECOND)
+        return None if firing is None else firing * MICROS_PER_SECOND
 
 
-def _on_the_dot(rule: Rule) -> Rule:
-    """With no start chosen, BYHOUR=9 means 09:00:00, whatever the minute at which it was stored."""
+def _zero_unset_time(rule: Rule) -> Rule:
+    """Sets to zero the minutes and seconds that a rule without a start leaves open.
+
+    BYHOUR=9 then means 09:00:00, whatever the minute at which the schedule was stored.
+    """
     if rule.byhour and not rule.byminute and rule.freq not in ("MINUTELY", "SECONDLY"):
         rule = rule._replace(byminute=(0,))
     if (rule.byhour or rule.byminute) and not rule.bysecond and rule.freq != "SECONDLY":
         rule = rule._replace(bysecond=(0,))
     return rule
-
-
-def _describe(rule: Rule) -> list[str]:
-    parts = [english.each(rule.interval, UNITS[rule.freq])]
-    if rule.bymonth:
-        parts.append(f"in {english.month_names(rule.bymonth)}")
-    for values, template in (
-        (rule.byweekno, "in the {} week"),
-        (rule.byyearday, "on the {} day of the year"),
-        (rule.bymonthday, "on the {} day of the month"),
-    ):
-        parts += [template.format(english.listed(values, english.ordinal))] if values else []
-    plain = [(day + 1) % 7 for day, nth in rule.byday if not nth]
-    days = [f"the {english.ordinal(nth)} {english.WEEKDAYS[(day + 1) % 7]}" for day, nth in rule.byday if nth]
-    if rule.byday:
-        parts.append(f"on {english.joined([english.weekday_names(plain), *days] if plain else days)}")
-    if rule.byhour and rule.byminute and rule.bysecond:
-        parts.append(english.times_of_day(rule.byhour, rule.byminute, rule.bysecond))
-    else:
-        for values, unit in ((rule.byhour, "hour"), (rule.byminute, "minute"), (rule.bysecond, "second")):
-            if values and (unit, values) != ("second", (0,)):
-                parts.append(f"at {unit} {english.listed(values)}")
-    if rule.bysetpos:
-        parts.append(
-            f"only the {english.listed(rule.bysetpos, english.ordinal)} of these each {UNITS[rule.freq]}"
-        )
-    return [*parts, english.counted(rule.limit, "time")] if rule.limit else parts
