@@ -11,7 +11,7 @@ import click
 from rich.cells import cell_len, set_cell_size
 
 from onward.model.failure import printable
-from onward.text.format import to_plain_json
+from onward.model.values.plain_json import to_plain_json
 
 _COLOURS = {
     "green": "succeeded done live rolled_back",

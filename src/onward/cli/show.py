@@ -18,9 +18,10 @@ from onward.model.failure import ErrorInfo, printable
 from onward.model.info import AttemptInfo, JobInfo, MemberInfo, Progress, StepInfo, WorkflowInfo
 from onward.model.states import Phase, State
 from onward.model.task_spec import GROUP_TASK
+from onward.model.values.plain_json import to_plain_json
 from onward.store.jobs import task_specs
 from onward.store.queries import job_info, queues
-from onward.text.format import format_relative_time, format_value, to_plain_json
+from onward.text.format import format_relative_time, format_value
 
 _MOST_ITEMS, _MOST_CHARS, _MOST_LINES = 20, 1000, 30
 _BAR = 20

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from onward.dashboard.templating import Links, environment
 from onward.model import errors
-from onward.text.format import to_plain_json
+from onward.model.values.plain_json import to_plain_json
 
 _STATUSES: list[tuple[Any, int]] = [
     ((errors.JobNotFound, errors.ScheduleNotFound, errors.UnknownTask), 404),

@@ -11,7 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from onward.model.durations import format_duration
 from onward.model.states import State
-from onward.text.format import format_count, format_relative_time, format_value, to_plain_json
+from onward.model.values.plain_json import to_plain_json
+from onward.text.format import format_count, format_relative_time, format_value
 
 LONGEST_VALUE = 20_000
 _BAR_ORDER = ("succeeded", "failed", "in_doubt", "running", "queued", "scheduled", "waiting", "cancelled")
