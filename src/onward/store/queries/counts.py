@@ -1,27 +1,41 @@
-"""Counting the jobs in one state, up to a cap or in full."""
+"""Counts jobs: in all by state, or within one state by task and queue."""
 
 from typing import NamedTuple
 
 from onward.model.states import State
 from onward.store.db.transaction import Transaction
-from onward.store.queries.search import state_is
+from onward.store.queries.indexes import state_is
 
-# These pile up, and only their total is of interest, which the index alone can give.
-HISTORY = (State.SUCCEEDED, State.CANCELLED)
+# Jobs pile up in these states. Only their total is of interest, which the index alone can give.
+TOTAL_ONLY_STATES = (State.SUCCEEDED, State.CANCELLED)
 
 
-class Lane(NamedTuple):
-    task: str  # empty, like the queue, for the states of `HISTORY`
+class TaskQueueCount(NamedTuple):
+    """How many jobs of one task, in one queue, are in some state."""
+
+    task: str  # empty, like the queue, for `TOTAL_ONLY_STATES`
     queue: str
     jobs: int
     oldest_due: float | None
 
 
-def lanes(tx: Transaction, state: State, cap: int | None = None) -> list[Lane]:
-    columns = "1" if state in HISTORY else "task, queue, due_at"
+def count_by_state(tx: Transaction) -> dict[State, int]:
+    """Counts all jobs by state, in one statement that needs only the indexes."""
+    rows = tx.query(
+        "SELECT state, count(*) FROM onward_jobs WHERE state <> 'queued' GROUP BY state "
+        "UNION ALL SELECT 'queued', count(*) FROM onward_jobs WHERE state = 'queued'"
+    )
+    return dict.fromkeys(State, 0) | {State(state): count for state, count in rows}
+
+
+def count_by_task_queue(tx: Transaction, state: State, cap: int | None = None) -> list[TaskQueueCount]:
+    """Counts the jobs in `state` by task and queue. It reads at most `cap` jobs, if that is given."""
     limit = "" if cap is None else f"LIMIT {cap:d}"
-    rows = f"(SELECT {columns} FROM onward_jobs WHERE {state_is(state)} {limit}) counted"
-    if state in HISTORY:
-        return [Lane("", "", tx.value(f"SELECT count(*) FROM {rows}"), None)]
-    sql = f"SELECT task, queue, count(*), min(due_at) FROM {rows} GROUP BY task, queue"
-    return [Lane(*row) for row in tx.query(sql)]
+    rows = f"FROM onward_jobs WHERE {state_is(state)} {limit}"
+    if state in TOTAL_ONLY_STATES:
+        return [TaskQueueCount("", "", tx.value(f"SELECT count(*) FROM (SELECT 1 {rows}) counted"), None)]
+    sql = (
+        f"SELECT task, queue, count(*), min(due_at) FROM (SELECT task, queue, due_at {rows}) counted "
+        "GROUP BY task, queue"
+    )
+    return [TaskQueueCount(*row) for row in tx.query(sql)]

@@ -1,45 +1,40 @@
-"""Puts a job's rows together into its whole story, with what `redact` names left out."""
+"""Builds a job's `JobInfo` from its row, attempts and records, with what `redact` names hidden."""
 
 import json
 from collections import defaultdict, namedtuple
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from onward.model.claims import REPLAYED, RecordKind, RecordStatus
 from onward.model.durations import utc
-from onward.model.failure import HIDDEN, load_error
+from onward.model.failure import load_error
 from onward.model.info import AttemptInfo, JobInfo, LogLine, Progress, StepInfo
 from onward.model.redaction import Redactor
 from onward.model.states import Outcome, State
 from onward.model.task_spec import GROUP_TASK, JobOptions, load_options
-from onward.store.db.transaction import Row, Transaction, chunks
+from onward.store.db.transaction import Transaction
 from onward.store.engine import code_mismatches
-from onward.store.jobs import task_specs
-from onward.store.queries import queues
-from onward.store.workflows import dependencies
+from onward.store.queries.queues import paused_queues
+from onward.store.queries.redactors import RedactorSource, build_redactors, redact_group_result
+from onward.store.queries.workers import live_workers
 
-_Job = namedtuple(
-    "_Job",
+# The columns that are read from `onward_jobs` and from `onward_records`.
+_JobColumns = namedtuple(
+    "_JobColumns",
     "id task state queue priority args result error cancel_reason options attempt worker pending gate "
     "created_at due_at expires_at started_at ended_at workflow parent",
 )
-_Record = namedtuple("_Record", "job_id kind name status style value attempt recorded_at until ordinal")
-
-_MEMBERS_THAT_MAY_HIDE = """
-SELECT e.child, e.position, j.id, j.task, j.args, j.options
-FROM onward_edges e JOIN onward_jobs j ON j.id = e.parent
-WHERE e.child IN (?ids) AND e.position >= 0 AND (j.task IN (?names) OR j.options LIKE '%"redact"%')
-"""
+_RecordColumns = namedtuple(
+    "_RecordColumns", "job_id kind name status style value attempt recorded_at until ordinal"
+)
 
 
 def load_job_info(tx: Transaction, ids: list[str]) -> list[JobInfo]:
-    """In the order of `ids`, without those that are gone."""
-    jobs = {
-        row[0]: _Job(*row)
-        for row in tx.query(f"SELECT {', '.join(_Job._fields)} FROM onward_jobs WHERE id IN (?ids)", ids)
-    }
+    """Returns the `JobInfo` of each job in the order of `ids`, without those that are no longer stored."""
+    sql = f"SELECT {', '.join(_JobColumns._fields)} FROM onward_jobs WHERE id IN (?ids)"
+    jobs = {job.id: job for job in map(_JobColumns._make, tx.query(sql, ids))}
     attempts, records = defaultdict(list), defaultdict(list)
     sql = (
         "SELECT job_id, number, outcome, started_at, ended_at, worker, error FROM onward_attempts "
@@ -50,82 +45,36 @@ def load_job_info(tx: Transaction, ids: list[str]) -> list[JobInfo]:
             AttemptInfo(number, Outcome(outcome), utc(started_at), utc(ended_at), worker, load_error(error))
         )
     sql = (
-        f"SELECT {', '.join(_Record._fields)} FROM onward_records "
+        f"SELECT {', '.join(_RecordColumns._fields)} FROM onward_records "
         "WHERE job_id IN (?ids) ORDER BY ordinal, recorded_at"
     )
-    for row in tx.query(sql, ids):
-        records[row[0]].append(_Record(*row))
-    redactors = _redactors(tx, [(job.id, job.task, job.args, job.options) for job in jobs.values()])
+    for record in map(_RecordColumns._make, tx.query(sql, ids)):
+        records[record.job_id].append(record)
+    redactors = build_redactors(
+        tx, [RedactorSource(job.id, job.task, job.args, job.options) for job in jobs.values()]
+    )
     queued = [job for job in jobs.values() if job.state == State.QUEUED]
-    workers, paused = (queues.workers(tx), queues.paused_queues(tx)) if queued else ([], set())
+    workers, paused = (live_workers(tx), paused_queues(tx)) if queued else ([], set())
     unserved = {job.id for job in queued if not any(worker.serves(job.task, job.queue) for worker in workers)}
-    stories = []
+    infos = []
     for job in (jobs[job_id] for job_id in ids if job_id in jobs):
         if job.task == GROUP_TASK and job.result is not None:
-            job = job._replace(result=_group_result(tx, job.id, job.result))
+            job = job._replace(result=redact_group_result(tx, job.id, job.result))
         options, redactor = load_options(job.options), redactors[job.id]
         waiting_for = _waiting_for(job, options, records[job.id], job.id in unserved, job.queue in paused)
-        stories.append(
-            _story(job, options, attempts[job.id], records[job.id], redactor, waiting_for, job.id in unserved)
+        infos.append(
+            _job_info(
+                job, options, attempts[job.id], records[job.id], redactor, waiting_for, job.id in unserved
+            )
         )
-    return stories
+    return infos
 
 
-def redactors_of(tx: Transaction, ids: list[str], task_names: Iterable[str]) -> dict[str, Redactor]:
-    """For those of the jobs that are still stored. It reads arguments only where some are redacted."""
-    secretive = [name for name, spec in task_specs.load(tx, task_names).items() if spec.redact]
-    sql = (
-        "SELECT id, task, CASE WHEN task IN (?names) OR options LIKE '%\"redact\"%' THEN args ELSE '[]' END, "
-        "options FROM onward_jobs WHERE id IN (?ids)"
-    )
-    return _redactors(tx, tx.query(sql, secretive, ids))
-
-
-def _redactors(tx: Transaction, jobs: Sequence[Row]) -> dict[str, Redactor]:
-    """For each row of id, task, arguments and options."""
-    specs = task_specs.load(tx, {task for _, task, _, _ in jobs})
-    options = {job: load_options(stored) for job, _, _, stored in jobs}
-    hidden = {
-        job: [*options[job].get("redact", ()), *(specs[task].redact if task in specs else ())]
-        for job, task, _, _ in jobs
-    }
-    inputs = dependencies.inputs_of(tx, [job for job in hidden if hidden[job] and "inputs" in options[job]])
-    return {
-        job: Redactor(args, hidden[job], options[job].get("given", inputs.get(job, ())))
-        for job, _, args, _ in jobs
-    }
-
-
-def _group_result(tx: Transaction, group: str, stored: str) -> str:
-    """Its members' results, each without what that member's own story leaves out."""
-    names = [GROUP_TASK, *(name for name, spec in task_specs.load_all(tx).items() if spec.redact)]
-    if not (members := tx.query(_MEMBERS_THAT_MAY_HIDE, [group], names)):
-        return stored
-    try:
-        whole = json.loads(stored)
-        lists = {group: [whole]}  # a group can be a member of several others
-        while members:
-            inner = defaultdict(list)
-            for some in chunks(members, 1000):
-                redactors = _redactors(tx, [member[2:] for member in some])
-                for parent, at, job, task, _, _ in some:
-                    for results in lists[parent]:
-                        if task != GROUP_TASK:
-                            results[at] = json.loads(redactors[job].stored(json.dumps(results[at])))
-                        elif isinstance(results[at], list):  # or else a `Failure` stands in for it
-                            inner[job].append(results[at])
-            lists = inner
-            members = tx.query(_MEMBERS_THAT_MAY_HIDE, list(lists), names) if lists else []
-        return json.dumps(whole)
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return json.dumps(HIDDEN)
-
-
-def _story(
-    job: _Job,
+def _job_info(
+    job: _JobColumns,
     options: JobOptions,
     attempts: list[AttemptInfo],
-    records: list[_Record],
+    records: list[_RecordColumns],
     redactor: Redactor,
     waiting_for: str | None,
     unserved: bool,
@@ -133,16 +82,25 @@ def _story(
     state = State(job.state)
     attempts = [replace(attempt, error=redactor.error(attempt.error)) for attempt in attempts]
     if state in (State.RUNNING, State.SUCCEEDED) and job.task != GROUP_TASK:
+        # A running or successful attempt has no row in `onward_attempts`.
         outcome = Outcome.SUCCEEDED if state is State.SUCCEEDED else None
         attempts.append(
-            AttemptInfo(job.attempt, outcome, utc(job.started_at), _moment(job.ended_at), job.worker, None)
+            AttemptInfo(
+                job.attempt, outcome, utc(job.started_at), _utc_or_none(job.ended_at), job.worker, None
+            )
         )
     args, kwargs = redactor.arguments()
 
     def values_of(kind: RecordKind) -> dict[str, Any]:
-        return {redactor.text(r.name): redactor.value(r.value) for r in records if r.kind == kind}
+        return {
+            redactor.text(record.name): redactor.value(record.value)
+            for record in records
+            if record.kind == kind
+        }
 
-    progress = next((json.loads(r.value) for r in records if r.kind == RecordKind.PROGRESS), None)
+    progress = next(
+        (json.loads(record.value) for record in records if record.kind == RecordKind.PROGRESS), None
+    )
     return JobInfo(
         id=job.id,
         task=job.task,
@@ -157,26 +115,26 @@ def _story(
         waiting_for=waiting_for and redactor.text(waiting_for),
         labels=tuple(map(redactor.text, options.get("labels", ()))),
         attempts=attempts,
-        steps=[_step(record, state, redactor) for record in records if record.kind in REPLAYED],
+        steps=[_step_info(record, state, redactor) for record in records if record.kind in REPLAYED],
         metadata=values_of(RecordKind.METADATA),
         signals=values_of(RecordKind.SIGNAL),
-        logs=_logs(records, redactor),
+        logs=_log_lines(records, redactor),
         progress=Progress(*progress) if progress else None,
         created_at=utc(job.created_at),
         due_at=utc(job.due_at),
-        expires_at=_moment(job.expires_at),
+        expires_at=_utc_or_none(job.expires_at),
         started_at=attempts[0].started_at if attempts else None,
-        ended_at=_moment(job.ended_at),
+        ended_at=_utc_or_none(job.ended_at),
         workflow_id=job.workflow,
         parent_id=job.parent,
         undoes=options.get("undoes"),
         schedule=options.get("schedule"),
-        scheduled_for=_moment(options.get("scheduled_for")),
+        scheduled_for=_utc_or_none(options.get("scheduled_for")),
         unserved=unserved,
     )
 
 
-def _step(record: _Record, state: State, redactor: Redactor) -> StepInfo:
+def _step_info(record: _RecordColumns, state: State, redactor: Redactor) -> StepInfo:
     status, result = record.status, None
     if status in (RecordStatus.INTENT, RecordStatus.UNPROVEN):
         status = "started" if state is State.RUNNING else "in_doubt"
@@ -184,47 +142,46 @@ def _step(record: _Record, state: State, redactor: Redactor) -> StepInfo:
         result = redactor.value(record.value)
     name, kind = redactor.text(record.name), record.style or record.kind
     return StepInfo(
-        name, kind, status, result, record.attempt, utc(record.recorded_at), _moment(record.until)
+        name, kind, status, result, record.attempt, utc(record.recorded_at), _utc_or_none(record.until)
     )
 
 
-def _logs(records: Sequence[_Record], redactor: Redactor) -> list[LogLine]:
+def _log_lines(records: Sequence[_RecordColumns], redactor: Redactor) -> list[LogLine]:
     lines: list[LogLine] = []
-    seen: dict[int, int] = {}  # by attempt
-    for record in sorted((r for r in records if r.kind == RecordKind.LOG), key=lambda r: r.attempt):
+    next_ordinal: dict[int, int] = {}  # by attempt; a gap in the ordinals means that lines were dropped
+    log_records = [record for record in records if record.kind == RecordKind.LOG]
+    for record in sorted(log_records, key=lambda record: record.attempt):
         at, (level, logger, message) = utc(record.until), json.loads(record.value)
-        if (dropped := record.ordinal - seen.get(record.attempt, 0)) > 0:
+        if (dropped := record.ordinal - next_ordinal.get(record.attempt, 0)) > 0:
             lines.append(LogLine(at, record.attempt, "INFO", "onward", f"[lines not kept: {dropped:,}]"))
-        seen[record.attempt] = record.ordinal + 1
+        next_ordinal[record.attempt] = record.ordinal + 1
         lines.append(LogLine(at, record.attempt, level, logger, redactor.text(message)))
     return lines
 
 
 def _waiting_for(
-    job: _Job, options: JobOptions, records: list[_Record], unserved: bool, paused: bool
+    job: _JobColumns, options: JobOptions, records: list[_RecordColumns], unserved: bool, paused: bool
 ) -> str | None:
+    """Says what keeps a job from running, in words that follow "waiting for"."""
     if job.state == State.QUEUED:
-        return (
-            "its queue to be resumed"
-            if paused
-            else "a worker: no live worker can run it"
-            if unserved
-            else None
-        )
+        if paused:
+            return "its queue to be resumed"
+        return "a worker: no live worker can run it" if unserved else None
     if job.state not in (State.WAITING, State.SCHEDULED):
         return None
     if job.pending:
-        return f"{job.pending} other job{'s' * (job.pending > 1)}"
+        return f"{job.pending} other job{'s' if job.pending > 1 else ''}"
+    # The `gate` column names what blocks the job, as `KIND:NAME`.
     kind, _, name = (job.gate or "").partition(":")
     if kind in ("limit", "rate"):
         return f"room under the {kind} {name.partition(':')[0]!r}"
     if kind == code_mismatches.GATE_KIND:
-        why = [
+        explanations = [
             code_mismatches.explanation(record.value)
             for record in records
             if record.kind == RecordKind.MISMATCH
         ]
-        return ": ".join(["a worker whose code fits", *why])
+        return ": ".join(["a worker whose code fits", *explanations])
     if kind == "exclusive":
         return "another run of its schedule"
     phrases = {
@@ -233,9 +190,9 @@ def _waiting_for(
         RecordKind.JOIN: "job {}",
     }
     awaited = [
-        phrases[r.kind].format(r.name)
-        for r in records
-        if r.status == RecordStatus.WAITING and r.kind in phrases and r.attempt == job.attempt
+        phrases[record.kind].format(record.name)
+        for record in records
+        if record.status == RecordStatus.WAITING and record.kind in phrases and record.attempt == job.attempt
     ]
     if awaited and not kind:
         return " or ".join(awaited)
@@ -243,5 +200,5 @@ def _waiting_for(
     return f"its turn at the lock {lock!r}" if lock and job.state == State.WAITING else None
 
 
-def _moment(stamp: float | None) -> datetime | None:
+def _utc_or_none(stamp: float | None) -> datetime | None:
     return None if stamp is None else utc(stamp)

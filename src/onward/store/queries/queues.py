@@ -1,95 +1,76 @@
-"""Queues, workers and workflows as people read them."""
+"""Describes the queues: their jobs, their workers, and whether they are paused."""
 
-import json
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from onward.model.durations import utc
-from onward.model.info import MemberInfo, QueueInfo, WorkerInfo, WorkflowInfo
-from onward.model.states import Phase, State
-from onward.model.task_spec import load_options
+from onward.model.info import QueueInfo
+from onward.model.states import State
+from onward.model.task_spec import TaskSpec
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
-from onward.store.queries.search import state_is
-from onward.store.workflows import phases
+from onward.store.queries.counts import TOTAL_ONLY_STATES, TaskQueueCount, count_by_task_queue
+from onward.store.queries.indexes import state_is
+from onward.store.queries.workers import live_workers
 
-_COUNTED = (State.WAITING, State.SCHEDULED, State.QUEUED, State.RUNNING, State.IN_DOUBT, State.FAILED)
+_COUNTED_STATES = tuple(state for state in State if state not in TOTAL_ONLY_STATES)
 
 
-def workers(tx: Transaction) -> list[WorkerInfo]:
-    running: dict[str, int] = dict(
-        tx.query(f"SELECT worker, count(*) FROM onward_jobs WHERE {state_is(State.RUNNING)} GROUP BY worker")
-    )
-    rows = tx.query(
-        "SELECT id, app, host, pid, queues, tasks, started_at, seen_at, lease, stopping FROM onward_workers "
-        "WHERE pid <> 0 ORDER BY started_at"
-    )
+class RunningTaskQueue(NamedTuple):
+    """A task and queue of which a worker is running at least one job."""
+
+    task: str
+    queue: str
+    worker: str
+
+
+def queues(tx: Transaction) -> list[QueueInfo]:
+    """Describes every queue, with exact counts."""
+    counts = {state: count_by_task_queue(tx, state) for state in _COUNTED_STATES}
+    return describe_queues(tx, counts, task_specs.load_all(tx).values())
+
+
+def describe_queues(
+    tx: Transaction, counts: Mapping[State, list[TaskQueueCount]], specs: Iterable[TaskSpec]
+) -> list[QueueInfo]:
+    """Describes each queue that has jobs in `counts`, is paused, or is the queue of one of `specs`.
+
+    The caller brings the counts, so that the dashboard can use its capped and cached ones.
+    """
+    jobs: dict[str, dict[State, int]] = defaultdict(lambda: dict.fromkeys(_COUNTED_STATES, 0))
+    due_times = defaultdict(list)
+    for state in _COUNTED_STATES:
+        for count in counts[state]:
+            jobs[count.queue][state] += count.jobs
+            if state is State.QUEUED and count.oldest_due is not None:
+                due_times[count.queue].append(count.oldest_due)
+    paused, workers = paused_queues(tx), live_workers(tx)
     return [
-        WorkerInfo(
-            id=worker,
-            app=app,
-            host=host,
-            pid=pid,
-            queues=None if queues is None else tuple(json.loads(queues)),
-            tasks=tuple(json.loads(known)),
-            started_at=utc(started_at),
-            seen_at=utc(seen_at),
-            lease=lease,
-            live=seen_at + lease > tx.now,
-            stopping=bool(stopping),
-            running=running.get(worker, 0),
+        QueueInfo(
+            name=name,
+            paused=name in paused,
+            counts=jobs[name],
+            oldest_due_at=utc(min(due_times[name])) if name in due_times else None,
+            workers=sum(worker.queues is None or name in worker.queues for worker in workers),
         )
-        for worker, app, host, pid, queues, known, started_at, seen_at, lease, stopping in rows
+        for name in sorted({*jobs, *paused, *(spec.queue for spec in specs)})
     ]
 
 
 def paused_queues(tx: Transaction) -> set[str]:
+    """Returns the names of the paused queues."""
     return set(tx.column("SELECT queue FROM onward_pauses"))
 
 
-def queues(tx: Transaction) -> list[QueueInfo]:
-    counts: dict[str, dict[State, int]] = defaultdict(lambda: dict.fromkeys(_COUNTED, 0))
-    oldest = {}
-    for state in _COUNTED:
-        sql = f"SELECT queue, count(*), min(due_at) FROM onward_jobs WHERE {state_is(state)} GROUP BY queue"
-        for queue, count, due_at in tx.query(sql):
-            counts[queue][state] = count
-            if state is State.QUEUED:
-                oldest[queue] = utc(due_at)
-    paused, live = paused_queues(tx), [worker for worker in workers(tx) if worker.live]
-    return [
-        QueueInfo(
-            name,
-            name in paused,
-            counts[name],
-            oldest.get(name),
-            sum(worker.queues is None or name in worker.queues for worker in live),
-        )
-        for name in sorted({*counts, *paused, *(task.queue for task in task_specs.load_all(tx).values())})
-    ]
+def running_task_queues(tx: Transaction) -> list[RunningTaskQueue]:
+    """Returns each task and queue that has a running job, once for each worker that runs one."""
+    sql = f"SELECT DISTINCT task, queue, worker FROM onward_jobs WHERE {state_is(State.RUNNING)}"
+    return [RunningTaskQueue(*row) for row in tx.query(sql)]
 
 
-def workflow(tx: Transaction, job_id: str) -> WorkflowInfo | None:
-    """The workflow to which a job belongs."""
-    workflow_id = tx.value("SELECT workflow FROM onward_jobs WHERE id = ?", job_id)
-    if workflow_id is None or not (flows := phases.load(tx, [workflow_id])):
-        return None
-    parents = defaultdict(list)
-    sql = (
-        "SELECT e.child, e.parent FROM onward_jobs j JOIN onward_edges e ON e.child = j.id "
-        "WHERE j.workflow = ? ORDER BY e.child, e.position"
-    )
-    for child, parent in tx.query(sql, workflow_id):
-        parents[child].append(parent)
-    sql = "SELECT id, task, state, options FROM onward_jobs WHERE workflow = ? ORDER BY id"
-    members = [
-        MemberInfo(
-            member,
-            task,
-            State(state),
-            tuple(dict.fromkeys(parents[member])),
-            load_options(options).get("undoes"),
-        )
-        for member, task, state, options in tx.query(sql, workflow_id)
-    ]
-    members.sort(key=lambda member: member.undoes is not None)
-    return WorkflowInfo(workflow_id, Phase(flows[0].phase), flows[0].lock, members)
+def rate_limited_task_queues(tx: Transaction) -> list[tuple[str, str]]:
+    """Returns the task and queue of the next job in line at each rate limit that has jobs waiting."""
+    first = "SELECT {} FROM onward_jobs WHERE gate = g.name ORDER BY priority DESC, due_at, id LIMIT 1"
+    columns = f"({first.format('task')}), ({first.format('queue')})"
+    return tx.query(f"SELECT {columns} FROM onward_gates g WHERE check_at IS NOT NULL")

@@ -1,134 +1,230 @@
-"""Finding and counting jobs. None of it needs a task's code."""
+"""Finds the ids of the jobs that match a filter, newest first.
+
+A search walks one index and tests the rest of the filter on each row. `find_ids` walks as far as it must.
+`find_page` does the same search a window of rows at a time and stops early, so that a dashboard request has
+a bounded cost although most filters have no index.
+"""
 
 import json
 import re
+import time
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+from uuid import UUID
 
 from onward.model import names
-from onward.model.durations import timestamp
-from onward.model.ids import parse_id
+from onward.model.durations import timestamp, utc
+from onward.model.ids import first_id_at, parse_id
 from onward.model.states import State
+from onward.store.db.database import Database
 from onward.store.db.transaction import Transaction
+from onward.store.queries.indexes import FIRST_ID, LAST_ID, newest_in, state_is
 
-_AFTER_EVERY_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
+WINDOW = 2500  # how many rows of an index `find_page` reads at a time
+PAGE_TIMEOUT = 0.06  # seconds after which `find_page` starts no further window
+MAX_CLOCK_SKEW = 300.0  # an id holds the time by the enqueuer's clock, and `created_at` by the database's
+
+Conditions = dict[str, object]  # SQL conditions, each with the value of its one parameter
 
 
 @dataclass(frozen=True, slots=True)
 class JobFilter:
-    states: tuple[State, ...] = ()
+    """Which jobs to list or act on. A job must match every field that is set."""
+
+    states: tuple[State, ...] = ()  # any of these
     task: str | None = None
     queue: str | None = None
     label: str | None = None
     error: str | None = None  # text within the error's type, message or traceback; A to Z in either case
-    since: datetime | None = None  # by when the job was enqueued
-    until: datetime | None = None
+    since: datetime | None = None  # enqueued at or after this time
+    until: datetime | None = None  # enqueued before this time
     id: str | None = None
+    id_part: str | None = None  # lower-case hex digits and hyphens, anywhere in the id
+    error_type: str | None = None
+    worker: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("task", "queue", "label", "error"):
             if getattr(self, name) is not None:
                 names.checked(getattr(self, name), name)
 
-    def terms(self) -> dict[str, object]:
-        """SQL conditions, each with its parameter, but for the states and the label."""
-        given = {
+    def conditions(self) -> Conditions:
+        """Returns the conditions on `onward_jobs` for every field but `states` and `label`."""
+        # An error is stored as a JSON list that starts with its type.
+        error_prefix = self.error_type and json.dumps([self.error_type]).removesuffix("]")
+        values = {
             "task = ?": self.task,
             "queue = ?": self.queue,
             "id = ?": None if self.id is None else parse_id(self.id),
             "created_at >= ?": self.since and timestamp(self.since, "since"),
             "created_at < ?": self.until and timestamp(self.until, "until"),
-            "lower(error) LIKE ? ESCAPE '!'": self.error and _pattern(self.error),
+            "lower(error) LIKE ? ESCAPE '!'": self.error and _error_pattern(self.error),
+            f"substr(error, 1, {len(error_prefix or '')}) = ?": error_prefix,
+            "CAST(id AS text) LIKE ?": self.id_part and f"%{self.id_part}%",
+            "worker = ?": self.worker,
         }
-        return {term: value for term, value in given.items() if value is not None}
+        return {condition: value for condition, value in values.items() if value is not None}
 
 
-def _pattern(text: str) -> str:
-    stored = json.dumps(text)[1:-1].lower()  # errors are stored as JSON
-    return f"%{re.sub('[%_!]', lambda special: '!' + special[0], stored)}%"
+class IdPage(NamedTuple):
+    """Some of the ids that match a filter, and where the search would continue."""
+
+    ids: list[str]  # newest first
+    older: str | None  # the `before` of the next search; None if nothing is left to search
 
 
-def state_is(state: State) -> str:
-    """As literals, in the very words of the partial indexes, or neither database would use them."""
-    return "state = 'queued'" if state is State.QUEUED else f"state = '{state.value}' AND state <> 'queued'"
+def find_ids(tx: Transaction, job_filter: JobFilter, limit: int, before: str | None = None) -> list[str]:
+    """Returns the newest `limit` matching ids below `before`. Fewer means that there are no more."""
+    return _search(tx, job_filter, limit, before or LAST_ID, window=None).ids
 
 
-def find_ids(tx: Transaction, wanted: JobFilter, limit: int, before: str | None = None) -> list[str]:
-    """Newest first."""
-    found = [
-        job_id for state in wanted.states or (None,) for job_id in _find(tx, wanted, state, limit, before)
-    ]
-    return sorted(set(found), reverse=True)[:limit]
+def find_page(database: Database, job_filter: JobFilter, limit: int, before: str | None = None) -> IdPage:
+    """Returns up to `limit` matching ids below `before`: those that it finds within `PAGE_TIMEOUT`.
+
+    Each window is a transaction of its own, so that no long read holds back a SQLite checkpoint.
+    """
+    since, until = job_filter.since, job_filter.until
+    oldest, cursor = FIRST_ID, before or LAST_ID
+    if job_filter.id is None:  # ids sort by time, so the filter's times bound the ids worth reading
+        oldest = first_id_at(since.timestamp() - MAX_CLOCK_SKEW) if since else oldest
+        cursor = min(cursor, first_id_at(until.timestamp() + MAX_CLOCK_SKEW)) if until else cursor
+    ids: list[str] = []
+    deadline = time.monotonic() + PAGE_TIMEOUT
+    while True:
+        missing = limit + 1 - len(ids)  # one extra shows whether there is another page
+        read_window = partial(_search, job_filter=job_filter, limit=missing, before=cursor, window=WINDOW)
+        found = database.read(read_window, snapshot=True)
+        ids += [job_id for job_id in found.ids if job_id >= oldest]
+        if len(ids) > limit:
+            return IdPage(ids[:limit], ids[limit - 1])
+        if found.older is None or found.older <= oldest:
+            return IdPage(ids, None)
+        if time.monotonic() > deadline:
+            return IdPage(ids, found.older)
+        cursor = found.older
 
 
-def _matching(wanted: JobFilter, state: State | None, more: dict[str, object]) -> tuple[str, list[object]]:
-    source = "onward_jobs" if wanted.label is None else "onward_labels JOIN onward_jobs ON id = job_id"
-    terms = wanted.terms() | {
-        term: v for term, v in (("label = ?", wanted.label), *more.items()) if v is not None
-    }
-    return f"{source} WHERE {' AND '.join([*terms, state_is(state) if state else '1 = 1'])}", list(
-        terms.values()
-    )
+def still_matching(tx: Transaction, job_filter: JobFilter, ids: list[str]) -> list[str]:
+    """Returns those of `ids` that match the filter now, oldest first."""
+    source, params = _matching_rows(job_filter, None, ids)
+    rows = tx.query(f"SELECT id, state FROM {source} ORDER BY id", *params)
+    return [job_id for job_id, state in rows if not job_filter.states or state in job_filter.states]
 
 
-def _find(
-    tx: Transaction, wanted: JobFilter, state: State | None, limit: int, before: str | None
-) -> list[str]:
-    # With ranges for equals, only the index made for it gives the order, however the statistics stand.
-    terms, before = wanted.terms(), before or _AFTER_EVERY_ID
-    matches = " AND ".join([*terms, "1 = 1"])
-    if wanted.label is not None:
-        job = (
-            f"SELECT 1 FROM onward_jobs WHERE id = job_id AND {matches} AND state || '' = coalesce(?, state)"
-        )
-        sql = (
-            f"SELECT job_id FROM onward_labels WHERE ({job}) = 1 AND (label, job_id) < (?, ?) AND label >= ? "
-            "ORDER BY label DESC, job_id DESC LIMIT ?"
-        )
-        return tx.column(
-            sql, *terms.values(), state and state.value, wanted.label, before, wanted.label, limit
-        )
-    if state in (None, State.QUEUED):
-        rest = f"{state_is(state) if state else '1 = 1'} AND id < ? ORDER BY id DESC"
-    else:
-        rest = f"state <> 'queued' AND (state, id) < ('{state}', ?) AND state >= '{state}' "
-        rest += "ORDER BY state DESC, id DESC"
-    return tx.column(
-        f"SELECT id FROM onward_jobs WHERE {matches} AND {rest} LIMIT ?", *terms.values(), before, limit
-    )
-
-
-def still_matching(tx: Transaction, wanted: JobFilter, ids: list[str]) -> list[str]:
-    rows, params = _matching(wanted, None, {"id IN (?ids)": ids})
-    found = tx.query(f"SELECT id, state FROM {rows} ORDER BY id", *params)
-    return [job_id for job_id, state in found if not wanted.states or state in wanted.states]
-
-
-def count_matching(tx: Transaction, wanted: JobFilter, cap: int = 2**31 - 1) -> int:
+def count_matching(tx: Transaction, job_filter: JobFilter) -> int:
+    """Counts the jobs that match the filter."""
     total = 0
-    for state in set(wanted.states) or (None,):
-        rows, params = _matching(wanted, state, {})
-        total += tx.value(f"SELECT count(*) FROM (SELECT 1 FROM {rows} LIMIT ?) capped", *params, cap - total)
+    for state in set(job_filter.states) or (None,):
+        source, params = _matching_rows(job_filter, state)
+        total += tx.value(f"SELECT count(*) FROM {source}", *params)
     return total
 
 
-def counts(tx: Transaction) -> dict[State, int]:
-    rows = tx.query(
-        "SELECT state, count(*) FROM onward_jobs WHERE state <> 'queued' GROUP BY state "
-        "UNION ALL SELECT 'queued', count(*) FROM onward_jobs WHERE state = 'queued'"
-    )
-    return dict.fromkeys(State, 0) | {State(state): count for state, count in rows}
-
-
 def exists(tx: Transaction, job_id: str) -> bool:
+    """Returns whether a job with this id is stored."""
     return bool(tx.query("SELECT 1 FROM onward_jobs WHERE id = ?", job_id))
 
 
-def running_lanes(tx: Transaction) -> list[tuple[str, str, str]]:
-    return tx.query(f"SELECT DISTINCT task, queue, worker FROM onward_jobs WHERE {state_is(State.RUNNING)}")
+def cursor_above_newest(tx: Transaction) -> str:
+    """Returns a `before` that includes every job that is stored now, and none that is enqueued later."""
+    newest = tx.value("SELECT id FROM onward_jobs ORDER BY id DESC LIMIT 1") or FIRST_ID
+    return str(UUID(int=UUID(newest).int + 1))
 
 
-def lanes_awaiting_a_rate(tx: Transaction) -> list[tuple[str, str]]:
-    first = "SELECT {} FROM onward_jobs WHERE gate = g.name ORDER BY priority DESC, due_at, id LIMIT 1"
-    columns = f"({first.format('task')}), ({first.format('queue')})"
-    return tx.query(f"SELECT {columns} FROM onward_gates g WHERE check_at IS NOT NULL")
+def time_of_id(job_id: str) -> datetime:
+    """Returns when an id was made. Its first 48 bits are milliseconds since the epoch."""
+    return utc(min(UUID(job_id).int >> 80, 2**47) / 1000)
+
+
+def _search(tx: Transaction, job_filter: JobFilter, limit: int, before: str, window: int | None) -> IdPage:
+    """Walks each index that the filter calls for, by at most `window` rows, and merges what they give."""
+    if job_filter.id is not None:
+        matching = still_matching(tx, job_filter, [parse_id(job_filter.id)])
+        return IdPage([job_id for job_id in matching if job_id < before], None)
+    by_state = job_filter.states and job_filter.label is None
+    pages = [
+        _walk_index(tx, job_filter, state, limit, before, window)
+        for state in (job_filter.states if by_state else (None,))
+    ]
+    # The result is complete only down to the id that every walk has reached.
+    reached = max((page.older for page in pages if page.older), default=None)
+    ids = {job_id for page in pages for job_id in page.ids if job_id >= (reached or FIRST_ID)}
+    return IdPage(sorted(ids, reverse=True)[:limit], reached)
+
+
+def _walk_index(
+    tx: Transaction, job_filter: JobFilter, state: State | None, limit: int, before: str, window: int | None
+) -> IdPage:
+    """Walks the index of labels if the filter has one, else that of `state`, else the primary key."""
+    conditions = job_filter.conditions()
+    if job_filter.states:
+        # The `|| ''` keeps the planner from choosing an index for this condition.
+        conditions["state || '' IN (?names)"] = list(map(str, [state] if state else job_filter.states))
+    if state is State.QUEUED and (queued := _all_queued_if_few(tx, job_filter.task)) is not None:
+        conditions["id IN (?ids)"] = [job_id for job_id in queued if job_id < before]
+        sql = f"SELECT id FROM onward_jobs WHERE {_all_of(conditions)}"
+        return IdPage(tx.column(sql, *conditions.values()), None)
+
+    matches = _all_of(conditions)
+    if job_filter.label is not None:
+        table, key, columns = "onward_labels", "job_id", "job_id"
+        # A range instead of `=`, and a subquery instead of a join, leave the planner only the label index.
+        walk = "(label, job_id) < (?, ?) AND label >= ? ORDER BY label DESC, job_id DESC"
+        walk_params = [job_filter.label, before, job_filter.label]
+        matches = f"(SELECT 1 FROM onward_jobs WHERE id = job_id AND {matches}) = 1"
+    else:
+        table, key, columns = "onward_jobs", "id", "id, state, task, queue, created_at, worker"
+        if job_filter.error is not None or job_filter.error_type is not None:
+            columns += ", error"
+        walk = "id < ? ORDER BY id DESC" if state is None or state is State.QUEUED else newest_in(state)
+        walk_params = [before]
+
+    if window is None:
+        sql = f"SELECT {key} FROM {table} WHERE {matches} AND {walk} LIMIT ?"
+        return IdPage(tx.column(sql, *conditions.values(), *walk_params, limit), None)
+    reached = tx.value(f"SELECT {key} FROM {table} WHERE {walk} LIMIT 1 OFFSET {window - 1}", *walk_params)
+    rows = f"(SELECT {columns} FROM {table} WHERE {walk} LIMIT {window}) w"
+    sql = f"SELECT {key} FROM {rows} WHERE {matches} ORDER BY {key} DESC LIMIT ?"
+    return IdPage(tx.column(sql, *walk_params, *conditions.values(), limit), reached)
+
+
+def _all_queued_if_few(tx: Transaction, task: str | None) -> list[str] | None:
+    """Returns the ids of the queued jobs (of `task`, if given), or None if they exceed a window.
+
+    The index of queued jobs is not in the order of ids, so it helps only where it can be read whole.
+    """
+    of_task, params = ("AND task = ?", [task]) if task else ("", [])
+    rows = f"FROM onward_jobs WHERE {state_is(State.QUEUED)} {of_task}"
+    if tx.query(f"SELECT 1 {rows} LIMIT 1 OFFSET {WINDOW}", *params):
+        return None
+    return tx.column(f"SELECT id {rows}", *params)
+
+
+def _matching_rows(
+    job_filter: JobFilter, state: State | None, ids: list[str] | None = None
+) -> tuple[str, list[object]]:
+    """Returns what follows FROM to select the matching jobs in no order, and its parameters.
+
+    `state` takes the place of the filter's own states.
+    """
+    tables, conditions = "onward_jobs", job_filter.conditions()
+    if job_filter.label is not None:
+        tables = "onward_labels JOIN onward_jobs ON id = job_id"
+        conditions["label = ?"] = job_filter.label
+    if ids is not None:
+        conditions["id IN (?ids)"] = ids
+    in_state = f" AND {state_is(state)}" if state else ""
+    return f"{tables} WHERE {_all_of(conditions)}{in_state}", list(conditions.values())
+
+
+def _all_of(conditions: Conditions) -> str:
+    return " AND ".join(conditions) or "1 = 1"
+
+
+def _error_pattern(text: str) -> str:
+    """Returns a LIKE pattern for a stored error that contains `text`. Errors are stored as JSON."""
+    as_stored = json.dumps(text)[1:-1].lower()
+    escaped = re.sub("[%_!]", r"!\g<0>", as_stored)
+    return f"%{escaped}%"
