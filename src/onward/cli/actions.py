@@ -10,20 +10,18 @@ import click
 from onward.app import App
 from onward.cli.errors import complain
 from onward.cli.filters import with_filter
-from onward.cli.jobs import no_match
+from onward.cli.jobs import no_match_message
 from onward.cli.options import json_option, with_app
 from onward.cli.output import note, print_json, say
 from onward.client import bulk
-from onward.model.errors import InvalidState, JobNotFound
-from onward.model.states import State
 from onward.store.queries import search
 from onward.store.queries.search import JobFilter
 from onward.text.format import format_count
 
-_DONE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 
+def _make_command(action: bulk.JobAction, description: str) -> click.Command:
+    """Builds the command for one action. The three take the same options."""
 
-def _command(action: bulk.Action, description: str) -> click.Command:
     @click.command(action, help=description)
     @click.argument("ids", nargs=-1, metavar="[ID]...")
     @with_filter
@@ -32,74 +30,71 @@ def _command(action: bulk.Action, description: str) -> click.Command:
     @json_option
     @with_app
     def command(
-        app: App, ids: tuple[str, ...], wanted: JobFilter, everything: bool, yes: bool, as_json: bool
+        app: App, ids: tuple[str, ...], job_filter: JobFilter, everything: bool, yes: bool, as_json: bool
     ) -> None:
-        filtered = everything or wanted != JobFilter()
+        filtered = everything or job_filter != JobFilter()
         if bool(ids) == filtered:
             raise click.UsageError(
                 "give ids or filters, not both" if ids else "give ids, or filters such as --task, or --all"
             )
         if ids:
-            tally = _by_id(app, action, ids, quiet=as_json)
+            result = _act_on_ids(app, action, ids, quiet=as_json)
         else:
-            tally = _by_filter(app, action, wanted, ask=not yes, quiet=as_json)
+            result = _act_on_filter(app, action, job_filter, ask=not yes, quiet=as_json)
         if as_json:
-            print_json(tally)
-        if tally.refused or not tally.done:
+            print_json(result)
+        if result.refused or not result.done:
             raise click.exceptions.Exit(1)
 
     return command
 
 
-def _by_id(app: App, action: bulk.Action, ids: tuple[str, ...], quiet: bool) -> bulk.BulkResult:
-    """All are acted on before anything is printed, so that a closed pipe cannot stop it halfway."""
-    lines, refusals = [], []
-    for job_id in dict.fromkeys(word.strip().lower() for word in ids):
-        try:
-            job = app.job(job_id)
-            stopping = getattr(job, action)() is State.RUNNING
-        except (InvalidState, JobNotFound) as refusal:
-            refusals.append(str(refusal))
-        else:
-            lines.append(f"Stopping {job.id}" if stopping else f"{_DONE[action]} {job.id}")
-    for line in () if quiet else lines:
-        say(line)
-    for line in refusals:
-        complain(line)
-    return bulk.BulkResult(len(lines), len(refusals), next(iter(refusals), None))
+def _act_on_ids(app: App, action: bulk.JobAction, ids: tuple[str, ...], quiet: bool) -> bulk.BulkResult:
+    """Acts on the named jobs. It prints only afterwards, so that a closed pipe cannot stop it halfway."""
+    result = bulk.act_on_ids(app, action, [word.strip().lower() for word in ids])
+    if not quiet:
+        for job_id in result.done:
+            say(f"{'Stopping' if job_id in result.stopping else bulk.PAST_TENSE[action]} {job_id}")
+    for refusal in result.refusals:
+        complain(refusal)
+    return result.totals
 
 
-def _by_filter(app: App, action: bulk.Action, wanted: JobFilter, ask: bool, quiet: bool) -> bulk.BulkResult:
-    fitting, tally = bulk.narrowed(action, wanted), bulk.BulkResult()
-    total = app.database.read(lambda tx: search.count_matching(tx, fitting))
+def _act_on_filter(
+    app: App, action: bulk.JobAction, job_filter: JobFilter, ask: bool, quiet: bool
+) -> bulk.BulkResult:
+    """Counts the matching jobs, asks first if at a terminal, and acts on them with a progress bar."""
+    with_states, result = bulk.with_default_states(action, job_filter), bulk.BulkResult()
+    total = app.database.read(lambda tx: search.count_matching(tx, with_states))
     if not total:
-        complain(f"there is nothing to {action}. {no_match(app, fitting)}")
-        return tally
+        complain(f"there is nothing to {action}. {no_match_message(app, with_states)}")
+        return result
     if (
         ask
         and sys.stdin.isatty()
         and not click.confirm(f"{action.title()} {format_count(total, 'job')}?", err=True)
     ):
-        return tally
+        return result
     try:
-        with _progress(total) as show:
-            for tally in bulk.act(app, action, wanted):
-                show(tally.done + tally.refused)
+        with _progress_bar(total) as show_progress:
+            for result in bulk.act(app, action, job_filter):
+                show_progress(result.done + result.refused)
     except BaseException:
         note(
-            f"{_DONE[action]} at least {format_count(tally.done, 'job')} before this. "
+            f"{bulk.PAST_TENSE[action]} at least {format_count(result.done, 'job')} before this. "
             "Run it again for the rest."
         )
         raise
     if not quiet:
-        say(f"{_DONE[action]} {format_count(tally.done, 'job')}")
-    if tally.refused:
-        complain(f"{tally.refused:,} refused. The first: {tally.first_refusal}")
-    return tally
+        say(f"{bulk.PAST_TENSE[action]} {format_count(result.done, 'job')}")
+    if result.refused:
+        complain(f"{result.refused:,} refused. The first: {result.first_refusal}")
+    return result
 
 
 @contextmanager
-def _progress(total: int) -> Iterator[Callable[[int], Any]]:
+def _progress_bar(total: int) -> Iterator[Callable[[int], Any]]:
+    """Shows a progress bar if stderr is a terminal, and yields the function that moves it."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
@@ -111,10 +106,10 @@ def _progress(total: int) -> Iterator[Callable[[int], Any]]:
         yield lambda count: bar.update(row, completed=count)
 
 
-retry = _command(
+retry = _make_command(
     "retry",
     "Run failed or cancelled jobs again, or scheduled ones now.\n\n"
     "A job keeps its id and its recorded steps. Filters without --state choose among the failed jobs.",
 )
-cancel = _command("cancel", "Cancel jobs, and stop those that are running.")
-delete = _command("delete", "Delete jobs, with their history.\n\nA running job must be cancelled first.")
+cancel = _make_command("cancel", "Cancel jobs, and stop those that are running.")
+delete = _make_command("delete", "Delete jobs, with their history.\n\nA running job must be cancelled first.")

@@ -1,4 +1,4 @@
-"""`onward events`: the events that a listener has not heard, and sending them again or discarding them."""
+"""`onward events`, which lists, resends and discards the events that could not be delivered to a listener."""
 
 import sys
 from collections.abc import Iterator
@@ -11,13 +11,15 @@ from onward.app import App
 from onward.cli.errors import complain
 from onward.cli.options import chosen_app, database_options, json_option, with_app
 from onward.cli.output import Styled, note, print_json, print_json_list, print_table, say, width
+from onward.client.bulk import PAST_TENSE
 from onward.model.deliveries import UndeliveredEvent
 from onward.model.names import suggestion
-from onward.store.jobs import undelivered_events
+from onward.store.jobs.undelivered_events import EventAction
+from onward.store.queries import undelivered_events
 from onward.text.format import format_count, format_relative_time
 
-_PAGE = 100
-_ROOM_FOR_JOBS = 170
+_PAGE_SIZE = 100
+_MIN_WIDTH_FOR_JOB_COLUMNS = 170
 
 _listener_option = click.option("--listener", metavar="MODULE:NAME", help="Only this listener's events.")
 
@@ -43,21 +45,21 @@ def events(
         if listener is not None or limit or before or everything or as_json:
             raise click.UsageError(f"put the options after `{ctx.invoked_subcommand}`")
         return
-    most = limit or (None if everything else _PAGE)
+    max_events = limit or (None if everything else _PAGE_SIZE)
     with closing(chosen_app()) as app:
         found = _stream(app, listener, before)
         if as_json:
-            print_json_list(islice(found, most))
-        elif shown := [_row(event) for event in islice(found, most)]:
-            _print(shown)
+            print_json_list(islice(found, max_events))
+        elif shown := list(islice(found, max_events)):
+            _print_events([_row(event) for event in shown])
             if next(found, None) is not None:
-                note(f"There are more. Use --before {shown[-1][0]}, --limit or --all.")
+                note(f"There are more. Use --before {shown[-1].id}, --limit or --all.")
         else:
-            say(_no_match(app, listener, before))
+            say(_no_match_message(app, listener, before))
 
 
 def _stream(app: App, listener: str | None, before: str | None) -> Iterator[UndeliveredEvent]:
-    while page := app.undelivered_events(listener=listener, limit=_PAGE, before=before):
+    while page := app.undelivered_events(listener=listener, limit=_PAGE_SIZE, before=before):
         yield from page
         before = page[-1].id
 
@@ -68,22 +70,22 @@ def _row(event: UndeliveredEvent) -> list[object]:
     return [event.id, event.name, event.listener, event.tries, next_try, error, event.task, event.job_id]
 
 
-def _print(rows: list[list[object]]) -> None:
+def _print_events(rows: list[list[object]]) -> None:
     headers = ["ID", "EVENT", "LISTENER", "TRIES", "NEXT TRY", "LAST ERROR", "TASK", "JOB"]
-    shown = len(headers) if width() >= _ROOM_FOR_JOBS else 6
+    shown = len(headers) if width() >= _MIN_WIDTH_FOR_JOB_COLUMNS else 6
     print_table(headers[:shown], [row[:shown] for row in rows], shrink=["LISTENER", "LAST ERROR"])
 
 
-def _no_match(app: App, listener: str | None, before: str | None = None) -> str:
+def _no_match_message(app: App, listener: str | None, before: str | None = None) -> str:
     if before is not None:
         return "There are no older undelivered events."
     if listener is None:
         return f"There are no undelivered events in {app.location}."
-    known = [row[0] for row in app.database.read(undelivered_events.counts_by_listener)]
+    known = [row.listener for row in app.database.read(undelivered_events.counts_by_listener)]
     return f"The listener {listener!r} has no undelivered events.{suggestion(listener, known)}"
 
 
-def _add_action(action: undelivered_events.Action, past: str, description: str) -> None:
+def _add_subcommand(action: EventAction, description: str) -> None:
     @events.command(action, help=description)
     @click.argument("ids", nargs=-1, metavar="[ID]...")
     @_listener_option
@@ -104,16 +106,16 @@ def _add_action(action: undelivered_events.Action, past: str, description: str) 
         if as_json:
             print_json({"done": done})
         elif done:
-            say(f"{past} {format_count(done, 'event')}")
+            say(f"{PAST_TENSE[action]} {format_count(done, 'event')}")
         if (missing := len({text.strip().lower() for text in ids}) - done) > 0:
             complain(
                 f"{format_count(missing, 'id')} not found: delivered or discarded already, or not an event's"
             )
         elif not done:
-            complain(f"there is nothing to {action}. {_no_match(app, listener)}")
+            complain(f"there is nothing to {action}. {_no_match_message(app, listener)}")
         if missing > 0 or not done:
             raise click.exceptions.Exit(1)
 
 
-_add_action("resend", "Resent", "Send undelivered events again now, with all their tries ahead of them.")
-_add_action("discard", "Discarded", "Delete undelivered events. Their listener will never hear them.")
+_add_subcommand("resend", "Send undelivered events again now, with all their tries ahead of them.")
+_add_subcommand("discard", "Delete undelivered events. Their listener will never hear them.")

@@ -12,29 +12,32 @@ from onward.store.queries.search import JobFilter
 from onward.text.parse import parse_past_time
 
 _STATES = Typed(lambda text: [State.parse(word) for word in text.split(",")], "state")
-_PAST = Typed(parse_past_time, "when")
+_PAST_TIME = Typed(parse_past_time, "when")
 _OPTIONS = (
     click.option("--state", type=_STATES, multiple=True, help=f"One or more of: {', '.join(State)}."),
     click.option("--task", type=NAME, multiple=True, help="The task's whole name."),
     click.option("--queue", type=NAME, multiple=True, help="In this queue."),
     click.option("--label", type=NAME, multiple=True, help="With this label."),
     click.option("--error", metavar="TEXT", multiple=True, help="With this text in its error."),
-    click.option("--since", type=_PAST, multiple=True, help="Enqueued since: 2h, or 2030-01-31T09:00."),
-    click.option("--until", type=_PAST, multiple=True, help="Enqueued before: 7d, or 2030-01-31."),
+    click.option("--since", type=_PAST_TIME, multiple=True, help="Enqueued since: 2h, or 2030-01-31T09:00."),
+    click.option("--until", type=_PAST_TIME, multiple=True, help="Enqueued before: 7d, or 2030-01-31."),
 )
 
 
 def with_filter(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the filters, and passes them as `wanted`."""
+    """Adds the filter options to a command, and passes their values to it as `job_filter`."""
 
     @wraps(command)
     def run(state: tuple[list[State], ...], **options: Any) -> None:
         states = tuple(dict.fromkeys(each for listed in state for each in listed))
         given = {name: options.pop(name) for name in ("task", "queue", "label", "error", "since", "until")}
         for name, values in given.items():
-            if len(values) > 1:  # to keep only the last would act on jobs that were not meant
+            if len(values) > 1:  # keeping only the last would act on jobs that were not meant
                 raise click.UsageError(f"give --{name} only once")
-        command(wanted=JobFilter(states, **{name: v[0] for name, v in given.items() if v}), **options)
+        command(
+            job_filter=JobFilter(states, **{name: values[0] for name, values in given.items() if values}),
+            **options,
+        )
 
     decorated: Callable[..., None] = run
     for option in reversed(_OPTIONS):

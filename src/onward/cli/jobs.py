@@ -1,4 +1,4 @@
-"""`onward jobs`."""
+"""`onward jobs`, which lists the jobs that match some filters."""
 
 import click
 
@@ -13,7 +13,7 @@ from onward.store.jobs import task_specs
 from onward.store.queries.search import JobFilter
 from onward.text.format import format_relative_time
 
-_ROOM_FOR_DETAILS = 110
+_MIN_WIDTH_FOR_DETAIL = 110
 
 
 @click.command()
@@ -22,34 +22,40 @@ _ROOM_FOR_DETAILS = 110
 @click.option("--all", "everything", is_flag=True, help="List every job that matches.")
 @json_option
 @with_app
-def jobs(app: App, wanted: JobFilter, limit: int | None, everything: bool, as_json: bool) -> None:
+def jobs(app: App, job_filter: JobFilter, limit: int | None, everything: bool, as_json: bool) -> None:
     """List jobs, newest first."""
-    most = limit or (None if everything else 100)
+    max_jobs = limit or (None if everything else 100)
     if as_json:
-        print_json_list(app.search(wanted, most))
+        print_json_list(app.search(job_filter, max_jobs))
         return
-    headers = ["ID", "TASK", "STATE", "WHEN", "DETAIL"][: 5 if width() >= _ROOM_FOR_DETAILS else 4]
+    headers = ["ID", "TASK", "STATE", "WHEN"]
+    if width() >= _MIN_WIDTH_FOR_DETAIL:
+        headers.append("DETAIL")
     rows, unserved = [], 0
-    for info in app.search(wanted, most):
+    for info in app.search(job_filter, max_jobs):
         rows.append(_row(info)[: len(headers)])
-        unserved += info.unserved
+        if info.unserved:
+            unserved += 1
     if not rows:
-        say(no_match(app, wanted))
+        say(no_match_message(app, job_filter))
         return
     print_table(headers, rows, shrink=[name for name in ("TASK", "DETAIL") if name in headers])
-    if len(rows) == most and limit is None:
-        note(f"These are the newest {most}. For more, use --limit or --all.")
+    if len(rows) == max_jobs and limit is None:
+        note(f"These are the newest {max_jobs}. For more, use --limit or --all.")
     if unserved:
         note(f"No live worker can run {unserved:,} of these. Start one with `onward worker MODULE:APP`.")
 
 
-def no_match(app: App, wanted: JobFilter) -> str:
-    if wanted == JobFilter():
+def no_match_message(app: App, job_filter: JobFilter) -> str:
+    """Returns the sentence that says that no job matches, with a suggestion if the task looks misspelt."""
+    if job_filter == JobFilter():
         return f"There are no jobs in {app.location}."
-    hint = ""
-    if wanted.task is not None and wanted.task not in (known := app.database.read(task_specs.load_all)):
-        hint = suggestion(wanted.task, known)
-    return f"No job matches.{hint}"
+    did_you_mean = ""
+    if job_filter.task is not None and job_filter.task not in (
+        known := app.database.read(task_specs.load_all)
+    ):
+        did_you_mean = suggestion(job_filter.task, known)
+    return f"No job matches.{did_you_mean}"
 
 
 def _row(info: JobInfo) -> list[object]:

@@ -14,7 +14,7 @@ from onward.model.names import suggestion
 from onward.model.states import State
 from onward.text.format import format_relative_time
 
-_names = click.argument("names", nargs=-1, required=True, metavar="QUEUE...")
+_queue_names_argument = click.argument("names", nargs=-1, required=True, metavar="QUEUE...")
 
 
 @click.command()
@@ -50,39 +50,40 @@ def _row(queue: QueueInfo) -> list[object]:
 
 
 @click.command()
-@_names
+@_queue_names_argument
 @json_option
 @with_app
 def pause(app: App, names: tuple[str, ...], as_json: bool) -> None:
     """Stop starting jobs from a queue. Those that are running finish."""
-    _switch(app, app.pause, names, as_json, "paused", "is paused already")
+    _pause_or_resume(app, app.pause, names, as_json, "paused", "is paused already")
 
 
 @click.command()
-@_names
+@_queue_names_argument
 @json_option
 @with_app
 def resume(app: App, names: tuple[str, ...], as_json: bool) -> None:
     """Start jobs from a paused queue again."""
-    _switch(app, app.resume, names, as_json, "resumed", "is not paused")
+    _pause_or_resume(app, app.resume, names, as_json, "resumed", "is not paused")
 
 
-def _switch(
-    app: App, act: Callable[[str], bool], typed: tuple[str, ...], as_json: bool, done: str, refusal: str
+def _pause_or_resume(
+    app: App, act: Callable[[str], bool], typed: tuple[str, ...], as_json: bool, past_tense: str, refusal: str
 ) -> None:
+    """Calls `act` on each queue and reports what changed. It exits with 1 if nothing did."""
     names = list(dict.fromkeys(queue_name(name.strip()) for listed in typed for name in listed.split(",")))
     known = [queue.name for queue in app.queues()]
     changed = [name for name in names if act(name)]
     if as_json:
-        print_json({done: changed})
+        print_json({past_tense: changed})
     for name in names:
-        hint = "" if name in known else suggestion(name, known)
+        did_you_mean = "" if name in known else suggestion(name, known)
         if name not in changed:
-            complain(f"the queue {name!r} {refusal}.{hint}")
+            complain(f"the queue {name!r} {refusal}.{did_you_mean}")
             continue
         if not as_json:
-            say(f"{done.title()} {name}")
+            say(f"{past_tense.title()} {name}")
         if name not in known:
-            note(f"No task or unfinished job uses {name!r} yet.{hint}")
+            note(f"No task or unfinished job uses {name!r} yet.{did_you_mean}")
     if not changed:
         raise click.exceptions.Exit(1)

@@ -1,11 +1,9 @@
-"""What an app can tell about its database, and do to undelivered events, without any task's code."""
+"""The methods of `App` that list what is stored and act on undelivered events. None needs a task's code."""
 
 import sys
-import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Iterator
-from functools import partial
-from typing import overload
+from typing import Any, overload
 from uuid import UUID
 
 from onward.client import bulk
@@ -15,16 +13,15 @@ from onward.model.deliveries import UndeliveredEvent
 from onward.model.info import JobInfo, QueueInfo, WorkerInfo
 from onward.model.states import State
 from onward.store.db.database import Database
-from onward.store.db.transaction import Transaction, chunks
-from onward.store.jobs import undelivered_events as undelivered
-from onward.store.queries import job_info
-from onward.store.queries import queues as overview
-from onward.store.queries import search as queries
+from onward.store.db.transaction import Transaction
+from onward.store.jobs.undelivered_events import EventAction
+from onward.store.queries import counts, job_info, queues, search, undelivered_events, workers
+from onward.store.queries.search import JobFilter
 
 States = str | Iterable[str] | None
 
-_PAGE = 200
-MAX_EVENTS_PAGE = 1000
+_JOBS_PAGE_SIZE = 200
+MAX_EVENTS_PAGE_SIZE = 1000
 
 
 def _event_id(given: object) -> str:
@@ -39,9 +36,12 @@ def _listener_name(given: str | None) -> str | None:
 
 
 class Listing(ABC):
+    """The base class that gives `App` its listings of jobs, queues, workers and undelivered events."""
+
     @property
     @abstractmethod
-    def database(self) -> Database: ...
+    def database(self) -> Database:
+        """The database that holds the jobs."""
 
     @overload
     def jobs(
@@ -70,26 +70,27 @@ class Listing(ABC):
         label: str | None = None,
         limit: int | None = 100,
     ) -> Iterable[JobInfo]:
-        """Newest first. With `limit=None` it streams them all."""
+        """Returns the jobs that match, newest first. With `limit=None` it streams them all."""
         if limit is not None and (type(limit) is not int or limit < 0):
             raise ValueError(f"limit must be a whole number of 0 or more, or None, not {limit!r}")
         states = tuple(map(State.parse, [state] if isinstance(state, str) else state or ()))
-        wanted = queries.JobFilter(states, task, queue, label)
-        found = self.search(wanted, limit)
+        job_filter = JobFilter(states, task, queue, label)
+        found = self.search(job_filter, limit)
         return found if limit is None else list(found)
 
-    def search(self, wanted: queries.JobFilter, limit: int | None = None) -> Iterator[JobInfo]:
-        left, before = sys.maxsize if limit is None else limit, None
+    def search(self, job_filter: JobFilter, limit: int | None = None) -> Iterator[JobInfo]:
+        """Yields the jobs that match a filter, newest first, reading a page at a time."""
+        remaining, before = sys.maxsize if limit is None else limit, None
 
         def read_page(tx: Transaction) -> list[JobInfo]:
-            return job_info.load_job_info(tx, queries.find_ids(tx, wanted, size, before))
+            return job_info.load_job_info(tx, search.find_ids(tx, job_filter, size, before))
 
-        while size := min(left, _PAGE):
+        while size := min(remaining, _JOBS_PAGE_SIZE):
             page = self.database.read(read_page, snapshot=True)
             yield from page
             if len(page) < size:
                 return
-            left, before = left - size, page[-1].id
+            remaining, before = remaining - size, page[-1].id
 
     @overload
     async def ajobs(
@@ -110,38 +111,39 @@ class Listing(ABC):
         *,
         limit: None,
     ) -> AsyncIterator[JobInfo]: ...
-    async def ajobs(
-        self,
-        state: States = None,
-        task: str | None = None,
-        queue: str | None = None,
-        label: str | None = None,
-        limit: int | None = 100,
-    ) -> list[JobInfo] | AsyncIterator[JobInfo]:
-        if limit is None:
-            return streamed(self.jobs(state, task, queue, label, limit=None), _PAGE)
-        return await in_thread(lambda: self.jobs(state, task, queue, label, limit))
+    async def ajobs(self, *args: Any, **kwargs: Any) -> list[JobInfo] | AsyncIterator[JobInfo]:
+        """Calls `jobs` without blocking the event loop. With `limit=None` it returns an async iterator."""
+        found: list[JobInfo] | Iterator[JobInfo] = await in_thread(self.jobs, *args, **kwargs)
+        return found if isinstance(found, list) else streamed(found, _JOBS_PAGE_SIZE)
 
     def counts(self) -> dict[State, int]:
-        return self.database.read(queries.counts)
+        """Returns how many jobs are in each state."""
+        return self.database.read(counts.count_by_state)
 
     def queues(self) -> list[QueueInfo]:
-        return self.database.read(overview.queues, snapshot=True)
+        """Returns the queues, with their counts of jobs and of live workers."""
+        return self.database.read(queues.queues, snapshot=True)
 
     def workers(self) -> list[WorkerInfo]:
-        return self.database.read(overview.workers, snapshot=True)
+        """Returns the registered workers, live or not."""
+        return self.database.read(workers.workers, snapshot=True)
 
     def undelivered_events(
         self, *, listener: str | None = None, limit: int = 100, before: str | None = None
     ) -> list[UndeliveredEvent]:
-        """Events that a listener has not heard, newest first. For the next page, `before` is the last id."""
-        if type(limit) is not int or not 1 <= limit <= MAX_EVENTS_PAGE:
+        """Returns the events that could not be delivered to a listener, newest first.
+
+        For the next page, pass the last id as `before`.
+        """
+        if type(limit) is not int or not 1 <= limit <= MAX_EVENTS_PAGE_SIZE:
             raise ValueError(
-                f"limit must be a whole number from 1 to {MAX_EVENTS_PAGE:,}, not {limit!r}. "
+                f"limit must be a whole number from 1 to {MAX_EVENTS_PAGE_SIZE:,}, not {limit!r}. "
                 "For more, pass the last id as before="
             )
         name, cursor = _listener_name(listener), None if before is None else _event_id(before)
-        return self.database.read(lambda tx: undelivered.page(tx, name, cursor, limit), snapshot=True)
+        return self.database.read(
+            lambda tx: undelivered_events.list_events(tx, name, cursor, limit), snapshot=True
+        )
 
     def resend_events(self, *ids: str, listener: str | None = None, all: bool = False) -> int:
         """Sends undelivered events again now: those named, one listener's, or all. Returns how many."""
@@ -152,27 +154,11 @@ class Listing(ABC):
         return self._act_on_events("discard", ids, _listener_name(listener), all)
 
     def _act_on_events(
-        self, action: undelivered.Action, ids: tuple[str, ...], listener: str | None, everything: bool
+        self, action: EventAction, ids: tuple[str, ...], listener: str | None, everything: bool
     ) -> int:
         if [bool(ids), listener is not None, bool(everything)].count(True) != 1:
             raise ValueError(f"say which events to {action} in one way: by ids, by listener, or all")
-        batches = (
-            chunks(sorted(set(map(_event_id, ids))), undelivered.ACTION_BATCH)
-            if ids
-            else self._event_batches(listener)
-        )
-        done = 0
-        for batch in batches:
-            work = partial(undelivered.act, action=action, ids=list(batch))
-            done += self.database.write(work, repeatable=True)
-            time.sleep(bulk.GAP)
-        return done
-
-    def _event_batches(self, listener: str | None) -> Iterator[list[str]]:
-        before = None
-        while ids := self.database.read(partial(undelivered.find_ids, listener=listener, before=before)):
-            yield ids
-            before = ids[-1]
+        return bulk.act_on_events(self, action, sorted(set(map(_event_id, ids))), listener)
 
     aundelivered_events = async_twin(undelivered_events)
     aresend_events = async_twin(resend_events)
