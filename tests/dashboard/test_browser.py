@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from onward.store.queries import summaries
+from onward.store.queries import search
 from tests.dashboard.site import PAGES, launch
 from tests.support import programs
 from tests.support.marks import only_sqlite
@@ -97,9 +97,9 @@ def test_a_page_updates_around_what_is_being_typed(project, shop, site, page):
 
 @only_sqlite
 def test_keys_bulk_actions_and_a_phone(project, shop, site, page, monkeypatch):
-    monkeypatch.setattr(summaries, "WINDOW", 10)
-    monkeypatch.setattr(summaries, "PATIENCE", -1)
-    monkeypatch.setattr("onward.dashboard.actions.FORM_SECONDS", -1)
+    monkeypatch.setattr(search, "WINDOW", 10)
+    monkeypatch.setattr(search, "PAGE_TIMEOUT", -1)
+    monkeypatch.setattr("onward.dashboard.actions.FORM_BULK_TIMEOUT", -1)
     old = shop.price.enqueue("wide " * 200)
     shop.app.enqueue_many([shop.add.bind(number) for number in range(35)])
 

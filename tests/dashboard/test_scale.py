@@ -9,7 +9,7 @@ from onward import chain, group
 from onward.dashboard import actions, counts, graph
 from onward.dashboard.caching import Cached
 from onward.store.db.sqlite.connection import SQLiteConnection
-from onward.store.queries import failures, summaries, workflows
+from onward.store.queries import failures, search, workflows
 from tests.dashboard.site import PAGES, READS
 from tests.support.marks import only_postgres, only_sqlite
 from tests.support.waiting import wait_until
@@ -17,9 +17,9 @@ from tests.support.waiting import wait_until
 
 @pytest.fixture
 def small_steps(monkeypatch):
-    monkeypatch.setattr(summaries, "WINDOW", 7)
-    monkeypatch.setattr(summaries, "PATIENCE", -1)
-    monkeypatch.setattr(actions, "API_SECONDS", -1)
+    monkeypatch.setattr(search, "WINDOW", 7)
+    monkeypatch.setattr(search, "PAGE_TIMEOUT", -1)
+    monkeypatch.setattr(actions, "API_BULK_TIMEOUT", -1)
 
 
 def test_a_search_in_windows_finds_each_match_once(project, shop, site, small_steps):
@@ -44,19 +44,19 @@ def test_a_bulk_action_goes_on_in_steps_and_spares_newer_jobs(project, shop, sit
     page = site.get("/bulk", action="cancel", queue="x").page
     assert "Counting stopped early" in page.words
     before = next(found["value"] for _, found in page.tags if found.get("name") == "before")
-    newer, metrics = shop.add.using(queue="x").enqueue(1), []
+    newer, results = shop.add.using(queue="x").enqueue(1), []
     while before:
-        metrics.append(site.post("bulk/cancel", queue="x", before=before).json)
-        before = metrics[-1]["next"]
-    assert len(metrics) > 1 and sum(tally["done"] for tally in metrics) == 20
+        results.append(site.post("bulk/cancel", queue="x", before=before).json)
+        before = results[-1]["next"]
+    assert len(results) > 1 and sum(result["done"] for result in results) == 20
     assert shop.app.counts()["queued"] == 21 and newer.info().state == "queued"
 
 
 def test_large_counts_are_capped_until_they_are_known(project, shop, site, monkeypatch):
-    counting, lanes = threading.Event(), counts.census.lanes
-    monkeypatch.setattr(counts, "CAP", 10)
+    counting, count = threading.Event(), counts.count_by_task_queue
+    monkeypatch.setattr(counts, "COUNT_CAP", 10)
     monkeypatch.setattr(
-        counts.census, "lanes", lambda tx, s, cap: (cap or counting.wait()) and lanes(tx, s, cap)
+        counts, "count_by_task_queue", lambda tx, s, cap: (cap or counting.wait()) and count(tx, s, cap)
     )
     shop.app.enqueue_many([shop.add.bind(1) for _ in range(25)])
     try:
@@ -91,11 +91,13 @@ def test_the_work_of_a_page_does_not_grow_with_the_jobs(project, shop, serve, mo
 
     monkeypatch.setattr(SQLiteConnection, "begin_snapshot", counted)
     monkeypatch.setattr(Cached, "latest", lambda _: None)
-    monkeypatch.setattr("onward.dashboard.caching.REST", 0)  # or the clock would decide how much is read
-    monkeypatch.setattr(summaries, "PATIENCE", -1)
-    monkeypatch.setattr(summaries, "WINDOW", 200)
-    monkeypatch.setattr(counts, "CAP", 200)
-    monkeypatch.setattr(failures, "GROUPED", 200)
+    monkeypatch.setattr(
+        "onward.dashboard.caching.TTL_FACTOR", 0
+    )  # or the clock would decide how much is read
+    monkeypatch.setattr(search, "PAGE_TIMEOUT", -1)
+    monkeypatch.setattr(search, "WINDOW", 200)
+    monkeypatch.setattr(counts, "COUNT_CAP", 200)
+    monkeypatch.setattr(failures, "MAX_GROUPED_JOBS", 200)
     searches = ["task=none", "state=queued&queue=none", "state=failed&error=none", "label=all&task=none"]
     paths = [*PAGES, *(f"/api/{path}" for path in READS), "/metrics", *(f"/jobs?{text}" for text in searches)]
 
@@ -127,22 +129,25 @@ def test_old_failures_are_reached_without_passing_newer_jobs(project, shop):
             "SELECT idx_tup_fetch + seq_tup_read FROM pg_stat_xact_user_tables WHERE relname = 'onward_jobs'"
         )
         before = tx.value(sql)
-        assert failures.failures(tx).groups[0].jobs == failures.GROUPED
+        assert failures.group_failures(tx).groups[0].jobs == failures.MAX_GROUPED_JOBS
         return tx.value(sql) - before
 
-    assert failures.GROUPED <= shop.app.database.read(rows_read, snapshot=True) < 3000
+    assert failures.MAX_GROUPED_JOBS <= shop.app.database.read(rows_read, snapshot=True) < 3000
 
 
 @pytest.mark.parametrize("shape", ["group", "chain", "ladder"])
 def test_ten_thousand_members_fold_into_a_few_nodes(shape):
     ids = [f"{number:05}" for number in range(10_000)]
-    members = [(job, f"task{int(job) % 20}", "failed" if job == "07777" else "succeeded") for job in ids]
+    members = [
+        workflows.GraphMember(job, f"task{int(job) % 20}", "failed" if job == "07777" else "succeeded")
+        for job in ids
+    ]
     edges = {
         "group": [(ids[-1], job) for job in ids[:-1]],
         "chain": list(zip(ids[1:], ids, strict=False)),
         "ladder": list(zip(ids[100:], ids, strict=False)),
     }[shape]
-    nodes = graph.draw(workflows.Graph(members, edges, {}, set())).nodes
+    nodes = graph.draw(workflows.WorkflowGraph(members, edges, {}, set())).nodes
     assert len(nodes) <= 40 and len({(node.x, node.y) for node in nodes}) == len(nodes)
     assert sorted(member for node in nodes for member in node.members) == members
     assert [node.counts["failed"] for node in nodes if node.state == "failed"] == [1]

@@ -12,7 +12,7 @@ if not all(map(find_spec, ("starlette", "jinja2", "uvicorn", "prometheus_client"
 from starlette.types import ASGIApp
 
 from onward.dashboard import routes
-from onward.dashboard.auth import READ_ONLY, Authorize, Policy
+from onward.dashboard.auth import READ_ONLY, AccessPolicy, Authorize
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -23,7 +23,7 @@ __all__ = ["READ_ONLY", "create"]
 def create(
     app: "App", *, authorize: Authorize, read_only: bool = False, hosts: Iterable[str] = ()
 ) -> ASGIApp:
-    """An ASGI app to mount under any path.
+    """Returns the dashboard of `app` as an ASGI app, which can be mounted under any path.
 
     `authorize(request)`, a `def` or an `async def`, is asked about every request. It returns whether to let
     it in, or `READ_ONLY`, or a `Response` to send instead, such as a redirect to your own sign-in page.
@@ -31,4 +31,4 @@ def create(
     """
     if not callable(authorize):
         raise TypeError("authorize must be a function that takes a request and says whether to let it in")
-    return routes.build(app, Policy(authorize, read_only, hosts))
+    return routes.build(app, AccessPolicy(authorize, read_only, hosts))

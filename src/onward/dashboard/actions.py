@@ -1,29 +1,25 @@
 """Every change that the dashboard can make. Forms and the JSON API call these same functions."""
 
-import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 from starlette.exceptions import HTTPException
 
 from onward.client import bulk
 from onward.dashboard.data import DashboardData
-from onward.dashboard.params import FILTERS, Params
+from onward.dashboard.params import FILTER_NAMES, Params
 from onward.model import names
-from onward.model.errors import InvalidState, JobNotFound
 from onward.model.states import State
-from onward.store.db.transaction import chunks
 from onward.store.engine import workers
-from onward.store.jobs import undelivered_events
-from onward.store.queries import summaries
-from onward.store.queries.summaries import Search
+from onward.store.jobs.undelivered_events import EventAction
+from onward.store.queries.redactors import unredacted_step_name
+from onward.store.queries.search import JobFilter
 from onward.text import parse
 from onward.text.format import format_count
 
-FORM_SECONDS, API_SECONDS = 1.0, 10.0  # how long one request works on a bulk action
-PAST = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
-MOST_IDS = 1000
+FORM_BULK_TIMEOUT, API_BULK_TIMEOUT = 1.0, 10.0  # how long one request works on a bulk action
+MAX_IDS = 1000
 
 _NAMED_OPTIONS = ("queue", "key", "unique", "replace", "lock")
 _TIMED_OPTIONS: dict[str, Callable[[str], object]] = {
@@ -35,193 +31,212 @@ _TIMED_OPTIONS: dict[str, Callable[[str], object]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
-    message: str
-    data: dict[str, Any] = field(default_factory=dict)
+class ActionResult:
+    """What a change answers, to a form and to the JSON API."""
+
+    message: str  # what a page shows
+    body: dict[str, Any] = field(default_factory=dict)  # what the JSON API returns
     location: str | None = None  # the page to show next, if not the same
-    again: list[tuple[str, str]] | None = None  # the form to send to go on
+    again: list[tuple[str, str]] | None = None  # the form that continues an unfinished bulk action
     status: int = 200
 
 
-def enqueue(board: DashboardData, fields: Params) -> Done:
-    fields.only("task", "args", "kwargs", "priority", "labels", *_NAMED_OPTIONS, *_TIMED_OPTIONS)
-    args = fields.value("args") if "args" in fields else []
-    kwargs = fields.value("kwargs") if "kwargs" in fields else {}
+def enqueue(data: DashboardData, params: Params) -> ActionResult:
+    """Enqueues a job from a task name, JSON arguments and options."""
+    params.allow_only("task", "args", "kwargs", "priority", "labels", *_NAMED_OPTIONS, *_TIMED_OPTIONS)
+    args = params.value("args") if "args" in params else []
+    kwargs = params.value("kwargs") if "kwargs" in params else {}
     if not isinstance(args, list) or not isinstance(kwargs, dict):
         raise TypeError('args must be a JSON list, such as [42], and kwargs an object, such as {"size": 2}')
-    options: dict[str, Any] = {name: fields.text(name, exact=not fields.typed) for name in _NAMED_OPTIONS}
-    options |= {name: fields.read(name, reader) for name, reader in _TIMED_OPTIONS.items()}
-    options["priority"] = fields.number("priority", 1 - 2**31, 2**31 - 1)
-    labels = fields.texts("labels")
+    options: dict[str, Any] = {name: params.text(name, exact=not params.from_form) for name in _NAMED_OPTIONS}
+    options |= {name: params.read(name, parser) for name, parser in _TIMED_OPTIONS.items()}
+    options["priority"] = params.number("priority", 1 - 2**31, 2**31 - 1)
+    labels = params.texts("labels")
     options["labels"] = (
-        [*filter(None, map(str.strip, ",".join(labels).split(",")))] if fields.typed else labels
+        [*filter(None, map(str.strip, ",".join(labels).split(",")))] if params.from_form else labels
     )
     given = {name: value for name, value in options.items() if value is not None}
-    job = board.app.enqueue_json(names.checked(fields.required("task"), "task"), args, kwargs, **given)
+    job = data.app.enqueue_json(names.checked(params.required("task"), "task"), args, kwargs, **given)
     message = "That job exists already." if job.duplicate else "Enqueued."
-    data = {"id": job.id, "duplicate": job.duplicate}
-    return Done(message, data, f"/jobs/{job.id}", status=200 if job.duplicate else 201)
+    body = {"id": job.id, "duplicate": job.duplicate}
+    return ActionResult(message, body, f"/jobs/{job.id}", status=200 if job.duplicate else 201)
 
 
-def retry(board: DashboardData, fields: Params, id: str) -> Done:
-    fields.only()
-    (job := board.app.job(id)).retry()
-    return Done("The job will run again.", {"id": job.id})
+def retry(data: DashboardData, params: Params, id: str) -> ActionResult:
+    """Runs a failed or cancelled job again, or a scheduled one now."""
+    params.allow_only()
+    (job := data.app.job(id)).retry()
+    return ActionResult("The job will run again.", {"id": job.id})
 
 
-def cancel(board: DashboardData, fields: Params, id: str) -> Done:
-    fields.only("reason")
-    job = board.app.job(id)
-    state = job.cancel(fields.text("reason") or "it was cancelled from the dashboard")
-    return Done(
+def cancel(data: DashboardData, params: Params, id: str) -> ActionResult:
+    """Cancels a job, with the given reason or a default one."""
+    params.allow_only("reason")
+    job = data.app.job(id)
+    state = job.cancel(params.text("reason") or "it was cancelled from the dashboard")
+    return ActionResult(
         "Stopping the job." if state is State.RUNNING else "Cancelled.", {"id": job.id, "state": state}
     )
 
 
-def delete(board: DashboardData, fields: Params, id: str) -> Done:
-    fields.only()
-    (job := board.app.job(id)).delete()
-    return Done("Deleted.", {"id": job.id}, "/jobs")
+def delete(data: DashboardData, params: Params, id: str) -> ActionResult:
+    """Deletes a job, and leads back to the list of jobs."""
+    params.allow_only()
+    (job := data.app.job(id)).delete()
+    return ActionResult("Deleted.", {"id": job.id}, "/jobs")
 
 
-def signal(board: DashboardData, fields: Params, id: str) -> Done:
-    fields.only("name", "value")
-    job, name = board.app.job(id), fields.required("name")
-    accepted = job.signal(_stored_name(board, job.id, name), fields.value("value"))
+def signal(data: DashboardData, params: Params, id: str) -> ActionResult:
+    """Sends a signal to a job, and says why if it was not accepted."""
+    params.allow_only("name", "value")
+    job, name = data.app.job(id), params.required("name")
+    accepted = job.signal(_unredacted_name(data, job.id, name), params.value("value"))
     if accepted:
         message = f"Sent the signal {name!r}."
     elif name in job.info().signals:
         message = f"An earlier signal {name!r} stands; this one was dropped."
     else:
         message = f"The job has stopped waiting for {name!r}, so the signal came too late."
-    return Done(message, {"id": job.id, "delivered": accepted})
+    return ActionResult(message, {"id": job.id, "delivered": accepted})
 
 
-def resolve(board: DashboardData, fields: Params, id: str) -> Done:
-    fields.only("step", "happened", "result")
-    if (happened := fields.flag("happened")) is None:
+def resolve(data: DashboardData, params: Params, id: str) -> ActionResult:
+    """Records whether a step that is in doubt took effect."""
+    params.allow_only("step", "happened", "result")
+    if (happened := params.flag("happened")) is None:
         raise ValueError("say whether the step took effect: happened must be true or false")
-    job, step = board.app.job(id), fields.required("step", exact=True)
-    job.resolve(_stored_name(board, job.id, step), happened, fields.value("result"))
-    return Done(
+    job, step = data.app.job(id), params.required("step", exact=True)
+    job.resolve(_unredacted_name(data, job.id, step), happened, params.value("result"))
+    return ActionResult(
         "Recorded as done. The job goes on." if happened else "The step will run again.", {"id": job.id}
     )
 
 
-def _stored_name(board: DashboardData, job_id: str, shown: str) -> str:
-    return board.read(lambda tx: summaries.stored_name(tx, job_id, shown))
+def _unredacted_name(data: DashboardData, job_id: str, shown: str) -> str:
+    return data.read(lambda tx: unredacted_step_name(tx, job_id, shown))
 
 
-def in_bulk(action: bulk.Action, board: DashboardData, fields: Params) -> Done:
-    """Works for a while and says where to go on, so that no request is long and the server keeps nothing."""
-    if "ids" in fields:
-        return _on_chosen(action, board, fields)
-    fields.only(*FILTERS, "before", "all", *(("done", "refused", "why") if fields.typed else ()))
-    if (wanted := fields.search()) == Search() and not fields.flag("all"):
+def act_on_jobs(action: bulk.JobAction, data: DashboardData, params: Params) -> ActionResult:
+    """Retries, cancels or deletes the jobs that are named by `ids` or match a filter.
+
+    With a filter it works for a limited time and then says where to continue, so that no request is long and
+    the server keeps no state.
+    """
+    if "ids" in params:
+        return _act_on_ids(action, data, params)
+    params.allow_only(
+        *FILTER_NAMES, "before", "all", *(("done", "refused", "why") if params.from_form else ())
+    )
+    if (job_filter := params.job_filter()) == JobFilter() and not params.flag("all"):
         raise ValueError(f"choose some jobs with ids or a filter, or set all to true to {action} every one")
-    wanted = cast(Search, bulk.narrowed(action, wanted))
-    done, refused = (fields.number(name, 0, 10**12) or 0 for name in ("done", "refused"))
-    tally, before = bulk.BulkResult(done, refused, fields.text("why")), fields.cursor()
-    deadline = time.monotonic() + (FORM_SECONDS if fields.typed else API_SECONDS)
-    while True:
-        ids, before = summaries.find(board.app.database, wanted, 4 * bulk.AT_ONCE, before)
-        for some in chunks(ids, bulk.AT_ONCE):
-            tally = bulk.act_on(board.app, action, wanted, list(some), tally)
-            time.sleep(bulk.GAP)
-        if before is None:
-            return _tallied(action, tally)
-        if time.monotonic() > deadline:
-            progress = {
-                "done": str(tally.done),
-                "refused": str(tally.refused),
-                "why": tally.first_refusal or "",
-            }
-            again = [*fields.pairs(FILTERS), ("all", "true"), ("before", before), *progress.items()]
-            return replace(_tallied(action, tally, before), again=again)
+    done, refused = (params.number(name, 0, 10**12) or 0 for name in ("done", "refused"))
+    progress = bulk.BulkProgress(params.cursor(), bulk.BulkResult(done, refused, params.text("why")))
+    timeout = FORM_BULK_TIMEOUT if params.from_form else API_BULK_TIMEOUT
+    for _ in bulk.act(data.app, action, job_filter, progress, timeout):
+        pass
+    result = _describe_bulk_result(action, progress.result, progress.before)
+    if progress.before is None:
+        return result
+    again = [
+        *params.pairs(FILTER_NAMES),
+        ("all", "true"),
+        ("before", progress.before),
+        ("done", str(progress.result.done)),
+        ("refused", str(progress.result.refused)),
+        ("why", progress.result.first_refusal or ""),
+    ]
+    return replace(result, again=again)
 
 
-def _on_chosen(action: bulk.Action, board: DashboardData, fields: Params) -> Done:
-    fields.only("ids")
-    if len(ids := list(dict.fromkeys(fields.texts("ids")))) > MOST_IDS:
-        raise ValueError(f"give at most {MOST_IDS:,} ids, or use a filter")
-    refusals = []
-    for job_id in ids:
-        try:
-            getattr(board.app.job(job_id), action)()
-        except (InvalidState, JobNotFound) as refusal:
-            refusals.append(str(refusal))
-    return _tallied(
-        action, bulk.BulkResult(len(ids) - len(refusals), len(refusals), next(iter(refusals), None))
-    )
+def _act_on_ids(action: bulk.JobAction, data: DashboardData, params: Params) -> ActionResult:
+    params.allow_only("ids")
+    if len(ids := list(dict.fromkeys(params.texts("ids")))) > MAX_IDS:
+        raise ValueError(f"give at most {MAX_IDS:,} ids, or use a filter")
+    return _describe_bulk_result(action, bulk.act_on_ids(data.app, action, ids).totals)
 
 
-def _tallied(action: bulk.Action, tally: bulk.BulkResult, before: str | None = None) -> Done:
-    message = f"{PAST[action]} {format_count(tally.done, 'job')}{' so far' if before else ''}."
-    if tally.refused:
-        message += f" {tally.refused:,} refused, the first because: {tally.first_refusal}"
-    return Done(message, asdict(tally) | {"next": before})
+def _describe_bulk_result(
+    action: bulk.JobAction, totals: bulk.BulkResult, before: str | None = None
+) -> ActionResult:
+    message = f"{bulk.PAST_TENSE[action]} {format_count(totals.done, 'job')}{' so far' if before else ''}."
+    if totals.refused:
+        message += f" {totals.refused:,} refused, the first because: {totals.first_refusal}"
+    return ActionResult(message, asdict(totals) | {"next": before})
 
 
-def act_on_events(action: undelivered_events.Action, board: DashboardData, fields: Params) -> Done:
+def act_on_events(action: EventAction, data: DashboardData, params: Params) -> ActionResult:
     """Resends or discards undelivered events: those named, one listener's, or all."""
-    fields.only("ids", "listener", "all")
-    if len(ids := fields.texts("ids")) > MOST_IDS:
-        raise ValueError(f"give at most {MOST_IDS:,} ids, or a listener")
-    act = board.app.resend_events if action == "resend" else board.app.discard_events
-    done = act(*ids, listener=fields.text("listener"), all=bool(fields.flag("all")))
-    return Done(
-        f"{'Resent' if action == 'resend' else 'Discarded'} {format_count(done, 'event')}.", {"done": done}
+    params.allow_only("ids", "listener", "all")
+    if len(ids := params.texts("ids")) > MAX_IDS:
+        raise ValueError(f"give at most {MAX_IDS:,} ids, or a listener")
+    act = data.app.resend_events if action == "resend" else data.app.discard_events
+    done = act(*ids, listener=params.text("listener"), all=bool(params.flag("all")))
+    return ActionResult(f"{bulk.PAST_TENSE[action]} {format_count(done, 'event')}.", {"done": done})
+
+
+def pause_queue(data: DashboardData, params: Params, name: str) -> ActionResult:
+    """Stops workers from starting jobs of a queue."""
+    params.allow_only("name")
+    return ActionResult(f"Paused {name}. Its running jobs will finish.", {"changed": data.app.pause(name)})
+
+
+def resume_queue(data: DashboardData, params: Params, name: str) -> ActionResult:
+    """Lets workers start jobs of a paused queue again."""
+    params.allow_only("name")
+    return ActionResult(f"Resumed {name}.", {"changed": data.app.resume(name)})
+
+
+def stop_worker(data: DashboardData, params: Params, name: str) -> ActionResult:
+    """Asks a worker to shut down gracefully."""
+    params.allow_only("name")
+    worker = names.checked(name, "a worker's id")
+    if not data.app.database.write(lambda tx: workers.ask_to_stop(tx, worker), repeatable=True):
+        raise HTTPException(404, f"there is no worker {worker!r}. It may have stopped already")
+    return ActionResult("Asked the worker to stop.", {"id": worker})
+
+
+def schedule_app(params: Params, *others: str) -> str | None:
+    """Returns the app whose schedule is meant, and refuses any parameter but `name`, `app` and `others`.
+
+    `-` stands for a schedule that was stored at run time, and so has no app.
+    """
+    params.allow_only("name", "app", *others)
+    return "" if (app := params.text("app", exact=True)) == "-" else app
+
+
+def pause_schedule(data: DashboardData, params: Params, name: str) -> ActionResult:
+    """Stops a schedule from firing."""
+    return ActionResult(
+        f"Paused {name}.", {"changed": data.app.schedules.pause(name, app=schedule_app(params))}
     )
 
 
-def pause_queue(board: DashboardData, fields: Params, name: str) -> Done:
-    fields.only("name")
-    return Done(f"Paused {name}. Its running jobs will finish.", {"changed": board.app.pause(name)})
+def resume_schedule(data: DashboardData, params: Params, name: str) -> ActionResult:
+    """Lets a paused schedule fire again."""
+    return ActionResult(
+        f"Resumed {name}.", {"changed": data.app.schedules.resume(name, app=schedule_app(params))}
+    )
 
 
-def resume_queue(board: DashboardData, fields: Params, name: str) -> Done:
-    fields.only("name")
-    return Done(f"Resumed {name}.", {"changed": board.app.resume(name)})
+def run_schedule(data: DashboardData, params: Params, name: str) -> ActionResult:
+    """Starts one run of a schedule now, and leads to its job."""
+    job = data.app.schedules.run_now(name, app=schedule_app(params))
+    return ActionResult(f"Started a run of {name}.", {"id": job.id}, f"/jobs/{job.id}")
 
 
-def stop_worker(board: DashboardData, fields: Params, name: str) -> Done:
-    fields.only("name")
-    worker = names.checked(name, "a worker's id")
-    if not board.app.database.write(lambda tx: workers.ask_to_stop(tx, worker), repeatable=True):
-        raise HTTPException(404, f"there is no worker {worker!r}. It may have stopped already")
-    return Done("Asked the worker to stop.", {"id": worker})
-
-
-def owner(fields: Params, *others: str) -> str | None:
-    """Whose schedule is meant. `-` stands for one that was stored at run time, and so has no app."""
-    fields.only("name", "app", *others)
-    return "" if (app := fields.text("app", exact=True)) == "-" else app
-
-
-def pause_schedule(board: DashboardData, fields: Params, name: str) -> Done:
-    return Done(f"Paused {name}.", {"changed": board.app.schedules.pause(name, app=owner(fields))})
-
-
-def resume_schedule(board: DashboardData, fields: Params, name: str) -> Done:
-    return Done(f"Resumed {name}.", {"changed": board.app.schedules.resume(name, app=owner(fields))})
-
-
-def run_schedule(board: DashboardData, fields: Params, name: str) -> Done:
-    job = board.app.schedules.run_now(name, app=owner(fields))
-    return Done(f"Started a run of {name}.", {"id": job.id}, f"/jobs/{job.id}")
-
-
-def backfill_schedule(board: DashboardData, fields: Params, name: str) -> Done:
-    zone = "Z" if fields.typed else ""  # the form's pickers are in UTC, and send no zone
-    start, end = (parse.parse_due_time(fields.required(edge) + zone) for edge in ("start", "end"))
-    app, rerun = owner(fields, "start", "end", "rerun"), bool(fields.flag("rerun"))
-    jobs = board.app.schedules.backfill(name, start, end, rerun=rerun, app=app)
+def backfill_schedule(data: DashboardData, params: Params, name: str) -> ActionResult:
+    """Enqueues the runs of a schedule's slots between two times."""
+    zone = "Z" if params.from_form else ""  # the form's pickers are in UTC, and send no zone
+    start, end = (parse.parse_due_time(params.required(edge) + zone) for edge in ("start", "end"))
+    app, rerun = schedule_app(params, "start", "end", "rerun"), bool(params.flag("rerun"))
+    jobs = data.app.schedules.backfill(name, start, end, rerun=rerun, app=app)
     message = (
         f"Enqueued {format_count(len(jobs), 'run')}." if jobs else "No slot is missing between these times."
     )
-    return Done(message, {"ids": [job.id for job in jobs]})
+    return ActionResult(message, {"ids": [job.id for job in jobs]})
 
 
-def delete_schedule(board: DashboardData, fields: Params, name: str) -> Done:
-    board.app.schedules.delete(name, app=owner(fields))
-    return Done(f"Deleted {name}. Its jobs stay.", location="/schedules")
+def delete_schedule(data: DashboardData, params: Params, name: str) -> ActionResult:
+    """Deletes a schedule, and keeps its jobs."""
+    data.app.schedules.delete(name, app=schedule_app(params))
+    return ActionResult(f"Deleted {name}. Its jobs stay.", location="/schedules")

@@ -1,130 +1,146 @@
-"""The JSON API's reads. Its changes are those of `actions`."""
+"""The GET handlers of the JSON API. Its POST handlers are in `actions`."""
 
 from collections import defaultdict
 from typing import Any
 
-from onward.dashboard import actions, metrics
+from onward.dashboard import actions
 from onward.dashboard.data import DashboardData
-from onward.dashboard.params import FILTERS, Params
+from onward.dashboard.params import FILTER_NAMES, Params
 from onward.model.metrics import BOUNDS
 from onward.model.retry import Retry
 from onward.model.states import Outcome, Phase, State
 from onward.model.task_spec import TaskSpec
-from onward.store.jobs import undelivered_events
-from onward.store.queries import limits as occupancy
-from onward.store.queries import workflows as flow_views
+from onward.store.queries import undelivered_events
+from onward.store.queries.limits import limits_in_use, locks_in_use
+from onward.store.queries.metrics import Amounts, totals_by_task_queue
+from onward.store.queries.workflows import list_workflows, load_graph, members_of
 
-USUAL_PAGE, LARGEST_PAGE = 50, 1000
-
-
-def _limit(fields: Params) -> int:
-    return fields.number("limit", 1, LARGEST_PAGE) or USUAL_PAGE
+DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE = 50, 1000
 
 
-def overview(board: DashboardData, fields: Params) -> object:
-    fields.only()
-    counts = board.counts()
+def _page_size(params: Params) -> int:
+    return params.number("limit", 1, MAX_PAGE_SIZE) or DEFAULT_PAGE_SIZE
+
+
+def overview(data: DashboardData, params: Params) -> object:
+    """Returns the number of jobs in each state, and the problems that need a person."""
+    params.allow_only()
+    counts = data.counts()
     return {
         "counts": {state: counts.of(state).jobs for state in State},
         "capped": sorted(counts.capped),
-        "attention": board.attention(counts),
+        "attention": data.attention(counts),
     }
 
 
-def history(board: DashboardData, fields: Params) -> object:
-    fields.only("span")
-    return {"periods": board.history(fields.text("span"))}
+def history(data: DashboardData, params: Params) -> object:
+    """Returns the throughput, failures and delays of each period in a span of time."""
+    params.allow_only("span")
+    return {"periods": data.history(params.text("span"))}
 
 
-def jobs(board: DashboardData, fields: Params) -> object:
-    fields.only(*FILTERS, "limit", "before")
-    found, older = board.jobs(fields.search(), _limit(fields), fields.cursor())
+def jobs(data: DashboardData, params: Params) -> object:
+    """Returns a page of the jobs that match the filters."""
+    params.allow_only(*FILTER_NAMES, "limit", "before")
+    found, older = data.jobs(params.job_filter(), _page_size(params), params.cursor())
     return {"jobs": found, "next": older}
 
 
-def job(board: DashboardData, fields: Params, id: str) -> object:
-    return board.app.job(id).info()
+def job(data: DashboardData, params: Params, id: str) -> object:
+    """Returns all that is stored about one job."""
+    return data.app.job(id).info()
 
 
-def failures(board: DashboardData, fields: Params) -> object:
-    fields.only("before")
-    groups, older = board.failures(board.counts(), fields.cursor())
+def failures(data: DashboardData, params: Params) -> object:
+    """Returns a page of failed jobs, grouped by task and error."""
+    params.allow_only("before")
+    groups, older = data.failure_groups(data.counts(), params.cursor())
     return {"groups": groups, "next": older}
 
 
-def events(board: DashboardData, fields: Params) -> dict[str, Any]:
-    """A page of undelivered events."""
-    fields.only("listener", "limit", "before")
-    listener, limit, before = fields.text("listener"), _limit(fields), fields.cursor()
-    found = board.read(lambda tx: undelivered_events.page(tx, listener, before, limit + 1))
+def events(data: DashboardData, params: Params) -> dict[str, Any]:
+    """Returns a page of undelivered events."""
+    params.allow_only("listener", "limit", "before")
+    listener, limit, before = params.text("listener"), _page_size(params), params.cursor()
+    found = data.read(lambda tx: undelivered_events.list_events(tx, listener, before, limit + 1))
     return {"events": found[:limit], "next": found[limit - 1].id if len(found) > limit else None}
 
 
-def workflows(board: DashboardData, fields: Params, usual: int = USUAL_PAGE) -> dict[str, Any]:
-    fields.only("phase", "limit", "before")
-    asked = {word.strip().lower() for text in fields.texts("phase") for word in text.split(",")}
-    if not asked <= set(Phase):
+def workflows(data: DashboardData, params: Params, default_size: int = DEFAULT_PAGE_SIZE) -> dict[str, Any]:
+    """Returns a page of the workflows in the given phases."""
+    params.allow_only("phase", "limit", "before")
+    phases = {word.strip().lower() for text in params.texts("phase") for word in text.split(",")}
+    if not phases <= set(Phase):
         raise ValueError(f"phase must be among {', '.join(Phase)}")
-    limit = _limit(fields) if "limit" in fields else usual
-    found = board.read(lambda tx: flow_views.page(tx, list(map(Phase, asked)), limit + 1, fields.cursor()))
+    limit = _page_size(params) if "limit" in params else default_size
+    found = data.read(lambda tx: list_workflows(tx, list(map(Phase, phases)), limit + 1, params.cursor()))
     return {"workflows": found[:limit], "next": found[limit - 1].id if len(found) > limit else None}
 
 
-def workflow(board: DashboardData, fields: Params, id: str) -> object:
-    flow = board.workflow(id)
-    graph = board.read(lambda tx: flow_views.graph(tx, flow.id))
-    parents = defaultdict(list)
-    for child, parent in graph.edges:
-        parents[child].append(parent)
-    members = [
-        {"id": job, "task": task, "state": state, "parents": parents[job], "undoes": graph.undoes.get(job)}
-        for job, task, state in graph.members
-    ]
-    return {"id": flow.id, "phase": flow.phase, "lock": flow.lock, "blame": flow.blame, "members": members}
+def workflow(data: DashboardData, params: Params, id: str) -> object:
+    """Returns the workflow to which a job belongs, with all its members."""
+    summary = data.workflow(id)
+    members = members_of(data.read(lambda tx: load_graph(tx, summary.id)))
+    return {
+        "id": summary.id,
+        "phase": summary.phase,
+        "lock": summary.lock,
+        "blame": summary.blame,
+        "members": members,
+    }
 
 
-def schedules(board: DashboardData, fields: Params) -> dict[str, Any]:
-    fields.only("limit", "after", "after_app")
-    after = fields.text("after", exact=True) or "", fields.text("after_app", exact=True) or ""
-    found, last = board.schedules(after, _limit(fields))
+def schedules(data: DashboardData, params: Params) -> dict[str, Any]:
+    """Returns a page of schedules, in order of name."""
+    params.allow_only("limit", "after", "after_app")
+    after = params.text("after", exact=True) or "", params.text("after_app", exact=True) or ""
+    found, last = data.schedules(after, _page_size(params))
     return {"schedules": found, "next": last and {"after": last.name, "after_app": last.app}}
 
 
-def schedule(board: DashboardData, fields: Params, name: str) -> dict[str, Any]:
-    app, known = actions.owner(fields, "limit"), board.app.schedules
-    return {"schedule": known.get(name, app=app), "runs": known.history(name, _limit(fields), app=app)}
+def schedule(data: DashboardData, params: Params, name: str) -> dict[str, Any]:
+    """Returns one schedule and its latest runs."""
+    app, app_schedules = actions.schedule_app(params, "limit"), data.app.schedules
+    return {
+        "schedule": app_schedules.get(name, app=app),
+        "runs": app_schedules.history(name, _page_size(params), app=app),
+    }
 
 
-def queues(board: DashboardData, fields: Params) -> object:
-    counts = board.counts()
-    return {"queues": board.queues(counts), "capped": sorted(counts.capped)}
+def queues(data: DashboardData, params: Params) -> object:
+    """Returns the queues, and the states whose counts are still capped."""
+    counts = data.counts()
+    return {"queues": data.queues(counts), "capped": sorted(counts.capped)}
 
 
-def limits(board: DashboardData, fields: Params) -> dict[str, Any]:
-    return board.read(lambda tx: {"limits": occupancy.limits(tx), "locks": occupancy.locks(tx)})
+def limits(data: DashboardData, params: Params) -> dict[str, Any]:
+    """Returns the limits, rates and locks, with the jobs that hold them."""
+    return data.read(lambda tx: {"limits": limits_in_use(tx), "locks": locks_in_use(tx)})
 
 
-def workers(board: DashboardData, fields: Params) -> dict[str, Any]:
-    return {"workers": board.app.workers()}
+def workers(data: DashboardData, params: Params) -> dict[str, Any]:
+    """Returns the registered workers, live or not."""
+    return {"workers": data.app.workers()}
 
 
-def tasks(board: DashboardData, fields: Params) -> dict[str, Any]:
-    amounts: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for (task, _), lane in board.read(metrics.totals).items():
-        for measure, amount in lane.items():
+def tasks(data: DashboardData, params: Params) -> dict[str, Any]:
+    """Returns each task with its settings, its all-time totals and how many live workers have it."""
+    amounts: dict[str, Amounts] = defaultdict(lambda: defaultdict(float))
+    for (task, _), queue_amounts in data.read(totals_by_task_queue).items():
+        for measure, amount in queue_amounts.items():
             amounts[task][measure] += amount
-    live = board.live_workers()
+    live = data.live_workers()
     return {
         "tasks": [
-            _task(spec, amounts[name]) | {"workers": sum(name in worker.tasks for worker in live)}
-            for name, spec in board.tasks().items()
+            _describe_task(spec, amounts[name]) | {"workers": sum(name in worker.tasks for worker in live)}
+            for name, spec in data.tasks().items()
         ]
     }
 
 
-def _task(spec: TaskSpec, amounts: dict[str, float]) -> dict[str, Any]:
+def _describe_task(spec: TaskSpec, amounts: Amounts) -> dict[str, Any]:
     attempts = sum(amounts[f"outcome:{outcome}"] for outcome in Outcome)
-    most = (bound for bound in BOUNDS if amounts[f"duration:le:{bound}"] >= 0.95 * attempts > 0)
+    p95_bounds = (bound for bound in BOUNDS if amounts[f"duration:le:{bound}"] >= 0.95 * attempts > 0)
     return {
         "name": spec.name,
         "queue": spec.queue,
@@ -136,5 +152,5 @@ def _task(spec: TaskSpec, amounts: dict[str, float]) -> dict[str, Any]:
         "retried": round(amounts["retried"]),
         "failed": round(amounts["failed"]),
         "mean_duration": amounts["duration:sum"] / attempts if attempts else None,
-        "p95_duration_at_most": next(most, None),
+        "p95_duration_at_most": next(p95_bounds, None),
     }

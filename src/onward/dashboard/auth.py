@@ -1,4 +1,4 @@
-"""Who gets in. Every request passes these checks before it reaches a route."""
+"""Decides who may use the dashboard. Every request passes these checks before it reaches a route."""
 
 import hmac
 import inspect
@@ -22,7 +22,7 @@ Authorize = Callable[[Request], object]
 READ_ONLY: Final = "read-only"
 SIGN_IN_DAYS = 30
 
-_HEADERS = {
+_SECURITY_HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "x-content-type-options": "nosniff",
@@ -34,7 +34,7 @@ _HEADERS = {
 
 
 def host_name(address: str) -> str:
-    """Of `HOST:PORT` or a URL."""
+    """Returns the host name in `HOST:PORT` or in a URL."""
     host = address.strip().lower().rpartition("://")[2].rstrip("/")
     if host.startswith("["):
         return host[1:].partition("]")[0]
@@ -42,95 +42,117 @@ def host_name(address: str) -> str:
 
 
 def is_loopback(name: str) -> bool:
+    """Returns whether a host name or address means this machine only."""
     try:
         return ipaddress.ip_address(name).is_loopback
     except ValueError:
         return name == "localhost"
 
 
-class Token:
-    """The `authorize` of `onward dashboard`: a bearer token, or the cookie that its sign-in address sets."""
+class TokenAuthorizer:
+    """The `authorize` function of `onward dashboard`.
+
+    It accepts the secret as a bearer token or in the sign-in address, and the cookie that signing in sets.
+    """
 
     def __init__(self, secret: str, port: int) -> None:
         if not (secret and secret.isascii() and secret.isprintable()):
             raise ConfigurationError("$ONWARD_TOKEN must be printable ASCII, as it travels in a header")
         self._secret = secret.encode()
-        self._cookie = f"onward_{port}"  # a host's ports share their cookies
-        self._pass = hmac.new(self._secret, b"onward sign-in", "sha256").hexdigest()
+        self._cookie_name = f"onward_{port}"  # a host's ports share their cookies
+        self._cookie_value = hmac.new(self._secret, b"onward sign-in", "sha256").hexdigest()
 
     def __call__(self, request: Request) -> bool:
+        """Returns whether the request has the secret or the cookie. Signing in also sets the cookie."""
         scheme, _, bearer = request.headers.get("authorization", "").strip().partition(" ")
         if scheme.lower() == "bearer":
             return self._is_secret(bearer)
         if self._is_secret(request.query_params.get("token", "")) and request.method == "GET":
             secure = "; Secure" if request.scope["scheme"] == "https" else ""
             request.state.onward_cookie = (
-                f"{self._cookie}={self._pass}; Path=/; Max-Age={SIGN_IN_DAYS * 86400}; "
+                f"{self._cookie_name}={self._cookie_value}; Path=/; Max-Age={SIGN_IN_DAYS * 86400}; "
                 f"HttpOnly; SameSite=Lax{secure}"
             )
             return True
-        return hmac.compare_digest(request.cookies.get(self._cookie, "").encode(), self._pass.encode())
+        return hmac.compare_digest(
+            request.cookies.get(self._cookie_name, "").encode(), self._cookie_value.encode()
+        )
 
     def _is_secret(self, given: str) -> bool:
         return hmac.compare_digest(given.strip().encode(), self._secret)
 
 
-class Policy:
+class AccessPolicy:
+    """The checks on a request: its host, its origin, `authorize`, and whether it may change anything."""
+
     def __init__(self, authorize: Authorize, read_only: bool, hosts: Iterable[str]) -> None:
         self._authorize, self._read_only = authorize, read_only
         self._hosts = {host_name(host) for host in job_options.listed(hosts, "a host's name")}
-        self._standalone = isinstance(authorize, Token)
+        self._standalone = isinstance(authorize, TokenAuthorizer)
 
     async def admit(self, request: Request) -> Response | None:
-        """Raises `HTTPException` to refuse, or returns what `authorize` wants sent instead."""
+        """Returns None to let a request in, or the response that `authorize` wants sent instead.
+
+        It raises `HTTPException` to refuse the request.
+        """
         self._check_host(request)
         self._check_origin(request)
-        if responses.own_path(request).startswith("/static/"):
+        if responses.relative_path(request).startswith("/static/"):
             return None
-        verdict = await run_in_threadpool(self._authorize, request)
-        if inspect.isawaitable(verdict):
-            verdict = await verdict
-        if isinstance(verdict, Response):
-            return verdict
-        if not verdict and self._standalone:
+        decision = await run_in_threadpool(self._authorize, request)
+        if inspect.isawaitable(decision):
+            decision = await decision
+        if isinstance(decision, Response):
+            return decision
+        if not decision and self._standalone:
             advice = "open the address that `onward dashboard` printed, or send its token as a bearer token"
             raise HTTPException(401, advice, {"www-authenticate": "Bearer"})
-        if not verdict:
+        if not decision:
             raise HTTPException(403, "you are not allowed to see this dashboard")
-        request.state.onward_read_only = self._read_only or verdict == READ_ONLY
-        if request.state.onward_read_only and _changes(request):
+        request.state.onward_read_only = self._read_only or decision == READ_ONLY
+        if request.state.onward_read_only and _is_write(request):
             raise HTTPException(403, "this dashboard is read-only")
         return None
 
     def _check_host(self, request: Request) -> None:
-        """Against DNS rebinding. On a public address with no `hosts`, names are the outer app's affair."""
-        name, bound = host_name(request.headers.get("host", "")), (request.scope.get("server") or ("",))[0]
-        checked = self._standalone or self._hosts or is_loopback(bound)
-        if checked and not (is_loopback(name) or name == bound or name in self._hosts):
+        """Refuses an unknown Host header, which guards against DNS rebinding.
+
+        When the dashboard is mounted on a public address with no `hosts`, that is left to the outer app.
+        """
+        name, bound_address = (
+            host_name(request.headers.get("host", "")),
+            (request.scope.get("server") or ("",))[0],
+        )
+        must_check = self._standalone or self._hosts or is_loopback(bound_address)
+        if must_check and not (is_loopback(name) or name == bound_address or name in self._hosts):
             option = "--allow-host" if self._standalone else "hosts= in onward.dashboard.create"
             raise HTTPException(
                 403, f"the host {name[:100]!r} is not allowed. If it is yours, add it with {option}"
             )
 
     def _check_origin(self, request: Request) -> None:
+        """Refuses a request that another site made the browser send."""
         origin, host = request.headers.get("origin"), request.headers.get("host", "").lower()
         site = request.headers.get("sec-fetch-site")
-        # Behind a proxy that rewrites Host, the browser's own word must do.
-        ours = origin is None or origin.lower().partition("://")[2] == host
-        ours = ours or (site == "same-origin" and host_name(str(origin)) in self._hosts)
-        if not ours or (_changes(request) and site not in (None, "same-origin", "none")):
+        # A proxy may rewrite Host. Then the browser's Sec-Fetch-Site and the allowed hosts decide.
+        same_origin = origin is None or origin.lower().partition("://")[2] == host
+        same_origin = same_origin or (site == "same-origin" and host_name(str(origin)) in self._hosts)
+        if not same_origin or (_is_write(request) and site not in (None, "same-origin", "none")):
             raise HTTPException(403, "this request comes from another site, so it is refused")
 
 
-def _changes(request: Request) -> bool:
+def _is_write(request: Request) -> bool:
     return request.method not in ("GET", "HEAD")
 
 
-class Guard:
-    def __init__(self, app: ASGIApp, policy: Policy) -> None:
+class AccessMiddleware:
+    """ASGI middleware that applies an `AccessPolicy`, and adds security headers to every response."""
+
+    def __init__(self, app: ASGIApp, policy: AccessPolicy) -> None:
         self._app, self._policy = app, policy
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Passes a request on to the app, or answers it with a refusal."""
         if scope["type"] != "http":
             return await self._app(scope, receive, send)  # no route takes a WebSocket
         request = Request(scope)
@@ -138,14 +160,14 @@ class Guard:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                for name, value in _HEADERS.items():
+                for name, value in _SECURITY_HEADERS.items():
                     headers.setdefault(name, value)
                 if cookie := getattr(request.state, "onward_cookie", None):
                     headers.append("set-cookie", cookie)
             await send(message)
 
         try:
-            instead = await self._policy.admit(request)
+            response = await self._policy.admit(request)
         except HTTPException as refusal:
-            instead = responses.refusal(request, refusal)
-        return await (instead or self._app)(scope, receive, send_with_headers)
+            response = responses.error_response(request, refusal)
+        return await (response or self._app)(scope, receive, send_with_headers)

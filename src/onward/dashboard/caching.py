@@ -1,4 +1,4 @@
-"""Keeps costly reads to a small share of the database's time, however many people are looking."""
+"""Caches costly reads, so that they take a small share of the database's time however many people look."""
 
 import logging
 import threading
@@ -10,53 +10,62 @@ from onward.model.errors import OnwardError
 
 T = TypeVar("T")
 
-REST = 100  # a read that took 20 ms is kept for 2 s
-REST_ASIDE = 300
-LONGEST_STALE = 300.0
+# A value stays fresh for this many times as long as its read took: a read of 20 ms is kept for 2 s.
+TTL_FACTOR = 100
+BACKGROUND_TTL_FACTOR = 300
+# In seconds: the longest that a value is fresh, and how long `latest` still returns it after that.
+MAX_STALENESS = 300.0
 
-_one_aside = threading.Lock()  # several at once would slow the page that set them off
+_background_lock = threading.Lock()  # several background reads at once would slow the page that started them
 
 
 class Cached(Generic[T]):
+    """The result of a read, kept for a time in proportion to how long the read took."""
+
     def __init__(self, read: Callable[[], T]) -> None:
         self._read = read
-        self._reading = threading.Lock()
+        self._read_lock = threading.Lock()
         self._value: T | None = None
-        self._good_until = self._usable_until = float("-inf")
+        self._fresh_until = self._usable_until = float("-inf")
         self._version = 0
 
     def get(self) -> T:
-        with self._reading:
-            if self._value is None or time.monotonic() >= self._good_until:
-                return self._refresh(REST)
+        """Returns the value, and first reads it again if it is no longer fresh."""
+        with self._read_lock:
+            if self._value is None or time.monotonic() >= self._fresh_until:
+                return self._refresh(TTL_FACTOR)
             return self._value
 
     def latest(self) -> T | None:
-        """Never waits: a thread does the reading, and until it has, the answer is the last one or None."""
-        if time.monotonic() >= self._good_until and self._reading.acquire(blocking=False):
-            threading.Thread(target=self._refresh_aside, name="onward-count", daemon=True).start()
+        """Returns the last value, or None if there is no usable one, without waiting.
+
+        If the value is not fresh, it starts a thread that reads it again.
+        """
+        if time.monotonic() >= self._fresh_until and self._read_lock.acquire(blocking=False):
+            threading.Thread(target=self._refresh_in_background, name="onward-count", daemon=True).start()
         return self._value if time.monotonic() < self._usable_until else None
 
     def expire(self) -> None:
+        """Makes the next call read the value again."""
         self._version += 1
-        self._good_until = float("-inf")
+        self._fresh_until = float("-inf")
 
-    def _refresh(self, times: int) -> T:
-        began, version = time.monotonic(), self._version
+    def _refresh(self, ttl_factor: int) -> T:
+        started, version = time.monotonic(), self._version
         self._value = value = self._read()
         now = time.monotonic()
-        rest = min(times * (now - began), LONGEST_STALE)
-        self._usable_until = now + rest + LONGEST_STALE
-        if version == self._version:  # or it may have read from before the change
-            self._good_until = now + rest
+        ttl = min(ttl_factor * (now - started), MAX_STALENESS)
+        self._usable_until = now + ttl + MAX_STALENESS
+        if version == self._version:  # if it was expired meanwhile, the read may predate the change
+            self._fresh_until = now + ttl
         return value
 
-    def _refresh_aside(self) -> None:
+    def _refresh_in_background(self) -> None:
         try:
-            with _one_aside:
-                self._refresh(REST_ASIDE)
+            with _background_lock:
+                self._refresh(BACKGROUND_TTL_FACTOR)
         except OnwardError as error:
-            self._good_until = time.monotonic() + LONGEST_STALE / 10
+            self._fresh_until = time.monotonic() + MAX_STALENESS / 10
             logging.getLogger("onward.dashboard").warning("could not count the jobs: %s", error)
         finally:
-            self._reading.release()
+            self._read_lock.release()

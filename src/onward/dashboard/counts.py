@@ -1,76 +1,83 @@
-"""How many jobs are in each state: read afresh while they are few, and counted aside when they are many."""
+"""Counts the jobs in each state: afresh while they are few, and in the background when they are many."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from onward.dashboard.caching import Cached
 from onward.model.states import State
-from onward.store.queries import counts
-from onward.store.queries.counts import Lane
+from onward.store.db.database import Database
+from onward.store.queries.counts import TaskQueueCount, count_by_task_queue
 
-if TYPE_CHECKING:
-    from onward.app import App
-
-CAP = 5000
+COUNT_CAP = 5000  # the most jobs of one state that a request counts itself
 
 
-class Count(NamedTuple):
+class JobCount(NamedTuple):
+    """A number of jobs, which prints with a `+` if there are more."""
+
     jobs: int
     capped: bool  # there are more, which are still being counted
 
     def __str__(self) -> str:
-        return f"{self.jobs:,}{'+' * self.capped}"
+        return f"{self.jobs:,}+" if self.capped else f"{self.jobs:,}"
 
 
-class Counts:
-    def __init__(self, lanes: dict[State, list[Lane]], capped: set[State]) -> None:
-        self._lanes, self.capped = lanes, capped
+class JobCounts:
+    """The number of jobs in each state by task and queue, as one request sees them."""
 
-    def of(self, state: State, queue: str | None = None, task: str | None = None) -> Count:
-        return Count(sum(lane.jobs for lane in self.lanes(state, queue, task)), state in self.capped)
+    def __init__(self, by_state: dict[State, list[TaskQueueCount]], capped: set[State]) -> None:
+        self.by_state = by_state
+        self.capped = capped  # the states that have more jobs than were counted
 
-    def lanes(self, state: State, queue: str | None = None, task: str | None = None) -> Iterator[Lane]:
-        return (
-            lane for lane in self._lanes[state] if queue in (None, lane.queue) and task in (None, lane.task)
-        )
+    def of(self, state: State, queue: str | None = None) -> JobCount:
+        """Returns how many jobs are in a state, in one queue or in all."""
+        jobs = sum(count.jobs for count in self.by_state[state] if queue in (None, count.queue))
+        return JobCount(jobs, state in self.capped)
 
     @property
     def queues(self) -> set[str]:
-        return {lane.queue for lanes in self._lanes.values() for lane in lanes} - {""}
+        """The queues of the counted jobs."""
+        return {count.queue for counts in self.by_state.values() for count in counts} - {""}
 
     @property
     def tasks(self) -> set[str]:
-        return {lane.task for lanes in self._lanes.values() for lane in lanes} - {""}
+        """The tasks of the counted jobs."""
+        return {count.task for counts in self.by_state.values() for count in counts} - {""}
 
 
-class Counter:
-    def __init__(self, app: "App") -> None:
-        self._app = app
-        self._in_full = {state: Cached(partial(self._read, state, None)) for state in State}
-        self._many: dict[State, Cached[list[Lane]]] = {}
+class JobCounter:
+    """Counts jobs up to `COUNT_CAP` for each request, and beyond that in a background thread."""
 
-    def read(self) -> Counts:
-        lanes, capped = {}, set()
+    def __init__(self, get_database: Callable[[], Database]) -> None:
+        self._get_database = get_database  # an app opens its database only when it is first used
+        self._full_counts = {state: Cached(partial(self._count, state, None)) for state in State}
+        self._capped_counts: dict[
+            State, Cached[list[TaskQueueCount]]
+        ] = {}  # for the states that reached the cap
+
+    def read(self) -> JobCounts:
+        """Returns the counts. A state at the cap is marked as capped until its full count is known."""
+        by_state, capped = {}, set()
         for state in State:
-            kept = self._many.get(state)
-            lanes[state] = kept.get() if kept else self._read(state, CAP)
-            if _total(lanes[state]) < CAP:
-                self._many.pop(state, None)
+            cached = self._capped_counts.get(state)
+            by_state[state] = cached.get() if cached else self._count(state, COUNT_CAP)
+            if _total(by_state[state]) < COUNT_CAP:
+                self._capped_counts.pop(state, None)
                 continue
-            self._many.setdefault(state, Cached(partial(self._read, state, CAP)))
-            if (in_full := self._in_full[state].latest()) and _total(in_full) >= CAP:
-                lanes[state] = in_full
+            self._capped_counts.setdefault(state, Cached(partial(self._count, state, COUNT_CAP)))
+            if (full := self._full_counts[state].latest()) and _total(full) >= COUNT_CAP:
+                by_state[state] = full
             else:
                 capped.add(state)
-        return Counts(lanes, capped)
+        return JobCounts(by_state, capped)
 
     def expire(self) -> None:
-        self._many.clear()
+        """Makes the next `read` count every state again, up to the cap."""
+        self._capped_counts.clear()
 
-    def _read(self, state: State, cap: int | None) -> list[Lane]:
-        return self._app.database.read(lambda tx: counts.lanes(tx, state, cap))
+    def _count(self, state: State, cap: int | None) -> list[TaskQueueCount]:
+        return self._get_database().read(lambda tx: count_by_task_queue(tx, state, cap))
 
 
-def _total(lanes: list[Lane]) -> int:
-    return sum(lane.jobs for lane in lanes)
+def _total(counts: list[TaskQueueCount]) -> int:
+    return sum(count.jobs for count in counts)

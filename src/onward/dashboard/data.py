@@ -1,16 +1,14 @@
-"""One dashboard's view of an app, with the reads that pages, the API and the metrics share."""
+"""The reads that the pages, the JSON API and the metrics share, and their caches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from onward.dashboard import charts
 from onward.dashboard.caching import Cached
-from onward.dashboard.counts import CAP, Counter, Counts
+from onward.dashboard.counts import COUNT_CAP, JobCounter, JobCounts
 from onward.model.deliveries import UndeliveredCounts
-from onward.model.durations import utc
 from onward.model.errors import JobNotFound
 from onward.model.ids import parse_id
 from onward.model.info import QueueInfo, ScheduleInfo, WorkerInfo
@@ -18,14 +16,10 @@ from onward.model.states import State
 from onward.model.task_spec import TaskSpec
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
-from onward.store.jobs import undelivered_events as undelivered
-from onward.store.queries import counts as census
-from onward.store.queries import failures as troubles
-from onward.store.queries import queues as overview
-from onward.store.queries import summaries as browsing
-from onward.store.queries import workflows
-from onward.store.queries.counts import Lane
-from onward.store.queries.summaries import Search, Summary
+from onward.store.queries import failures, queues, search, undelivered_events, workers, workflows
+from onward.store.queries.counts import TaskQueueCount
+from onward.store.queries.search import JobFilter
+from onward.store.queries.summaries import JobSummary, load_summaries
 from onward.store.schedules import admin
 
 if TYPE_CHECKING:
@@ -33,121 +27,123 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-QUEUE_STATES = tuple(state for state in State if state not in census.HISTORY)
-SHOWN_TROUBLES = 4
+MAX_ATTENTION_ITEMS = 4  # of each kind
 
 
 @dataclass(frozen=True, slots=True)
 class Attention:
-    """What will not come right without a person."""
+    """The problems that will not go away until a person acts."""
 
     live_workers: int
-    in_doubt: list[troubles.Doubt]
+    in_doubt: list[failures.StepInDoubt]
     stuck_rollbacks: int
-    stuck_undos: list[troubles.Stuck]
-    unserved: list[Lane]
+    stuck_undos: list[failures.StuckUndo]
+    unserved: list[TaskQueueCount]  # queued jobs that no live worker can run
     paused_queues: list[str]
-    broken_schedules: list[tuple[str, str, str]]
+    broken_schedules: list[tuple[str, str, str]]  # name, app and problem
     undelivered_events: UndeliveredCounts
 
 
 class DashboardData:
+    """One dashboard's access to an app's database.
+
+    It lives as long as the dashboard, and holds its caches.
+    """
+
     def __init__(self, app: "App") -> None:
         self.app = app
-        self._counter = Counter(app)
-        self._failures = Cached(partial(self.read, troubles.failures))
-        self._undelivered = Cached(partial(self.read, undelivered.counts))
+        self._counter = JobCounter(lambda: app.database)
+        self._failures = Cached(partial(self.read, failures.group_failures))
+        self._undelivered = Cached(partial(self.read, undelivered_events.counts))
         self._history = {
             span: Cached(partial(self.read, partial(charts.history, span))) for span in charts.SPANS
         }
 
     def read(self, work: Callable[[Transaction], T]) -> T:
+        """Runs `work` on one snapshot of the database."""
         return self.app.database.read(work, snapshot=True)
 
-    def changed(self) -> None:
-        """Whoever has just acted expects to see it."""
+    def expire_caches(self) -> None:
+        """Drops the cached counts and failures, so that whoever has just made a change sees it."""
         self._counter.expire()
         self._failures.expire()
         self._undelivered.expire()
 
-    def counts(self) -> Counts:
+    def counts(self) -> JobCounts:
+        """Returns the number of jobs in each state."""
         return self._counter.read()
 
     def undelivered_counts(self) -> UndeliveredCounts:
-        """Fresh while they are few, and cached when counting them takes time."""
-        few = self.read(lambda tx: undelivered.counts(tx, CAP))
-        return few if sum(few) < CAP else self._undelivered.get()
+        """Counts the undelivered events: afresh while they are few, and from a cache when they are many."""
+        capped = self.read(lambda tx: undelivered_events.counts(tx, COUNT_CAP))
+        return capped if sum(capped) < COUNT_CAP else self._undelivered.get()
 
     def history(self, span: str | None) -> list[charts.Period]:
-        if (span := (span or charts.USUAL_SPAN).lower()) not in self._history:
+        """Returns the periods that the charts show for a span such as `3h`."""
+        if (span := (span or charts.DEFAULT_SPAN).lower()) not in self._history:
             raise ValueError(f"span must be one of {', '.join(self._history)}")
         return self._history[span].get()
 
-    def failures(self, counts: Counts, before: str | None = None) -> troubles.Failures:
-        if before is None and counts.of(State.FAILED).jobs > troubles.GROUPED // 10:
+    def failure_groups(self, counts: JobCounts, before: str | None = None) -> failures.FailurePage:
+        """Returns a page of grouped failures. The first page is cached when there are many."""
+        if before is None and counts.of(State.FAILED).jobs > failures.MAX_GROUPED_JOBS // 10:
             return self._failures.get()
-        return self.read(lambda tx: troubles.failures(tx, before))
+        return self.read(lambda tx: failures.group_failures(tx, before))
 
-    def jobs(self, wanted: Search, limit: int, before: str | None) -> tuple[list[Summary], str | None]:
-        ids, older = browsing.find(self.app.database, wanted, limit, before)
+    def jobs(
+        self, job_filter: JobFilter, limit: int, before: str | None
+    ) -> tuple[list[JobSummary], str | None]:
+        """Returns a page of matching jobs, and the `before` of the next page if there may be one."""
+        ids, older = search.find_page(self.app.database, job_filter, limit, before)
         return self.summaries(ids), older
 
-    def summaries(self, ids: list[str]) -> list[Summary]:
-        return self.read(lambda tx: browsing.summaries(tx, ids))
+    def summaries(self, ids: list[str]) -> list[JobSummary]:
+        """Returns the summaries of those of these jobs that are still stored."""
+        return self.read(lambda tx: load_summaries(tx, ids))
 
-    def workflow(self, job_id: str) -> workflows.FlowSummary:
-        wanted = parse_id(job_id)
-        if (flow := self.read(lambda tx: workflows.containing(tx, wanted))) is None:
-            raise JobNotFound(f"no stored workflow has a job with the id {wanted}")
-        return flow
+    def workflow(self, job_id: str) -> workflows.WorkflowSummary:
+        """Returns the workflow to which a job belongs, or raises `JobNotFound`."""
+        parsed_id = parse_id(job_id)
+        if (workflow := self.read(lambda tx: workflows.summary_containing(tx, parsed_id))) is None:
+            raise JobNotFound(f"no stored workflow has a job with the id {parsed_id}")
+        return workflow
 
     def schedules(self, after: tuple[str, str], limit: int) -> tuple[list[ScheduleInfo], ScheduleInfo | None]:
-        """A page, and its last schedule if there are more."""
+        """Returns a page of schedules, and its last schedule if there are more."""
         found = self.read(lambda tx: admin.page(tx, after, limit + 1))
         return found[:limit], found[limit - 1] if len(found) > limit else None
 
     def tasks(self) -> dict[str, TaskSpec]:
-        """Those that workers have stored, and those whose code is here."""
+        """Returns, by name, the tasks that workers have stored and those whose code this process has."""
         specs = [*self.read(task_specs.load_all).values(), *(task.spec for task in self.app.tasks.values())]
         return {spec.name: spec for spec in sorted(specs, key=lambda spec: spec.name)}
 
-    def queues(self, counts: Counts) -> list[QueueInfo]:
-        paused, live = self.read(overview.paused_queues), self.live_workers()
-        return [
-            QueueInfo(
-                name=name,
-                paused=name in paused,
-                counts={state: counts.of(state, name).jobs for state in QUEUE_STATES},
-                oldest_due_at=_oldest_due(counts, name),
-                workers=sum(worker.queues is None or name in worker.queues for worker in live),
-            )
-            for name in sorted({*counts.queues, *paused, *(spec.queue for spec in self.tasks().values())})
-        ]
+    def queues(self, counts: JobCounts) -> list[QueueInfo]:
+        """Describes the queues, using the counts that the request has already."""
+        specs = self.tasks().values()
+        return self.read(lambda tx: queues.describe_queues(tx, counts.by_state, specs))
 
     def live_workers(self) -> list[WorkerInfo]:
-        return [worker for worker in self.app.workers() if worker.live]
+        """Returns the workers whose lease has not run out."""
+        return self.read(workers.live_workers)
 
-    def attention(self, counts: Counts) -> Attention:
-        live, undelivered_events = self.live_workers(), self.undelivered_counts()
+    def attention(self, counts: JobCounts) -> Attention:
+        """Gathers the problems that need a person."""
+        live, undelivered = self.live_workers(), self.undelivered_counts()
         unserved = [
-            lane
-            for lane in counts.lanes(State.QUEUED)
-            if not any(worker.serves(lane.task, lane.queue) for worker in live)
+            count
+            for count in counts.by_state[State.QUEUED]
+            if not any(worker.serves(count.task, count.queue) for worker in live)
         ]
         return self.read(
             lambda tx: Attention(
                 live_workers=len(live),
-                in_doubt=troubles.doubts(tx, SHOWN_TROUBLES),
-                stuck_rollbacks=troubles.stuck_count(tx),
-                stuck_undos=troubles.stuck(tx, SHOWN_TROUBLES),
-                unserved=sorted(unserved, key=lambda lane: -lane.jobs),
-                paused_queues=sorted(overview.paused_queues(tx)),
-                broken_schedules=troubles.broken_schedules(tx, SHOWN_TROUBLES),
-                undelivered_events=undelivered_events,
+                in_doubt=failures.steps_in_doubt(tx, MAX_ATTENTION_ITEMS),
+                stuck_rollbacks=failures.count_stuck_rollbacks(tx),
+                stuck_undos=failures.stuck_undos(tx, MAX_ATTENTION_ITEMS),
+                unserved=sorted(unserved, key=lambda count: -count.jobs),
+                paused_queues=sorted(queues.paused_queues(tx)),
+                broken_schedules=failures.broken_schedules(tx, MAX_ATTENTION_ITEMS),
+                undelivered_events=undelivered,
             )
         )
-
-
-def _oldest_due(counts: Counts, queue: str) -> datetime | None:
-    moments = [lane.oldest_due for lane in counts.lanes(State.QUEUED, queue) if lane.oldest_due is not None]
-    return utc(min(moments)) if moments else None

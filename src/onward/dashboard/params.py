@@ -1,4 +1,4 @@
-"""What a request says, read alike from a query string, a form and a JSON body."""
+"""Reads a request's parameters, in the same way from a query string, a form and a JSON body."""
 
 import json
 import re
@@ -13,53 +13,63 @@ from starlette.requests import Request
 
 from onward.model import names
 from onward.model.states import State
-from onward.model.values import MAX_BYTES, MAX_DEPTH
-from onward.store.queries.summaries import Search
+from onward.model.values import MAX_BYTES
+from onward.store.queries.search import JobFilter
 from onward.text import parse
 
 T = TypeVar("T")
 
-LONGEST_BODY = MAX_BYTES + 1024 * 1024
-MOST_FIELDS = 2000
-FILTERS = ("state", "id", "task", "queue", "label", "error", "error_type", "worker", "since", "until")
+MAX_BODY_BYTES = MAX_BYTES + 1024 * 1024
+MAX_FIELDS = 2000
+FILTER_NAMES = ("state", "id", "task", "queue", "label", "error", "error_type", "worker", "since", "until")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 class Params:
-    """From a form or a query string, a field is a list of what was typed; from JSON, the value itself."""
+    """The parameters of one request, with methods that read and check each kind of value.
 
-    def __init__(self, given: dict[str, Any], typed: bool) -> None:
-        self._given, self.typed = given, typed
+    If `from_form` is true they came from a form or a query string, and each is a list of the texts that were
+    typed. Otherwise they came from JSON, and each is the value itself.
+    """
+
+    def __init__(self, given: dict[str, Any], from_form: bool) -> None:
+        self._given, self.from_form = given, from_form
 
     @classmethod
-    def of_query(cls, text: str | bytes) -> "Params":
+    def from_query(cls, text: str | bytes) -> "Params":
+        """Parses a query string or a form's body. Blank fields and the sign-in token are left out."""
         given: dict[str, list[str]] = {}
         text = text if isinstance(text, str) else text.decode(errors="replace")
-        for name, value in parse_qsl(text, max_num_fields=MOST_FIELDS):
+        for name, value in parse_qsl(text, max_num_fields=MAX_FIELDS):
             if value.strip() and name != "token":
                 given.setdefault(name, []).append(value)
-        return cls(given, typed=True)
+        return cls(given, from_form=True)
 
     @classmethod
-    def of_json(cls, body: bytes) -> "Params":
-        given = _parsed(body, "the body") if body.strip() else {}
+    def from_json(cls, body: bytes) -> "Params":
+        """Parses a JSON body, which must be an object or empty."""
+        given = _parse_json(body, "the body") if body.strip() else {}
         if not isinstance(given, dict):
             raise TypeError(f"the body must be a JSON object, not {type(given).__name__}")
-        return cls(given, typed=False)
+        return cls(given, from_form=False)
 
     def __contains__(self, name: str) -> bool:
         return self._given.get(name) is not None
 
-    def only(self, *known: str) -> None:
-        """A misspelt filter must not be taken for no filter."""
+    def allow_only(self, *known: str) -> None:
+        """Refuses any parameter but these, so that a misspelt filter is not taken for no filter."""
         if unknown := sorted(self._given.keys() - set(known)):
-            hint = names.suggestion(unknown[0][:80], known) or f" It takes: {', '.join(known) or 'none'}."
-            raise ValueError(f"there is no field {unknown[0][:80]!r} here.{hint}")
+            did_you_mean = (
+                names.suggestion(unknown[0][:80], known) or f" It takes: {', '.join(known) or 'none'}."
+            )
+            raise ValueError(f"there is no field {unknown[0][:80]!r} here.{did_you_mean}")
 
     def pairs(self, known: Iterable[str]) -> list[tuple[str, str]]:
+        """Returns these parameters as (name, text) pairs, to be sent again in a form."""
         return [(name, text) for name in known for text in self.texts(name)]
 
     def texts(self, name: str, exact: bool = False) -> list[str]:
+        """Returns every text given for a parameter, stripped of outer spaces unless `exact`."""
         given = self._given.get(name)
         texts = given if isinstance(given, list) else [] if given is None else [given]
         if not all(isinstance(text, str) for text in texts):
@@ -69,51 +79,59 @@ class Params:
         return texts if exact else [text.strip() for text in texts]
 
     def text(self, name: str, exact: bool = False) -> str | None:
+        """Returns the text of a parameter that may be given at most once, or None."""
         if len(texts := self.texts(name, exact)) > 1:
             raise ValueError(f"give {name} only once")
         return texts[0] if texts else None
 
     def required(self, name: str, exact: bool = False) -> str:
+        """Returns the text of a parameter that must be given."""
         if not (text := self.text(name, exact)):
             raise ValueError(f"{name} is missing")
         return text
 
-    def read(self, name: str, reader: Callable[[str], T]) -> T | None:
+    def read(self, name: str, parser: Callable[[str], T]) -> T | None:
+        """Returns what `parser` makes of a parameter's text, or None. An error names the parameter."""
         given = self._given.get(name)
         text = json.dumps(given) if isinstance(given, int | float) else self.text(name)
         try:
-            return None if text is None else reader(text)
+            return None if text is None else parser(text)
         except (ValueError, OverflowError) as error:
             raise ValueError(f"{name}: {error}") from None
 
     def flag(self, name: str) -> bool | None:
+        """Returns a parameter that is true or false, or None if it is not given."""
         if (word := self.read(name, str.lower)) is not None and word not in _FLAGS:
             raise ValueError(f"{name} must be true or false")
         return None if word is None else _FLAGS[word]
 
-    def number(self, name: str, least: int, most: int) -> int | None:
+    def number(self, name: str, minimum: int, maximum: int) -> int | None:
+        """Returns a parameter that is a whole number within these bounds, or None."""
         if (text := self.read(name, str)) is None:
             return None
-        if not re.fullmatch(r"[-+]?[0-9]{1,12}", text) or not least <= int(text) <= most:
-            raise ValueError(f"{name} must be a whole number from {least:,} to {most:,}")
+        if not re.fullmatch(r"[-+]?[0-9]{1,12}", text) or not minimum <= int(text) <= maximum:
+            raise ValueError(f"{name} must be a whole number from {minimum:,} to {maximum:,}")
         return int(text)
 
     def value(self, name: str) -> Any:
-        """Any JSON. A typed word that does not look like JSON stands for itself."""
-        if not self.typed or name not in self:
+        """Returns a parameter that is any JSON value. Typed text that does not look like JSON stays text."""
+        if not self.from_form or name not in self:
             return self._given.get(name)
         text = self.required(name)
-        return _parsed(text, name) if text.startswith(("{", "[", '"')) else parse.parse_value(text, name)
+        return _parse_json(text, name) if text.startswith(("{", "[", '"')) else parse.parse_value(text, name)
 
     def cursor(self) -> str | None:
+        """Returns `before`, the id below which a page starts, or None."""
         return self.read("before", lambda text: str(UUID(text)))
 
     def states(self) -> tuple[State, ...]:
+        """Returns the states in `state`, which may be repeated or separated by commas."""
         return tuple(
             dict.fromkeys(State.parse(word) for text in self.texts("state") for word in text.split(","))
         )
 
-    def search(self) -> Search:
+    def job_filter(self) -> JobFilter:
+        """Returns the filter that the parameters in `FILTER_NAMES` describe."""
         given: dict[str, Any] = {
             name: names.checked(text, name)
             for name in ("task", "queue", "label", "error", "error_type", "worker")
@@ -127,23 +145,22 @@ class Params:
             if not is_id_part(part):
                 raise ValueError(f"id must be a job's id, or at least 4 of its characters, not {part[:80]!r}")
             given["id" if len(part.replace("-", "")) == 32 else "id_part"] = part.lower()
-        return Search(self.states(), **given)
+        return JobFilter(self.states(), **given)
 
 
 def is_id_part(text: str) -> bool:
+    """Returns whether `text` could be a job's id, or at least four characters of one."""
     return bool(re.fullmatch(r"[0-9a-fA-F-]{4,36}", text))
 
 
-def _number(digits: str) -> float | str:
-    """Many JSON writers spell a float with 17 digits, and mean nothing more by them."""
+def _parse_float(digits: str) -> float | str:
+    """Parses a JSON float. Many JSON writers spell one with 17 digits, and mean no extra precision."""
     return float(digits) if f"{float(digits):.17g}" == digits else parse.exact_number(digits)
 
 
-def _parsed(text: str | bytes, what: str) -> Any:
+def _parse_json(text: str | bytes, what: str) -> Any:
     try:
-        return json.loads(text, parse_float=_number)
-    except RecursionError:
-        raise ValueError(f"{what} is nested more than {MAX_DEPTH} levels deep") from None
+        return parse.parse_json(text, what, parse_float=_parse_float)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"{what} is not JSON: {error.msg} at line {error.lineno}, column {error.colno}"
@@ -152,13 +169,14 @@ def _parsed(text: str | bytes, what: str) -> Any:
         raise ValueError(f"{what} is not JSON in UTF-8") from None
 
 
-async def body_of(request: Request) -> bytes:
+async def read_body(request: Request) -> bytes:
+    """Reads a request's body, and refuses it as soon as it exceeds `MAX_BODY_BYTES`."""
     too_large = HTTPException(413, "the request is over 17 MiB; pass large data by its path or id")
-    if int(request.headers.get("content-length", 0)) > LONGEST_BODY:
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > LONGEST_BODY:
+        if len(body) > MAX_BODY_BYTES:
             raise too_large
     return bytes(body)

@@ -1,4 +1,4 @@
-"""Responses: pages from templates, JSON, and errors as whichever the caller reads."""
+"""Builds responses: pages from templates, JSON, and errors in whichever of the two the caller reads."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from onward.dashboard.templating import Links, environment
+from onward.dashboard.templating import UrlBuilder, environment
 from onward.model import errors
 from onward.model.values.plain_json import to_plain_json
 
@@ -21,7 +21,14 @@ _STATUSES: list[tuple[Any, int]] = [
     (errors.OnwardError, 500),
 ]
 _TITLES = {401: "Sign in", 403: "Not allowed", 404: "Not found", 503: "The database cannot be reached"}
-_KINDS = {401: "Unauthorized", 403: "Forbidden", 404: "NotFound", 405: "MethodNotAllowed", 413: "TooLarge"}
+_ERROR_TYPES = {
+    401: "Unauthorized",
+    403: "Forbidden",
+    404: "NotFound",
+    405: "MethodNotAllowed",
+    413: "TooLarge",
+}
+# Clearer messages for the errors that Starlette raises itself.
 _DETAILS = {
     "Not Found": "there is nothing at this address",
     "Method Not Allowed": "this address does not take that method: changes go by POST, and reads by GET",
@@ -29,56 +36,65 @@ _DETAILS = {
 
 
 class Page(NamedTuple):
+    """A page to render: the name of a template in `templates/pages`, and its values."""
+
     template: str
     context: dict[str, Any]
     status: int = 200
 
 
-def own_path(request: Request) -> str:
-    """Without the path under which the dashboard is mounted."""
+def relative_path(request: Request) -> str:
+    """Returns the request's path without the prefix under which the dashboard is mounted."""
     root, path = request.scope.get("root_path", "").rstrip("/"), str(request.scope["path"])
     return path[len(root) :] if f"{path}/".startswith(f"{root}/") else path
 
 
-def links(request: Request) -> Links:
-    return Links(quote(request.scope.get("root_path", "").rstrip("/")))
+def url_builder(request: Request) -> UrlBuilder:
+    """Returns the builder of URLs under the prefix that this request came through."""
+    return UrlBuilder(quote(request.scope.get("root_path", "").rstrip("/")))
 
 
 def wants_json(request: Request) -> bool:
-    path = own_path(request)
+    """Returns whether the caller reads JSON rather than a page."""
+    path = relative_path(request)
     return (
         path.startswith("/api/") or path == "/metrics" or request.headers.get("accept") == "application/json"
     )
 
 
-def as_json(value: object, status: int = 200) -> Response:
+def json_response(value: object, status: int = 200) -> Response:
+    """Returns a value as JSON."""
     return Response(json.dumps(to_plain_json(value)) + "\n", status, media_type="application/json")
 
 
-def as_page(request: Request, page: Page) -> Response:
-    text = environment.get_template(f"{page.template}.html").render(
+def page_response(request: Request, page: Page) -> Response:
+    """Renders a page as HTML."""
+    text = environment.get_template(f"pages/{page.template}.html").render(
         page.context,
-        url=links(request),
-        path=own_path(request),
+        url=url_builder(request),
+        path=relative_path(request),
         writable=not getattr(request.state, "onward_read_only", True),
     )
     return Response(text.encode(errors="backslashreplace"), page.status, media_type="text/html")
 
 
-def refusal(request: Request, error: Exception) -> Response:
+def error_response(request: Request, error: Exception) -> Response:
+    """Turns an error into a response. An unexpected error is logged, and its text is not shown."""
     if isinstance(error, HTTPException):
         status, message = error.status_code, _DETAILS.get(error.detail, error.detail)
-        kind = _KINDS.get(status, "Refused")
-    elif status := next((status for kinds, status in _STATUSES if isinstance(error, kinds)), 0):
-        message, kind = str(error)[:2000], type(error).__name__
+        error_type = _ERROR_TYPES.get(status, "Refused")
+    elif status := next((status for classes, status in _STATUSES if isinstance(error, classes)), 0):
+        message, error_type = str(error)[:2000], type(error).__name__
     else:
-        logging.getLogger("onward.dashboard").error("could not answer %r", own_path(request), exc_info=error)
-        status, message, kind = 500, "the dashboard failed; its log says why", "InternalError"
+        logging.getLogger("onward.dashboard").error(
+            "could not answer %r", relative_path(request), exc_info=error
+        )
+        status, message, error_type = 500, "the dashboard failed; its log says why", "InternalError"
     if wants_json(request):
-        response = as_json({"error": {"type": kind, "message": message}}, status)
+        response = json_response({"error": {"type": error_type, "message": message}}, status)
     else:
         context = {"title": _TITLES.get(status, "That did not work"), "message": message, "status": status}
-        context |= {"mistaken": "token" in request.query_params, "location": None}
-        response = as_page(request, Page("notice", context, status))
+        context |= {"wrong_token": "token" in request.query_params, "location": None}
+        response = page_response(request, Page("notice", context, status))
     response.headers.update(getattr(error, "headers", None) or {})
     return response

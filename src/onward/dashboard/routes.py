@@ -1,4 +1,4 @@
-"""Every address, and how a request becomes a call and its answer a response."""
+"""Maps every URL of the dashboard to its handler, and turns what the handler returns into a response."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,9 +12,9 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from onward.dashboard import actions, api, job_pages, metrics, pages, responses
-from onward.dashboard.auth import Guard, Policy
+from onward.dashboard.auth import AccessMiddleware, AccessPolicy
 from onward.dashboard.data import DashboardData
-from onward.dashboard.params import Params, body_of
+from onward.dashboard.params import Params, read_body
 from onward.dashboard.responses import Page
 from onward.dashboard.templating import ASSETS
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Handler = Callable[..., Any]
 Responder = Callable[[Request, bytes], Response]
 
+# HTML pages. A handler returns a `Page`, or a path to redirect to.
 PAGES: dict[str, Handler] = {
     "/": pages.overview,
     "/search": job_pages.search,
@@ -42,6 +43,7 @@ PAGES: dict[str, Handler] = {
     "/workers": pages.workers,
     "/enqueue": pages.enqueue,
 }
+# The GET routes of the JSON API, under `/api`.
 READS: dict[str, Handler] = {
     "/overview": api.overview,
     "/history": api.history,
@@ -58,11 +60,12 @@ READS: dict[str, Handler] = {
     "/tasks": api.tasks,
     "/workers": api.workers,
 }
+# The POST routes. Each takes a form at this path, and JSON under `/api`.
 CHANGES: dict[str, Handler] = {
     "/jobs": actions.enqueue,
-    "/bulk/retry": partial(actions.in_bulk, "retry"),
-    "/bulk/cancel": partial(actions.in_bulk, "cancel"),
-    "/bulk/delete": partial(actions.in_bulk, "delete"),
+    "/bulk/retry": partial(actions.act_on_jobs, "retry"),
+    "/bulk/cancel": partial(actions.act_on_jobs, "cancel"),
+    "/bulk/delete": partial(actions.act_on_jobs, "delete"),
     "/jobs/{id}/retry": actions.retry,
     "/jobs/{id}/cancel": actions.cancel,
     "/jobs/{id}/delete": actions.delete,
@@ -79,94 +82,104 @@ CHANGES: dict[str, Handler] = {
     "/schedules/{name:path}/backfill": actions.backfill_schedule,
     "/schedules/{name:path}/delete": actions.delete_schedule,
 }
-_NAME = "/{name:path}"  # browsers rewrite paths such as `..`, so a form sends the name as a field
+_NAME_SEGMENT = "/{name:path}"  # browsers rewrite paths such as `..`, so a form sends the name as a field
 
 
-def build(app: "App", policy: Policy) -> Guard:
-    """The guard is outermost, so that `authorize` sees the request as the outer app passed it on."""
+def build(app: "App", policy: AccessPolicy) -> AccessMiddleware:
+    """Builds the ASGI app.
+
+    The access checks are outermost, so that `authorize` sees the request as the outer app passed it on.
+    """
     site = Starlette(
-        routes=list(_routes(DashboardData(app))), exception_handlers={HTTPException: responses.refusal}
+        routes=list(_routes(DashboardData(app))), exception_handlers={HTTPException: responses.error_response}
     )
-    return Guard(site, policy)
+    return AccessMiddleware(site, policy)
 
 
-def _routes(board: DashboardData) -> Iterator[Route]:
-    exposition = metrics.Exposition(board)
-    yield _route("GET", "/static/{name}", _asset)
-    yield _route("GET", "/metrics", lambda *_: Response(exposition.text(), media_type=metrics.CONTENT_TYPE))
+def _routes(data: DashboardData) -> Iterator[Route]:
+    prometheus = metrics.MetricsEndpoint(data)
+    yield _route("GET", "/static/{name}", _serve_asset)
+    yield _route("GET", "/metrics", lambda *_: Response(prometheus.text(), media_type=metrics.CONTENT_TYPE))
     for path, handler in CHANGES.items():
-        yield _route("POST", f"/api{path}", partial(_change_by_json, board, handler))
-        yield _route("POST", path.replace(_NAME, ""), partial(_change_by_form, board, handler, _NAME in path))
+        yield _route("POST", f"/api{path}", partial(_change_by_json, data, handler))
+        form_path, name_in_form = path.replace(_NAME_SEGMENT, ""), _NAME_SEGMENT in path
+        yield _route("POST", form_path, partial(_change_by_form, data, handler, name_in_form))
     for path, handler in READS.items():
-        yield _route("GET", f"/api{path}", partial(_read, board, handler))
+        yield _route("GET", f"/api{path}", partial(_serve_json, data, handler))
     for path, handler in PAGES.items():
-        yield _route("GET", path, partial(_show, board, handler))
+        yield _route("GET", path, partial(_serve_page, data, handler))
 
 
 def _route(method: str, path: str, respond: Responder) -> Route:
+    """Makes a route that calls `respond` in a thread, and turns any error into a response."""
+
     async def endpoint(request: Request) -> Response:
         try:
             return await run_in_threadpool(
-                respond, request, await body_of(request) if method == "POST" else b""
+                respond, request, await read_body(request) if method == "POST" else b""
             )
         except Exception as error:
-            return responses.refusal(request, error)
+            return responses.error_response(request, error)
 
     return Route(path, endpoint, methods=[method])
 
 
-def _asset(request: Request, _: bytes) -> Response:
+def _serve_asset(request: Request, _: bytes) -> Response:
     if (asset := ASSETS.get(request.path_params["name"])) is None:
         raise HTTPException(404)
     return Response(
-        asset.content, media_type=asset.kind, headers={"cache-control": "max-age=31536000, immutable"}
+        asset.content, media_type=asset.media_type, headers={"cache-control": "max-age=31536000, immutable"}
     )
 
 
 def _query(request: Request) -> Params:
-    return Params.of_query(request.scope["query_string"])
+    return Params.from_query(request.scope["query_string"])
 
 
-def _read(board: DashboardData, handler: Handler, request: Request, _: bytes) -> Response:
-    return responses.as_json(handler(board, _query(request), **request.path_params))
+def _serve_json(data: DashboardData, handler: Handler, request: Request, _: bytes) -> Response:
+    return responses.json_response(handler(data, _query(request), **request.path_params))
 
 
-def _show(board: DashboardData, handler: Handler, request: Request, _: bytes) -> Response:
-    counts = board.counts()
-    page: Page | str = handler(board, _query(request), counts, **request.path_params)
+def _serve_page(data: DashboardData, handler: Handler, request: Request, _: bytes) -> Response:
+    counts = data.counts()
+    page: Page | str = handler(data, _query(request), counts, **request.path_params)
     if isinstance(page, str):
-        return RedirectResponse(responses.links(request).base + page, 303)
-    return responses.as_page(request, page._replace(context=page.context | pages.frame(board, counts)))
+        return RedirectResponse(responses.url_builder(request).base + page, 303)
+    return responses.page_response(
+        request, page._replace(context=page.context | pages.layout_context(data, counts))
+    )
 
 
-def _act(board: DashboardData, handler: Handler, fields: Params, names: dict[str, str]) -> actions.Done:
+def _apply_change(
+    data: DashboardData, handler: Handler, params: Params, path_params: dict[str, str]
+) -> actions.ActionResult:
     try:
-        done: actions.Done = handler(board, fields, **names)
-        return done
+        result: actions.ActionResult = handler(data, params, **path_params)
+        return result
     finally:
-        board.changed()
+        data.expire_caches()
 
 
-def _change_by_json(board: DashboardData, handler: Handler, request: Request, body: bytes) -> Response:
+def _change_by_json(data: DashboardData, handler: Handler, request: Request, body: bytes) -> Response:
     if request.scope["query_string"]:
         raise ValueError("a POST takes its fields as a JSON object in the body, and none in the address")
-    done = _act(board, handler, Params.of_json(body), request.path_params)
-    return responses.as_json(done.data, done.status)
+    result = _apply_change(data, handler, Params.from_json(body), request.path_params)
+    return responses.json_response(result.body, result.status)
 
 
 def _change_by_form(
-    board: DashboardData, handler: Handler, named: bool, request: Request, body: bytes
+    data: DashboardData, handler: Handler, name_in_form: bool, request: Request, body: bytes
 ) -> Response:
-    fields = Params.of_query(body)
-    done = _act(
-        board, handler, fields, {"name": fields.required("name", True)} if named else request.path_params
-    )
-    location = done.location and responses.links(request).base + done.location
-    answer = {"message": done.message, "location": location, "again": done.again}
+    """Applies a change that a form posted, and answers the page's script with JSON, or else with a page."""
+    params = Params.from_query(body)
+    path_params = {"name": params.required("name", exact=True)} if name_in_form else request.path_params
+    result = _apply_change(data, handler, params, path_params)
+    location = result.location and responses.url_builder(request).base + result.location
+    answer = {"message": result.message, "location": location, "again": result.again}
     if responses.wants_json(request):
-        return responses.as_json(answer | {"partly": bool(done.data.get("refused"))})
+        return responses.json_response(answer | {"partly": bool(result.body.get("refused"))})
     job = request.path_params.get("id")
-    answer["location"] = location or responses.links(request)(f"/jobs/{job}" if job else "/")
-    return responses.as_page(
-        request, Page("notice", answer | {"title": "Working" if done.again else "Done", "status": 200})
+    answer["location"] = location or responses.url_builder(request)(f"/jobs/{job}" if job else "/")
+    return responses.page_response(
+        request, Page("notice", answer | {"title": "Working" if result.again else "Done", "status": 200})
     )

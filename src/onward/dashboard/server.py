@@ -13,22 +13,22 @@ from urllib.parse import quote
 import uvicorn
 
 from onward.dashboard import create
-from onward.dashboard.auth import Token, is_loopback
+from onward.dashboard.auth import TokenAuthorizer, is_loopback
 from onward.dashboard.templating import environment
 from onward.model.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from onward.app import App
 
-USUAL_PORT = 8765
+DEFAULT_PORT = 8765
 
 
 def listen(host: str = "127.0.0.1", port: int | None = None) -> socket.socket:
-    """Without a port it takes the usual one, or else any that is free."""
+    """Opens the socket to serve on. Without a port it takes `DEFAULT_PORT`, or else any that is free."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     if port is None:
         with suppress(OSError):
-            return socket.create_server((host, USUAL_PORT), family=family)
+            return socket.create_server((host, DEFAULT_PORT), family=family)
     try:
         return socket.create_server((host, port or 0), family=family)
     except OSError as error:
@@ -39,10 +39,10 @@ def listen(host: str = "127.0.0.1", port: int | None = None) -> socket.socket:
 
 
 def serve(app: "App", listener: socket.socket, read_only: bool = False, hosts: Iterable[str] = ()) -> None:
-    """Prints the sign-in address, and returns on SIGINT or SIGTERM."""
+    """Prints the sign-in address, and serves the dashboard until SIGINT or SIGTERM."""
     host, port = listener.getsockname()[:2]
     secret = os.environ.get("ONWARD_TOKEN", "").strip() or secrets.token_urlsafe(24)
-    site = create(app, authorize=Token(secret, port), read_only=read_only, hosts=hosts)
+    site = create(app, authorize=TokenAuthorizer(secret, port), read_only=read_only, hosts=hosts)
     app.database.read(lambda tx: tx.now)  # a database that cannot be used fails here
     for name in environment.list_templates():  # or the first visitor would wait for them
         environment.get_template(name)
@@ -56,11 +56,14 @@ def serve(app: "App", listener: socket.socket, read_only: bool = False, hosts: I
         timeout_graceful_shutdown=5,
     )
     server = uvicorn.Server(config)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, server.handle_exit)  # uvicorn raises the signal again when it has stopped
-    shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-    print(f"Onward's {'read-only ' * read_only}dashboard for {app.location}. Sign in at:")
-    print(f"http://{shown}:{port}/?token={quote(secret, safe='')}", flush=True)
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(
+            signal_number, server.handle_exit
+        )  # uvicorn raises the signal again when it has stopped
+    printed_host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    title = "read-only dashboard" if read_only else "dashboard"
+    print(f"Onward's {title} for {app.location}. Sign in at:")
+    print(f"http://{printed_host}:{port}/?token={quote(secret, safe='')}", flush=True)
     if not is_loopback(host):
         print("Other machines can reach this, and it speaks plain HTTP: put TLS before it.", file=sys.stderr)
     server.run([listener])

@@ -1,4 +1,4 @@
-"""Templates, which escape everything, with the assets and the wording that they use."""
+"""Sets up the Jinja templates, which escape everything, with their static files and formatting helpers."""
 
 import hashlib
 import json
@@ -14,74 +14,86 @@ from onward.model.states import State
 from onward.model.values.plain_json import to_plain_json
 from onward.text.format import format_count, format_relative_time, format_value
 
-LONGEST_VALUE = 20_000
+MAX_VALUE_LENGTH = 20_000
 _BAR_ORDER = ("succeeded", "failed", "in_doubt", "running", "queued", "scheduled", "waiting", "cancelled")
-_KINDS = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
 class Asset(NamedTuple):
+    """A static file, held in memory."""
+
     content: bytes
-    kind: str
-    version: str
+    media_type: str
+    version: str  # a digest of the content, which lets browsers cache it for good
 
 
 def _asset(name: str, content: bytes) -> Asset:
-    return Asset(content, _KINDS[name.rpartition(".")[2]], hashlib.sha256(content).hexdigest()[:12])
+    return Asset(content, _MEDIA_TYPES[name.rpartition(".")[2]], hashlib.sha256(content).hexdigest()[:12])
 
 
 ASSETS = {
     file.name: _asset(file.name, file.read_bytes())
     for file in (files("onward.dashboard") / "static").iterdir()
-    if file.name.rpartition(".")[2] in _KINDS
+    if file.name.rpartition(".")[2] in _MEDIA_TYPES
 }
 
 
-class Links(NamedTuple):
-    base: str
+class UrlBuilder(NamedTuple):
+    """Builds the dashboard's own URLs. Templates call it as `url(path, **query)`."""
+
+    base: str  # the path under which the dashboard is mounted
 
     def __call__(self, path: str, /, **query: Any) -> str:
+        """Returns the URL of `path`, with the query parameters that are not empty."""
         given = {name: value for name, value in query.items() if value not in (None, "")}
-        return f"{self.base}{path}{'?' * bool(given)}{urlencode(given, doseq=True)}"
+        query_string = f"?{urlencode(given, doseq=True)}" if given else ""
+        return f"{self.base}{path}{query_string}"
 
     def asset(self, name: str) -> str:
+        """Returns the URL of a static file, with its version."""
         return self(f"/static/{name}", v=ASSETS[name].version)
 
 
-def cut(text: str, size: int) -> str:
+def shorten(text: str, size: int) -> str:
+    """Returns the first `size` characters of a text, with an ellipsis if there were more."""
     return text if len(text) <= size else f"{text[:size]}…"
 
 
 def pretty(value: Any) -> str:
-    """On one line if that is short."""
+    """Formats a value on one line if that is short, and as indented JSON otherwise."""
     if len(text := format_value(value, 200)) > 70 and not isinstance(value, str):
         text = json.dumps(to_plain_json(value), indent=2, ensure_ascii=False)
-    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}\n… the JSON API has all of it"
-
-
-def call(args: tuple[Any, ...] | None, kwargs: dict[str, Any]) -> str:
-    if args is None:
-        return "large arguments"
-    return cut(
-        ", ".join(
-            [*(format_value(a, 4) for a in args), *(f"{k}={format_value(v, 4)}" for k, v in kwargs.items())]
-        ),
-        160,
+    return (
+        text if len(text) <= MAX_VALUE_LENGTH else f"{text[:MAX_VALUE_LENGTH]}\n… the JSON API has all of it"
     )
 
 
-def lasted(start: datetime, end: datetime | None) -> str:
+def format_arguments(args: tuple[Any, ...] | None, kwargs: dict[str, Any]) -> str:
+    """Formats a job's arguments as in a call, briefly. `args` is None if they were too large to read."""
+    if args is None:
+        return "large arguments"
+    positional = [format_value(value, 4) for value in args]
+    named = [f"{name}={format_value(value, 4)}" for name, value in kwargs.items()]
+    return shorten(", ".join([*positional, *named]), 160)
+
+
+def format_elapsed(start: datetime, end: datetime | None) -> str:
+    """Formats the time from `start` to `end`, or to now if there is no end."""
     return format_duration(max(0.0, ((end or datetime.now(UTC)) - start).total_seconds()))
 
 
-def shares(counts: dict[str, int]) -> list[tuple[str, float, float]]:
-    """State, start and width in hundredths. Each gets enough to be seen, as one failure may matter most."""
+def bar_segments(counts: dict[str, int]) -> list[tuple[str, float, float]]:
+    """Returns the state, start and width of each segment of a bar of counts, in percent.
+
+    Each is wide enough to be seen, because a single failure may be what matters most.
+    """
     total = sum(counts.values())
     widths = {state: max(counts[state] / total, 0.04) for state in _BAR_ORDER if counts.get(state)}
-    parts, start = [], 0.0
+    segments, start = [], 0.0
     for state, width in widths.items():
-        parts.append((str(state), round(start, 2), round(share := 100 * width / sum(widths.values()), 2)))
+        segments.append((str(state), round(start, 2), round(share := 100 * width / sum(widths.values()), 2)))
         start += share
-    return parts
+    return segments
 
 
 environment = Environment(
@@ -92,9 +104,15 @@ environment = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-environment.globals.update(State=State, call=call, format_count=format_count, lasted=lasted, shares=shares)
+environment.globals.update(
+    State=State,
+    format_arguments=format_arguments,
+    format_count=format_count,
+    format_elapsed=format_elapsed,
+    bar_segments=bar_segments,
+)
 environment.filters.update(
-    cut=cut,
+    shorten=shorten,
     pretty=pretty,
     format_relative_time=format_relative_time,
     format_duration=format_duration,
@@ -102,5 +120,5 @@ environment.filters.update(
     words=lambda name: str(name).replace("_", " "),
     stamp=lambda moment: f"{moment:%Y-%m-%d %H:%M:%S} UTC",
     clock=lambda moment: f"{moment:%H:%M:%S}.{moment.microsecond // 1000:03}",
-    sentence=lambda text: text[:1].upper() + text[1:] + "." * (text[-1:] not in ".?"),
+    sentence=lambda text: text[:1].upper() + text[1:] + ("" if text[-1:] in ".?" else "."),
 )

@@ -1,18 +1,20 @@
-// Live updates, forms that keep what was typed, and keys. Every page also works without this.
+// Adds live updates, forms that submit in place, and keyboard shortcuts. Every page also works without it.
 "use strict";
 
-const SHORTEST_WAIT = 2000;
-const REST = 50; // a page that took 100 ms is asked for every 5 s
-const FULL_PAGE = 50;
+const MIN_REFRESH_INTERVAL = 2000;
+const MAX_REFRESH_INTERVAL = 15000;
+const REFRESH_FACTOR = 50; // a page that took 100 ms to load is refreshed every 5 s
+const JOBS_PER_PAGE = 50;
 
 const one = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
 let paused = false;
-let timer;
-let refreshes = 0;
+let refreshTimer;
+let refreshes = 0; // numbers the refreshes, so that only the latest changes the page
 let toastTimer;
 
+// Shows a message at the edge of the page. A failure stays until it is dismissed; "" hides it.
 function toast(message, failed = false) {
   const box = one("#toast");
   box.textContent = message && message[0].toUpperCase() + message.slice(1);
@@ -23,7 +25,7 @@ function toast(message, failed = false) {
 
 // Live updates
 
-// Changes `old` in place, so that focus, scrolling, typed text and opened details stay.
+// Makes `old` look like `fresh` by changing it in place, so that focus, scrolling, typed text and opened details stay.
 function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
@@ -38,7 +40,8 @@ function morph(old, fresh) {
   morphChildren(old, fresh);
 }
 
-// A node with a key is never reused for another, so a button cannot come to mean a different job.
+// Pairs the children of `old` with those of `fresh`, and morphs, adds or removes each. A node with a
+// `data-key` is never reused for another key, so a button cannot come to mean a different job.
 function morphChildren(old, fresh) {
   const kindOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
   const spare = new Map();
@@ -67,19 +70,20 @@ function showLiveState(state) {
   one("#live").textContent = one("#live").dataset.state = state;
 }
 
-// Rows must not move under the pointer, nor text while it is being copied.
+// Returns whether a refresh would disturb the user: rows must not move under the pointer, nor selected text.
 function isInUse() {
-  const pointing = matchMedia("(hover: hover)").matches && one("[data-steady] :is(a, button, input):hover");
+  const pointing = matchMedia("(hover: hover)").matches && one("[data-hold-on-hover] :is(a, button, input):hover");
   return pointing || one("[name=ids]:checked, dialog[open], input[list]:focus") || !getSelection().isCollapsed;
 }
 
+// Fetches the page again, updates its `data-live` parts, and schedules the next refresh.
 async function refresh(forced = false) {
-  const [turn, began] = [++refreshes, performance.now()];
-  const wanted = () => turn === refreshes && (forced || !(paused || document.hidden || isInUse()));
-  clearTimeout(timer);
+  const [refreshNumber, began] = [++refreshes, performance.now()];
+  const isWanted = () => refreshNumber === refreshes && (forced || !(paused || document.hidden || isInUse()));
+  clearTimeout(refreshTimer);
   try {
-    const fresh = wanted() && (await fetchPage(location.href));
-    if (fresh && wanted()) {
+    const fresh = isWanted() && (await fetchPage(location.href));
+    if (fresh && isWanted()) {
       for (const part of all("[data-live]")) morph(part, fresh.getElementById(part.id));
       document.title = fresh.title;
       showLiveState(paused ? "Paused" : "Live");
@@ -88,20 +92,20 @@ async function refresh(forced = false) {
     if (error.status === 404) location.reload();
     showLiveState([401, 403].includes(error.status) ? "Signed out" : "Offline");
   }
-  const wait = Math.min(Math.max(SHORTEST_WAIT, REST * (performance.now() - began)), 15000);
-  if (turn === refreshes) timer = setTimeout(refresh, wait);
+  const wait = Math.min(Math.max(MIN_REFRESH_INTERVAL, REFRESH_FACTOR * (performance.now() - began)), MAX_REFRESH_INTERVAL);
+  if (refreshNumber === refreshes) refreshTimer = setTimeout(refresh, wait);
 }
 
-function setPaused(now) {
-  paused = now;
+function setPaused(value) {
+  paused = value;
   showLiveState(paused ? "Paused" : "Live");
   if (!paused) refresh(true);
 }
 
-// Each request searches a bounded stretch. This asks for one after another, until a page is full.
+// Follows "Search older" links until the page is full. The server searches only a bounded range each time.
 async function searchOlder(link) {
   setPaused(true);
-  while (link && paused && all("#found tbody tr").length < FULL_PAGE) {
+  while (link && paused && all("#found tbody tr").length < JOBS_PER_PAGE) {
     link.textContent = "Searching…";
     const fresh = await fetchPage(link.href);
     if (one("#found tbody")) one("#found tbody").append(...all("#found tbody tr", fresh));
@@ -111,12 +115,13 @@ async function searchOlder(link) {
   }
 }
 
-function searchOnIfEmpty() {
+function searchOlderIfEmpty() {
   if (!one("#found tbody")) one("[data-search-older]")?.click();
 }
 
 // Forms
 
+// Asks a question in a dialog, and resolves to whether the answer was yes.
 function confirmed(question, button) {
   const dialog = one("#confirm");
   one("#question").textContent = question;
@@ -127,6 +132,7 @@ function confirmed(question, button) {
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 
+// Posts a form, and posts again for as long as the server says that a bulk action is unfinished.
 async function post(address, fields) {
   const request = { method: "POST", body: new URLSearchParams(fields), headers: { accept: "application/json" } };
   const answer = await fetch(address, request)
@@ -137,6 +143,7 @@ async function post(address, fields) {
   return answer.again ? post(address, answer.again) : answer;
 }
 
+// Submits a form without leaving the page, so that what was typed is kept if it is refused.
 async function submit(form, button) {
   const [address, fields] = [button.getAttribute("formaction") ?? form.getAttribute("action"), new FormData(form)];
   const question = button.dataset.confirm ?? form.dataset.confirm;
@@ -156,12 +163,12 @@ async function submit(form, button) {
   }
   await refresh(true);
   button.disabled = false;
-  searchOnIfEmpty();
+  searchOlderIfEmpty();
 }
 
-// Keys
+// Keyboard shortcuts and clicks
 
-let leading = false; // `g` was the last key
+let awaitingPageKey = false; // `g` was the last key, so the next one names a page
 
 function moveAmongRows(step) {
   const rows = all("[data-row]");
@@ -172,7 +179,7 @@ function moveAmongRows(step) {
 const KEYS = {
   "/": () => one("#search").focus(),
   "?": () => one("#keys").showModal(),
-  g: () => (leading = true),
+  g: () => (awaitingPageKey = true),
   j: () => moveAmongRows(1),
   k: () => moveAmongRows(-1),
   p: () => setPaused(!paused),
@@ -183,8 +190,8 @@ function onKey(event) {
   if (event.key === "Escape") toast("");
   const typing = event.target.matches("input:not([type=checkbox]), textarea, select");
   if (typing || event.ctrlKey || event.metaKey || event.altKey || one("dialog[open]")) return;
-  const destination = leading && all("[data-go]").find((link) => link.dataset.go === event.key);
-  leading = false;
+  const destination = awaitingPageKey && all("[data-go]").find((link) => link.dataset.go === event.key);
+  awaitingPageKey = false;
   if (destination) destination.click();
   else if (Object.hasOwn(KEYS, event.key)) {
     event.preventDefault();
@@ -194,9 +201,9 @@ function onKey(event) {
 
 function switchTheme() {
   const root = document.documentElement;
-  const usual = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  const chosen = (root.dataset.theme || usual) === "dark" ? "light" : "dark";
-  root.dataset.theme = chosen === usual ? "" : chosen;
+  const systemTheme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const chosen = (root.dataset.theme || systemTheme) === "dark" ? "light" : "dark";
+  root.dataset.theme = chosen === systemTheme ? "" : chosen;
   localStorage.setItem("onward-theme", root.dataset.theme);
 }
 
@@ -208,7 +215,7 @@ const CLICKS = {
   "[data-copy]": (button) => navigator.clipboard?.writeText(button.dataset.copy).then(() => toast("Copied.")),
   "[data-choose-all]": (box) => all("[name=ids]").forEach((each) => (each.checked = box.checked)),
   "[data-search-older]": (link, event) => {
-    if (all("#found tbody tr").length >= FULL_PAGE) return;
+    if (all("#found tbody tr").length >= JOBS_PER_PAGE) return;
     event.preventDefault();
     searchOlder(link).catch(() => toast("The search was cut off. Try again.", true));
   },
@@ -234,12 +241,13 @@ function start() {
   for (const link of all("#nav [aria-current], .tabs [aria-current]")) {
     link.parentNode.scrollLeft = link.offsetLeft - innerWidth / 3;
   }
-  const troubled = one(".node.in_doubt, .node.failed, .node.running")?.getBoundingClientRect();
-  if (troubled?.right > innerWidth) one(".graph").scrollLeft = troubled.left - innerWidth / 3;
-  searchOnIfEmpty();
-  timer = setTimeout(refresh, SHORTEST_WAIT);
+  const urgentNode = one(".node.in_doubt, .node.failed, .node.running")?.getBoundingClientRect();
+  if (urgentNode?.right > innerWidth) one(".graph").scrollLeft = urgentNode.left - innerWidth / 3;
+  searchOlderIfEmpty();
+  refreshTimer = setTimeout(refresh, MIN_REFRESH_INTERVAL);
 }
 
+// Take the sign-in token out of the address bar and the history.
 const address = new URL(location.href);
 if (address.searchParams.has("token")) {
   address.searchParams.delete("token");
