@@ -15,7 +15,7 @@ from onward.model.states import State
 from onward.model.values import Hints, decode, encode
 from onward.store.engine import admin
 from onward.store.jobs import results
-from onward.store.queries import job_info, queues
+from onward.store.queries import job_info, workflows
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -71,7 +71,7 @@ class Job(Generic[R_co]):
 
     def workflow(self) -> WorkflowInfo | None:
         """The workflow that this job is part of, with its members and progress."""
-        return self._app.database.read(lambda tx: queues.workflow(tx, self.id), snapshot=True)
+        return self._app.database.read(lambda tx: workflows.workflow(tx, self.id), snapshot=True)
 
     def cancel(self, reason: str = "it was cancelled on request") -> State:
         """Returns the job's state, which stays `running` until its code has really stopped."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from onward.app import App
 from onward.doctor.findings import Finding, Status
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import undelivered_events
+from onward.store.queries import undelivered_events
 from onward.text.format import format_count
 
 

@@ -13,7 +13,7 @@ from onward.model.claims import StoredEvent
 from onward.model.deliveries import DeliveryKind, DeliveryNews, DeliveryResult, MissedCall
 from onward.model.errors import OnwardError
 from onward.model.failure import HIDDEN, ErrorInfo, describe_error, dump_error, load_error, storable_text
-from onward.store.queries import job_info
+from onward.store.queries.redactors import redactors_of
 from onward.worker.runner import threads
 
 if TYPE_CHECKING:
@@ -97,9 +97,7 @@ class EventCalls:
         if (job_id := self.stored_event.job_id) is None:
             return describe_error(error)
         with suppress(OnwardError):
-            found = self._app.database.read(
-                lambda tx: job_info.redactors_of(tx, [job_id], [self.stored_event.task])
-            )
+            found = self._app.database.read(lambda tx: redactors_of(tx, [job_id], [self.stored_event.task]))
             if job_id in found:
                 return describe_error(error, found[job_id].secrets)
         task = self._app.tasks.get(self.stored_event.task)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any
@@ -38,14 +39,20 @@ def parse_value(word: str, what: str) -> Any:
     if not (NUMBER.fullmatch(stripped) or stripped.startswith(("{", "[", '"'))):
         return word
     try:
-        return json.loads(stripped, parse_float=exact_number)
-    except RecursionError:
-        raise ValueError(f"{what} is nested more than {MAX_DEPTH} levels deep") from None
+        return parse_json(stripped, what, parse_float=exact_number)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"{what} starts like JSON but is not: {error.msg} at character {error.pos + 1}. "
             """Write JSON in single quotes, as in '{"size": 2}', and such text as '"[draft] title"'."""
         ) from None
+
+
+def parse_json(text: str | bytes, what: str, parse_float: Callable[[str], object]) -> Any:
+    """Parses JSON, and refuses what is nested too deeply. The caller words any `JSONDecodeError`."""
+    try:
+        return json.loads(text, parse_float=parse_float)
+    except RecursionError:
+        raise ValueError(f"{what} is nested more than {MAX_DEPTH} levels deep") from None
 
 
 def exact_number(digits: str) -> float | str:

@@ -237,7 +237,7 @@ def test_a_parent_whose_child_was_rolled_back_refuses_a_retry(app, box, work):
 
 
 def test_a_bulk_cancel_takes_parents_before_their_children(app, box, later, monkeypatch):
-    monkeypatch.setattr(bulk, "AT_ONCE", 2)
+    monkeypatch.setattr(bulk, "JOB_BATCH_SIZE", 2)
 
     @app.task
     def parent(ctx: Context):

@@ -11,7 +11,7 @@ from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from onward.contrib.otel.conventions import QUEUE, Attributes
 from onward.model.errors import OnwardError
-from onward.store.jobs import metrics, undelivered_events
+from onward.store.queries import metrics, undelivered_events
 
 if TYPE_CHECKING:
     from onward.app import App

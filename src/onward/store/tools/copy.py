@@ -15,7 +15,7 @@ from onward.store.db.sealing import Seal
 from onward.store.db.transaction import Row, Transaction
 from onward.store.db.url import DatabaseUrl
 from onward.store.jobs import receipts
-from onward.store.queries import queues
+from onward.store.queries.workers import live_workers
 
 PAGE = 500
 
@@ -166,7 +166,7 @@ def _copy_table(table: _Table, old: Transaction, new: Transaction) -> int:
 
 
 def _refuse_live_workers(tx: Transaction, database: Database) -> None:
-    if live := [worker for worker in queues.workers(tx) if worker.live]:
+    if live := live_workers(tx):
         raise InvalidState(
             f"{database.location} has live workers, such as pid {live[0].pid} on {live[0].host}. Stop them "
             "first. One that was killed counts as live until its lease has run out."

@@ -13,7 +13,7 @@ from onward.store.engine import prune as removal
 from onward.store.engine import workers
 from onward.store.engine.workers import Heartbeat, WorkerRecord
 from onward.store.jobs import events, metrics
-from onward.store.queries import search
+from onward.store.queries import queues
 from onward.store.schedules import definitions
 from onward.worker.log import WorkerLog
 from onward.worker.platform import posix
@@ -207,7 +207,9 @@ class Maintenance:
         claim_config = self._committer.claim_config
 
         def look(tx: Transaction) -> list[tuple[str, str]]:
-            doubtful = [lane[:2] for lane in search.running_lanes(tx) if lane[2] not in self.lease.seen_alive]
-            return doubtful + search.lanes_awaiting_a_rate(tx)
+            doubtful = [
+                lane[:2] for lane in queues.running_task_queues(tx) if lane[2] not in self.lease.seen_alive
+            ]
+            return doubtful + queues.rate_limited_task_queues(tx)
 
         return any(claim_config.serves(*lane) for lane in self._session.read(look))
