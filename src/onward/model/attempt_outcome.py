@@ -1,4 +1,4 @@
-"""The state machine: one function decides what follows the end of any claim."""
+"""Decides what follows the end of a claim: success, failure, another attempt, a wait, or doubt."""
 
 import random
 from dataclasses import dataclass, replace
@@ -27,89 +27,110 @@ _OUTCOMES = {
 
 @dataclass(frozen=True, slots=True)
 class FailureCounts:
-    """What a job has been charged since it was enqueued or last retried by hand."""
+    """How often a job has failed in each way since it was enqueued or last retried by hand."""
 
-    failures: int = 0
-    crashes: int = 0
-    deaths: int = 0
-    alone: bool = False  # it may have crashed a shared runner, so it gets one to itself
+    failures: int = 0  # attempts that raised or timed out
+    crashes: int = 0  # attempts whose process crashed
+    deaths: int = 0  # workers that died while they ran it, since it last recorded something new
+    run_isolated: bool = False  # it may have crashed a shared runner, so it gets one to itself
 
 
 @dataclass(frozen=True, slots=True)
 class AttemptFacts:
-    tally: FailureCounts
-    recover: bool = True
+    """What is known about a job when its claim ends, apart from why it ended."""
+
+    counts: FailureCounts
+    recover: bool = True  # it may run again after an attempt that was stopped from outside
     cancel_requested: bool = False  # it was cancelled, or its workflow failed, while it ran
-    unsettled_step: bool = False  # a `once` step began and has no outcome
+    has_step_in_doubt: bool = False  # a `once` step began and has no outcome
     progressed: bool = False  # this attempt recorded something new
 
 
 @dataclass(frozen=True, slots=True)
 class Transition:
-    """`QUEUED` stands for "run again after `delay`", and `WAITING` for "suspended"."""
+    """What is to become of a job whose claim has ended.
+
+    The state `QUEUED` stands for "run again after `delay`", and `WAITING` for "suspended". The outcome is
+    None if the claim does not count as an attempt.
+    """
 
     state: State
     outcome: Outcome | None
-    tally: FailureCounts
+    counts: FailureCounts
     delay: float = 0.0
     why: str = ""  # set where the job fails for a reason that its attempt's error does not give
 
 
-def decide(standing: AttemptFacts, cause: Cause, retry_delay: float | None = None) -> Transition:
-    move = _follow(standing, cause, retry_delay)
-    if move.outcome in CUT_OFF and not standing.recover:
-        move = replace(move, state=State.FAILED, delay=0.0, why="recover=False forbids another attempt")
-    if move.state is State.FAILED and move.outcome in CUT_OFF and standing.unsettled_step:
-        move = replace(move, state=State.IN_DOUBT)
-    if standing.cancel_requested and not move.state.finished:
-        move = replace(move, state=State.CANCELLED, delay=0.0, why="")
-    return move
+def decide(facts: AttemptFacts, cause: Cause, retry_delay: float | None = None) -> Transition:
+    """Chooses the transition for a claim that ended for `cause`.
+
+    `retry_delay` is what the retry policy chose after an error or a timeout. None means no more retries.
+    """
+    transition = _transition_for(facts, cause, retry_delay)
+    if transition.outcome in CUT_OFF and not facts.recover:
+        transition = replace(
+            transition, state=State.FAILED, delay=0.0, why="recover=False forbids another attempt"
+        )
+    if transition.state is State.FAILED and transition.outcome in CUT_OFF and facts.has_step_in_doubt:
+        transition = replace(transition, state=State.IN_DOUBT)
+    if facts.cancel_requested and not transition.state.finished:
+        transition = replace(transition, state=State.CANCELLED, delay=0.0, why="")
+    return transition
 
 
-def _follow(standing: AttemptFacts, cause: Cause, retry_delay: float | None) -> Transition:
-    tally, outcome = standing.tally, _OUTCOMES.get(cause)
-    if standing.progressed:
-        tally = replace(tally, deaths=0)
+def _transition_for(facts: AttemptFacts, cause: Cause, retry_delay: float | None) -> Transition:
+    """The usual transition for a cause, before `recover=False` or a cancellation overrides it."""
+    counts, outcome = facts.counts, _OUTCOMES.get(cause)
+    if facts.progressed:
+        counts = replace(counts, deaths=0)
     match cause:
         case Cause.RETURNED:
-            return Transition(State.SUCCEEDED, outcome, tally)
+            return Transition(State.SUCCEEDED, outcome, counts)
         case Cause.RAISED | Cause.TIMED_OUT:
-            tally = replace(tally, failures=tally.failures + 1)
+            counts = replace(counts, failures=counts.failures + 1)
             if retry_delay is None:
-                return Transition(State.FAILED, outcome, tally)
-            return Transition(State.QUEUED, outcome, tally, retry_delay)
+                return Transition(State.FAILED, outcome, counts)
+            return Transition(State.QUEUED, outcome, counts, retry_delay)
         case Cause.CRASHED:
-            tally = replace(tally, crashes=tally.crashes + 1, alone=True)
-            if tally.crashes >= MAX_CRASHES:
-                return Transition(State.FAILED, outcome, tally, why=f"it crashed {tally.crashes} times")
-            return Transition(State.QUEUED, outcome, tally, CRASH_BACKOFF * (tally.crashes - 1))
+            counts = replace(counts, crashes=counts.crashes + 1, run_isolated=True)
+            if counts.crashes >= MAX_CRASHES:
+                return Transition(State.FAILED, outcome, counts, why=f"it crashed {counts.crashes} times")
+            return Transition(State.QUEUED, outcome, counts, CRASH_BACKOFF * (counts.crashes - 1))
         case Cause.WORKER_DIED:
-            tally = replace(tally, deaths=tally.deaths + (not standing.progressed))
-            if tally.deaths >= MAX_DEATHS:
-                why = f"{tally.deaths} workers died under it with nothing new recorded"
-                return Transition(State.FAILED, outcome, tally, why=why)
-            return Transition(State.QUEUED, outcome, tally, _death_backoff(tally.deaths))
+            if not facts.progressed:
+                counts = replace(counts, deaths=counts.deaths + 1)
+            if counts.deaths >= MAX_DEATHS:
+                why = f"{counts.deaths} workers died under it with nothing new recorded"
+                return Transition(State.FAILED, outcome, counts, why=why)
+            return Transition(State.QUEUED, outcome, counts, _death_backoff(counts.deaths))
         case Cause.SUSPECT:
-            return Transition(State.QUEUED, outcome, replace(tally, alone=True))
+            return Transition(State.QUEUED, outcome, replace(counts, run_isolated=True))
         case Cause.NEIGHBOUR | Cause.SHUTDOWN | Cause.UNSTARTED:
-            return Transition(State.QUEUED, outcome, tally)
+            return Transition(State.QUEUED, outcome, counts)
         case Cause.CANCELLED | Cause.VETOED:
-            return Transition(State.CANCELLED, outcome, tally)
+            return Transition(State.CANCELLED, outcome, counts)
         case Cause.SUSPENDED:
-            return Transition(State.WAITING, outcome, tally)
+            return Transition(State.WAITING, outcome, counts)
         case Cause.DOUBT:
-            return Transition(State.IN_DOUBT, outcome, tally)
+            return Transition(State.IN_DOUBT, outcome, counts)
 
 
 def _death_backoff(deaths: int) -> float:
-    # The jitter parts jobs that died together, so that the innocent stop sharing a worker with the guilty.
+    """The delay before a job runs again after its worker died.
+
+    The jitter separates jobs that died together, so that the others stop sharing a worker with the one that
+    kills it.
+    """
     return 0.0 if deaths <= 1 else min(0.25 * 2.0 ** (deaths - 1), 10.0) * random.uniform(0.5, 1.0)
 
 
-def event_for(move: Transition, cause: Cause) -> str | None:
-    """The event of a move that leaves the job unfinished; a finished job's event is its state."""
-    if move.state is State.IN_DOUBT:
+def event_for(transition: Transition, cause: Cause) -> str | None:
+    """The event for listeners, if the transition leaves the job unfinished.
+
+    A finished job's event is its state.
+    """
+    if transition.state is State.IN_DOUBT:
         return "in_doubt"
-    if move.state is not State.QUEUED or move.outcome is None:
+    if transition.state is not State.QUEUED or transition.outcome is None:
         return None
     return "retrying" if cause in (Cause.RAISED, Cause.TIMED_OUT) else "recovered"

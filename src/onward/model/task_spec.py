@@ -16,32 +16,48 @@ ParameterSpec = tuple[str, int, bool | list[str]]
 
 
 class JobOptions(TypedDict, total=False):
-    """What a job carries beyond its task's options. A job that uses no feature stores none."""
+    """What a job carries beyond its task's options, stored as JSON in the column `options`.
 
-    retry: dict[str, Any]
-    timeout: float  # 0 lifts the task's timeout
-    recover: bool
-    redact: Redaction
+    A job that uses no feature stores none. The keys are part of the stored format. Read them with
+    `load_options`.
+    """
+
+    # How it runs. These come from `using()`.
+    retry: dict[str, Any]  # replaces the task's retry policy
+    timeout: float  # replaces the task's timeout; 0 means none
+    recover: bool  # False forbids another attempt after one that was stopped from outside
+    expires: bool  # the column `expires_at` is set, so a claim must check it
+    lock: str  # the lock that it holds from when it falls due until it ends
+
+    # How it is shown, found and traced.
+    redact: Redaction  # the arguments to hide
     labels: list[str]
-    expires: bool
-    untyped: bool  # the arguments are plain JSON, still to be fitted to the task's annotations
-    lock: str
-    workflow_lock: str
-    exclusive: str  # jobs and workflows that share this never execute at once
-    inputs: bool  # its edges carry results into its arguments
-    region: str  # the member of a group that allows failures to which it belongs; absent if it is vital
-    undoes: str  # the id of the job whose work this one takes back
-    given: list[str]  # stored results that stand in for its inputs
-    undone_result: str
-    failure: str
-    schedule: str
+    trace: dict[str, str]  # the OpenTelemetry context of whoever enqueued it
+
+    # How its arguments are read.
+    untyped: bool  # they are plain JSON, still to be fitted to the task's annotations
+    inputs: bool  # its edges carry the results of earlier jobs into them
+
+    # Its place in a workflow.
+    workflow_lock: str  # the lock that the whole workflow holds
+    region: str  # which member of a group that allows failures it is part of; absent if it must succeed
+
+    # For an undo or a failure handler.
+    undoes: str  # the id of the job whose work this undo takes back
+    undone_result: str  # the stored result of that work
+    failure: str  # the stored `Failure` that this handler is called with
+    given: list[str]  # stored results that take the place of its inputs
+
+    # For a run of a schedule.
+    schedule: str  # the schedule's name
     schedule_id: str
-    scheduled_for: float
-    trace: dict[str, str]
+    scheduled_for: float  # the time of the slot that it runs for
+    exclusive: str  # the schedule's id, if its runs may not overlap
 
 
 NO_OPTIONS: JobOptions = {}
 
+# The options whose type is checked on loading, because the store relies on it.
 _JSON_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("retry", "trace"), dict),
     **dict.fromkeys(("timeout", "scheduled_for"), (int, float)),
@@ -51,11 +67,15 @@ _JSON_TYPES: dict[str, type | tuple[type, ...]] = {
 
 
 def dump_options(options: JobOptions) -> str | None:
+    """The stored form of a job's options, which is None if it has none."""
     return json.dumps(options, separators=(",", ":")) if options else None
 
 
 def load_options(text: str | None) -> JobOptions:
-    """Corrupt options read as none, so that the job can still be listed and ended; a runner refuses it."""
+    """Reads a job's stored options.
+
+    Corrupt options read as none, so that the job can still be listed and ended. A runner refuses it.
+    """
     if text is None:
         return NO_OPTIONS
     try:
@@ -66,15 +86,24 @@ def load_options(text: str | None) -> JobOptions:
     return cast(JobOptions, options) if fits else NO_OPTIONS
 
 
+def may_have_option_sql(column: str, name: str) -> str:
+    """An SQL condition that holds for every job whose options, in `column`, have the key `name`.
+
+    It only saves reading rows, and may hold for others too: check with `load_options`. It does not parse
+    the JSON, because one job's corrupt options would then fail the whole query.
+    """
+    return f"""{column} LIKE '%"{name}"%'"""
+
+
 class LimitSpec(NamedTuple):
     """A `Limit` (no window) or a `Rate`, with what it takes to find the `per` argument in stored form."""
 
     name: str
     size: int
     window: float | None = None
-    per: str | None = None
-    position: int | None = None
-    default: str | None = None
+    per: str | None = None  # the parameter for each value of which it counts separately
+    position: int | None = None  # of that parameter
+    default: str | None = None  # stands for that parameter when a call leaves it out
 
     @property
     def option(self) -> str:
@@ -83,6 +112,11 @@ class LimitSpec(NamedTuple):
 
 
 class TaskSpec(NamedTuple):
+    """A task's name, options and parameters, as stored for processes that lack its code.
+
+    The field names are the keys of the stored JSON.
+    """
+
     name: str
     aliases: list[str]
     is_async: bool
@@ -91,25 +125,33 @@ class TaskSpec(NamedTuple):
     retry: dict[str, Any]
     timeout: float | None
     recover: bool
-    gates: list[LimitSpec]
+    gates: list[LimitSpec]  # its limits and rates
     redact: Redaction
     parameters: list[ParameterSpec]
-    events: list[str]  # those that a listener wants from a runner
-    spelled_out: Sequence[str] = ()  # the parameters that take digits as they are typed
-    keep: float = 0.0  # its app's, which holds against the workers of other apps
+    events: list[str]  # the kinds of event that have a listener
+    spelled_out: Sequence[str] = ()  # the parameters for which the command line keeps digits as text
+    keep: float = 0.0  # how long its app keeps finished jobs; other apps' workers respect it
 
     def dump(self) -> str:
+        """The spec as stored JSON."""
         return json.dumps(self._asdict())
 
     @classmethod
     def load(cls, text: str) -> "TaskSpec":
+        """Reads what `dump` wrote."""
         spec = cls(**json.loads(text))
-        return spec._replace(gates=[LimitSpec(*gate) for gate in spec.gates])
+        return spec._replace(gates=[LimitSpec(*limit) for limit in spec.gates])
 
     def timeout_for(self, options: JobOptions) -> float | None:
+        """The timeout of a job with these options, or None if it has none."""
         return options.get("timeout", self.timeout) or None
+
+    def allows_recovery(self, options: JobOptions) -> bool:
+        """Whether a job with these options may run again after an attempt that was stopped from outside."""
+        return self.recover and options.get("recover", True)
 
 
 def retry_policy(options: JobOptions, task_policy: Mapping[str, Any] | None) -> Retry:
+    """A job's retry policy: its own, else its task's, else the default."""
     spec = options.get("retry", task_policy)
     return Retry.from_spec(dict(spec)) if spec else DEFAULT
