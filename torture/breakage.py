@@ -9,10 +9,12 @@ import onward
 
 
 class Breakage(NamedTuple):
+    """A fault to put into the store's source by a regular expression, and the rules that must catch it."""
+
     what: str
     pattern: str
     replacement: str
-    places: int  # how often the pattern is in the store
+    matches: int  # how often the pattern is in the store
     caught_by: tuple[str, ...]  # one of these rules must be violated
 
 
@@ -21,7 +23,7 @@ BREAKAGES = {
         "a job keeps its first claim's token, so a worker that was given up can still write",
         r"token = token \+ 1",
         "token = CASE WHEN task = 'rated' THEN token + 1 ELSE 1 END",  # a rate's rows need theirs to differ
-        3,
+        1,
         ("only a job's latest attempt counts", "a recorded step stands", "no transaction repeats"),
     ),
     "recovery": Breakage(
@@ -35,14 +37,14 @@ BREAKAGES = {
 
 
 def broken_copy(name: str, folder: Path) -> None:
-    """Makes `folder`/onward, for the front of `PYTHONPATH`."""
-    breakage, places = BREAKAGES[name], 0
+    """Copies Onward to `folder`/onward with the named fault, for the front of `PYTHONPATH`."""
+    breakage, matches = BREAKAGES[name], 0
     shutil.copytree(Path(onward.__file__).parent, folder / "onward", ignore=shutil.ignore_patterns("*.pyc"))
     for path in (folder / "onward" / "store").rglob("*.py"):
         source, count = re.subn(breakage.pattern, breakage.replacement, path.read_text())
         path.write_text(source)
-        places += count
-    if places != breakage.places:
+        matches += count
+    if matches != breakage.matches:
         raise SystemExit(
-            f"Breaking {name} changed {places} places, not {breakage.places}. Update {__file__}."
+            f"Breaking {name} changed {matches} places, not {breakage.matches}. Update {__file__}."
         )

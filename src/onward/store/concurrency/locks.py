@@ -1,7 +1,7 @@
-"""`lock=`: jobs and workflows that take turns, each holding its own until it has settled.
+"""Enforces `lock=`: one job or workflow holds a lock until it has ended, and the others wait in line.
 
-A job joins the line when it falls due, under the coordination lock. Enqueueing takes no part, so a
-caller's open transaction can hold up nobody.
+A job joins the line when it falls due, under the global lock. Enqueueing takes no part, so a caller's open
+transaction can hold up nobody.
 """
 
 from typing import NamedTuple
@@ -9,10 +9,11 @@ from typing import NamedTuple
 from onward.model.states import State
 from onward.model.task_spec import JobOptions
 from onward.store.db.transaction import Transaction
+from onward.store.jobs import state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 
-Turn = tuple[str, str]  # an owner and a lock
-
+# The table `onward_turns` has a row for each request. The gate of a job that waits is this and the owner.
+_GATE_PREFIX = "turn:"
 _COLUMNS = "owner, lock, granted, since"
 
 # A list of locks as a table, so that each costs one look at the front of its line, however long that is.
@@ -34,6 +35,13 @@ FROM (
 """
 
 
+class LockRequest(NamedTuple):
+    """A job's or workflow's request for a lock, whether or not it has been granted."""
+
+    owner: str
+    lock: str
+
+
 class Holder(NamedTuple):
     """The job or workflow that holds a lock."""
 
@@ -42,57 +50,79 @@ class Holder(NamedTuple):
     is_workflow: bool
 
 
-def wanted_by(job_id: str, workflow: str | None, options: JobOptions) -> list[Turn]:
-    """In the order in which the job takes them."""
+def _requests_of(job_id: str, workflow: str | None, options: JobOptions) -> list[LockRequest]:
+    """The locks that a job needs, in the order in which it takes them."""
     wanted = [(workflow or job_id, options.get("workflow_lock")), (job_id, options.get("lock"))]
-    return [(owner, lock) for owner, lock in wanted if lock is not None]
+    return [LockRequest(owner, lock) for owner, lock in wanted if lock is not None]
 
 
-def take(tx: Transaction, due: list[JobRow]) -> None:
-    """Those whose turn has not come get a place in the line, and a `gate` that says so."""
-    if not (takers := [job for job in due if "lock" in job.options or "workflow_lock" in job.options]):
+def acquire(tx: Transaction, due: list[JobRow]) -> None:
+    """Takes the locks of jobs that have fallen due.
+
+    A job whose lock is held gets a place in the line, and a `gate` that says so.
+    """
+    if not (needing := [job for job in due if "lock" in job.options or "workflow_lock" in job.options]):
         return
     tx.take_global_lock()
-    takers.sort(key=lambda job: (job.due_at, job.id))
-    wanted = [(job, wanted_by(job.id, job.workflow, job.options)) for job in takers]
-    owners = list({owner for _, turns in wanted for owner, _ in turns})
-    locks = list({lock for _, turns in wanted for _, lock in turns})
+    needing.sort(key=lambda job: (job.due_at, job.id))
+    wanted = [(job, _requests_of(job.id, job.workflow, job.options)) for job in needing]
+    owners = list({owner for _, requests in wanted for owner, _ in requests})
+    locks = list({lock for _, requests in wanted for _, lock in requests})
     sql = "SELECT owner, lock, granted FROM onward_turns WHERE owner IN (?ids)"
     rows = tx.query(f"{sql} UNION ALL {_first_in_line(tx)}", owners, locks)
     granted = {(owner, lock): flag for owner, lock, flag in rows if flag is not None}
     taken = {lock for owner, lock, _ in rows if owner is not None}
-    places = []
-    for job, turns in wanted:
-        for owner, lock in turns:
+    new_rows = []
+    for job, requests in wanted:
+        for owner, lock in requests:
             if (owner, lock) not in granted:
-                granted[owner, lock] = int(lock not in taken)
+                granted[owner, lock] = 0 if lock in taken else 1
                 taken.add(lock)
-                places.append((owner, lock, granted[owner, lock], job.due_at))
+                new_rows.append((owner, lock, granted[owner, lock], job.due_at))
             if not granted[owner, lock]:
                 job.gate = _gate(owner)
                 break
-    tx.insert("onward_turns", _COLUMNS, places)
+    tx.insert("onward_turns", _COLUMNS, new_rows)
 
 
-def give_up_own(jobs: UnitOfWork, leaving: list[JobRow]) -> None:
-    give_up(jobs, [(job.id, job.options["lock"]) for job in leaving if "lock" in job.options])
+def release_own(jobs: UnitOfWork, leaving: list[JobRow]) -> None:
+    """Releases, or stops waiting for, the locks of these jobs. Their workflows' locks are left."""
+    release(jobs, [LockRequest(job.id, job.options["lock"]) for job in leaving if "lock" in job.options])
 
 
-def give_up(jobs: UnitOfWork, turns: list[Turn]) -> None:
-    """Removes these places from their lines, and passes on the locks that were held."""
-    if not turns:
+def release_outdated(jobs: UnitOfWork, rows: list[JobRow]) -> None:
+    """Withdraws the requests that jobs made before `replace=` gave them another lock or due time."""
+    unstarted = {
+        job.id: job for job in rows if job.has_dependents and not job.attempt and job.workflow is None
+    }
+    if not unstarted:
         return
-    tx, leaving = jobs.tx, set(turns)
+    sql = "SELECT owner, lock, since FROM onward_turns WHERE owner IN (?ids)"
+    outdated = [
+        LockRequest(owner, lock)
+        for owner, lock, since in jobs.tx.query(sql, list(unstarted))
+        if (lock, since) != (unstarted[owner].options.get("lock"), unstarted[owner].due_at)
+    ]
+    release(jobs, outdated)
+
+
+def release(jobs: UnitOfWork, requests: list[LockRequest]) -> None:
+    """Removes these requests from their lines, and passes on the locks that were held."""
+    if not requests:
+        return
+    tx, leaving = jobs.tx, set(requests)
     tx.take_global_lock()
     sql = f"DELETE FROM onward_turns WHERE owner IN (?ids) RETURNING {_COLUMNS}"
-    removed = tx.query(sql, [owner for owner, _ in turns])
-    # A workflow and its last job share an id, so one of them may have a place that is to stay.
-    tx.insert("onward_turns", _COLUMNS, [row for row in removed if row[:2] not in leaving])
+    removed = tx.query(sql, [owner for owner, _ in requests])
+    # A workflow and its last job share an id, so one of them may have a request that is to stay.
+    staying = [(owner, lock, *rest) for owner, lock, *rest in removed if (owner, lock) not in leaving]
+    tx.insert("onward_turns", _COLUMNS, staying)
     if freed := [lock for owner, lock, granted, _ in removed if granted and (owner, lock) in leaving]:
-        _pass_on(jobs, freed)
+        _grant_to_next(jobs, freed)
 
 
-def _pass_on(jobs: UnitOfWork, locks: list[str]) -> None:
+def _grant_to_next(jobs: UnitOfWork, locks: list[str]) -> None:
+    """Grants each of these free locks to the first in its line, and wakes that owner's jobs."""
     tx = jobs.tx
     grants = [(owner, lock, 1, tx.now) for owner, lock, _ in tx.query(_first_in_line(tx), locks) if owner]
     if not grants:
@@ -102,14 +132,14 @@ def _pass_on(jobs: UnitOfWork, locks: list[str]) -> None:
     for job in jobs.find("SELECT id FROM onward_jobs WHERE gate IN (?names)", list(idle)):
         if job.state is State.WAITING:
             idle.pop(job.gate or "", None)
-            jobs.release(job)
+            state.wake(jobs, job)
     # These got a lock while they wait for something else, and the whole line now waits for that too.
     jobs.deadlock_suspects.update((kind, owner) for owner in idle.values() for kind in ("job", "workflow"))
 
 
 def holders(tx: Transaction, gates: list[str]) -> dict[str, Holder]:
     """Who holds the lock for which the jobs at each of these gates are waiting."""
-    rows = tx.query(_HOLDERS, [gate.removeprefix(_gate("")) for gate in gates]) if gates else []
+    rows = tx.query(_HOLDERS, [gate.removeprefix(_GATE_PREFIX) for gate in gates]) if gates else []
     return {
         _gate(owner): Holder(holder, lock, bool(is_workflow))
         for owner, lock, holder, is_workflow in rows
@@ -117,8 +147,9 @@ def holders(tx: Transaction, gates: list[str]) -> dict[str, Holder]:
     }
 
 
-def is_awaited(gate: str | None) -> bool:
-    return gate is not None and gate.startswith(_gate(""))
+def is_lock_gate(gate: str | None) -> bool:
+    """Whether a job with this gate waits for a lock."""
+    return gate is not None and gate.startswith(_GATE_PREFIX)
 
 
 def _first_in_line(tx: Transaction) -> str:
@@ -127,4 +158,5 @@ def _first_in_line(tx: Transaction) -> str:
 
 
 def _gate(owner: str) -> str:
-    return f"turn:{owner}"
+    """The gate of the jobs that wait for this owner's request."""
+    return _GATE_PREFIX + owner

@@ -1,8 +1,9 @@
-"""Keeps a schedule's runs apart and in order. All of it is worked out from their live jobs.
+"""Enforces a schedule's `overlap=`: keeps its runs apart and in order.
 
-A run is busy unless it only waits to retry, or for someone to settle a doubt. The earliest busy run
-leads, and no later run starts a job before it has ended or is held up. A backfilled run gives way to all
-others until it first leads, so a live run waits for one backfilled run at most.
+All of it is worked out from the runs' unfinished jobs. A run is busy unless it only waits to retry, or is in
+doubt. The earliest busy run leads, and no later run starts a job before that one has ended or stopped being
+busy. A backfilled run gives way to all others until it first leads, so a live run waits for one backfilled
+run at most.
 """
 
 from collections import defaultdict
@@ -13,10 +14,13 @@ from onward.model.schedule_rules import RunKind
 from onward.model.states import Outcome, State
 from onward.store.concurrency import locks
 from onward.store.db.transaction import Transaction
+from onward.store.jobs import state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 
-PREFIX = "exclusive:"
+# The gate of a job that waits for another run of its schedule is this and the schedule's id.
+GATE_PREFIX = "exclusive:"
 
+# The first five characters of a gate are enough to tell that of a lock.
 _UNFINISHED = """
 SELECT {run}, state, outcome, substr(gate, 1, 5) FROM onward_jobs
 WHERE {run} IN (?ids) AND ended_at IS NULL
@@ -25,7 +29,9 @@ WHERE {run} IN (?ids) AND ended_at IS NULL
 _UNWINDING = """
 SELECT id, 'waiting', NULL, NULL FROM onward_workflows WHERE id IN (?ids) AND phase || '' = 'unwinding'
 """
-_STANDINGS = f"{_UNFINISHED.format(run='id')} UNION {_UNFINISHED.format(run='workflow')} UNION {_UNWINDING}"
+_STATES_OF_RUNS = (
+    f"{_UNFINISHED.format(run='id')} UNION {_UNFINISHED.format(run='workflow')} UNION {_UNWINDING}"
+)
 
 _FIRST_PARKED = """
 SELECT coalesce(workflow, id) FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id LIMIT 1
@@ -38,13 +44,17 @@ UPDATE onward_runs SET going = 0 WHERE schedule IN (?ids) AND going = 1 AND job_
 """
 
 
-def run_of(job: JobRow) -> str:
+def _run_of(job: JobRow) -> str:
+    """The id of the run that a job is part of: that of its workflow, or else its own."""
     return job.workflow or job.id
 
 
-def note_ends(tx: Transaction, finished: list[JobRow]) -> None:
-    """A workflow's run lasts through its rollback, unless an undo has failed for good."""
-    if runs := {run_of(job): job.options["schedule_id"] for job in finished if "schedule_id" in job.options}:
+def record_ends(tx: Transaction, finished: list[JobRow]) -> None:
+    """Marks as ended the runs of these finished jobs, unless their workflows go on.
+
+    A workflow's run lasts through its rollback, unless an undo has failed for good.
+    """
+    if runs := {_run_of(job): job.options["schedule_id"] for job in finished if "schedule_id" in job.options}:
         tx.execute(_ENDED, list(set(runs.values())), list(runs))
 
 
@@ -52,7 +62,7 @@ def busy_runs(tx: Transaction, ids: list[str]) -> tuple[dict[str, list[str]], se
     """The busy live runs of each schedule that has any, and the schedules with a busy backfill."""
     sql = "SELECT job_id, schedule, kind FROM onward_runs WHERE schedule IN (?ids) AND going = 1"
     going = tx.query(sql, ids) if ids else []
-    busy = _busy(tx, [run for run, _, _ in going], in_line_counts=True)
+    busy = _busy(tx, [run for run, _, _ in going], lock_wait_is_busy=True)
     live: dict[str, list[str]] = {}
     backfilling = set()
     for run, schedule, kind in going:
@@ -74,14 +84,17 @@ def earliest_starts(tx: Transaction, runs: Mapping[str, list[str]]) -> dict[str,
     return {schedule_of[run]: started_at for run, started_at in tx.query(latest_first, ids, ids)}
 
 
-def _busy(tx: Transaction, runs: list[str], in_line_counts: bool) -> set[str]:
+def _busy(tx: Transaction, runs: list[str], lock_wait_is_busy: bool) -> set[str]:
+    """Those of these runs that are busy."""
     moving, held_up, waiting = set[str](), set[str](), set[str]()
-    for run, state, outcome, gate in tx.query(_STANDINGS, runs, runs, runs) if runs else ():
-        retries = state == State.SCHEDULED and outcome not in (None, Outcome.SUSPENDED)
-        if retries or state == State.IN_DOUBT or (locks.is_awaited(gate) and not in_line_counts):
+    for run, job_state, outcome, gate in tx.query(_STATES_OF_RUNS, runs, runs, runs) if runs else ():
+        retries = job_state == State.SCHEDULED and outcome not in (None, Outcome.SUSPENDED)
+        if retries or job_state == State.IN_DOUBT or (locks.is_lock_gate(gate) and not lock_wait_is_busy):
             held_up.add(run)
+        elif job_state == State.WAITING:
+            waiting.add(run)
         else:
-            (waiting if state == State.WAITING else moving).add(run)
+            moving.add(run)
     return moving | (waiting - held_up)
 
 
@@ -91,12 +104,12 @@ def leaders(tx: Transaction, moving: Mapping[str, Collection[str]]) -> dict[str,
         "SELECT schedule FROM onward_runs WHERE schedule IN (?ids) AND going = 1 "
         "GROUP BY schedule HAVING count(*) > 1 OR max(gives_way) = 1"
     )
-    crowded = tx.column(sql, list(moving)) if moving else []
-    return {**dict.fromkeys(moving), **{each: _leader(tx, each, moving[each]) for each in crowded}}
+    with_rivals = tx.column(sql, list(moving)) if moving else []
+    return {**dict.fromkeys(moving), **{each: _leader(tx, each, moving[each]) for each in with_rivals}}
 
 
 def giving_way(tx: Transaction, runs: Mapping[str, Collection[str]]) -> set[str]:
-    """Those of each schedule's `runs` that are backfilled and have not yet had their turn to lead."""
+    """Those of each schedule's `runs` that are backfilled and have not led yet."""
     sql = (
         "SELECT job_id FROM onward_runs WHERE schedule IN (?ids) AND going = 1 AND gives_way = 1 "
         "AND job_id IN (?ids)"
@@ -106,7 +119,10 @@ def giving_way(tx: Transaction, runs: Mapping[str, Collection[str]]) -> set[str]
 
 
 def _leader(tx: Transaction, schedule: str, moving: Collection[str]) -> str | None:
-    """A backfilled run that comes to lead stops giving way, so that no live run cuts into its workflow."""
+    """A schedule's leading run, given in `moving` some that are known to be busy.
+
+    A backfilled run that comes to lead stops giving way, so that no live run interrupts its workflow.
+    """
     if leader := _first_busy(tx, schedule, moving, gives_way=False):
         return leader
     if leader := _first_busy(tx, schedule, moving, gives_way=True):
@@ -116,7 +132,10 @@ def _leader(tx: Transaction, schedule: str, moving: Collection[str]) -> str | No
 
 
 def _first_busy(tx: Transaction, schedule: str, moving: Collection[str], gives_way: bool) -> str | None:
-    """A run that waits for a lock does not lead, as a later run may be the one that holds it."""
+    """The earliest busy run among those that give way, or among those that do not.
+
+    A run that waits for a lock does not lead, as a later run may be the one that holds it.
+    """
     sql = (
         "SELECT job_id, number FROM onward_runs WHERE schedule = ? AND going = 1 AND gives_way = ? "
         "AND number > ? ORDER BY number LIMIT ?"
@@ -124,35 +143,42 @@ def _first_busy(tx: Transaction, schedule: str, moving: Collection[str], gives_w
     after, size = 0, 2
     while page := tx.query(sql, schedule, int(gives_way), after, size):
         runs: list[str] = [run for run, _ in page]
-        busy = _busy(tx, list(takewhile(lambda run: run not in moving, runs)), in_line_counts=False)
+        busy = _busy(tx, list(takewhile(lambda run: run not in moving, runs)), lock_wait_is_busy=False)
         if first := next((run for run in runs if run in busy or run in moving), None):
             return first
-        after, size = page[-1][1], size * 4
+        _, after = page[-1]
+        size *= 4
     return None
 
 
-def pass_on(jobs: UnitOfWork, changed: list[JobRow]) -> None:
-    """Wakes the runs that may go, of the schedules whose jobs have changed. All changes must be flushed."""
-    moving = defaultdict(set, {schedule: set[str]() for schedule in jobs.contested})
-    jobs.contested.clear()
+def wake_next_runs(jobs: UnitOfWork, changed: list[JobRow]) -> None:
+    """Wakes the runs that may start, of the schedules whose jobs have changed.
+
+    All changes must be flushed.
+    """
+    moving = defaultdict(set, {schedule: set[str]() for schedule in jobs.schedules_to_check})
+    jobs.schedules_to_check.clear()
     for job in changed:  # a run that may overlap can lead too, and so hold up those that may not
-        moving[job.options["schedule_id"]].update([run_of(job)] if job.state is State.QUEUED else [])
+        queued_runs = moving[job.options["schedule_id"]]
+        if job.state is State.QUEUED:
+            queued_runs.add(_run_of(job))
     if not moving:
         return
     jobs.tx.take_global_lock()
     sql = "SELECT name FROM onward_gates WHERE name IN (?names)"
-    for gate in jobs.tx.column(sql, [PREFIX + schedule for schedule in moving]):
-        _open(jobs, gate, moving[gate.removeprefix(PREFIX)])
+    for gate in jobs.tx.column(sql, [GATE_PREFIX + schedule for schedule in moving]):
+        _wake_next_run(jobs, gate, moving[gate.removeprefix(GATE_PREFIX)])
 
 
-def _open(jobs: UnitOfWork, gate: str, moving: set[str]) -> None:
+def _wake_next_run(jobs: UnitOfWork, gate: str, moving: set[str]) -> None:
+    """Wakes the parked jobs of a schedule's next run, unless a job of the schedule is running."""
     tx = jobs.tx
     if (first := tx.value(_FIRST_PARKED, gate)) is None:
         tx.execute("DELETE FROM onward_gates WHERE name = ?", gate)
         return
     if tx.query("SELECT 1 FROM onward_holds WHERE gate = ? LIMIT 1", gate):
         return
-    schedule = gate.removeprefix(PREFIX)
+    schedule = gate.removeprefix(GATE_PREFIX)
     leader = _leader(tx, schedule, moving)
     if leader is None or (first < leader and not giving_way(tx, {schedule: [first]})):
         # No run in particular is next, so one that is already on its way will do.
@@ -161,5 +187,5 @@ def _open(jobs: UnitOfWork, gate: str, moving: set[str]) -> None:
         runs = [leader]
     sql = "SELECT id FROM onward_jobs WHERE {run} IN (?ids) AND gate || '' = ?"
     parked = f"{sql.format(run='id')} UNION {sql.format(run='workflow')}"
-    for job in jobs.reload(tx.column(parked, runs, gate, runs, gate)):
-        jobs.release(job)
+    for job in jobs.find(parked, runs, gate, runs, gate):
+        state.wake(jobs, job)

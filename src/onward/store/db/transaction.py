@@ -8,16 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from onward.model.claims import Success
-from onward.model.new_jobs import JobTemplate
-
 Row = tuple[Any, ...]
 T = TypeVar("T")
-
-# What a claim returns, in the order of `Claim`'s fields.
-CLAIM_COLUMNS = (
-    "id, token, attempt, task, queue, priority, due_at, args, options, failures, outcome, alone, linked, NULL"
-)
 
 
 class Conflict(Exception):
@@ -25,14 +17,17 @@ class Conflict(Exception):
 
 
 class Transaction(ABC):
-    dialect: str
+    """Runs SQL in one transaction, on either database."""
+
+    dialect: str  # "sqlite" or "postgres"
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self, now: float | None = None) -> None:
+        """Prepares for a new transaction. `now` is the database's clock, if it is already known."""
         self._now = now
-        self.wakes_workers = False
+        self.wakes_workers = False  # workers are to be notified when it commits
         self.repeated = False  # an earlier try at this same work may have committed
 
     @property
@@ -42,56 +37,49 @@ class Transaction(ABC):
             self._now = self._read_clock()
         return self._now
 
-    @abstractmethod
-    def _read_clock(self) -> float: ...
+    @property
+    def has_read_clock(self) -> bool:
+        """Whether `now` is already known, so that asking for it costs no statement."""
+        return self._now is not None
 
     @abstractmethod
-    def query(self, sql: str, *params: object) -> list[Row]: ...
+    def _read_clock(self) -> float:
+        """Asks the database for the time, in seconds since the epoch."""
+
+    @abstractmethod
+    def query(self, sql: str, *params: object) -> list[Row]:
+        """Runs a statement, and returns all its rows."""
 
     @abstractmethod
     def execute(self, sql: str, *params: object) -> int:
-        """Returns how many rows it changed."""
+        """Runs a statement, and returns how many rows it changed."""
 
     @abstractmethod
-    def insert(self, table: str, columns: str, rows: Sequence[Row], on_conflict: str = "") -> None: ...
+    def insert(self, table: str, columns: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        """Inserts any number of rows. `columns` is a list with ", " between the names."""
 
     @abstractmethod
     def update(self, table: str, columns: str, rows: Sequence[Row]) -> None:
-        """Sets `columns` by the first of them, which is the table's key."""
+        """Updates any number of rows, each found by the first of `columns`, which is the table's key."""
 
     @abstractmethod
-    def insert_plain_jobs(
-        self,
-        template: JobTemplate,
-        ids: Sequence[str],
-        args: Sequence[str],
-        parent: str | None,
-        now: float | None,
-    ) -> None:
-        """A single job takes one statement, and so no transaction; without `now` it reads the clock too."""
-
-    @abstractmethod
-    def claim_lane(self, worker: str, task: str, queue: str, count: int) -> list[Row]:
-        """Marks the first `count` jobs of a lane as running, and returns their `CLAIM_COLUMNS` in order."""
-
-    @abstractmethod
-    def finish_plain_jobs(self, successes: Sequence[Success], clock_offset: float) -> list[Success]:
-        """Records those that are still owned and unlinked, and returns the others."""
-
-    @abstractmethod
-    def has_table(self, name: str) -> bool: ...
+    def has_table(self, name: str) -> bool:
+        """Whether the database has a table of this name."""
 
     @abstractmethod
     def take_global_lock(self) -> None:
-        """Takes the one lock under which jobs affect each other: edges, joins, limits and turns."""
+        """Takes the one lock under which jobs affect each other: by edges, joins, limits and locks."""
 
     def value(self, sql: str, *params: object) -> Any:
+        """The first column of a query's first row, or None if it has no row."""
         rows = self.query(sql, *params)
         return rows[0][0] if rows else None
 
     def column(self, sql: str, *params: object) -> list[Any]:
+        """The first column of each of a query's rows."""
         return [row[0] for row in self.query(sql, *params)]
 
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    """Splits `items` into consecutive slices of at most `size`."""
     return (items[start : start + size] for start in range(0, len(items), size))

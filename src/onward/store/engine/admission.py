@@ -1,51 +1,61 @@
-"""The checks between claiming a job and handing it over: expiry, limits and rates."""
+"""The checks between claiming a job and handing it to the worker: expiry, limits, rates and overlap."""
 
 from collections.abc import Mapping
 
 from onward.model.capacity import TaskQueue
 from onward.model.claims import Claim
-from onward.model.states import State
 from onward.model.task_spec import TaskSpec, load_options
 from onward.store.concurrency import limits
-from onward.store.db.transaction import Row, Transaction
-from onward.store.engine import expiry
+from onward.store.db.transaction import Transaction
+from onward.store.engine import complete, expiry
+from onward.store.jobs import state, state_sql
+from onward.store.jobs.state_sql import ClaimCandidate
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.workflows import dependencies
 
-EXPIRED = "it expired before it started"
-_SWEEPS = (16, 128, 1024)
+# How far into a queue each round of `_park_backlog` looks.
+_PARKING_DEPTHS = (16, 128, 1024)
 
 
 def admit(
     jobs: UnitOfWork, tasks: Mapping[str, TaskSpec], claims: list[Claim], start_slack: float
 ) -> tuple[list[Claim], set[TaskQueue]]:
-    """The claims that may start, and the lanes in which one was refused."""
-    jobs.forget_unchanged()
-    gated_tasks = {name for name in {claim.task for claim in claims} if tasks[name].gates}
-    checked = [c for c in claims if c.task in gated_tasks or (c.options is not None and _is_conditional(c))]
+    """Returns the claims that may start, and the task queues in which one was refused.
+
+    A refused job is cancelled if it has expired, and otherwise parked until a slot is free.
+    """
+    limited_tasks = {name for name in {claim.task for claim in claims} if tasks[name].gates}
+    checked = [
+        claim
+        for claim in claims
+        if claim.task in limited_tasks or (claim.options is not None and _needs_check(claim))
+    ]
     if not checked:
         return claims, set()
     rows = jobs.load(claim.id for claim in checked)
     refused = {job.id: job for job in rows if _has_expired(job, jobs.tx.now)}
     for job in refused.values():
-        _unclaim(job)
-        jobs.cancel(job, EXPIRED)
-    gated = [
+        complete.uncount_attempt(job)
+        state.cancel(jobs, job, expiry.EXPIRED)
+    limited = [
         (job, claim)
         for job, claim in zip(rows, checked, strict=True)
-        if job.id not in refused and (job.task in gated_tasks or "exclusive" in job.options)
+        if job.id not in refused and (job.task in limited_tasks or "exclusive" in job.options)
     ]
-    held = _pass_gates(jobs, tasks, gated, refused, start_slack) if gated else set()
+    with_slots = _take_slots(jobs, tasks, limited, refused, start_slack) if limited else set()
     admitted = [
-        claim._replace(linked=1) if claim.id in held else claim for claim in claims if claim.id not in refused
+        claim._replace(linked=1) if claim.id in with_slots else claim
+        for claim in claims
+        if claim.id not in refused
     ]
     expiries = {job.id: job.expires_at for job in rows if job.attempt == 1 and job.expires_at is not None}
     if expiries:
-        admitted = expiry.expect(jobs.tx, admitted, expiries)
+        admitted = expiry.expect_starts(jobs.tx, admitted, expiries)
     return admitted, {(job.task, job.queue) for job in refused.values()}
 
 
-def _is_conditional(claim: Claim) -> bool:
+def _needs_check(claim: Claim) -> bool:
+    """Whether the job's own options can stop it from starting."""
     options = load_options(claim.options)
     return "expires" in options or "exclusive" in options
 
@@ -54,77 +64,68 @@ def _has_expired(job: JobRow, now: float) -> bool:
     return job.attempt == 1 and job.expires_at is not None and job.expires_at <= now
 
 
-def _unclaim(job: JobRow) -> None:
-    job.attempt, job.started_at, job.worker = job.attempt - 1, None, None
-
-
-def _pass_gates(
+def _take_slots(
     jobs: UnitOfWork,
     tasks: Mapping[str, TaskSpec],
-    gated: list[tuple[JobRow, Claim]],
+    limited: list[tuple[JobRow, Claim]],
     refused: dict[str, JobRow],
     start_slack: float,
 ) -> set[str]:
-    tx, admission = jobs.tx, limits.Admission(jobs, start_slack)
+    """Gives claims their slots, and returns the ids of those jobs. The others are parked and `refused`."""
+    ledger = limits.SlotLedger(jobs, start_slack)
     candidates = [
-        (job.id, job.task, job.token, claim.args, claim.options, job.workflow) for job, claim in gated
+        ClaimCandidate(job.id, job.task, job.token, claim.args, claim.options, job.workflow)
+        for job, claim in limited
     ]
-    held, crowded = set(), set()
-    for (job, _), needs in zip(gated, _needs(tx, admission, tasks, candidates), strict=True):
-        if (gate := admission.blocker(needs)) is None:
-            admission.hold(job.id, job.token, needs)
-            held.add(job.id)
+    with_slots, blocked = set(), set()
+    for (job, _), requests in zip(limited, _slot_requests(jobs.tx, ledger, tasks, candidates), strict=True):
+        if (gate := ledger.blocking_gate(requests)) is None:
+            ledger.hold(job.id, job.token, requests)
+            with_slots.add(job.id)
         else:
-            _unclaim(job)
-            job.state, job.gate = State.WAITING, gate
-            jobs.touch(job)
+            complete.uncount_attempt(job)
+            state.park(jobs, job, gate)
             refused[job.id] = job
-            crowded.add((job.task, job.queue))
-    tx.execute("UPDATE onward_jobs SET linked = 1 WHERE id IN (?ids) AND linked = 0", list(held))
-    for lane in crowded:
-        _sweep(tx, admission, tasks, lane)
-    admission.save()
-    return held
+            blocked.add((job.task, job.queue))
+    jobs.mark_has_dependents(list(with_slots))  # their ends must free the slots
+    for task, queue in blocked:
+        _park_backlog(jobs, ledger, tasks, task, queue)
+    ledger.save()
+    return with_slots
 
 
-def _needs(
-    tx: Transaction, admission: limits.Admission, tasks: Mapping[str, TaskSpec], candidates: list[Row]
+def _slot_requests(
+    tx: Transaction,
+    ledger: limits.SlotLedger,
+    tasks: Mapping[str, TaskSpec],
+    candidates: list[ClaimCandidate],
 ) -> list[list[limits.SlotRequest]]:
-    options = [load_options(row[4]) for row in candidates]
-    inputs = dependencies.inputs_of(
-        tx, [row[0] for row, given in zip(candidates, options, strict=True) if "inputs" in given]
-    )
-    needs = [
-        limits.needs_of(
-            tasks[task],
-            f"{job_id}:{token}",
-            args,
-            given,
-            workflow or job_id,
-            inputs.get(job_id, given.get("given", ())),
+    """The slots that each job needs. The ledger is then ready to judge them."""
+    options = {job.id: load_options(job.options) for job in candidates}
+    inputs = dependencies.inputs_of(tx, [job.id for job in candidates if "inputs" in options[job.id]])
+    requests = [
+        limits.slot_requests(
+            tasks[job.task],
+            f"{job.id}:{job.token}",
+            job.args,
+            options[job.id],
+            job.workflow or job.id,
+            inputs.get(job.id, options[job.id].get("given", ())),
         )
-        for (job_id, task, token, args, _, workflow), given in zip(candidates, options, strict=True)
+        for job in candidates
     ]
-    admission.look_up(need for some in needs for need in some)
-    return needs
+    ledger.load(request for of_one_job in requests for request in of_one_job)
+    return requests
 
 
-def _sweep(
-    tx: Transaction, admission: limits.Admission, tasks: Mapping[str, TaskSpec], lane: TaskQueue
+def _park_backlog(
+    jobs: UnitOfWork, ledger: limits.SlotLedger, tasks: Mapping[str, TaskSpec], task: str, queue: str
 ) -> None:
-    """Parks the blocked jobs at the front of a lane in bulk, for as long as most of them are."""
-    sql = (
-        "SELECT id, task, token, args, options, workflow FROM onward_jobs WHERE state = 'queued' "
-        "AND task = ? AND queue = ? ORDER BY priority DESC, due_at, id LIMIT ? FOR UPDATE SKIP LOCKED"
-    )
-    for depth in _SWEEPS:
-        candidates = tx.query(sql, *lane, depth)
-        blockers = map(admission.blocker, _needs(tx, admission, tasks, candidates))
-        parked = [
-            (row[0], State.WAITING.value, gate)
-            for row, gate in zip(candidates, blockers, strict=True)
-            if gate
-        ]
-        tx.update("onward_jobs", "id, state, gate", parked)
-        if len(parked) * 2 < depth:
+    """Parks the blocked jobs at the front of a task queue in bulk, for as long as most of them are."""
+    for depth in _PARKING_DEPTHS:
+        candidates = state_sql.lock_first_queued(jobs.tx, task, queue, depth)
+        gates = map(ledger.blocking_gate, _slot_requests(jobs.tx, ledger, tasks, candidates))
+        blocked = {job: gate for job, gate in zip(candidates, gates, strict=True) if gate}
+        state_sql.park(jobs, blocked)
+        if len(blocked) * 2 < depth:
             return

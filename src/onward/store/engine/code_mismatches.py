@@ -1,13 +1,13 @@
-"""Holds jobs that do not fit the code that claimed them, until a worker with other code takes them.
+"""Parks jobs that do not fit the code that claimed them, until a worker with other code takes them.
 
-Such a job is `waiting` behind a gate that lists every cause for which a worker has turned it down. Each
-worker remembers the causes that it has met itself, and claims straight from the gates that list none of
-them. So a worker tries a job at most once, and a few jobs tell it about all the others behind their gate.
+Such a job is `waiting`, and its `gate` column lists every cause for which a worker has turned it down (see
+`jobs/code_gates.py`). Each worker remembers the causes that it has met itself, and claims straight from the
+gates that list none of them. So a worker tries a job at most once, and a few jobs tell it about all the
+others at their gate.
 
 After an hour the job is queued again like any that has a timer, and a mismatch then fails it.
 """
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,41 +16,17 @@ from typing import NamedTuple
 from onward.model.claims import AttemptResult, LoggedTransition, RecordKind, RecordStatus
 from onward.model.mismatches import cause_of
 from onward.model.states import Cause, State
-from onward.store.db.transaction import CLAIM_COLUMNS, Row, Transaction
+from onward.store.db.transaction import Row, Transaction
 from onward.store.engine import complete
+from onward.store.jobs import code_gates, state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 
 WAIT_TIMEOUT = 3600.0
-EXTENSION = 300.0  # past the timeout, while a live worker may fit but has not come to the job
-GATE_KIND = "code"
+_WAIT_EXTENSION = 300.0  # past the timeout, while a live worker may fit but has not come to the job
 
 _GIVING_UP = (
     "no worker whose code fits took it within an hour. Deploy code that fits it, and then retry the job"
 )
-
-# Hops from one gate to the next, so its cost is that of the gates and not of their jobs.
-_NEXT_GATE = f"SELECT gate FROM onward_jobs WHERE gate > {{}} AND gate < '{GATE_KIND};' ORDER BY gate LIMIT 1"
-_OF_FIRST_JOB = "SELECT {} FROM onward_jobs WHERE gate = g.name ORDER BY priority DESC, due_at, id LIMIT 1"
-GATES_CTE = f"""
-code_gates (name) AS (
-    SELECT ({_NEXT_GATE.format(f"'{GATE_KIND}:'")})
-    UNION ALL
-    SELECT ({_NEXT_GATE.format("g.name")}) FROM code_gates g WHERE g.name IS NOT NULL
-), held_lanes (task, queue, gate) AS (
-    SELECT ({_OF_FIRST_JOB.format("task")}), ({_OF_FIRST_JOB.format("queue")}), name
-    FROM code_gates g WHERE name IS NOT NULL
-)
-"""
-
-FRONT = (
-    "SELECT -priority, due_at, id FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id LIMIT ?"
-)
-
-_CLAIM = f"""
-UPDATE onward_jobs SET state = 'running', gate = NULL, wake_at = NULL, worker = ?, started_at = ?,
-    token = token + 1, attempt = attempt + 1
-WHERE id IN (?ids) RETURNING {CLAIM_COLUMNS}
-"""
 
 _RECORD_COLUMNS = "job_id, kind, name, status, ordinal, attempt, recorded_at, until, value"
 _OVERWRITE = (
@@ -59,14 +35,14 @@ _OVERWRITE = (
 )
 
 
-class _Wait(NamedTuple):
+class _CodeWait(NamedTuple):
     """A job's wait for other code, as its record holds it."""
 
     deadline: float
     causes: frozenset[str]
 
 
-class _Worker(NamedTuple):
+class _LiveWorker(NamedTuple):
     """A live worker, and the causes for which it has turned jobs down."""
 
     id: str
@@ -74,68 +50,66 @@ class _Worker(NamedTuple):
     queues: list[str] | None
     mismatches: set[str]
 
-    def may_fit(self, job: JobRow, wait: _Wait) -> bool:
+    def may_fit(self, job: JobRow, wait: _CodeWait) -> bool:
+        """Whether this is another worker that serves the job, and has met none of its causes."""
         serves = job.task in self.tasks and (self.queues is None or job.queue in self.queues)
         return serves and self.id != job.worker and self.mismatches.isdisjoint(wait.causes)
 
 
-def causes_at(gate: str) -> list[str]:
-    """The causes for which the jobs behind this gate were turned down."""
-    return gate.split(":")[2:]
-
-
-def explanation(value: str) -> str:
-    """The latest mismatch in words, from the value of a job's record."""
-    return str(json.loads(value)["why"])
-
-
-def claim(tx: Transaction, worker: str, gate: str, count: int) -> list[Row]:
-    """Like `Transaction.claim_lane`, for the jobs behind a gate."""
-    chosen = [job_id for _, _, job_id in tx.query(f"{FRONT} FOR UPDATE SKIP LOCKED", gate, count)]
-    rows = {row[0]: row for row in tx.query(_CLAIM, worker, tx.now, chosen)}
-    return [rows[job_id] for job_id in chosen]
-
-
 def end_claims(jobs: UnitOfWork, ended: Sequence[AttemptResult], clock_offset: float) -> None:
     """Like `complete.end_claims`, but a job that did not fit waits for other code instead of failing."""
-    causes = {attempt_result[:2]: cause for attempt_result in ended if (cause := cause_of(attempt_result))}
+    causes = {
+        _claim_key(attempt_result): cause for attempt_result in ended if (cause := cause_of(attempt_result))
+    }
     if not causes:
         complete.end_claims(jobs, ended, clock_offset)
         return
     tx, rows = jobs.tx, jobs.load(attempt_result.job_id for attempt_result in ended)
     owned = [job for job in rows if (job.id, job.token) in causes and job.state is State.RUNNING]
-    failures = {attempt_result[:2]: attempt_result for attempt_result in ended if cause_of(attempt_result)}
+    failures = {
+        _claim_key(attempt_result): attempt_result for attempt_result in ended if cause_of(attempt_result)
+    }
     earlier = _waits_in_progress(tx, owned)
     others = _live_workers(tx) if any(wait.deadline <= tx.now for wait in earlier.values()) else []
-    held, replaced = [], {}
+    to_park, replaced = [], {}
     for job in owned:
         key = job.id, job.token
-        wait = earlier.get(job.id) or _Wait(tx.now + WAIT_TIMEOUT, frozenset())
+        wait = earlier.get(job.id) or _CodeWait(tx.now + WAIT_TIMEOUT, frozenset())
         wait = wait._replace(causes=wait.causes | {causes[key]})
         if wait.deadline > tx.now or any(worker.may_fit(job, wait) for worker in others):
-            replaced[key] = _uncharged(job, failures[key])
-            held.append((job, wait, failures[key]))
+            replaced[key] = _without_failure(job, failures[key])
+            to_park.append((job, wait, failures[key]))
         else:
             replaced[key] = _given_up(failures[key])
     complete.end_claims(
-        jobs, [replaced.get(attempt_result[:2], attempt_result) for attempt_result in ended], clock_offset
+        jobs,
+        [replaced.get(_claim_key(attempt_result), attempt_result) for attempt_result in ended],
+        clock_offset,
     )
     records = []
-    for job, wait, failure in held:
+    for job, wait, failure in to_park:
         if job.cancel_reason is None:
-            records.append(_hold(jobs, job, wait, failure, is_new=job.id not in earlier))
+            records.append(_park(jobs, job, wait, failure, is_new=job.id not in earlier))
     tx.insert("onward_records", _RECORD_COLUMNS, records, _OVERWRITE)
 
 
-def _waits_in_progress(tx: Transaction, running: list[JobRow]) -> dict[str, _Wait]:
-    """A record is of an earlier wait if the job has made an attempt since, or was retried or replaced."""
+def _claim_key(attempt_result: AttemptResult) -> tuple[str, int]:
+    """What identifies the claim that a result is of."""
+    return attempt_result.job_id, attempt_result.token
+
+
+def _waits_in_progress(tx: Transaction, running: list[JobRow]) -> dict[str, _CodeWait]:
+    """The waits for other code that these jobs were in when they were claimed.
+
+    A record is of an earlier wait if the job has made an attempt since, or was retried or replaced.
+    """
     by_id = {job.id: job for job in running}
     sql = (
         "SELECT job_id, attempt, recorded_at, until, value FROM onward_records "
         "WHERE job_id IN (?ids) AND kind = ?"
     )
     return {
-        job_id: _Wait(until, frozenset(json.loads(value)["causes"]))
+        job_id: _CodeWait(until, code_gates.recorded_causes(value))
         for job_id, attempt, recorded_at, until, value in tx.query(
             sql, list(by_id), RecordKind.MISMATCH.value
         )
@@ -143,47 +117,49 @@ def _waits_in_progress(tx: Transaction, running: list[JobRow]) -> dict[str, _Wai
     }
 
 
-def _live_workers(tx: Transaction) -> list[_Worker]:
+def _live_workers(tx: Transaction) -> list[_LiveWorker]:
     sql = (
         "SELECT id, tasks, queues, mismatches FROM onward_workers WHERE stopping = 0 AND seen_at + lease > ?"
     )
     return [
-        _Worker(worker, set(json.loads(tasks)), json.loads(queues or "null"), set(json.loads(met or "[]")))
-        for worker, tasks, queues, met in tx.query(sql, tx.now)
+        _LiveWorker(
+            worker, set(json.loads(tasks)), json.loads(queues or "null"), set(json.loads(causes or "[]"))
+        )
+        for worker, tasks, queues, causes in tx.query(sql, tx.now)
     ]
 
 
-def _uncharged(job: JobRow, failure: AttemptResult) -> AttemptResult:
-    """The claim is taken back, unless the job's code began in it for the first time.
+def _without_failure(job: JobRow, failure: AttemptResult) -> AttemptResult:
+    """The result to record for a job that is to wait, so that the mismatch counts as no failure.
 
-    That attempt stays, as a suspension. A job with none counts as never started, and could then expire or
-    be replaced halfway.
+    The claim is taken back, unless the job's code began in it for the first time.
+
+    That attempt stays, as a suspension. A job with none counts as never started, and could then expire or be
+    replaced halfway.
     """
     if failure.harmless:
         return AttemptResult(job.id, job.token, Cause.UNSTARTED)
     if job.attempt == 1:
         return AttemptResult(job.id, job.token, Cause.SUSPENDED, failure.started, failure.ended)
-    job.touched = 1
+    job.may_have_effects = 1
     return AttemptResult(job.id, job.token, Cause.UNSTARTED)
 
 
 def _given_up(failure: AttemptResult) -> AttemptResult:
+    """The result to record for a job that has waited in vain."""
     error = failure.error and replace(failure.error, message=f"{failure.error.message}; {_GIVING_UP}")
     return failure._replace(error=error, waits=(), summary=f"{failure.summary}; {_GIVING_UP}")
 
 
-def _hold(jobs: UnitOfWork, job: JobRow, wait: _Wait, failure: AttemptResult, is_new: bool) -> Row:
-    """Puts a job that has just been released behind its gate instead, and returns its record."""
-    now, causes = jobs.tx.now, sorted(wait.causes)
-    lane = hashlib.sha256(json.dumps([job.task, job.queue]).encode()).hexdigest()[:16]
-    jobs.unplaced.pop(job.id, None)
-    job.state, job.gate = State.WAITING, ":".join([GATE_KIND, lane, *causes])
-    job.wake_at = wait.deadline if wait.deadline > now else now + EXTENSION
-    jobs.touch(job)
+def _park(jobs: UnitOfWork, job: JobRow, wait: _CodeWait, failure: AttemptResult, is_new: bool) -> Row:
+    """Parks a job that has just been requeued, and returns the row of its record."""
+    now = jobs.tx.now
+    until = wait.deadline if wait.deadline > now else now + _WAIT_EXTENSION
+    state.park(jobs, job, code_gates.gate_for(job.task, job.queue, wait.causes), until)
     if is_new:
         summary = f"for a worker whose code fits, for up to an hour: {failure.summary}"
         jobs.changes.append(LoggedTransition(job.id, job.task, job.queue, 0, job.state, summary=summary))
-    value = json.dumps({"causes": causes, "why": failure.error.message if failure.error else ""})
+    value = code_gates.record_value(wait.causes, failure.error.message if failure.error else "")
     return (
         job.id,
         RecordKind.MISMATCH.value,

@@ -1,4 +1,4 @@
-"""Applies the state machine's decision to claims that have ended."""
+"""Ends claims: records each attempt, and applies the transition that `model.attempt_outcome` decides on."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,11 +9,18 @@ from onward.model.failure import dump_error
 from onward.model.states import Cause, Outcome, State
 from onward.store.concurrency import limits
 from onward.store.db.transaction import Row, Transaction
-from onward.store.jobs import task_specs
+from onward.store.jobs import state, task_specs
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.workflows import waits
 
-_CUT_OFF = (Cause.TIMED_OUT, Cause.CRASHED, Cause.SUSPECT, Cause.NEIGHBOUR, Cause.WORKER_DIED, Cause.SHUTDOWN)
+_STOPPED_FROM_OUTSIDE = (
+    Cause.TIMED_OUT,
+    Cause.CRASHED,
+    Cause.SUSPECT,
+    Cause.NEIGHBOUR,
+    Cause.WORKER_DIED,
+    Cause.SHUTDOWN,
+)
 _ATTEMPT_COLUMNS = "job_id, number, outcome, started_at, ended_at, worker, error"
 
 # The latest attempt that completed something, and whether a `once` step has begun and has no outcome.
@@ -26,110 +33,136 @@ GROUP BY job_id
 
 
 def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock_offset: float) -> None:
-    """Ignores endings of lost claims. `clock_offset` turns the endings' times into the database's."""
+    """Ends the claims that these results are of, and frees their slots under limits and rates.
+
+    It ignores the result of a claim that is lost, and any but the first for a claim. `clock_offset` turns the
+    results' times into the database's.
+    """
     rows = {job.id: job for job in jobs.load(attempt_result.job_id for attempt_result in attempt_results)}
-    first_of_each = {attempt_result[:2]: attempt_result for attempt_result in reversed(attempt_results)}
+    first_of_each: dict[tuple[str, int], AttemptResult] = {}
+    for attempt_result in attempt_results:
+        first_of_each.setdefault((attempt_result.job_id, attempt_result.token), attempt_result)
     owned = [
         (job, attempt_result)
-        for attempt_result in reversed(first_of_each.values())
+        for attempt_result in first_of_each.values()
         if (job := rows.get(attempt_result.job_id))
         and job.token == attempt_result.token
         and job.state is State.RUNNING
     ]
-    standings = _standings(
-        jobs.tx, [job for job, attempt_result in owned if attempt_result.cause in _CUT_OFF or job.deaths]
+    full_facts = _facts_with_records(
+        jobs.tx,
+        [job for job, attempt_result in owned if attempt_result.cause in _STOPPED_FROM_OUTSIDE or job.deaths],
     )
     attempts: list[Row] = []
-    freed: list[limits.ReleasedSlot] = []
+    released: list[limits.ReleasedSlot] = []
     for job, attempt_result in owned:
         cause = Cause(attempt_result.cause)
-        standing = standings.get(job.id) or _standing(job)
-        move = decide(standing, cause, attempt_result.delay)
+        facts = full_facts.get(job.id) or _facts_from_row(job)
+        transition = decide(facts, cause, attempt_result.delay)
         if attempt_result.started is not None:
             job.started_at = attempt_result.started + clock_offset
         started = job.started_at or jobs.tx.now
         ended = max(
             started, jobs.tx.now if attempt_result.ended is None else attempt_result.ended + clock_offset
         )
-        if job.linked:
-            freed.append(limits.ReleasedSlot(job.id, job.token, move.outcome is not None, started, ended))
+        if job.has_dependents:
+            released.append(
+                limits.ReleasedSlot(job.id, job.token, transition.outcome is not None, started, ended)
+            )
         waited = started - job.due_at
-        if attempt := _note_attempt(job, attempt_result, move, started, ended):
+        if attempt := _record_attempt(job, attempt_result, transition, started, ended):
             attempts.append(attempt)
-        _move(jobs, job, attempt_result, move, ended)
-        if event := "vetoed" if cause is Cause.VETOED else event_for(move, cause):
+        _apply(jobs, job, attempt_result, transition, ended)
+        if event := "vetoed" if cause is Cause.VETOED else event_for(transition, cause):
             jobs.events.append((event, job))
-        if move.outcome is not None:
-            summary = "; ".join(filter(None, (attempt_result.summary, move.why)))
-            facts = move.state, move.outcome, ended - started, waited, move.delay, summary
-            jobs.changes.append(LoggedTransition(job.id, job.task, job.queue, job.attempt, *facts))
+        if transition.outcome is not None:
+            summary = "; ".join(filter(None, (attempt_result.summary, transition.why)))
+            jobs.changes.append(
+                LoggedTransition(
+                    job.id,
+                    job.task,
+                    job.queue,
+                    job.attempt,
+                    transition.state,
+                    transition.outcome,
+                    duration=ended - started,
+                    waited=waited,
+                    delay=transition.delay,
+                    summary=summary,
+                )
+            )
     jobs.tx.insert("onward_attempts", _ATTEMPT_COLUMNS, attempts)
-    limits.free(jobs, freed)
+    limits.release(jobs, released)
 
 
-def _standing(job: JobRow) -> AttemptFacts:
-    tally = FailureCounts(job.failures, job.crashes, job.deaths, bool(job.alone))
+def uncount_attempt(job: JobRow) -> None:
+    """Takes back what a claim wrote to the row, for a claim that does not count as an attempt."""
+    job.attempt, job.started_at, job.worker = job.attempt - 1, None, None
+
+
+def _facts_from_row(job: JobRow) -> AttemptFacts:
+    """The facts that a job's row gives, which are enough after most attempts."""
+    counts = FailureCounts(job.failures, job.crashes, job.deaths, bool(job.run_isolated))
     return AttemptFacts(
-        tally, job.options.get("recover", True), cancel_requested=job.cancel_reason is not None
+        counts, job.options.get("recover", True), cancel_requested=job.cancel_reason is not None
     )
 
 
-def _standings(tx: Transaction, jobs: list[JobRow]) -> dict[str, AttemptFacts]:
-    """In full, for jobs whose fate may turn on what they have recorded."""
+def _facts_with_records(tx: Transaction, jobs: list[JobRow]) -> dict[str, AttemptFacts]:
+    """All the facts, for jobs whose transition may depend on their task or on what they have recorded."""
     if not jobs:
         return {}
     specs = task_specs.load(tx, {job.task for job in jobs})
     records = tx.query(_RECORDED, [job.id for job in jobs])
-    recorded = {job_id: (attempt, unsettled) for job_id, attempt, unsettled in records}
-    standings = {}
+    recorded = {job_id: (attempt, in_doubt) for job_id, attempt, in_doubt in records}
+    full_facts = {}
     for job in jobs:
-        standing, (attempt, unsettled) = _standing(job), recorded.get(job.id, (0, 0))
-        recover = standing.recover and (job.task not in specs or specs[job.task].recover)
-        standings[job.id] = replace(
-            standing, recover=recover, unsettled_step=bool(unsettled), progressed=attempt == job.attempt
+        facts, (attempt, in_doubt) = _facts_from_row(job), recorded.get(job.id, (0, 0))
+        recover = specs[job.task].allows_recovery(job.options) if job.task in specs else facts.recover
+        full_facts[job.id] = replace(
+            facts, recover=recover, has_step_in_doubt=bool(in_doubt), progressed=attempt == job.attempt
         )
-    return standings
+    return full_facts
 
 
-def _note_attempt(
-    job: JobRow, attempt_result: AttemptResult, move: Transition, started: float, ended: float
+def _record_attempt(
+    job: JobRow, attempt_result: AttemptResult, transition: Transition, started: float, ended: float
 ) -> Row | None:
-    if move.outcome is None:
-        job.attempt, job.started_at, job.worker = job.attempt - 1, None, None
+    """Notes an attempt in the job's row, and returns its row for `onward_attempts` if it needs one."""
+    if transition.outcome is None:
+        uncount_attempt(job)
         return None
-    job.touched = job.touched or int(not attempt_result.harmless)
-    if move.outcome is Outcome.SUCCEEDED:
-        job.result, job.error = attempt_result.result, None
-        return None
+    if not attempt_result.harmless:
+        job.may_have_effects = 1
+    if transition.outcome is Outcome.SUCCEEDED:
+        return None  # the job's own row describes its last attempt
     error = attempt_result.error
-    if error is not None and move.why:
-        error = replace(error, message=f"{error.message}; {move.why}")
-    if job.blame is None or move.state is State.FAILED:
+    if error is not None and transition.why:
+        error = replace(error, message=f"{error.message}; {transition.why}")
+    if job.blame is None or transition.state is State.FAILED:
         job.error = dump_error(error)
-    job.outcome = move.outcome.value
+    job.outcome = transition.outcome.value
     return job.id, job.attempt, job.outcome, started, ended, job.worker, dump_error(error)
 
 
-def _move(
-    jobs: UnitOfWork, job: JobRow, attempt_result: AttemptResult, move: Transition, ended: float
+def _apply(
+    jobs: UnitOfWork, job: JobRow, attempt_result: AttemptResult, transition: Transition, ended: float
 ) -> None:
-    tally = move.tally
-    job.failures, job.crashes, job.deaths, job.alone = (
-        tally.failures,
-        tally.crashes,
-        tally.deaths,
-        int(tally.alone),
-    )
-    if move.state is State.CANCELLED:
+    counts = transition.counts
+    job.failures, job.crashes, job.deaths = counts.failures, counts.crashes, counts.deaths
+    job.run_isolated = int(counts.run_isolated)
+    if transition.state is State.SUCCEEDED:
+        state.succeed(jobs, job, attempt_result.result, ended)
+    elif transition.state is State.FAILED:
+        state.fail(jobs, job, ended)
+    elif transition.state is State.CANCELLED:
         job.cancel_reason = job.cancel_reason or attempt_result.summary or "cancelled"
-    if move.state.finished:
-        jobs.finish(job, move.state, ended)
-    elif move.state is State.IN_DOUBT:
-        job.state = move.state
-        jobs.touch(job)
-    elif move.state is State.WAITING:
+        state.confirm_cancel(jobs, job, ended)
+    elif transition.state is State.IN_DOUBT:
+        state.doubt(jobs, job)
+    elif transition.state is State.WAITING:
         waits.suspend(jobs, job, attempt_result.waits)
     else:
-        if attempt_result.cause in (Cause.RAISED, Cause.TIMED_OUT) or move.delay:
-            job.due_at = ended + move.delay if move.delay else jobs.tx.now
-        jobs.release(job)
+        if attempt_result.cause in (Cause.RAISED, Cause.TIMED_OUT) or transition.delay:
+            job.due_at = ended + transition.delay if transition.delay else jobs.tx.now
+        state.requeue(jobs, job)

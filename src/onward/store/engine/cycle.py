@@ -1,8 +1,7 @@
-"""A worker's one commit: record what has happened, release what that frees, and claim more."""
+"""One transaction of a worker: records what has happened, acts on what is due, and claims more jobs."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
 from onward.model.capacity import Capacity, TaskQueue
 from onward.model.claims import AttemptResult, Claim, LoggedTransition, StoredEvent, Success
@@ -10,11 +9,9 @@ from onward.model.deliveries import DeliveryKind, DeliveryResult
 from onward.model.states import Cause
 from onward.model.write_buffer import Write
 from onward.store.db.transaction import Transaction
-from onward.store.engine import claim as claims
-from onward.store.engine import code_mismatches, propagate
-from onward.store.engine import due as timers
-from onward.store.engine.claim import ClaimConfig
-from onward.store.jobs import events, records, undelivered_events
+from onward.store.engine import code_mismatches, due, propagate
+from onward.store.engine.claim import ClaimConfig, claim
+from onward.store.jobs import events, records, state_sql, undelivered_events
 from onward.store.jobs.unit_of_work import UnitOfWork
 
 
@@ -25,7 +22,7 @@ class Batch:
     successes: list[Success] = field(default_factory=list)
     attempt_results: list[AttemptResult] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
-    acked: list[str] = field(default_factory=list)  # new events that all their listeners heard, by id
+    acked: list[str] = field(default_factory=list)  # new events that reached all their listeners, by id
     requeued: list[str] = field(default_factory=list)  # events to hand back as they were, by id
     deliveries: list[DeliveryResult] = field(default_factory=list)  # all other events
 
@@ -47,24 +44,25 @@ class Batch:
             self.acked.append(result.stored_event.id)
 
     def event_ids(self) -> set[str]:
-        """All the events that it reports on."""
+        """The ids of all the events that it reports on."""
         return {*self.acked, *self.requeued, *(result.stored_event.id for result in self.deliveries)}
 
     def claims(self) -> set[tuple[str, int]]:
-        """Those that have ended or written."""
-        reported: tuple[tuple[Any, ...], ...] = (
-            *(success[0] for success in self.successes),
-            *self.attempt_results,
-            *(fence for fence, _ in self.writes),
-        )
-        return {(claim[0], claim[1]) for claim in reported}
+        """The job id and token of each claim that has ended or written something."""
+        return {
+            *((ended.id, ended.token) for ended, _, _, _ in self.successes),
+            *((result.job_id, result.token) for result in self.attempt_results),
+            *((fence.job_id, fence.token) for fence, _ in self.writes),
+        }
 
     def by_job(self) -> list["Batch"]:
+        """Splits it into a batch for each job and one for the events, so that each can be stored alone."""
         pieces: defaultdict[str, Batch] = defaultdict(Batch)
-        for write in self.writes:
-            pieces[write[0].job_id].writes.append(write)
+        for fence, written in self.writes:
+            pieces[fence.job_id].writes.append((fence, written))
         for success in self.successes:
-            pieces[success[0].id].successes.append(success)
+            ended, _, _, _ = success
+            pieces[ended.id].successes.append(success)
         for attempt_result in self.attempt_results:
             pieces[attempt_result.job_id].attempt_results.append(attempt_result)
         return [*pieces.values(), Batch(acked=self.acked, requeued=self.requeued, deliveries=self.deliveries)]
@@ -72,21 +70,25 @@ class Batch:
 
 @dataclass(slots=True)
 class CycleRequest:
-    capacity: Capacity | None = None
-    timers: bool = False
-    stored_events: bool = False
-    notices_of_all_tasks: bool = False  # also of those that have no listener in this code
-    retries: dict[DeliveryKind, str] = field(default_factory=dict)  # of undelivered events: whose to claim
+    """What a worker wants from a cycle, besides having its batch stored."""
+
+    capacity: Capacity | None = None  # claim jobs for this much
+    timers: bool = False  # act on what has fallen due
+    stored_events: bool = False  # claim new events for listeners
+    notices_of_all_tasks: bool = False  # also the events of tasks that have no listener in this code
+    retries: dict[DeliveryKind, str] = field(default_factory=dict)  # claim a task's undelivered events
 
 
 @dataclass(slots=True)
 class CycleResult:
+    """What a cycle has stored and claimed."""
+
     clock_offset: float = 0.0  # from the monotonic clock to the database's
     standing: set[tuple[str, int]] = field(default_factory=set)  # the claims whose writes were kept
-    plain: list[Success] = field(default_factory=list)
-    changes: list[LoggedTransition] = field(default_factory=list)
+    plain: list[Success] = field(default_factory=list)  # the successes that one update recorded
+    changes: list[LoggedTransition] = field(default_factory=list)  # the other transitions
     claims: list[Claim] = field(default_factory=list)
-    lanes: list[TaskQueue] | None = None  # those that may hold more, if a claim was tried
+    lanes: list[TaskQueue] | None = None  # the task queues that may have more jobs, if a claim was tried
     stored_events: list[StoredEvent] = field(default_factory=list)
     retries: dict[DeliveryKind, list[StoredEvent]] = field(default_factory=dict)
     made_work: bool = False  # it queued something, or set a timer
@@ -95,44 +97,54 @@ class CycleResult:
 def run(
     tx: Transaction, claim_config: ClaimConfig, batch: Batch, request: CycleRequest, clock: float
 ) -> CycleResult:
-    """`clock` is the monotonic clock as the transaction began, by which the batch's times are read."""
+    """Stores a batch and serves a request, in one transaction.
+
+    `clock` is the monotonic clock as the transaction began, by which the batch's times are read.
+    """
     offset = tx.now - clock
-    report, jobs = CycleResult(offset), UnitOfWork(tx)
+    result = CycleResult(offset)
     if batch.writes:
-        report.standing = records.write(tx, batch.writes)
-    report.plain, others = _record_plain(tx, claim_config, batch.successes, offset)
-    if others or batch.attempt_results:
-        returned = [
-            AttemptResult(c.id, c.token, Cause.RETURNED, start, end, result)
-            for c, result, start, end in others
-        ]
-        code_mismatches.end_claims(jobs, returned + batch.attempt_results, offset)
-        propagate.propagate_changes(jobs)
+        result.standing = records.write(tx, batch.writes)
+    if batch.successes or batch.attempt_results:
+        with propagate.unit_of_work(tx) as jobs:
+            result.plain, others = _record_plain_successes(jobs, claim_config, batch.successes, offset)
+            if ended := [*map(_as_attempt_result, others), *batch.attempt_results]:
+                code_mismatches.end_claims(jobs, ended, offset)
+        result.changes += jobs.changes
     if request.timers:
-        timers.fire(jobs, claim_config.app)
-        propagate.propagate_changes(jobs)
-    _exchange_events(tx, claim_config, batch, request, report)
+        with propagate.unit_of_work(tx) as jobs:
+            due.fire(jobs, claim_config.app)
+        result.changes += jobs.changes
+    _exchange_events(tx, claim_config, batch, request, result)
     if request.capacity is not None:
         capacity = request.capacity.copy()
-        if report.stored_events or report.retries:
+        if result.stored_events or result.retries:  # their listeners need a runner too
             capacity.idle_runners = max(0, capacity.idle_runners - 1)
-        report.claims, report.lanes = claims.claim(jobs, claim_config, capacity)
-        propagate.propagate_changes(jobs)
-    report.changes, report.made_work = jobs.changes, tx.wakes_workers
-    return report
+        with propagate.unit_of_work(tx) as jobs:
+            result.claims, result.lanes = claim(jobs, claim_config, capacity)
+        result.changes += jobs.changes
+    result.made_work = tx.wakes_workers
+    return result
 
 
-def _record_plain(
-    tx: Transaction, claim_config: ClaimConfig, successes: list[Success], offset: float
+def _record_plain_successes(
+    jobs: UnitOfWork, claim_config: ClaimConfig, successes: list[Success], offset: float
 ) -> tuple[list[Success], list[Success]]:
-    """Most jobs end here, in one update. Returns those that did, and the rest."""
-    if not successes:
-        return [], []
-    watched = claim_config.tasks_with_success_listeners
-    others = [success for success in successes if success[0].linked or success[0].task in watched]
+    """Records in one update the successes from which nothing follows. Returns those, and the rest."""
+    with_listeners = claim_config.tasks_with_success_listeners
+    others = []
+    for success in successes:
+        ended, _, _, _ = success
+        if ended.linked or ended.task in with_listeners:
+            others.append(success)
     plain = _without(successes, others)
-    missed = tx.finish_plain_jobs(plain, offset) if plain else []
+    missed = state_sql.succeed(jobs, plain, offset) if plain else []
     return _without(plain, missed), others + missed
+
+
+def _as_attempt_result(success: Success) -> AttemptResult:
+    ended, value, started_at, ended_at = success
+    return AttemptResult(ended.id, ended.token, Cause.RETURNED, started_at, ended_at, value)
 
 
 def _without(successes: list[Success], some: list[Success]) -> list[Success]:
@@ -141,19 +153,20 @@ def _without(successes: list[Success], some: list[Success]) -> list[Success]:
 
 
 def _exchange_events(
-    tx: Transaction, claim_config: ClaimConfig, batch: Batch, request: CycleRequest, report: CycleResult
+    tx: Transaction, claim_config: ClaimConfig, batch: Batch, request: CycleRequest, result: CycleResult
 ) -> None:
+    """Stores what became of the events that the worker had, and claims more."""
     if batch.acked:
-        events.forget(tx, batch.acked)
+        events.delete(tx, batch.acked)
     if batch.requeued:
-        events.hand_back(tx, claim_config.worker, batch.requeued)
+        events.requeue(tx, claim_config.worker, batch.requeued)
     if batch.deliveries:
         undelivered_events.record(tx, claim_config.worker, batch.deliveries)
     for kind, task in request.retries.items():
         if claimed := undelivered_events.claim(tx, claim_config.worker, kind, task):
-            report.retries[kind] = claimed
+            result.retries[kind] = claimed
     if request.stored_events:
         task_names = (
             list(claim_config.tasks) if request.notices_of_all_tasks else claim_config.tasks_with_listeners
         )
-        report.stored_events = events.claim(tx, claim_config.worker, task_names)
+        result.stored_events = events.claim(tx, claim_config.worker, task_names)

@@ -1,16 +1,17 @@
-"""Deleting jobs with all that hangs on them, and pruning those that are past their keep."""
+"""Deletes jobs with all their rows, and prunes those that finished longer ago than `keep`."""
 
 from collections import defaultdict
 from typing import NamedTuple
 
 from onward.model.ids import first_id_at
-from onward.store.db.transaction import Row, Transaction, chunks
+from onward.store.db.transaction import Transaction, chunks
 from onward.store.jobs import metrics, task_specs
 from onward.store.workflows import descendants
 
-BATCH = 1000
+_BATCH_SIZE = 1000
 
-_DEPENDENT = (
+# The tables whose rows go with a job, each with the column that holds its id.
+_TABLES_BY_JOB = (
     ("onward_attempts", "job_id"),
     ("onward_records", "job_id"),
     ("onward_labels", "job_id"),
@@ -31,7 +32,7 @@ _OLD_JOBS = f"""
 SELECT j.id, CASE WHEN j.ended_at < ? AND j.workflow IS NULL AND NOT {_NEEDED} THEN 1 ELSE 0 END,
     j.task, j.ended_at
 FROM onward_jobs j WHERE j.state = '{{state}}' AND j.state <> 'queued' AND j.id > ? AND j.id < ?
-ORDER BY j.id LIMIT {BATCH}
+ORDER BY j.id LIMIT {_BATCH_SIZE}
 """
 
 _OLD_WORKFLOWS = f"""
@@ -43,64 +44,78 @@ FROM onward_workflows w WHERE w.id > ? AND w.id < ? ORDER BY w.id LIMIT 100
 """
 
 _START = first_id_at(0)
-_PASSES = (_OLD_JOBS.format(state="succeeded"), _OLD_JOBS.format(state="cancelled"), _OLD_WORKFLOWS)
+_SWEEPS = (_OLD_JOBS.format(state="succeeded"), _OLD_JOBS.format(state="cancelled"), _OLD_WORKFLOWS)
 
 
 class PruneCursor(NamedTuple):
-    sweep: int = 0
-    after: str = _START
+    """How far a round of pruning has come."""
+
+    sweep: int = 0  # succeeded jobs, then cancelled jobs, then workflows
+    after: str = _START  # the last id that was looked at
     cutoff: float | None = None  # fixed for a round, or it would chase new jobs and pass each one too early
 
 
+class _Ended(NamedTuple):
+    """When a job ended, or the last of a workflow's jobs of one task."""
+
+    id: str
+    task: str
+    at: float
+
+
 def remove_jobs(tx: Transaction, ids: list[str]) -> None:
-    for some in chunks(ids, 10 * BATCH):
+    """Deletes jobs with their attempts, records, labels, keys, edges and joins."""
+    for some in chunks(ids, 10 * _BATCH_SIZE):
         tx.execute("DELETE FROM onward_jobs WHERE id IN (?ids)", list(some))
-        for table, column in _DEPENDENT:
+        for table, column in _TABLES_BY_JOB:
             tx.execute(f"DELETE FROM {table} WHERE {column} IN (?ids)", list(some))
 
 
 def remove_workflows(tx: Transaction, ids: list[str]) -> None:
+    """Deletes workflows with all their jobs."""
     remove_jobs(tx, tx.column("SELECT id FROM onward_jobs WHERE workflow IN (?ids)", ids))
     tx.execute("DELETE FROM onward_workflows WHERE id IN (?ids)", ids)
 
 
 def prune_some(tx: Transaction, keep: float, cursor: PruneCursor) -> PruneCursor | None:
-    """One short stretch of a round of pruning. Returns where to go on, or None at the round's end."""
+    """Prunes one batch. Returns where to go on, or None at the end of the round."""
     cutoff = tx.now - keep if cursor.cutoff is None else cursor.cutoff
-    sql = _PASSES[cursor.sweep]
+    sql = _SWEEPS[cursor.sweep]
     if sql is _OLD_WORKFLOWS:
         tx.take_global_lock()
     seen = tx.query(sql, cutoff, cutoff, cursor.after, first_id_at(cutoff + 1))
-    if (old := [row for row in seen if row[1]]) and sql is _OLD_WORKFLOWS:
-        _prune_workflows(tx, [row[0] for row in old])
-    elif old:
-        _prune_jobs(tx, [(job_id, task, ended_at) for job_id, _, task, ended_at in old], cutoff)
+    if sql is _OLD_WORKFLOWS:
+        if old_ids := [workflow_id for workflow_id, is_old in seen if is_old]:
+            _prune_workflows(tx, old_ids)
+    elif old := [_Ended(job_id, task, ended_at) for job_id, is_old, task, ended_at in seen if is_old]:
+        _prune_jobs(tx, old, cutoff)
     if seen:
-        return PruneCursor(cursor.sweep, seen[-1][0], cutoff)
-    if cursor.sweep + 1 < len(_PASSES):
+        last_id, *_ = seen[-1]
+        return PruneCursor(cursor.sweep, last_id, cutoff)
+    if cursor.sweep + 1 < len(_SWEEPS):
         return PruneCursor(cursor.sweep + 1, cutoff=cutoff)
     tx.execute("DELETE FROM onward_holds WHERE until < ?", tx.now)
     metrics.prune(tx)
     return None
 
 
-def _prune_jobs(tx: Transaction, old: list[Row], cutoff: float) -> None:
+def _prune_jobs(tx: Transaction, old: list[_Ended], cutoff: float) -> None:
     # Looked at again under lock, as someone may just have retried one.
     sql = (
         "SELECT id FROM onward_jobs WHERE id IN (?ids) AND ended_at < ? "
         "AND state || '' IN ('succeeded', 'cancelled') FOR UPDATE SKIP LOCKED"
     )
-    ids = {row[0] for row in old} - _kept_longer(tx, old)
-    remove_jobs(tx, tx.column(sql, list(ids - _family_links(tx, "id", ids)), cutoff))
+    ids = {job.id for job in old} - _kept_longer(tx, old)
+    remove_jobs(tx, tx.column(sql, list(ids - _with_live_family(tx, "id", ids)), cutoff))
 
 
 def _prune_workflows(tx: Transaction, ids: list[str]) -> None:
     sql = "SELECT workflow, task, max(ended_at) FROM onward_jobs WHERE workflow IN (?ids) GROUP BY 1, 2"
-    old = set(ids) - _kept_longer(tx, tx.query(sql, ids))
-    remove_workflows(tx, list(old - _family_links(tx, "workflow", old)))
+    old = set(ids) - _kept_longer(tx, list(map(_Ended._make, tx.query(sql, ids))))
+    remove_workflows(tx, list(old - _with_live_family(tx, "workflow", old)))
 
 
-def _family_links(tx: Transaction, column: str, ids: set[str]) -> set[str]:
+def _with_live_family(tx: Transaction, column: str, ids: set[str]) -> set[str]:
     """Of these jobs or workflows, those that spawned jobs and have an unfinished ancestor.
 
     They are the only way by which cancelling that ancestor reaches the jobs below them.
@@ -123,7 +138,7 @@ def _family_links(tx: Transaction, column: str, ids: set[str]) -> set[str]:
     return {found for found, parent in spawners if parent in live}
 
 
-def _kept_longer(tx: Transaction, ended: list[Row]) -> set[str]:
-    """Of ids, each with a task and an end, those that the task's own app still keeps."""
+def _kept_longer(tx: Transaction, ended: list[_Ended]) -> set[str]:
+    """The ids of those whose task belongs to an app that keeps finished jobs for longer."""
     specs = task_specs.load(tx, {task for _, task, _ in ended})
     return {found for found, task, at in ended if task in specs and at >= tx.now - specs[task].keep}

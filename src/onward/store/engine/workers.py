@@ -1,101 +1,115 @@
-"""Workers' heartbeats, and taking jobs back from those that are gone."""
+"""Keeps the table of workers: their heartbeats, what their code has, and which claims they hold."""
 
 import json
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from onward.model.claims import AttemptResult, LoggedTransition
-from onward.model.failure import ErrorInfo
 from onward.model.schedule_rules import ScheduleDefinition
-from onward.model.states import Cause
 from onward.model.task_spec import TaskSpec
 from onward.store.db.transaction import Transaction
-from onward.store.engine import complete, expiry, propagate
-from onward.store.jobs import events, records
-from onward.store.jobs import task_specs as tasks
-from onward.store.jobs.unit_of_work import UnitOfWork
-from onward.store.schedules import definitions as schedules
+from onward.store.jobs import task_specs
+from onward.store.schedules import definitions
 
 _COLUMNS = "id, beats, seen_at, started_at, lease, stopping, pid, host, app, queues, tasks, schedules"
 _RUNNING = "state = 'running' AND state <> 'queued'"  # the second term lets SQLite use the partial index
 
 
 class WorkerRecord(NamedTuple):
+    """What a worker stores about itself."""
+
     id: str
-    lease: float
+    lease: float  # how long it may be silent before its jobs are rescued
     pid: int
     host: str
     app: str
-    queues: list[str] | None
+    queues: list[str] | None  # None for all
     tasks: Sequence[str] = ()
-    schedules: Sequence[str] = ()  # digests
+    schedules: Sequence[str] = ()  # the digests of those that its code declares
     mismatches: Collection[str] = ()  # the causes for which it has turned down jobs that need other code
 
 
 class Heartbeat(NamedTuple):
+    """A worker's latest heartbeat, as others read it."""
+
     worker: str
-    beats: int
+    beats: int  # how many it has sent
     lease: float
     stopping: int = 0
 
 
-def beat(tx: Transaction, me: WorkerRecord, stopping: bool) -> bool:
-    """Renews the lease. False if the worker had no row: it is new, or was given up for dead."""
+def beat(tx: Transaction, worker: WorkerRecord, stopping: bool) -> bool:
+    """Stores a heartbeat, which renews the worker's lease.
+
+    Returns False if the worker had no row: it is new, or was given up for dead.
+    """
     sql = (
         "UPDATE onward_workers SET beats = beats + 1, seen_at = ?, mismatches = ?, "
         "stopping = CASE WHEN stopping = 1 THEN 1 ELSE ? END WHERE id = ? AND pid = ?"
     )
-    if tx.execute(sql, tx.now, json.dumps(sorted(me.mismatches)), int(stopping), me.id, me.pid):
+    if tx.execute(sql, tx.now, json.dumps(sorted(worker.mismatches)), int(stopping), worker.id, worker.pid):
         return True
-    leave(tx, me.id)  # there may be a stand-in, from `insert_placeholder`
-    queues = None if me.queues is None else json.dumps(me.queues)
-    facts = me.pid, me.host, me.app, queues, json.dumps(me.tasks), json.dumps(me.schedules)
-    tx.insert("onward_workers", _COLUMNS, [(me.id, 1, tx.now, tx.now, me.lease, int(stopping), *facts)])
+    leave(tx, worker.id)  # there may be a row from `insert_placeholder`
+    queues = None if worker.queues is None else json.dumps(worker.queues)
+    facts = (
+        worker.pid,
+        worker.host,
+        worker.app,
+        queues,
+        json.dumps(worker.tasks),
+        json.dumps(worker.schedules),
+    )
+    tx.insert(
+        "onward_workers", _COLUMNS, [(worker.id, 1, tx.now, tx.now, worker.lease, int(stopping), *facts)]
+    )
     return False
 
 
 def ask_to_stop(tx: Transaction, worker: str) -> bool:
-    """At its next heartbeat it shuts down as on SIGTERM. False if there is no such worker."""
+    """Has a worker shut down at its next heartbeat, as on SIGTERM. False if there is no such worker."""
     return bool(tx.execute("UPDATE onward_workers SET stopping = 1 WHERE id = ? AND pid <> 0", worker))
 
 
 def announce(
-    tx: Transaction, me: WorkerRecord, specs: list[TaskSpec], declared: list[ScheduleDefinition]
+    tx: Transaction, worker: WorkerRecord, specs: list[TaskSpec], declared: list[ScheduleDefinition]
 ) -> None:
-    """Stores what a worker's code has, when it starts and whenever that changes."""
-    tasks.save(tx, specs)
-    schedules.declare(tx, me.app, declared)
+    """Stores the tasks and schedules of a worker's code, when it starts and whenever they change."""
+    task_specs.save(tx, specs)
+    definitions.declare(tx, worker.app, declared)
     tx.update(
-        "onward_workers", "id, tasks, schedules", [(me.id, json.dumps(me.tasks), json.dumps(me.schedules))]
+        "onward_workers",
+        "id, tasks, schedules",
+        [(worker.id, json.dumps(worker.tasks), json.dumps(worker.schedules))],
     )
 
 
 def heartbeats(tx: Transaction) -> list[Heartbeat]:
+    """The latest heartbeat of every worker."""
     return [Heartbeat(*row) for row in tx.query("SELECT id, beats, lease, stopping FROM onward_workers")]
 
 
 def missing(tx: Transaction) -> set[str]:
-    """Workers that hold jobs or events, and have no row."""
+    """The workers that hold jobs or events, but have no row."""
     holders = tx.column(
         f"SELECT DISTINCT worker FROM onward_jobs WHERE {_RUNNING} "
         "UNION SELECT worker FROM onward_events WHERE worker IS NOT NULL "
         "UNION SELECT worker FROM onward_undelivered WHERE worker IS NOT NULL"
     )
-    return set(filter(None, holders)) - {pulse.worker for pulse in heartbeats(tx)}
+    return set(filter(None, holders)) - {heartbeat.worker for heartbeat in heartbeats(tx)}
 
 
 def insert_placeholder(tx: Transaction, workers: set[str], lease: float) -> None:
-    """Gives each a row, so that its silence is judged like any other's."""
+    """Gives each of these missing workers a row, so that its silence is judged like any other's."""
     rows = [(worker, 0, 0.0, 0.0, lease, 1, 0, "", "", None, "[]", "[]") for worker in sorted(workers)]
     tx.insert("onward_workers", _COLUMNS, rows, "ON CONFLICT DO NOTHING")
 
 
 def claims_of(tx: Transaction, worker: str) -> set[tuple[str, int]]:
+    """The job id and token of each claim that a worker holds."""
     return set(tx.query(f"SELECT id, token FROM onward_jobs WHERE {_RUNNING} AND worker = ?", worker))
 
 
 def check_claims(tx: Transaction, job_ids: list[str]) -> dict[tuple[str, int], bool]:
-    """The claims that still stand, and whether each is to be stopped."""
+    """The current claims of these jobs, by job id and token, and whether each is to be stopped."""
     sql = (
         "SELECT id, token, cancel_reason, blame FROM onward_jobs "
         "WHERE id IN (?ids) AND state || '' = 'running'"
@@ -104,32 +118,7 @@ def check_claims(tx: Transaction, job_ids: list[str]) -> dict[tuple[str, int], b
     return {(job_id, token): reason is not None and blame is None for job_id, token, reason, blame in rows}
 
 
-def rescue(tx: Transaction, pulse: Heartbeat, proven_dead: bool) -> list[LoggedTransition]:
-    """Does nothing if the worker has beaten since `pulse`, or another rescuer came first."""
-    sql = "DELETE FROM onward_workers WHERE id = ? AND beats = ? RETURNING app"
-    if (app := tx.value(sql, pulse.worker, pulse.beats)) is None:
-        return []
-    fate = "died" if proven_dead else f"was silent for its whole lease of {pulse.lease:g} s"
-    error = ErrorInfo("WorkerLost", f"worker {pulse.worker} {fate}")
-    held = sorted(claims_of(tx, pulse.worker))
-    jobs = UnitOfWork(tx)
-    unstarted = expiry.never_started(tx, [job_id for job_id, _ in held])
-    lost = [
-        AttemptResult(job_id, token, Cause.UNSTARTED)
-        if job_id in unstarted
-        else AttemptResult(job_id, token, Cause.WORKER_DIED, error=error, summary=error.message)
-        for job_id, token in held
-    ]
-    complete.end_claims(jobs, lost, 0.0)
-    if held and not proven_dead:
-        records.doubt_intents(tx, [job_id for job_id, _ in held])
-    propagate.propagate_changes(jobs)
-    if requeued := events.held_by(tx, pulse.worker):
-        events.hand_back(tx, pulse.worker, requeued)
-    schedules.reconcile_after_departure(tx, app)
-    return jobs.changes
-
-
 def leave(tx: Transaction, worker: str) -> None:
+    """Deletes a worker's row, and updates the schedules that its app declares."""
     app = tx.value("DELETE FROM onward_workers WHERE id = ? RETURNING app", worker)
-    schedules.reconcile_after_departure(tx, app)
+    definitions.reconcile_after_departure(tx, app)

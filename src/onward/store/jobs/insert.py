@@ -2,121 +2,114 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from onward.model.claims import RecordKind, RecordStatus
+from onward.model.claims import Record, RecordKind
 from onward.model.new_jobs import JobTemplate, NewJob, NewWorkflow, StoredJobId, Submission
 from onward.model.states import Phase, State
-from onward.store.db.transaction import Row, Transaction
-from onward.store.jobs import unique_keys
-
-_JOB_COLUMNS = (
-    "id, args, task, queue, priority, options, state, created_at, due_at, wake_at, expires_at, "
-    "linked, pending, workflow, parent"
-)
-_RECORD_COLUMNS = "job_id, attempt, recorded_at, kind, name, status, value, style, ordinal, until"
+from onward.store.db.transaction import Transaction
+from onward.store.jobs import records, state_sql, unique_keys
+from onward.store.jobs.state_sql import NewJobRow
 
 
 def submit_one(tx: Transaction, job: NewJob, parent: str | None) -> None:
-    """For a job with a plain template: a single statement."""
+    """Stores one job that has a plain template. It takes one statement, and so needs no transaction."""
     tx.wakes_workers = True
     if not (tx.repeated and _already_stored(tx, [job])):
-        tx.insert_plain_jobs(job.template, [job.id], [job.args], parent, None)
+        state_sql.insert_plain(tx, job.template, [job], parent)
 
 
 def submit(
     tx: Transaction, submissions: Sequence[Submission], parent: str | None = None
 ) -> list[StoredJobId]:
+    """Stores jobs and workflows, and returns an id for each.
+
+    One whose key another job holds gets that job's id. `parent` is the job that enqueues them.
+    """
     tx.wakes_workers = True
     stored = _already_stored(tx, submissions) if tx.repeated else set()
     fresh = [new for new in submissions if new.id not in stored]
-    contested = unique_keys.take_free(tx, fresh)
-    _insert(tx, [new for new in fresh if new.id not in contested], parent)
+    without_key = unique_keys.take_free_keys(tx, fresh)
+    _insert(tx, [new for new in fresh if new.id not in without_key], parent)
     duplicates = {}
-    for new in contested.values():
-        if (holder := unique_keys.contest(tx, new, parent)) is None:
+    for new in without_key.values():
+        if (holder := unique_keys.resolve_conflict(tx, new, parent)) is None:
             _insert(tx, [new], parent)
         else:
             duplicates[new.id] = StoredJobId(holder, duplicate=True)
-    return [duplicates.get(new.id) or StoredJobId(new.id, False) for new in submissions]
+    return [duplicates.get(new.id) or StoredJobId(new.id, duplicate=False) for new in submissions]
 
 
 def _already_stored(tx: Transaction, submissions: Sequence[Submission]) -> set[str]:
+    """The ids that an earlier try at this transaction stored, if its commit's reply was lost."""
     return set(tx.column("SELECT id FROM onward_jobs WHERE id IN (?ids)", [new.id for new in submissions]))
 
 
+def insert_rows(tx: Transaction, rows: Sequence[NewJobRow], labels: Iterable[tuple[str, str]]) -> None:
+    """Inserts jobs with their labels, each of which is given with its job's id."""
+    state_sql.insert(tx, rows)
+    tx.insert("onward_labels", "label, job_id", list(labels))
+
+
 def _insert(tx: Transaction, submissions: list[Submission], parent: str | None) -> None:
-    lone: defaultdict[JobTemplate, list[NewJob]] = defaultdict(list)
-    flows = []
+    if not submissions:
+        return
+    by_template: defaultdict[JobTemplate, list[NewJob]] = defaultdict(list)
+    workflows = []
     for new in submissions:
         if isinstance(new, NewJob):
-            lone[new.template].append(new)
+            by_template[new.template].append(new)
         else:
-            flows.append(new)
-    rows, featured = [], []
-    for template, alike in lone.items():
-        if template.is_plain and (len(alike) > 4 or len(lone) == 1):
-            tx.insert_plain_jobs(
-                template, [job.id for job in alike], [job.args for job in alike], parent, tx.now
-            )
+            workflows.append(new)
+    now = tx.now
+    rows, with_features = [], []
+    for template, alike in by_template.items():
+        # A statement of their own pays off only for several jobs, or if it is the only one.
+        if template.is_plain and (len(alike) > 4 or len(by_template) == 1):
+            state_sql.insert_plain(tx, template, alike, parent)
         else:
-            rows += [_row(job, tx.now, 0, None, parent) for job in alike]
-            featured += alike
-    for flow in flows:
-        pending = Counter(edge.child for edge in flow.edges)
-        rows += [_row(job, tx.now, pending[job.id], flow.id, parent) for job in flow.jobs]
-        featured += flow.jobs
-    tx.insert("onward_jobs", _JOB_COLUMNS, rows)
-    tx.insert(
-        "onward_labels",
-        "label, job_id",
-        [(label, job.id) for job in featured for label in job.template.labels],
-    )
-    _insert_graphs(tx, flows)
+            rows += [_row(job, now, 0, None, parent) for job in alike]
+            with_features += alike
+    for workflow in workflows:
+        pending = Counter(edge.child for edge in workflow.edges)
+        rows += [_row(job, now, pending[job.id], workflow.id, parent) for job in workflow.jobs]
+        with_features += workflow.jobs
+    insert_rows(tx, rows, ((label, job.id) for job in with_features for label in job.template.labels))
+    _insert_workflows(tx, workflows)
 
 
-def _row(job: NewJob, now: float, pending: int, workflow: str | None, parent: str | None) -> Row:
+def _row(job: NewJob, now: float, pending: int, workflow: str | None, parent: str | None) -> NewJobRow:
     template = job.template
-    due_at = template.due_at(now)
     state, wake_at = (State.WAITING, None) if pending else template.first_state(now)
-    times = now, due_at, wake_at, template.expiry(now)
-    return (
-        job.id,
-        job.args,
-        *template[:4],
-        state.value,
-        *times,
-        int(template.linked),
-        pending,
-        workflow,
-        parent,
+    return NewJobRow(
+        id=job.id,
+        args=job.args,
+        task=template.task,
+        queue=template.queue,
+        priority=template.priority,
+        options=template.options,
+        parent=parent,
+        created_at=now,
+        due_at=template.due_at(now),
+        state=state.value,
+        wake_at=wake_at,
+        expires_at=template.expiry(now),
+        has_dependents=int(template.linked),
+        pending=pending,
+        workflow=workflow,
     )
 
 
-def _insert_graphs(tx: Transaction, flows: list[NewWorkflow]) -> None:
-    tx.insert(
-        "onward_workflows",
-        "id, phase, unfinished, undoable, lock",
-        [(flow.id, Phase.OPEN.value, len(flow.jobs), int(bool(flow.undos)), flow.lock) for flow in flows],
-    )
-    tx.insert(
-        "onward_edges", "child, position, parent, link", [edge for flow in flows for edge in flow.edges]
-    )
-    followups = [
-        (
-            job_id,
-            0,
-            tx.now,
-            kind.value,
-            str(number),
-            RecordStatus.DONE.value,
-            json.dumps(call),
-            None,
-            number,
-            None,
-        )
-        for flow in flows
-        for kind, calls in ((RecordKind.CALL_UNDO, flow.undos), (RecordKind.HANDLER, flow.handlers))
+def _insert_workflows(tx: Transaction, workflows: list[NewWorkflow]) -> None:
+    """Stores all of the workflows but their jobs: their rows, edges, undos and failure handlers."""
+    rows = [(new.id, Phase.OPEN.value, len(new.jobs), 1 if new.undos else 0, new.lock) for new in workflows]
+    tx.insert("onward_workflows", "id, phase, unfinished, undoable, lock", rows)
+    edges = [edge for new in workflows for edge in new.edges]
+    tx.insert("onward_edges", "child, position, parent, link", edges)
+    follow_ups = [
+        (job_id, 0, tx.now, *Record(kind.value, str(number), value=json.dumps(call), ordinal=number))
+        for new in workflows
+        for kind, calls in ((RecordKind.CALL_UNDO, new.undos), (RecordKind.HANDLER, new.handlers))
         for number, (job_id, call) in enumerate(calls)
     ]
-    tx.insert("onward_records", _RECORD_COLUMNS, followups)
+    tx.insert("onward_records", records.COLUMNS, follow_ups)

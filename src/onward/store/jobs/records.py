@@ -1,14 +1,26 @@
-"""What a running job records. Every write is fenced by its claim's token."""
+"""Stores and reads what a running job records: steps, waits, metadata, progress and logs.
+
+A runner's write is fenced: it is kept only if its claim's token is still the job's.
+"""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from onward.model.claims import COUNTS_RESET, Fence, Record, RecordKind, RecordStatus
 from onward.model.write_buffer import Write
 from onward.store.db.transaction import Row, Transaction
 
-COLUMNS = "job_id, attempt, recorded_at, kind, name, status, value, style, ordinal, until, detail"
+# A record's own columns are the fields of `Record`. Before them come its job, its attempt and its time.
+_RECORD_COLUMNS = ", ".join(Record._fields)
+COLUMNS = f"job_id, attempt, recorded_at, {_RECORD_COLUMNS}"
+
+# The fence: the current claims of some jobs, locked so that they stay current until the commit.
+_CURRENT_CLAIMS = (
+    "SELECT id, token FROM onward_jobs WHERE id IN (?ids) AND state || '' = 'running' ORDER BY id FOR UPDATE"
+)
+
 # Saving the same value again is no progress, and a write that arrives late does not undo a completion.
 # A wait that is cancelled, or taken up again after that, keeps its deadline.
 _OVERWRITE = (
@@ -23,86 +35,92 @@ _OVERWRITE = (
 )
 
 # The fence and the write in one statement, which needs no transaction around it.
-_AT_ONCE_ON_POSTGRES = f"""
-WITH owned AS MATERIALIZED (
-    SELECT id, token FROM onward_jobs WHERE id IN (?ids) AND state || '' = 'running' ORDER BY id FOR UPDATE
-), kept AS (
-    INSERT INTO onward_records (job_id, attempt, recorded_at, kind, name, status, value, style, ordinal)
+# Each element of the JSON array holds the fields of a `Fence` (0 to 2), and then those of a `Record`.
+_POSTGRES_FENCED_WRITE = f"""
+WITH owned AS MATERIALIZED ({_CURRENT_CLAIMS}), kept AS (
+    INSERT INTO onward_records ({COLUMNS})
     SELECT (r->>0)::uuid, (r->>2)::int, date_part('epoch', statement_timestamp()),
-        r->>3, r->>4, r->>5, r->>6, r->>7, (r->>8)::int
+        r->>3, r->>4, r->>5, r->>6, r->>7, (r->>8)::int, (r->>9)::float8, r->>10
     FROM jsonb_array_elements(?::text::jsonb) r
     WHERE ((r->>0)::uuid, (r->>1)::int) IN (SELECT id, token FROM owned) {_OVERWRITE}
 )
 SELECT id, token FROM owned
 """
 _SIMPLE_KINDS = (RecordKind.STEP.value, RecordKind.METADATA.value, RecordKind.CALL.value)
-_SIMPLE_CHARS = 64 * 1024
+_MAX_SIMPLE_CHARS = 64 * 1024
+
+
+class _Key(NamedTuple):
+    """What identifies a record."""
+
+    job_id: str
+    kind: str
+    name: str
 
 
 def owned(tx: Transaction, fences: Iterable[Fence]) -> set[tuple[str, int]]:
-    """The claims that still stand, locked so that they stand until the commit."""
-    sql = (
-        "SELECT id, token FROM onward_jobs WHERE id IN (?ids) AND state || '' = 'running' "
-        "ORDER BY id FOR UPDATE"
-    )
-    return set(tx.query(sql, [fence.job_id for fence in fences]))
+    """The id and token of each of these jobs that is running, locked until the commit."""
+    return set(tx.query(_CURRENT_CLAIMS, [fence.job_id for fence in fences]))
 
 
 def write(tx: Transaction, writes: Sequence[Write]) -> set[tuple[str, int]]:
-    """Returns the claims whose records were kept."""
-    standing = owned(tx, (fence for fence, _ in writes))
-    put(tx, [(fence, records) for fence, records in writes if fence[:2] in standing])
-    return standing
+    """Stores the writes whose claims are still current, and returns the current claims, as `owned` does."""
+    current = owned(tx, (fence for fence, _ in writes))
+    put(tx, [(fence, records) for fence, records in writes if (fence.job_id, fence.token) in current])
+    return current
 
 
 def are_simple(writes: Sequence[Write]) -> bool:
-    """Whether they are small steps and saves, each of its own name, that concern no other row."""
+    """Whether `write_simple` may store these: small steps and saves, each with a name of its own.
+
+    Such records concern no other row.
+    """
     names = {
         (fence.job_id, record.kind, record.name)
         for fence, records in writes
         for record in records
         if record.kind in _SIMPLE_KINDS
         and record.status != RecordStatus.ERASED
-        and len(record.value or "") < _SIMPLE_CHARS
+        and len(record.value or "") < _MAX_SIMPLE_CHARS
     }
     return len(names) == sum(len(records) for _, records in writes)
 
 
 def write_simple(tx: Transaction, writes: Sequence[Write]) -> set[tuple[str, int]]:
-    """As `write`, for `Database.write_statement`."""
+    """Does what `write` does, in one statement on PostgreSQL, which saves a transaction's round trips.
+
+    It is for `Database.write_statement`, and only for writes that pass `are_simple`.
+    """
     if tx.dialect != "postgres":
         return write(tx, writes)
     rows = json.dumps([fence + record for fence, records in writes for record in records], ensure_ascii=False)
-    return set(tx.query(_AT_ONCE_ON_POSTGRES, [fence.job_id for fence, _ in writes], rows))
+    return set(tx.query(_POSTGRES_FENCED_WRITE, [fence.job_id for fence, _ in writes], rows))
 
 
 def put(tx: Transaction, writes: Sequence[Write]) -> None:
-    latest: dict[Row, Row] = {}
+    """Stores or erases records without checking the claim. Of several with one name, the last counts."""
+    rows: dict[_Key, Row | None] = {}  # None for a record that is to be erased
     for fence, records in writes:
         for record in records:
-            if (
-                record.kind == RecordKind.SLEEP
-                and record.status == RecordStatus.WAITING
-                and record.value is not None
-            ):
-                record = record._replace(value=None, until=tx.now + float(record.value))  # it gave its length
-            latest[fence.job_id, record.kind, record.name] = (fence.job_id, fence.attempt, tx.now, *record)
-    tx.insert(
-        "onward_records",
-        COLUMNS,
-        [row for row in latest.values() if row[5] != RecordStatus.ERASED],
-        _OVERWRITE,
-    )
-    _erase(tx, [key for key, row in latest.items() if row[5] == RecordStatus.ERASED])
-    if recovered := [key[0] for key in latest if key[1:] == COUNTS_RESET[:2]]:
+            is_waiting_sleep = record.kind == RecordKind.SLEEP and record.status == RecordStatus.WAITING
+            if is_waiting_sleep and record.value is not None:  # the value is the sleep's length
+                record = record._replace(value=None, until=tx.now + float(record.value))
+            row = (fence.job_id, fence.attempt, tx.now, *record)
+            is_erased = record.status == RecordStatus.ERASED
+            rows[_Key(fence.job_id, record.kind, record.name)] = None if is_erased else row
+    tx.insert("onward_records", COLUMNS, [kept for kept in rows.values() if kept is not None], _OVERWRITE)
+    _erase(tx, [key for key, kept in rows.items() if kept is None])
+    if recovered := [
+        key.job_id for key in rows if key.kind == COUNTS_RESET.kind and key.name == COUNTS_RESET.name
+    ]:
         tx.execute(
             "UPDATE onward_jobs SET failures = 0, crashes = 0, alone = 0 WHERE id IN (?ids)", recovered
         )
-    if undoable := [job_id for job_id, kind, _ in latest if kind == RecordKind.STEP_UNDO]:
+    if undoable := [key.job_id for key in rows if key.kind == RecordKind.STEP_UNDO]:
         _mark_undoable(tx, undoable)
 
 
-def _erase(tx: Transaction, keys: list[Row]) -> None:
+def _erase(tx: Transaction, keys: list[_Key]) -> None:
     """Deletes records by job, kind and name."""
     names = defaultdict(list)
     for job_id, kind, name in keys:
@@ -113,6 +131,7 @@ def _erase(tx: Transaction, keys: list[Row]) -> None:
 
 
 def _mark_undoable(tx: Transaction, job_ids: list[str]) -> None:
+    """Notes that the workflows of these jobs now have something to undo."""
     sql = (
         "SELECT w.id FROM onward_jobs j JOIN onward_workflows w ON w.id = j.workflow "
         "WHERE j.id IN (?ids) AND w.undoable = 0"
@@ -123,27 +142,29 @@ def _mark_undoable(tx: Transaction, job_ids: list[str]) -> None:
 
 
 def get(tx: Transaction, job_id: str, kind: str, name: str) -> Record | None:
-    sql = (
-        "SELECT kind, name, status, value, style, ordinal, until, detail FROM onward_records "
-        "WHERE job_id = ? AND kind = ? AND name = ?"
-    )
+    """One record of a job, or None if it has none of that kind and name."""
+    sql = f"SELECT {_RECORD_COLUMNS} FROM onward_records WHERE job_id = ? AND kind = ? AND name = ?"
     return next((Record(*row) for row in tx.query(sql, job_id, kind, name)), None)
 
 
 def for_rerun(tx: Transaction, job_ids: list[str]) -> dict[str, list[Row]]:
+    """The records that each of these jobs replays in its next attempt, as bare tuples of `Record` fields."""
     sql = (
-        "SELECT job_id, kind, name, status, value, style, ordinal, until, detail FROM onward_records "
+        f"SELECT job_id, {_RECORD_COLUMNS} FROM onward_records "
         "WHERE job_id IN (?ids) AND kind IN "
         "('step', 'sleep', 'receive', 'join', 'metadata', 'step_undo', 'call', 'failure')"
     )
     records = defaultdict(list)
-    for row in tx.query(sql, job_ids):
-        records[row[0]].append(row[1:])
+    for job_id, *fields in tx.query(sql, job_ids):
+        records[job_id].append(tuple(fields))
     return records
 
 
 def doubt_intents(tx: Transaction, job_ids: list[str]) -> None:
-    """For jobs taken from a worker that is silent, but not known to be dead."""
+    """Marks the begun `once` steps of these jobs as possibly still running.
+
+    It is for jobs taken from a worker that is silent, but not known to be dead.
+    """
     tx.execute(
         "UPDATE onward_records SET status = 'unproven' WHERE job_id IN (?ids) AND status = 'intent'", job_ids
     )

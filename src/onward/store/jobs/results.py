@@ -1,4 +1,4 @@
-"""What someone who waits for a job is told."""
+"""Reads a job's result, or raises the error that says why it has none."""
 
 from onward.model.errors import JobCancelled, JobFailed, JobInDoubt, JobNotFound
 from onward.model.failure import ErrorInfo, load_error
@@ -6,32 +6,36 @@ from onward.model.states import ROLLING_BACK, Phase, State
 from onward.store.db.transaction import Transaction
 
 # Read in the same statement as the state, or a `resolve` could come between the two.
-_DOUBTED_STEP = """CASE WHEN j.state = 'in_doubt' THEN (
+_STEP_IN_DOUBT = """CASE WHEN j.state = 'in_doubt' THEN (
     SELECT name FROM onward_records WHERE job_id = j.id AND kind = 'step' AND status IN ('intent', 'unproven')
     ORDER BY ordinal LIMIT 1
 ) END"""
 
-_LOOK = f"""
+_OUTCOME = f"""
 SELECT j.state, j.result, j.error, j.cancel_reason, j.blame, j.workflow,
     (SELECT phase FROM onward_workflows WHERE id = j.workflow),
     (SELECT error FROM onward_jobs WHERE id = j.blame AND state || '' = 'failed'),
-    {_DOUBTED_STEP}
+    {_STEP_IN_DOUBT}
 FROM onward_jobs j WHERE j.id = ?
 """
 
 
 def not_found(job_id: str) -> JobNotFound:
+    """The error for an id that no job has."""
     return JobNotFound(
         f"no job has the id {job_id}. It may have been deleted or pruned, or be in another database."
     )
 
 
 def result_of(tx: Transaction, job_id: str) -> str | None:
-    """The stored result, or None while the job or its rollback goes on. Raises if there will be none."""
-    rows = tx.query(_LOOK, job_id)
+    """The job's stored result, or None while it or its rollback goes on.
+
+    Raises `JobFailed`, `JobCancelled`, `JobInDoubt` or `JobNotFound` if waiting would not bring one.
+    """
+    rows = tx.query(_OUTCOME, job_id)
     if not rows:
         raise not_found(job_id)
-    state, result, error, reason, blame, workflow, phase, root_error, step = rows[0]
+    ((state, result, error, reason, blame, workflow, phase, root_error, step),) = rows
     if state == State.IN_DOUBT:
         raise JobInDoubt(job_id, step)
     if job_id == workflow and (state == State.WAITING or phase == Phase.UNDOING):
@@ -50,8 +54,8 @@ def result_of(tx: Transaction, job_id: str) -> str | None:
 
 def _raise_if_a_member_is_in_doubt(tx: Transaction, workflow_id: str) -> None:
     sql = (
-        f"SELECT id, {_DOUBTED_STEP} FROM onward_jobs j WHERE state = 'in_doubt' AND state <> 'queued' "
+        f"SELECT id, {_STEP_IN_DOUBT} FROM onward_jobs j WHERE state = 'in_doubt' AND state <> 'queued' "
         "AND CAST(workflow AS TEXT) || '' = ? LIMIT 1"
     )
-    if doubted := tx.query(sql, workflow_id):
-        raise JobInDoubt(*doubted[0])
+    for job_id, step in tx.query(sql, workflow_id):
+        raise JobInDoubt(job_id, step)

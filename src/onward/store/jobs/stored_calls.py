@@ -12,9 +12,16 @@ UNION ALL SELECT id, task, args, options FROM onward_jobs WHERE workflow = ? AND
 
 
 def load(tx: Transaction, job_id: str) -> list[JobCall]:
-    """The calls in the order of `calls_of`, which is that of their ids. Deleted jobs are missing."""
-    rows = [row for row in tx.query(_JOBS, job_id, job_id, job_id) if "undoes" not in load_options(row[3])]
-    ids = [row[0] for row in rows]
+    """The calls of a job or workflow, without its undos and its deleted jobs.
+
+    They are in the order of their ids, which is also that of `call_identity.calls_of`.
+    """
+    rows = [
+        (member, task, args, options)
+        for member, task, args, options in tx.query(_JOBS, job_id, job_id, job_id)
+        if "undoes" not in load_options(options)
+    ]
+    ids = [member for member, _, _, _ in rows]
     edges: list[Edge] = []
     if len(ids) > 1:
         sql = "SELECT child, position, parent, link FROM onward_edges WHERE child IN (?ids)"

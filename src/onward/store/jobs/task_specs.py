@@ -1,4 +1,4 @@
-"""Tasks' options, stored by workers for those who lack the code."""
+"""The specs of tasks, which workers store for the processes that lack the code."""
 
 from collections.abc import Iterable
 
@@ -9,20 +9,24 @@ from onward.store.db.transaction import Transaction
 
 
 def by_stored_name(specs: Iterable[TaskSpec]) -> dict[str, TaskSpec]:
+    """The specs by every name that a stored job may have: the task's own, and its aliases."""
     return {name: spec for spec in specs for name in (spec.name, *spec.aliases)}
 
 
 def save(tx: Transaction, specs: Iterable[TaskSpec]) -> None:
+    """Stores the specs under their names and aliases, in place of earlier ones."""
     rows = sorted((name, spec.dump()) for name, spec in by_stored_name(specs).items())
     tx.insert("onward_tasks", "name, spec", rows, "ON CONFLICT (name) DO UPDATE SET spec = excluded.spec")
 
 
 def load(tx: Transaction, names: Iterable[str]) -> dict[str, TaskSpec]:
+    """The specs that are stored under these names."""
     rows = tx.query("SELECT name, spec FROM onward_tasks WHERE name IN (?names)", list(names))
     return {name: TaskSpec.load(spec) for name, spec in rows}
 
 
 def load_all(tx: Transaction) -> dict[str, TaskSpec]:
+    """Every stored spec, in the order of the names."""
     return {
         name: TaskSpec.load(spec)
         for name, spec in tx.query("SELECT name, spec FROM onward_tasks ORDER BY name")
@@ -30,8 +34,9 @@ def load_all(tx: Transaction) -> dict[str, TaskSpec]:
 
 
 def require(tx: Transaction, name: str) -> TaskSpec:
+    """The spec stored under a name that a user typed. Raises `UnknownTask` if there is none."""
     known = load_all(tx)
     if name.strip() not in known:
-        hint = suggestion(name, known) or " Start a worker that has it, once."
-        raise UnknownTask(f"no worker has stored a task named {name!r}.{hint}")
+        advice = suggestion(name, known) or " Start a worker that has it, once."
+        raise UnknownTask(f"no worker has stored a task named {name!r}.{advice}")
     return known[name.strip()]

@@ -1,7 +1,11 @@
-"""`key`, `unique` and `replace`: one unique index, in a table that no transition of a job has to touch."""
+"""Enforces `key=`, `unique=` and `replace=`.
+
+All three use one unique index, in a table of its own, so that a plain job's transitions never touch it.
+"""
 
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from onward.model.call_identity import calls_of, first_difference
 from onward.model.errors import KeyConflict
@@ -9,20 +13,30 @@ from onward.model.new_jobs import Key, NewJob, Submission
 from onward.model.states import State
 from onward.model.values import fingerprint
 from onward.model.values.decoding import stored_arguments
-from onward.store.db.transaction import Row, Transaction, chunks
+from onward.store.db.transaction import Transaction, chunks
 from onward.store.jobs import replacing, stored_calls
 from onward.store.jobs.unit_of_work import JobRow
 
-_COLUMNS = "name, kind, job_id, fingerprint"
+
+class _KeyRow(NamedTuple):
+    """A row of `onward_keys`."""
+
+    name: str
+    kind: str
+    job_id: str
+    fingerprint: str
 
 
-def take_free(tx: Transaction, submissions: Sequence[Submission]) -> dict[str, Submission]:
+_COLUMNS = ", ".join(_KeyRow._fields)
+
+
+def take_free_keys(tx: Transaction, submissions: Sequence[Submission]) -> dict[str, Submission]:
     """Takes the keys that nobody holds, and returns by id the submissions that did not get theirs."""
     keyed = [(new, key) for new in submissions if (key := new.key) is not None]
     if not keyed:
         return {}
     # A renamed task's keys may be held under an alias, so those are looked for one by one.
-    rows = sorted((_row(new, key) for new, key in keyed if len(key.tasks) == 1), key=lambda row: row[0])
+    rows = sorted((_row(new, key) for new, key in keyed if len(key.tasks) == 1), key=lambda row: row.name)
     tx.insert("onward_keys", _COLUMNS, rows, "ON CONFLICT DO NOTHING")
     taken: set[str] = set()
     for some in chunks([new.id for new, _ in keyed], 10_000):
@@ -30,8 +44,11 @@ def take_free(tx: Transaction, submissions: Sequence[Submission]) -> dict[str, S
     return {new.id: new for new, _ in keyed if new.id not in taken}
 
 
-def contest(tx: Transaction, new: Submission, parent: str | None) -> str | None:
-    """The id of the job that stands in for `new`, or None if `new` now holds the key and is to be stored."""
+def resolve_conflict(tx: Transaction, new: Submission, parent: str | None) -> str | None:
+    """Decides about a submission that did not get its key from `take_free_keys`.
+
+    Returns the id of the job that takes its place, or None if `new` now holds the key and is to be stored.
+    """
     key = new.key
     assert key is not None
     row = _row(new, key)
@@ -44,9 +61,9 @@ def contest(tx: Transaction, new: Submission, parent: str | None) -> str | None:
     name, holder, held_fingerprint = held[0]
     if holder == new.id:
         return None
-    if key.kind == "key" and not _is_same_call(tx, holder, held_fingerprint, new, row[3]):
+    if key.kind == "key" and not _is_same_call(tx, holder, held_fingerprint, new, row.fingerprint):
         if not tx.query("SELECT 1 FROM onward_keys WHERE job_id = ?", holder):
-            return contest(tx, new, parent)  # the holder was removed while it was being compared
+            return resolve_conflict(tx, new, parent)  # the holder was removed while it was being compared
         raise KeyConflict(
             f"job {holder} of {key.tasks[0]} has the key {key.value!r} with other arguments. "
             "Pass the same arguments, or another key."
@@ -58,26 +75,36 @@ def contest(tx: Transaction, new: Submission, parent: str | None) -> str | None:
 
 
 def _is_same_call(tx: Transaction, holder: str, held: str, new: Submission, offered: str) -> bool:
-    """A request that is repeated to the letter is known by its fingerprint, without reading the holder."""
-    if held in (offered, offered.partition(":")[0]):  # format 1 stored only the first part
+    """Whether `new` repeats the call of the job that holds its key.
+
+    An exact repeat is known by its fingerprint, without reading the holder.
+    """
+    of_arguments, _, _ = offered.partition(":")
+    if held in (offered, of_arguments):  # format 1 stored only the first part
         return True
     return first_difference(stored_calls.load(tx, holder), calls_of(new)) is None
 
 
-def give_up_unique(tx: Transaction, finished: list[JobRow]) -> None:
-    """A job that may yet be retried keeps its key under a name that nobody contests."""
+def release_unique(tx: Transaction, finished: list[JobRow]) -> None:
+    """Frees the `unique=` keys of finished jobs.
+
+    A job that may yet be retried keeps its key under a name that nobody else asks for.
+    """
     if succeeded := [job.id for job in finished if job.state is State.SUCCEEDED]:
         tx.execute("DELETE FROM onward_keys WHERE job_id IN (?ids) AND kind = 'unique'", succeeded)
-    if lost := [job.id for job in finished if job.state is not State.SUCCEEDED]:
+    if unsuccessful := [job.id for job in finished if job.state is not State.SUCCEEDED]:
         sql = (
             "UPDATE onward_keys SET kind = 'lapsed', name = CAST(job_id AS TEXT) || name "
             "WHERE job_id IN (?ids) AND kind = 'unique'"
         )
-        tx.execute(sql, lost)
+        tx.execute(sql, unsuccessful)
 
 
-def take_unique_back(tx: Transaction, job_ids: list[str]) -> None:
-    """If another job has taken a key meanwhile, the job that had it runs without it."""
+def retake_unique(tx: Transaction, job_ids: list[str]) -> None:
+    """Gives retried jobs their `unique=` keys back.
+
+    If another job has taken a key meanwhile, the job that had it runs without it.
+    """
     sql = "DELETE FROM onward_keys WHERE job_id IN (?ids) AND kind = 'lapsed' RETURNING name, job_id"
     rows = [(name.removeprefix(job_id), "unique", job_id, "") for name, job_id in tx.query(sql, job_ids)]
     tx.insert("onward_keys", _COLUMNS, rows, "ON CONFLICT DO NOTHING")
@@ -87,12 +114,16 @@ def _name(key: Key, task: str) -> str:
     return f"{key.kind}\x1f{task}\x1f{key.value}"
 
 
-def _row(new: Submission, key: Key) -> Row:
-    return _name(key, key.tasks[0]), key.kind, new.id, _fingerprint(new, key) if key.kind == "key" else ""
+def _row(new: Submission, key: Key) -> _KeyRow:
+    arguments = _fingerprint(new, key) if key.kind == "key" else ""
+    return _KeyRow(_name(key, key.tasks[0]), key.kind, new.id, arguments)
 
 
 def _fingerprint(new: Submission, key: Key) -> str:
-    """Of the arguments as they were passed. A workflow's second part says which job takes which result."""
+    """A digest of the arguments as they were passed.
+
+    A workflow's has a second part, which says which job takes which result.
+    """
     if isinstance(new, NewJob):
         args, kwargs = stored_arguments(new.args)
         named = dict(zip(key.positional, args, strict=False))

@@ -10,45 +10,57 @@ from onward.model.states import State
 from onward.model.task_spec import JobOptions, load_options
 from onward.store.db.transaction import Transaction
 
-_CHANGING = (
+# The columns that `flush` writes, and those that it does not, both in the order of `JobRow`'s fields.
+_WRITTEN = (
     "id, state, attempt, failures, crashes, deaths, alone, touched, pending, due_at, wake_at, expires_at, "
     "started_at, ended_at, workflow, blame, gate, worker, outcome, cancel_reason, error, result"
 )
-_FIXED = "task, queue, token, linked, options"
-_changing_values = attrgetter(*_CHANGING.split(", "))
-_SELECT = f"SELECT {_CHANGING.replace('result', 'NULL')}, {_FIXED} FROM onward_jobs"
+_ONLY_READ = "task, queue, token, linked, options"
+_SELECT = f"SELECT {_WRITTEN.replace('result', 'NULL')}, {_ONLY_READ} FROM onward_jobs"
+
+# The columns whose field in `JobRow` has another name.
+_FIELD_OF_COLUMN = {
+    "alone": "run_isolated",
+    "touched": "may_have_effects",
+    "linked": "has_dependents",
+    "options": "options_text",
+}
+
+
+class ForbiddenChange(RuntimeError):
+    """The store tried to change a job in a way that its rules forbid. This is a bug in Onward."""
 
 
 @dataclass(slots=True)
 class JobRow:
-    """`result` is written and never read, so a row that has succeeded must not be changed again."""
+    """A locked row of `onward_jobs`. Change its state only with the functions of `store/jobs/state.py`."""
 
     id: str
     state: State
     attempt: int
-    failures: int
-    crashes: int
-    deaths: int
-    alone: int
-    touched: int
-    pending: int
+    failures: int  # attempts that raised or timed out
+    crashes: int  # attempts whose process crashed
+    deaths: int  # workers that died while they ran it
+    run_isolated: int  # it may have crashed a shared runner, so it gets one to itself
+    may_have_effects: int  # an attempt may have done something that needs undoing
+    pending: int  # how many jobs of its workflow it still waits for
     due_at: float
-    wake_at: float | None
+    wake_at: float | None  # when a worker is to look at it again
     expires_at: float | None
     started_at: float | None
     ended_at: float | None
     workflow: str | None
-    blame: str | None
-    gate: str | None
+    blame: str | None  # the job whose end cancelled it
+    gate: str | None  # names the limit, rate, lock, schedule or code that it waits for
     worker: str | None
-    outcome: str | None
-    cancel_reason: str | None
+    outcome: str | None  # of the latest attempt that did not succeed
+    cancel_reason: str | None  # on a running job, a request to stop
     error: str | None
-    result: str | None
+    result: str | None  # never read from the table, as it can be large
     task: str
     queue: str
-    token: int
-    linked: int
+    token: int  # raised by every claim, so that earlier claims can no longer write
+    has_dependents: int  # its end concerns something beyond this row: other jobs, a lock, a limit or a key
     options_text: str | None
     options: JobOptions = field(init=False)
 
@@ -58,110 +70,111 @@ class JobRow:
 
     @property
     def is_undo(self) -> bool:
+        """Whether it takes back the work of another job."""
         return "undoes" in self.options
 
     @property
     def failure(self) -> Failure:
+        """Why this failed or cancelled job has no result, as a handler or a group is told."""
         failed = self.state is State.FAILED or self.blame is not None
         error = load_error(self.error) if failed else None
         return Failure(self.id, self.task, error or ErrorInfo("JobCancelled", self.cancel_reason or ""))
 
-    def blame_on(self, culprit: "JobRow", reason: str) -> None:
-        self.cancel_reason, self.blame = reason, culprit.id
-        # A short copy, as the culprit may be deleted and its dependants may be many.
-        error = culprit.failure.error
+    def blame_on(self, cause: "JobRow", reason: str) -> None:
+        """Notes that this job is cancelled because the job `cause` failed or was cancelled."""
+        self.cancel_reason, self.blame = reason, cause.id
+        # The error is copied because `cause` may be deleted, and shortened because it may cancel many jobs.
+        error = cause.failure.error
         short = ErrorInfo(error.type, error.message[:1000])
-        self.error = dump_error(short) if culprit.state is State.FAILED else None
+        self.error = dump_error(short) if cause.state is State.FAILED else None
 
 
 class UnitOfWork:
-    """Loads each row once, locked, and gathers changes until `lifecycle.settle` carries them through."""
+    """The job rows that a transaction has loaded, its changes to them, and what must still follow from those.
+
+    Get one from `store.engine.propagate.unit_of_work`, which stores and propagates the changes on exit.
+    """
 
     def __init__(self, tx: Transaction) -> None:
         self.tx = tx
-        self.changes: list[LoggedTransition] = []
-        self.unplaced: dict[str, JobRow] = {}
-        self.events: list[tuple[str, JobRow]] = []
-        self.contested: set[str] = set()  # schedules whose parked runs need another look
-        self.concluding: set[str] = set()  # workflows whose undos may now be due
-        self.deadlock_suspects: set[tuple[str, str]] = (
-            set()
-        )  # more places to search from, as `deadlocks.Node`
+        self.changes: list[LoggedTransition] = []  # for the worker's log
+        self.events: list[tuple[str, JobRow]] = []  # for listeners, each with its kind
+        self.runnable: dict[str, JobRow] = {}  # to be queued, unless something still holds them back
+        self.schedules_to_check: set[str] = set()  # their parked runs may be able to start
+        self.workflows_to_conclude: set[str] = set()  # their undos may now be due
+        self.deadlock_suspects: set[tuple[str, str]] = set()  # each a `deadlocks.WaitNode`
         self._rows: dict[str, JobRow] = {}
         self._changed: dict[str, JobRow] = {}
+        self._stored_as_succeeded: set[str] = set()
 
     def load(self, ids: Iterable[str]) -> list[JobRow]:
-        """The rows that exist, in the order asked for."""
+        """The rows that exist, locked, in the order asked for. Each is read only once."""
         wanted = dict.fromkeys(ids)
         if missing := [job_id for job_id in wanted if job_id not in self._rows]:
-            for row in self.tx.query(f"{_SELECT} WHERE id IN (?ids) ORDER BY id FOR UPDATE", missing):
-                self._rows[row[0]] = JobRow(*row)
+            rows = self.tx.query(f"{_SELECT} WHERE id IN (?ids) ORDER BY id FOR UPDATE", missing)
+            loaded = [JobRow(*row) for row in rows]
+            self._rows.update((job.id, job) for job in loaded)
+            self._note_stored(loaded)
         return [self._rows[job_id] for job_id in wanted if job_id in self._rows]
 
-    def reload(self, ids: Iterable[str]) -> list[JobRow]:
-        """For rows that a statement has changed directly since the last `flush`."""
-        ids = list(ids)
-        for job_id in ids:
-            self._rows.pop(job_id, None)
-        return self.load(ids)
-
-    def forget_unchanged(self) -> None:
-        """After statements that change rows directly, such as claims."""
-        self._rows = dict(self._changed)
-
-    def holds(self, job_id: str) -> bool:
-        return job_id in self._rows
-
     def get(self, job_id: str) -> JobRow | None:
+        """Loads one row, or returns None if there is no such job."""
         return next(iter(self.load([job_id])), None)
 
     def find(self, sql: str, *params: object) -> list[JobRow]:
+        """Loads the rows whose ids a query returns."""
         return self.load(self.tx.column(sql, *params))
 
-    def touch(self, job: JobRow) -> None:
+    def is_loaded(self, job_id: str) -> bool:
+        """Whether this job's row is in memory, where it may have changes that the table lacks."""
+        return job_id in self._rows
+
+    def mark_changed(self, job: JobRow) -> None:
+        """Has the row stored and its change propagated. Refuses one that is stale or has succeeded."""
+        if job.id in self._stored_as_succeeded:  # writing it again would erase its result
+            raise ForbiddenChange(f"job {job.id} has succeeded, and cannot be changed")
+        if self._rows.get(job.id) is not job:
+            raise ForbiddenChange(f"the row of job {job.id} is stale, and must be loaded again")
         self._changed[job.id] = job
-
-    def release(self, job: JobRow) -> None:
-        """It is to run as soon as nothing holds it back."""
-        job.state, job.wake_at, job.gate, job.ended_at = State.WAITING, None, None, None
-        self.unplaced[job.id] = job
-        self.touch(job)
-
-    def finish(self, job: JobRow, state: State, at: float | None = None) -> None:
-        job.state, job.wake_at, job.gate = state, None, None
-        job.ended_at = self.tx.now if at is None else at
-        if state is not State.CANCELLED:
-            job.cancel_reason = job.blame = None
-        self.unplaced.pop(job.id, None)
-        self.events.append((state.value, job))
-        self.touch(job)
-
-    def cancel(self, job: JobRow, reason: str, culprit: JobRow | None = None) -> None:
-        """Cancels a job that is not running. With a `culprit`, retrying that one revives this one."""
-        self.request_cancel(job, reason, culprit)
-        self.finish(job, State.CANCELLED)
-        self.changes.append(
-            LoggedTransition(job.id, job.task, job.queue, job.attempt, job.state, summary=reason)
-        )
-
-    def request_cancel(self, job: JobRow, reason: str, culprit: JobRow | None = None) -> None:
-        if culprit is None:
-            job.cancel_reason, job.blame = reason, None
-        else:
-            job.blame_on(culprit, reason)
-        self.touch(job)
-
-    def flush(self) -> list[JobRow]:
-        changed = list(self._changed.values())
-        self._changed.clear()
-        self.tx.update("onward_jobs", _CHANGING, [_changing_values(job) for job in changed])
-        return changed
 
     @property
     def has_changes(self) -> bool:
+        """Whether any row has changed since the last `flush`."""
         return bool(self._changed)
 
+    def flush(self) -> list[JobRow]:
+        """Writes the changed rows to the table, and returns them."""
+        changed = list(self._changed.values())
+        self._changed.clear()
+        self.write_columns(_WRITTEN, changed)
+        self._note_stored(changed)
+        return changed
 
-def because_of(culprit: JobRow) -> str:
-    ended = "failed" if culprit.state is State.FAILED else "was cancelled"
-    return f"{culprit.task} ({culprit.id}) {ended}"
+    def write_columns(self, columns: str, rows: list[JobRow]) -> None:
+        """Writes some columns of loaded rows now, with nothing to propagate. The first must be `id`."""
+        if rows:
+            values = attrgetter(*(_FIELD_OF_COLUMN.get(column, column) for column in columns.split(", ")))
+            self.tx.update("onward_jobs", columns, list(map(values, rows)))
+
+    def mark_has_dependents(self, ids: list[str]) -> None:
+        """Takes jobs, loaded or not, off the fast path for successes, which looks at no other row."""
+        self.tx.execute("UPDATE onward_jobs SET linked = 1 WHERE id IN (?ids) AND linked = 0", ids)
+        for job in filter(None, map(self._rows.get, ids)):
+            job.has_dependents = 1
+
+    def for_direct_sql(self) -> Transaction:
+        """The transaction, for a statement that changes job rows without loading them.
+
+        The unchanged rows in memory are dropped, so that the next `load` sees what the statement did.
+        """
+        self._rows = dict(self._changed)
+        return self.tx
+
+    def _note_stored(self, rows: list[JobRow]) -> None:
+        self._stored_as_succeeded.update(job.id for job in rows if job.state is State.SUCCEEDED)
+
+
+def because_of(cause: JobRow) -> str:
+    """The cancel reason of a job that depended on `cause`, which failed or was cancelled."""
+    ended = "failed" if cause.state is State.FAILED else "was cancelled"
+    return f"{cause.task} ({cause.id}) {ended}"

@@ -2,7 +2,7 @@
 
 A cycle is closed by something that begins to wait, so the search starts only from what a transaction has
 changed. It reads the graph outwards from there, with a few queries for each lock or workflow on the way
-and none for each job. It needs the waiting jobs to hold still, which the coordination lock ensures.
+and none for each job. It needs the waiting jobs to hold still, which the global lock ensures.
 """
 
 from collections import defaultdict
@@ -16,6 +16,7 @@ from onward.model.failure import ErrorInfo, dump_error
 from onward.model.states import ROLLING_BACK, Phase, State
 from onward.store.concurrency import locks, schedule_overlap
 from onward.store.db.transaction import Transaction
+from onward.store.jobs import state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.workflows import joins
 
@@ -56,14 +57,14 @@ SELECT workflow, id FROM onward_jobs WHERE workflow IN (?ids) AND ended_at IS NU
 """
 
 
-class Node(NamedTuple):
+class WaitNode(NamedTuple):
     """Something that can be waited for: a job, a whole workflow, or a run of a schedule."""
 
     kind: str  # "job", "workflow" or "run"
     id: str
 
 
-class Reason(Enum):
+class WaitReason(Enum):
     """Why a node waits. The value is how the error message says it."""
 
     JOIN = "joins"
@@ -78,13 +79,13 @@ class Reason(Enum):
 class Wait:
     """What one node waits for. With `any_will_do` the first target to end frees it, else only the last."""
 
-    reason: Reason
-    targets: list[Node]
+    reason: WaitReason
+    targets: list[WaitNode]
     any_will_do: bool = False
     lock: str | None = None
 
 
-class _Job(NamedTuple):
+class _JobFacts(NamedTuple):
     """What the search reads of a job. It does not lock the row."""
 
     id: str
@@ -101,15 +102,15 @@ class _Job(NamedTuple):
 def break_cycles(jobs: UnitOfWork, changed: list[JobRow]) -> None:
     """Fails one job of each deadlock that these changes have closed. All changes must be flushed.
 
-    If a job fails, the caller is to carry that through and call again, as one failure may not be enough.
+    If a job fails, the caller is to propagate that and call again, as one failure may not be enough.
     """
     starts = _starting_points(jobs.tx, changed)
-    starts |= {Node(*suspect) for suspect in jobs.deadlock_suspects}
+    starts |= {WaitNode(*suspect) for suspect in jobs.deadlock_suspects}
     jobs.deadlock_suspects.clear()
     if not starts:
         return
     jobs.tx.take_global_lock()
-    graph = _Graph(jobs.tx)
+    graph = _WaitGraph(jobs.tx)
     graph.explore(starts)
     stuck = _stuck(graph.waits)
     if cycles := _cycles(stuck):
@@ -119,14 +120,14 @@ def break_cycles(jobs: UnitOfWork, changed: list[JobRow]) -> None:
         jobs.deadlock_suspects.update(stuck)
 
 
-def _starting_points(tx: Transaction, changed: list[JobRow]) -> set[Node]:
+def _starting_points(tx: Transaction, changed: list[JobRow]) -> set[WaitNode]:
     """The jobs that have begun to wait, leaving out those for which nothing can be waiting."""
     starts, only_if_joined = [], []
     for job in changed:
         if job.state is not State.WAITING or job.wake_at is not None or job.pending:
             continue
-        in_line = locks.is_awaited(job.gate)
-        if not (in_line or joins.is_suspended(job) or _is_parked(job.gate)):
+        in_line = locks.is_lock_gate(job.gate)
+        if not (in_line or joins.is_suspended(job) or _is_schedule_gate(job.gate)):
             continue
         holds_lock = "lock" in job.options and not in_line
         if holds_lock or job.workflow is not None or "exclusive" in job.options:
@@ -137,7 +138,9 @@ def _starting_points(tx: Transaction, changed: list[JobRow]) -> set[Node]:
         starts += tx.column("SELECT DISTINCT target FROM onward_joins WHERE target IN (?ids)", only_if_joined)
     # Any change in a run may leave it with only jobs that wait, or make another run the leading one.
     gates = {
-        schedule_overlap.PREFIX + job.options["exclusive"] for job in changed if "exclusive" in job.options
+        schedule_overlap.GATE_PREFIX + job.options["exclusive"]
+        for job in changed
+        if "exclusive" in job.options
     }
     if gates:
         sql = (
@@ -145,15 +148,15 @@ def _starting_points(tx: Transaction, changed: list[JobRow]) -> set[Node]:
             "ORDER BY priority DESC, due_at, id LIMIT 1) FROM onward_gates g WHERE name IN (?names)"
         )
         starts += filter(None, tx.column(sql, list(gates)))
-    return {Node("job", job_id) for job_id in starts}
+    return {WaitNode("job", job_id) for job_id in starts}
 
 
-def _is_parked(gate: str | None) -> bool:
+def _is_schedule_gate(gate: str | None) -> bool:
     """Whether the gate is that of a schedule whose runs may not overlap."""
-    return gate is not None and gate.startswith(schedule_overlap.PREFIX)
+    return gate is not None and gate.startswith(schedule_overlap.GATE_PREFIX)
 
 
-class _Graph:
+class _WaitGraph:
     """The part of the wait-for graph that has been read. A node without a wait can go on by itself.
 
     That includes a job that waits for a time, a signal, a limit or an operator. A job in a lock's line waits
@@ -161,15 +164,15 @@ class _Graph:
     """
 
     def __init__(self, tx: Transaction) -> None:
-        self.waits: dict[Node, Wait] = {}
+        self.waits: dict[WaitNode, Wait] = {}
         self._tx = tx
-        self._jobs: dict[str, _Job] = {}
+        self._jobs: dict[str, _JobFacts] = {}
         self._joined: dict[str, list[str]] = {}
         self._parents: dict[str, list[str]] = {}
 
-    def explore(self, starts: set[Node]) -> None:
+    def explore(self, starts: set[WaitNode]) -> None:
         """Reads all that these nodes wait for, directly or not."""
-        seen: set[Node] = set()
+        seen: set[WaitNode] = set()
         unread = starts
         while unread:
             seen |= unread
@@ -179,13 +182,13 @@ class _Graph:
             seen.update(found)
             unread = {target for wait in found.values() for target in wait.targets} - seen
 
-    def describe(self, node: Node) -> str:
+    def describe(self, node: WaitNode) -> str:
         """The node as the error message names it."""
         if node.kind == "job":
             return f"{self._jobs[node.id].task} ({node.id})"
         return f"workflow {node.id}" if node.kind == "workflow" else f"the earlier run {node.id}"
 
-    def _waits_of_jobs(self, job_ids: list[str]) -> dict[Node, Wait]:
+    def _waits_of_jobs(self, job_ids: list[str]) -> dict[WaitNode, Wait]:
         """The waits of these jobs, and of all that they reach by joins, or by edges, in a row."""
         asked = self._read_jobs(job_ids)
         waiting = [job for job in asked if job.state == State.WAITING]
@@ -197,14 +200,19 @@ class _Graph:
         known = [job for job in further if job.id in (self._parents if job.pending else self._joined)]
         jobs = asked + known
         gates = {job.gate for job in jobs if job.gate is not None}
-        holders = locks.holders(self._tx, [gate for gate in gates if locks.is_awaited(gate)])
-        schedules = [gate.removeprefix(schedule_overlap.PREFIX) for gate in gates if _is_parked(gate)]
+        holders = locks.holders(self._tx, [gate for gate in gates if locks.is_lock_gate(gate)])
+        schedules = [
+            gate.removeprefix(schedule_overlap.GATE_PREFIX) for gate in gates if _is_schedule_gate(gate)
+        ]
         leaders = schedule_overlap.leaders(self._tx, dict.fromkeys(schedules, ()))
-        return {Node("job", job.id): wait for job in jobs if (wait := self._wait_of(job, holders, leaders))}
+        return {
+            WaitNode("job", job.id): wait for job in jobs if (wait := self._wait_of(job, holders, leaders))
+        }
 
-    def _read_jobs(self, job_ids: list[str]) -> list[_Job]:
+    def _read_jobs(self, job_ids: list[str]) -> list[_JobFacts]:
+        """Those of these jobs that exist. Each is read only once."""
         if missing := list(set(job_ids) - self._jobs.keys()):
-            self._jobs.update((row[0], _Job(*row)) for row in self._tx.query(_JOBS, missing))
+            self._jobs.update((job.id, job) for job in map(_JobFacts._make, self._tx.query(_JOBS, missing)))
         return [self._jobs[job_id] for job_id in dict.fromkeys(job_ids) if job_id in self._jobs]
 
     def _follow(self, sql: str, job_ids: list[str], links: dict[str, list[str]]) -> list[str]:
@@ -217,27 +225,29 @@ class _Graph:
         return [target for targets in found.values() for target in targets]
 
     def _wait_of(
-        self, job: _Job, holders: Mapping[str, locks.Holder], leaders: Mapping[str, str | None]
+        self, job: _JobFacts, holders: Mapping[str, locks.Holder], leaders: Mapping[str, str | None]
     ) -> Wait | None:
+        """What a job waits for, or None if it can go on by itself."""
         if State(job.state).finished and job.workflow is not None and job.phase in ROLLING_BACK:
-            return Wait(Reason.ROLLBACK, [Node("workflow", job.workflow)])
+            return Wait(WaitReason.ROLLBACK, [WaitNode("workflow", job.workflow)])
         if job.state != State.WAITING or job.waits_until is not None:
             return None
         if job.pending:
-            return Wait(Reason.EDGE, _job_nodes(self._parents.get(job.id, ())))
+            return Wait(WaitReason.EDGE, _job_nodes(self._parents.get(job.id, ())))
         if job.gate is None:
             if job.awaits_signal or job.id not in self._joined:
                 return None
-            return Wait(Reason.JOIN, _job_nodes(self._joined[job.id]), any_will_do=True)
+            return Wait(WaitReason.JOIN, _job_nodes(self._joined[job.id]), any_will_do=True)
         if (holder := holders.get(job.gate)) is not None:
-            node = Node("workflow" if holder.is_workflow else "job", holder.id)
-            return Wait(Reason.LOCK, [node], lock=holder.lock)
-        leader = leaders.get(job.gate.removeprefix(schedule_overlap.PREFIX))
+            node = WaitNode("workflow" if holder.is_workflow else "job", holder.id)
+            return Wait(WaitReason.LOCK, [node], lock=holder.lock)
+        leader = leaders.get(job.gate.removeprefix(schedule_overlap.GATE_PREFIX))
         if leader is not None and leader < (job.workflow or job.id):
-            return Wait(Reason.OVERLAP, [Node("run", leader)])
+            return Wait(WaitReason.OVERLAP, [WaitNode("run", leader)])
         return None
 
-    def _waits_of_workflows(self, nodes: list[Node]) -> dict[Node, Wait]:
+    def _waits_of_workflows(self, nodes: list[WaitNode]) -> dict[WaitNode, Wait]:
+        """The waits of workflows and of schedules' runs, which are for their jobs."""
         if not nodes:
             return {}
         members = defaultdict(list)
@@ -254,17 +264,19 @@ class _Graph:
         waits = {}
         for node in nodes:
             if node.kind == "workflow":
-                waits[node] = Wait(Reason.MEMBER, _job_nodes(members[node.id]))
+                waits[node] = Wait(WaitReason.MEMBER, _job_nodes(members[node.id]))
             else:  # While any job of a run can move, the run may yet back off and let a later one pass.
-                waits[node] = Wait(Reason.MEMBER, _job_nodes(members[node.id] or [node.id]), any_will_do=True)
+                waits[node] = Wait(
+                    WaitReason.MEMBER, _job_nodes(members[node.id] or [node.id]), any_will_do=True
+                )
         return waits
 
 
-def _job_nodes(job_ids: Iterable[str]) -> list[Node]:
-    return [Node("job", job_id) for job_id in sorted(set(job_ids))]
+def _job_nodes(job_ids: Iterable[str]) -> list[WaitNode]:
+    return [WaitNode("job", job_id) for job_id in sorted(set(job_ids))]
 
 
-def _waiters(links: Mapping[Node, list[Node]]) -> dict[Node, list[Node]]:
+def _waiters(links: Mapping[WaitNode, list[WaitNode]]) -> dict[WaitNode, list[WaitNode]]:
     """The links reversed: who waits for each node."""
     waiters = defaultdict(list)
     for node, targets in links.items():
@@ -273,7 +285,7 @@ def _waiters(links: Mapping[Node, list[Node]]) -> dict[Node, list[Node]]:
     return waiters
 
 
-def _stuck(waits: Mapping[Node, Wait]) -> dict[Node, list[Node]]:
+def _stuck(waits: Mapping[WaitNode, Wait]) -> dict[WaitNode, list[WaitNode]]:
     """The nodes that can never go on, each with those of its targets that cannot either."""
     needed = {
         node: 1 if wait.any_will_do else len(wait.targets) for node, wait in waits.items() if wait.targets
@@ -290,13 +302,13 @@ def _stuck(waits: Mapping[Node, Wait]) -> dict[Node, list[Node]]:
     return {node: [target for target in waits[node].targets if target in needed] for node in needed}
 
 
-def _cycles(stuck: Mapping[Node, list[Node]]) -> list[list[Node]]:
+def _cycles(stuck: Mapping[WaitNode, list[WaitNode]]) -> list[list[WaitNode]]:
     """One cycle from each deadlock that does not itself wait for another, whose end might free it."""
     waiters = _waiters(stuck)
 
-    def roots(candidates: Iterable[Node]) -> list[Node]:
+    def roots(candidates: Iterable[WaitNode]) -> list[WaitNode]:
         """The candidates that do not wait, directly or not, for an earlier one."""
-        found, covered = [], set[Node]()
+        found, covered = [], set[WaitNode]()
         for candidate in candidates:
             if candidate in covered:
                 continue
@@ -311,7 +323,7 @@ def _cycles(stuck: Mapping[Node, list[Node]]) -> list[list[Node]]:
     cycles = []
     # After one pass in each direction, no root waits for any other.
     for node in roots(reversed(roots(sorted(stuck)))):
-        path: dict[Node, int] = {}
+        path: dict[WaitNode, int] = {}
         while node not in path:
             path[node] = len(path)
             node = stuck[node][0]
@@ -319,22 +331,29 @@ def _cycles(stuck: Mapping[Node, list[Node]]) -> list[list[Node]]:
     return cycles
 
 
-def _fail_one(jobs: UnitOfWork, graph: _Graph, cycle: list[Node]) -> None:
+def _fail_one(jobs: UnitOfWork, graph: _WaitGraph, cycle: list[WaitNode]) -> None:
     """Fails the job of the cycle whose failure does the least harm, and the newest of equals."""
     candidates = []
-    for place, node in enumerate(cycle):
+    for position, node in enumerate(cycle):
         reason = graph.waits[node].reason
-        if reason in (Reason.JOIN, Reason.LOCK, Reason.OVERLAP):
+        if reason in (WaitReason.JOIN, WaitReason.LOCK, WaitReason.OVERLAP):
             (job,) = jobs.load([node.id])
             # A job that is joined takes its joiner down with it, and a failed undo stops a rollback.
-            is_joined = graph.waits[cycle[place - 1]].reason is Reason.JOIN
-            candidates.append((not job.is_undo, not is_joined, reason is Reason.JOIN, job.id, place))
-    *_, job_id, place = max(candidates)
+            is_joined = graph.waits[cycle[position - 1]].reason is WaitReason.JOIN
+            harm = 0  # each of these outweighs all that come after it
+            if job.is_undo:
+                harm += 4
+            if is_joined:
+                harm += 2
+            if reason is not WaitReason.JOIN:
+                harm += 1
+            candidates.append((-harm, job.id, position))
+    _, job_id, position = max(candidates)
     (job,) = jobs.load([job_id])
-    cycle = cycle[place:] + cycle[:place]
-    error_type = "StepMisuse" if graph.waits[cycle[0]].reason is Reason.JOIN else "Deadlock"
+    cycle = cycle[position:] + cycle[:position]
+    error_type = "StepMisuse" if graph.waits[cycle[0]].reason is WaitReason.JOIN else "Deadlock"
     job.error = dump_error(ErrorInfo(error_type, _message(graph, cycle)))
-    jobs.finish(job, State.FAILED)
+    state.fail(jobs, job)
     # Locks are often named after arguments, so the log gets only the jobs.
     summary = "deadlock: " + " -> ".join(map(graph.describe, cycle[:MAX_LINKS_SHOWN]))
     jobs.changes.append(
@@ -342,7 +361,8 @@ def _fail_one(jobs: UnitOfWork, graph: _Graph, cycle: list[Node]) -> None:
     )
 
 
-def _message(graph: _Graph, cycle: list[Node]) -> str:
+def _message(graph: _WaitGraph, cycle: list[WaitNode]) -> str:
+    """The error message of the job that is failed, which comes first in the cycle."""
     links = []
     for node, target in zip(cycle, cycle[1:] + cycle[:1], strict=True):
         wait = graph.waits[node]

@@ -1,4 +1,7 @@
-"""Dependencies between a workflow's jobs: releasing and cancelling dependants, and carrying results."""
+"""The edges between a workflow's jobs: waking or cancelling dependants, and passing results on.
+
+An edge leads from a parent to the child that waits for it. A job's `pending` counts its open edges.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,9 +12,10 @@ from onward.model.new_jobs import EdgeKind
 from onward.model.states import State
 from onward.model.values import MAX_BYTES, encode
 from onward.store.db.transaction import Transaction
+from onward.store.jobs import state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork, because_of
 
-_ALL_THAT_NEED = """
+_ALL_DEPENDANTS = """
 WITH RECURSIVE below (parent, child) AS (
     SELECT parent, child FROM onward_edges WHERE parent IN (?ids) AND link = 'need' AND done = 0
     UNION
@@ -28,38 +32,53 @@ WHERE e.child IN (?ids) AND e.position >= 0 ORDER BY e.child, e.position
 """
 
 
-def follow(jobs: UnitOfWork, finished: list[JobRow]) -> None:
-    lost = [job for job in finished if job.state is not State.SUCCEEDED and not job.is_undo]
-    if lost:
-        _cancel_dependants(jobs, lost)
+def update_dependants(jobs: UnitOfWork, finished: list[JobRow]) -> None:
+    """Cancels what needed the results of unsuccessful jobs, and lets the other dependants go on.
+
+    An undo that did not succeed holds the later undos back.
+    """
+    unsuccessful = [job for job in finished if job.state is not State.SUCCEEDED and not job.is_undo]
+    if unsuccessful:
+        _cancel_dependants(jobs, unsuccessful)
     mark_done(jobs, [job.id for job in finished if job.state is State.SUCCEEDED or not job.is_undo])
 
 
 def mark_done(jobs: UnitOfWork, parents: list[str]) -> None:
-    """Each edge is counted once, whatever is retried or delivered twice."""
+    """Closes the edges out of these jobs, and wakes their children.
+
+    Each edge is counted once, whatever is retried or delivered twice.
+    """
     sql = "UPDATE onward_edges SET done = 1 WHERE parent IN (?ids) AND done = 0 RETURNING child"
     released = jobs.tx.column(sql, parents)
     children = {child.id: child for child in jobs.load(released) if child.state is State.WAITING}
     for child in filter(None, map(children.get, released)):
         child.pending -= 1
-        jobs.release(child)
+        state.wake(jobs, child)
 
 
-def _cancel_dependants(jobs: UnitOfWork, lost: list[JobRow]) -> None:
+def _cancel_dependants(jobs: UnitOfWork, unsuccessful: list[JobRow]) -> None:
+    """Cancels every job that needs the result of one of these, directly or not."""
     children = defaultdict(list)
-    for parent, child in jobs.tx.query(_ALL_THAT_NEED, [job.id for job in lost]):
+    for parent, child in jobs.tx.query(_ALL_DEPENDANTS, [job.id for job in unsuccessful]):
         children[parent].append(child)
     rows = {job.id: job for job in jobs.load(child for group in children.values() for child in group)}
-    for job in sorted(lost, key=lambda job: job.state is not State.FAILED):
-        culprit, stack = root_cause(jobs, job), [job.id]
+    for job in failed_first(unsuccessful):
+        cause, stack = root_cause(jobs, job), [job.id]
         while stack:
             for child in filter(None, map(rows.get, children.pop(stack.pop(), ()))):
                 if not child.state.finished:
-                    jobs.cancel(child, because_of(culprit), culprit)
+                    state.cancel(jobs, child, because_of(cause), cause)
                     stack.append(child.id)
 
 
+def failed_first(finished: list[JobRow]) -> list[JobRow]:
+    """The jobs with the failed ones first, so that a failure is blamed in preference to a cancellation."""
+    failed = [job for job in finished if job.state is State.FAILED]
+    return failed + [job for job in finished if job.state is not State.FAILED]
+
+
 def root_cause(jobs: UnitOfWork, job: JobRow) -> JobRow:
+    """The job whose end cancelled this one, or else the job itself."""
     return (jobs.get(job.blame) if job.blame else None) or job
 
 
@@ -72,24 +91,28 @@ def inputs_of(tx: Transaction, job_ids: list[str]) -> dict[str, list[str]]:
 
 
 def complete_group(jobs: UnitOfWork, group: JobRow) -> None:
-    members = [row[1:] for row in jobs.tx.query(_INPUTS, [group.id])]
-    lost = {job.id: job for job in jobs.load(job_id for job_id, result in members if result is None)}
-    results = [result or encode(_failure(jobs, job_id, lost.get(job_id))) for job_id, result in members]
+    """Ends a group's job with the list of its members' results, or `Failure`s for those without one."""
+    members = [(job_id, result) for _, job_id, result in jobs.tx.query(_INPUTS, [group.id])]
+    unsuccessful = {job.id: job for job in jobs.load(job_id for job_id, result in members if result is None)}
+    results = [
+        result or encode(_failure(jobs, job_id, unsuccessful.get(job_id))) for job_id, result in members
+    ]
     if sum(map(len, results)) + len(results) > MAX_BYTES:
         why = "the results of this group add up to more than 16 MiB; return ids instead of whole records"
         group.error = dump_error(ErrorInfo("UnstorableValue", why))
-        jobs.finish(group, State.FAILED)
+        state.fail(jobs, group)
     else:
-        group.result, group.error = f"[{','.join(results)}]", None
-        jobs.finish(group, State.SUCCEEDED)
+        state.succeed(jobs, group, f"[{','.join(results)}]")
 
 
 def _failure(jobs: UnitOfWork, job_id: str, job: JobRow | None) -> Failure:
+    """What stands for the result of a member that did not succeed."""
     if job is None:
         return Failure(job_id, "", ErrorInfo("JobCancelled", "it was deleted"))
     return root_cause(jobs, job).failure
 
 
 def chain_in_order(tx: Transaction, ids: Sequence[str]) -> None:
+    """Adds edges by which each of these jobs waits until the one before it has succeeded."""
     rows = [(child, -1, parent, EdgeKind.HOLD.value) for parent, child in pairwise(ids)]
     tx.insert("onward_edges", "child, position, parent, link", rows)

@@ -1,30 +1,27 @@
-"""Jobs that wait for other jobs with `ctx.join`, and stopping a job."""
+"""Keeps track of the jobs that wait for other jobs with `ctx.join`, and wakes them.
+
+The job that waits is the joiner, and the job that it waits for is its target.
+"""
 
 from collections.abc import Mapping
 
 from onward.model.states import Outcome, State
-from onward.store.db.transaction import Transaction
+from onward.store.jobs import state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 
 
-def register(tx: Transaction, joiner: str, targets: list[str]) -> None:
-    """Notes the jobs that the joiner now waits for."""
-    register_all(tx, {joiner: targets})
-
-
-def register_all(tx: Transaction, targets: Mapping[str, list[str]]) -> None:
-    """Replaces what each joiner waits for. A join that it has given up would hide a deadlock."""
+def register(jobs: UnitOfWork, targets: Mapping[str, list[str]]) -> None:
+    """Replaces the targets of each joiner. A join that it has given up would hide a deadlock if it stayed."""
+    tx = jobs.tx
     tx.take_global_lock()
     tx.execute("DELETE FROM onward_joins WHERE joiner IN (?ids)", list(targets))
     if rows := [(target, joiner) for joiner, some in targets.items() for target in some]:
         tx.insert("onward_joins", "target, joiner", rows, "ON CONFLICT DO NOTHING")
-        # This takes the targets off the path of plain successes, which looks at no other row.
-        sql = "UPDATE onward_jobs SET linked = 1 WHERE id IN (?ids) AND linked = 0"
-        tx.execute(sql, [target for target, _ in rows])
+        jobs.mark_has_dependents([target for target, _ in rows])
 
 
 def wake_joiners(jobs: UnitOfWork, targets: list[str]) -> None:
-    """Those whose target is still rolling back wait on."""
+    """Wakes the joiners of these finished jobs, except where the target is still rolling back."""
     rolling_back = (
         "SELECT 1 FROM onward_jobs j JOIN onward_workflows w ON w.id = j.workflow "
         "WHERE j.id = onward_joins.target AND w.phase IN ('unwinding', 'undoing')"
@@ -32,12 +29,13 @@ def wake_joiners(jobs: UnitOfWork, targets: list[str]) -> None:
     sql = f"DELETE FROM onward_joins WHERE target IN (?ids) AND NOT EXISTS ({rolling_back}) RETURNING joiner"
     for joiner in jobs.find(sql, targets):
         if joiner.state.finished and joiner.id == joiner.workflow:
-            jobs.concluding.add(joiner.id)  # its rollback may be waiting for a spawned job to stop
+            jobs.workflows_to_conclude.add(joiner.id)  # its rollback may be waiting for a spawned job to stop
         else:
-            wake(jobs, joiner)
+            wake_if_suspended(jobs, joiner)
 
 
 def wake_joiners_of_workflows(jobs: UnitOfWork, workflow_ids: list[str]) -> None:
+    """Wakes the joiners of these workflows' finished jobs, once a rollback has ended or is stuck."""
     sql = (
         "SELECT j.id FROM onward_jobs j JOIN onward_joins w ON w.target = j.id "
         "WHERE j.workflow IN (?ids) AND j.ended_at IS NOT NULL"
@@ -47,6 +45,7 @@ def wake_joiners_of_workflows(jobs: UnitOfWork, workflow_ids: list[str]) -> None
 
 
 def is_suspended(job: JobRow) -> bool:
+    """Whether a job is set aside for a sleep, a signal or a join, and for nothing else."""
     return (
         job.state in (State.WAITING, State.SCHEDULED)
         and job.outcome == Outcome.SUSPENDED
@@ -54,19 +53,8 @@ def is_suspended(job: JobRow) -> bool:
     )
 
 
-def wake(jobs: UnitOfWork, job: JobRow) -> None:
+def wake_if_suspended(jobs: UnitOfWork, job: JobRow) -> None:
+    """Has a suspended job run again now, so that it looks at its waits again."""
     if is_suspended(job):
         job.due_at = jobs.tx.now
-        jobs.release(job)
-
-
-def stop(jobs: UnitOfWork, job: JobRow, reason: str, culprit: JobRow | None = None) -> None:
-    """Cancels a job. `lifecycle.settle` then cancels its descendants.
-
-    A running job is only marked. Its worker stops it, unless there is a `culprit`: then it is left to end.
-    """
-    if job.state is State.RUNNING:
-        jobs.request_cancel(job, reason, culprit)
-        jobs.tx.wakes_workers = True
-    elif not job.state.finished:
-        jobs.cancel(job, reason, culprit)
+        state.wake(jobs, job)

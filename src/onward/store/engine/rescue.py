@@ -1,0 +1,40 @@
+"""Takes jobs and events back from a worker that has died or fallen silent."""
+
+from onward.model.claims import AttemptResult, LoggedTransition
+from onward.model.failure import ErrorInfo
+from onward.model.states import Cause
+from onward.store.db.transaction import Transaction
+from onward.store.engine import complete, expiry, propagate, workers
+from onward.store.engine.workers import Heartbeat
+from onward.store.jobs import events, records
+from onward.store.schedules import definitions
+
+
+def rescue(tx: Transaction, heartbeat: Heartbeat, proven_dead: bool) -> list[LoggedTransition]:
+    """Ends the claims of the worker that sent `heartbeat`, frees its events, and deletes its row.
+
+    It does nothing if the worker has sent another heartbeat since, or another rescuer came first.
+    """
+    worker = heartbeat.worker
+    sql = "DELETE FROM onward_workers WHERE id = ? AND beats = ? RETURNING app"
+    if (app := tx.value(sql, worker, heartbeat.beats)) is None:
+        return []
+    fate = "died" if proven_dead else f"was silent for its whole lease of {heartbeat.lease:g} s"
+    error = ErrorInfo("WorkerLost", f"worker {worker} {fate}")
+    claims = sorted(workers.claims_of(tx, worker))
+    job_ids = [job_id for job_id, _ in claims]
+    unstarted = expiry.never_started(tx, job_ids)
+    attempt_results = [
+        AttemptResult(job_id, token, Cause.UNSTARTED)
+        if job_id in unstarted
+        else AttemptResult(job_id, token, Cause.WORKER_DIED, error=error, summary=error.message)
+        for job_id, token in claims
+    ]
+    with propagate.unit_of_work(tx) as jobs:
+        complete.end_claims(jobs, attempt_results, 0.0)
+        if claims and not proven_dead:
+            records.doubt_intents(tx, job_ids)
+    if event_ids := events.held_by(tx, worker):
+        events.requeue(tx, worker, event_ids)
+    definitions.reconcile_after_departure(tx, app)
+    return jobs.changes

@@ -1,0 +1,257 @@
+"""The transitions that are made in SQL without loading a row, mostly for many jobs at once.
+
+A job that uses no feature needs only these: `insert_plain`, `claim` and `succeed`. Each statement matches
+only rows in a state that `model.states.TRANSITIONS` allows. The other transitions are in `state`.
+
+`state || ''` keeps the planner off the index of states where the ids are the better way to the rows.
+"""
+
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from onward.model.claims import Claim, Success
+from onward.model.new_jobs import JobTemplate, NewJob
+from onward.model.states import TRANSITIONS, State, TransitionKind
+from onward.store.db.postgres.statements import texts_per_statement
+from onward.store.db.sqlite.statements import SQLiteStatements
+from onward.store.db.transaction import Transaction, chunks
+from onward.store.jobs.unit_of_work import ForbiddenChange, UnitOfWork
+
+
+class NewJobRow(NamedTuple):
+    """The columns that an insert gives a job. A plain job leaves those with a default to the table."""
+
+    id: str
+    args: str
+    task: str
+    queue: str
+    priority: int
+    options: str | None
+    parent: str | None
+    created_at: float
+    due_at: float
+    state: str
+    wake_at: float | None = None
+    expires_at: float | None = None
+    has_dependents: int = 0  # its end concerns something beyond this row; the column is `linked`
+    pending: int = 0  # how many jobs of its workflow it waits for
+    workflow: str | None = None
+
+
+class ClaimCandidate(NamedTuple):
+    """A job that is about to start, with what decides whether a limit, rate or schedule holds it back."""
+
+    id: str
+    task: str
+    token: int
+    args: str
+    options: str | None
+    workflow: str | None
+
+
+_COLUMNS = ", ".join(NewJobRow._fields).replace("has_dependents", "linked")
+_PLAIN_COLUMNS = ", ".join(name for name in NewJobRow._fields if name not in NewJobRow._field_defaults)
+
+_POSTGRES_INSERT_ONE = f"""
+INSERT INTO onward_jobs ({_PLAIN_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?,
+    date_part('epoch', statement_timestamp()), date_part('epoch', statement_timestamp()), 'queued')
+"""
+
+# Ids and arguments travel as two long strings, because drivers adapt a list item by item, which costs more
+# than the insert. Stored values are JSON on one line, so a newline can separate them.
+_POSTGRES_INSERT_MANY = f"""
+INSERT INTO onward_jobs ({_PLAIN_COLUMNS})
+SELECT unnest(string_to_array(?, ',')::uuid[]), unnest(string_to_array(?, chr(10))),
+    ?, ?, ?, ?, ?, ?, ?, 'queued'
+"""
+
+_REPLACE = """
+UPDATE onward_jobs SET task = ?, queue = ?, priority = ?, options = ?, args = ?, parent = ?, linked = ?,
+    state = ?, due_at = ?, wake_at = ?, expires_at = ?, gate = NULL
+WHERE id = ? AND state || '' IN ('waiting', 'scheduled', 'queued')
+"""
+
+# In the order of `Claim`'s fields.
+_CLAIM_COLUMNS = (
+    "id, token, attempt, task, queue, priority, due_at, args, options, failures, outcome, alone, linked, NULL"
+)
+_SET_RUNNING = "state = 'running', worker = ?, started_at = ?, token = token + 1, attempt = attempt + 1"
+_IN_CLAIM_ORDER = "ORDER BY priority DESC, due_at, id"
+_FIRST_QUEUED = (
+    f"FROM onward_jobs WHERE state = 'queued' AND task = ? AND queue = ? {_IN_CLAIM_ORDER} LIMIT ?"
+)
+
+_SQLITE_CLAIM = f"""
+UPDATE onward_jobs SET {_SET_RUNNING} WHERE rowid IN (SELECT rowid {_FIRST_QUEUED}) RETURNING {_CLAIM_COLUMNS}
+"""
+
+# The choice is made once. As a plain subquery it could run again and claim more than the limit.
+_POSTGRES_CLAIM = f"""
+WITH chosen AS MATERIALIZED (
+    SELECT id {_FIRST_QUEUED} FOR UPDATE SKIP LOCKED
+), claimed AS (
+    UPDATE onward_jobs SET {_SET_RUNNING}
+    WHERE id = ANY(ARRAY(SELECT id FROM chosen))
+    RETURNING {_CLAIM_COLUMNS}
+)
+SELECT * FROM claimed {_IN_CLAIM_ORDER}
+"""
+
+_CLAIM_PARKED = f"""
+UPDATE onward_jobs SET {_SET_RUNNING}, gate = NULL, wake_at = NULL
+WHERE id IN (?ids) AND state || '' = 'waiting' RETURNING {_CLAIM_COLUMNS}
+"""
+
+_SQLITE_SUCCEED = """
+UPDATE onward_jobs SET state = 'succeeded', result = ?, started_at = ?, ended_at = ?, error = NULL
+WHERE id = ? AND token = ? AND state = 'running' AND linked = 0 AND cancel_reason IS NULL
+"""
+
+# It does not join its new values: a planner that believes the table empty would read all of it for that.
+# Instead `width_bucket` finds a row's position among the sorted ids, which is its position in each array.
+_POSITION = "width_bucket(id, $1::uuid[])"
+_POSTGRES_SUCCEED = f"""
+UPDATE onward_jobs SET state = 'succeeded', error = NULL,
+    result = (SELECT string_to_array($3, chr(10)))[{_POSITION}],
+    started_at = ($4::bigint[])[{_POSITION}] / 1e6::float8 + $6,
+    ended_at = ($5::bigint[])[{_POSITION}] / 1e6::float8 + $6
+WHERE id = ANY($1::uuid[]) AND token = ($2::int[])[{_POSITION}] AND state || '' = 'running'
+    AND linked = 0 AND cancel_reason IS NULL
+"""
+_MAX_SUCCESSES_PER_STATEMENT = 500  # finding a result takes longer the further into its array it lies
+
+_QUEUE = """
+UPDATE onward_jobs SET state = 'queued', wake_at = NULL, gate = NULL
+WHERE id IN (?ids) AND state || '' IN ('waiting', 'scheduled')
+"""
+
+
+def insert(tx: Transaction, rows: Sequence[NewJobRow]) -> None:
+    """Inserts jobs of any kind."""
+    for first_state in {row.state for row in rows}:
+        _require_allowed(TransitionKind.INSERT, first_state)
+    tx.insert("onward_jobs", _COLUMNS, rows)
+
+
+def insert_plain(tx: Transaction, template: JobTemplate, new: Sequence[NewJob], parent: str | None) -> None:
+    """Inserts queued jobs that share a plain template. One job takes one statement, clock included."""
+    shared = template.task, template.queue, template.priority, template.options, parent
+    if tx.dialect == "sqlite":
+        rest = (*shared, tx.now, tx.now, "queued")
+        tx.insert("onward_jobs", _PLAIN_COLUMNS, [(job.id, job.args, *rest) for job in new])
+    elif len(new) == 1 and not tx.has_read_clock:
+        (job,) = new
+        tx.execute(_POSTGRES_INSERT_ONE, job.id, job.args, *shared)
+    else:
+        for some in chunks(new, texts_per_statement([job.args for job in new])):
+            ids, args = ",".join([job.id for job in some]), "\n".join([job.args for job in some])
+            tx.execute(_POSTGRES_INSERT_MANY, ids, args, *shared, tx.now, tx.now)
+
+
+def replace(tx: Transaction, row: NewJobRow) -> None:
+    """Overwrites the unstarted job that has the row's id. It keeps its creation time and its workflow."""
+    _require_allowed(TransitionKind.REPLACE, row.state)
+    call = row.task, row.queue, row.priority, row.options, row.args, row.parent, row.has_dependents
+    tx.execute(_REPLACE, *call, row.state, row.due_at, row.wake_at, row.expires_at, row.id)
+
+
+def queue(jobs: UnitOfWork, ids: list[str]) -> None:
+    """Queues waiting or scheduled jobs whose time has come, and which nothing else can hold back."""
+    jobs.for_direct_sql().execute(_QUEUE, ids)
+    jobs.tx.wakes_workers = True
+
+
+def claim(jobs: UnitOfWork, worker: str, task: str, queue: str, count: int) -> list[Claim]:
+    """Marks the first `count` queued jobs of a task and queue as running, and returns them in order."""
+    tx = jobs.for_direct_sql()
+    if tx.dialect == "postgres":
+        return list(map(Claim._make, tx.query(_POSTGRES_CLAIM, task, queue, count, worker, tx.now)))
+    claims = list(map(Claim._make, tx.query(_SQLITE_CLAIM, worker, tx.now, task, queue, count)))
+    claims.sort(key=attrgetter("due_at", "id"))
+    claims.sort(key=attrgetter("priority"), reverse=True)
+    return claims
+
+
+def claim_parked(jobs: UnitOfWork, worker: str, gate: str, count: int) -> list[Claim]:
+    """Like `claim`, for jobs that are parked at `gate` until a worker with other code takes them."""
+    tx = jobs.for_direct_sql()
+    sql = f"SELECT id FROM onward_jobs WHERE gate = ? {_IN_CLAIM_ORDER} LIMIT ? FOR UPDATE SKIP LOCKED"
+    chosen = tx.column(sql, gate, count)
+    claims = {each.id: each for each in map(Claim._make, tx.query(_CLAIM_PARKED, worker, tx.now, chosen))}
+    return [claims[job_id] for job_id in chosen if job_id in claims]
+
+
+def lock_first_queued(tx: Transaction, task: str, queue: str, count: int) -> list[ClaimCandidate]:
+    """Locks and returns the jobs that `claim` would take next, so that `park` may be given them."""
+    sql = f"SELECT {', '.join(ClaimCandidate._fields)} {_FIRST_QUEUED} FOR UPDATE SKIP LOCKED"
+    return list(map(ClaimCandidate._make, tx.query(sql, task, queue, count)))
+
+
+def park(jobs: UnitOfWork, gates: Mapping[ClaimCandidate, str]) -> None:
+    """Makes jobs from `lock_first_queued` wait, each for the limit, rate or schedule that its gate names."""
+    rows = [(job.id, State.WAITING.value, gate) for job, gate in gates.items()]
+    jobs.for_direct_sql().update("onward_jobs", "id, state, gate", rows)
+
+
+def succeed(jobs: UnitOfWork, successes: Sequence[Success], clock_offset: float) -> list[Success]:
+    """Ends running jobs with their results, and returns the successes that it could not record.
+
+    Those are the ones whose claim is lost, or whose job has dependents or is being cancelled.
+    `clock_offset` turns their times into the database's.
+    """
+    tx = jobs.for_direct_sql()
+    if isinstance(tx, SQLiteStatements):
+        recorded = _succeed_on_sqlite(tx, successes, clock_offset)
+    else:
+        recorded = _succeed_on_postgres(tx, successes, clock_offset)
+    if recorded == len(successes):
+        return []
+    claims = [each for each, _, _, _ in successes]
+    sql = "SELECT id, token FROM onward_jobs WHERE id IN (?ids) AND state || '' = 'succeeded'"
+    stored = set(tx.query(sql, [each.id for each in claims]))
+    return [
+        success
+        for success, each in zip(successes, claims, strict=True)
+        if (each.id, each.token) not in stored
+    ]
+
+
+def _succeed_on_sqlite(tx: SQLiteStatements, successes: Sequence[Success], clock_offset: float) -> int:
+    rows = [
+        (result, started + clock_offset, ended + clock_offset, each.id, each.token)
+        for each, result, started, ended in successes
+    ]
+    return tx.execute_many(_SQLITE_SUCCEED, rows)
+
+
+def _succeed_on_postgres(tx: Transaction, successes: Sequence[Success], clock_offset: float) -> int:
+    recorded = 0
+    size = min(_MAX_SUCCESSES_PER_STATEMENT, texts_per_statement([result for _, result, _, _ in successes]))
+    for chunk in chunks(sorted(successes, key=_job_id), size):
+        claims, results, starts, ends = zip(*chunk, strict=True)
+        recorded += tx.execute(
+            _POSTGRES_SUCCEED,
+            "{" + ",".join([each.id for each in claims]) + "}",
+            _integer_array([each.token for each in claims]),
+            "\n".join(results),
+            _integer_array([int(moment * 1e6) for moment in starts]),
+            _integer_array([int(moment * 1e6) for moment in ends]),
+            clock_offset,
+        )
+    return recorded
+
+
+def _job_id(success: Success) -> str:
+    succeeded, _, _, _ = success
+    return succeeded.id
+
+
+def _integer_array(numbers: list[int]) -> str:
+    """The numbers as a PostgreSQL array. `repr` is the fastest way to join them."""
+    return "{" + repr(numbers).strip("[]") + "}"
+
+
+def _require_allowed(kind: TransitionKind, after: str) -> None:
+    if after not in TRANSITIONS[kind].after:
+        raise ForbiddenChange(f"{kind} cannot leave a job {after}")
