@@ -9,6 +9,7 @@ from onward.model.states import Cause
 from onward.store.engine import cycle, workers
 from onward.store.engine import prune as removal
 from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.rescue import rescue
 from onward.store.jobs import task_specs
 
 
@@ -54,11 +55,11 @@ class Driver:
         self.database.write(lambda tx: task_specs.save(tx, self.app.task_specs()))
 
     def kill(self, worker="w"):
-        def rescue(tx):
+        def work(tx):
             workers.insert_placeholder(tx, {worker}, 15)
-            return workers.rescue(tx, workers.Heartbeat(worker, 0, 15), proven_dead=True)
+            return rescue(tx, workers.Heartbeat(worker, 0, 15), proven_dead=True)
 
-        return self.database.write(rescue, with_global_lock=True)
+        return self.database.write(work, with_global_lock=True)
 
     def prune(self):
         cursor = removal.PruneCursor()

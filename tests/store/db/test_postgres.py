@@ -118,7 +118,7 @@ def test_a_connection_that_the_server_dropped_is_replaced_unnoticed(driver, url)
     assert [info.state for info in driver.app.jobs()] == ["queued", "cancelled"]
 
 
-@pytest.mark.parametrize(("method", "options"), [("insert_plain_jobs", {}), ("commit", {"key": "order"})])
+@pytest.mark.parametrize(("method", "options"), [("execute", {}), ("commit", {"key": "order"})])
 def test_an_enqueue_whose_reply_was_lost_stores_one_job(postgres_url, monkeypatch, method, options):
     app, real = App(postgres_url), getattr(postgres.PostgresConnection, method)
     app.counts()

@@ -15,8 +15,7 @@ from onward.model.redaction import Redactor
 from onward.model.states import Outcome, State
 from onward.model.task_spec import GROUP_TASK, JobOptions, load_options
 from onward.store.db.transaction import Row, Transaction, chunks
-from onward.store.engine import code_mismatches
-from onward.store.jobs import task_specs
+from onward.store.jobs import code_gates, task_specs
 from onward.store.queries import queues
 from onward.store.workflows import dependencies
 
@@ -218,9 +217,9 @@ def _waiting_for(
     kind, _, name = (job.gate or "").partition(":")
     if kind in ("limit", "rate"):
         return f"room under the {kind} {name.partition(':')[0]!r}"
-    if kind == code_mismatches.GATE_KIND:
+    if kind == code_gates.GATE_KIND:
         why = [
-            code_mismatches.explanation(record.value)
+            code_gates.explanation(record.value)
             for record in records
             if record.kind == RecordKind.MISMATCH
         ]

@@ -7,10 +7,10 @@ import signal
 import stat
 import sys
 import termios
-import time
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
+
+from onward.model import clocks
 
 LINUX = sys.platform == "linux"
 
@@ -18,8 +18,7 @@ SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 INTERRUPT_SIGNAL = signal.SIGUSR1
 STACK_SIGNAL = signal.SIGUSR2
 
-# Shared by the host's processes, and it runs on while the machine is suspended, as a lease does.
-lease_clock = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+lease_clock = clocks.lease_clock
 
 
 def cpu_count() -> int:

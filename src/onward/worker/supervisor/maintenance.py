@@ -11,6 +11,7 @@ from onward.store.db import migrations
 from onward.store.db.transaction import Transaction
 from onward.store.engine import prune as removal
 from onward.store.engine import workers
+from onward.store.engine.rescue import rescue
 from onward.store.engine.workers import Heartbeat, WorkerRecord
 from onward.store.jobs import events, metrics
 from onward.store.queries import search
@@ -158,7 +159,7 @@ class Maintenance:
             )
 
     def _rescue(self, pulse: Heartbeat, dead: bool) -> None:
-        changes = self._session.write(lambda tx: workers.rescue(tx, pulse, dead), with_global_lock=True)
+        changes = self._session.write(lambda tx: rescue(tx, pulse, dead), with_global_lock=True)
         if dead:
             self._here.forget(pulse.worker)
         self._committer.note(changes)

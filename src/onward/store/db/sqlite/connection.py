@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from onward.model.errors import ConfigurationError, DatabaseUnavailable, StepMisuse
-from onward.model.new_jobs import JobTemplate
 from onward.store.db import commit_guard, sealing
 from onward.store.db.pool import Connection, detach_fd, tables_are_gone
 from onward.store.db.sqlite.statements import SQLiteStatements, bind, translate
@@ -194,20 +193,14 @@ class SQLiteConnection(SQLiteStatements, Connection):
         except sqlite3.Error as error:
             raise explain(error, self._location) from None
 
-    def insert_plain_jobs(
-        self,
-        template: JobTemplate,
-        ids: Sequence[str],
-        args: Sequence[str],
-        parent: str | None,
-        now: float | None,
-    ) -> None:
+    def insert(self, table: str, columns: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        """Inserts under the write lock, which it takes itself if no transaction holds it."""
         if self._locked:
-            super().insert_plain_jobs(template, ids, args, parent, now)
+            super().insert(table, columns, rows, on_conflict)
             return
         self._lock()
         try:
-            super().insert_plain_jobs(template, ids, args, parent, now)
+            super().insert(table, columns, rows, on_conflict)
         finally:
             self._unlock()
 
