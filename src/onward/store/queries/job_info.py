@@ -15,7 +15,7 @@ from onward.model.redaction import Redactor
 from onward.model.states import Outcome, State
 from onward.model.task_spec import GROUP_TASK, JobOptions, load_options
 from onward.store.db.transaction import Transaction
-from onward.store.engine import code_mismatches
+from onward.store.jobs import code_gates
 from onward.store.queries.queues import paused_queues
 from onward.store.queries.redactors import RedactorSource, build_redactors, redact_group_result
 from onward.store.queries.workers import live_workers
@@ -175,9 +175,9 @@ def _waiting_for(
     kind, _, name = (job.gate or "").partition(":")
     if kind in ("limit", "rate"):
         return f"room under the {kind} {name.partition(':')[0]!r}"
-    if kind == code_mismatches.GATE_KIND:
+    if kind == code_gates.GATE_KIND:
         explanations = [
-            code_mismatches.explanation(record.value)
+            code_gates.explanation(record.value)
             for record in records
             if record.kind == RecordKind.MISMATCH
         ]
