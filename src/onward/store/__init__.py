@@ -1,1 +1,1 @@
-"""All of Onward's SQL: a file per concern, over a thin dialect for each database."""
+"""All of Onward's SQL. Each folder is one layer, from `db` at the bottom to `tools` at the top."""

@@ -70,7 +70,9 @@ def test_no_notification_shares_a_transaction_with_the_job(direct_postgres_url, 
     work, visible = task_on(direct_postgres_url), []
     count = "SELECT count(*) FROM onward_jobs"
     monkeypatch.setattr(
-        work.app.database, "_send_hint", lambda *_: visible.extend(servers.sql(direct_postgres_url, count))
+        work.app.database,
+        "_send_notification",
+        lambda *_: visible.extend(servers.sql(direct_postgres_url, count)),
     )
     work.using(labels=["x"]).enqueue()
     assert visible == [(1,)]

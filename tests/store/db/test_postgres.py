@@ -9,8 +9,9 @@ import pytest
 
 from onward import App, ConfigurationError, DatabaseUnavailable, OnwardError, StepMisuse
 from onward.model.claims import Record
-from onward.store.db.pool import Disconnected
+from onward.store.db.connection import Disconnected
 from onward.store.db.postgres import connection as postgres
+from onward.store.db.postgres import settings
 from tests.support import servers
 from tests.support.driving import Driver
 from tests.support.marks import only_postgres
@@ -144,9 +145,9 @@ def test_a_spoilt_transaction_is_not_taken_for_committed(driver):
 
 
 def test_only_a_client_that_adds_jobs_may_pause_in_a_transaction(direct_postgres_url, monkeypatch):
-    monkeypatch.setattr(postgres, "FROZEN_CLIENT_MS", 50)
+    monkeypatch.setattr(settings, "IDLE_TIMEOUT_MS", 50)
     with monkeypatch.context() as patch:
-        patch.setattr(postgres, "FROZEN_CLIENT_MS", 10_000)
+        patch.setattr(settings, "IDLE_TIMEOUT_MS", 10_000)
         App(direct_postgres_url).counts()
     database = App(direct_postgres_url).database
 

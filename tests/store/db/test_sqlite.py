@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from onward import App, DatabaseUnavailable, StepMisuse
-from onward.store.db.database import kept_open
 from onward.store.db.open import open_database
-from onward.store.db.sqlite import connection as sqlite
+from onward.store.db.savepoints import kept_open
+from onward.store.db.sqlite import settings
+from onward.store.db.sqlite.connection import SQLiteConnection
 from tests.support.marks import only_sqlite
 
 
@@ -43,7 +44,7 @@ def their_connection(app):
     ],
 )
 def test_which_versions_can_lose_a_commit_to_a_checkpoint(version, affected):
-    assert sqlite.has_wal_reset_bug(tuple(map(int, version.split(".")))) is affected
+    assert settings.has_wal_reset_bug(tuple(map(int, version.split(".")))) is affected
 
 
 def test_a_new_file_is_in_wal_mode_and_flushes_every_commit(sqlite_url):
@@ -55,7 +56,7 @@ def test_a_new_file_is_in_wal_mode_and_flushes_every_commit(sqlite_url):
 def test_a_users_file_keeps_its_journal_where_wal_would_endanger_it(
     sqlite_url, monkeypatch, affected, expected
 ):
-    monkeypatch.setattr(sqlite, "has_wal_reset_bug", lambda: affected)
+    monkeypatch.setattr(settings, "has_wal_reset_bug", lambda: affected)
     app, work = impatient(sqlite_url)
     with their_connection(app) as theirs:
         theirs.execute("CREATE TABLE orders (id)")
@@ -82,7 +83,7 @@ def test_every_commit_and_its_checkpoint_happen_under_the_side_lock(sqlite_url, 
         return watch
 
     for name in ("query", "execute", "execute_many"):
-        monkeypatch.setattr(sqlite.SQLiteConnection, name, watched(getattr(sqlite.SQLiteConnection, name)))
+        monkeypatch.setattr(SQLiteConnection, name, watched(getattr(SQLiteConnection, name)))
     work.enqueue().delete()
     work.using(delay=1).enqueue()
     with app.database.lend():
@@ -163,7 +164,7 @@ def test_a_row_that_is_not_text_stops_no_claim_and_is_not_repaired(driver):
 def test_a_cursor_left_half_read_in_a_transaction_blocks_no_later_write(
     sqlite_url, monkeypatch, mode, cursor_of
 ):
-    monkeypatch.setattr(sqlite, "has_wal_reset_bug", lambda: mode == "delete")
+    monkeypatch.setattr(settings, "has_wal_reset_bug", lambda: mode == "delete")
     app, work = impatient(sqlite_url)
     with their_connection(app) as theirs:
         theirs.executescript("CREATE TABLE orders (id); INSERT INTO orders VALUES (1), (2), (3)")

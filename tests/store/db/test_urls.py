@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from psycopg.conninfo import conninfo_to_dict
 
 from onward import App, ConfigurationError, DatabaseUnavailable
-from onward.store.db.postgres.connect import _given
+from onward.store.db.postgres.connect import _url_settings
 from onward.store.db.url import parse_url
 from tests.support import servers
 
@@ -101,7 +101,7 @@ def test_no_password_shows_or_moves_the_host_whatever_it_holds(password):
         return
     assert repr(app) == "<App postgresql://me:***@db:5432/shop>"
     assert "QZX" not in repr(app.location) and parse_url(app.location.url) == app.location
-    assert _given(app.location).items() >= {"user": "me", "host": "db", "dbname": "shop"}.items()
+    assert _url_settings(app.location).items() >= {"user": "me", "host": "db", "dbname": "shop"}.items()
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -36,8 +36,8 @@ POSTGRES_FORBID_COMMIT = (
 POSTGRES_ALLOW_COMMIT = "CLOSE onward_commit_guard"
 
 
-def transaction_ended() -> StepMisuse:
-    """The error for a function that ended its transaction, or tried to."""
+def transaction_ended_error() -> StepMisuse:
+    """Returns the error for a function that ended its transaction, or tried to."""
     return StepMisuse(
         f"{_COMMITS_FOR_YOU}: its function must not begin, commit or roll back (as executescript does), "
         "or go on after an error that rolled it back. Nothing was committed."
@@ -46,7 +46,7 @@ def transaction_ended() -> StepMisuse:
 
 @contextmanager
 def sqlite_guard(driver: Any, set_authorizer: Callable[[Authorizer | None], object]) -> Iterator[None]:
-    """Refuses BEGIN and COMMIT, and all but reads once the transaction is gone.
+    """Refuses BEGIN and COMMIT in the block, and everything but reads once the transaction has ended.
 
     The transaction must have run `SQLITE_RECOMPILE_AFTER_ROLLBACK`.
     """
@@ -68,7 +68,7 @@ def sqlite_guard(driver: Any, set_authorizer: Callable[[Authorizer | None], obje
         yield
     except Exception as error:
         if misused:
-            raise transaction_ended() from error
+            raise transaction_ended_error() from error
         raise
     finally:
         set_authorizer(None)
@@ -84,7 +84,7 @@ def postgres_guard(driver: Any) -> Iterator[Callable[[], None]]:
 
     def require_transaction() -> None:
         if not is_in_postgres_transaction(driver):
-            raise transaction_ended()
+            raise transaction_ended_error()
 
     # Everything that psycopg 3 sends goes through this method, whichever cursor or library asked.
     wait = getattr(driver, "wait", None)
@@ -99,7 +99,7 @@ def postgres_guard(driver: Any) -> Iterator[Callable[[], None]]:
         yield require_transaction
     except Exception as error:
         if _COMMITS_FOR_YOU in str(error) and not isinstance(error, StepMisuse):
-            raise transaction_ended() from error
+            raise transaction_ended_error() from error
         raise
     finally:
         if wait is not None:
@@ -107,7 +107,7 @@ def postgres_guard(driver: Any) -> Iterator[Callable[[], None]]:
 
 
 def is_in_postgres_transaction(driver: Any) -> bool:
-    """Whether a connection of psycopg or asyncpg has a transaction open, sound or failed."""
+    """Whether a connection of psycopg or asyncpg has a transaction open, even a failed one."""
     if hasattr(driver, "is_in_transaction"):
         return bool(driver.is_in_transaction())
     return bool(driver.info.transaction_status)

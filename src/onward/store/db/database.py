@@ -1,66 +1,95 @@
-"""Runs units of work on a database: connects, migrates, repeats what lost a race, and wakes workers."""
+"""Runs transactions on a database: it connects, migrates, retries after a conflict, and wakes workers."""
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 from onward.model.errors import DatabaseUnavailable, OnwardError, SchemaMismatch, StepMisuse
 from onward.store.db import migrations
-from onward.store.db.pool import Connection, ConnectionPool, Disconnected
+from onward.store.db.connection import Connection, Disconnected
+from onward.store.db.pool import ConnectionPool
+from onward.store.db.savepoints import savepoint
 from onward.store.db.transaction import Conflict, Transaction
 from onward.store.db.url import DatabaseUrl
 
 T = TypeVar("T")
 
-MAX_TRIES = 8
-SHORTEST_QUIET_MS = 2
-LONGEST_QUIET_MS = 128
-BUSY_GAP = 0.02
+MAX_TRIES = 8  # How often a transaction is run before its conflicts count as an outage.
 
-# The transaction of the `ctx.transaction` whose function is running here, by where it is. It is emptied
-# at the end, because a task or thread that was started inside keeps a copy of the context.
-lent: ContextVar[dict[DatabaseUrl, Transaction] | None] = ContextVar("onward_lent", default=None)
+# Notifications are rate-limited. After each comes a quiet period, during which workers poll instead.
+MIN_QUIET_MS = 2
+MAX_QUIET_MS = 128
+BUSY_GAP = 0.02  # A notification within this many seconds of a quiet period's end doubles the next period.
+
+
+# The open transaction of the `ctx.transaction` whose function is running in this context, by database. The
+# dict is emptied at the end, because an asyncio task or a thread that was started inside keeps a copy of the
+# context.
+lent: ContextVar[dict[DatabaseUrl, Transaction] | None] = ContextVar(
+    "onward_current_transactions", default=None
+)
 
 
 class NotificationListener(Protocol):
-    """Hears hints that there may be work. Polling finds whatever it misses."""
+    """Receives notifications that there may be new jobs. Polling finds whatever it misses."""
 
-    def fileno(self) -> int: ...
+    def fileno(self) -> int:
+        """Returns a file descriptor that becomes readable when a notification arrives."""
 
     def drain(self) -> int | None:
-        """For how many milliseconds more work may come without a hint; None if no hint came."""
+        """Reads all waiting notifications, and returns None if there were none.
+
+        Otherwise it returns the quiet period: for how many milliseconds more jobs may arrive without a
+        notification.
+        """
 
     def probe(self) -> None:
-        """Raises `DatabaseUnavailable` if it has gone deaf."""
+        """Raises `DatabaseUnavailable` if notifications can no longer arrive."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stops listening."""
 
 
 class Database(ABC):
-    def __init__(self, location: DatabaseUrl, migrate: bool, patience: float) -> None:
+    """One database, with its connection pools. Each dialect has a subclass.
+
+    Work is passed in as a function of a `Transaction`, so that it can be run again after a conflict or a lost
+    connection.
+    """
+
+    def __init__(self, location: DatabaseUrl, migrate: bool, timeout: float) -> None:
         self.location = location
-        self.patience = patience  # how long to wait for a lock or a reply
-        self.clock: Callable[[], float] | None = None  # stands in for the database's own
-        # Stands in for workers: runs jobs until this one has settled, or raises TimeoutError.
+        self.timeout = timeout  # Seconds to wait for a lock or a reply.
+        # The Sandbox sets this, to replace the database's clock.
+        self.clock: Callable[[], float] | None = None
+        # The Sandbox sets this, as it has no workers. Given a job's id, a timeout and an event loop, it runs
+        # jobs until that job has finished, or raises TimeoutError.
         self.drive: Callable[[str, float | None, Any], None] | None = None
-        self.checks_schema = True  # but for a worker that is leaving a newer schema, with outcomes to store
+        # A worker that finds a newer schema turns this off, to store its last outcomes before it exits.
+        self.checks_schema = True
         self._migrate = migrate
         self._pool = ConnectionPool(self._open)
-        self._lending_pool = ConnectionPool(lambda: self._open(for_user=True))
-        self._quiet_ms = SHORTEST_QUIET_MS
+        self._user_pool = ConnectionPool(lambda: self._open(for_user=True))
+        self._quiet_ms = MIN_QUIET_MS
         self._quiet_until = 0.0
 
     @abstractmethod
-    def connect(self, for_user: bool = False) -> Connection: ...
+    def connect(self, for_user: bool = False) -> Connection:
+        """Opens a connection outside the pools, without checking the schema.
+
+        One that is `for_user` will run a task's own SQL, so it keeps the settings that the task expects.
+        """
 
     @abstractmethod
-    def listen(self, name: str) -> NotificationListener | None: ...
+    def listen(self, name: str) -> NotificationListener | None:
+        """Starts listening for notifications as the worker `name`. Returns None if that is not possible."""
 
     @abstractmethod
-    def _send_hint(self, connection: Connection, quiet_ms: int) -> None: ...
+    def _send_notification(self, connection: Connection, quiet_ms: int) -> None:
+        """Wakes the workers, and tells them how long the quiet period that follows will last."""
 
     def _open(self, for_user: bool = False) -> Connection:
         connection = self.connect(for_user)
@@ -73,28 +102,39 @@ class Database(ABC):
         return connection
 
     def read(self, work: Callable[[Transaction], T], *, snapshot: bool = False) -> T:
-        if (joined := self._lent_here()) is not None:
+        """Runs `work`, which only reads. With `snapshot`, all of its statements see the same moment.
+
+        Inside `ctx.transaction` it reads through that transaction.
+        """
+        if (joined := self._current_transaction()) is not None:
             return work(joined)
 
-        def unit(connection: Connection) -> T:
+        def run_once(connection: Connection) -> T:
             if not snapshot:
                 return work(connection)
             connection.begin_snapshot()
-            answer = work(connection)
+            result = work(connection)
             connection.commit()
-            return answer
+            return result
 
-        return self._run(unit)
+        return self._run(run_once)
 
     def write(
         self, work: Callable[[Transaction], T], *, with_global_lock: bool = False, repeatable: bool = False
     ) -> T:
-        """Runs `work` in one transaction. `repeatable` work is run again when a commit's fate is unknown."""
+        """Runs `work` in one transaction, and runs it again after a conflict.
+
+        If the connection is lost during the commit, the commit may have happened. Only `repeatable` work is
+        run again then.
+        """
         self.refuse_inside_transaction("changing a job")
         return self._write(work, with_global_lock, repeatable, only_adds=False)
 
     def write_statement(self, work: Callable[[Transaction], T]) -> T:
-        """For work that is safe to repeat, and is a single statement where that spares round trips."""
+        """Runs `work` that is safe to repeat, and that takes a single statement on PostgreSQL.
+
+        There it runs without BEGIN and COMMIT, which saves two round trips.
+        """
         return self.write(work, repeatable=True)
 
     def _write(
@@ -102,135 +142,118 @@ class Database(ABC):
     ) -> T:
         committing = False
 
-        def unit(connection: Connection) -> T:
+        def run_once(connection: Connection) -> T:
             nonlocal with_global_lock, committing
             connection.repeated = committing
             connection.begin(with_global_lock, only_adds and not with_global_lock)
             try:
-                answer = work(connection)
+                result = work(connection)
             except Conflict:
                 with_global_lock = True
                 raise
             committing = True
             connection.commit()
-            return answer
+            return result
 
-        return self._run(unit, lambda: repeatable or not committing)
+        return self._run(run_once, lambda: repeatable or not committing)
 
     def add(self, work: Callable[[Transaction], T], *, one_statement: bool = False) -> T:
-        """Like a repeatable `write`, for work that only adds jobs and so may join a `ctx.transaction`."""
-        if (joined := self._lent_here()) is not None:
+        """Runs `work` that only adds jobs, like a repeatable `write`.
+
+        Inside `ctx.transaction` it joins that transaction. Work of `one_statement` needs no BEGIN or COMMIT.
+        """
+        if (joined := self._current_transaction()) is not None:
             with savepoint(joined):
                 return work(joined)
         if not one_statement:
             return self._write(work, with_global_lock=False, repeatable=True, only_adds=True)
         sent = False
 
-        def unit(connection: Connection) -> T:
+        def run_once(connection: Connection) -> T:
             nonlocal sent
             connection.repeated, sent = sent, True
             return work(connection)
 
-        return self._run(unit)
+        return self._run(run_once)
 
     @contextmanager
     def lend(self) -> Iterator[tuple[Transaction, Any]]:
-        """One transaction, as ours and as the driver's connection, that commits if the block ends well."""
+        """Opens the transaction of a `ctx.transaction`, which commits unless the block raises.
+
+        It yields that transaction twice: as Onward's `Transaction`, and as the driver's connection for the
+        task.
+        """
         self.refuse_inside_transaction("another transaction")
-        connection = self._lending_pool.take()
+        connection = self._user_pool.acquire()
         try:
             connection.reset(self.clock() if self.clock else None)
             with connection.lend() as driver_connection:
-                loan: dict[DatabaseUrl, Transaction] = {self.location: connection}
-                token = lent.set(loan)
+                by_location: dict[DatabaseUrl, Transaction] = {self.location: connection}
+                token = lent.set(by_location)
                 try:
                     yield connection, driver_connection
                 finally:
-                    loan.clear()
+                    by_location.clear()
                     lent.reset(token)
-            self._hint_if_asked(connection)
+            self._notify_if_requested(connection)
         except Conflict as error:
             raise DatabaseUnavailable(f"{self.location} is too contended: {error}") from None
         finally:
-            self._lending_pool.give_back(connection, connection.abandon())
+            self._user_pool.release(connection, connection.rollback())
 
     def refuse_inside_transaction(self, what: str) -> None:
-        if self._lent_here() is not None:
+        """Raises `StepMisuse`, naming the action `what`, if called inside `ctx.transaction`."""
+        if self._current_transaction() is not None:
             raise StepMisuse(f"{what} is not possible inside ctx.transaction; do it before or after")
 
     def close(self) -> None:
+        """Closes the idle connections. The database connects again if it is used later."""
         self._pool.close_idle()
-        self._lending_pool.close_idle()
+        self._user_pool.close_idle()
 
-    def _lent_here(self) -> Transaction | None:
-        return loan.get(self.location) if (loan := lent.get()) else None
+    def _current_transaction(self) -> Transaction | None:
+        return by_location.get(self.location) if (by_location := lent.get()) else None
 
-    def _run(self, unit: Callable[[Connection], T], may_repeat: Callable[[], bool] = lambda: True) -> T:
-        tries = losses = 0
+    def _run(self, run_once: Callable[[Connection], T], may_repeat: Callable[[], bool] = lambda: True) -> T:
+        """Calls `run_once` with a pooled connection. Retries after conflicts, and after one disconnect."""
+        tries = disconnects = 0
         while True:
             tries += 1
-            connection = self._pool.take()
+            connection = self._pool.acquire()
             reusable = True
             try:
                 connection.reset(self.clock() if self.clock else None)
-                answer = unit(connection)
-                reusable = self._hint_if_asked(connection)
-                return answer
+                result = run_once(connection)
+                reusable = self._notify_if_requested(connection)
+                return result
             except BaseException as error:
-                reusable = connection.abandon()
+                reusable = connection.rollback()
                 if isinstance(error, Disconnected | SchemaMismatch):
                     reusable = False
-                    self.close()  # the others are as old as this one
+                    self.close()  # The idle connections are probably stale too.
                 if isinstance(error, Disconnected):
-                    losses += 1
-                    if losses > 1 or not may_repeat():
+                    disconnects += 1
+                    if disconnects > 1 or not may_repeat():
                         raise
                 elif not isinstance(error, Conflict):
                     raise
                 elif tries >= MAX_TRIES:
                     raise DatabaseUnavailable(f"{self.location} is too contended: {error}") from None
             finally:
-                self._pool.give_back(connection, reusable)
+                self._pool.release(connection, reusable)
 
-    def _hint_if_asked(self, connection: Connection) -> bool:
-        """Hints after the commit, then stays quiet for a time through which workers poll instead."""
+    def _notify_if_requested(self, connection: Connection) -> bool:
+        """Wakes workers after a commit that asked for it, unless this is a quiet period.
+
+        Returns whether the connection can be reused.
+        """
         if not connection.wakes_workers or (now := time.monotonic()) < self._quiet_until:
             return True
         busy = now - self._quiet_until < BUSY_GAP
-        self._quiet_ms = min(self._quiet_ms * 2, LONGEST_QUIET_MS) if busy else SHORTEST_QUIET_MS
+        self._quiet_ms = min(self._quiet_ms * 2, MAX_QUIET_MS) if busy else MIN_QUIET_MS
         self._quiet_until = now + self._quiet_ms / 1000
         try:
-            self._send_hint(connection, self._quiet_ms)
+            self._send_notification(connection, self._quiet_ms)
         except (OnwardError, Conflict, OSError):
-            return False  # the work is committed, and polling will find it
+            return False  # The work is committed, and polling will find it.
         return True
-
-
-@contextmanager
-def savepoint(tx: Transaction) -> Iterator[None]:
-    """Keeps our failure from spoiling a transaction that is someone else's."""
-    tx.execute("SAVEPOINT onward")
-    try:
-        yield
-    except BaseException as error:
-        # A full disk or a lost connection may have ended the transaction, savepoint and all.
-        with suppress(Exception) if isinstance(error, DatabaseUnavailable) else nullcontext():
-            tx.execute("ROLLBACK TO SAVEPOINT onward")
-            tx.execute("RELEASE SAVEPOINT onward")
-        raise
-    tx.execute("RELEASE SAVEPOINT onward")
-
-
-@contextmanager
-def kept_open(tx: Transaction) -> Iterator[None]:
-    """Finds out if the user's code in the block has ended the transaction."""
-    tx.execute("SAVEPOINT onward_step")
-    yield
-    try:
-        tx.execute("RELEASE SAVEPOINT onward_step")
-    except DatabaseUnavailable:
-        raise
-    except Exception as error:
-        raise StepMisuse(
-            "the function of ctx.transaction ended the transaction, or swallowed an error that did"
-        ) from error

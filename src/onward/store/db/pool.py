@@ -1,140 +1,109 @@
-"""Connections that Onward owns, and a pool of them that is safe across threads and `fork`."""
+"""A pool of Onward's own connections that is safe across threads and `fork`."""
 
 import os
 import threading
 import weakref
-from abc import abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any
+from typing import NamedTuple
 
-from onward.model.errors import DatabaseUnavailable, SchemaMismatch
-from onward.store.db.transaction import Transaction
-from onward.store.db.url import DatabaseUrl
+from onward.model.errors import DatabaseUnavailable
+from onward.store.db.connection import Connection
 
 POOL_SIZE = 8
-POOL_WAIT = 60.0
-FORK_WAIT = 5.0
+ACQUIRE_TIMEOUT = 60.0
+FORK_TIMEOUT = 5.0
 
 
-class Disconnected(DatabaseUnavailable):
-    """A connection that once worked was lost. A new one may work at once."""
+class _Checkout(NamedTuple):
+    """A place in the pool that a thread is using."""
 
-
-def tables_are_gone(location: DatabaseUrl, reason: str) -> SchemaMismatch:
-    return SchemaMismatch(f"{location} has lost Onward's tables ({reason}). Was it dropped or replaced?")
-
-
-def detach_fd(descriptor: int) -> None:
-    """Lets go of an inherited socket or lock, but keeps its number from being reused."""
-    nothing = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nothing, descriptor, inheritable=False)
-    os.close(nothing)
-
-
-class Connection(Transaction):
-    """Outside `begin` and `commit`, each statement commits by itself."""
-
-    survives_fork: bool
-
-    @abstractmethod
-    def begin(self, with_global_lock: bool, only_adds: bool = False) -> None: ...
-
-    @abstractmethod
-    def begin_snapshot(self) -> None: ...
-
-    @abstractmethod
-    def commit(self) -> None: ...
-
-    @abstractmethod
-    def abandon(self) -> bool:
-        """Rolls back whatever is open, and says whether the connection is fit for more work."""
-
-    @abstractmethod
-    def lend(self) -> AbstractContextManager[Any]:
-        """A transaction in which a task may use the driver's own connection, but cannot commit."""
-
-    @abstractmethod
-    def disown(self) -> None:
-        """In a forked child: nothing done here may end the parent's transaction, or outlast the parent."""
-
-    @abstractmethod
-    def close(self) -> None: ...
+    thread: int
+    connection: Connection | None  # None while the thread is still connecting.
 
 
 class ConnectionPool:
+    """Up to `POOL_SIZE` connections, which are opened as they are needed and then reused."""
+
     def __init__(self, connect: Callable[[], Connection]) -> None:
         self._connect = connect
         self._idle: list[Connection] = []
-        self._busy: dict[object, tuple[int, Connection | None]] = {}
+        self._busy: dict[object, _Checkout] = {}
         self._lock = threading.Lock()
-        self._freed = threading.Condition(self._lock)
+        self._released = threading.Condition(self._lock)
         self._forking = False
         with _fork_lock:
             _pools.add(self)
         weakref.finalize(self, _close_all, self._idle)
 
-    def take(self) -> Connection:
+    def acquire(self) -> Connection:
+        """Returns an idle connection or opens a new one. If all are busy, it waits for one."""
         thread, placeholder = threading.get_ident(), object()
         with self._lock:
-            if not self._has_room() and not self._freed.wait_for(self._has_room, POOL_WAIT):
+            if not self._can_acquire() and not self._released.wait_for(self._can_acquire, ACQUIRE_TIMEOUT):
                 raise DatabaseUnavailable(f"all {POOL_SIZE} database connections of this process stayed busy")
             if self._idle:
                 connection = self._idle.pop()
-                self._busy[connection] = (thread, connection)
+                self._busy[connection] = _Checkout(thread, connection)
                 return connection
-            self._busy[placeholder] = (thread, None)
+            self._busy[placeholder] = _Checkout(thread, None)
         try:
             connection = self._connect()
-            self._busy[connection] = (thread, connection)
+            self._busy[connection] = _Checkout(thread, connection)
             return connection
         finally:
             with self._lock:
                 del self._busy[placeholder]
-                self._freed.notify_all()
+                self._released.notify_all()
 
-    def give_back(self, connection: Connection, reusable: bool = True) -> None:
+    def release(self, connection: Connection, reusable: bool = True) -> None:
+        """Returns a connection to the pool, or closes it if it is not `reusable`."""
         with self._lock:
             if self._busy.pop(connection, None) is None:
-                return  # taken before a fork, and so the parent's
+                return  # It was acquired before a fork, so it belongs to the parent.
             if reusable:
                 self._idle.append(connection)
             else:
                 connection.close()
-            self._freed.notify_all()
+            self._released.notify_all()
 
     def close_idle(self) -> None:
+        """Closes the connections that no thread is using. The pool stays usable."""
         with self._lock:
             _close_all(self._idle)
 
-    def _has_room(self) -> bool:
+    def _can_acquire(self) -> bool:
         return len(self._busy) < POOL_SIZE and not self._forking
 
     def _before_fork(self) -> None:
-        # A child that inherits an open SQLite handle believes it holds locks that it does not.
-        def only_this_thread_holds_files() -> bool:
+        """Locks the pool, waits for other threads' SQLite connections, and closes the idle ones.
+
+        A child that inherits an open SQLite connection believes that it holds file locks, although it does
+        not.
+        """
+
+        def is_safe_to_fork() -> bool:
             others = (held for thread, held in list(self._busy.values()) if thread != threading.get_ident())
             return all(held is not None and held.survives_fork for held in others)
 
         self._lock.acquire()
         self._forking = True
-        self._freed.wait_for(only_this_thread_holds_files, FORK_WAIT)
+        self._released.wait_for(is_safe_to_fork, FORK_TIMEOUT)
         if self._idle and not self._idle[0].survives_fork:
             _close_all(self._idle)
 
     def _after_fork_in_parent(self) -> None:
         self._forking = False
-        self._freed.notify_all()
+        self._released.notify_all()
         self._lock.release()
 
     def _after_fork_in_child(self) -> None:
         for connection in (*self._idle, *(held for _, held in self._busy.values() if held is not None)):
-            connection.disown()
+            connection.detach_after_fork()
             _inherited.append(connection)
         self._idle.clear()
         self._busy.clear()
         self._lock = threading.Lock()
-        self._freed = threading.Condition(self._lock)
+        self._released = threading.Condition(self._lock)
         self._forking = False
 
 
@@ -146,7 +115,9 @@ def _close_all(connections: list[Connection]) -> None:
 _pools: "weakref.WeakSet[ConnectionPool]" = weakref.WeakSet()
 _paused: list[ConnectionPool] = []
 _fork_lock = threading.Lock()
-_inherited: list[object] = []  # kept so that they are never closed: the parent still uses them
+# Connections inherited through a fork. They are kept so that they are never closed, as the parent still uses
+# them.
+_inherited: list[object] = []
 
 
 def _pause_pools() -> None:

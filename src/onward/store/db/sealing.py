@@ -15,7 +15,7 @@ TRIGGER_PREFIX = "onward_sealed_"
 
 _TABLES = (
     "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'onward_*' "
-    "AND name <> 'onward_receipts' ORDER BY name"  # those belong with the user's own tables
+    "AND name <> 'onward_receipts' ORDER BY name"  # Receipts belong with the user's own tables.
 )
 _TRIGGERS = f"SELECT name FROM sqlite_master WHERE type = 'trigger' AND name GLOB '{TRIGGER_PREFIX}*'"
 
@@ -23,9 +23,10 @@ _TRIGGERS = f"SELECT name FROM sqlite_master WHERE type = 'trigger' AND name GLO
 class Seal(NamedTuple):
     """The row of `onward_copies` that says why a file is sealed."""
 
-    id: str  # of the copy. The row is copied too, so the destination has it exactly if the copy committed
-    destination: str  # its URL, without a password
-    destination_id: str  # tells that database from others, however its URL is spelled
+    # Identifies the copy. This row is copied too, so the destination has it only if the copy committed.
+    id: str
+    destination: str  # The destination's URL, without a password.
+    destination_id: str  # Identifies that database, however its URL is spelled.
     finished: bool
 
 
@@ -36,17 +37,20 @@ def tables(tx: Transaction) -> list[str]:
 
 def current(tx: Transaction) -> Seal | None:
     """The seal of this database, if it has one."""
-    if tx.dialect != "sqlite" or not tx.has_table("onward_copies"):
+    if not tx.dialect.capabilities.local_file or not tx.has_table("onward_copies"):
         return None
     rows = tx.query("SELECT id, destination, destination_id, finished FROM onward_copies")
-    return Seal(*rows[0])._replace(finished=bool(rows[0][3])) if rows else None
+    if not rows:
+        return None
+    copy_id, destination, destination_id, finished = rows[0]
+    return Seal(copy_id, destination, destination_id, bool(finished))
 
 
 def seal(tx: Transaction, location: DatabaseUrl, new: Seal) -> None:
     """Seals the file, replacing any earlier seal."""
     unseal(tx)
     tx.insert("onward_copies", ", ".join(Seal._fields), [new])
-    message = refusal(new, location).replace("'", "''")
+    message = refusal_message(new, location).replace("'", "''")
     for table in tables(tx):
         for event in ("insert", "update", "delete"):
             tx.execute(
@@ -65,28 +69,31 @@ def unseal(tx: Transaction) -> Seal | None:
 
 
 def refuse_if_sealed(tx: Transaction, location: DatabaseUrl) -> None:
-    """Raises what a write would, for a connection whose errors do not pass through Onward's."""
+    """Raises `ConfigurationError` if the file is sealed.
+
+    It is for a caller's own connection, where a write would raise the driver's error instead of Onward's.
+    """
     if (found := current(tx)) is not None:
-        raise ConfigurationError(refusal(found, location))
+        raise ConfigurationError(refusal_message(found, location))
 
 
 def is_refusal(message: str) -> bool:
-    """Whether a trigger's error message is one of `refusal`'s."""
+    """Whether a trigger's error message came from `refusal_message`."""
     return " takes no writes, because `onward copy` " in message
 
 
-def refusal(seal: Seal, location: DatabaseUrl) -> str:
+def refusal_message(seal: Seal, location: DatabaseUrl) -> str:
     """The message with which a sealed file refuses a write."""
-    return f"{cause(seal, location)}. {fix(seal, location)}"
+    return f"{describe_cause(seal, location)}. {describe_fix(seal, location)}"
 
 
-def cause(seal: Seal, location: DatabaseUrl) -> str:
-    """Says where the data went."""
+def describe_cause(seal: Seal, location: DatabaseUrl) -> str:
+    """Returns a sentence that says why the file is sealed, and where its data went."""
     verb = "moved" if seal.finished else "began to move"
     return f"{location} takes no writes, because `onward copy` {verb} its jobs to {seal.destination}"
 
 
-def fix(seal: Seal, location: DatabaseUrl) -> str:
-    """Says how to go on, and how to go back."""
+def describe_fix(seal: Seal, location: DatabaseUrl) -> str:
+    """Returns advice on how to go on with the copy, and how to go back to this file."""
     forward = "Use that database." if seal.finished else "If the copy was cut off, run it again to finish."
     return f"{forward} To go back to this file, run `onward reopen --url {shlex.quote(str(location))}`."

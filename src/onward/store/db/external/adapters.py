@@ -1,52 +1,68 @@
-"""One way to run a statement on each kind of blocking connection."""
+"""Adapters that run a statement in one way on each kind of blocking connection that a caller may have."""
 
 import sqlite3
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never
 
 from onward.model.errors import ConfigurationError
 from onward.store.db.commit_guard import Authorizer, is_in_postgres_transaction
+from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Row
 
 ASYNC_ONLY = "this connection is async, so await aenqueue or aenqueue_many instead"
-_DIALECTS = {"sqlite": "sqlite", "postgresql": "postgres"}
-_SQLALCHEMY_DRIVERS = ("pysqlite", "aiosqlite", "psycopg", "psycopg2", "asyncpg")
+_DIALECT_BY_VENDOR = {"sqlite": Dialect.SQLITE, "postgresql": Dialect.POSTGRES}
+# The drivers that Onward can use under SQLAlchemy, and how each marks a parameter.
+_SQLALCHEMY_DRIVERS = {"pysqlite": "?", "aiosqlite": "?", "psycopg": "%s", "psycopg2": "%s", "asyncpg": "$1"}
 
 
 class Reply(NamedTuple):
+    """The result of one statement: its rows, and how many rows it changed."""
+
     rows: Sequence[Sequence[Any]]
     changed: int
 
 
 class Adapter(ABC):
-    dialect: str
-    placeholder: str  # "?", "%s" or "$1"
+    """A caller's connection, behind one interface for every driver and library."""
+
+    dialect: Dialect
+    placeholder: str  # How the driver marks a parameter: "?", "%s" or "$1".
 
     @abstractmethod
-    def run(self, sql: str, params: Row = ()) -> Reply: ...
+    def run(self, sql: str, params: Row = ()) -> Reply:
+        """Runs one statement, which marks its parameters with `placeholder`."""
 
     @property
     @abstractmethod
     def driver(self) -> Any:
-        """Only to look at: a statement sent past a library may run before that library's BEGIN."""
+        """The driver's own connection, beneath any library such as Django.
+
+        Use it only to inspect. A statement that bypasses a library may run before that library's BEGIN.
+        """
 
     def run_many(self, sql: str, rows: Sequence[Row]) -> int:
+        """Runs a statement once for each row, and returns how many rows changed in all."""
         return sum(self.run(sql, row).changed for row in rows)
 
     def control(self, sql: str) -> None:
-        """For a statement that opens or closes something, and so must not be interrupted."""
+        """Runs a statement that opens or closes something, and that a cancel must therefore not interrupt."""
         self.run(sql)
 
     def in_transaction(self) -> bool:
-        if self.dialect == "sqlite":
-            return bool(self.driver.in_transaction)
-        return is_in_postgres_transaction(self.driver)
+        """Whether the connection has a transaction open."""
+        match self.dialect:
+            case Dialect.SQLITE:
+                return bool(self.driver.in_transaction)
+            case Dialect.POSTGRES:
+                return is_in_postgres_transaction(self.driver)
+            case _:
+                assert_never(self.dialect)
 
     def encodes_any_text(self) -> bool:
-        """False for a psycopg 3 connection whose `client_encoding` is not UTF8."""
+        """Whether any text can be sent. False for psycopg 3 with a `client_encoding` other than UTF8."""
         driver = self.driver
         if not is_a(driver, "psycopg", "Connection", "AsyncConnection"):
             return True
@@ -54,42 +70,52 @@ class Adapter(ABC):
 
     def set_authorizer(self, driver: Any, authorizer: Authorizer | None) -> None:
         """Sets the authorizer of this SQLite connection's `driver`, in a thread that may use it."""
-        with suppress(sqlite3.ProgrammingError):  # it was closed
+        with suppress(sqlite3.ProgrammingError):  # The connection was closed.
             driver.set_authorizer(authorizer)
 
     def begins_before_writing(self) -> bool:
-        """Whether this is sqlite3's default mode, where only INSERT and its kin open a transaction."""
+        """Whether this is sqlite3's default mode, where only a write such as INSERT opens a transaction."""
         return (
-            self.dialect == "sqlite"
+            self.dialect == Dialect.SQLITE
             and self.driver.isolation_level is not None
             and getattr(self.driver, "autocommit", None) is not True
         )
 
 
-class _CursorHandle(Adapter):
+class _CursorAdapter(Adapter):
+    """The base for connections that have DB-API cursors."""
+
     def __init__(self, connection: Any) -> None:
         self._connection = connection
 
     @property
     def driver(self) -> Any:
+        """The connection itself."""
         return self._connection
 
     @abstractmethod
     def _cursor(self) -> AbstractContextManager[Any]: ...
 
     def run(self, sql: str, params: Row = ()) -> Reply:
+        """Runs one statement on a new cursor."""
         with self._cursor() as cursor:
-            cursor.execute(sql, *[params] * bool(params))
+            if params:
+                cursor.execute(sql, params)
+            else:  # Given parameters, even none, some drivers would read each % as a placeholder.
+                cursor.execute(sql)
             return Reply(cursor.fetchall() if cursor.description else [], cursor.rowcount)
 
     def run_many(self, sql: str, rows: Sequence[Row]) -> int:
+        """Runs a statement for all rows with the cursor's `executemany`."""
         with self._cursor() as cursor:
             cursor.executemany(sql, rows)
             return int(cursor.rowcount)
 
 
-class SQLiteAdapter(_CursorHandle):
-    dialect, placeholder = "sqlite", "?"
+class SQLiteAdapter(_CursorAdapter):
+    """The adapter for a `sqlite3.Connection`."""
+
+    dialect, placeholder = Dialect.SQLITE, "?"
 
     def _cursor(self) -> AbstractContextManager[Any]:
         cursor = self._connection.cursor()
@@ -97,25 +123,30 @@ class SQLiteAdapter(_CursorHandle):
         return closing(cursor)
 
 
-class PsycopgAdapter(_CursorHandle):
-    dialect, placeholder = "postgres", "%s"
+class PsycopgAdapter(_CursorAdapter):
+    """The adapter for a blocking psycopg 3 connection."""
+
+    dialect, placeholder = Dialect.POSTGRES, "%s"
 
     def _cursor(self) -> AbstractContextManager[Any]:
         import psycopg
 
-        # Not `connection.cursor()`, whose kind of rows and of placeholders the caller may have changed.
+        # Avoid `connection.cursor()`, because the caller may have changed its row type or its placeholders.
         return psycopg.Cursor(self._connection, row_factory=psycopg.rows.tuple_row)
 
 
-class DjangoAdapter(_CursorHandle):
+class DjangoAdapter(_CursorAdapter):
+    """The adapter for one of Django's database connections."""
+
     placeholder = "%s"
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
-        self.dialect = _dialect(connection.vendor)
+        self.dialect = _dialect_of(connection.vendor)
 
     @property
     def driver(self) -> Any:
+        """The driver's connection that Django wraps, which is opened if need be."""
         self._connection.ensure_connection()
         return self._connection.connection
 
@@ -124,32 +155,37 @@ class DjangoAdapter(_CursorHandle):
 
 
 class SQLAlchemyAdapter(Adapter):
+    """The adapter for a blocking SQLAlchemy `Connection`."""
+
     def __init__(self, connection: Any) -> None:
         self._connection, dialect = connection, connection.dialect
-        self.dialect = _dialect(dialect.name)
+        self.dialect = _dialect_of(dialect.name)
         if dialect.driver not in _SQLALCHEMY_DRIVERS:
             raise ConfigurationError(
                 f"Onward cannot use the driver {dialect.driver}. Use one of {', '.join(_SQLALCHEMY_DRIVERS)}."
             )
-        self.placeholder = "?" if self.dialect == "sqlite" else "$1" if dialect.driver == "asyncpg" else "%s"
+        self.placeholder = _SQLALCHEMY_DRIVERS[dialect.driver]
 
     @property
     def driver(self) -> Any:
+        """The driver's connection that SQLAlchemy wraps."""
         return self._connection.connection.driver_connection
 
     def run(self, sql: str, params: Row = ()) -> Reply:
+        """Runs one statement through SQLAlchemy, without compiling it."""
         with _parameters_hidden():
             result = self._connection.exec_driver_sql(sql, [params] if params else None)
             return Reply(result.fetchall(), 0) if result.returns_rows else Reply([], result.rowcount)
 
     def run_many(self, sql: str, rows: Sequence[Row]) -> int:
+        """Runs a statement for all rows in one call to SQLAlchemy."""
         with _parameters_hidden():
             return int(self._connection.exec_driver_sql(sql, list(rows)).rowcount)
 
 
 @contextmanager
 def _parameters_hidden() -> Iterator[None]:
-    """SQLAlchemy's errors quote them, and they hold a job's arguments."""
+    """Keeps a statement's parameters out of SQLAlchemy's errors, because they hold a job's arguments."""
     from sqlalchemy.exc import StatementError
 
     try:
@@ -159,24 +195,27 @@ def _parameters_hidden() -> Iterator[None]:
         raise
 
 
-def _dialect(vendor: str) -> str:
-    if vendor not in _DIALECTS:
+def _dialect_of(vendor: str) -> Dialect:
+    if vendor not in _DIALECT_BY_VENDOR:
         raise ConfigurationError(f"this connection is to {vendor}, and Onward works on SQLite and PostgreSQL")
-    return _DIALECTS[vendor]
+    return _DIALECT_BY_VENDOR[vendor]
 
 
 def is_a(value: object, module: str, *classes: str) -> bool:
+    """Whether `value` is an instance of one of the `classes` of `module`, which this never imports."""
     loaded = sys.modules.get(module)
     return any(isinstance(value, getattr(loaded, name, ())) for name in classes)
 
 
 def is_django(connection: object) -> bool:
+    """Whether this is one of Django's connections, or the proxy `django.db.connection`."""
     return is_a(connection, "django.db.backends.base.base", "BaseDatabaseWrapper") or is_a(
         connection, "django.utils.connection", "ConnectionProxy"
     )
 
 
 def is_async(connection: object) -> bool:
+    """Whether this is an async connection or session that Onward supports."""
     return (
         is_a(connection, "psycopg", "AsyncConnection")
         or is_a(connection, "asyncpg", "Connection")
@@ -187,6 +226,7 @@ def is_async(connection: object) -> bool:
 
 
 def is_blocking(connection: object) -> bool:
+    """Whether this is a blocking connection or session that Onward supports."""
     return (
         is_a(connection, "sqlite3", "Connection")
         or is_a(connection, "psycopg", "Connection")
@@ -197,6 +237,7 @@ def is_blocking(connection: object) -> bool:
 
 
 def check(connection: object) -> None:
+    """Raises `TypeError` unless Onward supports this kind of connection."""
     if not (is_blocking(connection) or is_async(connection)):
         raise TypeError(
             "connection must be the one that holds your transaction: a connection of sqlite3, psycopg, "
@@ -205,6 +246,7 @@ def check(connection: object) -> None:
 
 
 def adapter_for(connection: Any) -> Adapter:
+    """Returns the adapter for a blocking connection or session. Raises `TypeError` for anything else."""
     if isinstance(connection, Adapter):
         return connection
     check(connection)

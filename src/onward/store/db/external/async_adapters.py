@@ -1,4 +1,8 @@
-"""Async connections. The store's blocking code runs in a thread, which hands each statement to their loop."""
+"""Adapters for a caller's async connection.
+
+The store's code is blocking, so it runs in a thread, which hands each statement to the connection's event
+loop.
+"""
 
 import asyncio
 import contextvars
@@ -11,6 +15,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from onward.store.db.commit_guard import Authorizer
+from onward.store.db.dialect import Dialect
 from onward.store.db.external.adapters import (
     ASYNC_ONLY,
     Adapter,
@@ -30,26 +35,31 @@ class _Interrupted(BaseException):
 
 
 class Relay:
+    """Lets blocking code in another thread await things on the event loop on which this was created."""
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._loops_thread = threading.get_ident()
+        self._loop_thread = threading.get_ident()
         self._statement: asyncio.Task[Any] | None = None
         self._interrupt_next = False
 
     def call(self, start: Callable[[], Awaitable[T]], interruptible: bool = True) -> T:
-        """From the thread: awaits `start()` on the loop."""
-        if threading.get_ident() == self._loops_thread:
+        """Awaits `start()` on the loop, and blocks the calling thread until it has the result.
+
+        Cancelling `serve` interrupts the call only if it is `interruptible`.
+        """
+        if threading.get_ident() == self._loop_thread:
             raise TypeError(ASYNC_ONLY)
-        answer, error = asyncio.run_coroutine_threadsafe(
+        result, error = asyncio.run_coroutine_threadsafe(
             self._await(start, interruptible), self._loop
         ).result()
         if error is not None:
             raise error
-        return answer  # type: ignore[no-any-return]
+        return result  # type: ignore[no-any-return]
 
     @contextmanager
     def entered(self, manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
-        """`async with`, from the thread."""
+        """Does what `async with manager` does, for blocking code in another thread."""
         value = self.call(manager.__aenter__, interruptible=False)
         try:
             yield value
@@ -73,6 +83,7 @@ class Relay:
             self._statement = None
 
     async def serve(self, work: Callable[[], T]) -> T:
+        """Runs `work` in a new thread. A cancel interrupts its statement, and waits for the thread to end."""
         # A thread of its own: in a shared pool, those that wait for a lock could crowd out its holder.
         thread = ThreadPoolExecutor(1, "onward-enqueue")
         future = asyncio.wrap_future(thread.submit(contextvars.copy_context().run, work))
@@ -92,27 +103,34 @@ class Relay:
         return future.result()
 
 
-class _AsyncHandle(Adapter):
-    dialect = "postgres"
+class _AsyncAdapter(Adapter):
+    """The base for the async PostgreSQL drivers."""
+
+    dialect = Dialect.POSTGRES
 
     def __init__(self, connection: Any, relay: Relay) -> None:
         self._connection, self._relay = connection, relay
 
     @property
     def driver(self) -> Any:
+        """The async connection itself."""
         return self._connection
 
     def run(self, sql: str, params: Row = ()) -> Reply:
+        """Runs one statement on the loop."""
         return self._relay.call(lambda: self._send(sql, params))
 
     def control(self, sql: str) -> None:
+        """Runs one statement on the loop, even if the caller has been cancelled."""
         self._relay.call(lambda: self._send(sql, ()), interruptible=False)
 
     @abstractmethod
     async def _send(self, sql: str, params: Row) -> Reply: ...
 
 
-class _AsyncPsycopgHandle(_AsyncHandle):
+class _AsyncPsycopgAdapter(_AsyncAdapter):
+    """The adapter for a `psycopg.AsyncConnection`."""
+
     placeholder = "%s"
 
     async def _send(self, sql: str, params: Row) -> Reply:
@@ -123,7 +141,9 @@ class _AsyncPsycopgHandle(_AsyncHandle):
             return Reply(await cursor.fetchall() if cursor.description else [], cursor.rowcount)
 
 
-class _AsyncpgHandle(_AsyncHandle):
+class _AsyncpgAdapter(_AsyncAdapter):
+    """The adapter for an `asyncpg.Connection`."""
+
     placeholder = "$1"
 
     async def _send(self, sql: str, params: Row) -> Reply:
@@ -134,45 +154,56 @@ class _AsyncpgHandle(_AsyncHandle):
         return Reply([], int(count) if count.isdigit() else 0)
 
 
-class RelayedHandle(Adapter):
-    """A blocking handle whose calls `carry` makes on the loop's side."""
+class RelayedAdapter(Adapter):
+    """Wraps a blocking adapter that works only on the loop's thread, for use from another thread.
+
+    `run_sync` is awaited on the loop to make each call. It has the form of SQLAlchemy's
+    `AsyncConnection.run_sync`.
+    """
 
     def __init__(
-        self, inner: Adapter, relay: Relay, carry: Callable[[Callable[..., Any]], Awaitable[Any]]
+        self, inner: Adapter, relay: Relay, run_sync: Callable[[Callable[..., Any]], Awaitable[Any]]
     ) -> None:
-        self._inner, self._relay, self._carry = inner, relay, carry
+        self._inner, self._relay, self._run_sync = inner, relay, run_sync
         self.dialect, self.placeholder = inner.dialect, inner.placeholder
 
-    def there(self, call: Callable[[], T], interruptible: bool = True) -> T:
-        answer: T = self._relay.call(lambda: self._carry(lambda _: call()), interruptible)
-        return answer
+    def _call_on_loop(self, call: Callable[[], T], interruptible: bool = True) -> T:
+        result: T = self._relay.call(lambda: self._run_sync(lambda _: call()), interruptible)
+        return result
 
     @property
     def driver(self) -> Any:
-        return self.there(lambda: self._inner.driver)
+        """The wrapped adapter's driver."""
+        return self._call_on_loop(lambda: self._inner.driver)
 
     def run(self, sql: str, params: Row = ()) -> Reply:
-        return self.there(lambda: self._inner.run(sql, params))
+        """Runs one statement on the loop."""
+        return self._call_on_loop(lambda: self._inner.run(sql, params))
 
     def run_many(self, sql: str, rows: Sequence[Row]) -> int:
-        return self.there(lambda: self._inner.run_many(sql, rows))
+        """Runs a statement for all rows, in one call on the loop."""
+        return self._call_on_loop(lambda: self._inner.run_many(sql, rows))
 
     def control(self, sql: str) -> None:
-        self.there(lambda: self._inner.control(sql), interruptible=False)
+        """Runs one statement on the loop, even if the caller has been cancelled."""
+        self._call_on_loop(lambda: self._inner.control(sql), interruptible=False)
 
     def begins_before_writing(self) -> bool:
-        return self.there(self._inner.begins_before_writing)
+        """Asks the wrapped adapter, on the loop."""
+        return self._call_on_loop(self._inner.begins_before_writing)
 
     def set_authorizer(self, driver: Any, authorizer: Authorizer | None) -> None:
+        """Sets the authorizer of an aiosqlite connection, in that connection's own thread."""
         # Older versions of aiosqlite have no method for this, and so it is sent to their thread directly.
-        with suppress(ValueError):  # it was closed
+        with suppress(ValueError):  # The connection was closed.
             self._relay.call(
                 lambda: driver._execute(driver._conn.set_authorizer, authorizer), interruptible=False
             )
 
 
-def relayed_sqlalchemy(connection: Any, relay: Relay) -> RelayedHandle:
-    return RelayedHandle(SQLAlchemyAdapter(connection.sync_connection), relay, connection.run_sync)
+def relayed_sqlalchemy(connection: Any, relay: Relay) -> RelayedAdapter:
+    """Returns the adapter for a SQLAlchemy `AsyncConnection`."""
+    return RelayedAdapter(SQLAlchemyAdapter(connection.sync_connection), relay, connection.run_sync)
 
 
 async def run_in_thread(connection: Any, work: Callable[[Any], T]) -> T:
@@ -180,31 +211,32 @@ async def run_in_thread(connection: Any, work: Callable[[Any], T]) -> T:
     if is_django(connection):
         from asgiref.sync import sync_to_async
 
-        return await sync_to_async(work)(connection)  # the thread that Django's transactions live in
+        # This runs in the thread that holds Django's transaction.
+        return await sync_to_async(work)(connection)
     if is_a(connection, "sqlalchemy.orm", "scoped_session") or is_a(
         connection, "sqlalchemy.ext.asyncio", "async_scoped_session"
     ):
-        connection = connection()  # its scope is this thread or task
+        connection = connection()  # Get the session now, as its scope is the current thread or task.
     if is_a(connection, "sqlalchemy.ext.asyncio", "AsyncSession"):
         connection = await connection.connection()
     relay = Relay()
-    return await relay.serve(lambda: work(_usable_here(connection, relay)))
+    return await relay.serve(lambda: work(_usable_from_thread(connection, relay)))
 
 
-def _usable_here(connection: Any, relay: Relay) -> Any:
+def _usable_from_thread(connection: Any, relay: Relay) -> Any:
     if is_a(connection, "sqlalchemy.ext.asyncio", "AsyncConnection"):
         return relayed_sqlalchemy(connection, relay)
     if is_a(connection, "psycopg", "AsyncConnection"):
-        return _AsyncPsycopgHandle(connection, relay)
+        return _AsyncPsycopgAdapter(connection, relay)
     if is_a(connection, "asyncpg", "Connection"):
-        return _AsyncpgHandle(connection, relay)
+        return _AsyncpgAdapter(connection, relay)
     if isinstance(connection, sqlite3.Connection):
         try:
             connection.cursor().close()
-        except sqlite3.ProgrammingError:  # it is tied to the loop's thread
-            return RelayedHandle(SQLiteAdapter(connection), relay, _at_once)
+        except sqlite3.ProgrammingError:  # The connection may be used only in the loop's thread.
+            return RelayedAdapter(SQLiteAdapter(connection), relay, _call_directly)
     return connection
 
 
-async def _at_once(call: Callable[..., T]) -> T:
+async def _call_directly(call: Callable[..., T]) -> T:
     return call(None)

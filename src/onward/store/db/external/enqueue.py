@@ -1,16 +1,16 @@
-"""Adds jobs inside the caller's transaction, once it is sure that this is in the app's database."""
+"""Adds jobs inside the caller's transaction, after checking that it is on the app's own database."""
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from onward.model.errors import ConfigurationError
-from onward.store.db import migrations, sealing
-from onward.store.db.database import LONGEST_QUIET_MS, Database, lent
+from onward.store.db import migrations, savepoints, sealing
+from onward.store.db.database import MAX_QUIET_MS, Database, lent
 from onward.store.db.external.adapters import Adapter
 from onward.store.db.external.transaction import ExternalPostgres, ExternalSQLite, transaction_on
 from onward.store.db.postgres.statements import CHANNEL
@@ -19,46 +19,59 @@ from onward.store.db.transaction import Transaction
 
 T = TypeVar("T")
 
-HINT_GAP = 0.05  # between notifying commits of one process, once it has used up a second's worth
+# Seconds between one process's notifications, once it has used up a burst of one second's worth.
+NOTIFY_INTERVAL = 0.05
 
-# No two servers start in the same microsecond, so this holds through poolers and tells a clone or replica.
-_PLACE = """
+# A server is identified by its start time, as no two start in the same microsecond. That works through
+# poolers, and tells a clone or a replica from the original.
+_IDENTITY = """
 SELECT (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint, current_database()::text,
     (SELECT relnamespace::regnamespace::text FROM pg_catalog.pg_class WHERE oid = to_regclass('onward_jobs'))
 """
 
 
 class OtherDatabase(ConfigurationError):
-    """Nothing was written."""
+    """The caller's connection is to another database than the app's. Nothing was written."""
 
 
-class _Place(NamedTuple):
-    server: int
+class _DatabaseIdentity(NamedTuple):
+    """Where a PostgreSQL connection leads, however its URL is spelled."""
+
+    server: int  # When the server started, in microseconds.
     database: str
-    schema: str | None  # where the name `onward_jobs` leads
+    schema: str | None  # The schema in which the connection finds `onward_jobs`, if it does.
+
+    def is_same_database(self, other: "_DatabaseIdentity") -> bool:
+        """Whether both are the same database on the same server, whatever their schemas."""
+        return self.server == other.server and self.database == other.database
 
 
 @dataclass
-class _Known:
-    place: _Place | None = None
-    hints_spent_until: float = 0.0
+class _DatabaseState:
+    """What this process remembers about one of its apps' PostgreSQL databases."""
+
+    identity: _DatabaseIdentity | None = None
+    next_notify_at: float = 0.0
 
 
-_known: "WeakKeyDictionary[Database, _Known]" = WeakKeyDictionary()
+_states: "WeakKeyDictionary[Database, _DatabaseState]" = WeakKeyDictionary()
 
 
 def add(
     database: Database,
-    handle: Adapter,
+    adapter: Adapter,
     work: Callable[[Transaction], T],
     *,
     migrate: bool,
     one_statement: bool,
 ) -> T:
-    """`work` happens wholly or not at all, and its failure leaves the caller's transaction usable."""
-    if handle.dialect != database.location.dialect:
-        raise _elsewhere(database, "SQLite" if handle.dialect == "sqlite" else "PostgreSQL")
-    tx = transaction_on(handle)
+    """Runs `work`, which adds jobs, on the caller's connection.
+
+    The work happens wholly or not at all, and its failure leaves the caller's transaction usable.
+    """
+    if adapter.dialect != database.location.dialect:
+        raise _other_database_error(database, adapter.dialect.display_name)
+    tx = transaction_on(adapter)
     tx.reset(database.clock() if database.clock else None)
     if isinstance(tx, ExternalSQLite):
         return _add_to_sqlite(database, tx, work, migrate)
@@ -71,88 +84,86 @@ def _add_to_sqlite(
     location = database.location
     path = next(path for _, name, path in tx.query("PRAGMA database_list") if name == "main")
     if not (path and os.path.exists(location.target) and os.path.samefile(path, location.target)):
-        raise _elsewhere(database, path or "a database in memory")
+        raise _other_database_error(database, path or "a database in memory")
     tx.begin_as_the_driver_would()
     with _all_or_nothing(tx.handle):
         tx.take_write_lock()
-        # Through the caller, who holds the only write lock; and looked at each time, as they may roll back.
+        # Migrate through the caller's connection, because it holds the only write lock. Check every time,
+        # because the caller may roll the migration back.
         if not migrations.is_current(tx, location, migrate):
             migrations.apply_missing(tx, location)
         # The driver would report the seal as an IntegrityError, which callers often take for a duplicate.
         sealing.refuse_if_sealed(tx, location)
-        answer = work(tx)
+        result = work(tx)
     with suppress(OSError):
-        wake_workers(location, LONGEST_QUIET_MS)
-    return answer
+        wake_workers(location, MAX_QUIET_MS)
+    return result
 
 
 def _add_to_postgres(
     database: Database, tx: ExternalPostgres, work: Callable[[Transaction], T], one_statement: bool
 ) -> T:
-    known = _known.setdefault(database, _Known())
-    ours = known.place = known.place or _own_place(database)
-    theirs = _place(tx)
-    if theirs[:2] != ours[:2]:
-        ours = known.place = _own_place(database)  # the server may have restarted
-    if theirs[:2] != ours[:2]:
+    state = _states.setdefault(database, _DatabaseState())
+    ours = state.identity = state.identity or _read_own_identity(database)
+    theirs = _read_identity(tx)
+    if not theirs.is_same_database(ours):
+        ours = state.identity = _read_own_identity(database)  # The server may have restarted.
+    if not theirs.is_same_database(ours):
         server = "" if theirs.server == ours.server else " on another server"
-        raise _elsewhere(database, f"the database {theirs.database!r}{server}")
-    detour = theirs.schema != ours.schema
-    # Changing a setting for a statement takes a transaction.
-    lone = one_statement and not detour and (tx.handle.encodes_any_text() or tx.handle.in_transaction())
+        raise _other_database_error(database, f"the database {theirs.database!r}{server}")
+    other_schema = theirs.schema != ours.schema
+    # A single statement is atomic by itself, unless a setting must be changed for it, which takes a
+    # transaction.
+    already_atomic = (
+        one_statement and not other_schema and (tx.handle.encodes_any_text() or tx.handle.in_transaction())
+    )
     # PostgreSQL slows down once a transaction has written under 64 savepoints, so a lone insert takes none.
-    with nullcontext() if lone else _all_or_nothing(tx.handle):
-        with tx.setting("search_path", ours.schema) if detour else nullcontext():
-            answer = work(tx)
+    with nullcontext() if already_atomic else _all_or_nothing(tx.handle):
+        with tx.setting("search_path", ours.schema) if other_schema else nullcontext():
+            result = work(tx)
         if database.location.notify:
-            _notify_at_commit(tx, known)
-    return answer
+            _notify_at_commit(tx, state)
+    return result
 
 
-def _place(tx: Transaction) -> _Place:
-    return _Place(*tx.query(_PLACE)[0])
+def _read_identity(tx: Transaction) -> _DatabaseIdentity:
+    return _DatabaseIdentity(*tx.query(_IDENTITY)[0])
 
 
-def _own_place(database: Database) -> _Place:
-    """Also creates the tables, over a connection of ours, so that the caller holds no lock for that."""
-    outside = lent.set(None)
+def _read_own_identity(database: Database) -> _DatabaseIdentity:
+    """Reads the identity of the app's database, on a pooled connection even inside `ctx.transaction`.
+
+    Connecting also creates the tables, so the caller's transaction holds no lock for that.
+    """
+    token = lent.set(None)
     try:
-        return database.read(_place)
+        return database.read(_read_identity)
     finally:
-        lent.reset(outside)
+        lent.reset(token)
 
 
-def _elsewhere(database: Database, theirs: str) -> OtherDatabase:
+def _other_database_error(database: Database, theirs: str) -> OtherDatabase:
     return OtherDatabase(
         f"this connection is to another database ({theirs}) than the app's ({database.location}), so no "
         "worker would find the job. Give the app that database's URL, or enqueue after the commit."
     )
 
 
-@contextmanager
-def _all_or_nothing(handle: Adapter) -> Iterator[None]:
-    """On a connection in autocommit mode with nothing open, the transaction is ours."""
-    if handle.in_transaction():
-        start, keep, undo = "SAVEPOINT onward", "RELEASE SAVEPOINT onward", ["ROLLBACK TO SAVEPOINT onward"]
-        undo.append(keep)
-    else:
-        start, keep, undo = "BEGIN", "COMMIT", ["ROLLBACK"]
-    handle.control(start)
-    try:
-        yield
-        handle.control(keep)
-    except BaseException:
-        with suppress(Exception):  # the connection or its transaction is gone, and the first error says why
-            for statement in undo:
-                handle.control(statement)
-        raise
+def _all_or_nothing(adapter: Adapter) -> AbstractContextManager[None]:
+    """Makes a block atomic, with a savepoint, or with its own transaction if the caller has none open."""
+    statements = savepoints.SAVEPOINT if adapter.in_transaction() else savepoints.TRANSACTION
+    # The caller's driver raises its own errors, so any of them may mean that the transaction is gone.
+    return savepoints.atomic(adapter.control, statements, may_end_transaction=BaseException)
 
 
-def _notify_at_commit(tx: Transaction, known: _Known) -> None:
-    """Notifying commits take turns across the server, so a busy process tells workers to poll instead."""
+def _notify_at_commit(tx: Transaction, state: _DatabaseState) -> None:
+    """Has the caller's commit wake the workers, unless this process has done so too often.
+
+    Commits that notify share one lock across the server, so a busy process tells workers to poll instead.
+    """
     now = time.monotonic()
-    if known.hints_spent_until > now:
+    if state.next_notify_at > now:
         return
-    known.hints_spent_until = max(known.hints_spent_until, now - 1) + HINT_GAP
-    quiet_ms = LONGEST_QUIET_MS if known.hints_spent_until > now else 0
+    state.next_notify_at = max(state.next_notify_at, now - 1) + NOTIFY_INTERVAL
+    quiet_ms = MAX_QUIET_MS if state.next_notify_at > now else 0
     tx.query(f"SELECT pg_notify('{CHANNEL}', '{quiet_ms}')::text")

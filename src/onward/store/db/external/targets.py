@@ -5,47 +5,60 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, assert_never
 
 from onward.model.errors import StepMisuse
 from onward.model.names import suggestion
 from onward.store.db import commit_guard
+from onward.store.db.dialect import Dialect
 from onward.store.db.external.adapters import Adapter, DjangoAdapter, SQLAlchemyAdapter, is_a
 from onward.store.db.external.transaction import ExternalSQLite, ExternalTransaction, transaction_on
 
 
 class Target(ABC):
-    name: str
-    takes_coroutines = True
+    """A database of the user's, on which a step can run a transaction."""
+
+    name: str  # How messages refer to it. It holds no password.
+    takes_coroutines = True  # Whether the step's function may be async.
 
     @abstractmethod
-    def _begin(self) -> AbstractContextManager[tuple[Adapter, Any]]: ...
+    def _begin(self) -> AbstractContextManager[tuple[Adapter, Any]]:
+        """Begins a transaction through the library, and yields an adapter and the library's connection."""
 
     @contextmanager
     def transaction(self, writes: bool = True) -> Iterator[tuple[ExternalTransaction, Any]]:
-        """Ours, and the connection for the user's function. It commits if the block ends well."""
-        with self._begin() as (handle, connection):
-            tx = transaction_on(handle)
+        """Opens a transaction, which commits unless the block raises.
+
+        It yields that transaction twice: as Onward's `Transaction`, and as the connection for the user's
+        function.
+        """
+        with self._begin() as (adapter, connection):
+            tx = transaction_on(adapter)
             if writes and isinstance(tx, ExternalSQLite):
                 tx.begin_as_the_driver_would()
                 tx.take_write_lock()
             yield tx, connection
 
+    def guarded(self, adapter: Adapter, connection: Any) -> AbstractContextManager[None]:
+        """Keeps a block from committing. Unless the block raises, the same transaction is open after it."""
+        match adapter.dialect:
+            case Dialect.SQLITE:
+                return _guarded_on_sqlite(adapter)
+            case Dialect.POSTGRES:
+                return self._guarded_on_postgres(adapter, connection)
+            case _:
+                assert_never(adapter.dialect)
+
     @contextmanager
-    def guarded(self, handle: Adapter, connection: Any) -> Iterator[None]:
-        """Nothing that the block does can commit. If it ends well, the same transaction is still open."""
-        if handle.dialect == "sqlite":
-            with _guarded_on_sqlite(handle):
-                yield
-            return
-        handle.control(commit_guard.POSTGRES_FORBID_COMMIT)
+    def _guarded_on_postgres(self, adapter: Adapter, connection: Any) -> Iterator[None]:
+        adapter.control(commit_guard.POSTGRES_FORBID_COMMIT)
         with (
-            commit_guard.postgres_guard(handle.driver) as require_transaction,
+            commit_guard.postgres_guard(adapter.driver) as require_transaction,
             self._before_each_statement(connection, require_transaction),
         ):
             yield
             require_transaction()
-            handle.control(commit_guard.POSTGRES_ALLOW_COMMIT)
+            adapter.control(commit_guard.POSTGRES_ALLOW_COMMIT)
 
     @abstractmethod
     def _before_each_statement(
@@ -55,24 +68,26 @@ class Target(ABC):
 
 
 @contextmanager
-def _guarded_on_sqlite(handle: Adapter) -> Iterator[None]:
-    driver = handle.driver
+def _guarded_on_sqlite(adapter: Adapter) -> Iterator[None]:
+    driver = adapter.driver
     for statement in commit_guard.SQLITE_RECOMPILE_AFTER_ROLLBACK:
-        handle.control(statement)
+        adapter.control(statement)
     try:
-        with commit_guard.sqlite_guard(driver, lambda authorizer: handle.set_authorizer(driver, authorizer)):
+        with commit_guard.sqlite_guard(driver, lambda authorizer: adapter.set_authorizer(driver, authorizer)):
             yield
-        if not handle.in_transaction():
-            raise commit_guard.transaction_ended()
+        if not adapter.in_transaction():
+            raise commit_guard.transaction_ended_error()
     except BaseException:
         # With autocommit=False, sqlite3 fails a rollback that finds no transaction, hiding this error.
         with suppress(Exception):
             if not driver.in_transaction:
-                handle.control("BEGIN")
+                adapter.control("BEGIN")
         raise
 
 
-class _Engine(Target):
+class _EngineTarget(Target):
+    """A blocking SQLAlchemy engine."""
+
     def __init__(self, engine: Any) -> None:
         self._engine, self.name = engine, str(engine.url.set(query={}))
 
@@ -87,7 +102,9 @@ class _Engine(Target):
         return _listening(connection, "before_cursor_execute", lambda *_: check())
 
 
-class _AsyncEngine(Target):
+class _AsyncEngineTarget(Target):
+    """An async SQLAlchemy engine. Create this on the event loop, and use it from another thread."""
+
     def __init__(self, engine: Any) -> None:
         from onward.store.db.external.async_adapters import Relay
 
@@ -109,15 +126,17 @@ class _AsyncEngine(Target):
         return _listening(connection.sync_connection, "before_cursor_execute", lambda *_: check())
 
 
-class _Alias(Target):
-    takes_coroutines = False  # the async ORM works in another thread, and so in another transaction
+class _DjangoTarget(Target):
+    """An alias in Django's `DATABASES`."""
+
+    takes_coroutines = False  # Django's async ORM works in another thread, and so in another transaction.
 
     def __init__(self, alias: str) -> None:
         from django.db import connections
 
         if alias not in connections:
             raise StepMisuse(f"DATABASES has no alias {alias!r}.{suggestion(alias, list(connections))}")
-        self.name, self._jobs_thread = alias, threading.get_ident()
+        self.name, self._job_thread = alias, threading.get_ident()
 
     @contextmanager
     def _begin(self) -> Iterator[tuple[Adapter, Any]]:
@@ -133,7 +152,7 @@ class _Alias(Target):
             with transaction.atomic(self.name):
                 yield DjangoAdapter(connection), connection
         finally:
-            if threading.get_ident() != self._jobs_thread:
+            if threading.get_ident() != self._job_thread:
                 connection.close()
 
     @contextmanager
@@ -147,29 +166,33 @@ class _Alias(Target):
 
 
 def target_of(on: Any, awaited: bool) -> Target:
+    """Returns the target that `on=` names. `awaited` is true for `ctx.atransaction`."""
     if is_a(on, "sqlalchemy.engine", "Engine"):
-        return _Engine(on)
+        return _EngineTarget(on)
     if is_a(on, "sqlalchemy.ext.asyncio", "AsyncEngine"):
         if not awaited:
             raise StepMisuse("this engine is async: await ctx.atransaction instead")
-        return _AsyncEngine(on)
+        return _AsyncEngineTarget(on)
     if isinstance(on, str) and "django.db" in sys.modules and "://" not in on:
-        return _Alias(on)
+        return _DjangoTarget(on)
     raise StepMisuse(
         f"on= takes a SQLAlchemy engine or the alias of a Django database, not this {type(on).__name__}"
     )
 
 
 def _commit_forbidden(connection: Any) -> AbstractContextManager[None]:
+    """Makes `commit()` on a SQLAlchemy connection raise inside the block."""
+
     def refuse(_: Any) -> NoReturn:
-        connection.invalidate()  # SQLAlchemy would hand it back to its pool with the transaction open
-        raise commit_guard.transaction_ended()
+        connection.invalidate()  # Otherwise SQLAlchemy would return it to its pool with the transaction open.
+        raise commit_guard.transaction_ended_error()
 
     return _listening(connection, "commit", refuse)
 
 
 @contextmanager
 def _listening(connection: Any, name: str, listener: Callable[..., None]) -> Iterator[None]:
+    """Has SQLAlchemy call `listener` on each of the connection's `name` events inside the block."""
     from sqlalchemy import event
 
     event.listen(connection, name, listener)

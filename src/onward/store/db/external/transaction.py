@@ -1,13 +1,14 @@
-"""The store's `Transaction`, over a handle."""
+"""The store's `Transaction` interface, implemented on a caller's own connection."""
 
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, assert_never
 from uuid import UUID
 
+from onward.store.db.dialect import Dialect
 from onward.store.db.external.adapters import Adapter, Reply
 from onward.store.db.postgres import statements as postgres
 from onward.store.db.sqlite import statements as sqlite
@@ -15,37 +16,48 @@ from onward.store.db.transaction import Row, Transaction
 
 
 class ExternalTransaction(Transaction):
-    def __init__(self, handle: Adapter) -> None:
+    """A `Transaction` that runs its statements through an `Adapter`."""
+
+    def __init__(self, adapter: Adapter) -> None:
         super().__init__()
-        self.handle = handle
+        self.handle = adapter
 
     @abstractmethod
     def _run(self, sql: str, params: Row) -> Reply: ...
 
     def query(self, sql: str, *params: object) -> list[Row]:
-        return [tuple(map(_plain, row)) for row in self._run(sql, params).rows]
+        """Runs a statement and returns its rows as plain tuples."""
+        return [tuple(map(_normalize_value, row)) for row in self._run(sql, params).rows]
 
     def execute(self, sql: str, *params: object) -> int:
+        """Runs a statement and returns how many rows it changed."""
         return self._run(sql, params).changed
 
 
 class ExternalSQLite(ExternalTransaction, sqlite.SQLiteStatements):
+    """Statements on a caller's SQLite connection."""
+
     def _run(self, sql: str, params: Row) -> Reply:
         text = sqlite.translate(sql).replace("?", self.handle.placeholder)
         return self.handle.run(text, tuple(sqlite.bind(params)))
 
     def execute_many(self, sql: str, rows: Iterable[Row]) -> int:
+        """Runs a statement once for each row, and returns how many rows changed in all."""
         return self.handle.run_many(sql.replace("?", self.handle.placeholder), list(rows))
 
     def begin_as_the_driver_would(self) -> None:
-        """sqlite3 waits for an INSERT to begin, and until then releasing a savepoint would commit."""
+        """Begins now the transaction that sqlite3 would begin at the first write.
+
+        Without it, releasing a savepoint would commit.
+        """
         if not self.handle.in_transaction() and self.handle.begins_before_writing():
             self.handle.control("BEGIN IMMEDIATE")
 
     def take_write_lock(self) -> None:
-        """SQLite waits for the lock only in a transaction that has not read yet, so this comes first.
+        """Takes SQLite's own write lock. Call it before reading anything.
 
-        The pragma is the one write that needs no table and changes no row.
+        SQLite waits for the lock only in a transaction that has not read yet. The pragma is the one write
+        that needs no table and changes no row.
         """
         self.query("PRAGMA main.incremental_vacuum(1)")
 
@@ -69,17 +81,25 @@ class ExternalPostgres(ExternalTransaction, postgres.PostgresStatements):
     def setting(self, name: str, value: str | None) -> Iterator[None]:
         """Changes a setting for the block, inside a transaction. After an error, the rollback restores it."""
         change = "SELECT set_config(?, ?, true)"
-        theirs = self.value("SELECT current_setting(?)", name)
+        previous = self.value("SELECT current_setting(?)", name)
         self.query(change, name, value)
         yield
-        self.query(change, name, theirs)
+        self.query(change, name, previous)
 
     def take_global_lock(self) -> None:
+        """Always fails, because a slow caller that held this lock would hold up every worker."""
         raise AssertionError("a caller's transaction must not hold the lock that workers share")
 
 
-def transaction_on(handle: Adapter) -> ExternalSQLite | ExternalPostgres:
-    return ExternalSQLite(handle) if handle.dialect == "sqlite" else ExternalPostgres(handle)
+def transaction_on(adapter: Adapter) -> ExternalSQLite | ExternalPostgres:
+    """Returns the `Transaction` for the adapter's dialect. It begins nothing."""
+    match adapter.dialect:
+        case Dialect.SQLITE:
+            return ExternalSQLite(adapter)
+        case Dialect.POSTGRES:
+            return ExternalPostgres(adapter)
+        case _:
+            assert_never(adapter.dialect)
 
 
 @lru_cache(maxsize=128)
@@ -89,9 +109,12 @@ def _for_psycopg(sql: str) -> str:
 
 @lru_cache(maxsize=128)
 def _for_asyncpg(sql: str) -> str:
-    """JSON travels as text, or a codec of the caller's would encode it a second time."""
+    """Translates SQL for asyncpg. JSON is sent as text, or a caller's codec would encode it again."""
     return re.sub(r"json_populate_recordset\(NULL::\w+, \$\d+", r"\g<0>::text::json", postgres.translate(sql))
 
 
-def _plain(value: Any) -> Any:
-    return str(value) if isinstance(value, UUID) else value.decode() if isinstance(value, bytes) else value
+def _normalize_value(value: Any) -> Any:
+    """Returns ids and bytes as text, as Onward's own connections do."""
+    if isinstance(value, UUID):
+        return str(value)
+    return value.decode() if isinstance(value, bytes) else value

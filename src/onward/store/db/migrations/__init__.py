@@ -2,8 +2,8 @@
 
 from onward.model.errors import SchemaMismatch
 from onward.store.db import sealing
+from onward.store.db.connection import Connection
 from onward.store.db.migrations import m0001_initial, m0002_production
-from onward.store.db.pool import Connection
 from onward.store.db.transaction import Transaction
 from onward.store.db.url import DatabaseUrl
 
@@ -12,12 +12,14 @@ VERSION = len(MIGRATIONS)
 
 
 def stored_version(tx: Transaction) -> int:
+    """Returns the database's schema version, which is 0 if it has none of Onward's tables."""
     if not tx.has_table("onward_schema"):
         return 0
     return int(tx.value("SELECT coalesce(max(version), 0) FROM onward_schema"))
 
 
 def refuse_newer(version: int, location: DatabaseUrl) -> None:
+    """Raises `SchemaMismatch` if `version` is newer than this code knows."""
     if version > VERSION:
         raise SchemaMismatch(
             f"{location} has schema version {version}, which is newer than the version {VERSION} "
@@ -26,6 +28,7 @@ def refuse_newer(version: int, location: DatabaseUrl) -> None:
 
 
 def is_current(tx: Transaction, location: DatabaseUrl, may_migrate: bool) -> bool:
+    """Whether the schema is up to date. Raises `SchemaMismatch` if it is not and cannot be migrated."""
     version = stored_version(tx)
     refuse_newer(version, location)
     if version < VERSION and not may_migrate:
@@ -36,6 +39,7 @@ def is_current(tx: Transaction, location: DatabaseUrl, may_migrate: bool) -> boo
 
 
 def ensure_current(connection: Connection, location: DatabaseUrl, may_migrate: bool) -> None:
+    """Migrates the database if it is out of date, in a transaction of its own."""
     if not is_current(connection, location, may_migrate):
         connection.begin(with_global_lock=True)
         apply_missing(connection, location)
@@ -43,10 +47,15 @@ def ensure_current(connection: Connection, location: DatabaseUrl, may_migrate: b
 
 
 def apply_missing(tx: Transaction, location: DatabaseUrl) -> None:
-    """The version is read again here, under the lock, as another process may have just migrated."""
+    """Runs the migrations that the database lacks. The caller must hold the global lock.
+
+    The version is read again here, under the lock, as another process may have just migrated.
+    """
     version = stored_version(tx)
     refuse_newer(version, location)
-    seal = sealing.unseal(tx)  # a file that was copied must stay readable, and its new tables be sealed too
+    # A file that `onward copy` has sealed is migrated too, so that it stays readable. Sealing it again
+    # afterwards covers its new tables.
+    seal = sealing.unseal(tx)
     for number, statements in enumerate(MIGRATIONS[version:], version + 1):
         for statement in statements(tx.dialect):
             tx.execute(statement)

@@ -1,4 +1,7 @@
-"""Format 2. It only adds, so workers of format 1 can still store the outcomes of the jobs that they hold."""
+"""The migration to format 2.
+
+It only adds, so workers of format 1 can still store the outcomes of the jobs that they hold.
+"""
 
 import re
 
@@ -18,15 +21,20 @@ _NOW = {
     "postgres": "CAST(extract(epoch FROM statement_timestamp()) AS double precision)",
 }
 
-_CHANGES = """
+_STEP_RECORDS = """
 -- For a spawn, the task and a fingerprint of the call, so that a rerun with another call is noticed.
 ALTER TABLE onward_records ADD COLUMN detail TEXT;
+"""
 
--- A run of format 1 may repeat a slot. As 'manual', cancelling it does not make that slot missing.
+_SCHEDULES = """
+-- A slot is a time at which a schedule is due. A run of format 1 may repeat a slot, so it counts as
+-- 'manual': cancelling it then does not mark that slot as missing.
 ALTER TABLE onward_runs ADD COLUMN kind TEXT NOT NULL DEFAULT 'manual';
+-- 1 for a backfilled run, which lets the schedule's live runs go first.
 ALTER TABLE onward_runs ADD COLUMN gives_way INTEGER NOT NULL DEFAULT 0;
 -- In microseconds. Each slot up to here has had a run, or is in onward_slot_gaps.
 ALTER TABLE onward_schedules ADD COLUMN decided_until {big} NOT NULL DEFAULT 0;
+-- 1 while a backfill may have delayed the schedule's live runs.
 ALTER TABLE onward_schedules ADD COLUMN catching_up INTEGER NOT NULL DEFAULT 0;
 -- The number of the run that gave previous_result.
 ALTER TABLE onward_schedules ADD COLUMN previous_number {big} NOT NULL DEFAULT 0;
@@ -48,8 +56,8 @@ UPDATE onward_schedules AS s SET
     ), 0),
     decided_until = CAST(round(1000000 * CASE WHEN next_at < {now} THEN next_at ELSE {now} END) AS {big}) - 1;
 
--- A slot of format 1 is missing only where the history proves it. A whole history proves it before the
--- first run, and between runs since the times last changed. One that was cut proves it for skipped slots.
+-- A slot of format 1 is missing only where the history proves it. A complete history proves it before the
+-- first run, and between the runs since the timetable last changed. A trimmed one proves only skipped slots.
 WITH whole AS (
     SELECT id, CAST(round(anchor * 1000000) AS {big}) AS anchor, decided_until FROM onward_schedules s
     WHERE firings = (SELECT count(*) FROM onward_runs WHERE schedule = s.id)
@@ -73,7 +81,9 @@ WITH whole AS (
 )
 INSERT INTO onward_slot_gaps (schedule, first_slot, last_slot)
 SELECT id, first_slot, last_slot FROM gaps WHERE first_slot <= last_slot;
+"""
 
+_COPIES = """
 -- The latest `onward copy`. A row seals a SQLite file, and in PostgreSQL proves that the copy committed.
 CREATE TABLE onward_copies (
     id {name} NOT NULL PRIMARY KEY,
@@ -81,12 +91,17 @@ CREATE TABLE onward_copies (
     destination_id TEXT NOT NULL,
     finished INTEGER NOT NULL
 ) {table};
+"""
 
--- Jobs in a lock's line that others may be waiting for are placed again, which finds existing deadlocks.
+_LOCKS = """
+-- Wake the jobs that wait for a lock and that other jobs may be waiting for. A worker then queues them for
+-- the lock again, which finds the deadlocks that format 1 left.
 UPDATE onward_jobs SET wake_at = due_at WHERE gate IS NOT NULL AND substr(gate, 1, 5) = 'turn:'
     AND (workflow IS NOT NULL OR id IN (SELECT target FROM onward_joins));
+"""
 
--- An event that one listener has not heard. `listeners` names all that it was meant for, as JSON.
+_UNDELIVERED_EVENTS = """
+-- An event that one listener has not handled. `listeners` names all that it was meant for, as JSON.
 -- `retry_at` is NULL once it is given up. `isolated` is 1 if the last call may have crashed its process.
 CREATE TABLE onward_undelivered (
     id {id} NOT NULL PRIMARY KEY,
@@ -109,10 +124,14 @@ CREATE INDEX onward_undelivered_due ON onward_undelivered (task, isolated, retry
     WHERE retry_at IS NOT NULL AND worker IS NULL;
 CREATE INDEX onward_undelivered_held ON onward_undelivered (worker) WHERE worker IS NOT NULL;
 CREATE INDEX onward_undelivered_listener ON onward_undelivered (listener, id);
+"""
 
--- The causes for which a worker has turned down jobs that do not fit its code, as a JSON list.
+_CODE_MISMATCHES = """
+-- The reasons for which a worker has refused jobs that do not fit its code, as a JSON list.
 ALTER TABLE onward_workers ADD COLUMN mismatches TEXT
 """
+
+_CHANGES = _STEP_RECORDS + _SCHEDULES + _COPIES + _LOCKS + _UNDELIVERED_EVENTS + _CODE_MISMATCHES
 
 
 def statements(dialect: str) -> list[str]:

@@ -9,8 +9,8 @@ from psycopg.conninfo import conninfo_to_dict
 from onward.model.errors import ConfigurationError, DatabaseUnavailable
 from onward.store.db.url import DatabaseUrl
 
-OLDEST_VERSION = 12
-_ENCODINGS = ("UTF8", "SQL_ASCII")  # the second keeps our UTF-8 as it comes
+MIN_VERSION = 12
+_ENCODINGS = ("UTF8", "SQL_ASCII")  # SQL_ASCII stores UTF-8 bytes unchanged.
 
 _SOCKET_DEFAULTS = {
     "connect_timeout": "5",
@@ -21,8 +21,8 @@ _SOCKET_DEFAULTS = {
     "application_name": "onward",
 }
 
-# libpq gives no code for a failed connection. These will not pass with time.
-_REFUSALS = (
+# libpq gives no error code for a failed connection. These messages mean that trying again will not help.
+_PERMANENT_FAILURES = (
     "authentication failed",
     "does not exist",
     "no password supplied",
@@ -37,35 +37,43 @@ _REFUSALS = (
 )
 
 
-def dial(location: DatabaseUrl) -> psycopg.Connection[Any]:
-    settings: dict[str, Any] = {**_SOCKET_DEFAULTS, **_given(location), "client_encoding": "utf8"}
+def connect(location: DatabaseUrl) -> psycopg.Connection[Any]:
+    """Opens a psycopg connection in autocommit mode, to a server that Onward supports.
+
+    Raises `DatabaseUnavailable` if trying again may help, and `ConfigurationError` if not.
+    """
+    settings: dict[str, Any] = {**_SOCKET_DEFAULTS, **_url_settings(location), "client_encoding": "utf8"}
     try:
         driver = psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
     except UnicodeError:
         raise ConfigurationError(f"cannot connect to {location}: that is not a host's name") from None
     except psycopg.Error as error:
         reason = " ".join(str(error).partition("\nMultiple connection")[0].split())
-        kind = ConfigurationError if re.search("|".join(_REFUSALS), reason) else DatabaseUnavailable
-        raise kind(f"cannot connect to {location}: {location.masked(reason)}") from None
-    if flaw := _flaw(driver.info):
+        error_class = (
+            ConfigurationError if re.search("|".join(_PERMANENT_FAILURES), reason) else DatabaseUnavailable
+        )
+        raise error_class(f"cannot connect to {location}: {location.masked(reason)}") from None
+    if unsupported := _unsupported_reason(driver.info):
         driver.close()
-        raise ConfigurationError(f"{location} cannot be used: {flaw}")
+        raise ConfigurationError(f"{location} cannot be used: {unsupported}")
     return driver
 
 
-def _given(location: DatabaseUrl) -> dict[str, Any]:
+def _url_settings(location: DatabaseUrl) -> dict[str, Any]:
     try:
         return conninfo_to_dict(location.target)
     except psycopg.Error as error:
         # libpq quotes what it could not read, which may be the rest of a password.
-        named = "query parameter" in str(error) and "password=" not in location.target
-        reason = str(error).strip() if named else "an option is unknown. In a password, write & as %26."
+        safe_to_quote = "query parameter" in str(error) and "password=" not in location.target
+        reason = (
+            str(error).strip() if safe_to_quote else "an option is unknown. In a password, write & as %26."
+        )
         raise ConfigurationError(f"the PostgreSQL URL cannot be read: {reason}") from None
 
 
-def _flaw(server: psycopg.ConnectionInfo) -> str | None:
-    if server.server_version < OLDEST_VERSION * 10_000:
-        return f"Onward needs PostgreSQL {OLDEST_VERSION} or later"
+def _unsupported_reason(server: psycopg.ConnectionInfo) -> str | None:
+    if server.server_version < MIN_VERSION * 10_000:
+        return f"Onward needs PostgreSQL {MIN_VERSION} or later"
     if (encoding := server.parameter_status("server_encoding")) not in _ENCODINGS:
         return (
             f"its encoding, {encoding}, cannot hold every name and reason that a job may record. "

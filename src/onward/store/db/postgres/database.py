@@ -7,30 +7,35 @@ from typing import TypeVar
 import psycopg
 
 from onward.model.errors import DatabaseUnavailable
-from onward.store.db.database import LONGEST_QUIET_MS, Database, NotificationListener
-from onward.store.db.pool import Connection
+from onward.store.db.connection import Connection
+from onward.store.db.database import MAX_QUIET_MS, Database, NotificationListener
 from onward.store.db.postgres.connection import PostgresConnection
 from onward.store.db.postgres.statements import CHANNEL
 from onward.store.db.transaction import Transaction
 
 T = TypeVar("T")
 
-PROBE_PATIENCE = 5.0
+PROBE_TIMEOUT = 5.0
 
 
 class PostgresDatabase(Database):
+    """A database on a PostgreSQL server."""
+
     def connect(self, for_user: bool = False) -> Connection:
-        return PostgresConnection(self.location, self.patience, for_user)
+        """Opens a connection to the server."""
+        return PostgresConnection(self.location, self.timeout, for_user)
 
     def write_statement(self, work: Callable[[Transaction], T]) -> T:
+        """Runs `work` without BEGIN and COMMIT, as its one statement commits by itself."""
         return self._run(work)
 
     def listen(self, name: str) -> NotificationListener | None:
+        """Opens a connection that runs LISTEN. Returns None behind a pooler, or with `notify=off`."""
         if not self.location.notify:
             return None
-        connection = PostgresConnection(self.location, PROBE_PATIENCE, for_user=True)
+        connection = PostgresConnection(self.location, PROBE_TIMEOUT, for_user=True)
         try:
-            if not connection.pooled:
+            if not connection.behind_pooler:
                 connection.script(f"LISTEN {CHANNEL}")
                 return NotifyListener(connection)
         except BaseException:
@@ -39,39 +44,47 @@ class PostgresDatabase(Database):
         connection.close()
         return None
 
-    def _send_hint(self, connection: Connection, quiet_ms: int) -> None:
-        # Apart from the data's commit, since notifying commits take turns across the whole server.
+    def _send_notification(self, connection: Connection, quiet_ms: int) -> None:
+        # This runs after the data has committed, because commits that notify share one lock across the whole
+        # server.
         if self.location.notify:
             connection.execute(f"SELECT pg_notify('{CHANNEL}', ?)", quiet_ms)
 
 
 class NotifyListener:
+    """A `NotificationListener` on a connection of its own, which has run LISTEN."""
+
     def __init__(self, connection: PostgresConnection) -> None:
         self._connection = connection
         self._socket = connection.pgconn.socket
-        self._asked_at: float | None = None
+        self._probe_sent_at: float | None = None
 
     def fileno(self) -> int:
+        """Returns the connection's socket."""
         return self._socket
 
     def drain(self) -> int | None:
+        """Reads any reply to a probe and all notifications. Returns their longest quiet period, or None."""
         pgconn, quiet_ms = self._connection.pgconn, None
         try:
             pgconn.consume_input()
-            while self._asked_at is not None and not pgconn.is_busy():
+            while self._probe_sent_at is not None and not pgconn.is_busy():
                 if pgconn.get_result() is None:
-                    self._asked_at = None
-            while (hint := pgconn.notifies()) is not None:
-                said = int(hint.extra[:3]) if hint.extra.isdigit() else 0
-                quiet_ms = max(quiet_ms or 0, min(said, LONGEST_QUIET_MS))
+                    self._probe_sent_at = None
+            while (notification := pgconn.notifies()) is not None:
+                announced_ms = int(notification.extra[:3]) if notification.extra.isdigit() else 0
+                quiet_ms = max(quiet_ms or 0, min(announced_ms, MAX_QUIET_MS))
         except psycopg.OperationalError:
             raise DatabaseUnavailable("the listening connection was lost") from None
         return quiet_ms
 
     def probe(self) -> None:
-        """Asks without waiting; `drain` takes the answer."""
-        if self._asked_at is not None:
-            if time.monotonic() - self._asked_at > PROBE_PATIENCE:
+        """Sends a statement without waiting, and raises if the previous one has timed out.
+
+        `drain` reads the reply.
+        """
+        if self._probe_sent_at is not None:
+            if time.monotonic() - self._probe_sent_at > PROBE_TIMEOUT:
                 raise DatabaseUnavailable("the listening connection went silent")
             return
         try:
@@ -79,7 +92,8 @@ class NotifyListener:
             self._connection.pgconn.flush()
         except psycopg.OperationalError:
             raise DatabaseUnavailable("the listening connection was lost") from None
-        self._asked_at = time.monotonic()
+        self._probe_sent_at = time.monotonic()
 
     def close(self) -> None:
+        """Closes the listening connection."""
         self._connection.close()

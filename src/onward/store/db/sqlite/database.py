@@ -4,40 +4,45 @@ import errno
 import os
 from contextlib import suppress
 
+from onward.store.db.connection import Connection
 from onward.store.db.database import Database, NotificationListener
-from onward.store.db.pool import Connection
 from onward.store.db.sqlite.connection import SQLiteConnection
 from onward.store.db.url import DatabaseUrl
 
-_PIPE = ".wake"
+_PIPE_SUFFIX = ".wake"
 
 
 class SQLiteDatabase(Database):
+    """A database in a SQLite file."""
+
     def connect(self, for_user: bool = False) -> Connection:
-        connection = SQLiteConnection(self.location, self.patience)
-        if for_user:  # a task cannot ask for this itself, as it is ignored inside a transaction
+        """Opens a connection to the file. One that is `for_user` enforces foreign keys."""
+        connection = SQLiteConnection(self.location, self.timeout)
+        if for_user:  # A task cannot set this itself, as SQLite ignores it inside a transaction.
             connection.query("PRAGMA foreign_keys = ON")
         return connection
 
     def listen(self, name: str) -> NotificationListener | None:
+        """Creates the worker's named pipe. Returns None if the file system does not allow one."""
         try:
-            return PipeListener(os.path.join(self.location.side_folder, name + _PIPE))
+            return PipeListener(os.path.join(self.location.side_folder, name + _PIPE_SUFFIX))
         except OSError:
             return None
 
-    def _send_hint(self, connection: Connection, quiet_ms: int) -> None:
+    def _send_notification(self, connection: Connection, quiet_ms: int) -> None:
         wake_workers(self.location, quiet_ms)
 
 
 def wake_workers(location: DatabaseUrl, quiet_ms: int) -> None:
+    """Writes the quiet period, as one byte, to each worker's pipe. Removes dead workers' pipes."""
     for name in os.listdir(location.side_folder):
-        if not name.endswith(_PIPE):
+        if not name.endswith(_PIPE_SUFFIX):
             continue
         path = os.path.join(location.side_folder, name)
         try:
             pipe = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
-            if error.errno == errno.ENXIO:  # nobody reads it: its worker died
+            if error.errno == errno.ENXIO:  # The pipe has no reader, so its worker has died.
                 with suppress(OSError):
                     os.unlink(path)
             continue
@@ -47,26 +52,32 @@ def wake_workers(location: DatabaseUrl, quiet_ms: int) -> None:
 
 
 class PipeListener:
+    """A `NotificationListener` that reads one worker's named pipe."""
+
     def __init__(self, path: str) -> None:
-        # It gets its name only once it has a reader, or a writer would take it for a dead worker's.
-        self._path, draft = path, f"{path}.new"
-        os.mkfifo(draft, 0o666)
-        self._pipe = os.open(draft, os.O_RDWR | os.O_NONBLOCK)
-        os.rename(draft, path)
+        # The pipe gets its final name only once it has a reader. Otherwise `wake_workers` could take it for a
+        # dead worker's, and remove it.
+        self._path, temporary_path = path, f"{path}.new"
+        os.mkfifo(temporary_path, 0o666)
+        self._pipe = os.open(temporary_path, os.O_RDWR | os.O_NONBLOCK)
+        os.rename(temporary_path, path)
 
     def fileno(self) -> int:
+        """Returns the pipe's file descriptor."""
         return self._pipe
 
     def drain(self) -> int | None:
+        """Empties the pipe, and returns the longest quiet period in it, or None if it was empty."""
         try:
             return max(os.read(self._pipe, 65536))
         except BlockingIOError:
             return None
 
     def probe(self) -> None:
-        """A pipe does not go deaf."""
+        """Does nothing, because a pipe cannot lose its connection."""
 
     def close(self) -> None:
+        """Removes and closes the pipe."""
         with suppress(OSError):
             os.unlink(self._path)
         os.close(self._pipe)
