@@ -37,7 +37,7 @@ def skipped(app):
 
 
 def test_the_missing_slots_are_known_after_history_and_jobs_are_gone(app, box, hands, tick, monkeypatch):
-    monkeypatch.setattr(scheduler, "HISTORY", 2)
+    monkeypatch.setattr(scheduler, "HISTORY_SIZE", 2)
     app.schedules.put("s", tick.bind(), every(100), missed="skip")
     hands.skip(100)
     running = hands.claim()

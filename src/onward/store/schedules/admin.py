@@ -1,4 +1,6 @@
-"""What people read of a schedule, and do to it."""
+"""Reads and changes schedules for `app.schedules`, the command line and the dashboard."""
+
+from typing import NamedTuple
 
 from onward.model.durations import utc
 from onward.model.errors import InvalidState, ScheduleNotFound
@@ -7,30 +9,46 @@ from onward.model.names import suggestion
 from onward.model.new_jobs import StoredJobId
 from onward.model.schedule_rules import Firing, RunKind, ScheduleDefinition
 from onward.model.states import State
-from onward.store.db.transaction import Row, Transaction
-from onward.store.schedules import definitions, scheduler, slot_gaps
-from onward.store.schedules.definitions import LIVE_KINDS, RUN_TIME, ScheduleRow
+from onward.store.db.transaction import Transaction
+from onward.store.schedules import definitions, schedule_rows, scheduler, slot_gaps
+from onward.store.schedules.schedule_rows import LIVE_KINDS, RUN_TIME, ScheduleRow
 
-_RUN = (
+_SELECT_RUNS = (
     "SELECT r.slot, r.job_id, r.skipped, (SELECT state FROM onward_jobs WHERE id = r.job_id), r.schedule "
     "FROM onward_runs r"
 )
 
 
+class _RunRow(NamedTuple):
+    """A row of `_SELECT_RUNS`: one entry in a schedule's history."""
+
+    slot: float
+    job_id: str | None
+    skipped: str | None  # Why the slot got no run of its own.
+    state: str | None  # None if there is no such job, or no longer.
+    schedule_id: str
+
+    def info(self) -> RunInfo:
+        """Returns the entry as users see it."""
+        return RunInfo(utc(self.slot), self.job_id, State(self.state) if self.state else None, self.skipped)
+
+
 def find(
     tx: Transaction, name: str, app: str | None, preferred: str | None = None, lock: bool = True
 ) -> ScheduleRow:
-    """`app` chooses among schedules of one name; without it, `preferred`'s is taken if it has one."""
-    rows = [
-        row for row in definitions.load(tx, f"name = ? {'FOR UPDATE' * lock}", name) if app in (None, row.app)
-    ]
+    """Returns the schedule called `name`, and with `lock` locks its row.
+
+    `app` chooses among several of that name. Without it, the one of the `preferred` app is taken, if there is
+    one. A retired schedule is returned only if there is no other.
+    """
+    where = "name = ? FOR UPDATE" if lock else "name = ?"
+    rows = [row for row in schedule_rows.load(tx, where, name) if app in (None, row.app)]
     rows = [row for row in rows if not row.retired] or rows
     rows = [row for row in rows if row.app == preferred] or rows
     if not rows:
-        hint = suggestion(name, tx.column("SELECT name FROM onward_schedules LIMIT 2000"))
-        raise ScheduleNotFound(
-            f"there is no schedule {name!r}.{hint or ' One declared in code is stored when a worker starts.'}"
-        )
+        did_you_mean = suggestion(name, tx.column("SELECT name FROM onward_schedules LIMIT 2000"))
+        advice = did_you_mean or " One declared in code is stored when a worker starts."
+        raise ScheduleNotFound(f"there is no schedule {name!r}.{advice}")
     if len(rows) > 1:
         apps = ", ".join(repr(row.app) for row in rows)
         raise InvalidState(f"several apps have a schedule {name!r}: {apps}. Say which app's you mean.")
@@ -38,6 +56,7 @@ def find(
 
 
 def put(tx: Transaction, definition: ScheduleDefinition) -> None:
+    """Creates or replaces a schedule at run time. Refuses a name that some app's code declares."""
     sql = "SELECT app FROM onward_schedules WHERE name = ? AND app <> ? AND retired = 0"
     if owner := tx.value(sql, definition.name, RUN_TIME):
         raise InvalidState(
@@ -51,21 +70,26 @@ def put(tx: Transaction, definition: ScheduleDefinition) -> None:
 
 
 def set_paused(tx: Transaction, row: ScheduleRow, paused: bool) -> bool:
-    """Slots that pass during a pause are not made up for."""
+    """Pauses or resumes a schedule, and returns whether that changed anything.
+
+    Slots that pass during a pause do not run when it ends, although a backfill can run them.
+    """
     if bool(row.paused) == paused:
         return False
     row.paused = int(paused)
-    slot_gaps.add(tx, row.pass_over(slot_gaps.to_micros(tx.now)))
+    slot_gaps.add(tx, row.skip_until(slot_gaps.to_micros(tx.now)))
     row.plan_after(tx.now)
-    definitions.save(tx, [row])
+    schedule_rows.save(tx, [row])
     return True
 
 
 def run_now(tx: Transaction, row: ScheduleRow) -> StoredJobId:
+    """Enqueues one extra run of the schedule, and returns its job."""
     return scheduler.start(tx, [(row, [Firing(tx.now, kind=RunKind.MANUAL)])])[0]
 
 
 def delete(tx: Transaction, row: ScheduleRow) -> None:
+    """Deletes a schedule with its history and gaps. Refuses one that a live worker would store again."""
     live = "SELECT 1 FROM onward_workers WHERE app = ? AND seen_at + lease > ?"
     if row.app != RUN_TIME and not row.retired and tx.query(live, row.app, tx.now):
         raise InvalidState(
@@ -78,33 +102,36 @@ def delete(tx: Transaction, row: ScheduleRow) -> None:
 
 
 def history(tx: Transaction, row: ScheduleRow, limit: int) -> list[RunInfo]:
-    return list(
-        map(_run, tx.query(f"{_RUN} WHERE r.schedule = ? ORDER BY r.number DESC LIMIT ?", row.id, limit))
-    )
+    """Returns the latest `limit` entries of a schedule's history, newest first."""
+    sql = f"{_SELECT_RUNS} WHERE r.schedule = ? ORDER BY r.number DESC LIMIT ?"
+    return [_RunRow(*run).info() for run in tx.query(sql, row.id, limit)]
 
 
 def page(tx: Transaction, after: tuple[str, str] = ("", ""), limit: int = 2**31 - 1) -> list[ScheduleInfo]:
-    """By name and then app, from `after` on."""
+    """Returns up to `limit` schedules, ordered by name and then app, that come after the pair `after`."""
     return describe(
-        tx, definitions.load(tx, "(name, app) > (?, ?) ORDER BY name, app LIMIT ?", *after, limit)
+        tx, schedule_rows.load(tx, "(name, app) > (?, ?) ORDER BY name, app LIMIT ?", *after, limit)
     )
 
 
 def describe(tx: Transaction, rows: list[ScheduleRow]) -> list[ScheduleInfo]:
+    """Returns the schedules as users see them, each with its latest run that was not a backfill."""
     latest = (
         "SELECT number FROM onward_runs WHERE schedule = s.id AND skipped IS NULL "
         f"AND kind IN {LIVE_KINDS} ORDER BY number DESC LIMIT 1"
     )
     sql = (
-        f"{_RUN} JOIN onward_schedules s ON r.schedule = s.id AND r.number = ({latest}) WHERE s.id IN (?ids)"
+        f"{_SELECT_RUNS} JOIN onward_schedules s ON r.schedule = s.id AND r.number = ({latest}) "
+        "WHERE s.id IN (?ids)"
     )
-    last = {run[-1]: _run(run) for run in tx.query(sql, [row.id for row in rows])}
+    runs = map(_RunRow._make, tx.query(sql, [row.id for row in rows]))
+    last = {run.schedule_id: run.info() for run in runs}
     return [
         ScheduleInfo(
             name=row.name,
             app=row.app or None,
             task=row.task,
-            trigger=_spoken(row),
+            trigger=_describe_trigger(row),
             missed=row.missed,
             overlap=row.overlap,
             paused=bool(row.paused),
@@ -117,13 +144,8 @@ def describe(tx: Transaction, rows: list[ScheduleRow]) -> list[ScheduleInfo]:
     ]
 
 
-def _spoken(row: ScheduleRow) -> str:
+def _describe_trigger(row: ScheduleRow) -> str:
     try:
         return row.times().describe()
-    except Exception:  # reading it may need a library that is not installed here
+    except Exception:  # Parsing it may need a library that is not installed here.
         return row.timetable
-
-
-def _run(row: Row) -> RunInfo:
-    slot, job_id, skipped, state, _ = row
-    return RunInfo(utc(slot), job_id, state and State(state), skipped)

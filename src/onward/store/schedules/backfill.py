@@ -1,4 +1,8 @@
-"""Runs the past slots of a schedule that have had no run. The caller holds the lock on its row."""
+"""Runs the past slots of a schedule that have had no run.
+
+A slot is a time at which the schedule was due, here in microseconds. The caller must hold the lock on the
+schedule's row.
+"""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -9,12 +13,13 @@ from onward.model.new_jobs import StoredJobId
 from onward.model.schedule_rules import MOST_CATCH_UP, Firing, RunKind
 from onward.store.db.transaction import Transaction
 from onward.store.schedules import scheduler, slot_gaps
-from onward.store.schedules.definitions import ScheduleRow
+from onward.store.schedules.schedule_rows import ScheduleRow
 from onward.store.schedules.slot_gaps import to_micros
 from onward.triggers import Timetable
 from onward.triggers.clock import micros, moment_of
 
-MAX_GAPS_READ = 10 * MOST_CATCH_UP  # a short pause leaves a gap with no slot in it
+# More gaps than runs are allowed, because a short pause leaves a gap with no slot in it.
+MAX_GAPS_READ = 10 * MOST_CATCH_UP
 
 
 def run(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime, rerun: bool) -> list[StoredJobId]:
@@ -26,13 +31,13 @@ def run(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime, rerun
     runs = {slot: job for slot, job in fired.items() if first <= slot <= last}
     gaps = slot_gaps.overlapping(tx, row.id, first, last, MAX_GAPS_READ)
     if len(gaps) == MAX_GAPS_READ:
-        raise _too_long(gaps[MOST_CATCH_UP - 1].first)
-    missing = _limited(
+        raise _too_long_error(gaps[MOST_CATCH_UP - 1].first)
+    missing = _collect_within_limit(
         slot for gap in gaps for slot in _slots(row, max(first, gap.first), min(last, gap.last))
     )
     kinds = dict.fromkeys(missing, RunKind.BACKFILL)
     if rerun:
-        every_slot = _limited(_slots(row, first, last))
+        every_slot = _collect_within_limit(_slots(row, first, last))
         kinds = {slot: kinds.get(slot, RunKind.RERUN) for slot in every_slot if slot not in runs}
     slot_gaps.fill(tx, gaps, first, last)
     firings = [Firing(moment_of(slot).timestamp(), kind=kind) for slot, kind in kinds.items()]
@@ -43,7 +48,7 @@ def run(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime, rerun
 def _bring_up_to_date(tx: Transaction, row: ScheduleRow, until: int) -> dict[int, StoredJobId]:
     """Gives each slot up to `until` a run or a gap, so that no worker fires it later. Returns the runs."""
     if row.next_at is None:
-        slot_gaps.add(tx, row.pass_over(until))
+        slot_gaps.add(tx, row.skip_until(until))
         return {}
     if to_micros(row.next_at) > until:
         return {}
@@ -53,14 +58,14 @@ def _bring_up_to_date(tx: Transaction, row: ScheduleRow, until: int) -> dict[int
     return {slot: job for slot, job in zip(slots, jobs, strict=True) if not job.duplicate}
 
 
-def _limited(slots: Iterator[int]) -> list[int]:
+def _collect_within_limit(slots: Iterator[int]) -> list[int]:
     found = list(islice(slots, MOST_CATCH_UP + 1))
     if len(found) > MOST_CATCH_UP:
-        raise _too_long(found[-2])
+        raise _too_long_error(found[-2])
     return found
 
 
-def _too_long(last_slot: int) -> ValueError:
+def _too_long_error(last_slot: int) -> ValueError:
     return ValueError(
         f"a backfill is at most {MOST_CATCH_UP:,} runs. "
         f"This one reaches that at {moment_of(last_slot).isoformat()}; end it there."
@@ -70,16 +75,19 @@ def _too_long(last_slot: int) -> ValueError:
 def _slots(row: ScheduleRow, first: int, last: int) -> Iterator[int]:
     """The schedule's slots from `first` to `last`, including those from before it was stored."""
     anchor = to_micros(row.anchor)
-    stretches = [(row.times(), max(first, anchor + 1), last)]
+    ranges = [(row.times(), max(first, anchor + 1), last)]
     if first <= anchor:
-        stretches.insert(0, (_times_back_to(row, moment_of(first)), first, min(last, anchor)))
-    for times, low, high in stretches:
+        ranges.insert(0, (_times_back_to(row, moment_of(first)), first, min(last, anchor)))
+    for times, low, high in ranges:
         for slot in times.between(moment_of(low - 1), moment_of(high)):
             yield micros(slot, "slot")
 
 
 def _times_back_to(row: ScheduleRow, start: datetime) -> Timetable:
-    """An interval counts from when it was stored, so for earlier times it is continued backwards."""
+    """Returns the schedule's timetable, extended back to `start`.
+
+    An interval counts from when it was stored, so it is moved back by a whole number of intervals.
+    """
     times, anchor = row.times(), utc(row.anchor)
     spec = times.trigger.spec()
     if spec["kind"] != "every":

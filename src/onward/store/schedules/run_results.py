@@ -1,11 +1,14 @@
-"""What the end of a run means for its schedule: the previous result, and whether the slot has run."""
+"""Updates a schedule when one of its runs ends: its previous result, and whether the run's slot has run.
+
+A run that is cancelled before it starts leaves a gap, so that a backfill can run its slot later.
+"""
 
 from onward.model.schedule_rules import RunKind
 from onward.model.states import State
 from onward.store.db.transaction import Transaction
 from onward.store.jobs.unit_of_work import JobRow
 from onward.store.schedules import slot_gaps
-from onward.store.schedules.definitions import LIVE_KINDS
+from onward.store.schedules.schedule_rows import LIVE_KINDS
 from onward.store.schedules.slot_gaps import Gap, to_micros
 
 _LATER_RUNS = f"""
@@ -26,20 +29,22 @@ AND NOT EXISTS (SELECT 1 FROM onward_jobs WHERE workflow = r.job_id AND (attempt
 
 
 def record(tx: Transaction, finished: list[JobRow]) -> None:
-    """Takes note of the runs among `finished`, which are lone jobs and the last jobs of workflows."""
+    """Updates the schedules of the runs among `finished`, which are single jobs and workflows' last jobs."""
     runs = [job for job in finished if "schedule_id" in job.options]
     if succeeded := [job for job in runs if job.state is State.SUCCEEDED]:
-        _keep_results(tx, succeeded)
+        _store_previous_results(tx, succeeded)
     # Only a run that was cancelled and then retried has a gap to remove.
     slot_gaps.remove_for_runs(tx, [job.id for job in runs if job.attempt or job.state is State.SUCCEEDED])
     if cancelled := [job for job in runs if job.state is State.CANCELLED and not job.attempt]:
         unstarted = tx.query(_NEVER_STARTED, _schedules_of(cancelled), [job.id for job in cancelled])
-        gaps = [Gap(owner, to_micros(slot), to_micros(slot), job_id) for owner, slot, job_id in unstarted]
+        gaps = [
+            Gap(schedule, to_micros(slot), to_micros(slot), job_id) for schedule, slot, job_id in unstarted
+        ]
         slot_gaps.add(tx, gaps)
 
 
-def _keep_results(tx: Transaction, succeeded: list[JobRow]) -> None:
-    """The run that was fired last sets the previous result, in whichever order they end."""
+def _store_previous_results(tx: Transaction, succeeded: list[JobRow]) -> None:
+    """Stores each schedule's previous result: that of the run fired last, in whichever order runs end."""
     results = {job.id: job.result for job in succeeded}
     later = tx.query(_LATER_RUNS, _schedules_of(succeeded), list(results))
     latest = {schedule: (schedule, number, results[job_id]) for schedule, number, job_id in later}

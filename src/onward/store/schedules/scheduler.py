@@ -1,6 +1,12 @@
-"""Fires schedules. A slot's jobs commit together with the schedule's advance, under its row's lock."""
+"""Fires the schedules that are due.
+
+A slot is a time at which a schedule is due. Its job commits together with the schedule's move to the next
+slot, under the lock on the schedule's row, so no slot fires twice. A live run is one that is not part of a
+backfill.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from onward.model.durations import utc
 from onward.model.failure import ErrorInfo, dump_error, storable_text
@@ -10,16 +16,15 @@ from onward.model.task_spec import JobOptions
 from onward.store.concurrency import schedule_overlap
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import events, insert
-from onward.store.schedules import definitions, slot_gaps
-from onward.store.schedules.definitions import LIVE_KINDS, RUN_TIME, ScheduleRow
+from onward.store.schedules import schedule_rows, slot_gaps
+from onward.store.schedules.schedule_rows import LIVE_KINDS, RUN_TIME, ScheduleRow
 from onward.store.schedules.slot_gaps import Gap, to_micros
 
-BATCH = 200
-HISTORY = 100
-RETRY_BROKEN_AFTER = 10.0
-TRIM_GAPS_EVERY = 10_000  # firings
+BATCH_SIZE = 200  # How many of an app's schedules one transaction fires.
+HISTORY_SIZE = 100  # How many live runs each schedule's history keeps.
+RETRY_BROKEN_AFTER = 10.0  # Seconds until a timetable that could not be read is tried again.
+TRIM_GAPS_EVERY = 10_000  # In firings of one schedule.
 
-_RUN_COLUMNS = "schedule, number, slot, job_id, skipped, going, kind, gives_way"
 _FIRST_WAKE = "SELECT min(wake_at) FROM onward_schedules WHERE app = ? AND wake_at IS NOT NULL"
 
 # Backfills are counted apart, so that a long one does not push the live runs out of the history.
@@ -27,23 +32,37 @@ _TRIM_HISTORY = f"""
 DELETE FROM onward_runs WHERE schedule = ? AND number <= ? AND going = 0 AND (
     kind NOT IN {LIVE_KINDS} OR number < (
         SELECT number FROM onward_runs WHERE schedule = ? AND kind IN {LIVE_KINDS}
-        ORDER BY number DESC LIMIT 1 OFFSET {HISTORY - 1}
+        ORDER BY number DESC LIMIT 1 OFFSET {HISTORY_SIZE - 1}
     )
 )
 """
 
 
+class _HistoryEntry(NamedTuple):
+    """A row of `onward_runs`. The fields have the names of its columns."""
+
+    schedule: str
+    number: int
+    slot: float
+    job_id: str | None
+    skipped: str | None  # Why the slot got no run of its own.
+    going: int  # 1 until the run is known to have ended.
+    kind: str
+    gives_way: int  # 1 for a backfilled run, which lets live runs go first.
+
+
 def next_due(tx: Transaction, app: str) -> list[float | None]:
+    """Returns when the app's schedules are next due, and when those that were stored at run time are."""
     return list(tx.query(f"SELECT ({_FIRST_WAKE}), ({_FIRST_WAKE})", app, RUN_TIME)[0])
 
 
 def fire_due(tx: Transaction, app: str) -> None:
-    """A worker fires its own app's schedules, and those that were stored at run time."""
+    """Fires the due schedules of `app`, and those stored at run time, unless another worker has them."""
     where = (
         "app = ? AND wake_at IS NOT NULL AND wake_at <= ? "
-        f"ORDER BY wake_at LIMIT {BATCH} FOR UPDATE SKIP LOCKED"
+        f"ORDER BY wake_at LIMIT {BATCH_SIZE} FOR UPDATE SKIP LOCKED"
     )
-    due = [row for owner in {app, RUN_TIME} for row in definitions.load(tx, where, owner, tx.now)]
+    due = [row for owner in {app, RUN_TIME} for row in schedule_rows.load(tx, where, owner, tx.now)]
     if due:
         start(tx, plan(tx, due))
 
@@ -52,8 +71,9 @@ def plan(tx: Transaction, due: list[ScheduleRow]) -> list[tuple[ScheduleRow, lis
     """Moves each schedule on to its next slot, and says what becomes of those that are due."""
     skipping = [row for row in due if row.overlap == "skip"]
     live, backfilling = schedule_overlap.busy_runs(tx, [row.id for row in skipping])
-    # Live runs that a backfill has delayed are no reason to skip a slot. That holds until they have
-    # caught up, or one has itself lasted since the slot before, as it would then never catch up.
+    # With overlap="skip", an unfinished live run normally skips the slot. Runs that a backfill has delayed do
+    # not. That exception lasts until they have caught up, or until one of them has itself been running since
+    # the previous slot, because the schedule would then never catch up.
     delayed = {row.id: live[row.id] for row in skipping if row.catching_up and row.id in live}
     started = schedule_overlap.earliest_starts(tx, delayed)
     for row in skipping:
@@ -65,6 +85,7 @@ def plan(tx: Transaction, due: list[ScheduleRow]) -> list[tuple[ScheduleRow, lis
 
 
 def _advance(row: ScheduleRow, now: float, busy: bool) -> list[Firing]:
+    """Moves a schedule past `now`, and returns a firing for each slot to run or to record as skipped."""
     first = row.next_at or now
     try:
         row.plan_after(first)
@@ -72,12 +93,11 @@ def _advance(row: ScheduleRow, now: float, busy: bool) -> list[Firing]:
         if row.next_at is not None and row.next_at <= now:
             slots += _later_slots(row, first, now)
             row.plan_after(now)
-    except Exception as error:  # this worker may lack a time zone or the holidays library; another may not
+    # This worker may lack a time zone or the holidays library, and another worker may have it.
+    except Exception as error:
         row.next_at = first
-        row.wake_at, row.problem = (
-            now + RETRY_BROKEN_AFTER,
-            storable_text(f"{type(error).__name__}: {error}", 1000),
-        )
+        row.wake_at = now + RETRY_BROKEN_AFTER
+        row.problem = storable_text(f"{type(error).__name__}: {error}", 1000)
         return []
     firings = choose(slots[-MOST_CATCH_UP:], now, row.missed, row.overlap, busy)
     if len(slots) > MOST_CATCH_UP and not firings[0].missed:
@@ -92,37 +112,51 @@ def _advance(row: ScheduleRow, now: float, busy: bool) -> list[Firing]:
 
 
 def _later_slots(row: ScheduleRow, first: float, now: float) -> list[float]:
-    """As many of the last as can matter."""
+    """Returns the slots after `first` up to `now`, without the oldest ones that could not run anyway."""
     times = row.times()
-    edge = max(first, now - MISSED_AFTER)
-    late = times.latest(MOST_CATCH_UP + 1 if row.missed == "all" else 2, after=utc(first), until=utc(edge))
-    timely = times.latest(MOST_CATCH_UP, after=utc(edge), until=utc(now))
+    missed_before = max(first, now - MISSED_AFTER)
+    late = times.latest(
+        MOST_CATCH_UP + 1 if row.missed == "all" else 2, after=utc(first), until=utc(missed_before)
+    )
+    timely = times.latest(MOST_CATCH_UP, after=utc(missed_before), until=utc(now))
     return [moment.timestamp() for moment in (*late, *timely)]
 
 
 def start(tx: Transaction, plans: Sequence[tuple[ScheduleRow, list[Firing]]]) -> list[StoredJobId]:
-    """Stores the runs, the history and the schedules' rows."""
-    firings = [(row, firing) for row, some in plans for firing in some]
-    calls = [_call(row, firing) for row, firing in firings if firing.skipped is None]
+    """Enqueues the planned runs, and stores the history and the schedules' rows. Returns the runs' jobs."""
+    firings = [(row, firing) for row, its_firings in plans for firing in its_firings]
+    calls = [_submission(row, firing) for row, firing in firings if firing.skipped is None]
     stored = insert.submit(tx, calls) if calls else []
     jobs, history, missed, gaps = iter(stored), [], [], []
     for row, firing in firings:
         row.firings += 1
         job = None if firing.skipped else next(jobs)
         skipped = f"job {job.id} stands in for it" if job and job.duplicate else firing.skipped
-        run = row.id, row.firings, firing.slot, job and job.id, skipped, int(not skipped)
-        history.append((*run, firing.kind.value, int(firing.kind.is_backfill)))
+        history.append(
+            _HistoryEntry(
+                schedule=row.id,
+                number=row.firings,
+                slot=firing.slot,
+                job_id=job.id if job else None,
+                skipped=skipped,
+                going=0 if skipped else 1,
+                kind=firing.kind.value,
+                gives_way=int(firing.kind.is_backfill),
+            )
+        )
         if skipped and firing.kind is RunKind.LIVE:
             gaps.append(Gap(row.id, to_micros(firing.since or firing.slot), to_micros(firing.slot)))
         if firing.missed:
-            why = f"schedule {row.name!r} missed {utc(firing.slot):%Y-%m-%d %H:%M:%S} UTC: {skipped}"
+            message = f"schedule {row.name!r} missed {utc(firing.slot):%Y-%m-%d %H:%M:%S} UTC: {skipped}"
             queue = load_call(row.call, {}).members[-1].template.queue
-            missed.append(("missed", None, row.task, queue, 0, dump_error(ErrorInfo("ScheduleMissed", why))))
-        if row.firings % HISTORY == 0:
-            tx.execute(_TRIM_HISTORY, row.id, row.firings - HISTORY, row.id)
+            missed.append(
+                ("missed", None, row.task, queue, 0, dump_error(ErrorInfo("ScheduleMissed", message)))
+            )
+        if row.firings % HISTORY_SIZE == 0:
+            tx.execute(_TRIM_HISTORY, row.id, row.firings - HISTORY_SIZE, row.id)
         if row.firings % TRIM_GAPS_EVERY == 0:
             slot_gaps.forget_oldest(tx, row.id)
-    tx.insert("onward_runs", _RUN_COLUMNS, history)
+    tx.insert("onward_runs", ", ".join(_HistoryEntry._fields), history)
     slot_gaps.add(tx, gaps)
     advances = [
         (row.id, row.next_at, row.wake_at, row.firings, row.problem, row.decided_until, row.catching_up)
@@ -135,19 +169,21 @@ def start(tx: Transaction, plans: Sequence[tuple[ScheduleRow, list[Firing]]]) ->
     return stored
 
 
-def _call(row: ScheduleRow, firing: Firing) -> Submission:
+def _submission(row: ScheduleRow, firing: Firing) -> Submission:
+    """Returns the job or workflow to enqueue for one firing."""
     options: JobOptions = {"schedule": row.name, "schedule_id": row.id, "scheduled_for": firing.slot}
     if row.overlap != "allow":
         options["exclusive"] = row.id
     call = load_call(row.call, options)
     if call.key is not None and firing.kind.is_backfill:
-        # With its key, a backfilled run would stand in for other slots, live ones too. So the runs go
-        # without it, one at a time.
+        # If a backfilled run kept its unique key, the runs of other slots would be dropped as its duplicates,
+        # live ones too. So backfilled runs have no key, and run one at a time instead.
         return load_call(row.call, {**options, "exclusive": row.id}, keyed=False)
     return call
 
 
 def previous_results(tx: Transaction, ids: list[str]) -> dict[str, str]:
+    """Returns the encoded result of each schedule's latest successful run, by schedule id."""
     sql = (
         "SELECT id, previous_result FROM onward_schedules WHERE id IN (?ids) AND previous_result IS NOT NULL"
     )

@@ -1,8 +1,9 @@
 """Remembers which past slots of a schedule have not run, for longer than its history and its jobs last.
 
-A gap is a stretch of time whose slots got no run. Every other slot up to the schedule's `decided_until`
-has had one, so a healthy schedule stores nothing, and a forgotten gap can never make a slot run twice.
-Times are whole microseconds since 1970, so that a slot at the very edge of a gap compares exactly.
+A slot is a time at which the schedule was due, and a gap is a stretch of time whose slots got no run. Every
+other slot up to the schedule's `decided_until` has had one, so a healthy schedule stores nothing, and a
+forgotten gap can never make a slot run twice. Times are whole microseconds since 1970, so that a slot at the
+very edge of a gap compares exactly.
 """
 
 from collections.abc import Sequence
@@ -10,8 +11,8 @@ from typing import NamedTuple
 
 from onward.store.db.transaction import Transaction
 
-BEGINNING = -(10**17)  # before any slot
-MAX_GAPS = 100_000  # for each schedule
+BEGINNING = -(10**17)  # A time before any slot.
+MAX_GAPS = 100_000  # For each schedule.
 
 _COLUMNS = "schedule, first_slot, last_slot, job_id"
 
@@ -37,11 +38,11 @@ class Gap(NamedTuple):
     schedule: str
     first: int
     last: int
-    job_id: str | None = None  # the slot's run, if it was cancelled before it started
+    job_id: str | None = None  # The slot's run, if it was cancelled before it started.
 
 
 def to_micros(timestamp: float) -> int:
-    """A time in seconds, in the unit that gaps use."""
+    """Converts a Unix time in seconds to the whole microseconds that gaps use."""
     return round(timestamp * 1_000_000)
 
 
@@ -52,7 +53,7 @@ def add(tx: Transaction, gaps: Sequence[Gap]) -> None:
 
 
 def overlapping(tx: Transaction, schedule: str, first: int, last: int, limit: int) -> list[Gap]:
-    """The earliest gaps that reach into the stretch from `first` to `last`, in order."""
+    """Returns the earliest `limit` gaps that reach into the stretch from `first` to `last`, in order."""
     return [Gap(*row) for row in tx.query(_OVERLAPPING, schedule, first, last, limit)]
 
 
@@ -74,5 +75,5 @@ def remove_for_runs(tx: Transaction, job_ids: list[str]) -> None:
 
 
 def forget_oldest(tx: Transaction, schedule: str) -> None:
-    """Keeps a schedule that skips slots all day from filling the database."""
+    """Deletes all but the latest `MAX_GAPS`, so that a schedule that keeps skipping cannot fill the disk."""
     tx.execute(_FORGET_OLDEST, schedule, schedule, MAX_GAPS)
