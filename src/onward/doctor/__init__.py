@@ -1,28 +1,35 @@
 """Examines a database, and the code that is to run its jobs, without changing either."""
 
 from collections.abc import Collection, Iterator
+from typing import assert_never
 
 from onward.app import App
 from onward.doctor import code, events, postgres, sqlite
 from onward.doctor.findings import Finding, Status
 from onward.model.errors import OnwardError
 from onward.store.db import migrations
+from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Transaction
+from onward.store.db.url import DatabaseUrl
 from onward.store.tools import doctor
 
 __all__ = ["OLD_AFTER", "Finding", "Status", "examine"]
 
-OLD_AFTER = 300.0
+OLD_AFTER = 300.0  # Seconds after which an open transaction is reported, by default.
 
 
 def examine(
     app: App, *, has_code: bool = True, queues: Collection[str] | None = None, old_after: float = OLD_AFTER
 ) -> Iterator[Finding]:
-    """`queues` leaves out the jobs of all others, as a worker's `--queues` does."""
+    """Runs every check of `onward doctor`, and yields what each finds.
+
+    Without `has_code`, the app only names a database, so stored jobs are not checked against its tasks.
+    `queues` limits that check to the jobs of those queues, as a worker's `--queues` does.
+    """
     try:
-        with doctor.looking_at(app.location) as tx:
-            yield (schema := _schema(tx))
-            yield from (sqlite if tx.dialect == "sqlite" else postgres).examine(tx, app.location, old_after)
+        with doctor.connect_read_only(app.location) as tx:
+            yield (schema := _check_schema(tx))
+            yield from _check_database(tx, app.location, old_after)
             if schema.status is Status.OK:
                 yield from events.examine(tx, app if has_code else None)
             if not has_code:
@@ -36,7 +43,17 @@ def examine(
         yield Finding("database", Status.PROBLEM, str(error))
 
 
-def _schema(tx: Transaction) -> Finding:
+def _check_database(tx: Transaction, location: DatabaseUrl, old_after: float) -> Iterator[Finding]:
+    match location.dialect:
+        case Dialect.SQLITE:
+            return sqlite.examine(tx, location, old_after)
+        case Dialect.POSTGRES:
+            return postgres.examine(tx, location, old_after)
+        case _:
+            assert_never(location.dialect)
+
+
+def _check_schema(tx: Transaction) -> Finding:
     version, needed = migrations.stored_version(tx), migrations.VERSION
     if version == needed:
         return Finding("schema", Status.OK, f"version {version}, which is current")

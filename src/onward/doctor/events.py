@@ -1,4 +1,4 @@
-"""Whether any listener has events that it has not heard."""
+"""Checks for events that could not be delivered to a listener."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,9 +11,10 @@ from onward.text.format import format_count
 
 
 def examine(tx: Transaction, app: App | None) -> Iterator[Finding]:
-    """With `app`, it also finds listeners that have undelivered events and are not in that code.
+    """Yields a warning for each listener that has undelivered events.
 
-    These are only warnings, as the deploy that is being checked may be the one that mends the listener.
+    With `app`, it also says if that code has no such listener. These are only warnings, as the deploy that is
+    being checked may be the one that fixes the listener.
     """
     total: Counter[str] = Counter()
     given_up: Counter[str] = Counter()
@@ -22,7 +23,8 @@ def examine(tx: Transaction, app: App | None) -> Iterator[Finding]:
         total[listener] += sum(counts)
         given_up[listener] += counts.given_up
         if app is not None and listener not in (hook.name for hook in app.listeners.by_event.get(event, ())):
-            orphaned[listener] += sum(counts) if task in app.tasks else 0  # else it may be another app's
+            # If this app lacks the task, the listener may be another app's.
+            orphaned[listener] += sum(counts) if task in app.tasks else 0
     if not total:
         yield Finding("events", Status.OK, "no event is undelivered")
     for listener, count in total.most_common():

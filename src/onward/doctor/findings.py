@@ -1,8 +1,12 @@
+"""The results of the doctor's checks."""
+
 from dataclasses import dataclass
 from enum import StrEnum
 
 
 class Status(StrEnum):
+    """How serious a finding is."""
+
     OK = "ok"
     SKIPPED = "skipped"
     WARNING = "warning"
@@ -11,9 +15,11 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    check: str  # database, schema, durability, transactions, events or code
+    """One result of a check: what was found, how serious it is, and how to fix it."""
+
+    check: str  # One of: database, schema, durability, transactions, events, code.
     status: Status
     message: str
     fix: str | None = None
-    count: int | None = None  # of the jobs or schedules that it concerns
-    examples: tuple[str, ...] = ()  # their ids or names
+    count: int | None = None  # How many jobs, schedules or events it concerns.
+    examples: tuple[str, ...] = ()  # The ids or names of a few of them.

@@ -1,4 +1,4 @@
-"""Whether a PostgreSQL server keeps what it acknowledges, and can clear away dead rows."""
+"""Checks that a PostgreSQL server keeps what it acknowledges, and can clear away dead rows."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from onward.store.db.transaction import Transaction
 from onward.store.db.url import DatabaseUrl
 from onward.store.tools import doctor
 
-MOST_NAMED = 10
+MAX_TRANSACTIONS_LISTED = 10
 
 # A setting, its bad value, how bad that is, and why.
 _RISKS = (
@@ -21,16 +21,17 @@ _RISKS = (
 
 
 def examine(tx: Transaction, location: DatabaseUrl, old_after: float) -> Iterator[Finding]:
+    """Yields the findings on durability, and on transactions open for over `old_after` seconds."""
     settings = doctor.server_settings(tx)
-    sound = (
+    all_durable = (
         f"PostgreSQL {settings['server_version'].split()[0]} flushes each commit, and every table is logged"
     )
-    yield from list(_durability(tx, settings)) or [Finding("durability", Status.OK, sound)]
-    none = f"none has been open for over {format_duration(old_after)}"
-    yield from list(_transactions(tx, old_after)) or [Finding("transactions", Status.OK, none)]
+    yield from list(_check_durability(tx, settings)) or [Finding("durability", Status.OK, all_durable)]
+    none_old = f"none has been open for over {format_duration(old_after)}"
+    yield from list(_check_transactions(tx, old_after)) or [Finding("transactions", Status.OK, none_old)]
 
 
-def _durability(tx: Transaction, settings: dict[str, str]) -> Iterator[Finding]:
+def _check_durability(tx: Transaction, settings: dict[str, str]) -> Iterator[Finding]:
     for name, bad, status, risk in _RISKS:
         if settings[name] == bad:
             fix = f"Set {name} = {'on' if bad == 'off' else 'off'}."
@@ -42,8 +43,8 @@ def _durability(tx: Transaction, settings: dict[str, str]) -> Iterator[Finding]:
         yield Finding("durability", Status.PROBLEM, message, "Run ALTER TABLE ... SET LOGGED on each.")
 
 
-def _transactions(tx: Transaction, old_after: float) -> Iterator[Finding]:
-    for name, who, age in doctor.open_transactions(tx)[:MOST_NAMED]:
+def _check_transactions(tx: Transaction, old_after: float) -> Iterator[Finding]:
+    for name, who, age in doctor.open_transactions(tx)[:MAX_TRANSACTIONS_LISTED]:
         if age > old_after:
             message = f"{name} ({who}) has had a transaction open for {format_duration(age)}"
             fix = "End it. Until then, dead rows cannot be cleared and claims get slower."

@@ -1,4 +1,4 @@
-"""Whether a SQLite file is safe where it lies, and free for writers."""
+"""Checks that a SQLite file is stored safely, and that writers can use it."""
 
 import os
 import sqlite3
@@ -9,27 +9,34 @@ from onward.doctor import mounts
 from onward.doctor.findings import Finding, Status
 from onward.model.durations import format_duration
 from onward.store.db import sealing
-from onward.store.db.sqlite.connection import OLDEST_VERSION, has_wal_reset_bug
 from onward.store.db.sqlite.readonly import ReadOnlyConnection
+from onward.store.db.sqlite.settings import MIN_VERSION, has_wal_reset_bug
 from onward.store.db.transaction import Transaction
 from onward.store.db.url import DatabaseUrl
 from onward.store.tools import doctor
 
-LONGEST_WATCH = 5.0  # SQLite does not tell a transaction's age, so it has to be watched
-LARGE_LOG = 256 * 2**20
+# SQLite does not tell a transaction's age, so the write lock is watched, for at most this many seconds.
+MAX_WATCH_TIME = 5.0
+LARGE_WAL_BYTES = 256 * 2**20
 
 
 def examine(tx: Transaction, location: DatabaseUrl, old_after: float) -> Iterator[Finding]:
+    """Yields the findings on the file's seal, the SQLite library, the file system and long transactions."""
     if (seal := sealing.current(tx)) is not None:
-        yield Finding("database", Status.PROBLEM, sealing.cause(seal, location), sealing.fix(seal, location))
-    yield _library(doctor.journal_mode(tx))
-    yield _file_system(mounts.file_system_of(location.target))
-    yield _transactions(cast(ReadOnlyConnection, tx), location, min(old_after, LONGEST_WATCH))
+        yield Finding(
+            "database",
+            Status.PROBLEM,
+            sealing.describe_cause(seal, location),
+            sealing.describe_fix(seal, location),
+        )
+    yield _check_library(doctor.journal_mode(tx))
+    yield _check_file_system(mounts.file_system_of(location.target))
+    yield _check_transactions(cast(ReadOnlyConnection, tx), location, min(old_after, MAX_WATCH_TIME))
 
 
-def _library(journal: str) -> Finding:
+def _check_library(journal: str) -> Finding:
     facts = f"SQLite {sqlite3.sqlite_version}, journal mode {journal}"
-    if sqlite3.sqlite_version_info < OLDEST_VERSION:
+    if sqlite3.sqlite_version_info < MIN_VERSION:
         return Finding("durability", Status.PROBLEM, f"{facts}: too old", "Use SQLite 3.37 or later.")
     if journal != "wal":
         message = f"{facts}: durable, but slower than wal, and readers hold up writers"
@@ -42,7 +49,7 @@ def _library(journal: str) -> Finding:
     return Finding("durability", Status.OK, f"{facts}, and each commit is flushed")
 
 
-def _file_system(kind: str | None) -> Finding:
+def _check_file_system(kind: str | None) -> Finding:
     if kind is None:
         return Finding("durability", Status.SKIPPED, "the file system could not be identified")
     if mounts.is_remote(kind):
@@ -50,20 +57,19 @@ def _file_system(kind: str | None) -> Finding:
             f"the file is on a network file system ({kind}), where SQLite's locks can fail and corrupt it"
         )
         return Finding("durability", Status.PROBLEM, message, "Move it to a local disk, or use PostgreSQL.")
-    if kind in mounts.FLEETING:
+    if kind in mounts.EPHEMERAL:
         message = f"the file is on {kind}, and goes when the machine or container does"
         return Finding("durability", Status.WARNING, message, "Move it to a disk or volume that lasts.")
     return Finding("durability", Status.OK, f"the file is on a local file system ({kind})")
 
 
-def _transactions(onlooker: ReadOnlyConnection, location: DatabaseUrl, watch: float) -> Finding:
-    if onlooker.stays_locked(watch):
-        message = (
-            f"one transaction held the write lock for all of {format_duration(watch)}, so no job can move"
-        )
+def _check_transactions(connection: ReadOnlyConnection, location: DatabaseUrl, watch_time: float) -> Finding:
+    if connection.stays_locked(watch_time):
+        duration = format_duration(watch_time)
+        message = f"one transaction held the write lock for all of {duration}, so no job can move"
         return Finding("transactions", Status.PROBLEM, message, "End it, or the process that has it open.")
     log = f"{location.target}-wal"
-    if os.path.exists(log) and (size := os.path.getsize(log)) > LARGE_LOG:
+    if os.path.exists(log) and (size := os.path.getsize(log)) > LARGE_WAL_BYTES:
         message = f"the write-ahead log has grown to {size // 2**20:,} MiB, as it does under an old reader"
         return Finding("transactions", Status.WARNING, message, "End any long read of the file.")
     return Finding("transactions", Status.OK, "none holds the write lock")

@@ -34,7 +34,7 @@ def test_work_goes_on_after_the_copy_and_not_in_the_old_file(project, postgres_u
     assert (refused.returncode, "live workers" in refused.stderr) == (1, True)
     worker.stop()
     later = jobs.echo.using(delay=3600)
-    jobs.app.enqueue_many(later.bind(n) for n in range(copy.PAGE * 2 + 1))
+    jobs.app.enqueue_many(later.bind(n) for n in range(copy.PAGE_SIZE * 2 + 1))
     due = jobs.echo.bind(jobs.echo.bind({1e22, -0.0}).output).enqueue()
     before = jobs.app.jobs(limit=3), flow.info().steps, jobs.app.counts()
 

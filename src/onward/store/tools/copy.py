@@ -11,43 +11,48 @@ from onward.model.errors import ConfigurationError, InvalidState, OnwardError
 from onward.model.ids import new_id
 from onward.store.db import sealing
 from onward.store.db.database import Database
+from onward.store.db.dialect import Dialect
 from onward.store.db.sealing import Seal
 from onward.store.db.transaction import Row, Transaction
 from onward.store.db.url import DatabaseUrl
 from onward.store.jobs import receipts
 from onward.store.queries import queues
 
-PAGE = 500
+PAGE_SIZE = 500
 
 # The URL options that say where a database is. Others may be secret.
-_ADDRESS_OPTIONS = ("host", "hostaddr", "port", "dbname", "service", "options")
+_ADDRESS_OPTIONS = ("host=", "hostaddr=", "port=", "dbname=", "service=", "options=")
 
 
 class Copied(NamedTuple):
     """What a copy moved."""
 
-    rows: dict[str, int]  # by table
-    already_copied: bool  # an earlier run had committed it
+    rows: dict[str, int]  # The number of rows, by table.
+    already_copied: bool  # Whether an earlier run had already committed the copy.
 
 
 class _Table(NamedTuple):
+    """A table to copy, with its columns and the columns of its primary key."""
+
     name: str
     columns: list[str]
     key: list[str]
 
     def page(self, tx: Transaction, after: Row) -> list[Row]:
+        """Returns the next rows in key order, after the key `after`, or from the start if it is empty."""
         key = ", ".join(self.key)
         beyond = f"WHERE ({key}) > ({', '.join('?' * len(after))})" if after else ""
-        sql = f"SELECT {', '.join(self.columns)} FROM {self.name} {beyond} ORDER BY {key} LIMIT {PAGE}"
+        sql = f"SELECT {', '.join(self.columns)} FROM {self.name} {beyond} ORDER BY {key} LIMIT {PAGE_SIZE}"
         return tx.query(sql, *after)
 
     def key_of(self, row: Row) -> Row:
+        """Returns a row's primary key."""
         return tuple(row[self.columns.index(column)] for column in self.key)
 
 
 def copy(source: Database, destination: Database) -> Copied:
     """Copies everything and leaves the source sealed, or finishes a copy that was cut off."""
-    if (source.location.dialect, destination.location.dialect) != ("sqlite", "postgres"):
+    if (source.location.dialect, destination.location.dialect) != (Dialect.SQLITE, Dialect.POSTGRES):
         raise ConfigurationError(
             f"jobs are copied from SQLite to PostgreSQL, not from {source.location} to {destination.location}"
         )
@@ -68,9 +73,10 @@ class _Copy:
         self._surely_not_committed = False
 
     def run(self) -> Copied:
+        """Seals the source in one transaction, and then transfers its rows in a second."""
         seal = self._source.write(self._seal_source)
         try:
-            outcome = self._source.write(lambda old: self._transfer(old, seal))
+            outcome = self._source.write(lambda source_tx: self._transfer(source_tx, seal))
         except OnwardError as error:
             raise OnwardError(
                 f"{str(error).rstrip('.')}. {self._source.location} takes no writes until you run this "
@@ -80,68 +86,78 @@ class _Copy:
             raise outcome
         return outcome
 
-    def _seal_source(self, old: Transaction) -> Seal:
-        seal = sealing.current(old)
+    def _seal_source(self, source_tx: Transaction) -> Seal:
+        seal = sealing.current(source_tx)
         self._resumed = seal is not None
         if seal is None:
-            _refuse_live_workers(old, self._source)
+            _refuse_live_workers(source_tx, self._source)
             self._destination.read(self._require_empty)
             identity = self._destination.read(receipts.owner)
-            seal = Seal(new_id(), _address(self._destination.location), identity, finished=False)
-            sealing.seal(old, self._source.location, seal)
+            seal = Seal(new_id(), _url_without_secrets(self._destination.location), identity, finished=False)
+            sealing.seal(source_tx, self._source.location, seal)
         return seal
 
-    def _transfer(self, old: Transaction, seal: Seal) -> Copied | Exception:
-        """Holds the source's write lock, so that it cannot be reopened meanwhile.
+    def _transfer(self, source_tx: Transaction, seal: Seal) -> Copied | Exception:
+        """Writes the destination while holding the source's write lock, so that nobody reopens the source.
 
-        An error that leaves the source open again is returned, because raising it would roll that back.
+        An error after which the source is unsealed is returned, because raising it would roll the unsealing
+        back.
         """
-        if (found := sealing.current(old)) is None or found.id != seal.id:
+        if (found := sealing.current(source_tx)) is None or found.id != seal.id:
             return InvalidState(f"{self._source.location} was reopened meanwhile, so nothing was copied")
         try:
-            copied = self._destination.write(lambda new: self._fill(new, old, found), with_global_lock=True)
+            copied = self._destination.write(
+                lambda destination_tx: self._write_destination(destination_tx, source_tx, found),
+                with_global_lock=True,
+            )
         except Exception as error:
             if self._surely_not_committed and not self._resumed:
-                sealing.unseal(old)
+                sealing.unseal(source_tx)
                 return error
             if self._resumed and isinstance(error, InvalidState):
                 return error
             raise
-        sealing.seal(old, self._source.location, seal._replace(finished=True))
+        sealing.seal(source_tx, self._source.location, seal._replace(finished=True))
         return copied
 
-    def _fill(self, new: Transaction, old: Transaction, seal: Seal) -> Copied:
-        """Runs under the global lock, and so after any earlier run's commit that was still on its way."""
+    def _write_destination(self, destination_tx: Transaction, source_tx: Transaction, seal: Seal) -> Copied:
+        """Copies every table, unless an earlier run has.
+
+        It runs under the destination's global lock, and so after any earlier run's commit that was still on
+        its way.
+        """
         self._surely_not_committed = False
-        tables = list(_tables(old))
-        if new.query("SELECT 1 FROM onward_copies WHERE id = ?", seal.id):
-            counts = {table.name: old.value(f"SELECT count(*) FROM {table.name}") for table in tables}
+        tables = list(_tables(source_tx))
+        if destination_tx.query("SELECT 1 FROM onward_copies WHERE id = ?", seal.id):
+            counts = {table.name: source_tx.value(f"SELECT count(*) FROM {table.name}") for table in tables}
             return Copied(counts, already_copied=True)
-        if seal.finished or receipts.owner(new) != seal.destination_id:
+        if seal.finished or receipts.owner(destination_tx) != seal.destination_id:
+            cause = sealing.describe_cause(seal, self._source.location)
             raise InvalidState(
-                f"{sealing.cause(seal, self._source.location)}, and this destination is another database "
+                f"{cause}, and this destination is another database "
                 "or was made anew. To copy the file here, make sure that nothing uses the earlier copy, "
                 "and run `onward reopen` first."
             )
         self._surely_not_committed = True
-        new.execute(f"LOCK TABLE {', '.join(table.name for table in tables)} IN EXCLUSIVE MODE")
-        self._require_empty(new)
-        counts = {table.name: _copy_table(table, old, new) for table in tables}
+        destination_tx.execute(f"LOCK TABLE {', '.join(table.name for table in tables)} IN EXCLUSIVE MODE")
+        self._require_empty(destination_tx)
+        counts = {table.name: _copy_table(table, source_tx, destination_tx) for table in tables}
         self._surely_not_committed = False
         return Copied(counts, already_copied=False)
 
-    def _require_empty(self, new: Transaction) -> None:
-        _refuse_live_workers(new, self._destination)
-        if new.query("SELECT 1 FROM onward_jobs UNION ALL SELECT 1 FROM onward_schedules LIMIT 1"):
+    def _require_empty(self, destination_tx: Transaction) -> None:
+        _refuse_live_workers(destination_tx, self._destination)
+        if destination_tx.query("SELECT 1 FROM onward_jobs UNION ALL SELECT 1 FROM onward_schedules LIMIT 1"):
             raise InvalidState(
                 f"{self._destination.location} has jobs or schedules already. Copy into an empty database."
             )
 
 
-def _address(location: DatabaseUrl) -> str:
+def _url_without_secrets(location: DatabaseUrl) -> str:
     """The URL without its password, and with the options that it takes to find the database."""
-    options = location.target.partition("?")[2].split("&")
-    query = "&".join(option for option in options if option.partition("=")[0] in _ADDRESS_OPTIONS)
+    _, _, full_query = location.target.partition("?")
+    options = full_query.split("&")
+    query = "&".join(option for option in options if option.startswith(_ADDRESS_OPTIONS))
     return f"{location}?{query}" if query else str(location)
 
 
@@ -151,16 +167,17 @@ def _tables(tx: Transaction) -> Iterator[_Table]:
         yield _Table(name, [column for column, _ in columns], [column for column, pk in columns if pk])
 
 
-def _copy_table(table: _Table, old: Transaction, new: Transaction) -> int:
-    new.execute(f"DELETE FROM {table.name}")
+def _copy_table(table: _Table, source_tx: Transaction, destination_tx: Transaction) -> int:
+    """Copies a table page by page, checks that each page reads back the same, and counts the rows."""
+    destination_tx.execute(f"DELETE FROM {table.name}")
     count, after = 0, Row()
     while True:
-        rows = table.page(old, after)
-        new.insert(table.name, ", ".join(table.columns), rows)
-        if table.page(new, after) != rows:
+        rows = table.page(source_tx, after)
+        destination_tx.insert(table.name, ", ".join(table.columns), rows)
+        if table.page(destination_tx, after) != rows:
             raise OnwardError(f"{table.name} did not read back as it was written, so nothing was copied")
         if not rows:
-            new.execute(f"ANALYZE {table.name}")
+            destination_tx.execute(f"ANALYZE {table.name}")
             return count
         count, after = count + len(rows), table.key_of(rows[-1])
 

@@ -1,4 +1,4 @@
-"""What `onward doctor` reads. Nothing here creates, migrates or writes."""
+"""The queries of `onward doctor`. Nothing here creates, migrates or writes."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -8,16 +8,16 @@ from onward.store.db.open import open_database
 from onward.store.db.transaction import Transaction
 from onward.store.db.url import DatabaseUrl
 
-_PAGE = 200
+_PAGE_SIZE = 200
 _LOWEST_ID = "00000000-0000-0000-0000-000000000000"
 
 # A finished job still matters while its workflow may yet roll back.
-_JOBS_IN_PLAY = f"""
+_JOBS_TO_CHECK = f"""
 SELECT * FROM (
     SELECT id, task, queue, state, args, options, EXISTS (
         SELECT 1 FROM onward_workflows w WHERE w.id = j.workflow AND w.phase IN ('open', 'unwinding')
     ) AS may_roll_back FROM onward_jobs j WHERE id > ?
-) jobs WHERE state NOT IN ('succeeded', 'cancelled') OR may_roll_back ORDER BY id LIMIT {_PAGE}
+) jobs WHERE state NOT IN ('succeeded', 'cancelled') OR may_roll_back ORDER BY id LIMIT {_PAGE_SIZE}
 """
 
 _RECORDS = """
@@ -27,7 +27,8 @@ SELECT job_id, kind, value FROM onward_records WHERE job_id IN (?ids) AND status
 
 _SETTINGS = ("fsync", "synchronous_commit", "full_page_writes", "autovacuum", "default_transaction_read_only")
 
-# One that has written holds back the clean-up of dead rows in every database of the server.
+# Transactions in other databases count too if they have written, because those hold back the clean-up of dead
+# rows across the server.
 _OPEN_TRANSACTIONS = """
 SELECT 'process ' || pid, concat_ws(', ', usename, nullif(application_name, ''), state),
     date_part('epoch', clock_timestamp() - xact_start)
@@ -42,6 +43,8 @@ ORDER BY 3 DESC
 
 
 class StoredJob(NamedTuple):
+    """A job whose stored call the doctor checks against the code."""
+
     id: str
     task: str
     queue: str
@@ -51,7 +54,16 @@ class StoredJob(NamedTuple):
     may_roll_back: bool
 
 
+class StoredRecord(NamedTuple):
+    """Something that a job has recorded, such as a step's result or an undo, in its encoded form."""
+
+    kind: str
+    value: str
+
+
 class StoredSchedule(NamedTuple):
+    """A schedule whose stored timetable and call the doctor checks against the code."""
+
     name: str
     app: str
     timetable: str
@@ -60,55 +72,68 @@ class StoredSchedule(NamedTuple):
 
 
 class OpenTransaction(NamedTuple):
+    """A transaction that is open on the PostgreSQL server."""
+
     name: str
-    who: str
-    age: float
+    who: str  # Its role, application and state.
+    age: float  # In seconds.
 
 
 @contextmanager
-def looking_at(location: DatabaseUrl) -> Iterator[Transaction]:
-    """Each statement stands alone, so a long look holds no snapshot open."""
-    if location.dialect == "sqlite":
+def connect_read_only(location: DatabaseUrl) -> Iterator[Transaction]:
+    """Opens a connection for inspecting the database, whatever its schema version.
+
+    It begins no transaction, so a long inspection holds no snapshot open.
+    """
+    if location.dialect.capabilities.local_file:
         from onward.store.db.sqlite.readonly import ReadOnlyConnection
 
-        with closing(ReadOnlyConnection(location)) as onlooker:
-            yield onlooker
+        with closing(ReadOnlyConnection(location)) as read_only:
+            yield read_only
     else:
         with closing(open_database(location, migrate=False).connect()) as connection:
             yield connection
 
 
-def jobs_in_play(tx: Transaction) -> Iterator[tuple[StoredJob, list[tuple[str, str]]]]:
-    """Each with the kind and value of its records."""
+def jobs_to_check(tx: Transaction) -> Iterator[tuple[StoredJob, list[StoredRecord]]]:
+    """Yields each job that may still run or be rolled back, with its records. It reads them in pages."""
     after = _LOWEST_ID
-    while page := [StoredJob(*row) for row in tx.query(_JOBS_IN_PLAY, after)]:
-        records: dict[str, list[tuple[str, str]]] = {job.id: [] for job in page}
+    while page := [StoredJob(*row) for row in tx.query(_JOBS_TO_CHECK, after)]:
+        records: dict[str, list[StoredRecord]] = {job.id: [] for job in page}
         for job_id, kind, value in tx.query(_RECORDS, list(records)):
-            records[job_id].append((kind, value or "null"))
+            records[job_id].append(StoredRecord(kind, value or "null"))
         yield from ((job, records[job.id]) for job in page)
         after = page[-1].id
 
 
 def schedules(tx: Transaction) -> list[StoredSchedule]:
+    """Returns the schedules that are not retired, ordered by name."""
     sql = "SELECT name, app, timetable, anchor, call FROM onward_schedules WHERE retired = 0 ORDER BY name"
     return [StoredSchedule(*row) for row in tx.query(sql)]
 
 
 def journal_mode(tx: Transaction) -> str:
+    """Returns a SQLite file's journal mode, such as "wal"."""
     return str(tx.value("PRAGMA journal_mode"))
 
 
 def server_settings(tx: Transaction) -> dict[str, str]:
-    """As a new session finds them, after those of the role, the database and the URL."""
+    """Returns PostgreSQL's version and the settings that the doctor checks.
+
+    The values are those that a new session starts with, after the overrides of the role, the database and the
+    URL.
+    """
     sql = "SELECT name, reset_val FROM pg_settings WHERE name IN (?names)"
     return dict(tx.query(sql, ["server_version", *_SETTINGS]))
 
 
 def is_standby(tx: Transaction) -> bool:
+    """Whether the PostgreSQL server is a standby, which takes no writes."""
     return bool(tx.value("SELECT pg_is_in_recovery()"))
 
 
 def unlogged_tables(tx: Transaction) -> list[str]:
+    """Returns the names of Onward's tables that are unlogged, and that a server crash would empty."""
     return tx.column(
         "SELECT relname::text FROM pg_class WHERE relkind = 'r' AND relpersistence = 'u' "
         "AND starts_with(relname, 'onward_') AND pg_table_is_visible(oid) ORDER BY 1"
@@ -116,12 +141,12 @@ def unlogged_tables(tx: Transaction) -> list[str]:
 
 
 def open_transactions(tx: Transaction) -> list[OpenTransaction]:
-    """Oldest first, and without their statements, which may hold anyone's data."""
+    """Returns the open transactions, oldest first. It leaves out their SQL, which may hold anyone's data."""
     return [OpenTransaction(*row) for row in tx.query(_OPEN_TRANSACTIONS)]
 
 
 def hidden_transactions(tx: Transaction) -> int:
-    """Those of other roles, whose age this role may not see."""
+    """Counts the open transactions of other roles whose age this role may not see."""
     sql = (
         "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND usename IS NOT NULL "
         "AND backend_type IS NULL AND (backend_xid IS NOT NULL OR backend_xmin IS NOT NULL)"
