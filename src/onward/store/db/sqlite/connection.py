@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from onward.model.errors import DatabaseUnavailable, StepMisuse
-from onward.model.new_jobs import JobTemplate
 from onward.store.db import commit_guard
 from onward.store.db.connection import Connection
 from onward.store.db.sqlite import settings
@@ -114,20 +113,14 @@ class SQLiteConnection(SQLiteStatements, Connection):
         except sqlite3.Error as error:
             raise translate_error(error, self._location) from None
 
-    def insert_plain_jobs(
-        self,
-        template: JobTemplate,
-        ids: Sequence[str],
-        args: Sequence[str],
-        parent: str | None,
-        now: float | None,
-    ) -> None:
+    def insert(self, table: str, columns: str, rows: Sequence[Row], on_conflict: str = "") -> None:
+        """Inserts under the write lock, which it takes itself if no transaction holds it."""
         if self._write_lock.held:
-            super().insert_plain_jobs(template, ids, args, parent, now)
+            super().insert(table, columns, rows, on_conflict)
             return
         self._write_lock.acquire()
         try:
-            super().insert_plain_jobs(template, ids, args, parent, now)
+            super().insert(table, columns, rows, on_conflict)
         finally:
             self._write_lock.release()
 
