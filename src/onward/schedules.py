@@ -15,7 +15,7 @@ from onward.model.info import RunInfo, ScheduleInfo
 from onward.model.schedule_rules import MISSED, OVERLAP, ScheduleDefinition, dump_call
 from onward.store.db.transaction import Transaction
 from onward.store.schedules import admin
-from onward.store.schedules.definitions import RUN_TIME, ScheduleRow
+from onward.store.schedules.schedule_rows import RUN_TIME, ScheduleRow
 from onward.workflow import Call, refuse_connection
 
 if TYPE_CHECKING:

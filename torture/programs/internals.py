@@ -19,7 +19,7 @@ from onward import App
 from onward.client import current
 from onward.model.failure import ErrorInfo
 from onward.model.states import Cause
-from onward.store.db.pool import Disconnected
+from onward.store.db.connection import Disconnected
 
 SLOW_COMMIT_SECONDS = 0.04
 CRASH_STATUS = 77  # the exit status of a process that was told to crash

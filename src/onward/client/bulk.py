@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from onward.model.errors import InvalidState, JobNotFound
 from onward.model.states import FINISHED, State
-from onward.store.db.database import savepoint
+from onward.store.db.savepoints import savepoint
 from onward.store.db.transaction import Transaction
 from onward.store.engine import admin
 from onward.store.queries import search

@@ -12,6 +12,7 @@ from onward.model.claims import Record
 from onward.model.ids import new_ids
 from onward.model.states import State
 from onward.store.db.postgres import connection as postgres
+from onward.store.db.postgres import prepared
 from onward.store.db.sqlite.connection import SQLiteConnection
 from onward.store.engine import claim, due, workers
 from onward.store.jobs import results
@@ -170,8 +171,8 @@ def test_plans_made_for_empty_tables_do_not_last(driver, monkeypatch):
     driver.app.task(name="limited", limit=Limit(1))(lambda: None)
     busy_moment(driver)
     fill(driver)
-    monkeypatch.setattr(postgres, "PLAN_LIFE", 0)
-    monkeypatch.setattr(postgres, "SUSPECT_PLAN_LIFE", 0)
+    monkeypatch.setattr(prepared, "MAX_PLAN_AGE", 0)
+    monkeypatch.setattr(prepared, "MAX_PLAN_AGE_IF_SLOW", 0)
     with metered(driver, monkeypatch) as work:
         busy_moment(driver)
     assert 0 < max(work.values()) <= MOST_WORK["postgres"]

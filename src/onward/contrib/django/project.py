@@ -14,12 +14,13 @@ from onward.job import Job
 from onward.model.errors import ConfigurationError
 from onward.model.new_jobs import Submission
 from onward.store.db.database import Database
+from onward.store.db.dialect import Dialect
 from onward.store.db.url import DatabaseUrl, parse_url
 
 HOME = "onward.contrib.django"
 
 # Stands in, so that a `Sandbox` can still move the app to a database of its own.
-_IN_MEMORY = DatabaseUrl("sqlite", ":memory:", "sqlite:///:memory:")
+_IN_MEMORY = DatabaseUrl(Dialect.SQLITE, ":memory:", "sqlite:///:memory:")
 _located = lru_cache(maxsize=16)(parse_url)
 
 

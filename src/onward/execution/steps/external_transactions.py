@@ -17,6 +17,7 @@ from onward.client.aio import in_thread
 from onward.model.claims import Record
 from onward.model.errors import ConfigurationError, StepMisuse
 from onward.store.db.database import lent
+from onward.store.db.dialect import Dialect
 from onward.store.db.external.adapters import Adapter, Reply
 from onward.store.db.external.targets import Target, target_of
 from onward.store.db.external.transaction import ExternalTransaction, transaction_on
@@ -175,7 +176,7 @@ def _blocking_only(fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 class _Refusing(Adapter):
-    dialect, placeholder, driver = "sqlite", "?", None
+    dialect, placeholder, driver = Dialect.SQLITE, "?", None
 
     def run(self, sql: str, params: Row = ()) -> Reply:
         raise StepMisuse(

@@ -10,7 +10,7 @@ from onward.client import tracing
 from onward.model.claims import Record, RecordStatus
 from onward.model.errors import DatabaseUnavailable
 from onward.model.new_jobs import StoredJobId, Submission
-from onward.store.db.database import kept_open
+from onward.store.db.savepoints import kept_open
 from onward.store.db.transaction import Transaction
 from onward.store.engine import propagate
 from onward.store.jobs import insert, records

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from onward.model.claims import Success
 from onward.model.new_jobs import JobTemplate
+from onward.store.db.dialect import Dialect
 
 Row = tuple[Any, ...]
 T = TypeVar("T")
@@ -25,7 +26,7 @@ class Conflict(Exception):
 
 
 class Transaction(ABC):
-    dialect: str
+    dialect: Dialect
 
     def __init__(self) -> None:
         self.reset()

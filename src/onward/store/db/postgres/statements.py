@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from onward.model.claims import Success
 from onward.model.new_jobs import JobTemplate
+from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import CLAIM_COLUMNS, Row, Transaction, chunks
 
 # An integer, because `extra_float_digits` can round a float on its way to the client.
@@ -90,7 +91,7 @@ def as_text(param: object) -> str | None:
 
 
 class PostgresStatements(Transaction):
-    dialect = "postgres"
+    dialect = Dialect.POSTGRES
 
     def _read_clock(self) -> float:
         return int(self.value(f"SELECT {CLOCK_MICROSECONDS}")) / 1e6

@@ -10,6 +10,7 @@ from operator import itemgetter
 
 from onward.model.claims import Success
 from onward.model.new_jobs import JobTemplate
+from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import CLAIM_COLUMNS, Row, Transaction
 
 _INSERT_PLAIN = """
@@ -43,7 +44,7 @@ def bind(params: Sequence[object]) -> list[object]:
 
 
 class SQLiteStatements(Transaction):
-    dialect = "sqlite"
+    dialect = Dialect.SQLITE
 
     @abstractmethod
     def execute_many(self, sql: str, rows: Iterable[Row]) -> int: ...
