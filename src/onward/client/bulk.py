@@ -14,7 +14,8 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 from onward.model.errors import InvalidState, JobNotFound
 from onward.model.ids import parse_id
 from onward.model.states import FINISHED, State
-from onward.store.db.database import Database, savepoint
+from onward.store.db.database import Database
+from onward.store.db.savepoints import savepoint
 from onward.store.db.transaction import Transaction, chunks
 from onward.store.engine import admin
 from onward.store.jobs.undelivered_events import EventAction, resend_or_discard

@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
+from onward.store.db.dialect import Dialect
+
 Row = tuple[Any, ...]
 T = TypeVar("T")
 
@@ -19,7 +21,7 @@ class Conflict(Exception):
 class Transaction(ABC):
     """Runs SQL in one transaction, on either database."""
 
-    dialect: str  # "sqlite" or "postgres"
+    dialect: Dialect
 
     def __init__(self) -> None:
         self.reset()

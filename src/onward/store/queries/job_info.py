@@ -177,9 +177,7 @@ def _waiting_for(
         return f"room under the {kind} {name.partition(':')[0]!r}"
     if kind == code_gates.GATE_KIND:
         explanations = [
-            code_gates.explanation(record.value)
-            for record in records
-            if record.kind == RecordKind.MISMATCH
+            code_gates.explanation(record.value) for record in records if record.kind == RecordKind.MISMATCH
         ]
         return ": ".join(["a worker whose code fits", *explanations])
     if kind == "exclusive":

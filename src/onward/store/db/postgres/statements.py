@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
+from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Row, Transaction, chunks
 
 # An integer, because `extra_float_digits` can round a float on its way to the client.
@@ -51,7 +52,7 @@ def as_text(param: object) -> str | None:
 class PostgresStatements(Transaction):
     """The part of a `Transaction` that is the same for every kind of PostgreSQL connection."""
 
-    dialect = "postgres"
+    dialect = Dialect.POSTGRES
 
     def _read_clock(self) -> float:
         return int(self.value(f"SELECT {CLOCK_MICROSECONDS}")) / 1e6

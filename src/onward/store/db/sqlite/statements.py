@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Row, Transaction
 
 
@@ -25,7 +26,7 @@ def bind(params: Sequence[object]) -> list[object]:
 class SQLiteStatements(Transaction):
     """The part of a `Transaction` that is the same for every kind of SQLite connection."""
 
-    dialect = "sqlite"
+    dialect = Dialect.SQLITE
 
     @abstractmethod
     def execute_many(self, sql: str, rows: Iterable[Row]) -> int:
