@@ -1,4 +1,4 @@
-"""The `onward` command: wiring and printing only."""
+"""The `onward` command. Its modules only parse options, call the library and print."""
 
 import io
 import sys
@@ -11,7 +11,7 @@ from onward.cli.errors import reported
 from onward.cli.options import database_options
 
 # Each command's module, which loads only when it is asked for, so that a worker's supervisor stays small.
-_HOMES = {
+_COMMAND_MODULES = {
     "demo": "demo",
     "worker": "run_worker",
     "enqueue": "enqueue",
@@ -21,7 +21,7 @@ _HOMES = {
     "cancel": "actions",
     "delete": "actions",
     "resolve": "resolve",
-    "signal": "resolve",
+    "signal": "signal",
     "events": "events",
     "queues": "queues",
     "pause": "queues",
@@ -38,24 +38,28 @@ _HOMES = {
 }
 
 
-class _Commands(click.Group):
+class _LazyCommandGroup(click.Group):
+    """The group of all commands, which imports a command's module only when it is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_HOMES)
+        """Returns the commands' names, in the order in which the help lists them."""
+        return list(_COMMAND_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Imports and returns a command, or fails with a suggestion if there is none of that name."""
         name = cmd_name.strip().lower()
-        if name not in _HOMES:
+        if name not in _COMMAND_MODULES:
             from onward.model.names import suggestion
 
             if ctx.resilient_parsing or name.startswith("-"):
                 return None
-            ctx.fail(f"there is no command {cmd_name!r}.{suggestion(name, _HOMES)}")
-        command: click.Command = getattr(import_module(f"onward.cli.{_HOMES[name]}"), name)
+            ctx.fail(f"there is no command {cmd_name!r}.{suggestion(name, _COMMAND_MODULES)}")
+        command: click.Command = getattr(import_module(f"onward.cli.{_COMMAND_MODULES[name]}"), name)
         return command
 
 
 @click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_LazyCommandGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @database_options
 @click.version_option(package_name="onward", message="onward %(version)s")
@@ -64,6 +68,7 @@ def onward(**_: Any) -> None:
 
 
 def main() -> None:
+    """Runs the command line, and exits with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with reported():

@@ -1,4 +1,4 @@
-"""`onward copy` and `onward reopen`."""
+"""`onward copy` and `onward reopen`: moves a SQLite database to PostgreSQL, and goes back."""
 
 import os
 import sys
@@ -27,23 +27,21 @@ def copy(app: "App", destination: str, as_json: bool) -> None:
     """
     from onward.store.db.open import open_database
     from onward.store.db.url import parse_url
-    from onward.store.tools import copy as copying
+    from onward.store.tools.copy import copy as copy_database
 
     if app.location.dialect == "sqlite" and not os.path.exists(app.location.target):
         raise click.ClickException(f"there is no database at {app.location.target}, and so nothing to copy")
-    with closing(open_database(parse_url(destination))) as new:
-        copied = copying.copy(app.database, new)
+    with closing(open_database(parse_url(destination))) as new_database:
+        copied = copy_database(app.database, new_database)
     if as_json:
         print_json(copied)
         return
-    jobs, rows = (
-        format_count(copied.rows["onward_jobs"], "job"),
-        format_count(sum(copied.rows.values()), "row"),
-    )
+    jobs = format_count(copied.rows["onward_jobs"], "job")
+    rows = format_count(sum(copied.rows.values()), "row")
     if copied.already_copied:
-        say(f"An earlier run had already copied {jobs} to {new.location}.")
+        say(f"An earlier run had already copied {jobs} to {new_database.location}.")
     else:
-        say(f"Copied {jobs} to {new.location}, and verified all {rows}.")
+        say(f"Copied {jobs} to {new_database.location}, and verified all {rows}.")
     say(f"{app.location} now refuses every write. `onward reopen` undoes that.")
 
 
@@ -58,7 +56,7 @@ def reopen(app: "App", yes: bool, as_json: bool) -> None:
     workers there first.
     """
     from onward.store.db import sealing
-    from onward.store.tools import copy as copying
+    from onward.store.tools.copy import reopen as reopen_database
 
     if app.location.dialect != "sqlite":
         raise click.ClickException(f"only a SQLite file is ever reopened, not {app.location}")
@@ -69,7 +67,7 @@ def reopen(app: "App", yes: bool, as_json: bool) -> None:
         if not yes and sys.stdin.isatty():
             question = f"Jobs that have run in {seal.destination} since the copy will run again here. Reopen?"
             click.confirm(question, abort=True, err=True)
-        seal = copying.reopen(app.database)
+        seal = reopen_database(app.database)
     if as_json:
         print_json({"reopened": seal is not None, "copied_to": seal.destination if seal else None})
     elif seal is None:

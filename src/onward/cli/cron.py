@@ -36,7 +36,7 @@ def cron(
         raise click.ClickException('put the expression in quotes, or the shell expands it: "30 2 * * *"')
     try:
         trigger = triggers.cron(expr[0], tz, dialect)
-        since = datetime.now(UTC) if after is None else _moment(after, trigger.zone)
+        since = datetime.now(UTC) if after is None else _parse_time(after, trigger.zone)
         timetable = triggers.Timetable(trigger)
         timetable.check()
         timetable.check(since)
@@ -48,10 +48,11 @@ def cron(
         times = [firing.astimezone(trigger.zone).isoformat() for firing in firings]
         click.echo(json.dumps({**definition, "description": trigger.describe(), "next": times}, indent=2))
     else:
-        _show(trigger, firings, since, exhausted=len(firings) < count)
+        _print_firings(trigger, firings, since, exhausted=len(firings) < count)
 
 
-def _moment(text: str, zone: tzinfo) -> datetime:
+def _parse_time(text: str, zone: tzinfo) -> datetime:
+    """Parses the value of `--after`. A time without an offset is in `zone`."""
     try:
         moment = datetime.fromisoformat(text.strip().upper())
     except ValueError:
@@ -59,7 +60,9 @@ def _moment(text: str, zone: tzinfo) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=zone)
 
 
-def _show(trigger: triggers.Trigger, firings: list[datetime], since: datetime, *, exhausted: bool) -> None:
+def _print_firings(
+    trigger: triggers.Trigger, firings: list[datetime], since: datetime, *, exhausted: bool
+) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -67,10 +70,10 @@ def _show(trigger: triggers.Trigger, firings: list[datetime], since: datetime, *
     console = Console(markup=False, highlight=False)
     description = trigger.describe()
     console.print(description[0].upper() + description[1:], style="bold", soft_wrap=True)
-    local = trigger.zone is not UTC
-    table = Table(str(trigger.zone), *(["UTC"] if local else []), "Wait", box=box.SIMPLE_HEAD)
+    is_local_zone = trigger.zone is not UTC
+    table = Table(str(trigger.zone), *(["UTC"] if is_local_zone else []), "Wait", box=box.SIMPLE_HEAD)
     for earlier, firing in zip([since, *firings], firings, strict=False):
-        in_utc = [f"{firing:%Y-%m-%d %H:%M:%S}"] if local else []
+        in_utc = [f"{firing:%Y-%m-%d %H:%M:%S}"] if is_local_zone else []
         wait = format_duration((firing - earlier).total_seconds())
         table.add_row(f"{firing.astimezone(trigger.zone):%a %Y-%m-%d %H:%M:%S %Z}", *in_utc, wait)
     console.print(table)

@@ -1,4 +1,4 @@
-"""`onward dashboard`."""
+"""`onward dashboard`: serves the dashboard from this process."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""`onward demo`."""
+"""`onward demo`: sets up a scratch folder, runs `onward.demo` in it, and prints what happens."""
 
 import os
 import shlex
@@ -18,12 +18,12 @@ from onward.cli.output import Styled, print_table, say
 from onward.store.db.url import DatabaseUrl, parse_url
 
 if TYPE_CHECKING:
-    from onward.demo.narrator import Line
-    from onward.demo.scenarios import Figure
+    from onward.demo.narrator import NarrationLine
+    from onward.demo.scenarios import Check
 
-_MOODS = {"good": "green", "bad": "yellow", "grave": "red"}
-_VOICES = {"onward": "cyan", "demo": "magenta"}
-_TO_READ_A_CAPTION, _TO_SEE_AN_EVENT = 0.5, 0.09
+_COLOUR_BY_TONE = {"success": "green", "warning": "yellow", "error": "red"}
+_COLOUR_BY_SOURCE = {"onward": "cyan", "demo": "magenta"}
+_CAPTION_PAUSE, _EVENT_PAUSE = 0.5, 0.09  # seconds, so that a person at a terminal can follow
 
 
 @click.command()
@@ -51,7 +51,7 @@ def demo(url: str | None, keep: bool, dashboard: bool, port: int | None) -> None
         if dashboard:
             _serve_dashboard(folder, port)
             return
-        _judge(_perform(folder, location))
+        _report_checks(_run_scenarios(folder, location))
         if keep or url is not None:
             say("Look around: ", Styled(f"onward jobs --url {shlex.quote(str(location))}", bold=True))
         else:
@@ -68,28 +68,30 @@ def _scratch_folder(keep: bool) -> Iterator[Path]:
 
 
 def _serve_dashboard(folder: Path, port: int | None) -> None:
+    # The demo's app reads $ONWARD_URL as it is imported.
     from onward.demo.dashboard import serve
 
     serve(folder, port)
 
 
-def _perform(folder: Path, location: DatabaseUrl) -> list["Figure"]:
+def _run_scenarios(folder: Path, location: DatabaseUrl) -> list["Check"]:
     # The demo's apps read $ONWARD_URL as they are imported.
     from onward.demo import scenarios, services
-    from onward.demo.narrator import Stage
+    from onward.demo.narrator import Narrator
 
     scenarios.refuse_a_database_in_use()
     say(Styled("Onward", bold=True), ": real jobs and a real worker, against local stand-in services")
     say(Styled(f"Database: {location}", dim=True))
     with ExitStack() as cleanup:
-        stage = Stage(_Terminal(), folder)
-        stand_ins = services.Services(stage.overhear)
-        os.environ["SHOP_SERVICES_PORT"] = str(cleanup.enter_context(services.serving(stand_ins)))
-        cleanup.enter_context(closing(stage))
-        return scenarios.Play(stage, stand_ins).perform()
+        narrator = Narrator(_TerminalDisplay(), folder)
+        stand_ins = services.Services(narrator.queue_service_line)
+        cleanup.enter_context(services.serving(stand_ins))
+        cleanup.enter_context(closing(narrator))
+        return scenarios.Scenarios(narrator, stand_ins).run()
 
 
-def _judge(figures: list["Figure"]) -> None:
+def _report_checks(checks: list["Check"]) -> None:
+    """Prints the checks as a table, and fails the command if any is wrong."""
     say()
     say(Styled("The books, read back from each one's own records", bold=True))
     rows = [
@@ -97,37 +99,41 @@ def _judge(figures: list["Figure"]) -> None:
             source,
             what,
             str(found),
-            Styled("✓", "green") if found == right else Styled(f"✗ not {right}", "red"),
+            Styled("✓", "green") if found == expected else Styled(f"✗ not {expected}", "red"),
         ]
-        for source, what, found, right in figures
+        for source, what, found, expected in checks
     ]
     print_table(["FROM", "FIGURE", "FOUND", ""], rows, indent="   ")
     say()
-    if wrong := [figure for figure in figures if figure.found != figure.expected]:
-        raise click.ClickException(f"the books are wrong: {', '.join(figure.what for figure in wrong)}")
+    if wrong := [check for check in checks if check.found != check.expected]:
+        raise click.ClickException(f"the books are wrong: {', '.join(check.what for check in wrong)}")
     say(Styled("Every order was charged exactly once, and the three stores agree.", "green", bold=True))
 
 
-class _Terminal:
+class _TerminalDisplay:
+    """Prints the demo's scenarios and events, in colour and with the time since the start."""
+
     def __init__(self) -> None:
-        self._scenes, self._began = 0, time.monotonic()
+        self._scenario_number, self._started_at = 0, time.monotonic()
 
-    def scene(self, title: str, *about: str) -> None:
-        self._scenes += 1
+    def start_scenario(self, title: str, *captions: str) -> None:
+        """Prints a numbered title and its captions."""
+        self._scenario_number += 1
         say()
-        say(Styled(f"{self._scenes}. {title}", bold=True))
-        for words in about:
-            say("   ", Styled(words, dim=True))
-        self._pause(_TO_READ_A_CAPTION * len(about))
+        say(Styled(f"{self._scenario_number}. {title}", bold=True))
+        for caption in captions:
+            say("   ", Styled(caption, dim=True))
+        self._pause(_CAPTION_PAUSE * len(captions))
 
-    def event(self, line: "Line") -> None:
-        who = Styled(f"{line.who:<9}", _VOICES.get(line.who, "blue"))
+    def show_line(self, line: "NarrationLine") -> None:
+        """Prints one event."""
+        source = Styled(f"{line.source:<9}", _COLOUR_BY_SOURCE.get(line.source, "blue"))
         say(
-            Styled(f"{time.monotonic() - self._began:7.1f} s  ", dim=True),
-            who,
-            Styled(line.text, _MOODS.get(line.mood)),
+            Styled(f"{time.monotonic() - self._started_at:7.1f} s  ", dim=True),
+            source,
+            Styled(line.text, _COLOUR_BY_TONE.get(line.tone)),
         )
-        self._pause(_TO_SEE_AN_EVENT)
+        self._pause(_EVENT_PAUSE)
 
     def _pause(self, seconds: float) -> None:
         if sys.stdout.isatty():

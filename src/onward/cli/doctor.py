@@ -1,4 +1,4 @@
-"""`onward doctor`."""
+"""`onward doctor`: prints the findings of `onward.doctor`."""
 
 import click
 
@@ -28,10 +28,10 @@ def doctor(app: App, queues: str | None, old_after: float, as_json: bool) -> Non
 
     It changes nothing, and exits with status 1 on a problem, so it can gate a deploy.
     """
-    named = None if queues is None else {name.strip() for name in queues.split(",")} - {""}
-    if named == set():
+    queue_names = None if queues is None else {name.strip() for name in queues.split(",")} - {""}
+    if queue_names == set():
         raise click.UsageError("--queues is empty. Name at least one, or leave it out to check all.")
-    findings = list(examine(app, has_code=given("app") is not None, queues=named, old_after=old_after))
+    findings = list(examine(app, has_code=given("app") is not None, queues=queue_names, old_after=old_after))
     statuses = [finding.status for finding in findings]
     problems, warnings = statuses.count(Status.PROBLEM), statuses.count(Status.WARNING)
     if as_json:
@@ -39,14 +39,14 @@ def doctor(app: App, queues: str | None, old_after: float, as_json: bool) -> Non
     else:
         say(Styled(str(app.location), bold=True))
         for finding in findings:
-            _print(finding)
-        verdict = format_count(problems, "problem") if problems else "No problems"
-        say(Styled(verdict + (f", {format_count(warnings, 'warning')}." if warnings else "."), bold=True))
+            _print_finding(finding)
+        summary = format_count(problems, "problem") if problems else "No problems"
+        say(Styled(summary + (f", {format_count(warnings, 'warning')}." if warnings else "."), bold=True))
     if problems:
         raise SystemExit(1)
 
 
-def _print(finding: Finding) -> None:
+def _print_finding(finding: Finding) -> None:
     status = Styled(f"{finding.status:<9}", _COLOURS.get(finding.status))
     say(status, f"{finding.check:<14}", finding.message)
     if finding.examples:

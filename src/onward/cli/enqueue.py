@@ -1,4 +1,4 @@
-"""`onward enqueue`."""
+"""`onward enqueue`: enqueues a job from arguments typed on the command line."""
 
 from collections.abc import Iterable
 from inspect import Parameter
@@ -40,7 +40,7 @@ from onward.text.parse import parse_deadline, parse_due_time, parse_value
 @json_option
 @with_app
 def enqueue(
-    app: App, task: str, words: tuple[str, ...], retries: int | None, as_json: bool, **given: Any
+    app: App, task: str, words: tuple[str, ...], retries: int | None, as_json: bool, **flags: Any
 ) -> None:
     """Enqueue a job, and print its id.
 
@@ -51,13 +51,13 @@ def enqueue(
 
     It needs --app only for a task that no worker has run with yet.
     """
-    options = {name: value for name, value in given.items() if value not in (None, ())}
+    options = {name: value for name, value in flags.items() if value not in (None, ())}
     if retries is not None:
         options["retry"] = Retry.exponential(retries=retries) if retries else None
-    name = _whole_name(app, task)
-    own = task_specs.by_stored_name(app.task_specs())
-    spec = own.get(name) or app.database.read(lambda tx: task_specs.require(tx, name))
-    job = app.enqueue_json(name, *_arguments(words, spec), **options)
+    name = _full_task_name(app, task)
+    app_specs = task_specs.by_stored_name(app.task_specs())
+    spec = app_specs.get(name) or app.database.read(lambda tx: task_specs.require(tx, name))
+    job = app.enqueue_json(name, *_parse_arguments(words, spec), **options)
     if as_json:
         print_json({"id": job.id, "duplicate": job.duplicate})
         return
@@ -66,23 +66,24 @@ def enqueue(
         note("It replaced the one that was waiting." if "replace" in options else "That job already existed.")
 
 
-def _whole_name(app: App, typed: str) -> str:
-    """The module can be left off, where that leaves no doubt."""
+def _full_task_name(app: App, typed: str) -> str:
+    """Returns the name of the task that was typed. Its module can be left off if only one task matches."""
     if typed in app.tasks:
         return typed
     known = {*app.tasks, *app.database.read(task_specs.load_all)}
     if typed in known:
         return typed
-    endings = sorted(name for name in known if f".{name}".casefold().endswith(f".{typed}".casefold()))
-    if len(endings) == 1:
-        return endings[0]
-    if endings:
-        raise UnknownTask(f"{typed!r} could be {' or '.join(endings)}. Give the whole name.")
-    hint = suggestion(typed, known) or " Name its app with --app, or start a worker that has it."
-    raise UnknownTask(f"there is no task named {typed!r}.{hint}")
+    matches = sorted(name for name in known if f".{name}".casefold().endswith(f".{typed}".casefold()))
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise UnknownTask(f"{typed!r} could be {' or '.join(matches)}. Give the whole name.")
+    advice = suggestion(typed, known) or " Name its app with --app, or start a worker that has it."
+    raise UnknownTask(f"there is no task named {typed!r}.{advice}")
 
 
-def _arguments(words: Iterable[str], spec: TaskSpec) -> tuple[list[Any], dict[str, Any]]:
+def _parse_arguments(words: Iterable[str], spec: TaskSpec) -> tuple[list[Any], dict[str, Any]]:
+    """Parses the typed `VALUE` and `NAME=VALUE` words into positional and keyword arguments."""
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
     positional = [name for name, kind, _ in spec.parameters if kind <= Parameter.VAR_POSITIONAL]
@@ -91,15 +92,19 @@ def _arguments(words: Iterable[str], spec: TaskSpec) -> tuple[list[Any], dict[st
         name = name.strip().replace("-", "_")
         if not (equals and name.isidentifier()):
             parameter = positional[min(len(args), len(positional) - 1)] if positional else None
-            args.append(_value(word, f"argument {len(args) + 1}", parameter in spec.spelled_out))
+            args.append(_parse_argument(word, f"argument {len(args) + 1}", parameter in spec.spelled_out))
         elif name in kwargs:
             raise ValueError(f"the argument {name} is given twice")
         else:
-            kwargs[name] = _value(text, f"the argument {name}", name in spec.spelled_out)
+            kwargs[name] = _parse_argument(text, f"the argument {name}", name in spec.spelled_out)
     return args, kwargs
 
 
-def _value(word: str, what: str, spelled_out: bool) -> Any:
-    """Digits stay as they were typed for an argument that is known to be text or a `Decimal`."""
+def _parse_argument(word: str, what: str, keep_as_text: bool) -> Any:
+    """Parses one typed value as JSON or a plain word. `what` names it in an error.
+
+    With `keep_as_text`, for a parameter that takes text or a `Decimal`, a number or a bool stays as it was
+    typed.
+    """
     value = parse_value(word, what)
-    return word.strip() if spelled_out and type(value) in (int, float, bool) else value
+    return word.strip() if keep_as_text and type(value) in (int, float, bool) else value

@@ -9,9 +9,9 @@ import click
 from onward.model.errors import OnwardError
 from onward.model.failure import printable
 
-INTERRUPTED = 130
-_LONGEST_MESSAGE = 2000
-_PASSWORDS = (
+EXIT_INTERRUPTED = 130
+_MAX_MESSAGE_LENGTH = 2000
+_PASSWORD_PATTERNS = (
     r"(://[^\s:/@]*:)(?:\S*(?=@)|(?!\d+\b)(?:.*(?=@)|\S+))",  # also with a space in it, or cut short
     r"(\w:)(?!/)\S+(?=@)",  # the scheme was left off
     r"(?i)(\bpassword\s*=\s*)(?:'[^']*'|[^\s&]+)",
@@ -19,16 +19,23 @@ _PASSWORDS = (
 
 
 def complain(message: object) -> None:
-    """Prints one line. A URL typed in the wrong place may be quoted in it, so passwords are taken out."""
-    line = printable(" ".join(part.strip() for part in str(message)[:_LONGEST_MESSAGE].splitlines()))
-    for pattern in _PASSWORDS:
+    """Prints an error as one line on stderr.
+
+    The message may quote a URL that was typed in the wrong place, so passwords are redacted.
+    """
+    line = printable(" ".join(part.strip() for part in str(message)[:_MAX_MESSAGE_LENGTH].splitlines()))
+    for pattern in _PASSWORD_PATTERNS:
         line = re.sub(pattern, r"\1***", line)
     click.echo(f"Error: {line}", err=True)
 
 
 @contextmanager
 def reported() -> Iterator[None]:
-    """The API refuses bad input with `ValueError` and `TypeError`, so commands can let those through."""
+    """Turns an expected error in the block into a line on stderr and an exit status.
+
+    The API refuses bad input with `ValueError` and `TypeError`, so those count as expected, and commands need
+    not catch them.
+    """
     try:
         yield
     except click.exceptions.NoArgsIsHelpError as error:
@@ -42,16 +49,19 @@ def reported() -> Iterator[None]:
         complain(error.format_message())
         raise SystemExit(error.exit_code) from None
     except (OnwardError, ValueError, TypeError, OSError) as error:
-        if type(error) is TypeError and not _was_meant(error):
+        if type(error) is TypeError and not _was_raised_on_purpose(error):
             raise
         complain(error)
         raise SystemExit(1) from None
     except (click.Abort, KeyboardInterrupt):
-        raise SystemExit(INTERRUPTED) from None
+        raise SystemExit(EXIT_INTERRUPTED) from None
 
 
-def _was_meant(error: Exception) -> bool:
-    """A `TypeError` that no `raise` made is a fault in the code, which takes a traceback to find."""
+def _was_raised_on_purpose(error: Exception) -> bool:
+    """Returns whether a `raise` statement made the error.
+
+    Any other `TypeError` is a bug, which takes a traceback to find.
+    """
     import traceback
 
     return (traceback.extract_tb(error.__traceback__)[-1].line or "raise").startswith("raise")

@@ -1,4 +1,4 @@
-"""`onward migrate`."""
+"""`onward migrate`: creates or upgrades Onward's tables."""
 
 from contextlib import closing
 

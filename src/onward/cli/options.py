@@ -22,29 +22,33 @@ F = TypeVar("F", bound=Callable[..., Any])
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
-def _remember(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
+def _store_option(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
+    """Keeps an option's value in `ctx.meta`, which the group and its commands share."""
     if value is not None:
         ctx.meta[f"onward.{option.name}"] = value
 
 
 def given(option: str) -> str | None:
-    """The value of `--url` or `--app`, from before the command's name or after it."""
+    """Returns the value of `--url` or `--app`, whether it came before the command's name or after it."""
     value: str | None = click.get_current_context().meta.get(f"onward.{option}")
     return value
 
 
 def database_options(command: F) -> F:
-    for name, metavar, words in (
+    """Adds `--url` and `--app` to a command. They are kept in the context, not passed as arguments."""
+    for name, metavar, help_text in (
         ("--app", "MODULE:APP", "Load this app, and use its database."),
         ("--url", "URL", "The database.  [default: $ONWARD_URL, else sqlite:///onward.db]"),
     ):
-        option = click.option(name, metavar=metavar, help=words, expose_value=False, callback=_remember)
+        option = click.option(
+            name, metavar=metavar, help=help_text, expose_value=False, callback=_store_option
+        )
         command = option(command)
     return command
 
 
 def named_app() -> "App":
-    """`--url` wins over the app's own database."""
+    """Returns the app that `--app` names, or else one without tasks. `--url` wins over its own database."""
     from onward.app import App
     from onward.client.app_loader import load_app
     from onward.store.db.url import parse_url
@@ -57,10 +61,13 @@ def named_app() -> "App":
 
 
 def chosen_app() -> "App":
-    """Like `named_app`, but a command run in the wrong folder does not start an empty database there."""
+    """Returns the app that the options name, unless that would be a default database that is missing.
+
+    So a command that is run in the wrong folder does not create an empty database there.
+    """
     app = named_app()
-    named = given("url") or given("app") or os.environ.get("ONWARD_URL", "").strip()
-    if not named and not os.path.exists(app.location.target):
+    is_named = given("url") or given("app") or os.environ.get("ONWARD_URL", "").strip()
+    if not is_named and not os.path.exists(app.location.target):
         raise click.ClickException(
             f"there is no database at {app.location.target}. Name yours with --url, --app or "
             "$ONWARD_URL, or create this one with `onward migrate`."

@@ -1,4 +1,4 @@
-"""Click's side of reading what people type."""
+"""Click parameter types for durations and names, and a command class that accepts negative numbers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +12,7 @@ class TakesValues(click.Command):
     """A command whose arguments may be negative numbers, which click would read as options."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Puts a space before each negative number, so that click reads it as an argument."""
         return super().parse_args(ctx, [f" {word}" if _is_negative(word) else word for word in args])
 
 
@@ -20,14 +21,15 @@ def _is_negative(word: str) -> bool:
 
 
 class Typed(click.ParamType):  # type: ignore[type-arg]  # generic only in newer releases of click
-    """An option's type, made of a function that reads text or raises `ValueError`."""
+    """An option's type, made of a function that parses text or raises `ValueError`."""
 
-    def __init__(self, read: Callable[[str], object], name: str) -> None:
-        self._read, self.name = read, name
+    def __init__(self, parse: Callable[[str], object], name: str) -> None:
+        self._parse, self.name = parse, name
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        """Parses the value, and turns an error into a usage error."""
         try:
-            return self._read(str(value))
+            return self._parse(str(value))
         except (ValueError, OverflowError) as error:
             self.fail(str(error), param, ctx)
 

@@ -1,4 +1,4 @@
-"""`onward worker`."""
+"""`onward worker`: turns its options into a `WorkerConfig`, and runs the supervisor in this process."""
 
 from typing import Any
 
@@ -41,5 +41,9 @@ def worker(app: str | None, queues: str | None, **options: Any) -> None:
     if options["target"] is None:
         raise click.UsageError("name the app, as in `onward worker shop.jobs:app`")
     options["url"] = options["url"] or given("url")
-    named = None if queues is None else list(filter(None, map(str.strip, queues.split(","))))
-    run(WorkerConfig(queues=named, **{name: value for name, value in options.items() if value is not None}))
+    queue_names = None if queues is None else list(filter(None, map(str.strip, queues.split(","))))
+    run(
+        WorkerConfig(
+            queues=queue_names, **{name: value for name, value in options.items() if value is not None}
+        )
+    )

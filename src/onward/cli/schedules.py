@@ -1,4 +1,4 @@
-"""`onward schedules`, and what can be done to one."""
+"""`onward schedules`: lists schedules, and pauses, resumes, runs, backfills or deletes one."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -24,22 +24,23 @@ def schedules(ctx: click.Context, as_json: bool) -> None:
     if ctx.invoked_subcommand is None:
         app = chosen_app()
         ctx.call_on_close(app.close)
-        _list(app, as_json)
+        _print_schedules(app, as_json)
 
 
 def _wants_json(as_json: bool) -> bool:
+    """Returns whether `--json` was given, before the subcommand's name or after it."""
     return as_json or click.get_current_context().meta["onward.schedules.json"]
 
 
 @schedules.command("list")
 @json_option
 @with_app
-def list_them(app: App, as_json: bool) -> None:
+def list_schedules(app: App, as_json: bool) -> None:
     """List schedules, as with no command."""
-    _list(app, _wants_json(as_json))
+    _print_schedules(app, _wants_json(as_json))
 
 
-def _list(app: App, as_json: bool) -> None:
+def _print_schedules(app: App, as_json: bool) -> None:
     found = app.schedules.list()
     if as_json:
         print_json(found)
@@ -48,8 +49,10 @@ def _list(app: App, as_json: bool) -> None:
         say(f"There are no schedules in {app.location} yet. Those in code are stored when a worker starts.")
         return
     headers = ["NAME", "TASK", "WHEN", "NEXT", "LAST", "STATE", "OWNER"]
-    shown = len(headers) - (len({schedule.app for schedule in found}) == 1)
-    print_table(headers[:shown], [_row(schedule)[:shown] for schedule in found], shrink=["TASK", "WHEN"])
+    rows = [_row(schedule) for schedule in found]
+    if len({schedule.app for schedule in found}) == 1:  # then the last column, OWNER, says nothing
+        headers, rows = headers[:-1], [row[:-1] for row in rows]
+    print_table(headers, rows, shrink=["TASK", "WHEN"])
     for schedule in found:
         if schedule.problem:
             say(Styled(f"{schedule.name} cannot fire: {schedule.problem}", "red"))
@@ -61,14 +64,14 @@ def _row(schedule: ScheduleInfo) -> list[object]:
         schedule.name,
         schedule.task,
         schedule.trigger,
-        _next(schedule),
+        _next_run(schedule),
         last and format_relative_time(last.scheduled_for),
-        last and _state(last),
+        last and _run_state(last),
         schedule.app,
     ]
 
 
-def _next(schedule: ScheduleInfo) -> Styled:
+def _next_run(schedule: ScheduleInfo) -> Styled:
     if schedule.retired or schedule.paused:
         return status("retired" if schedule.retired else "paused")
     if schedule.next_run is None:
@@ -78,35 +81,36 @@ def _next(schedule: ScheduleInfo) -> Styled:
     return Styled(format_relative_time(schedule.next_run))
 
 
-def _state(run: RunInfo) -> Styled:
+def _run_state(run: RunInfo) -> Styled:
     return status("skipped" if run.skipped else run.state or "removed")
 
 
-def _action(name: str) -> Callable[[Callable[..., tuple[object, str]]], click.Command]:
-    """A command on one schedule, from a function that returns its JSON and its line for people."""
+def _schedule_action(name: str) -> Callable[[Callable[..., tuple[object, str]]], click.Command]:
+    """Makes a subcommand for one schedule from a function that returns its JSON and its message."""
 
-    def make(act: Callable[..., tuple[object, str]]) -> click.Command:
+    def decorate(action: Callable[..., tuple[object, str]]) -> click.Command:
         def run(app: App, name: str, owner: str | None, as_json: bool, **options: Any) -> None:
-            facts, words = act(app, name, owner, **options)
+            result, message = action(app, name, owner, **options)
             if _wants_json(as_json):
-                print_json(facts)
+                print_json(result)
             else:
-                say(words)
+                say(message)
 
-        return schedules.command(name, help=act.__doc__)(_one_schedule(run))
+        return schedules.command(name, help=action.__doc__)(_with_schedule_options(run))
 
-    return make
+    return decorate
 
 
-def _one_schedule(command: Callable[..., None]) -> Callable[..., None]:
-    words = 'Which app\'s, if several have one of this name; "" for one stored at run time.'
-    owner = click.option("--owner", metavar="APP", help=words)
+def _with_schedule_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the schedule's name, `--owner`, `--json`, `--url` and `--app` to a subcommand."""
+    help_text = 'Which app\'s, if several have one of this name; "" for one stored at run time.'
+    owner = click.option("--owner", metavar="APP", help=help_text)
     return click.argument("name")(owner(json_option(with_app(command))))
 
 
 @schedules.command()
 @click.option("--limit", "-n", type=click.IntRange(min=1), default=20, show_default=True, help="Firings.")
-@_one_schedule
+@_with_schedule_options
 def history(app: App, name: str, owner: str | None, limit: int, as_json: bool) -> None:
     """Show the latest firings, and why any were skipped."""
     runs = app.schedules.history(name, limit, app=owner)
@@ -114,14 +118,15 @@ def history(app: App, name: str, owner: str | None, limit: int, as_json: bool) -
         print_json(runs)
     elif runs:
         rows = [
-            [f"{run.scheduled_for:%Y-%m-%d %H:%M:%S}", _state(run), run.skipped or run.job_id] for run in runs
+            [f"{run.scheduled_for:%Y-%m-%d %H:%M:%S}", _run_state(run), run.skipped or run.job_id]
+            for run in runs
         ]
         print_table(["SLOT (UTC)", "STATE", "JOB OR REASON"], rows)
     else:
         say(f"{name} has not fired yet.")
 
 
-@_action("pause")
+@_schedule_action("pause")
 def pause(app: App, name: str, owner: str | None) -> tuple[object, str]:
     """Stop firing. The slots that pass are not made up for."""
     if not app.schedules.pause(name, app=owner):
@@ -129,16 +134,16 @@ def pause(app: App, name: str, owner: str | None) -> tuple[object, str]:
     return app.schedules.get(name, app=owner), f"Paused {name}"
 
 
-@_action("resume")
+@_schedule_action("resume")
 def resume(app: App, name: str, owner: str | None) -> tuple[object, str]:
     """Fire again, from the next slot."""
     if not app.schedules.resume(name, app=owner):
         raise click.ClickException(f"the schedule {name!r} is not paused")
     schedule = app.schedules.get(name, app=owner)
-    return schedule, f"Resumed {name}; next run: {_next(schedule).text}"
+    return schedule, f"Resumed {name}; next run: {_next_run(schedule).text}"
 
 
-@_action("run")
+@_schedule_action("run")
 def run_now(app: App, name: str, owner: str | None) -> tuple[object, str]:
     """Add a run now, and print its job's id."""
     job = app.schedules.run_now(name, app=owner)
@@ -148,13 +153,13 @@ def run_now(app: App, name: str, owner: str | None) -> tuple[object, str]:
 @click.option("--rerun", is_flag=True, help="Also run the slots that have run already.")
 @click.argument("end")
 @click.argument("start")
-@_action("backfill")
+@_schedule_action("backfill")
 def backfill(app: App, name: str, owner: str | None, start: str, end: str, rerun: bool) -> tuple[object, str]:
     """Run the past slots from START to END, both included, that have not run.
 
     These are ISO 8601 times, in UTC unless they have an offset. A date as END stands for all of that day.
     """
-    first, last = _moment(start, "START"), _moment(end, "END", through_the_day=True)
+    first, last = _parse_time(start, "START"), _parse_time(end, "END", end_of_day=True)
     jobs = app.schedules.backfill(name, first, last, rerun=rerun, app=owner)
     if not jobs and rerun:
         raise click.ClickException(f"{name!r} has no past slot from {first} to {last}")
@@ -166,18 +171,19 @@ def backfill(app: App, name: str, owner: str | None, start: str, end: str, rerun
     return [job.id for job in jobs], f"Queued {format_count(len(jobs), 'run')} of {name}"
 
 
-def _moment(typed: str, what: str, through_the_day: bool = False) -> datetime:
+def _parse_time(typed: str, what: str, end_of_day: bool = False) -> datetime:
+    """Parses an ISO 8601 time, in UTC by default. With `end_of_day`, a date means its last moment."""
     text = typed.strip().upper()
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise ValueError(f"{what} must be a time such as 2030-01-31T09:00, not {typed[:60]!r}") from None
-    if through_the_day and len(text) <= len("2030-01-31"):
+    if end_of_day and len(text) <= len("2030-01-31"):
         moment = moment.replace(hour=23, minute=59, second=59, microsecond=999_999)
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-@_action("delete")
+@_schedule_action("delete")
 def delete(app: App, name: str, owner: str | None) -> tuple[object, str]:
     """Delete a schedule and its history. Its jobs stay."""
     app.schedules.delete(name, app=owner)

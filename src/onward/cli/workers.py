@@ -1,4 +1,4 @@
-"""`onward workers` and `onward health`."""
+"""`onward workers` and `onward health`: lists workers, and probes those of this host."""
 
 import os
 import socket
@@ -24,7 +24,7 @@ from onward.worker.supervisor import liveness_file
 @with_app
 def workers(app: App, as_json: bool) -> None:
     """List workers, and when each was last heard from."""
-    found = _workers(app)
+    found = _load_workers(app)
     if as_json:
         print_json(found)
     elif found:
@@ -34,16 +34,16 @@ def workers(app: App, as_json: bool) -> None:
         say("No worker is running. Start one with `onward worker MODULE:APP`.")
 
 
-def _workers(app: App) -> list[WorkerInfo]:
-    """With what this host can see for itself, which is fresher than the heartbeats."""
+def _load_workers(app: App) -> list[WorkerInfo]:
+    """Loads the workers, and corrects `live` by this host's liveness files, which are more recent."""
     folder = liveness_file.lock_folder(app.location)
 
     def is_live(worker: WorkerInfo) -> bool:
         if liveness_file.is_dead(folder, worker.id):
             return False
-        # On SQLite, a long transaction keeps a live worker from beating, but not from touching its file.
-        touching = liveness_file.touched_at(folder, worker.id) + worker.lease > time.time()
-        return worker.live or (app.location.dialect == "sqlite" and touching)
+        # On SQLite, a long transaction blocks a live worker's heartbeat, but it still touches its file.
+        touched_recently = liveness_file.touched_at(folder, worker.id) + worker.lease > time.time()
+        return worker.live or (app.location.dialect == "sqlite" and touched_recently)
 
     return [replace(worker, live=is_live(worker)) for worker in app.workers()]
 
@@ -75,9 +75,9 @@ def health(app: App, timeout: float, as_json: bool) -> None:
     """
     host = socket.gethostname()
     try:
-        here = [worker for worker in _workers_within(app, timeout) if worker.host == host]
-        live = [worker.id for worker in here if worker.live]
-        problem = None if live else _absence(host, here)
+        on_this_host = [worker for worker in _load_workers_within(app, timeout) if worker.host == host]
+        live = [worker.id for worker in on_this_host if worker.live]
+        problem = None if live else _describe_no_live_worker(host, on_this_host)
     except OnwardError as error:
         live, problem = [], str(error)
     if as_json:
@@ -88,31 +88,34 @@ def health(app: App, timeout: float, as_json: bool) -> None:
         say(f"Healthy: the database answers, and {host} has {format_count(len(live), 'live worker')}")
 
 
-def _absence(host: str, here: list[WorkerInfo]) -> str:
+def _describe_no_live_worker(host: str, on_this_host: list[WorkerInfo]) -> str:
     last = (
-        f"; the last was heard from {format_relative_time(max(worker.seen_at for worker in here))}"
-        if here
+        f"; the last was heard from {format_relative_time(max(worker.seen_at for worker in on_this_host))}"
+        if on_this_host
         else ""
     )
     return f"no live worker is on this host, {host}{last}"
 
 
-def _workers_within(app: App, timeout: float) -> list[WorkerInfo]:
-    """A database that has gone silent may never answer, so another thread does the asking."""
+def _load_workers_within(app: App, timeout: float) -> list[WorkerInfo]:
+    """Loads the workers, or raises `DatabaseUnavailable` after `timeout` seconds.
+
+    A database that has gone silent may never answer, so the query runs in another thread.
+    """
     if app.location.dialect == "sqlite" and not os.path.exists(app.location.target):
         raise DatabaseUnavailable(f"there is no database at {app.location.target}")
     app.migrate = False
     app.use(app.location)
-    answer: Future[list[WorkerInfo]] = Future()
+    future: Future[list[WorkerInfo]] = Future()
 
-    def ask() -> None:
+    def load() -> None:
         try:
-            answer.set_result(_workers(app))
+            future.set_result(_load_workers(app))
         except Exception as error:
-            answer.set_exception(error)
+            future.set_exception(error)
 
-    threading.Thread(target=ask, daemon=True).start()
+    threading.Thread(target=load, daemon=True).start()
     try:
-        return answer.result(min(timeout, threading.TIMEOUT_MAX))
+        return future.result(min(timeout, threading.TIMEOUT_MAX))
     except TimeoutError:
         raise DatabaseUnavailable(f"{app.location} did not answer within {timeout:g} s") from None

@@ -1,4 +1,4 @@
-"""Tells what happens as it happens, from what the services saw and what Onward stored."""
+"""Reports the demo's events as they happen, from what the services saw and what Onward stored."""
 
 import queue
 import time
@@ -8,96 +8,114 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from onward import Job, JobInfo, Outcome, State
-from onward.demo.workers import DemoFailed, Worker
+from onward.demo.workers import DemoFailed, DemoWorker
 from onward.model.durations import format_duration
 
-PATIENCE = 60.0
-_GLANCE = 0.02
+WAIT_TIMEOUT = 60.0
+_POLL_INTERVAL = 0.02
 
 
-class Line(NamedTuple):
-    who: str
+class NarrationLine(NamedTuple):
+    """One line of the demo's output: who did something, what, and a tone that chooses its colour."""
+
+    source: str
     text: str
-    mood: str = "plain"  # or good, bad, or grave
+    tone: str = "plain"  # or success, warning or error
 
 
-class Screen(Protocol):
-    def scene(self, title: str, *about: str) -> None: ...
+class Display(Protocol):
+    """Where the demo's output goes."""
 
-    def event(self, line: Line) -> None: ...
+    def start_scenario(self, title: str, *captions: str) -> None:
+        """Shows a scenario's title, with lines that explain it."""
+
+    def show_line(self, line: NarrationLine) -> None:
+        """Shows one event."""
 
 
-class Stage:
-    def __init__(self, screen: Screen, folder: Path) -> None:
-        self.screen, self._folder = screen, folder
-        self._heard: queue.SimpleQueue[Line] = queue.SimpleQueue()
-        self._workers: list[Worker] = []
-        self._attempts_told: dict[str, int] = {}
+class Narrator:
+    """Owns the demo's workers, waits for jobs, and shows their events and the services' in order."""
 
-    def start_worker(self, target: str, queue: str) -> Worker:
-        self._workers.append(Worker(target, queue, self._folder))
+    def __init__(self, display: Display, folder: Path) -> None:
+        self.display, self._folder = display, folder
+        self._service_lines: queue.SimpleQueue[NarrationLine] = queue.SimpleQueue()
+        self._workers: list[DemoWorker] = []
+        self._attempts_shown: dict[str, int] = {}
+
+    def start_worker(self, target: str, queue: str) -> DemoWorker:
+        """Starts a worker for the app in the module `target`, serving one queue."""
+        self._workers.append(DemoWorker(target, queue, self._folder))
         return self._workers[-1]
 
     def close(self) -> None:
+        """Kills every worker that is still running."""
         for worker in self._workers:
             worker.kill()
 
-    def overhear(self, who: str, text: str) -> None:
-        """For the services' threads."""
-        self._heard.put(Line(who, text))
+    def queue_service_line(self, source: str, text: str) -> None:
+        """Keeps a line for the main thread to show. The services' threads call this."""
+        self._service_lines.put(NarrationLine(source, text))
 
-    def say(self, who: str, text: str, mood: str = "plain") -> None:
-        self._pass_on()
-        self.screen.event(Line(who, text, mood))
+    def say(self, source: str, text: str, tone: str = "plain") -> None:
+        """Shows a line, after any that the services have queued."""
+        self._show_service_lines()
+        self.display.show_line(NarrationLine(source, text, tone))
 
     def wait(self, condition: Callable[[], object], what: str) -> None:
-        deadline = time.monotonic() + PATIENCE
+        """Polls until `condition` holds. Raises `DemoFailed` on a timeout, or if a worker exits."""
+        deadline = time.monotonic() + WAIT_TIMEOUT
         while not condition():
             for worker in self._workers:
-                worker.check()
+                worker.raise_if_exited()
             if time.monotonic() > deadline:
-                raise DemoFailed(f"the demo waited {format_duration(PATIENCE)} for {what}")
-            time.sleep(_GLANCE)
-        self._pass_on()
+                raise DemoFailed(f"the demo waited {format_duration(WAIT_TIMEOUT)} for {what}")
+            time.sleep(_POLL_INTERVAL)
+        self._show_service_lines()
 
     def follow(self, job: Job[Any], name: str) -> JobInfo:
-        """Tells of each attempt as it ends, until the job has finished."""
+        """Shows each attempt as it ends, until the job has finished, and returns the job's info."""
 
         def finished() -> bool:
-            heard = self._take()  # first, so that no attempt's end is told after what came of it
+            # Take these first. A line that is taken later could come from the attempt after the last one in
+            # `info`, and would be shown before that one's end.
+            service_lines = self._take_service_lines()
             info = job.info()
             ended = [attempt for attempt in info.attempts if attempt.outcome is not None]
-            for attempt in ended[self._attempts_told.get(job.id, 0) :]:
+            for attempt in ended[self._attempts_shown.get(job.id, 0) :]:
                 if attempt.outcome is Outcome.INTERRUPTED:
-                    self.screen.event(Line("onward", f"{name}: its worker is dead, so it runs again"))
+                    self.display.show_line(
+                        NarrationLine("onward", f"{name}: its worker is dead, so it runs again")
+                    )
                     continue
-                self._show(heard)
-                self.say("onward", *_ending(info, attempt.number, name))
-            self._attempts_told[job.id] = len(ended)
-            self._show(heard)
+                self._show(service_lines)
+                self.say("onward", *_describe_outcome(info, attempt.number, name))
+            self._attempts_shown[job.id] = len(ended)
+            self._show(service_lines)
             return info.state.finished
 
         self.wait(finished, name)
         return job.info()
 
-    def _take(self) -> list[Line]:
-        return [self._heard.get() for _ in range(self._heard.qsize())]
+    def _take_service_lines(self) -> list[NarrationLine]:
+        return [self._service_lines.get() for _ in range(self._service_lines.qsize())]
 
-    def _show(self, lines: list[Line]) -> None:
+    def _show(self, lines: list[NarrationLine]) -> None:
         while lines:
-            self.screen.event(lines.pop(0))
+            self.display.show_line(lines.pop(0))
 
-    def _pass_on(self) -> None:
-        self._show(self._take())
+    def _show_service_lines(self) -> None:
+        self._show(self._take_service_lines())
 
 
-def _ending(info: JobInfo, number: int, name: str) -> tuple[str, str]:
+def _describe_outcome(info: JobInfo, number: int, name: str) -> tuple[str, str]:
+    """Returns the text and the tone for the end of one attempt."""
     attempt = info.attempts[number - 1]
     if attempt.outcome is Outcome.SUCCEEDED:
-        return f"{name}: succeeded{f' on attempt {number}' * (number > 1)}", "good"
+        which = f" on attempt {number}" if number > 1 else ""
+        return f"{name}: succeeded{which}", "success"
     reason = attempt.error.message if attempt.error else attempt.outcome
     if info.state is State.FAILED and number == len(info.attempts):
-        return f"{name}: {reason}; failed for good", "grave"
-    next_starts = {a.number: b.started_at for a, b in pairwise(info.attempts)}
+        return f"{name}: {reason}; failed for good", "error"
+    next_starts = {earlier.number: later.started_at for earlier, later in pairwise(info.attempts)}
     wait = next_starts.get(number, info.due_at) - (attempt.ended_at or info.due_at)
-    return f"{name}: {reason}; retry in {wait.total_seconds():.1f} s", "bad"
+    return f"{name}: {reason}; retry in {wait.total_seconds():.1f} s", "warning"

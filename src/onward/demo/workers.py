@@ -14,40 +14,43 @@ class DemoFailed(OnwardError):
     """Something did not go as Onward promises."""
 
 
-class Worker:
+class DemoWorker:
+    """One `onward worker` process, which logs to worker.log in `folder`."""
+
     def __init__(self, target: str, queue: str, folder: Path) -> None:
         self._log = folder / "worker.log"
-        self._lifeline, theirs = socket.socketpair()
+        # However the demo ends, its end of this pair closes, and the kernel then kills the worker's group.
+        self._parent_socket, child_socket = socket.socketpair()
         command = ["-m", "onward", "worker", target, "--queues", queue, "--processes", "2"]
-        with theirs, self._log.open("ab") as log:
+        with child_socket, self._log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, *command],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_socket.fileno()],
                 process_group=0,
             )
             self.pid = self._process.pid
-            posix.kill_group_on_hangup(theirs.fileno(), self.pid)
+            posix.kill_group_on_hangup(child_socket.fileno(), self.pid)
 
-    def check(self) -> None:
-        """Raises if it has ended of its own accord."""
-        if self._lifeline.fileno() >= 0 and (code := self._process.poll()) is not None:
-            last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-            raise DemoFailed(f"the demo's worker {posix.describe_exit(code)}: {last_words}")
+    def raise_if_exited(self) -> None:
+        """Raises `DemoFailed` if the worker has exited without being stopped or killed."""
+        if self._parent_socket.fileno() >= 0 and (code := self._process.poll()) is not None:
+            last_line = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise DemoFailed(f"the demo's worker {posix.describe_exit(code)}: {last_line}")
 
     def stop(self) -> None:
-        """As a deploy would, so that it signs off."""
+        """Stops the worker with SIGTERM, as a deploy would, so that it removes itself from the database."""
         self._process.send_signal(signal.SIGTERM)
         self._process.wait()
-        self._lifeline.close()
+        self._parent_socket.close()
 
     def kill(self) -> None:
-        """The supervisor and its runners, with SIGKILL."""
+        """Kills the supervisor and its runners with SIGKILL."""
         if self._process.poll() is None:
             self._process.send_signal(signal.SIGSTOP)  # so that it sees no runner die, and starts none
             posix.kill_process_tree(self.pid)
             self._process.wait()
-        self._lifeline.close()
+        self._parent_socket.close()

@@ -8,17 +8,22 @@ app = App()
 
 @app.task(name="stores.read", timeout=30)
 def read(number: int) -> Product | None:
+    """Returns the product as it is before the change, for the undos to put back."""
     return STORES["table"].get(number)
 
 
 @app.task(name="stores.write", timeout=30, retry=Retry.linear(1, retries=3, stop_on=Refused))
 def write(store: str, number: int, product: Product | None) -> None:
+    """Sets the product in one store."""
     STORES[store].put(number, product)
 
 
 @app.task(name="stores.restore", timeout=30)
 def restore(store: str, number: int, before: Product | None) -> None:
-    """Right whether or not the write took effect, which nobody knows if it was cut off."""
+    """Undoes `write` by putting the earlier product back.
+
+    That is right whether or not the write took effect, which nobody knows if it was interrupted.
+    """
     STORES[store].put(number, before)
 
 

@@ -11,11 +11,13 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-LONGEST_TITLE = 40
+MAX_TITLE_LENGTH = 40
 
 
 @dataclass(frozen=True)
 class Product:
+    """What each store holds under a product's number."""
+
     title: str
     cents: int
 
@@ -24,28 +26,33 @@ class Refused(Exception):
     """A store will never take this product, and has changed nothing."""
 
 
-def _home(*parts: str) -> Path:
+def _data_path(*parts: str) -> Path:
     path = Path(os.environ.get("THREE_STORES", "stores"), *parts)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
 class Table:
+    """A store that keeps products in a SQLite table."""
+
     file = "table.db"
     schema = "CREATE TABLE IF NOT EXISTS products (title TEXT NOT NULL, cents INTEGER NOT NULL)"
 
     @contextmanager
     def connected(self) -> Iterator[sqlite3.Connection]:
-        with closing(sqlite3.connect(_home(self.file), timeout=30)) as connection, connection:
+        """Yields a connection, and commits at the end of the block."""
+        with closing(sqlite3.connect(_data_path(self.file), timeout=30)) as connection, connection:
             connection.execute(self.schema)
             yield connection
 
     def get(self, number: int) -> Product | None:
+        """Returns the product, or None if there is none."""
         with self.connected() as connection:
             row = connection.execute("SELECT title, cents FROM products WHERE rowid = ?", [number]).fetchone()
         return Product(*row) if row else None
 
     def put(self, number: int, product: Product | None) -> None:
+        """Sets the product, or removes it if `product` is None."""
         with self.connected() as connection:
             connection.execute("DELETE FROM products WHERE rowid = ?", [number])
             if product is not None:
@@ -54,17 +61,19 @@ class Table:
 
 
 class SearchIndex(Table):
-    """Full-text search, in a database of its own."""
+    """A store with full-text search, in a database of its own."""
 
     file = "index.db"
     schema = "CREATE VIRTUAL TABLE IF NOT EXISTS products USING fts5(title, cents UNINDEXED)"
 
     def put(self, number: int, product: Product | None) -> None:
-        if product is not None and len(product.title) > LONGEST_TITLE:
-            raise Refused(f"titles end at {LONGEST_TITLE} characters")
+        """Sets or removes the product. Raises `Refused` if its title is too long."""
+        if product is not None and len(product.title) > MAX_TITLE_LENGTH:
+            raise Refused(f"titles end at {MAX_TITLE_LENGTH} characters")
         super().put(number, product)
 
     def search(self, word: str) -> list[int]:
+        """Returns the numbers of the products that have the word in their title."""
         phrase = '"' + word.replace('"', '""') + '"'
         with self.connected() as connection:
             rows = connection.execute("SELECT rowid FROM products WHERE products MATCH ?", [phrase])
@@ -72,12 +81,16 @@ class SearchIndex(Table):
 
 
 class Folder:
+    """A store that keeps each product in a JSON file."""
+
     def get(self, number: int) -> Product | None:
-        path = _home("files", f"{number:d}.json")
+        """Returns the product, or None if it has no file."""
+        path = _data_path("files", f"{number:d}.json")
         return Product(**json.loads(path.read_bytes())) if path.exists() else None
 
     def put(self, number: int, product: Product | None) -> None:
-        path, draft = _home("files", f"{number:d}.json"), _home("drafts", f"{number:d}.json")
+        """Replaces the product's file atomically, or removes it if `product` is None."""
+        path, draft = _data_path("files", f"{number:d}.json"), _data_path("drafts", f"{number:d}.json")
         if product is None:
             path.unlink(missing_ok=True)
             return
@@ -92,4 +105,5 @@ STORES: dict[str, Table | Folder] = {"table": Table(), "index": SearchIndex(), "
 
 
 def read_all(number: int) -> dict[str, Product | None]:
+    """Returns what each store holds for a product, by the store's name."""
     return {name: store.get(number) for name, store in STORES.items()}
