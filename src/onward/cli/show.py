@@ -196,7 +196,7 @@ class _JobPrinter:
         for log in self._latest(self._info.logs):
             colour = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}.get(log.level)
             first, *more = self._truncate(log.message).splitlines() or [""]
-            when = Styled(f"{log.index.astimezone():%H:%M:%S} #{log.attempt} ", dim=True)
+            when = Styled(f"{log.at.astimezone():%H:%M:%S} #{log.attempt} ", dim=True)
             say("  ", when, Styled(f"{log.level:<8}", colour), first)
             for line in more:
                 say("      ", line.expandtabs())
