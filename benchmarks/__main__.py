@@ -5,7 +5,7 @@ import importlib
 import sys
 from pathlib import Path
 
-from benchmarks.lab import Lab
+from benchmarks.harness import BenchmarkRun
 
 BENCHMARKS = {
     "compare": "Onward beside PgQueuer, Huey, DBOS, Celery and Dramatiq",
@@ -44,10 +44,10 @@ def main():
     common_options(parser)
     if hasattr(benchmark, "add_options"):
         benchmark.add_options(parser)
-    with Lab(chosen.name, parser.parse_args(rest)) as lab:
-        benchmark.run(lab)
-        lab.save()
-    return 1 if lab.failures else 0
+    with BenchmarkRun(chosen.name, parser.parse_args(rest)) as bench:
+        benchmark.run(bench)
+        bench.save()
+    return 1 if bench.failures else 0
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import asyncio
 import time
 
 from benchmarks.stamps import stamp
-from benchmarks.trial import PATIENCE, fill, onward_worker, wait, wait_for_starts
+from benchmarks.trial import TRIAL_TIMEOUT, enqueue_numbered, onward_worker, wait, wait_for_starts
 from onward import App
 
 app = App()
@@ -24,17 +24,17 @@ async def wait_a_second(number):
     stamp(number)
 
 
-def run(lab):
-    count = lab.scaled(1_000)
-    for database, found in lab.each_database(wait_together, {"waits": {"count": count}}):
-        lab.judge(f"{database}, {count:,} waits of 1 s", found["waits"]["seconds"], "s", at_most=2)
+def run(bench):
+    count = bench.scaled(1_000)
+    for database, found in bench.each_database(wait_together, {"waits": {"count": count}}):
+        bench.check_target(f"{database}, {count:,} waits of 1 s", found["waits"]["seconds"], "s", at_most=2)
 
 
 def wait_together(count):
     with onward_worker(__name__, "--async-jobs", count) as worker:
-        warm_up.enqueue().result(PATIENCE)
+        warm_up.enqueue().result(TRIAL_TIMEOUT)
         start = time.monotonic()
-        fill(app, wait_a_second, count)
+        enqueue_numbered(app, wait_a_second, count)
         wait_for_starts(worker, count)
         end = wait(worker, lambda: app.counts()["succeeded"] == count + 1)
     return {"seconds": end - start}

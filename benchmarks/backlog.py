@@ -7,7 +7,7 @@ does not know. A rate runs from the first job's start to the last one's.
 from datetime import timedelta
 
 from benchmarks.stamps import stamp
-from benchmarks.trial import PATIENCE, fill, onward_worker, start_rate
+from benchmarks.trial import TRIAL_TIMEOUT, enqueue_numbered, onward_worker, start_rate
 from onward import App
 
 KINDS = ["queued", "finished", "later", "unknown"]
@@ -29,28 +29,30 @@ def add_options(parser):
     parser.set_defaults(rounds=1)
 
 
-def run(lab):
-    sizes = {"count": lab.scaled(100_000), "others": lab.scaled(1_000_000)}
-    cases = {kind: {"kind": kind, **sizes} for kind in ["usual", *lab.options.only]}
-    for database, found in lab.each_database(drain_beside, cases):
-        for kind in lab.options.only:
+def run(bench):
+    sizes = {"count": bench.scaled(100_000), "others": bench.scaled(1_000_000)}
+    cases = {kind: {"kind": kind, **sizes} for kind in ["usual", *bench.options.only]}
+    for database, found in bench.each_database(drain_beside, cases):
+        for kind in bench.options.only:
             share = 100 * found[kind]["rate"] / found["usual"]["rate"]
-            lab.judge(f"{database}, {sizes['others']:,} {kind}", share, "% of the usual rate", at_least=80)
+            bench.check_target(
+                f"{database}, {sizes['others']:,} {kind}", share, "% of the usual rate", at_least=80
+            )
 
 
 def drain_beside(kind, count, others):
     if kind == "finished":
-        fill(app, filler, others)
+        enqueue_numbered(app, filler, others)
         with onward_worker(__name__, "--burst") as worker:
-            worker.wait(PATIENCE)
+            worker.wait(TRIAL_TIMEOUT)
         assert app.counts()["succeeded"] == others
     elif kind == "later":
-        fill(app, filler.using(delay=timedelta(days=1)), others)
+        enqueue_numbered(app, filler.using(delay=timedelta(days=1)), others)
     elif kind == "unknown":
         elsewhere = App()
-        fill(elsewhere, elsewhere.task(name="elsewhere.filler")(filler.fn), others)
-    fill(app, measured, count)
+        enqueue_numbered(elsewhere, elsewhere.task(name="elsewhere.filler")(filler.fn), others)
+    enqueue_numbered(app, measured, count)
     if kind == "queued":
-        fill(app, filler, others)
+        enqueue_numbered(app, filler, others)
     with onward_worker(__name__) as worker:
         return {"rate": start_rate(worker, count)}

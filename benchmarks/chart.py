@@ -2,7 +2,7 @@
 
 from html import escape
 
-from benchmarks.lab import number
+from benchmarks.harness import format_number
 
 PANEL, LABELS, BARS, ROW, MARGIN = 440, 145, 220, 20, 20
 STYLE = "text { font: 12px sans-serif; fill: #222 } .title { font-weight: bold; font-size: 13px }"
@@ -31,4 +31,4 @@ def _panel(title, figures, left, top):
         colour = "#1f6feb" if label.startswith("Onward") else "#afb8c1"
         yield f'<text x="{x - 8}" y="{y + 12}" text-anchor="end">{escape(label)}</text>'
         yield f'<rect x="{x}" y="{y + 1}" width="{width}" height="14" fill="{colour}"/>'
-        yield f'<text x="{x + width + 6}" y="{y + 12}">{number(figure)}</text>'
+        yield f'<text x="{x + width + 6}" y="{y + 12}">{format_number(figure)}</text>'

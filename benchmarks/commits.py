@@ -17,7 +17,7 @@ def counter(url):
 
 
 class _WalCounter:
-    """Bytes 8 to 11 of the WAL index count commits for as long as some connection stays open."""
+    """Reads SQLite's count of commits: bytes 8 to 11 of the WAL index, while some connection is open."""
 
     def __init__(self, path):
         self.path = path

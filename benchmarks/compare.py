@@ -1,4 +1,4 @@
-"""Onward beside its peers, in one run, taking turns. Each trial has an empty database and one worker.
+"""Onward beside its peers, in one run, alternately. Each trial has an empty database and one worker.
 
 drain, drain-async, steps
     The jobs are stored first, then the worker starts. The clock runs from the moment that the first job's
@@ -17,7 +17,7 @@ import
 import sys
 
 from benchmarks import chart, measures
-from benchmarks.lab import ROOT, Trial, number
+from benchmarks.harness import ROOT, Trial, format_number
 from benchmarks.systems import SYSTEMS
 
 PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
@@ -73,51 +73,51 @@ def add_options(parser):
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
 
 
-def run(lab):
-    databases = [*lab.options.databases, "redis"]
-    systems = {name: SYSTEMS[name] for name in lab.options.systems if SYSTEMS[name].database in databases}
+def run(bench):
+    databases = [*bench.options.databases, "redis"]
+    systems = {name: SYSTEMS[name] for name in bench.options.systems if SYSTEMS[name].database in databases}
     if set(systems) & set(PEERS) and not PEERS_PYTHON.exists():
         sys.exit("The peers are not installed. Run: make bench")
-    medians = lab.medians(dict(_trials(lab, systems)))
+    medians = bench.medians(dict(_trials(bench, systems)))
     tables = _tables(medians, systems)
     settings = {system.label: system.settings for system in systems.values()}
     pins = (ROOT / "benchmarks/peers.txt").read_text().splitlines()[1:]
-    lab.results |= {"method": __doc__, "settings": settings, "peer_versions": pins, "medians": tables}
+    bench.results |= {"method": __doc__, "settings": settings, "peer_versions": pins, "medians": tables}
     _print(tables, settings)
-    _judge(lab, medians)
-    lab.write("compare.svg", chart.draw(tables))
+    _check_targets(bench, medians)
+    bench.write("compare.svg", chart.draw(tables))
 
 
-def _trials(lab, systems):
-    # What a measure is judged against runs with it, such as Huey's plain drain with Onward's async one.
+def _trials(bench, systems):
+    # What a measure is compared with runs with it, such as Huey's plain drain with Onward's async one.
     references = {
         (peer, theirs)
         for _, ours, _, peers, theirs, _ in TARGETS
-        if ours in lab.options.only
+        if ours in bench.options.only
         for peer in peers
     }
     for measure in MEASURES:
         for name, system in systems.items():
-            if measure in lab.options.only or (name, measure) in references:
+            if measure in bench.options.only or (name, measure) in references:
                 python = str(PEERS_PYTHON) if name in PEERS else sys.executable
-                for trial, function, arguments in _calls(lab, measure, system):
+                for trial, function, arguments in _calls(bench, measure, system):
                     yield f"{name} {trial}", Trial(function, system.database, arguments, python)
 
 
-def _calls(lab, measure, system):
+def _calls(bench, measure, system):
     package = system.adapter
     if measure == "import":
         forms = {"import": f"import {package}", "import-name": f"from {package} import {system.entry_point}"}
         for trial, statement in forms.items():
             yield trial, measures.import_time, {"statement": statement, "hidden": system.hidden}
     elif measure == "idle":
-        yield measure, measures.idle, {"adapter": package, "count": lab.scaled(IDLE_SAMPLES)}
+        yield measure, measures.idle, {"adapter": package, "count": bench.scaled(IDLE_SAMPLES)}
     elif measure in system.counts:
         function, arguments = COUNTED[measure]
         yield (
             measure,
             function,
-            {"adapter": package, "count": lab.scaled(system.counts[measure]), **arguments},
+            {"adapter": package, "count": bench.scaled(system.counts[measure]), **arguments},
         )
 
 
@@ -128,7 +128,7 @@ def _found(medians, names, trial, key):
 
 
 def _tables(medians, systems):
-    """Title, then system's label, then figure; best first."""
+    """Returns each figure by its title and then by the system's label, the best system first."""
     tables = {}
     for (trial, key), title in TITLES.items():
         if found := _found(medians, systems, trial, key):
@@ -141,14 +141,14 @@ def _print(tables, settings):
     for title, figures in tables.items():
         print(f"\n{title}")
         for label, figure in figures.items():
-            print(f"  {label:<22}{number(figure):>9}")
+            print(f"  {label:<22}{format_number(figure):>9}")
     print("\nSettings")
     for label, text in settings.items():
         print(f"  {label:<22}{text}")
     print()
 
 
-def _judge(lab, medians):
+def _check_targets(bench, medians):
     for database, trial, key, peers, their_trial, ratio in TARGETS:
         name = f"onward-{database}"
         ours, theirs = _found(medians, [name], trial, key), _found(medians, peers, their_trial, key)
@@ -156,4 +156,4 @@ def _judge(lab, medians):
             best = (max if key == "rate" else min)(theirs, key=theirs.get)
             what = f"{database}, {TITLES[trial, key].rpartition(',')[0]}"
             bound = {"at_least" if key == "rate" else "at_most": ratio}
-            lab.judge(what, ours[name] / theirs[best], f"times {best} {their_trial}", **bound)
+            bench.check_target(what, ours[name] / theirs[best], f"times {best} {their_trial}", **bound)

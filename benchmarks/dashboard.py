@@ -3,7 +3,7 @@
 Of the jobs, 90% have succeeded, 1% failed, 5% are queued and 4% scheduled; beside them are a workflow of
 10,000 and 1,000 schedules. Each address is asked for five times from a dashboard that has just started, and
 its figure is the slowest of the five, so cold caches count. The open dashboard is an overview that refreshes
-as the page's script does, and a scrape every 15 s. Drains with and without it take turns.
+as the page's script does, and a scrape every 15 s. Drains with and without it alternate.
 """
 
 import http.client
@@ -15,8 +15,8 @@ import time
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
-from benchmarks.stamps import slots, stamp
-from benchmarks.trial import PATIENCE, fill, onward_worker, start_rate
+from benchmarks.stamps import stamp, start_times
+from benchmarks.trial import TRIAL_TIMEOUT, enqueue_numbered, onward_worker, start_rate
 from onward import App, every, group
 from tests.support.processes import Process
 
@@ -57,36 +57,40 @@ def add_options(parser):
     parser.set_defaults(rounds=1)
 
 
-def run(lab):
-    stored = lab.scaled(2_000_000)
-    cases = {"stored": {"stored": stored, "members": lab.scaled(10_000), "count": lab.scaled(200_000)}}
-    for database, found in lab.each_database(look, cases):
+def run(bench):
+    stored = bench.scaled(2_000_000)
+    cases = {"stored": {"stored": stored, "members": bench.scaled(10_000), "count": bench.scaled(200_000)}}
+    for database, found in bench.each_database(measure, cases):
         times = {path: ms for path, ms in found["stored"].items() if path.startswith("/")}
         slowest = max(times, key=times.get)
-        lab.judge(f"{database}, {stored:,} jobs, slowest page ({slowest})", times[slowest], "ms", at_most=200)
-        lab.judge(f"{database}, an open dashboard", found["stored"]["cost"], "% of the drain rate", at_most=5)
+        bench.check_target(
+            f"{database}, {stored:,} jobs, slowest page ({slowest})", times[slowest], "ms", at_most=200
+        )
+        bench.check_target(
+            f"{database}, an open dashboard", found["stored"]["cost"], "% of the drain rate", at_most=5
+        )
 
 
-def look(stored, members, count):
-    paths = {path: path for path in PATHS} | store(stored, members)
+def measure(stored, members, count):
+    paths = {path: path for path in PATHS} | fill_database(stored, members)
     with dashboard() as get:
         figures = {name: max(get(path) for _ in range(5)) * 1000 for name, path in paths.items()}
         rates = {False: [], True: []}
         for is_open in (False, True, True, False, False, True):
-            rates[is_open].append(drain(count, watching(get) if is_open else nullcontext()))
+            rates[is_open].append(drain(count, open_dashboard(get) if is_open else nullcontext()))
     return figures | {"cost": 100 * (1 - statistics.median(rates[True]) / statistics.median(rates[False]))}
 
 
-def store(stored, members):
-    """Returns the addresses of a job and a workflow."""
-    fill(app, broken, stored // 100)
-    fill(app, filler, stored * 90 // 100)
+def fill_database(stored, members):
+    """Stores the jobs and schedules, and returns the addresses of one job and one workflow."""
+    enqueue_numbered(app, broken, stored // 100)
+    enqueue_numbered(app, filler, stored * 90 // 100)
     flow = group(*map(filler.bind, range(members))).enqueue()
     with onward_worker(__name__, "--burst") as worker:
-        worker.wait(PATIENCE)
+        worker.wait(TRIAL_TIMEOUT)
     app.pause("held")
-    fill(app, filler.using(queue="held"), stored * 5 // 100)
-    fill(app, filler.using(delay=86400, labels=["later"]), stored * 4 // 100)
+    enqueue_numbered(app, filler.using(queue="held"), stored * 5 // 100)
+    enqueue_numbered(app, filler.using(delay=86400, labels=["later"]), stored * 4 // 100)
     for number in range(members // 10):
         app.schedules.put(f"every {number}", filler.bind(number), every(86400))
     assert sum(app.counts().values()) >= stored
@@ -102,7 +106,9 @@ def dashboard():
     with Process(
         [sys.executable, "-m", "onward", "dashboard", "--port", "0"], log=Path("site.log")
     ) as server:
-        port, token = re.search(r":(\d+)/\?token=(\S+)", server.wait_for_output("?token=", PATIENCE)).groups()
+        port, token = re.search(
+            r":(\d+)/\?token=(\S+)", server.wait_for_output("?token=", TRIAL_TIMEOUT)
+        ).groups()
 
         def get(path):
             with closing(http.client.HTTPConnection("127.0.0.1", int(port))) as connection:
@@ -116,7 +122,7 @@ def dashboard():
 
 
 @contextmanager
-def watching(get):
+def open_dashboard(get):
     closed = threading.Event()
 
     def refresh():
@@ -136,8 +142,8 @@ def watching(get):
 
 def drain(count, beside):
     for number in range(count):
-        slots[number] = 0
-    fill(app, measured, count)
+        start_times[number] = 0
+    enqueue_numbered(app, measured, count)
     with beside, onward_worker(__name__, "--burst") as worker:
-        worker.wait(PATIENCE)
+        worker.wait(TRIAL_TIMEOUT)
         return start_rate(worker, count)

@@ -6,8 +6,8 @@ one's; `first_start_ms`, from the worker's launch, shows any time spent getting 
 
 import time
 
-from benchmarks.stamps import slots, stamp
-from benchmarks.trial import batches, fill, onward_worker, start_rate
+from benchmarks.stamps import stamp, start_times
+from benchmarks.trial import batches, enqueue_numbered, onward_worker, start_rate
 from onward import App, Limit
 
 app = App()
@@ -23,19 +23,19 @@ def free(number):
     stamp(number)
 
 
-def run(lab):
-    count, blocked = lab.scaled(50_000), lab.scaled(100_000)
+def run(bench):
+    count, blocked = bench.scaled(50_000), bench.scaled(100_000)
     cases = {"usual": {"count": count, "blocked": 0}, "blocked": {"count": count, "blocked": blocked}}
-    for database, found in lab.each_database(drain_behind, cases):
+    for database, found in bench.each_database(drain_behind, cases):
         share = 100 * found["blocked"]["rate"] / found["usual"]["rate"]
-        lab.judge(f"{database}, {blocked:,} blocked", share, "% of the usual rate", at_least=80)
+        bench.check_target(f"{database}, {blocked:,} blocked", share, "% of the usual rate", at_least=80)
 
 
 def drain_behind(count, blocked):
     for numbers in batches(blocked + 1):
         app.enqueue_many([hold.bind("busy") for _ in numbers])
-    fill(app, free, count)
+    enqueue_numbered(app, free, count)
     launched = time.monotonic()
     with onward_worker(__name__) as worker:
         rate = start_rate(worker, count)
-    return {"rate": rate, "first_start_ms": (min(slots[:count]) - launched) * 1000}
+    return {"rate": rate, "first_start_ms": (min(start_times[:count]) - launched) * 1000}

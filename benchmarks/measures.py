@@ -9,7 +9,7 @@ import sys
 import time
 
 from benchmarks import commits
-from benchmarks.stamps import slots
+from benchmarks.stamps import start_times
 from benchmarks.trial import batches, resident_mib, running, wait, wait_for_starts
 from tests.support.servers import sql
 
@@ -36,8 +36,8 @@ def drain(adapter, count, kind):
     commits_before = read_commits and read_commits()
     launched = time.monotonic()
     with running(*system.WORKER) as worker:
-        wait(worker, lambda: slots[count - 1] and all(slots[:count]))
-        recorded = wait(worker, getattr(system, "settled", lambda: not system.unfinished()))
+        wait(worker, lambda: start_times[count - 1] and all(start_times[:count]))
+        recorded = wait(worker, getattr(system, "all_finished", lambda: not system.unfinished()))
         first, _ = wait_for_starts(worker, count)
         figures = {"rate": count / (recorded - first), "start_up_ms": (first - launched) * 1000}
         if read_commits:
@@ -69,8 +69,8 @@ def idle(adapter, count):
             time.sleep(pauses.uniform(0.03, 0.08))
             start = time.monotonic()
             system.enqueue("plain", [number])
-            wait(worker, lambda number=number: slots[number])
-            delays.append(slots[number] - start)
+            wait(worker, lambda number=number: start_times[number])
+            delays.append(start_times[number] - start)
         time.sleep(0.5)
         memory = sum(resident_mib(worker.pids))
     return {"start_ms": statistics.median(delays[WARM_UP:]) * 1000, "memory_mib": memory}

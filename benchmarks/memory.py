@@ -4,8 +4,8 @@ Growth is from a fifth of the way through, when caches have filled, to the end.
 `runners_replaced` shows whether recycling had a part in it.
 """
 
-from benchmarks.stamps import slots, stamp
-from benchmarks.trial import fill, onward_worker, resident_mib, wait
+from benchmarks.stamps import stamp, start_times
+from benchmarks.trial import enqueue_numbered, onward_worker, resident_mib, wait
 from onward import App
 
 # Stamping every job would itself make a runner's memory grow.
@@ -25,20 +25,20 @@ def add_options(parser):
     parser.set_defaults(rounds=1)
 
 
-def run(lab):
-    for database, found in lab.each_database(watch, {"memory": {"count": lab.scaled(200_000)}}):
+def run(bench):
+    for database, found in bench.each_database(measure, {"memory": {"count": bench.scaled(200_000)}}):
         for who in ("supervisor", "runner"):
             early, late = found["memory"][f"{who}_early_mib"], found["memory"][f"{who}_late_mib"]
             what = f"{database}, {who} from {early:.1f} to {late:.1f} MiB"
-            lab.judge(what, 100 * (late / early - 1), "% growth", at_most=10)
+            bench.check_target(what, 100 * (late / early - 1), "% growth", at_most=10)
 
 
-def watch(count):
-    fill(app, sometimes_raises, count)
+def measure(count):
+    enqueue_numbered(app, sometimes_raises, count)
     figures, runners = {}, {}
     with onward_worker(__name__) as worker:
         for moment, number in (("early", count // 5), ("late", count - 1)):
-            wait(worker, lambda number=number: slots[number // STRIDE])
+            wait(worker, lambda number=number: start_times[number // STRIDE])
             runners[moment] = set(worker.runner_pids)
             figures[f"supervisor_{moment}_mib"] = resident_mib([worker.pid])[0]
             figures[f"runner_{moment}_mib"] = max(resident_mib(runners[moment]))

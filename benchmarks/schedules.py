@@ -10,22 +10,22 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from benchmarks.stamps import slots
-from benchmarks.trial import PATIENCE, onward_worker, percentile
+from benchmarks.stamps import start_times
+from benchmarks.trial import TRIAL_TIMEOUT, onward_worker, percentile
 from onward import App, Context, cron
 
-SETTLING = 10
-MOST_A_SECOND = 1_000
+WARM_UP_SECONDS = 10
+MAX_FIRINGS_A_SECOND = 1_000
 app = App()
 
 
-def _slot(second, lane):
-    return second % 86_400 * MOST_A_SECOND + lane
+def _stamp_index(second, index):
+    return second % 86_400 * MAX_FIRINGS_A_SECOND + index
 
 
 @app.task
-def fire(ctx: Context, lane: int):
-    slots[_slot(int(ctx.scheduled_for.timestamp()), lane)] = time.time()
+def fire(ctx: Context, index: int):
+    start_times[_stamp_index(int(ctx.scheduled_for.timestamp()), index)] = time.time()
 
 
 @app.task
@@ -38,40 +38,44 @@ def add_options(parser):
     parser.set_defaults(rounds=1)
 
 
-def run(lab):
-    stored = lab.scaled(10_000)
-    sizes = {"stored": stored, "seconds": lab.options.seconds}
-    cases = {"busy": {"lanes": max(stored // 100, 1), **sizes}, "idle": {"lanes": 0, **sizes}}
-    for database, found in lab.each_database(watch, cases):
-        lab.judge(f"{database}, 99th percentile lateness", found["busy"]["p99_ms"], "ms", at_most=50)
-        lab.judge(f"{database}, idle worker", found["idle"]["cpu_percent"], "% of a core", at_most=1)
+def run(bench):
+    stored = bench.scaled(10_000)
+    sizes = {"stored": stored, "seconds": bench.options.seconds}
+    cases = {"busy": {"per_second": max(stored // 100, 1), **sizes}, "idle": {"per_second": 0, **sizes}}
+    for database, found in bench.each_database(measure, cases):
+        bench.check_target(f"{database}, 99th percentile lateness", found["busy"]["p99_ms"], "ms", at_most=50)
+        bench.check_target(f"{database}, idle worker", found["idle"]["cpu_percent"], "% of a core", at_most=1)
 
 
-def watch(stored, lanes, seconds):
-    _store(stored, lanes)
+def measure(stored, per_second, seconds):
+    _store(stored, per_second)
     with onward_worker(__name__) as worker:
-        warm_up.enqueue().result(PATIENCE)
-        time.sleep(SETTLING)
+        warm_up.enqueue().result(TRIAL_TIMEOUT)
+        time.sleep(WARM_UP_SECONDS)
         first, cpu_before = int(time.time()) + 1, _cpu_seconds(worker)
         time.sleep(seconds)
         figures = {"cpu_percent": 100 * (_cpu_seconds(worker) - cpu_before) / seconds}
-        if lanes:
+        if per_second:
             time.sleep(5)
-            figures |= _lateness(range(first, first + seconds), lanes)
+            figures |= _lateness(range(first, first + seconds), per_second)
         assert worker.returncode is None, worker.output[-3000:]
     return figures
 
 
-def _store(stored, lanes):
+def _store(stored, per_second):
     far_hour = (datetime.now(UTC) + timedelta(hours=12)).hour
     for number in range(stored):
-        lane, second = divmod(number, 60)
-        expression = f"{second} * * * * *" if lane < lanes else f"{second} {far_hour} * * *"
-        app.schedules.put(f"schedule-{number}", fire.bind(lane), cron(expression))
+        index, second = divmod(number, 60)
+        expression = f"{second} * * * * *" if index < per_second else f"{second} {far_hour} * * *"
+        app.schedules.put(f"schedule-{number}", fire.bind(index), cron(expression))
 
 
-def _lateness(seconds, lanes):
-    starts = [(second, slots[_slot(second, lane)]) for second in seconds for lane in range(lanes)]
+def _lateness(seconds, per_second):
+    starts = [
+        (second, start_times[_stamp_index(second, index)])
+        for second in seconds
+        for index in range(per_second)
+    ]
     late = [((start or time.time()) - second) * 1000 for second, start in starts]
     missing = sum(not start for _, start in starts)
     return {"median_ms": percentile(late, 0.5), "p99_ms": percentile(late, 0.99), "never_started": missing}
@@ -80,4 +84,5 @@ def _lateness(seconds, lanes):
 def _cpu_seconds(worker):
     """User and system time, with that of children that have ended."""
     stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in worker.pids]
-    return sum(int(ticks) for fields in stats for ticks in fields[11:15]) / os.sysconf("SC_CLK_TCK")
+    cpu_fields = slice(11, 15)  # utime, stime, cutime and cstime, counted from after the command's name
+    return sum(int(ticks) for fields in stats for ticks in fields[cpu_fields]) / os.sysconf("SC_CLK_TCK")

@@ -11,9 +11,9 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from benchmarks.lab import Trial
-from benchmarks.stamps import slots, stamp
-from benchmarks.trial import PATIENCE, onward_worker, percentile, wait_for_starts
+from benchmarks.harness import Trial
+from benchmarks.stamps import stamp, start_times
+from benchmarks.trial import TRIAL_TIMEOUT, onward_worker, percentile, wait_for_starts
 from onward import App
 from tests.support.servers import sql
 
@@ -37,18 +37,20 @@ def add_options(parser):
     parser.set_defaults(rounds=1)
 
 
-def run(lab):
-    rate = lab.scaled(2_000)
-    arguments = {"rate": rate, "seconds": lab.options.seconds, "old_snapshot": lab.options.old_snapshot}
-    for found in lab.medians({"soak": Trial(soak, "postgres", arguments)}).values():
-        lab.judge(f"{rate:,} jobs/s, late 99th percentile delay", found["late_p99_ms"], "ms", at_most=1000)
-        lab.judge("Most stored", found["most_stored"], "jobs", at_most=rate * 120)
+def run(bench):
+    rate = bench.scaled(2_000)
+    arguments = {"rate": rate, "seconds": bench.options.seconds, "old_snapshot": bench.options.old_snapshot}
+    for found in bench.medians({"soak": Trial(soak, "postgres", arguments)}).values():
+        bench.check_target(
+            f"{rate:,} jobs/s, late 99th percentile delay", found["late_p99_ms"], "ms", at_most=1000
+        )
+        bench.check_target("Most stored", found["most_stored"], "jobs", at_most=rate * 120)
 
 
 def soak(rate, seconds, old_snapshot):
     count, url = rate * seconds, os.environ["BENCH_URL"]
     with onward_worker(__name__) as worker, contextlib.ExitStack() as held, ThreadPoolExecutor() as threads:
-        plain.enqueue(count).result(PATIENCE)
+        plain.enqueue(count).result(TRIAL_TIMEOUT)
         if old_snapshot:
             held.enter_context(_snapshot(url))
         start, readings, stopping = time.monotonic(), [], []
@@ -61,7 +63,7 @@ def soak(rate, seconds, old_snapshot):
             stopping.append(True)
         feeder.result()
         wait_for_starts(worker, count)
-    delays = [(slots[number] - _due(number, rate, start)) * 1000 for number in range(count)]
+    delays = [(start_times[number] - _due(number, rate, start)) * 1000 for number in range(count)]
     return {
         "early_p99_ms": percentile(delays[: count // 10], 0.99),
         "late_p99_ms": percentile(delays[-count // 10 :], 0.99),

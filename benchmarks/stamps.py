@@ -18,8 +18,8 @@ def _map():
         return memoryview(mmap.mmap(file.fileno(), SIZE)).cast("d")
 
 
-slots = _map()
+start_times = _map()
 
 
 def stamp(number):
-    slots[number] = monotonic()
+    start_times[number] = monotonic()

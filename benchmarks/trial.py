@@ -1,6 +1,6 @@
 """One trial: a function run in a process of its own, on an empty database, and what such functions share.
 
-The lab starts it as `python -m benchmarks.trial MODULE FUNCTION ARGUMENTS`, in a scratch folder.
+The harness starts it as `python -m benchmarks.trial MODULE FUNCTION ARGUMENTS`, in a scratch folder.
 """
 
 import importlib
@@ -11,16 +11,16 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.stamps import slots
+from benchmarks.stamps import start_times
 from tests.support.processes import Process
 
 BATCH = 10_000
-PATIENCE = 600
+TRIAL_TIMEOUT = 600
 
 
 @contextmanager
 def running(*arguments):
-    """A worker, `python -m ARGUMENTS`, with its log in a file."""
+    """Runs a worker, `python -m ARGUMENTS`, with its log in a file."""
     with Process([sys.executable, "-m", *arguments], log=Path("worker.log")) as worker:
         yield worker
 
@@ -33,14 +33,14 @@ def batches(count):
     return (range(start, min(start + BATCH, count)) for start in range(0, count, BATCH))
 
 
-def fill(app, task, count):
+def enqueue_numbered(app, task, count):
     for numbers in batches(count):
         app.enqueue_many([task.bind(number) for number in numbers])
 
 
 def wait(worker, condition):
-    """Poll every 2 ms, and return the time at which the look that succeeded began."""
-    deadline = time.monotonic() + PATIENCE
+    """Poll every 2 ms, and return the time at which the check that succeeded began."""
+    deadline = time.monotonic() + TRIAL_TIMEOUT
     while True:
         now = time.monotonic()
         if condition():
@@ -52,8 +52,8 @@ def wait(worker, condition):
 
 def wait_for_starts(worker, count):
     """Wait until jobs 0 to count - 1 have all started, and return the first and last times."""
-    wait(worker, lambda: slots[count - 1] and all(slots[:count]))
-    return min(slots[:count]), max(slots[:count])
+    wait(worker, lambda: start_times[count - 1] and all(start_times[:count]))
+    return min(start_times[:count]), max(start_times[:count])
 
 
 def start_rate(worker, count):
@@ -63,7 +63,7 @@ def start_rate(worker, count):
 
 
 def resident_mib(pids):
-    """Of each process."""
+    """Returns the resident memory of each process, in MiB."""
     sizes = subprocess.check_output(["ps", "-o", "rss=", "-p", ",".join(map(str, pids))], text=True)
     return [int(size) / 1024 for size in sizes.split()]
 

@@ -5,8 +5,8 @@ The clock runs on a warm worker, from before the workflow is built until its res
 
 import time
 
-from benchmarks.stamps import slots, stamp
-from benchmarks.trial import PATIENCE, onward_worker
+from benchmarks.stamps import stamp, start_times
+from benchmarks.trial import TRIAL_TIMEOUT, onward_worker
 from onward import App, chain, group
 
 SIZES = {"group": 100_000, "chain": 10_000}
@@ -23,13 +23,13 @@ def add_options(parser):
     parser.set_defaults(rounds=1)
 
 
-def run(lab):
-    for shape in lab.options.only:
-        large, small = lab.scaled(SIZES[shape]), lab.scaled(SIZES[shape] // 10)
+def run(bench):
+    for shape in bench.options.only:
+        large, small = bench.scaled(SIZES[shape]), bench.scaled(SIZES[shape] // 10)
         cases = {f"{shape} {count}": {"shape": shape, "count": count} for count in (small, large)}
-        for database, found in lab.each_database(finish, cases):
+        for database, found in bench.each_database(finish, cases):
             ratio = found[f"{shape} {large}"]["ms_per_job"] / found[f"{shape} {small}"]["ms_per_job"]
-            lab.judge(
+            bench.check_target(
                 f"{database}, {shape} of {large:,}", ratio, f"times a job's time in {small:,}", at_most=2
             )
 
@@ -37,11 +37,11 @@ def run(lab):
 def finish(shape, count):
     combine = {"group": group, "chain": chain}[shape]
     with onward_worker(__name__):
-        member.enqueue(count).result(PATIENCE)
+        member.enqueue(count).result(TRIAL_TIMEOUT)
         start = time.monotonic()
         job = combine(*[member.bind(number) for number in range(count)]).enqueue()
         enqueued = time.monotonic()
-        job.result(PATIENCE)
+        job.result(TRIAL_TIMEOUT)
         end = time.monotonic()
-    assert all(slots[:count]), "A member did not run"
+    assert all(start_times[:count]), "A member did not run"
     return {"ms_per_job": (end - start) * 1000 / count, "enqueue_s": enqueued - start}

@@ -1,4 +1,4 @@
-"""`python -m torture`."""
+"""`python -m torture`: runs the torture test on each database, each in a process of its own."""
 
 import json
 import os
@@ -10,9 +10,9 @@ from pathlib import Path
 
 import click
 
-from torture import hosts, terms
+from torture import hosts, settings
 from torture.breakage import BREAKAGES, broken_copy
-from torture.run import Plan
+from torture.run import RunPlan
 
 DATABASES = ("sqlite", "postgres")
 BROKEN_SECONDS = 30
@@ -34,31 +34,51 @@ def main(
     short: bool, seconds: float | None, database: str | None, seed: int, breakage: str | None, keep: bool
 ) -> None:
     """Run a mixed workload under injected faults, and check every promise against a ledger."""
-    seconds = seconds or (terms.SHORT_SECONDS if short else BROKEN_SECONDS if breakage else None)
-    size = (seconds, 1, 1) if seconds else (terms.FULL_SECONDS, terms.FULL_JOBS, terms.FULL_FAULTS)
+    seconds = seconds or (settings.SHORT_SECONDS if short else BROKEN_SECONDS if breakage else None)
+    min_jobs, min_faults = (1, 1) if seconds else (settings.FULL_JOBS, settings.FULL_FAULTS)
+    seconds = seconds or settings.FULL_SECONDS
     passed = []
     for name in [database] if database else DATABASES:
-        obstacle = hosts.obstacle() if name == "postgres" else None
+        why_unavailable = hosts.why_unavailable() if name == "postgres" else None
         folder = tempfile.mkdtemp(prefix=f"onward-torture-{name}-")
-        print(f"{name}: seed {seed}, {size[0]:g} s of faults", flush=True)
-        passed.append(_passes(Plan(name, folder, seed, *size, name == "postgres" and not obstacle), breakage))
-        if obstacle:
-            warning = f"!!! NO SEPARATE HOSTS AND NO PARTITIONS WERE TESTED: {obstacle} !!!"
+        print(f"{name}: seed {seed}, {seconds:g} s of faults", flush=True)
+        passed.append(
+            _passes(
+                RunPlan(
+                    name,
+                    folder,
+                    seed,
+                    seconds,
+                    min_jobs,
+                    min_faults,
+                    name == "postgres" and not why_unavailable,
+                ),
+                breakage,
+            )
+        )
+        if why_unavailable:
+            warning = f"!!! NO SEPARATE HOSTS AND NO PARTITIONS WERE TESTED: {why_unavailable} !!!"
             click.secho(warning, fg="red", bold=True, err=True)
         if passed[-1] and not keep:
             shutil.rmtree(folder)
         else:
             print(f"{'Passed' if passed[-1] else 'FAILED'}. The evidence is in {folder}", flush=True)
-    sys.exit(not all(passed))
+    sys.exit(0 if all(passed) else 1)
 
 
-def _passes(plan: Plan, breakage: str | None) -> bool:
+def _passes(plan: RunPlan, breakage: str | None) -> bool:
     folder = Path(plan.folder)
     if breakage:
         print(f"  On purpose, {BREAKAGES[breakage].what}.", flush=True)
         broken_copy(breakage, folder)
     path = [plan.folder, str(Path(__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    command = [*hosts.PRIVATE * plan.networked, sys.executable, "-m", "torture.run", json.dumps(plan)]
+    command = [
+        *(hosts.PRIVATE if plan.networked else ()),
+        sys.executable,
+        "-m",
+        "torture.run",
+        json.dumps(plan),
+    ]
     # Hundreds of runners start, and none should have to compile its modules.
     bytecode = {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
     # Not `run`, which on Ctrl-C would kill it before it has ended its workers.

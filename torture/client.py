@@ -1,4 +1,4 @@
-"""The program that uses Onward: it enqueues, signals and cancels, and settles doubts as an operator would."""
+"""The program that uses Onward: it enqueues, signals, cancels, and resolves steps that are in doubt."""
 
 import contextlib
 import heapq
@@ -8,15 +8,15 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from onward import Call, DatabaseUnavailable, InvalidState, Job, JobInfo, cron, every
 from tests.support.processes import live_processes
-from torture import terms, workload
+from torture import settings, workload
 from torture.workload import app
 from torture.world import ledger
 
-MOST_QUEUED, MOST_WAITING = 3000, 200
+MAX_QUEUED, MAX_WAITING = 3000, 200
 SCHEDULES = {
     "every-slot": (every(1), {"overlap": "allow", "missed": "all"}),
     "in-turn": (every(2), {"overlap": "queue", "missed": "all"}),
@@ -24,20 +24,30 @@ SCHEDULES = {
 }
 
 
-def patiently(action: Callable[[], Any], on_doubt: Callable[[], None] = lambda: None) -> Any:
+def retry_through_outage(action: Callable[[], Any], on_outage: Callable[[], None] = lambda: None) -> Any:
     while True:
         try:
             return action()
         except DatabaseUnavailable:
-            on_doubt()
+            on_outage()
             time.sleep(0.05)
 
 
-class Client:
+class DelayedAction(NamedTuple):
+    """A signal or a cancellation that the client sends some time after the enqueue."""
+
+    due: float
+    case: str
+    run: Callable[[], None]
+
+
+class WorkloadClient:
+    """Enqueues a seeded mix of jobs, and notes in the ledger each one that Onward acknowledged."""
+
     def __init__(self, seed: int) -> None:
         self._random = random.Random(f"work {seed}")
         self._numbers, self._plain_numbers = itertools.count(), itertools.count()
-        self._errands: list[tuple[float, str, Callable[[], None]]] = []
+        self._delayed_actions: list[DelayedAction] = []
         self._lock = threading.Lock()
         self.acknowledged = 0  # plain jobs
 
@@ -47,7 +57,7 @@ class Client:
 
     def stop_schedules(self) -> None:
         for name in SCHEDULES:
-            patiently(partial(app.schedules.pause, name))
+            retry_through_outage(partial(app.schedules.pause, name))
 
     def enqueue_plain(self, count: int) -> None:
         cases = [f"plain-{next(self._plain_numbers)}" for _ in range(count)]
@@ -57,17 +67,17 @@ class Client:
             self.acknowledged += len(cases)
 
     def enqueue_another(self) -> None:
-        """Asks under a key until it gets an answer, and now and then asks twice."""
-        (kind,) = self._random.choices(list(terms.MIX), list(terms.MIX.values()))
+        """Enqueues one case under a key, retrying until it gets an answer. Now and then it enqueues twice."""
+        (kind,) = self._random.choices(list(settings.MIX), list(settings.MIX.values()))
         case = f"{kind}-{next(self._numbers)}"
         call, lock = self._call(case, kind)
-        for _ in range(1 + (self._random.random() < 0.1)):
-            job = patiently(lambda: call.enqueue(key=case, lock=lock))
+        for _ in range(2 if self._random.random() < 0.1 else 1):
+            job = retry_through_outage(lambda: call.enqueue(key=case, lock=lock))
             ledger.note(case, "acknowledged", job=job.id)
-        if errand := {"listener": _signal, "booking": _cancel}.get(kind):
+        if action := {"listener": _signal, "booking": _cancel}.get(kind):
             due = time.monotonic() + self._random.uniform(0, 1.5)
             with self._lock:
-                heapq.heappush(self._errands, (due, case, partial(errand, case, job)))
+                heapq.heappush(self._delayed_actions, DelayedAction(due, case, partial(action, case, job)))
 
     def _call(self, case: str, kind: str) -> tuple[Call[Any], str | None]:
         choose, slow = self._random.choice, self._random.random() < 0.04
@@ -81,26 +91,26 @@ class Client:
         if kind in ("limited", "rated"):
             return task.bind(case, kind, slow and kind == "limited"), None
         if kind in ("mutex", "locked"):
-            gate = f"{kind} {choose('ab')}"
-            return task.bind(case, gate, slow), gate if kind == "locked" else None
+            resource = f"{kind} {choose('ab')}"
+            return task.bind(case, resource, slow), resource if kind == "locked" else None
         return task.bind(case), None
 
-    def is_swamped(self) -> bool:
-        """On a slow machine the costly jobs hold back, so that the backlog can drain in time."""
-        counts = patiently(app.counts)
-        return counts["queued"] > MOST_QUEUED or counts["waiting"] > MOST_WAITING
+    def is_backlogged(self) -> bool:
+        """Whether to pause the costly jobs, so that on a slow machine the backlog can drain in time."""
+        counts = retry_through_outage(app.counts)
+        return counts["queued"] > MAX_QUEUED or counts["waiting"] > MAX_WAITING
 
     @property
-    def has_errands(self) -> bool:
-        return bool(self._errands)
+    def has_delayed_actions(self) -> bool:
+        return bool(self._delayed_actions)
 
-    def run_errands(self) -> None:
-        while self._errands and self._errands[0][0] <= time.monotonic():
+    def run_delayed_actions(self) -> None:
+        while self._delayed_actions and self._delayed_actions[0].due <= time.monotonic():
             with self._lock:
-                *_, errand = heapq.heappop(self._errands)
-            errand()
+                action = heapq.heappop(self._delayed_actions)
+            action.run()
 
-    def settle_doubts(self) -> None:
+    def resolve_doubts(self) -> None:
         with contextlib.suppress(DatabaseUnavailable):
             for info in app.jobs(state="in_doubt"):
                 _resolve(info)
@@ -112,19 +122,22 @@ class Client:
 def _signal(case: str, job: Job[Any]) -> None:
     with contextlib.suppress(InvalidState):
         for value in (f"first for {case}", "second"):
-            patiently(partial(job.signal, "go", value))
+            retry_through_outage(partial(job.signal, "go", value))
 
 
 def _cancel(case: str, job: Job[Any]) -> None:
     try:
-        answer = patiently(job.cancel, lambda: ledger.note(case, "cancel", value="unknown"))
+        answer = retry_through_outage(job.cancel, lambda: ledger.note(case, "cancel", value="unknown"))
     except InvalidState:
         answer = "refused"
     ledger.note(case, "cancel", value=answer)
 
 
 def _resolve(info: JobInfo) -> None:
-    """Says that nothing happened only once no earlier attempt can still make it happen."""
+    """Resolves a job's steps in doubt.
+
+    It says that a step did not happen only once no earlier attempt can still make it happen.
+    """
     case, alive = info.args[0], live_processes()
     entries = ledger.of(case)
     left = {entry.run for entry in entries if entry.kind == "left"}

@@ -7,16 +7,18 @@ from pathlib import Path
 from tests.support import programs
 from tests.support.processes import Process
 from tests.support.servers import Postgres
-from torture import hosts, terms
-from torture.hosts import Host
+from torture import hosts, settings
+from torture.hosts import NetworkHost
 
 SHAPES = ((3, 1), (3, 1), (2, 4), (2, 4))  # each worker's processes and threads
 
 
-class Worker:
+class WorkerSlot:
     """A place where a worker runs, and is started again after each death."""
 
-    def __init__(self, number: int, folder: Path, url: str, host: Host | None, env: dict[str, str]) -> None:
+    def __init__(
+        self, number: int, folder: Path, url: str, host: NetworkHost | None, env: dict[str, str]
+    ) -> None:
         self.host, self.log = host, folder / f"worker-{number}.log"
         processes, threads = SHAPES[number]
         if host is not None:
@@ -24,7 +26,7 @@ class Worker:
         self._command = [
             *(host.prefix if host else ()),
             *(sys.executable, "-m", "onward", "worker", "torture.workload:app"),
-            *("--lease", terms.LEASE, "--processes", processes, "--threads", threads),
+            *("--lease", settings.LEASE, "--processes", processes, "--threads", threads),
         ]
         self._env = env | {"ONWARD_URL": url}
         if not url.startswith("sqlite"):  # with no lock files in common, only a lease can tell of a death
@@ -40,14 +42,14 @@ class Worker:
 
 
 class Cluster(ExitStack):
-    """`networked` is for a process in a private network namespace."""
+    """The database and the workers of one run. `networked` needs a private network namespace."""
 
     def __init__(self, folder: Path, networked: bool) -> None:
         super().__init__()
         self._folder, self.networked = folder, networked
         self.server: Postgres | None = None
         self.url = f"sqlite:///{folder / 'onward.db'}"
-        self.workers: list[Worker] = []
+        self.workers: list[WorkerSlot] = []
 
     def use_postgres(self) -> None:
         if (program := programs.find("postgres")) is None:
@@ -61,7 +63,7 @@ class Cluster(ExitStack):
 
     def start_workers(self, env: dict[str, str]) -> None:
         for number in range(len(SHAPES)):
-            host = self.enter_context(closing(Host(number))) if self.networked else None
+            host = self.enter_context(closing(NetworkHost(number))) if self.networked else None
             self.workers.append(
-                self.enter_context(closing(Worker(number, self._folder, self.url, host, env)))
+                self.enter_context(closing(WorkerSlot(number, self._folder, self.url, host, env)))
             )

@@ -6,22 +6,26 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onward import JobInfo
-from torture import terms
+from torture import settings
 from torture.faults import Fault
 from torture.ledger import Entry
 
 # A worker that comes back needs a moment to learn that its jobs are no longer its own.
-AFTERMATH = terms.LEASE / 2
+RECOVERY_MARGIN = settings.LEASE / 2
 FREEZES = ("freeze worker", "freeze supervisor")  # a runner that is frozen alone keeps its job
 
 
 class Violation(NamedTuple):
+    """One breach of a rule: the name of the case, and what went wrong."""
+
     case: str
     what: str
 
 
 @dataclass
-class Case:
+class CaseRecord:
+    """One piece of work that the client asked for, with its ledger entries, its jobs and its rows."""
+
     name: str
     entries: list[Entry] = field(default_factory=list)
     jobs: list[JobInfo] = field(default_factory=list)
@@ -45,6 +49,8 @@ class Case:
 
 
 class Evidence:
+    """The cases, jobs and faults of a finished run, indexed for the rules."""
+
     def __init__(
         self,
         entries: dict[str, list[Entry]],
@@ -52,7 +58,7 @@ class Evidence:
         postings: Iterable[tuple[str, str, str]],
         faults: list[Fault],
     ) -> None:
-        self.cases = {name: Case(name, some) for name, some in entries.items()}
+        self.cases = {name: CaseRecord(name, some) for name, some in entries.items()}
         self.jobs = {job.id: job for job in jobs}
         self.excused: Counter[str] = Counter()
         self._faults: dict[int | None, list[Fault]] = defaultdict(list)
@@ -64,14 +70,14 @@ class Evidence:
         for fault in faults:
             self._faults[fault.supervisor].append(fault)
 
-    def _case(self, name: str) -> Case:
-        return self.cases.setdefault(name, Case(name))
+    def _case(self, name: str) -> CaseRecord:
+        return self.cases.setdefault(name, CaseRecord(name))
 
-    def cases_of(self, *kinds: str) -> Iterator[Case]:
+    def cases_of(self, *kinds: str) -> Iterator[CaseRecord]:
         return (case for case in self.cases.values() if case.kind in kinds)
 
     def faults_on(self, supervisor: int | None) -> list[Fault]:
-        """Those on one worker, or with None those on the database."""
+        """Returns the faults on one worker, or with None those on the database."""
         return self._faults[supervisor]
 
     def was_taken_over(self, entry: Entry) -> bool:
@@ -81,7 +87,7 @@ class Evidence:
         )
 
     def excuse(self, what: str, begun: Entry, moment: float, *, partitions: bool = True) -> bool:
-        """Whether the call that began with `begun` was frozen or cut off at `moment`, when others went on.
+        """Whether the call that began with `begun` was frozen or partitioned at `moment`, and taken over.
 
         Its attempt must have been given up. Unless its own process was frozen, which can happen between the
         check of the lease and the first line, it must also have begun by then.
@@ -90,9 +96,11 @@ class Evidence:
             return False
         for fault in self.faults_on(begun.supervisor):
             if fault.kind in FREEZES:
-                until = fault.end + AFTERMATH
+                until = fault.end + RECOVERY_MARGIN
             elif fault.kind == "partition" and partitions:
-                until = fault.end + AFTERMATH + (fault.end - fault.start)  # TCP has backed off by as much
+                until = (
+                    fault.end + RECOVERY_MARGIN + (fault.end - fault.start)
+                )  # TCP has backed off by as much
             else:
                 continue
             if fault.start <= moment <= until and (begun.time <= moment or begun.pid in fault.runners):

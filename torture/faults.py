@@ -1,4 +1,4 @@
-"""Injects faults, and keeps the time and the victims of each."""
+"""Injects faults, and records when each happened and which processes it hit."""
 
 import contextlib
 import os
@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from torture import cues, terms
-from torture.cluster import Cluster, Worker
+from torture import call_markers, settings
+from torture.cluster import Cluster, WorkerSlot
 
 AIMED_SHARE = 0.7
 LONG_SHARE = 0.15  # of faults: those that outlast a lease
@@ -19,6 +19,8 @@ LONG_SHARE = 0.15  # of faults: those that outlast a lease
 
 @dataclass
 class Fault:
+    """One injected fault: its kind, its time span, and the processes that it hit."""
+
     kind: str
     start: float  # from before it was caused
     end: float = float("inf")  # until after it was lifted
@@ -26,13 +28,13 @@ class Fault:
     runners: tuple[int, ...] = ()
 
 
-class Saboteur:
-    """Each worker, and the database, suffers one fault at a time, but their faults overlap."""
+class FaultInjector:
+    """Injects seeded random faults. Each worker, and the database, has at most one at a time."""
 
     def __init__(self, cluster: Cluster, seed: int) -> None:
         self._cluster, self._random = cluster, random.Random(f"faults {seed}")
         self._threads = ThreadPoolExecutor(len(cluster.workers) + 1)
-        self._latest: dict[Worker | None, Future[None]] = {}
+        self._latest: dict[WorkerSlot | None, Future[None]] = {}
         self.faults: list[Fault] = []
         self.exits: list[str] = []  # of workers that nobody killed
         self._on_workers = {
@@ -42,7 +44,7 @@ class Saboteur:
             self._freeze_runner: 22,
             self._freeze_supervisor: 14,
             self._freeze_worker: 14,
-            self._partition: 6 * cluster.networked,
+            self._partition: 6 if cluster.networked else 0,
         }
         self._on_database = (
             {self._drop_connection: 20, self._restart_database: 1, self._crash_database: 1}
@@ -50,37 +52,37 @@ class Saboteur:
             else {self._lock_database: 5}
         )
 
-    def strike(self) -> None:
-        """Does nothing if the victim that it draws is still suffering."""
+    def inject_one(self) -> None:
+        """Starts a random fault, unless the target that it draws still has one."""
         kinds = self._on_workers | self._on_database
-        (cause,) = self._random.choices(list(kinds), list(kinds.values()))
-        worker, dice = self._random.choice(self._cluster.workers), random.Random(self._random.random())
-        victim = worker if cause in self._on_workers else None
-        if self._is_free(victim):
-            self._latest[victim] = self._threads.submit(self._cause, cause, victim, dice)
+        (inject,) = self._random.choices(list(kinds), list(kinds.values()))
+        worker, rng = self._random.choice(self._cluster.workers), random.Random(self._random.random())
+        target = worker if inject in self._on_workers else None
+        if self._is_free(target):
+            self._latest[target] = self._threads.submit(self._inject, inject, target, rng)
 
-    def _cause(self, cause: Callable[..., None], victim: Worker | None, dice: random.Random) -> None:
-        if victim is None:
-            cause(dice)
-        elif not self._revive(victim):
-            cause(victim, dice)
+    def _inject(self, inject: Callable[..., None], target: WorkerSlot | None, rng: random.Random) -> None:
+        if target is None:
+            inject(rng)
+        elif not self._restart_if_exited(target):
+            inject(target, rng)
 
-    def _is_free(self, victim: Worker | None) -> bool:
-        if (latest := self._latest.get(victim)) is not None and latest.done():
+    def _is_free(self, target: WorkerSlot | None) -> bool:
+        if (latest := self._latest.get(target)) is not None and latest.done():
             latest.result()
         return latest is None or latest.done()
 
-    def relent(self) -> None:
+    def wait_until_lifted(self) -> None:
         """Returns when every fault has been lifted."""
         self._threads.shutdown()
         for latest in self._latest.values():
             latest.result()
 
-    def revive_all(self) -> None:
+    def restart_exited_workers(self) -> None:
         for worker in self._cluster.workers:
-            self._revive(worker)
+            self._restart_if_exited(worker)
 
-    def _revive(self, worker: Worker) -> bool:
+    def _restart_if_exited(self, worker: WorkerSlot) -> bool:
         if (status := worker.process.returncode) is None:
             return False
         pid = worker.process.pid
@@ -95,7 +97,7 @@ class Saboteur:
 
     @contextlib.contextmanager
     def _recorded(
-        self, kind: str, worker: Worker | None = None, runners: list[int] | None = None
+        self, kind: str, worker: WorkerSlot | None = None, runners: list[int] | None = None
     ) -> Iterator[None]:
         fault = Fault(
             kind, time.time(), supervisor=worker and worker.process.pid, runners=tuple(runners or ())
@@ -104,93 +106,93 @@ class Saboteur:
         yield
         fault.end = time.time()
 
-    def _kill_runner(self, worker: Worker, dice: random.Random) -> None:
-        if runners := _aim(worker, dice) or _one_of(worker.process.runner_pids, dice):
+    def _kill_runner(self, worker: WorkerSlot, rng: random.Random) -> None:
+        if runners := _wait_for_call(worker, rng) or _one_of(worker.process.runner_pids, rng):
             with self._recorded("kill runner", worker, runners):
                 _send(runners, signal.SIGKILL)
 
-    def _kill_supervisor(self, worker: Worker, dice: random.Random) -> None:
-        _aim(worker, dice)
+    def _kill_supervisor(self, worker: WorkerSlot, rng: random.Random) -> None:
+        _wait_for_call(worker, rng)
         with self._recorded("kill supervisor", worker):
             worker.process.signal(signal.SIGKILL)
-            time.sleep(_span(dice))
+            time.sleep(_duration(rng))
             worker.restart()
 
-    def _kill_worker(self, worker: Worker, dice: random.Random) -> None:
-        _aim(worker, dice)
+    def _kill_worker(self, worker: WorkerSlot, rng: random.Random) -> None:
+        _wait_for_call(worker, rng)
         with self._recorded("kill worker", worker):
             worker.process.kill()
-            time.sleep(_span(dice))
+            time.sleep(_duration(rng))
             worker.restart()
 
-    def _freeze_runner(self, worker: Worker, dice: random.Random) -> None:
-        if runners := _aim(worker, dice) or _one_of(worker.process.runner_pids, dice):
+    def _freeze_runner(self, worker: WorkerSlot, rng: random.Random) -> None:
+        if runners := _wait_for_call(worker, rng) or _one_of(worker.process.runner_pids, rng):
             with self._recorded("freeze runner", worker, runners):
-                _freeze(runners, _span(dice, LONG_SHARE / 3))
+                _freeze(runners, _duration(rng, LONG_SHARE / 3))
 
-    def _freeze_supervisor(self, worker: Worker, dice: random.Random) -> None:
-        _aim(worker, dice)
+    def _freeze_supervisor(self, worker: WorkerSlot, rng: random.Random) -> None:
+        _wait_for_call(worker, rng)
         with self._recorded("freeze supervisor", worker):
-            _freeze([worker.process.pid], _span(dice))
+            _freeze([worker.process.pid], _duration(rng))
 
-    def _freeze_worker(self, worker: Worker, dice: random.Random) -> None:
+    def _freeze_worker(self, worker: WorkerSlot, rng: random.Random) -> None:
         runners = worker.process.runner_pids
-        _aim(worker, dice)
+        _wait_for_call(worker, rng)
         with self._recorded("freeze worker", worker, runners):
             everyone = [worker.process.pid, *runners]
-            _freeze(dice.sample(everyone, len(everyone)), _span(dice, 2 * LONG_SHARE))
+            _freeze(rng.sample(everyone, len(everyone)), _duration(rng, 2 * LONG_SHARE))
 
-    def _partition(self, worker: Worker, dice: random.Random) -> None:
-        _aim(worker, dice)
+    def _partition(self, worker: WorkerSlot, rng: random.Random) -> None:
+        _wait_for_call(worker, rng)
         with self._recorded("partition", worker):
             worker.host.unplug()
-            time.sleep(_span(dice, 0.5))
+            time.sleep(_duration(rng, 0.5))
             worker.host.plug_in()
 
-    def _drop_connection(self, dice: random.Random) -> None:
+    def _drop_connection(self, rng: random.Random) -> None:
         server = self._cluster.server
         sessions = server.admin(
             "SELECT pid, state <> 'idle' FROM pg_stat_activity "
             "WHERE datname = 'postgres' AND backend_type = 'client backend' ORDER BY pid"
         )
-        for pid in _one_of([pid for pid, busy in sessions if busy] or [pid for pid, _ in sessions], dice):
+        for pid in _one_of([pid for pid, busy in sessions if busy] or [pid for pid, _ in sessions], rng):
             with self._recorded("drop connection"):
                 server.admin(f"SELECT pg_terminate_backend({pid})")
 
-    def _restart_database(self, dice: random.Random) -> None:
-        self._outage("restart database", self._cluster.server.stop, dice)
+    def _restart_database(self, rng: random.Random) -> None:
+        self._outage("restart database", self._cluster.server.stop, rng)
 
-    def _crash_database(self, dice: random.Random) -> None:
-        self._outage("crash database", self._cluster.server.crash, dice)
+    def _crash_database(self, rng: random.Random) -> None:
+        self._outage("crash database", self._cluster.server.crash, rng)
 
-    def _outage(self, kind: str, end: Callable[[], None], dice: random.Random) -> None:
+    def _outage(self, kind: str, end: Callable[[], None], rng: random.Random) -> None:
         with self._recorded(kind):
             end()
-            time.sleep(_span(dice))
+            time.sleep(_duration(rng))
             self._cluster.server.start()
 
-    def _lock_database(self, dice: random.Random) -> None:
+    def _lock_database(self, rng: random.Random) -> None:
         """SQLite has no server to lose. Its outage is another program's long transaction."""
         path = self._cluster.url.removeprefix("sqlite:///")
         with contextlib.closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as connection:
             connection.execute("BEGIN IMMEDIATE")
             with self._recorded("lock database"):
-                time.sleep(_span(dice, LONG_SHARE / 3))
+                time.sleep(_duration(rng, LONG_SHARE / 3))
                 connection.execute("ROLLBACK")
 
 
-def _aim(worker: Worker, dice: random.Random) -> list[int]:
-    """Most faults wait until a runner is in mid-call. Returns that runner."""
-    runner = cues.await_one(worker.process.pid) if dice.random() < AIMED_SHARE else None
+def _wait_for_call(worker: WorkerSlot, rng: random.Random) -> list[int]:
+    """Usually waits until a runner is in the middle of a call, and returns its pid in a list."""
+    runner = call_markers.wait_for_next(worker.process.pid) if rng.random() < AIMED_SHARE else None
     return [runner] if runner else []
 
 
-def _span(dice: random.Random, long_share: float = LONG_SHARE) -> float:
-    return terms.LEASE * (dice.uniform(1.5, 3) if dice.random() < long_share else dice.uniform(0.01, 0.2))
+def _duration(rng: random.Random, long_share: float = LONG_SHARE) -> float:
+    return settings.LEASE * (rng.uniform(1.5, 3) if rng.random() < long_share else rng.uniform(0.01, 0.2))
 
 
-def _one_of(pids: list[int], dice: random.Random) -> list[int]:
-    return dice.sample(pids, min(1, len(pids)))
+def _one_of(pids: list[int], rng: random.Random) -> list[int]:
+    return rng.sample(pids, min(1, len(pids)))
 
 
 def _send(pids: list[int], number: int) -> None:

@@ -16,6 +16,8 @@ FILES = 512  # all of one case goes to one file, so its order is exact and a loo
 
 
 class Entry(NamedTuple):
+    """One line of the ledger: something that the client or an attempt did or saw."""
+
     case: str  # one piece of work that the client asked for, with all the jobs that it leads to
     kind: str
     name: str
@@ -32,6 +34,8 @@ class Entry(NamedTuple):
 
 
 class Ledger:
+    """Appends entries to the files in a folder, and reads them back by case."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 

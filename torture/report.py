@@ -1,4 +1,4 @@
-"""Judges a run, and prints its figures."""
+"""Checks a run against the rules, and prints its figures."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,16 +7,16 @@ from torture.evidence import Evidence, Violation
 from torture.faults import Fault
 from torture.rules import RULES
 
-MOST_SHOWN = 3
-MOST_FILED = 20
+MAX_SHOWN = 3
+MAX_WRITTEN = 20
 
 
-def judge(evidence: Evidence, exits: list[str]) -> dict[str, list[Violation]]:
-    verdicts = {name: list(rule(evidence)) for name, rule in RULES.items()}
-    return verdicts | {"no worker exits by itself": [Violation("", what) for what in exits]}
+def check_rules(evidence: Evidence, exits: list[str]) -> dict[str, list[Violation]]:
+    violations_by_rule = {name: list(rule(evidence)) for name, rule in RULES.items()}
+    return violations_by_rule | {"no worker exits by itself": [Violation("", what) for what in exits]}
 
 
-def show(evidence: Evidence, faults: list[Fault], verdicts: dict[str, list[Violation]]) -> None:
+def show(evidence: Evidence, faults: list[Fault], violations_by_rule: dict[str, list[Violation]]) -> None:
     jobs = evidence.jobs.values()
     resolved = (entry for case in evidence.cases.values() for entry in case.of("resolved"))
     figures = {
@@ -36,25 +36,25 @@ def show(evidence: Evidence, faults: list[Fault], verdicts: dict[str, list[Viola
     for name, counts in figures.items():
         parts = "; ".join(f"{what} {count:,}" for what, count in counts.most_common())
         print(f"  {name:<9}{counts.total():>8,}  {parts}".rstrip())
-    for rule, violations in verdicts.items():
+    for rule, violations in violations_by_rule.items():
         print(f"  {f'BROKEN {len(violations):,}x' if violations else 'held':<17}  {rule}")
-        for violation in violations[:MOST_SHOWN]:
+        for violation in violations[:MAX_SHOWN]:
             print(f"{'':23}{violation.case}: {violation.what}")
 
 
-def file_away(
-    evidence: Evidence, faults: list[Fault], verdicts: dict[str, list[Violation]], path: Path
+def write_violations(
+    evidence: Evidence, faults: list[Fault], violations_by_rule: dict[str, list[Violation]], path: Path
 ) -> None:
     """For each violation, its case's attempts, entries and the faults of that time, in order."""
     with path.open("w") as file:
-        for rule, violations in verdicts.items():
-            for name, what in violations[:MOST_FILED]:
+        for rule, violations in violations_by_rule.items():
+            for name, what in violations[:MAX_WRITTEN]:
                 print(f"\n== {rule}: {name}: {what}", file=file)
-                for moment, text in sorted(_story(evidence, faults, name)):
+                for moment, text in sorted(_timeline(evidence, faults, name)):
                     print(f"{moment:.3f} {text}", file=file)
 
 
-def _story(evidence: Evidence, faults: list[Fault], name: str) -> list[tuple[float, str]]:
+def _timeline(evidence: Evidence, faults: list[Fault], name: str) -> list[tuple[float, str]]:
     if (case := evidence.cases.get(name)) is None:
         return []
     lines = [
@@ -69,7 +69,8 @@ def _story(evidence: Evidence, faults: list[Fault], name: str) -> list[tuple[flo
             what = f"STORED {job.task} attempt {attempt.number} on {attempt.worker}: {attempt.outcome}"
             moment = attempt.ended_at or attempt.started_at
             lines.append((moment.timestamp(), f"{what} {attempt.error.message if attempt.error else ''}"))
-    first, last = min(lines, default=(0,))[0], max(lines, default=(0,))[0]
+    times = [moment for moment, _ in lines]
+    first, last = min(times, default=0), max(times, default=0)
     return lines + [
         (
             fault.start,

@@ -7,117 +7,119 @@ import time
 from functools import partial
 
 from onward import Abort, App, Call, Context, Limit, Rate, Retry, chain, group
-from torture import terms
-from torture.world import QUICK, Visit, ledger
+from torture import settings
+from torture.world import QUICK, AttemptRecorder, ledger
 
 app = App(name="torture")
 task = partial(app.task, retry=Retry.fixed(0.1, retries=50))
 
 
-def _pace(ctx: Context, slow: bool) -> float:
-    return terms.SLOW if slow and ctx.attempt <= 2 else QUICK
+def _call_seconds(ctx: Context, slow: bool) -> float:
+    return settings.SLOW if slow and ctx.attempt <= 2 else QUICK
 
 
 @task(name="plain")
 def plain(ctx: Context, case: str) -> int:
-    Visit(ctx, case).note("start")
+    AttemptRecorder(ctx, case).note("start")
     return ctx.attempt
 
 
 @task(name="flaky")
 async def flaky(ctx: Context, case: str) -> int:
-    with Visit(ctx, case):
+    with AttemptRecorder(ctx, case):
         if ctx.attempt < 3:
             raise ConnectionError("not yet")
         return ctx.attempt
 
 
-@task(name="doomed", retry=Retry.fixed(0.1, retries=terms.DOOMED_RETRIES))
+@task(name="doomed", retry=Retry.fixed(0.1, retries=settings.DOOMED_RETRIES))
 def doomed(ctx: Context, case: str) -> int:
-    with Visit(ctx, case):
+    with AttemptRecorder(ctx, case):
         raise ConnectionError("never")
 
 
 @task(name="hanging", timeout=1)
 def hanging(ctx: Context, case: str) -> int:
-    with Visit(ctx, case):
+    with AttemptRecorder(ctx, case):
         time.sleep(600 if ctx.attempt == 1 else 0)
         return ctx.attempt
 
 
 @task(name="fragile", recover=False)
 def fragile(ctx: Context, case: str) -> int:
-    with Visit(ctx, case) as visit:
-        visit.call("once bare", 0.03)
+    with AttemptRecorder(ctx, case) as recorder:
+        recorder.call("once bare", 0.03)
         return ctx.attempt
 
 
 @task(name="payment")
 def payment(ctx: Context, case: str, slow_step: str | None) -> int:
-    with Visit(ctx, case) as visit:
+    with AttemptRecorder(ctx, case) as recorder:
 
         def step(name: str, key: str | None = None, **options: object) -> None:
-            call = partial(visit.call, name, _pace(ctx, name == slow_step), key)
-            visit.saw(name, ctx.step(name, call, **options))
+            call = partial(recorder.call, name, _call_seconds(ctx, name == slow_step), key)
+            recorder.saw(name, ctx.step(name, call, **options))
 
         step("plain")
         step("keyed", ctx.idempotency_key("keyed"))
-        step("checked", check=partial(visit.look_up, "checked"))
+        step("checked", check=partial(recorder.look_up, "checked"))
         step("once", once=True)
-        step("once checked", once=True, check=partial(visit.look_up, "once checked"))
-        visit.saw("transaction", ctx.transaction("transaction", partial(visit.post, name="transaction")))
+        step("once checked", once=True, check=partial(recorder.look_up, "once checked"))
+        recorder.saw(
+            "transaction", ctx.transaction("transaction", partial(recorder.post, name="transaction"))
+        )
         if "saved" not in ctx.metadata:
-            ctx.save("saved", visit.call("saved"))
-        visit.saw("saved", ctx.metadata["saved"])
+            ctx.save("saved", recorder.call("saved"))
+        recorder.saw("saved", ctx.metadata["saved"])
         return ctx.attempt
 
 
 @task(name="marathon")
 async def marathon(ctx: Context, case: str) -> int:
     """Outlasts a lease, so that a worker that was given up comes back to a job that is running elsewhere."""
-    with Visit(ctx, case) as visit:
-        for lap in range(terms.MARATHON_LAPS):
+    with AttemptRecorder(ctx, case) as recorder:
+        for lap in range(settings.MARATHON_LAPS):
             name = f"{('keyed', 'checked', 'plain')[lap % 3]} {lap}"
             key = ctx.idempotency_key(name) if name.startswith("keyed") else None
-            check = partial(visit.look_up, name) if name.startswith("checked") else None
-            visit.saw(name, await ctx.astep(name, partial(visit.acall, name, 0.6, key), check=check))
-        visit.saw(
-            "transaction", await ctx.atransaction("transaction", partial(visit.post, name="transaction"))
+            check = partial(recorder.look_up, name) if name.startswith("checked") else None
+            recorder.saw(name, await ctx.astep(name, partial(recorder.acall, name, 0.6, key), check=check))
+        recorder.saw(
+            "transaction", await ctx.atransaction("transaction", partial(recorder.post, name="transaction"))
         )
         return ctx.attempt
 
 
 @task(name="parent")
 def parent(ctx: Context, case: str) -> int:
-    with Visit(ctx, case) as visit:
+    with AttemptRecorder(ctx, case) as recorder:
         child = ctx.spawn("child", plain.bind(case))
-        visit.saw("spawn", child.id)
+        recorder.saw("spawn", child.id)
         ctx.sleep("nap", 0.2)
-        visit.saw("join", ctx.join(child))
+        recorder.saw("join", ctx.join(child))
         return ctx.attempt
 
 
 @task(name="listener")
 async def listener(ctx: Context, case: str) -> int:
-    with Visit(ctx, case) as visit:
-        visit.saw("signal", await ctx.areceive("go"))
+    with AttemptRecorder(ctx, case) as recorder:
+        recorder.saw("signal", await ctx.areceive("go"))
         return ctx.attempt
 
 
 @task(name="undo")
 def undo(ctx: Context, case: str, name: str) -> int:
-    with Visit(ctx, case) as visit:
-        visit.call(f"undo {name}")
+    with AttemptRecorder(ctx, case) as recorder:
+        recorder.call(f"undo {name}")
         return ctx.attempt
 
 
 @task(name="booking")
 async def booking(ctx: Context, case: str) -> int:
     """The client cancels it at some moment."""
-    with Visit(ctx, case) as visit:
+    with AttemptRecorder(ctx, case) as recorder:
         for name in ("do 1", "do 2"):
-            visit.saw(
-                name, await ctx.astep(name, partial(visit.acall, name, 0.2), undo=undo.bind(case, name))
+            recorder.saw(
+                name, await ctx.astep(name, partial(recorder.acall, name, 0.2), undo=undo.bind(case, name))
             )
             await ctx.asleep(f"after {name}", 0.2)
         return ctx.attempt
@@ -125,10 +127,10 @@ async def booking(ctx: Context, case: str) -> int:
 
 @task(name="stage")
 def stage(ctx: Context, case: str, name: str, fails: bool = False, slow: bool = False) -> int:
-    with Visit(ctx, case) as visit:
+    with AttemptRecorder(ctx, case) as recorder:
         if fails:
             raise Abort("on purpose")
-        visit.call(name, _pace(ctx, slow))
+        recorder.call(name, _call_seconds(ctx, slow))
         return ctx.attempt
 
 
@@ -141,15 +143,15 @@ def saga(case: str, failing: str | None, slow: bool) -> Call[int]:
     return chain(undoable("do 1"), group(undoable("do 2a", slow), undoable("do 2b")), undoable("do 3"))
 
 
-def _occupy(ctx: Context, case: str, gate: str, slow: bool) -> int:
-    with Visit(ctx, case) as visit:
-        visit.call(gate, _pace(ctx, slow) + 0.02)
+def _occupy(ctx: Context, case: str, resource: str, slow: bool) -> int:
+    with AttemptRecorder(ctx, case) as recorder:
+        recorder.call(resource, _call_seconds(ctx, slow) + 0.02)
         return ctx.attempt
 
 
-limited = task(name="limited", limit=Limit(terms.LIMIT))(_occupy)
-mutex = task(name="mutex", limit=Limit(1, per="gate"))(_occupy)
-rated = task(name="rated", rate=Rate(terms.RATE, terms.RATE_WINDOW))(_occupy)
+limited = task(name="limited", limit=Limit(settings.LIMIT))(_occupy)
+mutex = task(name="mutex", limit=Limit(1, per="resource"))(_occupy)
+rated = task(name="rated", rate=Rate(settings.RATE, settings.RATE_WINDOW))(_occupy)
 locked = task(name="locked")(_occupy)
 
 

@@ -1,4 +1,4 @@
-"""The outside world as one attempt meets it. Every call is slow enough to be cut off, and is noted."""
+"""The outside world as one attempt meets it. Every call is slow enough to be interrupted, and is noted."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from onward import Context
-from torture import cues
+from torture import call_markers
 from torture.ledger import Ledger
 
 TICK = 0.1
@@ -17,7 +17,9 @@ QUICK = 0.004
 ledger = Ledger(Path(os.environ["TORTURE_FOLDER"], "ledger"))
 
 
-class Visit:
+class AttemptRecorder:
+    """Makes an attempt's calls to the outside world, and notes each in the ledger."""
+
     def __init__(self, ctx: Context, case: str) -> None:
         self._ctx, self._case = ctx, case
 
@@ -42,14 +44,14 @@ class Visit:
         """Has an effect, and returns its receipt. Calls with one `key` make one effect between them."""
         for pause in self._in_flight(name, seconds):
             time.sleep(pause)
-        receipt = self._land(name, key)
+        receipt = self._take_effect(name, key)
         time.sleep(QUICK)
         return receipt
 
     async def acall(self, name: str, seconds: float = QUICK, key: str | None = None) -> str:
         for pause in self._in_flight(name, seconds):
             await asyncio.sleep(pause)
-        receipt = self._land(name, key)
+        receipt = self._take_effect(name, key)
         await asyncio.sleep(QUICK)
         return receipt
 
@@ -60,21 +62,21 @@ class Visit:
         connection.execute(
             f"INSERT INTO postings VALUES ({mark}, {mark}, {mark})", (self._case, name, receipt)
         )
-        cues.give()
+        call_markers.mark()
         time.sleep(QUICK / 4)
         return receipt
 
     def _in_flight(self, name: str, seconds: float) -> Iterator[float]:
         self.note("begin", name)
-        cues.give()
+        call_markers.mark()
         while seconds > TICK:
             yield TICK
             seconds -= TICK
             self.note("busy", name)
         yield seconds
 
-    def _land(self, name: str, key: str | None) -> str:
+    def _take_effect(self, name: str, key: str | None) -> str:
         receipt = key or os.urandom(6).hex()
         self.note("effect", name, receipt)
-        cues.give()
+        call_markers.mark()
         return receipt

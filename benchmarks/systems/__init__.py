@@ -7,7 +7,8 @@ An adapter defines the tasks, and has:
     enqueue(kind, numbers)        a call and a commit for each; kind is "plain", "async" or "steps"
     unfinished()                  how many jobs the store still holds as not done
 
-It may add `enqueue_many(kind, numbers)`, `settled()` as a cheaper "none is unfinished", and `succeeded()`.
+It may add `enqueue_many(kind, numbers)`, `all_finished()` as a cheaper check that none is unfinished,
+and `succeeded()`.
 """
 
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class System:
+    """One queue on one database, with its adapter's name and the settings that the report lists."""
+
     label: str
     adapter: str
     database: str

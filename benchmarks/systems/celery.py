@@ -1,3 +1,5 @@
+"""The benchmark adapter for Celery, on Redis."""
+
 import os
 
 from celery import Celery

@@ -1,3 +1,5 @@
+"""The benchmark adapter for DBOS, on SQLite or PostgreSQL."""
+
 import functools
 import os
 import threading

@@ -1,3 +1,5 @@
+"""The benchmark adapter for Dramatiq, on Redis."""
+
 import os
 
 import dramatiq

@@ -1,3 +1,5 @@
+"""The benchmark adapter for Huey, on SQLite."""
+
 import os
 import sys
 

@@ -1,3 +1,5 @@
+"""The benchmark adapter for Onward, on SQLite or PostgreSQL."""
+
 from benchmarks.stamps import stamp
 from onward import App, Context
 
@@ -43,7 +45,7 @@ def unfinished():
     return sum(counts.values()) - counts["succeeded"]
 
 
-def settled():
+def all_finished():
     return not list(app.jobs(state="running", limit=1))
 
 

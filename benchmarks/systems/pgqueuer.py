@@ -1,3 +1,5 @@
+"""The benchmark adapter for PgQueuer, on PostgreSQL."""
+
 import os
 
 import asyncpg

@@ -1,3 +1,5 @@
+"""Django's command line, for this project."""
+
 import os
 
 from django.core.management import execute_from_command_line

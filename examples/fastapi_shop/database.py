@@ -19,27 +19,34 @@ Session = async_sessionmaker(engine, expire_on_commit=False)
 
 
 class Base(DeclarativeBase):
-    pass
+    """The base class of the shop's tables."""
 
 
 class Order(Base):
+    """One item that a customer ordered."""
+
     __tablename__ = "orders"
     id: Mapped[int] = mapped_column(primary_key=True)
     item: Mapped[str]
 
 
 class UsedCoupon(Base):
+    """A coupon that has been spent. Its primary key refuses a second use."""
+
     __tablename__ = "used_coupons"
     code: Mapped[str] = mapped_column(primary_key=True)
 
 
 class Invoice(Base):
+    """The invoice for an order, which a job writes."""
+
     __tablename__ = "invoices"
     id: Mapped[int] = mapped_column(primary_key=True)
     order_id: Mapped[int] = mapped_column(ForeignKey(Order.id))
 
 
 async def create_tables() -> None:
+    """Creates the tables that do not exist yet."""
     async with engine.begin() as connection:
         await connection.run_sync(Base.metadata.create_all)
     await engine.dispose()

@@ -1,3 +1,5 @@
+"""The shop's API, with a worker in its lifespan and the dashboard at /staff."""
+
 import os
 import secrets
 from collections.abc import AsyncIterator
@@ -15,6 +17,7 @@ from onward import dashboard
 
 @asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    """Runs a worker for as long as the API is up."""
     async with jobs.app.worker(processes=1):
         yield
     await engine.dispose()
@@ -34,6 +37,7 @@ api.mount("/staff", dashboard.create(jobs.app, authorize=is_staff))
 async def place_order(
     item: Annotated[str, Body(max_length=100)], coupon: Annotated[str, Body(max_length=20)] = ""
 ) -> dict[str, int | str]:
+    """Stores an order and enqueues its invoice, or does neither if the coupon has been used."""
     try:
         async with Session.begin() as session:
             session.add(order := Order(item=item))
@@ -48,6 +52,7 @@ async def place_order(
 
 @api.get("/orders/{order_id}")
 async def show_order(order_id: int) -> dict[str, str | list[int]]:
+    """Returns an order with the ids of its invoices."""
     async with Session() as session:
         if (order := await session.get(Order, order_id)) is None:
             raise HTTPException(404)

@@ -9,15 +9,15 @@ from torture.breakage import BREAKAGES, broken_copy
 from torture.evidence import Evidence
 from torture.faults import Fault
 from torture.ledger import Entry, Ledger
-from torture.rules import RULES, effects, gates, rollbacks
+from torture.rules import RULES, effects, limits, rollbacks
 
 FIRST_WORKER, FIRST_RUNNER = 100, 101
 
 
-def evidence_of(story, faults=(), *, outcome="interrupted", state="succeeded", gate="mutex a"):
+def evidence_of(timeline, faults=(), *, outcome="interrupted", state="succeeded", resource="mutex a"):
     """Each line is a time, case, attempt, kind and name. Attempt N runs on worker N00."""
     cases = {}
-    for line in story.strip().splitlines():
+    for line in timeline.strip().splitlines():
         moment, case, attempt, kind, *name = line.split()
         entries = cases.setdefault(case, [Entry(case, "acknowledged", "", None, case, None, 0, 1, 1)])
         worker = int(attempt) * 100
@@ -26,7 +26,7 @@ def evidence_of(story, faults=(), *, outcome="interrupted", state="succeeded", g
         )
     attempts = [SimpleNamespace(number=1, outcome=outcome)]
     jobs = [
-        SimpleNamespace(id=case, task="any", args=(case, gate), attempts=attempts, state=State(state))
+        SimpleNamespace(id=case, task="any", args=(case, resource), attempts=attempts, state=State(state))
         for case in cases
     ]
     return Evidence(cases, jobs, [], list(faults))
@@ -74,24 +74,24 @@ def test_no_fault_excuses_an_effect_that_the_lookup_could_see_or_a_once_effect()
 
 
 @pytest.mark.parametrize(
-    ("kind", "gate", "excused"),
+    ("kind", "resource", "excused"),
     [
         ("freeze supervisor", "mutex a", True),
         ("partition", "mutex a", False),
         ("partition", "locked a", True),
     ],
 )
-def test_a_partition_excuses_a_lock_and_never_a_limit(kind, gate, excused):
-    story = "1 mutex-1 1 start\n3 mutex-2 2 start\n4 mutex-2 2 left\n5 mutex-1 1 left"
-    assert len(list(gates.limits_hold(evidence_of(story, [fault(kind, 1.5, 4.9)], gate=gate)))) == (
-        not excused
-    )
+def test_a_partition_excuses_a_lock_and_never_a_limit(kind, resource, excused):
+    timeline = "1 mutex-1 1 start\n3 mutex-2 2 start\n4 mutex-2 2 left\n5 mutex-1 1 left"
+    assert len(
+        list(limits.limits_hold(evidence_of(timeline, [fault(kind, 1.5, 4.9)], resource=resource)))
+    ) == (not excused)
 
 
 def test_one_start_too_many_breaks_a_rate():
     starts = [f"{number / 100} rated-{number} 1 start" for number in range(11)]
-    assert not list(gates.rates_hold(evidence_of("\n".join(starts[:10]))))
-    assert list(gates.rates_hold(evidence_of("\n".join(starts))))
+    assert not list(limits.rates_hold(evidence_of("\n".join(starts[:10]))))
+    assert list(limits.rates_hold(evidence_of("\n".join(starts))))
 
 
 @pytest.mark.parametrize(
@@ -99,10 +99,10 @@ def test_one_start_too_many_breaks_a_rate():
 )
 def test_a_rollback_must_be_whole_and_in_reverse(undone, complaint):
     calls = ["do 1", "do 2", *(f"undo do {number}" for number in undone.split())]
-    story = "\n".join(
+    timeline = "\n".join(
         f"{at} saga-1 1 {kind} {call}" for at, call in enumerate(calls) for kind in ("begin", "effect")
     )
-    found = [what for _, what in rollbacks.rollbacks_are_complete(evidence_of(story, state="failed"))]
+    found = [what for _, what in rollbacks.rollbacks_are_complete(evidence_of(timeline, state="failed"))]
     assert [complaint in what for what in found] == [True] * bool(complaint)
 
 

@@ -1,6 +1,6 @@
 """The promises that a run is held to. Each rule yields its violations."""
 
-from torture.rules import effects, gates, jobs, rollbacks
+from torture.rules import effects, jobs, limits, rollbacks
 
 RULES = {
     "no acknowledged job is lost": jobs.none_is_lost,
@@ -8,13 +8,13 @@ RULES = {
     "only a job's latest attempt counts": jobs.only_the_latest_attempt_counts,
     "no job is made twice": jobs.none_is_made_twice,
     "no slot fires twice or is lost": jobs.slots_fire_once,
-    "a recorded step stands": effects.records_stand,
+    "a recorded step stands": effects.recorded_steps_are_final,
     "no keyed effect repeats": effects.keyed_effects_are_single,
     "no once effect repeats": effects.once_effects_are_single,
     "no transaction repeats": effects.transactions_are_single,
     "no checked effect repeats": effects.checked_effects_are_single,
-    "no limit or lock is exceeded": gates.limits_hold,
-    "no rate is exceeded": gates.rates_hold,
+    "no limit or lock is exceeded": limits.limits_hold,
+    "no rate is exceeded": limits.rates_hold,
     "workflows run in order": rollbacks.stages_keep_their_order,
     "cancelled code has stopped": rollbacks.cancelled_code_has_stopped,
     "rollbacks are complete": rollbacks.rollbacks_are_complete,

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from torture.evidence import Case, Evidence, Violation
+from torture.evidence import CaseRecord, Evidence, Violation
 from torture.ledger import Entry
 
 
-def _effects(evidence: Evidence, kind: str) -> Iterator[tuple[Case, str, list[Entry]]]:
+def _effects(evidence: Evidence, kind: str) -> Iterator[tuple[CaseRecord, str, list[Entry]]]:
     for case in evidence.cases.values():
         by_name = defaultdict(list)
         for entry in case.of("effect"):
@@ -17,7 +17,7 @@ def _effects(evidence: Evidence, kind: str) -> Iterator[tuple[Case, str, list[En
         yield from ((case, name, effects) for name, effects in by_name.items())
 
 
-def records_stand(evidence: Evidence) -> Iterator[Violation]:
+def recorded_steps_are_final(evidence: Evidence) -> Iterator[Violation]:
     """Once an attempt has seen a step's result, no later one runs that step or sees another result."""
     for case in evidence.cases.values():
         receipts = {(entry.name, entry.value) for entry in case.of("effect")} | set(case.postings)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from onward import JobInfo
-from torture import terms
-from torture.evidence import Case, Evidence, Violation
+from torture import settings
+from torture.evidence import CaseRecord, Evidence, Violation
 
-MOST_CRASHES, MOST_DEATHS = 3, 10
-NOTICED_WITHIN = 3 * terms.LEASE  # a frozen supervisor hears late of what befell it
+MAX_CRASHES, MAX_DEATHS = 3, 10
+NOTICED_WITHIN = 3 * settings.LEASE  # a frozen supervisor learns late what happened to its runners
 SLOT_SECONDS = {"every-slot": 1, "in-turn": 2, "skipping": None}
 
 
@@ -26,7 +26,7 @@ def none_is_lost(evidence: Evidence) -> Iterator[Violation]:
 
 def each_ends_rightly(evidence: Evidence) -> Iterator[Violation]:
     for case in evidence.cases.values():
-        if any(_is_worn_out(evidence, job) for job in case.jobs):
+        if any(_failed_by_repeated_kills(evidence, job) for job in case.jobs):
             evidence.excused["a job failed by repeated kills"] += 1
             continue
         for job in case.jobs:
@@ -36,16 +36,16 @@ def each_ends_rightly(evidence: Evidence) -> Iterator[Violation]:
                     case.name, f"{job.task} {job.id} is {job.state} ({why}), not {' or '.join(right)}"
                 )
             failures = sum(attempt.outcome == "failed" for attempt in job.attempts)
-            if job.task == "doomed" and job.state == "failed" and failures != terms.DOOMED_RETRIES + 1:
+            if job.task == "doomed" and job.state == "failed" and failures != settings.DOOMED_RETRIES + 1:
                 yield Violation(case.name, f"it was given up after {failures} failures")
         if any(entry.value != f"first for {case.name}" for entry in case.of("saw", "signal")):
             yield Violation(case.name, "it received a signal other than the first")
 
 
-def _right_states(evidence: Evidence, case: Case, job: JobInfo) -> list[str]:
+def _right_states(evidence: Evidence, case: CaseRecord, job: JobInfo) -> list[str]:
     if job.task == "doomed":
         return ["failed"]
-    if job.task == "fragile" and job.attempts and _was_cut_off(evidence, job):
+    if job.task == "fragile" and job.attempts and _was_interrupted(evidence, job):
         return ["failed"]
     if job.task == "booking":
         answers = [entry.value for entry in case.of("cancel")]
@@ -57,7 +57,7 @@ def _right_states(evidence: Evidence, case: Case, job: JobInfo) -> list[str]:
     return ["succeeded"]
 
 
-def _right_states_of_stage(case: Case, job: JobInfo) -> list[str]:
+def _right_states_of_stage(case: CaseRecord, job: JobInfo) -> list[str]:
     failing = next((other.args[1] for other in case.jobs if other.task == "stage" and other.args[2]), None)
     name = job.args[1]
     if name == failing:
@@ -67,24 +67,27 @@ def _right_states_of_stage(case: Case, job: JobInfo) -> list[str]:
     return ["succeeded"]
 
 
-def _was_cut_off(evidence: Evidence, job: JobInfo) -> bool:
+def _was_interrupted(evidence: Evidence, job: JobInfo) -> bool:
     outcome = job.attempts[0].outcome
     return outcome == "interrupted" or (outcome == "crashed" and _kills(evidence, job) == 1)
 
 
-def _is_worn_out(evidence: Evidence, job: JobInfo) -> bool:
+def _failed_by_repeated_kills(evidence: Evidence, job: JobInfo) -> bool:
     """Onward gives up on a job that keeps dying, as it cannot know that the deaths were our doing."""
     if job.state != "failed" or job.task == "undo":
         return False
-    return _kills(evidence, job) >= MOST_CRASHES or _struck(evidence, job, "interrupted", "") >= MOST_DEATHS
+    return (
+        _kills(evidence, job) >= MAX_CRASHES
+        or _count_attempts_hit(evidence, job, "interrupted", "") >= MAX_DEATHS
+    )
 
 
 def _kills(evidence: Evidence, job: JobInfo) -> int:
-    return _struck(evidence, job, "crashed", "kill runner")
+    return _count_attempts_hit(evidence, job, "crashed", "kill runner")
 
 
-def _struck(evidence: Evidence, job: JobInfo, outcome: str, kind: str) -> int:
-    """How many attempts ended thus while their worker suffered such a fault."""
+def _count_attempts_hit(evidence: Evidence, job: JobInfo, outcome: str, kind: str) -> int:
+    """Counts the attempts that had this outcome while their worker had a fault of this kind."""
     return sum(
         any(
             fault.kind.startswith(kind)
@@ -113,7 +116,7 @@ def only_the_latest_attempt_counts(evidence: Evidence) -> Iterator[Violation]:
 
 
 def none_is_made_twice(evidence: Evidence) -> Iterator[Violation]:
-    """By a repeated enqueue under one key, a spawn, or a rollback."""
+    """No job is duplicated by a repeated enqueue under one key, a spawn, or a rollback."""
     for case in evidence.cases.values():
         if case.name in SLOT_SECONDS:
             continue
@@ -122,13 +125,13 @@ def none_is_made_twice(evidence: Evidence) -> Iterator[Violation]:
                 yield Violation(case.name, f"{count} jobs were made for {call}")
         if len({entry.job for entry in case.of("acknowledged")}) > 1:
             yield Violation(case.name, "one key gave two jobs")
-        if escaped_groups := {entry.job for entry in case.of("start") if entry.job not in evidence.jobs}:
-            yield Violation(case.name, f"jobs ran that are not stored: {escaped_groups}")
+        if unstored_jobs := {entry.job for entry in case.of("start") if entry.job not in evidence.jobs}:
+            yield Violation(case.name, f"jobs ran that are not stored: {unstored_jobs}")
 
 
 def slots_fire_once(evidence: Evidence) -> Iterator[Violation]:
     for name, seconds in SLOT_SECONDS.items():
-        case, jobs = evidence.cases.get(name, Case(name)), defaultdict(set)
+        case, jobs = evidence.cases.get(name, CaseRecord(name)), defaultdict(set)
         for entry in case.of("slot"):
             jobs[entry.value].add(entry.job)
         for job in case.jobs:

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from torture.evidence import Case, Evidence, Violation
+from torture.evidence import CaseRecord, Evidence, Violation
 from torture.ledger import Entry
 
 
-def _place(name: str) -> int:
+def _position(name: str) -> int:
     return int(name.split()[-1][0])
 
 
-def _work(case: Case, kind: str = "effect") -> list[Entry]:
+def _work(case: CaseRecord, kind: str = "effect") -> list[Entry]:
     return [entry for entry in case.of(kind) if entry.name.startswith("do ")]
 
 
-def _undos(case: Case, kind: str = "effect") -> list[Entry]:
+def _undos(case: CaseRecord, kind: str = "effect") -> list[Entry]:
     return [entry for entry in case.of(kind) if entry.name.startswith("undo ")]
 
 
@@ -23,7 +23,9 @@ def stages_keep_their_order(evidence: Evidence) -> Iterator[Violation]:
         stages = [job.args[1] for job in case.jobs if job.task == "stage"]
         for begun in _work(case, "begin"):
             done = {effect.name for effect in _work(case) if effect.time <= begun.time}
-            if missing := [name for name in stages if _place(name) < _place(begun.name) and name not in done]:
+            if missing := [
+                name for name in stages if _position(name) < _position(begun.name) and name not in done
+            ]:
                 yield Violation(case.name, f"{begun.name!r} began before {missing}")
 
 
@@ -48,7 +50,7 @@ def rollbacks_are_complete(evidence: Evidence) -> Iterator[Violation]:
             yield Violation(case.name, "it succeeded, and was undone")
 
 
-def _all_is_undone(evidence: Evidence, case: Case) -> Iterator[Violation]:
+def _all_is_undone(evidence: Evidence, case: CaseRecord) -> Iterator[Violation]:
     for effect in _work(case):
         undos = case.of("effect", f"undo {effect.name}")
         if not undos:
@@ -59,9 +61,11 @@ def _all_is_undone(evidence: Evidence, case: Case) -> Iterator[Violation]:
             yield Violation(case.name, f"{effect.name!r} took effect after the rollback began")
 
 
-def _undone_in_reverse(case: Case) -> Iterator[Violation]:
+def _undone_in_reverse(case: CaseRecord) -> Iterator[Violation]:
     for begun in _undos(case, "begin"):
         undone = {effect.name for effect in _undos(case) if effect.time <= begun.time}
-        later = {f"undo {effect.name}" for effect in _work(case) if _place(effect.name) > _place(begun.name)}
+        later = {
+            f"undo {effect.name}" for effect in _work(case) if _position(effect.name) > _position(begun.name)
+        }
         if later - undone:
             yield Violation(case.name, f"{begun.name!r} began before {sorted(later - undone)}")

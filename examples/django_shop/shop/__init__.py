@@ -1,0 +1,1 @@
+"""A small Django shop that invoices each order with an Onward job."""

@@ -1,3 +1,5 @@
+"""The shop's Django settings."""
+
 import os
 import secrets
 from pathlib import Path

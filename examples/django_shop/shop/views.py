@@ -1,3 +1,5 @@
+"""The shop's views. An order and its job are stored in one transaction."""
+
 from django import forms
 from django.db import IntegrityError, transaction
 from django.http import JsonResponse
@@ -10,12 +12,15 @@ from shop.tasks import invoice
 
 
 class OrderForm(forms.Form):
+    """What a customer posts to place an order."""
+
     item = forms.CharField(max_length=100)
     coupon = forms.CharField(max_length=20, required=False)
 
 
 @require_POST
 def place_order(request):
+    """Stores an order and enqueues its invoice, or does neither if the coupon has been used."""
     form = OrderForm(request.POST)
     if not form.is_valid():
         return JsonResponse(form.errors, status=422)
@@ -31,6 +36,7 @@ def place_order(request):
 
 
 def show_order(request, order_id):
+    """Returns an order with the ids of its invoices."""
     order = get_object_or_404(Order, pk=order_id)
     return JsonResponse({"item": order.item, "invoices": [found.pk for found in order.invoice_set.all()]})
 

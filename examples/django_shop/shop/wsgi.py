@@ -1,3 +1,5 @@
+"""The shop's entry point for a WSGI server."""
+
 import os
 
 from django.core.wsgi import get_wsgi_application

@@ -1,4 +1,4 @@
-"""Starts the servers, runs trials in turn, and keeps the figures."""
+"""Starts the servers, runs a benchmark's trials one after another, and keeps the figures."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ ROOT = Path(__file__).parent.parent
 
 
 class Redis(Server):
-    """With its default persistence: snapshots now and then, and no flush for a write."""
+    """A Redis server with its default persistence: snapshots now and then, and no flush for a write."""
 
     ready = "Ready to accept connections"
 
@@ -38,7 +38,7 @@ class Redis(Server):
 
 @dataclass
 class Trial:
-    """`function(**arguments)` returns a dict of figures."""
+    """One measurement to run in its own process. `function(**arguments)` returns a dict of figures."""
 
     function: object
     database: str
@@ -46,7 +46,9 @@ class Trial:
     python: str = sys.executable
 
 
-class Lab(contextlib.ExitStack):
+class BenchmarkRun(contextlib.ExitStack):
+    """One run of a benchmark: its options, its servers and its results."""
+
     def __init__(self, name, options):
         super().__init__()
         self.name, self.options = name, options
@@ -54,6 +56,7 @@ class Lab(contextlib.ExitStack):
         self.results = {"machine": _machine(), "options": vars(options), "samples": {}, "targets": []}
 
     def scaled(self, count):
+        """Returns a job count multiplied by `--scale`."""
         return max(round(count * self.options.scale), 10)
 
     def medians(self, trials):
@@ -62,11 +65,13 @@ class Lab(contextlib.ExitStack):
         A trial that fails is reported and left out.
         """
         samples = {name: [] for name in trials}
-        for turn in range(self.options.rounds):
-            for name in list(samples)[:: -1 if turn % 2 else 1]:
+        for round_index in range(self.options.rounds):
+            for name in list(reversed(samples) if round_index % 2 else samples):
                 figures = self._run(trials[name])
-                shown = ", ".join(f"{key} {number(value)}" for key, value in figures.items()) or "FAILED"
-                print(f"  round {turn + 1}, {name}: {shown}", file=sys.stderr)
+                shown = (
+                    ", ".join(f"{key} {format_number(value)}" for key, value in figures.items()) or "FAILED"
+                )
+                print(f"  round {round_index + 1}, {name}: {shown}", file=sys.stderr)
                 samples[name].append(figures)
                 if not figures:
                     self.failures.append(name)
@@ -85,13 +90,14 @@ class Lab(contextlib.ExitStack):
             if len(found) == len(cases):
                 yield database, dict(zip(cases, found.values(), strict=True))
 
-    def judge(self, what, figure, unit, *, at_least=None, at_most=None):
+    def check_target(self, what, figure, unit, *, at_least=None, at_most=None):
+        """Prints and records whether a figure meets its target."""
         met = figure >= at_least if at_most is None else figure <= at_most
         target = f"at least {at_least:,g}" if at_most is None else f"at most {at_most:,g}"
         self.results["targets"].append(
             {"what": what, "figure": figure, "unit": unit, "target": target, "met": met}
         )
-        print(f"{'met   ' if met else 'MISSED'}  {what}: {number(figure)} {unit} (target: {target})")
+        print(f"{'met   ' if met else 'MISSED'}  {what}: {format_number(figure)} {unit} (target: {target})")
 
     def save(self):
         self.write(f"{self.name}.json", json.dumps(self.results, indent=1, default=str))
@@ -140,7 +146,7 @@ class Lab(contextlib.ExitStack):
         return server
 
 
-def number(value):
+def format_number(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 

@@ -1,25 +1,28 @@
-"""Lets a fault be aimed at the few milliseconds just before or after an effect, which chance would miss."""
+"""Runners mark each call and effect in a file, so that a fault can be timed to hit just before or after one.
+
+Those few milliseconds matter most, and a fault at a random time would miss them.
+"""
 
 import os
 import time
 from contextlib import suppress
 from pathlib import Path
 
-PATIENCE = 0.25
+WAIT_TIMEOUT = 0.25
 
 
 def _path(supervisor: int) -> Path:
-    return Path(os.environ["TORTURE_FOLDER"], "cues", str(supervisor))
+    return Path(os.environ["TORTURE_FOLDER"], "call_markers", str(supervisor))
 
 
-def give() -> None:
+def mark() -> None:
     with _path(os.getppid()).open("a") as file:
         file.write(f"{os.getpid()}\n")
 
 
-def await_one(supervisor: int) -> int | None:
+def wait_for_next(supervisor: int) -> int | None:
     """The runner of this worker that next begins a call or has an effect, if one soon does."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_TIMEOUT
     with suppress(FileNotFoundError), _path(supervisor).open("rb", buffering=0) as file:
         file.seek(0, os.SEEK_END)
         while time.monotonic() < deadline:

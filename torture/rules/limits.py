@@ -2,24 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from torture import terms
-from torture.evidence import AFTERMATH, FREEZES, Evidence, Violation
+from torture import settings
+from torture.evidence import FREEZES, RECOVERY_MARGIN, Evidence, Violation
 from torture.ledger import Entry
 
 # A task's first line runs a little after Onward starts it, and longer after on a busy machine.
 START_LAG = 0.25
 
 
+class Hold(NamedTuple):
+    """The time for which one attempt held a limit or a lock: its first entry, and the time of its last."""
+
+    start: Entry
+    until: float
+
+
 def limits_hold(evidence: Evidence) -> Iterator[Violation]:
-    for gate, stays in _stays(evidence).items():
-        size, inside = terms.LIMIT if gate == "limited" else 1, list[tuple[Entry, float]]()
-        for newest, until in sorted(stays, key=lambda stay: stay[0].time):
-            inside = [stay for stay in inside if stay[1] > newest.time] + [(newest, until)]
+    for resource, holds in _holds(evidence).items():
+        size, inside = settings.LIMIT if resource == "limited" else 1, list[Hold]()
+        for newest, until in sorted(holds, key=lambda hold: hold.start.time):
+            inside = [hold for hold in inside if hold.until > newest.time] + [Hold(newest, until)]
             if len(inside) <= size:
                 continue
             # A partition is no excuse under a limit: a worker stops such jobs before its lease can lapse.
-            partitions = gate.startswith("locked")
+            partitions = resource.startswith("locked")
             counted = [
                 first
                 for first, _ in inside
@@ -29,37 +37,40 @@ def limits_hold(evidence: Evidence) -> Iterator[Violation]:
             ]
             if len(counted) > size:
                 others = ", ".join(f"{first.case} (attempt {first.attempt})" for first in counted)
-                yield Violation(newest.case, f"at {newest.time:.3f}, {gate!r} was held by {others}")
+                yield Violation(newest.case, f"at {newest.time:.3f}, {resource!r} was held by {others}")
 
 
-def _stays(evidence: Evidence) -> dict[str, list[tuple[Entry, float]]]:
-    """By gate, each attempt's first entry and the time of its last."""
-    stays = defaultdict(list)
+def _holds(evidence: Evidence) -> dict[str, list[Hold]]:
+    """Returns the holds on each limit or lock, by its name."""
+    holds = defaultdict(list)
     for case in evidence.cases_of("limited", "mutex", "locked"):
         for first in case.of("start") if case.main else ():
             last = max(entry.time for entry in case.entries if entry.run == first.run)
-            stays[case.main.args[1]].append((first, last))
-    return stays
+            _, resource, *_ = case.main.args
+            holds[resource].append(Hold(first, last))
+    return holds
 
 
 def rates_hold(evidence: Evidence) -> Iterator[Violation]:
     starts = [entry for case in evidence.cases_of("rated") for entry in case.of("start")]
     starts.sort(key=lambda entry: entry.time)
     for at, first in enumerate(starts):
-        window = [entry for entry in starts[at:] if entry.time - first.time < terms.RATE_WINDOW - START_LAG]
-        if len(window) <= terms.RATE:
+        window = [
+            entry for entry in starts[at:] if entry.time - first.time < settings.RATE_WINDOW - START_LAG
+        ]
+        if len(window) <= settings.RATE:
             continue
-        if sum(not _was_held_up(evidence, entry) for entry in window) > terms.RATE:
+        if sum(not _was_delayed_by_freeze(evidence, entry) for entry in window) > settings.RATE:
             yield Violation(first.case, f"{len(window)} jobs started in the window from {first.time:.3f}")
         else:
             evidence.excused["a rate was exceeded, in a freeze"] += 1
 
 
-def _was_held_up(evidence: Evidence, start: Entry) -> bool:
+def _was_delayed_by_freeze(evidence: Evidence, start: Entry) -> bool:
     """Whether a freeze came between its admission and its first line."""
     return any(
         fault.kind.startswith("freeze")
         and (fault.kind in FREEZES or start.pid in fault.runners)
-        and fault.start <= start.time <= fault.end + AFTERMATH
+        and fault.start <= start.time <= fault.end + RECOVERY_MARGIN
         for fault in evidence.faults_on(start.supervisor)
     )
