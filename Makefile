@@ -12,10 +12,14 @@ create = test -x $(@D)/bin/pip || $(or $(PYTHON),$(error Onward needs Python 3.1
 install = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 programs = PYTHON=$(PYTHON) scripts/install-programs
 
-.PHONY: demo test test-newer test-django-tasks torture programs lint bench
+.PHONY: demo quick test test-newer test-django-tasks torture programs lint bench
 
 demo: .venv-demo/.installed
 	@.venv-demo/bin/onward demo
+
+# Lint, types, and the tests that need no process or server. tests/support/quick.py selects them.
+quick: lint
+	$(VENV)/bin/python -m pytest --quick -q -n auto --dist worksteal $(ARGS)
 
 # Where a program cannot be installed, the tests say what they skipped.
 test: $(VENV)/.installed

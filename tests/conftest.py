@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import programs
+from tests.support import programs, quick
 from tests.support.driving import Driver
 from tests.support.project import Project
 from tests.support.proxy import Proxy
@@ -14,12 +14,22 @@ from tests.support.servers import PgBouncer, Postgres, with_port
 
 
 def pytest_addoption(parser):
+    """Adds the suite's own command-line options."""
     parser.addoption(
         "--through-pgbouncer", action="store_true", help="send every PostgreSQL `url` through PgBouncer"
     )
+    parser.addoption("--quick", action="store_true", help="run only the tests that need no process or server")
+
+
+def pytest_collection_modifyitems(config, items):
+    """With `--quick`, deselects the tests that are not quick."""
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not quick.is_quick(item)])
+        items[:] = filter(quick.is_quick, items)
 
 
 def pytest_terminal_summary(terminalreporter):
+    """Warns loudly of tests that were skipped because a program is not installed."""
     reasons = [str(report.longrepr) for report in terminalreporter.stats.get("skipped", [])]
     for name in programs.PACKAGES:
         if count := sum(programs.advice(name) in reason for reason in reasons):
@@ -29,20 +39,29 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture(scope="session", autouse=True)
 def _away_from_real_databases_and_workers(tmp_path_factory):
+    """Keeps the developer's own database, token and lock files out of every test."""
     for name in ("ONWARD_URL", "ONWARD_TOKEN"):
         os.environ.pop(name, None)
     os.environ["ONWARD_RUN_DIR"] = str(tmp_path_factory.mktemp("run"))
 
 
+@pytest.fixture(autouse=True)
+def _no_process_in_a_quick_test(request):
+    """Fails a quick test that starts a process, in the full run too, so that CI notices."""
+    with quick.forbidding_processes() if quick.is_quick(request.node) else contextlib.nullcontext():
+        yield
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
-    """Shared between tests, so never stop it: that is what `own_postgres` is for."""
+    """The PostgreSQL server that tests share. Never stop it: that is what `own_postgres` is for."""
     with Postgres(programs.require("postgres")) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def pgbouncer_server(postgres_server):
+    """The PgBouncer that tests share, in front of the shared PostgreSQL server."""
     with PgBouncer(programs.require("pgbouncer"), postgres_server) as server:
         yield server
 
@@ -64,7 +83,7 @@ def direct_postgres_url(postgres_server):
 
 @pytest.fixture
 def pgbouncer(pgbouncer_server, direct_postgres_url):
-    """`url` goes through PgBouncer in transaction mode, and `direct_url` around it."""
+    """This test's database behind PgBouncer in transaction mode: `url` goes through, `direct_url` around."""
     pooled = with_port(direct_postgres_url, pgbouncer_server.port)
     return SimpleNamespace(url=pooled, direct_url=direct_postgres_url)
 
@@ -78,6 +97,7 @@ def proxy(direct_postgres_url):
 
 @pytest.fixture
 def postgres_url(request, direct_postgres_url):
+    """The URL of an empty PostgreSQL database, through PgBouncer if `--through-pgbouncer` was given."""
     if request.config.getoption("--through-pgbouncer"):
         return request.getfixturevalue("pgbouncer").url
     return direct_postgres_url
@@ -85,6 +105,7 @@ def postgres_url(request, direct_postgres_url):
 
 @pytest.fixture
 def sqlite_url(tmp_path_factory):
+    """The URL of a SQLite file that does not exist yet."""
     return f"sqlite:///{tmp_path_factory.mktemp('db') / 'onward.db'}"
 
 
@@ -112,6 +133,6 @@ def project(url, project_at):
 
 @pytest.fixture
 def driver(url):
-    """A `Driver`, which plays a worker's part against each database in turn."""
+    """A `StoreDriver`, which acts as a worker on each database in turn."""
     with contextlib.closing(Driver(url)) as driver:
         yield driver

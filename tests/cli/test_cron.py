@@ -1,22 +1,17 @@
-import json
-
 import pytest
-from click.testing import CliRunner
-
-from onward.cli.cron import cron
 
 ACROSS_THE_GAP = ["30 2 * * *", "--tz", "Europe/Berlin", "--after", "2026-03-28 12:00", "--count", "2"]
 
 
-def test_it_explains_and_previews():
-    result = CliRunner().invoke(cron, ACROSS_THE_GAP)
-    assert result.exit_code == 0
-    assert "At 02:30, every day (Europe/Berlin)" in result.output
-    assert "Sun 2026-03-29 03:00:00 CEST" in result.output
+def test_it_explains_and_previews(onward):
+    result = onward("cron", *ACROSS_THE_GAP)
+    assert result.code == 0
+    assert "At 02:30, every day (Europe/Berlin)" in result.out
+    assert "Sun 2026-03-29 03:00:00 CEST" in result.out
 
 
-def test_json_is_for_scripts():
-    printed = json.loads(CliRunner().invoke(cron, [*ACROSS_THE_GAP, "--json"]).output)
+def test_json_is_for_scripts(onward):
+    printed = onward("cron", *ACROSS_THE_GAP, "--json").json
     assert printed["next"] == ["2026-03-29T03:00:00+02:00", "2026-03-30T02:30:00+02:00"]
 
 
@@ -32,7 +27,7 @@ def test_json_is_for_scripts():
         (["@daily", "--after", "soon"], "--after must be"),
     ],
 )
-def test_bad_input_is_explained(arguments, message):
-    result = CliRunner().invoke(cron, arguments)
-    assert result.exit_code == 1
-    assert message in result.output
+def test_bad_input_is_explained(onward, arguments, message):
+    result = onward("cron", *arguments)
+    assert result.code == 1
+    assert message in result.err

@@ -23,6 +23,7 @@ def test_every_command_has_help(onward):
         assert onward(name, "-h").out.startswith(f"Usage: onward {name}")
 
 
+@pytest.mark.slow
 def test_the_worker_command_loads_neither_rich_nor_the_public_api():
     script = (
         "import sys; from onward.cli import main; sys.argv[1:] = ['worker', '--help']\n"

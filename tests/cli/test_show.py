@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from onward.cli import tree
 from onward.model.info import MemberInfo, WorkflowInfo
 from onward.model.states import Phase, State
@@ -113,6 +115,7 @@ def test_a_large_workflow_folds_around_what_failed(project, onward):
     assert onward("show", job.id, "--full").out.count("─ jobs.add(") == 10_000
 
 
+@pytest.mark.slow
 def test_any_shape_is_drawn_briefly_and_accounts_for_every_job():
     size = 10_000
     shapes = {

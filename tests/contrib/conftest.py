@@ -1,3 +1,5 @@
+"""Leaves out the tests that this Python cannot import."""
+
 import sys
 
 # django.tasks came with Django 6, which needs Python 3.12. From an older one: `make test-django-tasks`.

@@ -1,3 +1,5 @@
+"""Fixtures that serve a dashboard, and tasks for it to show."""
+
 from contextlib import ExitStack, closing
 
 import pytest
@@ -23,12 +25,13 @@ def serve():
 
 @pytest.fixture
 def site(project, serve):
+    """A dashboard of the project's database."""
     return serve(project.url)
 
 
 @pytest.fixture
 def shop(project):
-    """Tasks that end in each way that the dashboard has to show. A note of `fixed` mends them."""
+    """Tasks that end in each way that the dashboard has to show. They stop failing once `fixed` is noted."""
     return project.write("""
         def attempt(text):
             if not notes("fixed"):

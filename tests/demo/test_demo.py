@@ -17,13 +17,13 @@ def scratch(project):
     return folder
 
 
-def assert_tells_the_whole_story(output):
+def assert_shows_every_scenario(output):
     assert re.findall(r"order (\d+): charged", output) == ["1001", "1002", "1003"]
     waits = [float(wait) for wait in re.findall(r"order 1002: 503 .* retry in ([\d.]+) s", output)]
     assert len(waits) == 3
     assert waits[0] >= 0.3 and waits[1] >= 0.6 and waits[2] >= 1.2
-    story = ["1003: charged", "kill -9", "has it already", "failed for good", "undo:", "rolled back"]
-    assert re.search(".*".join(story), output, re.DOTALL), output
+    events = ["1003: charged", "kill -9", "has it already", "failed for good", "undo:", "rolled back"]
+    assert re.search(".*".join(events), output, re.DOTALL), output
     assert re.search(r"charges per order +1, 1, 1 +✓", output)
     assert max(len(line) for line in output.splitlines() if "://" not in line) <= 80
 
@@ -32,7 +32,7 @@ def assert_tells_the_whole_story(output):
 def test_the_demo_ignores_the_users_database_and_leaves_nothing(project, scratch):
     demo = project.start(*ONWARD, "demo", env={"TMPDIR": scratch, "http_proxy": "not a proxy"})
     assert demo.wait() == 0, demo.output
-    assert_tells_the_whole_story(demo.output)
+    assert_shows_every_scenario(demo.output)
     assert (demo.pids, os.listdir(scratch)) == ([], [])
     assert not os.path.exists(project.url.removeprefix("sqlite:///"))
 
@@ -43,7 +43,7 @@ def test_the_demo_runs_on_a_given_database_even_after_an_interrupted_run(project
     first = project.start(*ONWARD, "demo", "--url", project.url, env=env)
     first.wait_for_output("503")
     first.kill()
-    assert_tells_the_whole_story(project.cli("--url", project.url, "demo", env=env, check=True).stdout)
+    assert_shows_every_scenario(project.cli("--url", project.url, "demo", env=env, check=True).stdout)
     assert project.sql("SELECT state FROM onward_jobs WHERE task = 'demo.restock'") == [("failed",)]
 
 
@@ -75,7 +75,7 @@ def test_an_interrupted_demo_leaves_no_process(project, scratch, number):
 def test_the_demo_fails_if_a_card_is_charged_twice(project, scratch):
     blind = (
         "from onward.demo.services import Services\n"
-        "def find_charge(self, key, order): return None\n"
+        "def find_charge(self, idempotency_key, order): return None\n"
         "Services.find_charge = find_charge\n"
         "from onward.cli import main; main()"
     )

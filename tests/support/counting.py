@@ -11,17 +11,17 @@ from onward.store.db.sqlite.connection import SQLiteConnection
 @contextmanager
 def statements(app):
     """Yields a list that gains the text of each statement that is run meanwhile."""
-    run = []
+    executed = []
 
-    def noting(method):
-        def noted(self, sql, *params):
-            run.append(sql)
+    def recording(method):
+        def recorded(self, sql, *params):
+            executed.append(sql)
             return method(self, sql, *params)
 
-        return noted
+        return recorded
 
     connection = SQLiteConnection if app.location.dialect == "sqlite" else PostgresConnection
     with pytest.MonkeyPatch.context() as patch:
         for name in ("query", "execute"):
-            patch.setattr(connection, name, noting(getattr(connection, name)))
-        yield run
+            patch.setattr(connection, name, recording(getattr(connection, name)))
+        yield executed

@@ -24,6 +24,7 @@ from shop.models import Order
 
 
 def django_database(url):
+    """Returns the entry of Django's `DATABASES` for a URL."""
     if url.startswith("sqlite"):
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": url.removeprefix("sqlite:///")}
     parts = urlsplit(url)
@@ -38,6 +39,8 @@ def django_database(url):
 
 
 class Site:
+    """A Django project with one app, `shop`, whose tasks.py holds the source `tasks`."""
+
     def __init__(self, project, tasks, database=None, **settings):
         self.project = project
         settings |= {
@@ -54,10 +57,12 @@ class Site:
         project.write(IMPORTS + textwrap.dedent(tasks), "shop/tasks", app=None, load=False)
 
     def start(self, *words):
+        """Starts `manage.py` with these arguments, and returns its `Process`."""
         # The project's database must win over this.
         return self.project.start(sys.executable, "manage.py", *words, env={"ONWARD_URL": "sqlite:///not.db"})
 
     def manage(self, *words, status=0):
+        """Runs `manage.py` to its end, asserts its exit status, and returns its output."""
         process = self.start(*words)
         assert process.wait(120) == status, process.output
         return process.output

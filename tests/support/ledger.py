@@ -1,4 +1,7 @@
-"""What really happened, kept in files outside Onward. Copied into each project, so it stands alone."""
+"""A record of what jobs really did, kept in files outside Onward, and barriers at which jobs wait.
+
+This file is copied into each test project, so it imports nothing from the tests.
+"""
 
 import json
 import os
@@ -7,15 +10,17 @@ from collections import namedtuple
 from pathlib import Path
 from urllib.parse import quote
 
-Entry = namedtuple("Entry", "value pid time")
+Note = namedtuple("Note", "value pid time")
 
 
 class Ledger:
+    """Notes and barriers in one folder, shared between a test and all of its processes."""
+
     def __init__(self, folder):
         self.folder = Path(folder)
 
     def note(self, key, value=None):
-        """Append a JSON value (anything else as its repr), with this pid and the time."""
+        """Appends a JSON value (anything else as its repr) under `key`, with this pid and the time."""
         line = json.dumps([value, os.getpid(), time.time()], default=repr) + "\n"
         file = os.open(self._path("notes", key), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         try:
@@ -24,17 +29,17 @@ class Ledger:
             os.close(file)
 
     def entries(self, key):
-        """Each note's `value`, `pid` and `time`, oldest first."""
+        """Returns the notes under `key`, oldest first, each with its `value`, `pid` and `time`."""
         path = self._path("notes", key)
         whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        return [Entry(*json.loads(line)) for line in whole_lines]
+        return [Note(*json.loads(line)) for line in whole_lines]
 
     def notes(self, key):
-        """The values alone."""
+        """Returns only the values of the notes under `key`."""
         return [entry.value for entry in self.entries(key)]
 
     def first_time(self, key):
-        """True for exactly one call with this key, across all processes: `if first_time("x"): crash()`."""
+        """Returns True for exactly one call with this key, across all processes."""
         try:
             self._path("once", key).touch(exist_ok=False)
         except FileExistsError:
@@ -42,21 +47,22 @@ class Ledger:
         return True
 
     def wait_at(self, name):
-        """Note the arrival under `name`, then block until the test opens that gate."""
+        """Notes the arrival under `name`, then blocks until the test opens that barrier."""
         self.note(name)
-        while not self._path("gate", name).exists():
+        while not self._path("barrier", name).exists():
             time.sleep(0.01)
 
     async def await_at(self, name):
+        """Does the same as `wait_at`, without blocking the event loop."""
         import asyncio
 
         self.note(name)
-        while not self._path("gate", name).exists():
+        while not self._path("barrier", name).exists():
             await asyncio.sleep(0.01)
 
     def open(self, name):
-        """Open a gate for good."""
-        self._path("gate", name).touch()
+        """Opens a barrier for good."""
+        self._path("barrier", name).touch()
 
     def _path(self, kind, key):
         return self.folder / f"{kind}-{quote(str(key), safe='')}"

@@ -1,4 +1,4 @@
-"""Decorators that hold a test of `url` or `project` to one database."""
+"""Decorators that restrict a test of `url` or `project` to one database."""
 
 import pytest
 

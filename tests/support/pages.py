@@ -17,7 +17,9 @@ SERVER_URL = re.compile(r"postgres(ql)?(\+\w+)?://")
 
 
 @dataclass
-class Block:
+class CodeBlock:
+    """A fenced block of a page. `runs` is false if a "not run" comment comes before it."""
+
     language: str
     code: str
     line: int
@@ -25,13 +27,15 @@ class Block:
 
 
 def blocks(text):
+    """Yields the page's fenced blocks."""
     for found in FENCE.finditer(text):
         language = {"py": "python"}.get(found["language"].lower(), found["language"].lower())
         line = text.count("\n", 0, found.start("code")) + 1
-        yield Block(language, textwrap.dedent(found["code"]), line, runs=not found["reason"])
+        yield CodeBlock(language, textwrap.dedent(found["code"]), line, runs=not found["reason"])
 
 
 def can_run(command):
+    """Returns whether a command ends by itself and has no placeholder, such as ID, in it."""
     bare = QUOTED_OR_COMMENT.sub("", command)
     serves = re.search(r"\bonward +(worker|dashboard)\b", bare) and not re.search("--burst|--help", bare)
     return not serves and not PLACEHOLDER.search(bare)

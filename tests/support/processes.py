@@ -9,13 +9,14 @@ from tests.support.waiting import wait_until
 
 
 def live_processes():
-    """Maps each pid to its parent's. Zombies count as dead."""
+    """Returns a dict from each live pid to its parent's. Zombies count as dead."""
     table = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid=,stat="], text=True)
     rows = (line.split() for line in table.splitlines())
     return {int(pid): int(parent) for pid, parent, state in rows if not state.startswith("Z")}
 
 
 def is_alive(pid):
+    """Returns whether the process exists and is not a zombie."""
     return pid in live_processes()
 
 
@@ -31,7 +32,7 @@ def _send(pids, number):
 
 
 class Process:
-    """Runs in a session of its own, with stdout and stderr in the file `log`. Leaving `with` kills it."""
+    """A command in its own session, with stdout and stderr in the file `log`. Leaving `with` kills it."""
 
     def __init__(self, command, *, log, cwd=None, env=None):
         self.command, self.log = [str(word) for word in command], log
@@ -56,27 +57,28 @@ class Process:
 
     @property
     def output(self):
+        """All that it has printed so far."""
         return self.log.read_text(errors="replace")
 
     @property
     def returncode(self):
-        """None while the first process, a worker's supervisor, runs."""
+        """The exit status of the first process, such as a worker's supervisor, or None while that runs."""
         return self._process.poll()
 
     @property
     def runner_pids(self):
-        """Its live children."""
+        """The pids of its live children."""
         return sorted(pid for pid, parent in live_processes().items() if parent == self.pid)
 
     @property
     def pids(self):
         """Every live process of its session, orphans included, and their descendants; itself first."""
         parents = {} if self._gone else live_processes()
-        family = {pid for pid in parents if _session_of(pid) == self.pid}
-        while children := {pid for pid, parent in parents.items() if parent in family} - family:
-            family |= children
-        self._gone = not family  # From then on, the number may be someone else's.
-        return sorted(family, key=lambda pid: pid != self.pid)
+        tree = {pid for pid in parents if _session_of(pid) == self.pid}
+        while children := {pid for pid, parent in parents.items() if parent in tree} - tree:
+            tree |= children
+        self._gone = not tree  # From then on, the number may be someone else's.
+        return sorted(tree, key=lambda pid: pid != self.pid)
 
     def wait_for_output(self, text, timeout=30):
         """Wait until the output holds `text`, and return the output."""
@@ -96,10 +98,12 @@ class Process:
             self._process.send_signal(number)
 
     def freeze(self):
+        """Stops all of its processes with SIGSTOP."""
         self.signal(signal.SIGSTOP)  # First, so that it starts nothing meanwhile.
         self.signal(signal.SIGSTOP, everyone=True)
 
     def thaw(self):
+        """Resumes all of its processes, the first one last."""
         _send(reversed(self.pids), signal.SIGCONT)
 
     def kill(self):
@@ -111,12 +115,12 @@ class Process:
         self._process.wait()
 
     def stop(self, timeout=60):
-        """SIGTERM, then wait; returns the exit status."""
+        """Sends SIGTERM, waits, and returns the exit status."""
         self.signal(signal.SIGTERM)
         return self.wait(timeout)
 
     def wait(self, timeout=60):
-        """Returns the exit status."""
+        """Waits for the first process to end, and returns its exit status."""
         try:
             return self._process.wait(timeout)
         except subprocess.TimeoutExpired:

@@ -14,18 +14,19 @@ PACKAGES = {
 
 
 def find(name):
-    """The program's path, or None. Also looks where Debian puts servers, which is off most users' PATH."""
+    """Returns the program's path, or None. It also looks where Debian puts servers, off most users' PATH."""
     versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: -float(path.parent.name))
     found = shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), *map(str, versions), "/usr/sbin"]))
     return Path(found) if found else None
 
 
 def advice(name):
+    """Returns the message that says how to install a missing program."""
     return f"MISSING PROGRAM {name}. On Debian or Ubuntu: sudo apt-get install {PACKAGES[name]}"
 
 
 def require(name):
-    """The program's path. Without it the test is skipped, or fails where CI=true."""
+    """Returns the program's path. Without the program the test is skipped, or fails where CI=true."""
     import pytest
 
     path = find(name)

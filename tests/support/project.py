@@ -41,7 +41,10 @@ ONWARD = (sys.executable, "-m", "onward")
 
 
 def preamble(source, app, folder):
-    """Imports only what the source mentions, so that a runner starts as fast as a user's would."""
+    """Returns the imports and helpers that go before a test's source.
+
+    It imports only what the source mentions, so that a runner starts as fast as a user's would.
+    """
     words = set(re.findall(r"\w+", f"{source} {app or ''}"))
     exported = {module: names.split() for module, names in NAMES.items()}
     exported["onward"] = getattr(onward, "__all__", [])
@@ -54,7 +57,7 @@ def preamble(source, app, folder):
 
 
 class Project(ledger.Ledger):
-    """Also the ledger that its jobs write to: `notes`, `entries`, `open` and the rest."""
+    """A scratch folder with modules and processes. It is also the `Ledger` that its jobs write to."""
 
     def __init__(self, folder, url, monkeypatch):
         super().__init__(folder)
@@ -114,15 +117,16 @@ class Project(ledger.Ledger):
         return done
 
     def sql(self, statement, params=()):
-        """One statement, with `?` placeholders on either database; returns a list of tuples."""
+        """Runs one statement, with `?` placeholders on either database, and returns a list of tuples."""
         return servers.sql(self.url, statement, params)
 
     def wait_for(self, key, count=1, timeout=30):
-        """Wait for `count` notes under `key`, or arrivals at that gate, and return the entries."""
+        """Wait for `count` notes under `key`, or arrivals at that barrier, and return the entries."""
         wait_until(lambda: len(self.entries(key)) >= count, timeout, what=f"{count} of {key!r} in the ledger")
         return self.entries(key)
 
     def close(self):
+        """Kills its processes, prints their output, and forgets its modules."""
         for process in self._processes:
             process.kill()
             # pytest shows this only if the test failed.
@@ -136,6 +140,6 @@ class Project(ledger.Ledger):
 
 
 def _environment(changes):
-    """This process's, with `changes`; None removes a variable."""
+    """Returns this process's environment with `changes`, in which None removes a variable."""
     merged = {**os.environ, **(changes or {})}
     return {name: str(value) for name, value in merged.items() if value is not None}

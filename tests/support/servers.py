@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 
 from tests.support.waiting import wait_until
 
-# Waits for our end of its pipe to close, which happens however this process ends, kill -9 included.
-JANITOR = """
+# Kills a server and removes its folder once our end of its pipe closes. That happens however this process
+# ends, kill -9 included.
+CLEANUP_SCRIPT = """
 cat >/dev/null
 if [ -f "$1/running" ]; then
     pid=$(cat "$1/running")
@@ -26,7 +27,7 @@ rm -rf "$1"
 
 
 def free_port():
-    """A port below the range of outgoing connections, so that none takes it while its server is down."""
+    """Returns a free port below the range of outgoing ones, so none takes it while its server is down."""
     while True:
         port = random.SystemRandom().randrange(15000, 32000)
         with socket.socket() as probe:
@@ -38,23 +39,27 @@ def free_port():
 
 
 def with_port(url, port):
+    """Returns the URL with another port."""
     parts = urlsplit(url)
     return parts._replace(netloc=f"{parts.netloc.rpartition(':')[0]}:{port}").geturl()
 
 
 class Server:
-    """A context manager. Subclasses give `command()` and `ready`, the log's words for being up."""
+    """A server that runs for the length of a `with` block.
+
+    A subclass defines `command()`, and `ready`, the text in the log that shows it is up.
+    """
 
     ready: str
-    halt = signal.SIGKILL
+    kill_signal = signal.SIGKILL
 
     def __init__(self, program):
         self.program = Path(program).resolve()
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="onward-server-"))
         self.process = None
-        self._janitor = subprocess.Popen(
-            ["sh", "-c", JANITOR, "janitor", self.folder, self.halt.name.removeprefix("SIG")],
+        self._cleanup_process = subprocess.Popen(
+            ["sh", "-c", CLEANUP_SCRIPT, "cleanup", self.folder, self.kill_signal.name.removeprefix("SIG")],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -71,14 +76,16 @@ class Server:
         return self
 
     def __exit__(self, *_):
-        self._end(self.halt)
-        self._janitor.communicate()
+        self._stop_with(self.kill_signal)
+        self._cleanup_process.communicate()
 
     @property
     def log(self):
+        """All that the server has printed so far."""
         return (self.folder / "log").read_text(errors="replace")
 
     def start(self):
+        """Starts the server, and waits until it is up."""
         already_logged = len(self.log) if self.process else 0
         self.process = self._spawn(self.command())
         (self.folder / "running").write_text(str(self.process.pid))
@@ -108,18 +115,18 @@ class Server:
         path.chmod(0o644)
         return path
 
-    def _end(self, how):
+    def _stop_with(self, signal_number):
         if self.process:
-            self.process.send_signal(how)
+            self.process.send_signal(signal_number)
             self.process.wait()
             (self.folder / "running").unlink(missing_ok=True)
 
 
 class Postgres(Server):
-    """`url` is an empty database, and holds `password`. Only `durable=True` flushes to disk."""
+    """A PostgreSQL server. `url` leads to an empty database. Only `durable=True` flushes to disk."""
 
     ready = "ready to accept connections"
-    halt = signal.SIGQUIT
+    kill_signal = signal.SIGQUIT
 
     def __init__(self, program, *, durable=False, **settings):
         super().__init__(program)
@@ -132,11 +139,13 @@ class Postgres(Server):
         assert self._spawn([*initdb, *login, "data"]).wait() == 0, self.log
 
     def command(self):
+        """Returns the command that starts it, on loopback unless the settings say otherwise."""
         address = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": ""}
         settings = [f"--{name}={value}" for name, value in (address | self.settings).items()]
         return [self.program, "-D", "data", *settings]
 
     def url_of(self, database):
+        """Returns the URL of one of its databases, with the password."""
         return f"postgresql://onward:{self.password}@127.0.0.1:{self.port}/{database}"
 
     def admin(self, statement):
@@ -149,20 +158,22 @@ class Postgres(Server):
             return cursor.fetchall() if cursor.description else []
 
     def create_database(self):
+        """Creates an empty database, and returns its URL."""
         name = f"scratch_{secrets.token_hex(6)}"
         self.admin(f"CREATE DATABASE {name} TEMPLATE template0")
         return self.url_of(name)
 
     def drop_database(self, url):
+        """Drops a database, and ends any session on it."""
         self.admin(f"DROP DATABASE {urlsplit(url).path[1:]} WITH (FORCE)")
 
     def stop(self):
         """Shut down cleanly, ending every session. `start()` brings it back on the same port."""
-        self._end(signal.SIGINT)
+        self._stop_with(signal.SIGINT)
 
     def crash(self):
         """End every process at once with no checkpoint, so that `start()` replays the log."""
-        self._end(signal.SIGQUIT)
+        self._stop_with(signal.SIGQUIT)
 
     def read_only(self, on=True):
         """Refuse writes in open and new sessions, as a demoted primary does; `read_only(False)` undoes it."""
@@ -173,7 +184,10 @@ class Postgres(Server):
 
 
 class PgBouncer(Server):
-    """Transaction mode, two server connections a database, used in turn, and no prepared statements."""
+    """A pooler in transaction mode.
+
+    It has two server connections for each database, which it uses alternately, and no prepared statements.
+    """
 
     ready = "process up"
 
@@ -182,6 +196,7 @@ class PgBouncer(Server):
         self.postgres = postgres
 
     def command(self):
+        """Writes the configuration, and returns the command that starts it."""
         users = self._write("users", f'"onward" "{self.postgres.password}"\n')
         settings = {
             "listen_addr": "127.0.0.1",

@@ -1,3 +1,5 @@
+"""Waits on a condition, so that no test has to sleep for a guessed time."""
+
 import time
 
 

@@ -1,4 +1,4 @@
-"""What the worker tests ask about jobs and workers."""
+"""Helpers that read and wait on the state of jobs and workers, for tests with real workers."""
 
 import contextlib
 import fcntl
@@ -9,6 +9,7 @@ from tests.support.waiting import wait_until
 
 
 def outcomes(job):
+    """Returns the outcome of each of the job's attempts."""
     return [attempt.outcome for attempt in job.info().attempts]
 
 
@@ -18,6 +19,7 @@ def reaches(job, state, timeout=60):
 
 
 def all_dead(pids):
+    """Waits until none of the processes is alive."""
     wait_until(lambda: not set(pids) & live_processes().keys(), what=f"processes {pids} to die")
 
 
@@ -30,24 +32,27 @@ def serving(project, *flags, **options):
 
 
 def beats(project, worker):
-    return sum(row[0] for row in project.sql("SELECT beats FROM onward_workers WHERE pid = ?", [worker.pid]))
+    """Returns how many heartbeats the worker has stored."""
+    return sum(
+        count for (count,) in project.sql("SELECT beats FROM onward_workers WHERE pid = ?", [worker.pid])
+    )
 
 
 def after_beats(project, worker, count):
-    """Lets time pass by the worker's own measure, to show that something does not happen."""
+    """Waits for `count` more heartbeats of the worker, to show that something does not happen meanwhile."""
     wanted = beats(project, worker) + count
     wait_until(lambda: beats(project, worker) >= wanted, 60, f"{count} more heartbeats")
 
 
 @contextlib.contextmanager
 def write_lock(project):
-    """Keeps every Onward writer from a SQLite database."""
+    """Holds the write lock of a SQLite database, so that no Onward process can write to it."""
     with open(f"{parse_url(project.url).side_folder}/write.lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
 def freeze_between_commits(project, worker):
-    """A process frozen inside a SQLite transaction would hold up all others, whoever wrote it."""
+    """Freezes a worker outside any SQLite transaction, where it would block every other writer."""
     with write_lock(project) if project.url.startswith("sqlite") else contextlib.nullcontext():
         worker.freeze()

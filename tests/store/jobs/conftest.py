@@ -1,1 +1,0 @@
-from tests.support.by_hand import app, box, hands  # noqa: F401
