@@ -1,13 +1,15 @@
-"""The harness really inflicts the faults that other tests count on."""
+"""The harness really inflicts the faults that other tests count on, and picks the quick tests rightly."""
 
+import contextlib
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import psycopg
 import pytest
 
-from tests.support import programs
+from tests.support import programs, quick
 from tests.support.marks import only_sqlite
 from tests.support.processes import is_alive
 from tests.support.servers import sql
@@ -85,3 +87,21 @@ def test_a_server_does_not_outlive_a_killed_test_run(project):
     run.signal(signal.SIGKILL)
     wait_until(lambda: not Path(folder).exists(), what="the server's folder to go")
     assert not is_alive(pid)
+
+
+def test_a_test_of_both_databases_is_quick_only_on_sqlite(request, url):
+    assert quick.is_quick(request.node) == url.startswith("sqlite")
+
+
+def test_a_test_with_a_project_is_not_quick(request, project_at):
+    assert not quick.is_quick(request.node)
+
+
+@pytest.mark.slow
+def test_starting_a_process_fails_a_quick_test_even_if_it_catches_the_error():
+    with (
+        pytest.raises(pytest.fail.Exception, match=r"pytest\.mark\.slow"),
+        quick.forbidding_processes(),
+        contextlib.suppress(BaseException),
+    ):
+        subprocess.run([sys.executable, "-c", ""])
