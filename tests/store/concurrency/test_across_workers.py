@@ -1,6 +1,6 @@
 """Limits, rates and locks under four real workers, some of which are killed."""
 
-from tests.support.by_hand import leftovers
+from tests.support.driving import leftovers
 from tests.support.marks import only_postgres
 from tests.support.waiting import wait_until
 

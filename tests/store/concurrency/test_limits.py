@@ -4,7 +4,7 @@ import pytest
 
 from onward import Context, Limit, Rate, group
 from onward.model.states import Cause
-from tests.support.by_hand import START, leftovers, names
+from tests.support.driving import START, leftovers, names
 
 
 def define(app, task="work", **options):

@@ -3,7 +3,7 @@
 import pytest
 
 from onward import Abort, Context, chain, group
-from tests.support.by_hand import leftovers, names
+from tests.support.driving import leftovers, names
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from onward import App, Context, Retry
 from onward.triggers import every
-from tests.support.by_hand import leftovers, names
+from tests.support.driving import leftovers, names
 
 COLUMNS = "task, queue, priority, options, args, parent, due_at, expires_at"
 

@@ -6,7 +6,7 @@ import pytest
 
 from onward import App, Context, KeyConflict, chain, group
 from onward.model.states import Cause
-from tests.support.by_hand import leftovers, names
+from tests.support.driving import leftovers, names
 
 
 @pytest.fixture

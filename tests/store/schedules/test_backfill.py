@@ -7,7 +7,7 @@ import pytest
 
 from onward import Context, chain, cron, every
 from onward.store.schedules import scheduler, slot_gaps
-from tests.support.by_hand import START, leftovers, names
+from tests.support.driving import START, leftovers, names
 from tests.support.waiting import wait_until
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from onward import Abort, Calendar, Context, ScheduleNotFound, chain, cron, every, group
 from onward.model.states import Cause
-from tests.support.by_hand import START, leftovers, names
+from tests.support.driving import START, leftovers, names
 
 MINUTE, DAY = 60, 86400
 

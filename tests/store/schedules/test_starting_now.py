@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from onward import Context, cron, every, rrule
-from tests.support.by_hand import START
+from tests.support.driving import START
 
 HOUR = 3600
 

@@ -7,7 +7,7 @@ import pytest
 
 from onward import InvalidState, JobFailed, chain, group
 from tests.store.workflows.shapes import call_for, random_shapes
-from tests.support.by_hand import leftovers
+from tests.support.driving import leftovers
 from tests.support.waiting import wait_until
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from onward import Abort, Context, JobFailed, chain, every, group
-from tests.support.by_hand import leftovers
+from tests.support.driving import leftovers
 from tests.support.counting import statements
 from tests.support.waiting import wait_until
 

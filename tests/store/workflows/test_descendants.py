@@ -12,7 +12,7 @@ from onward.model.ids import new_ids
 from onward.model.states import Cause
 from onward.store.jobs import insert, records
 from onward.store.queries.search import JobFilter
-from tests.support.by_hand import leftovers, names
+from tests.support.driving import leftovers, names
 from tests.support.counting import statements
 from tests.support.waiting import wait_until
 

@@ -8,7 +8,7 @@ import pytest
 from onward import Abort, Context, Failure, InvalidState, JobCancelled, JobFailed, chain, group
 from onward.model.failure import ErrorInfo
 from onward.model.states import Cause
-from tests.support.by_hand import leftovers, names
+from tests.support.driving import leftovers, names
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from onward import Abort, Context, InvalidState, JobCancelled, JobFailed, chain, group
-from tests.support.by_hand import leftovers
+from tests.support.driving import leftovers
 
 SEEDS = range(2)
 

@@ -12,7 +12,7 @@ from onward import Abort, Failure, InvalidState, JobFailed, JobNotFound, Limit, 
 from onward.model.states import Cause
 from onward.store.tools import sandbox
 from tests.store.workflows.shapes import LOST, call_for, random_shapes
-from tests.support.by_hand import first_argument, leftovers
+from tests.support.driving import first_argument, leftovers
 
 EXAMPLES = 30
 

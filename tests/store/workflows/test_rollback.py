@@ -5,7 +5,7 @@ import pytest
 from onward import Abort, Context, InvalidState, JobCancelled, JobFailed, JobInDoubt, chain, group
 from onward.model.states import Cause
 from onward.testing import check_idempotent
-from tests.support.by_hand import leftovers, names
+from tests.support.driving import leftovers, names
 
 
 @pytest.fixture
