@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m onward`."""
+
 from onward.cli import main
 
 main()

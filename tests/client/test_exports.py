@@ -1,0 +1,44 @@
+"""`onward` exports the same names to Python and to type checkers, and loads them only on use."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import onward
+
+
+def test_type_checkers_see_the_names_that_python_exports():
+    tree = ast.parse(Path(onward.__file__).read_text())
+    (branch,) = (node for node in tree.body if isinstance(node, ast.If))
+    # Type checkers export an imported name only if it is written `X as X`.
+    declared = {alias.asname: node.module for node in branch.body for alias in node.names}
+    assert declared == onward._MODULE_OF
+
+
+def test_a_star_import_gives_every_export():
+    namespace = {}
+    exec("from onward import *", namespace)
+    assert sorted(namespace.keys() - {"__builtins__"}) == onward.__all__ == dir(onward)
+    assert all(namespace[name].__name__ == name for name in onward.__all__)
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="module 'onward' has no attribute 'Missing'"):
+        _ = onward.Missing
+
+
+def loaded_modules(code):
+    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+
+
+def test_importing_the_package_loads_none_of_its_modules():
+    assert [name for name in loaded_modules("import onward") if name.startswith("onward.")] == []
+
+
+def test_the_embedded_worker_loads_none_of_the_workers_code():
+    loaded = loaded_modules("import onward.client.embedded_worker")
+    assert [name for name in loaded if name.startswith("onward.worker")] == []
