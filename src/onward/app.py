@@ -1,25 +1,23 @@
-"""An app: its database, its tasks and its listeners."""
+"""`App`: a database, with its tasks, schedules and listeners."""
 
 import sys
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
-from onward.client import enqueue, job_options, task_registry
-from onward.client.aio import async_twin, in_thread
+from onward.client import apps, enqueue, job_options, workflow_builder
+from onward.client.aio import async_twin
 from onward.client.listing import Listing
+from onward.client.storage import AppStorage
+from onward.client.task_registry import TaskRegistry
 from onward.job import Job
-from onward.listeners import Event, Listeners
+from onward.listeners import Listeners, parse_event_name
 from onward.model import durations, names
-from onward.model.errors import ConfigurationError
 from onward.model.ids import parse_id
-from onward.model.new_jobs import StoredJobId, Submission
-from onward.model.task_spec import GROUP_TASK, TaskSpec
+from onward.model.new_jobs import Submission
 from onward.schedules import ScheduleOptions, Schedules
 from onward.store.db.database import Database
-from onward.store.db.open import open_database
 from onward.store.db.url import DatabaseUrl, parse_url
 from onward.store.engine import admin
 from onward.store.jobs import results
@@ -37,7 +35,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class App(Listing):
-    _all: ClassVar["weakref.WeakSet[App]"] = weakref.WeakSet()
+    """A database of jobs, with the tasks, schedules and listeners that belong to it.
+
+    It connects on first use, and is safe across threads and `fork`. Each method that waits on the database
+    has an async version with an `a` in front, such as `ajob`.
+
+    Args:
+        url: The database. By default `$ONWARD_URL`, or else `sqlite:///onward.db`.
+        name: The owner of the schedules that it declares. By default its `module:variable`.
+        include: More modules with tasks, schedules or listeners, for a worker to import.
+        keep: How long succeeded and cancelled jobs stay, in seconds or as a `timedelta`.
+        migrate: False leaves creating and upgrading tables to `onward migrate`.
+    """
 
     def __init__(
         self,
@@ -52,67 +61,80 @@ class App(Listing):
         self.include = job_options.listed(include, "a module's name")
         self.keep = durations.seconds(keep, "keep")
         self.migrate = migrate
-        self.tasks: task_registry.Tasks = {}
-        self.listeners = Listeners()
         self.schedules = Schedules(self)
-        self.home: str = sys._getframe(1).f_globals.get("__name__", "__main__")  # where a worker can find it
-        self.location = parse_url(url)
-        self._database: Database | None = None
-        App._all.add(self)
+        self.tasks: TaskRegistry = TaskRegistry(self)
+        self.listeners = Listeners()
+        self._storage = AppStorage(parse_url(url))
+        # The module that made the app, where a worker is most likely to find it.
+        self._module: str = sys._getframe(1).f_globals.get("__name__", "__main__")
+        apps.register(self)
 
     def __repr__(self) -> str:
         return f"<App {self.location}>"
 
-    @classmethod
-    def only_one(cls) -> "App | None":
-        """The program's app, if all that have tasks use one database."""
-        apps = [app for app in cls._all if app.tasks] or list(cls._all)
-        return apps[0] if len({app.location for app in apps}) == 1 else None
-
     @property
     def identity(self) -> str:
-        """Whose its declared schedules are: its name, or else the `module:app` under which it is found."""
-        held = getattr(sys.modules.get(self.home), "__dict__", {})
-        variable = next((name for name, value in held.items() if value is self), "app")
-        return self.name or f"{names.module_name(self.home)}:{variable}"
+        """The name under which workers and declared schedules are stored: `name`, or else `module:app`."""
+        module_globals = getattr(sys.modules.get(self._module), "__dict__", {})
+        variable = next((name for name, value in module_globals.items() if value is self), "app")
+        return self.name or f"{names.module_name(self._module)}:{variable}"
+
+    @property
+    def location(self) -> DatabaseUrl:
+        """The parsed URL of the app's database. Internal."""
+        return self._storage.location
 
     @property
     def database(self) -> Database:
-        if self._database is None:
-            self._database = open_database(self.location, migrate=self.migrate)
-        return self._database
-
-    def use(self, location: DatabaseUrl, database: Database | None = None) -> None:
-        """Points the app at another database."""
-        self.location, self._database = location, database
+        """The app's database, which is opened on first use. Internal."""
+        return self._storage.database(self.migrate)
 
     def close(self) -> None:
         """Closes idle connections. The app opens new ones if it is used again."""
-        if self._database is not None:
-            self._database.close()
+        self._storage.close()
 
-    # Declaring
+    # Tasks, schedules and listeners
 
     @property
     def task(self) -> "Decorator":
-        """`@app.task` or `@app.task(...)` makes a task of a `def` or an `async def`."""
+        """Makes a `Task` of a `def` or an `async def`, as `@app.task` or `@app.task(queue=..., ...)`.
+
+        The worker supplies a first parameter that is annotated `Context`. The options are `name`, `aliases`,
+        `queue`, `priority`, `retry`, `timeout`, `recover`, `limit`, `rate` and `redact`, which
+        `onward.task.TaskOptions` describes. Raises `ConfigurationError` if another task has the name.
+        """
 
         def declare(fn: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
             if fn is None:
                 return lambda fn: declare(fn, **options)
-            return task_registry.register(self.tasks, Task(self, fn, options))
+            return self.tasks.register(Task(self, fn, options))
 
         return cast("Decorator", declare)
 
     def schedule(
         self, name: str, call: Call[Any], trigger: "Trigger", **options: Unpack[ScheduleOptions]
     ) -> None:
-        """Declares a schedule, which workers store when they start."""
-        self.schedules.declare(name, call, trigger, **options)
+        """Declares a schedule, which enqueues `call` at the times that `trigger` gives.
+
+        Workers store it when they start. The options are `skip`, `start`, `end`, `missed` and `overlap`,
+        which `onward.schedules.ScheduleOptions` describes. To store a schedule at run time, use
+        `app.schedules.put`.
+        """
+        self.schedules._declare(name, call, trigger, options)
 
     def on(self, event: str, *, task: str | None = None, queue: str | None = None) -> Callable[[F], F]:
-        """Listens for an event, of the tasks and queues that match the patterns."""
-        name = Listeners.event_named(event)
+        """Declares a listener, as in `@app.on("failed")`.
+
+        A listener is a `def` or an `async def` that takes an `Event` or nothing. `task` and `queue` take a
+        name or a shell-style pattern. The events are:
+
+        - `enqueued`, in the caller.
+        - `starting`, before each attempt, in the job's own thread or asyncio task. It may raise `Veto`.
+        - `succeeded`, `retrying`, `recovered`, `failed`, `cancelled`, `vetoed`, `in_doubt` and `missed`,
+          afterwards, in a worker. Each arrives at least once, so make the listener safe to run twice.
+        - `process_started` and `process_stopping`, in each process that runs jobs.
+        """
+        name = parse_event_name(event)
 
         def listen(fn: F) -> F:
             self.listeners.add(name, fn, task, queue)
@@ -125,42 +147,32 @@ class App(Listing):
     @overload
     def around(self, /, *, task: str | None = None, queue: str | None = None) -> Callable[[F], F]: ...
     def around(self, fn: Any = None, /, *, task: str | None = None, queue: str | None = None) -> Any:
-        """Wraps each attempt in a generator, in the job's own thread or task."""
+        """Wraps each attempt in a generator function that yields once, where the attempt runs.
+
+        The generator runs in the job's own thread or asyncio task, and the task's error is raised at its
+        `yield`. An async generator wraps async tasks only. `task` and `queue` take a name or a shell-style
+        pattern.
+        """
         if fn is None:
             return lambda fn: self.around(fn, task=task, queue=queue)  # type: ignore[call-overload]
         self.listeners.add_wrapper(fn, task, queue)
         return fn
 
-    def task_specs(self) -> list[TaskSpec]:
-        own = {task.name: task for task in self.tasks.values()}
-        return [
-            task.spec._replace(
-                events=self.listeners.stored_events_for(name),
-                spelled_out=task.signature.spelled_out(),
-                keep=self.keep,
-            )
-            for name, task in own.items()
-        ]
-
-    def annotations(self) -> list[Any]:
-        return [annotation for task in self.tasks.values() for annotation in task.signature.annotations()]
-
-    def require_own(self, task: Task[..., Any]) -> None:
-        if task.app is not self and task.app.location != self.location:
-            raise ConfigurationError(
-                f"{task.name} belongs to an app on {task.app.location}, not {self.location}"
-            )
-
     # Enqueueing
 
     def enqueue_many(self, calls: Iterable[Call[R]], *, connection: Any = None) -> list[Job[R]]:
-        """Stores any number of calls in one transaction, in this order."""
+        """Stores any number of calls in one transaction, all or none, and returns their jobs in order.
+
+        With `connection`, the jobs are part of your own transaction, and exist exactly when that commits.
+        """
         calls = list(calls)
-        return self.submit(enqueue.of_calls(self, calls), connection_of(calls, connection))
+        return enqueue.submit(self, enqueue.submissions_for(self, calls), connection_of(calls, connection))
 
     async def aenqueue_many(self, calls: Iterable[Call[R]], *, connection: Any = None) -> list[Job[R]]:
-        listed = list(calls)
-        return await self.asubmit(lambda: enqueue.of_calls(self, listed), connection_of(listed, connection))
+        """The async version of `enqueue_many`."""
+        calls = list(calls)
+        build = partial(enqueue.submissions_for, self, calls)
+        return await enqueue.asubmit(self, build, connection_of(calls, connection))
 
     def enqueue_json(
         self,
@@ -169,9 +181,14 @@ class App(Listing):
         kwargs: dict[str, Any] | None = None,
         **options: Unpack[job_options.EnqueueOptions],
     ) -> Job[Any]:
-        """Enqueues by name, with plain JSON that is fitted to the task's annotations. It needs no code."""
-        new = enqueue.of_json(self, task, args, kwargs or {}, options)
-        return self.submit(new, options.get("connection"))[0]
+        """Enqueues a job by its task's name, with arguments in plain JSON.
+
+        The arguments are converted to the types that the task's annotations name, and the options are those
+        of `Task.using`. The task's code need not be here once a worker has stored the task. Until then, this
+        raises `UnknownTask`.
+        """
+        submissions = self._submissions_for_json(task, args, kwargs or {}, options)
+        return enqueue.submit(self, submissions, options.get("connection"))[0]
 
     async def aenqueue_json(
         self,
@@ -180,52 +197,62 @@ class App(Listing):
         kwargs: dict[str, Any] | None = None,
         **options: Unpack[job_options.EnqueueOptions],
     ) -> Job[Any]:
-        prepare = partial(enqueue.of_json, self, task, args, kwargs or {}, options)
-        return (await self.asubmit(prepare, options.get("connection")))[0]
+        """The async version of `enqueue_json`."""
+        build = partial(self._submissions_for_json, task, args, kwargs or {}, options)
+        return (await enqueue.asubmit(self, build, options.get("connection")))[0]
 
-    def submit(self, submissions: Sequence[Submission], connection: Any = None) -> list[Job[Any]]:
-        return enqueue.submit(self, submissions, connection)
+    def _submissions_for_json(
+        self, name: str, args: Sequence[Any], kwargs: dict[str, Any], options: job_options.EnqueueOptions
+    ) -> list[Submission]:
+        """Returns the one job of `enqueue_json`, checked against the task's code if that is here."""
+        if (task := self.tasks.get(name)) is None:
+            return [enqueue.job_for_stored_task(self, name, args, kwargs, options)]
+        args, kwargs = task.signature.convert_json(args, kwargs)
+        return enqueue.submissions_for(self, [task.using(**options).bind(*args, **kwargs)])
 
-    async def asubmit(self, prepare: Callable[[], Sequence[Submission]], connection: Any) -> list[Job[Any]]:
-        """`prepare` runs off the loop too, as a large workflow takes time to lay out."""
-        if connection is None:
-            return await in_thread(lambda: self.submit(prepare()))
-        from onward.store.db.external.async_adapters import run_in_thread
+    def _enqueue_call(self, call: Call[R], key: str | None, lock: str | None, connection: Any) -> Job[R]:
+        """Builds and stores a call's job or workflow, for `Call.enqueue`."""
+        submission = workflow_builder.submission(call, self, key=key, lock=lock)
+        return enqueue.submit(self, [submission], connection_of([call], connection))[0]
 
-        return await run_in_thread(connection, lambda usable: self.submit(prepare(), usable))
+    async def _aenqueue_call(
+        self, call: Call[R], key: str | None, lock: str | None, connection: Any
+    ) -> Job[R]:
+        """Builds and stores a call's job or workflow, for `Call.aenqueue`."""
 
-    def ambient_connection(self) -> Any:
-        """A framework's open transaction, which an enqueue joins if it is in this app's database."""
-        return None
+        def build() -> list[Submission]:
+            return [workflow_builder.submission(call, self, key=key, lock=lock)]
 
-    def announce(self, submissions: Sequence[Submission], stored: Sequence[StoredJobId]) -> list[Job[Any]]:
-        """Tells the listeners of jobs that were stored, and makes their handles."""
-        if "enqueued" in self.listeners.by_event:
-            for new in (new for new, job in zip(submissions, stored, strict=True) if not job.duplicate):
-                for job in new.members:
-                    if job.template.task != GROUP_TASK:
-                        self.listeners.tell(Event("enqueued", job.id, job.template.task, job.template.queue))
-        return [Job(self, job_id, duplicate) for job_id, duplicate in stored]
+        return (await enqueue.asubmit(self, build, connection_of([call], connection)))[0]
 
-    # Steering
+    # Jobs, queues and workers
 
     def job(self, job_id: str) -> Job[Any]:
-        found = parse_id(job_id)
-        if not self.database.read(lambda tx: search.exists(tx, found)):
-            raise results.not_found(found)
-        return Job(self, found)
+        """Returns a handle on the job with this id, or raises `JobNotFound`."""
+        parsed_id = parse_id(job_id)
+        if not self.database.read(lambda tx: search.exists(tx, parsed_id)):
+            raise results.not_found(parsed_id)
+        return Job(self, parsed_id)
 
     def pause(self, queue: str) -> bool:
-        """No worker claims from `queue` until it is resumed. False if it was paused already."""
+        """Stops workers from taking jobs from `queue`. Returns False if it was paused already.
+
+        A paused queue still accepts jobs, and those that are running finish.
+        """
         name = job_options.queue_name(queue)
         return self.database.write(lambda tx: admin.pause(tx, name), repeatable=True)
 
     def resume(self, queue: str) -> bool:
+        """Lets workers take jobs from `queue` again. Returns False if it was not paused."""
         name = job_options.queue_name(queue)
         return self.database.write(lambda tx: admin.resume(tx, name), repeatable=True)
 
     def worker(self, **options: Unpack["WorkerOptions"]) -> "EmbeddedWorker":
-        """`with app.worker():` runs a worker beside this program, in processes of its own."""
+        """Runs a worker beside this program, in processes of its own, for the length of a `with` block.
+
+        It works with `async with` too. Those processes import your module, so a script needs an `if __name__
+        == "__main__":` guard. `onward.client.embedded_worker.WorkerOptions` describes the options.
+        """
         from onward.client.embedded_worker import EmbeddedWorker
 
         return EmbeddedWorker(self, options)

@@ -1,11 +1,12 @@
-"""A handle on one stored job."""
+"""`Job`: a handle on one stored job."""
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from onward.client import current
 from onward.client.aio import async_twin, in_thread
+from onward.client.apps import AppLike
 from onward.model import names
 from onward.model.durations import Duration, seconds
 from onward.model.errors import StepMisuse
@@ -17,18 +18,26 @@ from onward.store.engine import admin
 from onward.store.jobs import results
 from onward.store.queries import job_info, queues
 
-if TYPE_CHECKING:
-    from onward.app import App
-
 R_co = TypeVar("R_co", covariant=True)
 
-_FIRST_POLL, _LONGEST_POLL = 0.002, 0.1
+# `result` polls the database. These are the seconds between two polls, which grow as it waits.
+_FIRST_POLL_INTERVAL = 0.002
+_MAX_POLL_INTERVAL = 0.1
 
 
 class Job(Generic[R_co]):
+    """A handle on a stored job, from `task.enqueue(...)` or `app.job(id)`.
+
+    `id` is the job's UUID, as a string. `duplicate` is true if the enqueue returned an existing job, because
+    of its `key` or `unique`, for instance.
+
+    The handle holds no other state, so each method goes to the database, and has an async version with an `a`
+    in front. An action that does not fit the job's state raises `InvalidState`.
+    """
+
     __slots__ = ("_app", "duplicate", "id")
 
-    def __init__(self, app: "App", job_id: str, duplicate: bool = False) -> None:
+    def __init__(self, app: AppLike, job_id: str, duplicate: bool = False) -> None:
         self._app = app
         self.id = job_id
         self.duplicate = duplicate
@@ -43,54 +52,70 @@ class Job(Generic[R_co]):
         return hash(self.id)
 
     def result(self, timeout: Duration | None = None) -> R_co:
-        """Waits for the value, or raises `JobFailed`, `JobCancelled`, `JobInDoubt` or `TimeoutError`."""
-        patience = _patience(timeout)
+        """Waits for the job to finish, and returns what its task returned.
+
+        Raises `JobFailed`, `JobCancelled` or `JobInDoubt`, or `TimeoutError` once `timeout` has passed.
+        Inside a job, use `ctx.join` to wait for another.
+        """
+        max_wait = _timeout_seconds(timeout)
         if (drive := self._app.database.drive) is not None:
-            drive(self.id, patience, None)
-        pauses = self._pauses(patience)
+            drive(self.id, max_wait, None)  # a Sandbox has no worker, so it runs the jobs now
+        intervals = self._poll_intervals(max_wait)
         while (stored := self._stored_result()) is None:
-            time.sleep(next(pauses))
-        return self._decoded(stored)
+            time.sleep(next(intervals))
+        return self._decode(stored)
 
     async def aresult(self, timeout: Duration | None = None) -> R_co:
+        """The async version of `result`."""
         import asyncio
 
-        patience = _patience(timeout)
+        max_wait = _timeout_seconds(timeout)
         if (drive := self._app.database.drive) is not None:
-            await in_thread(drive, self.id, patience, asyncio.get_running_loop())
-        pauses = self._pauses(patience)
+            await in_thread(drive, self.id, max_wait, asyncio.get_running_loop())
+        intervals = self._poll_intervals(max_wait)
         while (stored := await in_thread(self._stored_result)) is None:
-            await asyncio.sleep(next(pauses))
-        return self._decoded(stored)
+            await asyncio.sleep(next(intervals))
+        return self._decode(stored)
 
     def info(self) -> JobInfo:
+        """Returns all that is stored about the job, such as its state, attempts, steps and logs."""
         found = self._app.database.read(lambda tx: job_info.load_job_info(tx, [self.id]), snapshot=True)
         if not found:
             raise results.not_found(self.id)
         return found[0]
 
     def workflow(self) -> WorkflowInfo | None:
-        """The workflow that this job is part of, with its members and progress."""
+        """Returns the workflow that this job is part of, with its members and progress, or None."""
         return self._app.database.read(lambda tx: queues.workflow(tx, self.id), snapshot=True)
 
     def cancel(self, reason: str = "it was cancelled on request") -> State:
-        """Returns the job's state, which stays `running` until its code has really stopped."""
+        """Cancels the job, and returns its state, which stays `running` until its code has really stopped.
+
+        On the job that a workflow's `enqueue` returned, this cancels the whole workflow.
+        """
         if not isinstance(reason, str):
             raise TypeError(f"the reason must be a string, not {type(reason).__name__}")
         reason = storable_text(reason, 1000)
         return self._app.database.write(lambda tx: admin.cancel(tx, self.id, reason), with_global_lock=True)
 
     def retry(self) -> None:
-        """Runs a failed or cancelled job again, with its steps and a fresh budget, or a scheduled one now."""
+        """Runs a failed or cancelled job again, or a scheduled one now.
+
+        A job that runs again keeps its recorded steps, and gets a fresh retry budget.
+        """
         self._app.database.write(lambda tx: admin.retry(tx, self.id), with_global_lock=True)
 
     def delete(self) -> None:
+        """Removes a job that is not running, with its history.
+
+        On the job that a workflow's `enqueue` returned, this cancels and deletes the whole workflow.
+        """
         self._app.database.write(lambda tx: admin.delete(tx, self.id), with_global_lock=True)
 
     def signal(self, name: str, value: Any = None) -> bool:
-        """Hands `value` to `ctx.receive(name)`.
+        """Sends `value` to the job's `ctx.receive(name)`.
 
-        False if it is not accepted: a signal of this name came first, or the wait for it has ended.
+        Returns False if it is not accepted: a signal of this name came first, or the wait for it has ended.
         """
         name, stored = names.checked(name, "a signal's name"), encode(value, "value", hints=self._hints)
         return self._app.database.write(
@@ -98,7 +123,10 @@ class Job(Generic[R_co]):
         )
 
     def resolve(self, step: str, happened: bool, result: Any = None) -> None:
-        """Settles a step that is in doubt. If it did not happen, it runs again."""
+        """Says whether a step that is in doubt had its effect, so that the job can go on.
+
+        If it `happened`, the step returns `result`. If not, the step runs again.
+        """
         if not isinstance(happened, bool):
             raise TypeError(f"happened must be True or False, not {type(happened).__name__}")
         if not happened and result is not None:
@@ -117,12 +145,14 @@ class Job(Generic[R_co]):
 
     @property
     def _hints(self) -> Hints:
-        return self._app.annotations
+        """The annotations in which to look up the classes of stored values."""
+        return self._app.tasks.annotations
 
-    def _decoded(self, stored: str) -> R_co:
+    def _decode(self, stored: str) -> R_co:
         return cast(R_co, decode(stored, self._hints))
 
     def _stored_result(self) -> str | None:
+        """Returns the encoded result, or None if the job is unfinished. Raises if it did not succeed."""
         stored = self._app.database.read(lambda tx: results.result_of(tx, self.id))
         if stored is None and (attempt := current.attempt.get()) is not None and attempt.app is self._app:
             raise StepMisuse(
@@ -131,18 +161,19 @@ class Job(Generic[R_co]):
             )
         return stored
 
-    def _pauses(self, patience: float | None) -> Iterator[float]:
-        deadline = float("inf") if patience is None else time.monotonic() + patience
+    def _poll_intervals(self, max_wait: float | None) -> Iterator[float]:
+        """Returns the seconds to sleep before each poll. It raises `TimeoutError` `max_wait` from now."""
+        deadline = float("inf") if max_wait is None else time.monotonic() + max_wait
 
-        def pauses() -> Iterator[float]:
-            pause = _FIRST_POLL
-            while (left := deadline - time.monotonic()) > 0:
-                yield min(pause, left)
-                pause = min(pause * 1.3, _LONGEST_POLL)
-            raise TimeoutError(f"job {self.id} did not finish within {patience:g} s")
+        def intervals() -> Iterator[float]:
+            interval = _FIRST_POLL_INTERVAL
+            while (remaining := deadline - time.monotonic()) > 0:
+                yield min(interval, remaining)
+                interval = min(interval * 1.3, _MAX_POLL_INTERVAL)
+            raise TimeoutError(f"job {self.id} did not finish within {max_wait:g} s")
 
-        return pauses()
+        return intervals()
 
 
-def _patience(timeout: Duration | None) -> float | None:
+def _timeout_seconds(timeout: Duration | None) -> float | None:
     return None if timeout is None else seconds(timeout, "timeout")

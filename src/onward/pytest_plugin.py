@@ -1,4 +1,7 @@
-"""Fixtures that pytest finds by itself. They load the engine only for a test that asks for them."""
+"""Onward's pytest fixtures, which pytest finds through an entry point.
+
+pytest loads this module for every test run, so each fixture imports what it needs only when it is used.
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -13,9 +16,9 @@ if TYPE_CHECKING:
 @pytest.fixture
 def onward_app() -> "App":
     """The app that `onward_sandbox` runs: the only one that has tasks, unless you override this fixture."""
-    from onward.app import App
+    from onward.client.apps import apps_with_tasks
 
-    apps = [app for app in App._all if app.tasks]
+    apps: list[App] = apps_with_tasks()
     if len(apps) != 1:
         pytest.fail(
             f"onward_sandbox found {len(apps)} apps with tasks. Import yours in the test module, "
@@ -33,7 +36,7 @@ def onward_url() -> str | None:
 
 @pytest.fixture
 def onward_sandbox(onward_app: "App", onward_url: str | None) -> Iterator["Sandbox"]:
-    """An open `onward.testing.Sandbox`."""
+    """An open `onward.testing.Sandbox`, which runs the app's jobs in the test's own process."""
     from onward.testing import Sandbox
 
     with Sandbox(onward_app, onward_url) as box:

@@ -1,4 +1,4 @@
-"""An app's schedules: those declared in its code, and those stored at run time."""
+"""`app.schedules`: the schedules that an app declares in code, and those that are stored at run time."""
 
 import builtins
 import json
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from onward.client import current, workflow_builder
 from onward.client.aio import async_twin
+from onward.client.apps import AppLike
 from onward.job import Job
 from onward.model import durations, names
 from onward.model.errors import ConfigurationError
@@ -19,30 +20,41 @@ from onward.store.schedules.definitions import RUN_TIME, ScheduleRow
 from onward.workflow import Call, refuse_connection
 
 if TYPE_CHECKING:
-    from onward.app import App
     from onward.triggers import Calendar, Trigger
 
 T = TypeVar("T")
 
+_MAX_HISTORY = 10**6  # the most firings that one call reads
+
 
 class ScheduleOptions(TypedDict, total=False):
+    """The options of `app.schedule` and `app.schedules.put`. A slot is a time that the trigger gives."""
+
     skip: "Calendar | Iterable[Calendar] | None"
+    """One calendar or several, whose times are left out."""
     missed: Literal["once", "skip", "all"]
+    """Which of the slots that no worker fired within 60 s are run: the latest (the default), none or all."""
     overlap: Literal["skip", "queue", "allow"]
+    """Whether a slot is skipped (the default), waits or starts at once while an earlier run is going."""
     start: datetime | None
+    """The first moment at which the schedule may fire."""
     end: datetime | None
+    """The last moment at which the schedule may fire."""
 
 
 class Schedules:
-    """Where several apps have a schedule of one name, `app=` says whose is meant."""
+    """The schedules in an app's database, as `app.schedules`.
 
-    def __init__(self, app: "App") -> None:
+    Where several apps have a schedule of one name, `app=` says whose is meant. An unknown name raises
+    `ScheduleNotFound`. Each method has an async version with an `a` in front.
+    """
+
+    def __init__(self, app: AppLike) -> None:
         self._app = app
-        self.declared: dict[str, ScheduleDefinition] = {}
+        self.declared: dict[str, ScheduleDefinition] = {}  # by `app.schedule`, for workers to store
 
-    def declare(
-        self, name: str, call: Call[Any], trigger: "Trigger", **options: Unpack[ScheduleOptions]
-    ) -> None:
+    def _declare(self, name: str, call: Call[Any], trigger: "Trigger", options: ScheduleOptions) -> None:
+        """Adds a schedule to `declared`, for `App.schedule`."""
         definition = self._define(name, call, trigger, options)
         if self.declared.setdefault(definition.name, definition) != definition:
             raise ConfigurationError(f"the schedule {name!r} is declared twice. Give one another name.")
@@ -50,7 +62,11 @@ class Schedules:
     def put(
         self, name: str, call: Call[Any], trigger: "Trigger", **options: Unpack[ScheduleOptions]
     ) -> ScheduleInfo:
-        """Stores a schedule, or changes the one of this name."""
+        """Stores a schedule at once, or changes the one of this name, and returns it.
+
+        It takes the arguments of `app.schedule`. The schedule stays until it is deleted, and the workers of
+        any app fire it.
+        """
         current.refuse_while_importing("storing a schedule")
         definition = self._define(name, call, trigger, options)
         if definition.name in self.declared:
@@ -61,32 +77,40 @@ class Schedules:
         return self.get(name, app=RUN_TIME)
 
     def list(self) -> builtins.list[ScheduleInfo]:
+        """Returns all stored schedules, each with its next and last run."""
         return self._app.database.read(admin.page, snapshot=True)
 
     def get(self, name: str, *, app: str | None = None) -> ScheduleInfo:
+        """Returns one stored schedule, with its next and last run."""
         return self._read(name, app, lambda tx, row: admin.describe(tx, [row])[0])
 
     def history(self, name: str, limit: int = 100, *, app: str | None = None) -> builtins.list[RunInfo]:
-        """The latest firings, newest first, with those that were skipped and why."""
-        return self._read(name, app, lambda tx, row: admin.history(tx, row, max(0, min(limit, 10**6))))
+        """Returns the latest firings, newest first, with those that were skipped and why."""
+        return self._read(name, app, lambda tx, row: admin.history(tx, row, max(0, min(limit, _MAX_HISTORY))))
 
     def pause(self, name: str, *, app: str | None = None) -> bool:
-        """False if it was paused already."""
+        """Stops the schedule from firing. Returns False if it was paused already.
+
+        The times that pass while it is paused are not made up for.
+        """
         return self._write(name, app, lambda tx, row: admin.set_paused(tx, row, True))
 
     def resume(self, name: str, *, app: str | None = None) -> bool:
+        """Lets a paused schedule fire again. Returns False if it was not paused."""
         return self._write(name, app, lambda tx, row: admin.set_paused(tx, row, False))
 
     def run_now(self, name: str, *, app: str | None = None) -> Job[Any]:
-        """One more run, which leaves the schedule's timing as it is."""
-        return Job(self._app, *self._write(name, app, admin.run_now))
+        """Enqueues one more run, and returns its job. The schedule's timing stays as it is."""
+        job_id, duplicate = self._write(name, app, admin.run_now)
+        return Job(self._app, job_id, duplicate)
 
     def backfill(
         self, name: str, start: datetime, end: datetime, *, rerun: bool = False, app: str | None = None
     ) -> builtins.list[Job[Any]]:
-        """Runs the past slots from `start` to `end`, both included, that have not run, in order.
+        """Enqueues the runs that are missing from `start` to `end`, both included, and returns their jobs.
 
-        With `rerun`, those that have run go again too.
+        They run oldest first, and there may be 1,000 at most. A backfill is safe to repeat. With `rerun`, the
+        times that have had a run get another.
         """
         from onward.store.schedules import backfill
 
@@ -95,10 +119,10 @@ class Schedules:
         if durations.timestamp(start, "start") > durations.timestamp(end, "end"):
             raise ValueError("a backfill's start must not be after its end")
         stored = self._write(name, app, lambda tx, row: backfill.run(tx, row, start, end, rerun))
-        return [Job(self._app, *job) for job in stored]
+        return [Job(self._app, job_id, duplicate) for job_id, duplicate in stored]
 
     def delete(self, name: str, *, app: str | None = None) -> None:
-        """Its jobs stay."""
+        """Deletes the schedule, but not its jobs. This is refused while a live worker declares it."""
         self._write(name, app, admin.delete)
 
     aput = async_twin(put)
@@ -112,45 +136,50 @@ class Schedules:
     adelete = async_twin(delete)
 
     def _read(self, name: str, app: str | None, work: Callable[[Transaction, ScheduleRow], T]) -> T:
-        wanted = names.checked(name, "a schedule's name"), app, self._app.identity
+        """Calls `work` with the schedule's row, in a read-only snapshot."""
+        name, own_app = names.checked(name, "a schedule's name"), self._app.identity
         return self._app.database.read(
-            lambda tx: work(tx, admin.find(tx, *wanted, lock=False)), snapshot=True
+            lambda tx: work(tx, admin.find(tx, name, app, own_app, lock=False)), snapshot=True
         )
 
     def _write(self, name: str, app: str | None, work: Callable[[Transaction, ScheduleRow], T]) -> T:
-        wanted = names.checked(name, "a schedule's name"), app, self._app.identity
-        return self._app.database.write(lambda tx: work(tx, admin.find(tx, *wanted)), with_global_lock=True)
+        """Calls `work` with the schedule's locked row, in a write transaction."""
+        name, own_app = names.checked(name, "a schedule's name"), self._app.identity
+        return self._app.database.write(
+            lambda tx: work(tx, admin.find(tx, name, app, own_app)), with_global_lock=True
+        )
 
     def _define(
         self, name: str, call: Call[Any], trigger: "Trigger", options: ScheduleOptions
     ) -> ScheduleDefinition:
+        """Checks a schedule, and returns it in the form that is stored."""
         from onward.triggers import Timetable
 
         if unknown := options.keys() - ScheduleOptions.__annotations__.keys():
             hint = names.suggestion(min(unknown), ScheduleOptions.__annotations__)
             raise TypeError(f"a schedule has no option {min(unknown)!r}.{hint}")
-        times = Timetable(trigger, options.get("skip"), options.get("start"), options.get("end"))
-        times.check()
+        timetable = Timetable(trigger, options.get("skip"), options.get("start"), options.get("end"))
+        timetable.check()
         new = workflow_builder.submission(call, self._app)
         refuse_connection(call, "a schedule")
         templates = [job.template for job in new.members]
-        if (new.key and new.key.kind == "key") or any(
-            t.at is not None or t.expires_at is not None for t in templates
-        ):
+        has_fixed_time = any(each.at is not None or each.expires_at is not None for each in templates)
+        if (new.key and new.key.kind == "key") or has_fixed_time:
             raise ValueError(
                 "a scheduled call runs many times, so it cannot have key=, at= or a fixed time to expire"
             )
         return ScheduleDefinition(
             name=names.checked(name, "a schedule's name"),
-            timetable=json.dumps(times.definition(), sort_keys=True),
+            timetable=json.dumps(timetable.definition(), sort_keys=True),
             call=dump_call(new),
             task=new.members[-1].template.task,
-            missed=_choice(options.get("missed", "once"), "missed", MISSED),
-            overlap=_choice(options.get("overlap", "skip"), "overlap", OVERLAP),
+            missed=_parse_choice(options.get("missed", "once"), "missed", MISSED),
+            overlap=_parse_choice(options.get("overlap", "skip"), "overlap", OVERLAP),
         )
 
 
-def _choice(given: str, option: str, choices: tuple[str, ...]) -> str:
+def _parse_choice(given: str, option: str, choices: tuple[str, ...]) -> str:
+    """Returns the one of `choices` that is given, in whatever letter case, or raises `ValueError`."""
     if (choice := str(given).strip().lower()) not in choices:
         raise ValueError(f"{option} must be one of {', '.join(map(repr, choices))}, not {given!r}")
     return choice

@@ -1,20 +1,11 @@
-"""A function that an app can run as a job."""
+"""`Task`: a function that an app can run as a job."""
 
 import inspect
 from collections.abc import Callable, Iterable
 from functools import update_wrapper
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Generic,
-    NoReturn,
-    ParamSpec,
-    TypedDict,
-    TypeVar,
-    Unpack,
-)
+from typing import Any, Generic, NoReturn, ParamSpec, TypedDict, TypeVar, Unpack
 
-from onward.client import job_options
+from onward.client import enqueue, job_options
 from onward.client.job_options import EnqueueOptions
 from onward.client.module_loads import current_load
 from onward.client.signature import Signature
@@ -26,30 +17,46 @@ from onward.model.new_jobs import NewJob
 from onward.model.retry import DEFAULT, Retry
 from onward.model.task_spec import GROUP_TASK, LimitSpec, TaskSpec
 from onward.model.values import encode_arguments
-from onward.workflow import Call, Output, TaskCall
-
-if TYPE_CHECKING:
-    from onward.app import App
+from onward.workflow import Call, CallApp, Output, TaskCall
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
 
 
 class TaskOptions(TypedDict, total=False):
+    """The options of `@app.task`."""
+
     name: str
+    """The name that jobs are stored under. By default `module.function`."""
     aliases: Iterable[str]
+    """Earlier names. Keep one after a rename or a move, or the old jobs wait for ever."""
     queue: str
+    """The queue of its jobs. By default "default"."""
     priority: int
+    """Jobs with a higher priority start first. By default 0."""
     retry: Retry | None
+    """The retry policy, or None for no retries. By default `Retry.exponential()`."""
     timeout: durations.Duration | None
+    """How long each attempt may run. The code is really stopped, and `retry` decides what follows."""
     recover: bool
+    """False fails the job if a crash, shutdown or timeout ends an attempt early. By default True."""
     limit: Limit | None
+    """How many of its jobs may run at once, across all workers."""
     rate: Rate | None
+    """How many of its jobs may start in a window of time, across all workers."""
     redact: Iterable[str]
+    """The names of arguments to show as `[redacted]` in listings, pages and traces."""
 
 
 class Task(Generic[P, R_co]):
-    def __init__(self, app: "App", fn: Callable[..., Any], options: TaskOptions) -> None:
+    """A function that runs as a job in a worker. `@app.task` makes one.
+
+    `enqueue(...)` stores a job, `using(...)` chooses that job's options, and `bind(...)` makes a call for a
+    workflow or a schedule. A task cannot be called directly: `fn` is the plain function. `name` is the name
+    that its jobs are stored under.
+    """
+
+    def __init__(self, app: CallApp, fn: Callable[..., Any], options: TaskOptions) -> None:
         _check_function(fn, options)
         update_wrapper(self, fn, updated=())
         self.app = app
@@ -58,62 +65,79 @@ class Task(Generic[P, R_co]):
             options["name"] if "name" in options else _default_name(fn), "a task's name"
         )
         self.signature = Signature(fn, self.name)
-        self.retry = job_options.policy(options.get("retry", DEFAULT))
-        self.spec = _spec(self, options)
+        self.retry = job_options.retry_policy(options.get("retry", DEFAULT))
+        self.spec = _build_spec(self, options)
         self.module_load = current_load()
-        # Of "limit" and "rate", those that were given a name for other tasks to share.
-        self.shared_gates = {
+        # Which of the options "limit" and "rate" were given a name, so that other tasks can share them.
+        self.shared_limits = {
             option for option in ("limit", "rate") if getattr(options.get(option), "name", None)
         }
-        self.settings: EnqueueOptions = {}
-        self.template = job_options.template(self.spec, {})
+        self.enqueue_options: EnqueueOptions = {}  # those given to `using`
+        self.template = job_options.build_template(self.spec, {})
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
 
     def __call__(self, *args: NoReturn, **kwargs: NoReturn) -> NoReturn:
+        """Raises `TypeError`, because it would be unclear whether this runs the function or enqueues it."""
         raise TypeError(
             f"{self.name} is a task. Use .enqueue(...) to run it as a job, or .fn(...) to call it here."
         )
 
     def using(self, **options: Unpack[EnqueueOptions]) -> "Task[P, R_co]":
-        """A copy that enqueues with these options."""
+        """Returns a copy of the task that enqueues with these options: `task.using(delay=60).enqueue(...)`.
+
+        `queue`, `priority`, `retry` and `timeout` replace the task's own. `delay`, `at` and `expires` say
+        when the job may start. `key`, `unique` and `replace` decide what a second enqueue does. The others
+        are `labels`, `lock` and `connection`. `onward.client.job_options.EnqueueOptions` describes each.
+        """
         copy: Task[P, R_co] = object.__new__(type(self))
         copy.__dict__.update(self.__dict__)
-        copy.settings = job_options.merged(self.settings, options)
-        copy.template = job_options.template(self.spec, copy.settings)
+        copy.enqueue_options = job_options.merge(self.enqueue_options, options)
+        copy.template = job_options.build_template(self.spec, copy.enqueue_options)
         return copy
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
-        """The job is on disk when this returns, unless it joins a transaction of the caller's."""
-        call = self._call(args, kwargs)
+        """Stores a job that runs the task with these arguments, and returns a handle on it.
+
+        The job is on disk when this returns, unless it joins a transaction of yours. Options go through
+        `using`. Raises `TypeError` if the arguments do not fit the signature, and `UnstorableValue` if they
+        cannot be stored. Their types are neither checked nor converted.
+        """
+        call = self._bind(args, kwargs)
         if call.inputs:
             return call.enqueue()
-        new = NewJob(new_id(), self.template, call.stored_args, self.spec)
-        return self.app.submit([new], self.settings.get("connection"))[0]
+        new_job = NewJob(new_id(), self.template, call.stored_args, self.spec)
+        return enqueue.submit(self.app, [new_job], self.enqueue_options.get("connection"))[0]
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
-        return await self._call(args, kwargs).aenqueue()
+        """The async version of `enqueue`."""
+        return await self._bind(args, kwargs).aenqueue()
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]:
-        """A call to enqueue later, alone or in a workflow. It keeps the arguments as they are now."""
-        return self._call(args, kwargs)
+        """Returns a call to enqueue later: alone, in a workflow or on a schedule.
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TaskCall[R_co]:
+        The call keeps the arguments as they are now. An argument may be another call's `.output`.
+        """
+        return self._bind(args, kwargs)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TaskCall[R_co]:
+        """Checks and encodes the arguments, and notes the calls whose `.output` is among them."""
         self.signature.check(args, kwargs)
         inputs: list[Call[Any]] = []
 
-        def refer(output: Any) -> int:
+        def add_input(output: Any) -> int:
             inputs.append(Output.source(output))
             return len(inputs) - 1
 
-        stored = encode_arguments(
-            args, kwargs, self.signature.positional_names, refer, self.signature.annotations
+        stored_args = encode_arguments(
+            args, kwargs, self.signature.positional_names, add_input, self.signature.annotations
         )
-        return TaskCall(self, stored, inputs)
+        return TaskCall(self, stored_args, inputs)
 
 
 def _check_function(fn: Callable[..., Any], options: TaskOptions) -> None:
+    """Raises `TypeError` for an unknown option, or for a function that cannot be a task."""
     if unknown := options.keys() - TaskOptions.__annotations__.keys():
         name = min(unknown)
         hint = names.suggestion(name, TaskOptions.__annotations__)
@@ -128,12 +152,14 @@ def _check_function(fn: Callable[..., Any], options: TaskOptions) -> None:
 
 
 def _default_name(fn: Callable[..., Any]) -> str:
+    """Returns `module.function`."""
     if getattr(fn, "__name__", "<lambda>") == "<lambda>":
         raise TypeError("a task that is not a named function needs name=")
     return f"{names.module_name(fn.__module__)}.{fn.__name__}"
 
 
-def _spec(task: Task[..., Any], options: TaskOptions) -> TaskSpec:
+def _build_spec(task: Task[..., Any], options: TaskOptions) -> TaskSpec:
+    """Checks a task's options, and returns them in the form that workers store."""
     aliases = [
         alias for alias in job_options.listed(options.get("aliases", ()), "an alias") if alias != task.name
     ]
@@ -141,26 +167,29 @@ def _spec(task: Task[..., Any], options: TaskOptions) -> TaskSpec:
         raise ValueError(f"the name {GROUP_TASK!r} is Onward's own")
     if not isinstance(recover := options.get("recover", True), bool):
         raise TypeError(f"recover must be True or False, not {type(recover).__name__}")
-    caps = (("limit", Limit, options.get("limit")), ("rate", Rate, options.get("rate")))
+    limits = (("limit", Limit, options.get("limit")), ("rate", Rate, options.get("rate")))
     return TaskSpec(
         name=task.name,
         aliases=aliases,
         is_async=inspect.iscoroutinefunction(task.fn) or inspect.iscoroutinefunction(inspect.unwrap(task.fn)),
         queue=job_options.queue_name(options.get("queue", "default")),
-        priority=job_options.priority_level(options.get("priority", 0)),
+        priority=job_options.checked_priority(options.get("priority", 0)),
         retry=task.retry.spec(),
-        timeout=job_options.time_limit(options.get("timeout")),
+        timeout=job_options.timeout_seconds(options.get("timeout")),
         recover=recover,
-        gates=[_gate(task, option, kind, cap) for option, kind, cap in caps if cap is not None],
+        gates=[_limit_spec(task, option, cls, limit) for option, cls, limit in limits if limit is not None],
         redact=task.signature.redaction(job_options.listed(options.get("redact", ()), "an argument's name")),
-        parameters=task.signature.described(),
+        parameters=task.signature.parameter_specs(),
         events=[],
     )
 
 
-def _gate(task: Task[..., Any], option: str, kind: type, cap: Limit | Rate) -> LimitSpec:
-    if not isinstance(cap, kind):
-        raise TypeError(f"{option} must be a {kind.__name__}(...), not {type(cap).__name__}")
-    window = durations.seconds(cap.seconds, "Rate's window") if isinstance(cap, Rate) else None
-    place = task.signature.locate(cap.per, f"{option}'s per") if cap.per else (None, None)
-    return LimitSpec(cap.name or task.name, cap.n, window, cap.per, *place)
+def _limit_spec(task: Task[..., Any], option: str, cls: type, limit: Limit | Rate) -> LimitSpec:
+    """Returns the stored form of the option "limit" or "rate", whose value must be a `cls`."""
+    if not isinstance(limit, cls):
+        raise TypeError(f"{option} must be a {cls.__name__}(...), not {type(limit).__name__}")
+    window = durations.seconds(limit.seconds, "Rate's window") if isinstance(limit, Rate) else None
+    position, default = (
+        task.signature.position_and_default(limit.per, f"{option}'s per") if limit.per else (None, None)
+    )
+    return LimitSpec(limit.name or task.name, limit.n, window, limit.per, position, default)

@@ -1,1 +1,1 @@
-"""What the public API is built on: options, signatures, enqueueing, listing and bulk actions."""
+"""The code behind the public API: options, signatures, enqueueing, listing and bulk actions."""

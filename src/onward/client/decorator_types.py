@@ -1,7 +1,11 @@
-"""How type checkers see `@app.task`: a first `Context` is dropped, and a coroutine stands for its result.
+"""The type of `@app.task`, for type checkers only.
 
-Where a function mentions `Any`, mypy gives up on overloads unless all that match see the same type. So each
-protocol holds the whole signature, and adds only a form that follows from it.
+A task's parameters are the function's without a first `Context`, and its result is the function's, awaited if
+that is a coroutine.
+
+The protocols below stand where `Callable` would be expected. If a function's signature mentions `Any` and
+several overloads match it, mypy infers `Any` unless they all see the same argument type. So each protocol
+captures the whole signature as `P`, and adds a second form that follows from the first.
 """
 
 from collections.abc import Coroutine
@@ -17,7 +21,7 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class _Unrelated:
-    """Only a parameter typed `object` or `Any` accepts this."""
+    """A class that no user's code names, so that only a parameter typed `object` or `Any` accepts it."""
 
 
 U = TypeVar("U", bound=_Unrelated)
@@ -26,11 +30,13 @@ C = TypeVar("C", bound=Context)
 
 
 class _Function(Protocol[P, R_co]):
+    """Any function."""
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
 
 class _TakesAnything(Protocol[P, U_contra, Rest, R_co]):
-    """Such a function would accept a `Context` too, but must keep its first parameter."""
+    """A function whose first parameter accepts anything. It is no `Context`, so the task keeps it."""
 
     @overload
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
@@ -39,6 +45,8 @@ class _TakesAnything(Protocol[P, U_contra, Rest, R_co]):
 
 
 class _TakesContext(Protocol[P, U_contra, Rest, R_co]):
+    """A function whose first parameter is a `Context`. `Rest` is its other parameters."""
+
     @overload
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
     @overload
@@ -46,6 +54,8 @@ class _TakesContext(Protocol[P, U_contra, Rest, R_co]):
 
 
 class Decorator(Protocol):
+    """`@app.task`, with or without options. Type checkers take the first overload that matches."""
+
     @overload
     def __call__(self, fn: _TakesAnything[P, U, Rest, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
     @overload

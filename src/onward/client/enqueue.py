@@ -1,10 +1,16 @@
-"""The way from a call to a stored job, over Onward's own connection or inside the caller's transaction."""
+"""Stores calls as jobs, over Onward's own connection or inside the caller's transaction.
+
+Enqueueing has two halves. First, calls become submissions: the jobs and workflows to insert. Then `submit`
+inserts those.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from onward.client import current, job_options, tracing, workflow_builder
+from onward.client.apps import AppLike
 from onward.client.signature import check_against_stored
+from onward.job import Job
 from onward.model.ids import new_id, new_ids
 from onward.model.new_jobs import NewJob, StoredJobId, Submission
 from onward.model.values import encode_arguments
@@ -12,74 +18,97 @@ from onward.store.db.transaction import Transaction
 from onward.store.jobs import insert, task_specs
 from onward.workflow import Call, TaskCall
 
-if TYPE_CHECKING:
-    from onward.app import App
-    from onward.job import Job
-
 T = TypeVar("T")
 
 
-def of_calls(app: "App", calls: Sequence[Call[Any]]) -> list[Submission]:
+def submissions_for(app: AppLike, calls: Sequence[Call[Any]]) -> list[Submission]:
+    """Returns the job or workflow to insert for each call, in the same order."""
     return [
+        # A shortcut for the commonest call, as there may be 100,000 of them.
         NewJob(job_id, call.task.template, call.stored_args, call.task.spec)
-        if type(call) is TaskCall and call.task.app is app and call.stands_alone
+        if type(call) is TaskCall and call.task.app is app and call.is_single_job
         else workflow_builder.submission(call, app)
         for call, job_id in zip(calls, new_ids(len(calls)), strict=True)
     ]
 
 
-def of_json(
-    app: "App", task: str, args: Sequence[Any], kwargs: dict[str, Any], options: job_options.EnqueueOptions
-) -> list[Submission]:
-    if (known := app.tasks.get(task)) is not None:
-        args, kwargs = known.signature.typed(args, kwargs)
-        return of_calls(app, [known.using(**options).bind(*args, **kwargs)])
+def job_for_stored_task(
+    app: AppLike, task: str, args: Sequence[Any], kwargs: dict[str, Any], options: job_options.EnqueueOptions
+) -> NewJob:
+    """Returns the job to insert for a task whose code is not here, going by the spec that a worker stored.
+
+    The job is marked as untyped, so the worker converts its JSON arguments to the annotated types.
+    """
     spec = app.database.read(lambda tx: task_specs.require(tx, task))
     check_against_stored(spec.name, spec.parameters, args, kwargs)
-    template = job_options.template(spec, job_options.merged({}, options), {"untyped": True})
-    stored = encode_arguments(tuple(args), kwargs, [name for name, _, _ in spec.parameters])
-    return [NewJob(new_id(), template, stored, spec)]
+    template = job_options.build_template(spec, job_options.merge({}, options), {"untyped": True})
+    stored_args = encode_arguments(tuple(args), kwargs, [name for name, _, _ in spec.parameters])
+    return NewJob(new_id(), template, stored_args, spec)
 
 
-def submit(app: "App", submissions: Sequence[Submission], connection: Any) -> "list[Job[Any]]":
+def submit(app: AppLike, submissions: Sequence[Submission], connection: Any = None) -> list[Job[Any]]:
+    """Inserts jobs and workflows in one transaction, and returns a handle for each.
+
+    `connection` is the caller's own, whose transaction the insert then joins.
+    """
     current.refuse_while_importing("enqueueing")
     if not submissions:
         return []
     if (telemetry := tracing.telemetry()) is None:
-        return _store(app, submissions, connection)
+        return _insert(app, submissions, connection)
     with telemetry.enqueueing(submissions) as traced:
-        return _store(app, traced, connection)
+        return _insert(app, traced, connection)
 
 
-def _store(app: "App", submissions: Sequence[Submission], connection: Any) -> "list[Job[Any]]":
+async def asubmit(app: AppLike, build: Callable[[], Sequence[Submission]], connection: Any) -> list[Job[Any]]:
+    """Does what `submit` does, without blocking the event loop.
+
+    `build` returns the submissions. It runs in the other thread too, as a large workflow takes time to build.
+    """
+    if connection is None:
+        return await app._storage.run_enqueue(lambda: submit(app, build()))
+    from onward.store.db.external.async_adapters import run_in_thread
+
+    return await run_in_thread(connection, lambda blocking: submit(app, build(), blocking))
+
+
+def _insert(app: AppLike, submissions: Sequence[Submission], connection: Any) -> list[Job[Any]]:
+    """Inserts the submissions, as children of the running job if there is one, and notifies listeners."""
     attempt = current.attempt.get()
     parent = attempt.claim.id if attempt is not None and attempt.app.location == app.location else None
     first = submissions[0]
     if len(submissions) == 1 and isinstance(first, NewJob) and first.template.is_plain:
-        _add(app, connection, lambda tx: insert.submit_one(tx, first, parent), one_statement=True)
+        _write(app, connection, lambda tx: insert.submit_one(tx, first, parent), one_statement=True)
         stored = [StoredJobId(first.id, False)]
     else:
-        stored = _add(app, connection, lambda tx: insert.submit(tx, submissions, parent), one_statement=False)
+        stored = _write(
+            app, connection, lambda tx: insert.submit(tx, submissions, parent), one_statement=False
+        )
     if attempt is not None and attempt.task.signature.takes_context and not current.inside_step.get():
+        # No step records these jobs, so a rerun of the task would enqueue them again.
         attempt.replay.loose_jobs.update(job.id for job in stored if not job.duplicate)
-    return app.announce(submissions, stored)
+    app.listeners.notify_enqueued(submissions, stored)
+    return [Job(app, job_id, duplicate) for job_id, duplicate in stored]
 
 
-def _add(app: "App", connection: Any, work: Callable[[Transaction], T], one_statement: bool) -> T:
-    joined = connection if connection is not None else _open_transaction(app)
-    if joined is not None:
-        from onward.store.db.external import adapters
-        from onward.store.db.external import enqueue as joining
+def _write(app: AppLike, connection: Any, work: Callable[[Transaction], T], one_statement: bool) -> T:
+    """Runs `work` in the caller's transaction if there is one in the app's database, else in its own."""
+    callers_connection = connection if connection is not None else _enclosing_transaction(app)
+    if callers_connection is not None:
+        from onward.store.db.external import adapters, enqueue
 
         try:
-            handle = adapters.adapter_for(joined)
-            return joining.add(app.database, handle, work, migrate=app.migrate, one_statement=one_statement)
-        except joining.OtherDatabase:
-            if connection is not None:
+            adapter = adapters.adapter_for(callers_connection)
+            return enqueue.add(app.database, adapter, work, migrate=app.migrate, one_statement=one_statement)
+        except enqueue.OtherDatabase:
+            if connection is not None:  # the caller asked for it, so it must not be ignored
                 raise
     return app.database.add(work, one_statement=one_statement)
 
 
-def _open_transaction(app: "App") -> Any:
+def _enclosing_transaction(app: AppLike) -> Any:
+    """Returns the connection of an open `ctx.transaction(on=...)` or framework transaction, or None."""
     joinable = current.joinable.get()
-    return joinable[app.location] if joinable and app.location in joinable else app.ambient_connection()
+    if joinable and app.location in joinable:
+        return joinable[app.location]
+    return app._storage.framework_transaction()

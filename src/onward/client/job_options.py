@@ -1,4 +1,4 @@
-"""The options of `Task.using`: checking them, and turning them into what the store keeps."""
+"""Checks the options of `Task.using`, and turns them into the form that is stored with a job."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -11,27 +11,46 @@ from onward.model.new_jobs import JobTemplate, Key
 from onward.model.retry import NEVER, Retry
 from onward.model.task_spec import JobOptions, TaskSpec, dump_options
 
-MOST_LABELS = 100
+MAX_LABELS = 100
 KEY_KINDS = ("key", "unique", "replace")
 
 
 class EnqueueOptions(TypedDict, total=False):
+    """The options of `Task.using`. Give at most one of `key`, `unique` and `replace`."""
+
     queue: str
+    """The queue, in place of the task's own."""
     priority: int
+    """The priority, in place of the task's own. Jobs with a higher one start first."""
     retry: Retry | None
+    """The retry policy, in place of the task's own, or None for no retries."""
     timeout: Duration | None
+    """How long each attempt may run, in place of the task's own timeout, or None for no limit."""
     delay: Duration | None
+    """How long after the enqueue the job becomes due."""
     at: datetime | None
+    """When the job becomes due, with a time zone."""
     expires: Duration | datetime | None
+    """The job is cancelled if it has not started by then. A duration counts from the enqueue."""
     labels: Iterable[str]
+    """Up to 100 strings to search by."""
     key: str | None
+    """While a job of this task with this key is stored, you get it. Other arguments raise `KeyConflict`."""
     unique: str | None
+    """While a job of this task that holds this string is unfinished, you get that job."""
     replace: str | None
+    """Overwrites the arguments and options of the job that holds this string, if that has not started."""
     lock: str | None
+    """Jobs with the same lock run one at a time, oldest first."""
     connection: Any
+    """A connection with your own transaction. The job exists exactly when that commits."""
 
 
-def merged(earlier: EnqueueOptions, later: EnqueueOptions) -> EnqueueOptions:
+def merge(earlier: EnqueueOptions, later: EnqueueOptions) -> EnqueueOptions:
+    """Returns the options of two `using` calls together, with the later ones winning.
+
+    `delay` and `at` both say when a job is due, so either replaces the other.
+    """
     if unknown := later.keys() - EnqueueOptions.__annotations__.keys():
         name = min(unknown)
         hint = (
@@ -39,18 +58,19 @@ def merged(earlier: EnqueueOptions, later: EnqueueOptions) -> EnqueueOptions:
             or " A task's own arguments go to enqueue()."
         )
         raise TypeError(f"using() has no option {name!r}.{hint}")
-    settings = earlier.copy()
+    chosen = earlier.copy()
     if "delay" in later or "at" in later:
-        settings.pop("delay", None)
-        settings.pop("at", None)
-    settings.update(later)
+        chosen.pop("delay", None)
+        chosen.pop("at", None)
+    chosen.update(later)
     if "labels" in later:
-        settings["labels"] = listed(later["labels"] or (), "a label")
+        chosen["labels"] = listed(later["labels"] or (), "a label")
     check_connection(later.get("connection"))
-    return settings
+    return chosen
 
 
 def check_connection(connection: object) -> None:
+    """Raises unless `connection` is None or of a kind whose transaction Onward can join."""
     if connection is not None:
         from onward.store.db.external import adapters
 
@@ -58,21 +78,26 @@ def check_connection(connection: object) -> None:
 
 
 def listed(given: Iterable[str], what: str) -> tuple[str, ...]:
-    """Checked names without repeats. A lone string is one name, not its letters."""
+    """Returns checked names without repeats. A lone string is one name, not its letters.
+
+    `what` describes a name in error messages, as in "a label".
+    """
     return tuple(
         dict.fromkeys(names.checked(name, what) for name in ([given] if isinstance(given, str) else given))
     )
 
 
 def queue_name(queue: str) -> str:
+    """Returns a queue's name, or raises if `--queues` could not list it."""
     if names.checked(queue, "a queue's name") != queue.strip() or "," in queue:
         raise ValueError(
             f"a queue's name must have no comma and no space around it, as --queues lists it: {queue!r}"
         )
-    return str.__str__(queue)
+    return str.__str__(queue)  # a plain string, even for a member of a string enum
 
 
-def priority_level(priority: int) -> int:
+def checked_priority(priority: int) -> int:
+    """Returns a priority as a plain `int`, or raises if it is not a whole number that fits in 32 bits."""
     if not isinstance(priority, int) or isinstance(priority, bool):
         raise TypeError(f"priority must be a whole number, not {type(priority).__name__}")
     if abs(priority) >= 2**31:
@@ -80,7 +105,8 @@ def priority_level(priority: int) -> int:
     return int(priority)
 
 
-def policy(retry: Retry | None) -> Retry:
+def retry_policy(retry: Retry | None) -> Retry:
+    """Returns the policy for the option `retry`, where None means no retries."""
     if retry is not None and not isinstance(retry, Retry):
         raise TypeError(
             f"retry must be a policy such as Retry.fixed(30, retries=5), or None, not {type(retry).__name__}"
@@ -88,21 +114,26 @@ def policy(retry: Retry | None) -> Retry:
     return retry or NEVER
 
 
-def time_limit(timeout: Duration | None) -> float | None:
+def timeout_seconds(timeout: Duration | None) -> float | None:
+    """Returns the option `timeout` in seconds, or None for no timeout."""
     return None if timeout is None else durations.seconds(timeout, "timeout", positive=True)
 
 
-def template(task: TaskSpec, settings: EnqueueOptions, extra: JobOptions | None = None) -> JobTemplate:
-    delay, at, expires = settings.get("delay"), settings.get("at"), settings.get("expires")
+def build_template(task: TaskSpec, chosen: EnqueueOptions, extra: JobOptions | None = None) -> JobTemplate:
+    """Checks the chosen options, and returns all of a new job except its id and arguments.
+
+    `extra` holds stored options that Onward adds itself, such as those of a workflow's member.
+    """
+    delay, at, expires = chosen.get("delay"), chosen.get("at"), chosen.get("expires")
     if delay is not None and at is not None:
         raise ValueError("give delay or at, not both")
-    options: JobOptions = {**_options(task, settings), **(extra or {})}
-    key = _key(task, settings)
+    options: JobOptions = {**_stored_options(task, chosen), **(extra or {})}
+    key = _key(task, chosen)
     needs_lock = "lock" in options or "workflow_lock" in options
     return JobTemplate(
         task=task.name,
-        queue=queue_name(settings.get("queue", task.queue)),
-        priority=priority_level(settings.get("priority", task.priority)),
+        queue=queue_name(chosen.get("queue", task.queue)),
+        priority=checked_priority(chosen.get("priority", task.priority)),
         options=dump_options(options),
         labels=tuple(options.get("labels", ())),
         delay=None if delay is None else durations.seconds(delay, "delay"),
@@ -117,24 +148,28 @@ def template(task: TaskSpec, settings: EnqueueOptions, extra: JobOptions | None 
     )
 
 
-def _options(task: TaskSpec, settings: EnqueueOptions) -> JobOptions:
-    """What the caller chose, and what must hold even before any worker has stored the task."""
+def _stored_options(task: TaskSpec, chosen: EnqueueOptions) -> JobOptions:
+    """Returns the options to store with the job.
+
+    They are those that the caller chose, and those of the task that must hold even before any worker has
+    stored it.
+    """
     options: JobOptions = {}
-    if "retry" in settings:
-        if policy(settings["retry"]).is_custom:
+    if "retry" in chosen:
+        if retry_policy(chosen["retry"]).is_custom:
             raise ValueError(
                 "Retry.custom works only in @app.task(retry=...), as a function cannot be stored"
             )
-        options["retry"] = policy(settings["retry"]).spec()
-    if "timeout" in settings:
-        options["timeout"] = time_limit(settings["timeout"]) or 0
-    if labels := list(settings.get("labels", ())):
-        if len(labels) > MOST_LABELS:
-            raise ValueError(f"a job can have at most {MOST_LABELS} labels, not {len(labels)}")
+        options["retry"] = retry_policy(chosen["retry"]).spec()
+    if "timeout" in chosen:
+        options["timeout"] = timeout_seconds(chosen["timeout"]) or 0  # 0 lifts the task's timeout
+    if labels := list(chosen.get("labels", ())):
+        if len(labels) > MAX_LABELS:
+            raise ValueError(f"a job can have at most {MAX_LABELS} labels, not {len(labels)}")
         options["labels"] = labels
-    if settings.get("expires") is not None:
+    if chosen.get("expires") is not None:
         options["expires"] = True
-    if (lock := settings.get("lock")) is not None:
+    if (lock := chosen.get("lock")) is not None:
         options["lock"] = names.checked(lock, "lock")
     if not task.recover:
         options["recover"] = False
@@ -143,11 +178,15 @@ def _options(task: TaskSpec, settings: EnqueueOptions) -> JobOptions:
     return options
 
 
-def _key(task: TaskSpec, settings: Any) -> Key | None:
-    given = [kind for kind in KEY_KINDS if settings.get(kind) is not None]
+def _key(task: TaskSpec, chosen: Any) -> Key | None:
+    """Returns the job's `key`, `unique` or `replace`, if it has one."""
+    given = [kind for kind in KEY_KINDS if chosen.get(kind) is not None]
     if len(given) > 1:
         raise ValueError(f"give only one of {' and '.join(given)}: each decides what a second enqueue does")
     if not given:
         return None
-    positional = tuple(name for name, kind, _ in task.parameters if kind <= Parameter.POSITIONAL_OR_KEYWORD)
-    return Key(given[0], names.checked(settings[given[0]], given[0]), (task.name, *task.aliases), positional)
+    kind = given[0]
+    positional = tuple(
+        name for name, passed_as, _ in task.parameters if passed_as <= Parameter.POSITIONAL_OR_KEYWORD
+    )
+    return Key(kind, names.checked(chosen[kind], kind), (task.name, *task.aliases), positional)

@@ -1,4 +1,4 @@
-"""Tells a module that is loaded again from one that declares the same name twice."""
+"""Identifies each run of a module, to tell a reloaded module from one that declares a task's name twice."""
 
 import os
 import sys
@@ -13,11 +13,11 @@ class ModuleLoad(NamedTuple):
 
     name: str
     file: str
-    namespace: dict[str, Any] | None  # a script that is also imported by its name has two
-    spec: object  # `importlib.reload` keeps the namespace, and makes a new spec
+    namespace: dict[str, Any] | None  # its globals; a script that is also imported by name runs with two
+    spec: object  # its `__spec__`, which is new after `importlib.reload` although the namespace is not
 
     def repeats(self, other: "ModuleLoad") -> bool:
-        """Whether these are two different runs of one module."""
+        """Returns whether this and `other` are two different runs of one module."""
         return (
             (self.namespace is not other.namespace or self.spec is not other.spec)
             and self.name == other.name
@@ -26,7 +26,10 @@ class ModuleLoad(NamedTuple):
 
 
 def current_load() -> ModuleLoad:
-    """The innermost module whose top-level code is running. A thread may have none."""
+    """Returns the run of the innermost module whose top-level code is executing.
+
+    A thread may have none, and then gets a `ModuleLoad` with empty fields.
+    """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not _runs_module(frame):
         frame = frame.f_back

@@ -5,32 +5,58 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
+from onward.client.apps import AppLike
 from onward.model.errors import ConfigurationError
 from onward.model.limits import describe_gate, is_key_of
-from onward.model.task_spec import LimitSpec
+from onward.model.task_spec import LimitSpec, TaskSpec
 from onward.task import Task
 
-Tasks = dict[str, Task[..., Any]]  # by name and by alias
 
+class TaskRegistry(dict[str, Task[..., Any]]):
+    """An app's tasks, by name and by alias, held as `app.tasks`."""
 
-def register(tasks: Tasks, task: Task[..., Any]) -> Task[..., Any]:
-    """Adds a task. It takes the place of another only if it is the same one, or a new version of it."""
-    stored_names = (task.name, *task.spec.aliases)
-    replaced = {tasks[name]: name for name in stored_names if name in tasks}
-    for other, name in replaced.items():
-        _check_replacement(task, other, name)
-    for other in tasks.values() if task.spec.gates else ():
-        # A module that is being loaded again has yet to declare its other tasks with their new numbers.
-        if other.spec.gates and other not in replaced and not task.module_load.repeats(other.module_load):
-            _check_shared_gates(task, other)
-    for other in replaced:
-        for name in (other.name, *other.spec.aliases):
-            tasks.pop(name, None)
-    tasks.update(dict.fromkeys(stored_names, task))
-    return task
+    def __init__(self, app: AppLike) -> None:
+        super().__init__()
+        self._app = app
+
+    def register(self, task: Task[..., Any]) -> Task[..., Any]:
+        """Adds a task, and returns it. Raises `ConfigurationError` if it clashes with another.
+
+        It replaces a task of the same name only if it is the same one, or a new version of it.
+        """
+        stored_names = (task.name, *task.spec.aliases)
+        replaced = {self[name]: name for name in stored_names if name in self}
+        for other, name in replaced.items():
+            _check_replacement(task, other, name)
+        for other in self.values() if task.spec.gates else ():
+            # A module that is being loaded again has yet to declare its other tasks with their new numbers.
+            if other.spec.gates and other not in replaced and not task.module_load.repeats(other.module_load):
+                _check_shared_limits(task, other)
+        for other in replaced:
+            for name in (other.name, *other.spec.aliases):
+                self.pop(name, None)
+        self.update(dict.fromkeys(stored_names, task))
+        return task
+
+    def specs(self) -> list[TaskSpec]:
+        """Returns each task's spec as a worker stores it, with the parts that depend on the whole app."""
+        without_aliases = {task.name: task for task in self.values()}
+        return [
+            task.spec._replace(
+                events=self._app.listeners.stored_events_for(name),
+                spelled_out=task.signature.spelled_out(),
+                keep=self._app.keep,
+            )
+            for name, task in without_aliases.items()
+        ]
+
+    def annotations(self) -> list[Any]:
+        """Returns the type annotations of all tasks, in which the classes of stored values are looked up."""
+        return [annotation for task in self.values() for annotation in task.signature.annotations()]
 
 
 def _check_replacement(task: Task[..., Any], other: Task[..., Any], name: str) -> None:
+    """Raises `ConfigurationError` unless `task` may take `name` from `other`."""
     if task.module_load.repeats(other.module_load) or _is_redefinition(task.fn, other.fn):
         return
     if not _is_same_callable(task.fn, other.fn):
@@ -46,22 +72,22 @@ def _check_replacement(task: Task[..., Any], other: Task[..., Any], name: str) -
 
 
 def _is_same_callable(one: Callable[..., Any], other: Callable[..., Any]) -> bool:
-    """Whether the two surely do the same. A callable object's own `==` may ignore what it acts on."""
+    """Returns whether the two surely do the same. It avoids `==`, which may ignore what an object acts on."""
     if isinstance(one, MethodType) and isinstance(other, MethodType):
         return one.__self__ is other.__self__ and one.__func__ is other.__func__
     if one is not other and isinstance(one, FunctionType) and isinstance(other, FunctionType):
-        return one.__closure__ is None and _parts(one) == _parts(other)
+        return one.__closure__ is None and _identities(one) == _identities(other)
     return one is other
 
 
-def _parts(fn: FunctionType) -> list[int]:
-    """The identities of all that a function without a closure is made of."""
+def _identities(fn: FunctionType) -> list[int]:
+    """Returns the ids of all that a function without a closure is made of."""
     defaults = [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()]
     return [id(part) for part in (fn.__code__, fn.__globals__, *defaults, *vars(fn).values())]
 
 
 def _is_redefinition(new: Callable[..., Any], old: Callable[..., Any]) -> bool:
-    """Whether one top-level `def` was compiled and run again, as when a notebook's cell is run twice."""
+    """Returns whether one top-level `def` was compiled and run again, as in a notebook's cell."""
     if isinstance(new, MethodType) or isinstance(old, MethodType):
         return False
     new, old = inspect.unwrap(new), inspect.unwrap(old)
@@ -76,27 +102,26 @@ def _is_redefinition(new: Callable[..., Any], old: Callable[..., Any]) -> bool:
     )
 
 
-def _check_shared_gates(task: Task[..., Any], other: Task[..., Any]) -> None:
+def _check_shared_limits(task: Task[..., Any], other: Task[..., Any]) -> None:
+    """Raises `ConfigurationError` if a limit or rate of one task conflicts with the other's."""
     for ours in task.spec.gates:
         for theirs in other.spec.gates:
             # A limit and a rate are counted apart, even under one name.
-            if ours.option == theirs.option and (problem := _disagreement(task, ours, other, theirs)):
+            if ours.option == theirs.option and (problem := _conflict(task, ours, other, theirs)):
                 raise ConfigurationError(
                     f"{task.name} has {describe_gate(ours)} and {other.name} has {describe_gate(theirs)}. "
                     f"{problem}"
                 )
 
 
-def _disagreement(
-    task: Task[..., Any], ours: LimitSpec, other: Task[..., Any], theirs: LimitSpec
-) -> str | None:
-    """Why two tasks cannot have these two limits, or these two rates, and the fix."""
+def _conflict(task: Task[..., Any], ours: LimitSpec, other: Task[..., Any], theirs: LimitSpec) -> str | None:
+    """Returns why two tasks cannot have these two limits or rates, with the fix, or None if they can."""
     if is_key_of(ours.name, theirs) or is_key_of(theirs.name, ours):
         return "One name is that under which the other counts a value of its `per`. Choose another name."
     if ours.name != theirs.name:
         return None
     for owner in (task, other):
-        if ours.option not in owner.shared_gates:
+        if ours.option not in owner.shared_limits:
             return (
                 f"The {ours.option} of {owner.name} has no name=, so it goes by its task's. To share it, "
                 f"give both name={ours.name!r}. To keep them apart, choose another name."

@@ -1,1 +1,1 @@
-"""Onward with other libraries. Each module imports its own, and nothing loads it unasked."""
+"""Integrations with other libraries. Each imports its library, so it is loaded only where that is in use."""

@@ -1,4 +1,4 @@
-"""Finds the project's tasks, and makes Onward's tables along with Django's."""
+"""The Django app, which imports the project's tasks and migrates Onward's tables along with Django's."""
 
 from importlib import import_module
 from typing import Any
@@ -13,34 +13,41 @@ from onward.store.db import migrations
 
 
 class OnwardConfig(AppConfig):
+    """The configuration that Django loads for "onward.contrib.django" in INSTALLED_APPS."""
+
     name = "onward.contrib.django"
     label = "onward"
 
     def ready(self) -> None:
+        """Imports each app's `tasks` module and those in ONWARD["INCLUDE"], and hooks into `migrate`."""
         autodiscover_modules("tasks")
-        for module in app.modules:
+        for module in app.project_modules:
             import_module(module)
-        # Django sends the signal once for each app that has models, and this one has none.
+        # Django sends the signal once for each app that has models. Onward's has none, so use another's.
         if first := next((config for config in apps.get_app_configs() if config.models_module), None):
             post_migrate.connect(_migrate, sender=first)
 
 
 def _migrate(using: str, **_: Any) -> None:
+    """Creates or upgrades Onward's tables after Django has migrated the database alias `using`."""
     from onward.store.db.open import open_database
 
     connection: Any = connections[using]
     if using != configuration.alias() or configuration.url() is None or connection.in_atomic_block:
         return
-    if "URL" in configuration.options():  # not the database that is being migrated, nor a test's copy
+    if "URL" in configuration.options():  # the jobs are not in the migrated database or its test copy
         return
     database = open_database(app.location)
-    database.read(migrations.stored_version)
+    database.read(migrations.stored_version)  # the first use creates or upgrades the tables
     database.close()
     _close_before_dropping(connection.creation)
 
 
 def _close_before_dropping(creation: Any) -> None:
-    """PostgreSQL will not drop a test database while Onward is connected, and Django sends no signal."""
+    """Makes Django close Onward's connections before it drops a test database.
+
+    PostgreSQL will not drop a database while Onward is connected, and Django sends no signal beforehand.
+    """
 
     def destroy_test_db(*args: Any, **kwargs: Any) -> None:
         app.close()

@@ -1,4 +1,4 @@
-"""The ONWARD setting, and the URL of the project's database."""
+"""Reads the ONWARD setting, and makes a URL for the project's database from Django's settings."""
 
 import os
 from collections.abc import Mapping
@@ -18,6 +18,7 @@ _LIBPQ_NAMES = {"USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": 
 
 
 def options() -> Mapping[str, Any]:
+    """Returns the ONWARD setting, or raises `ConfigurationError` if it is malformed."""
     try:
         given = getattr(settings, "ONWARD", {})
     except ImproperlyConfigured:
@@ -33,6 +34,7 @@ def options() -> Mapping[str, Any]:
 
 
 def alias() -> str:
+    """Returns the key in DATABASES of the database that holds the jobs."""
     chosen: str = options().get("DATABASE", DEFAULT_DB_ALIAS)
     if chosen not in connections:
         raise ConfigurationError(
@@ -42,7 +44,10 @@ def alias() -> str:
 
 
 def url() -> str | None:
-    """None for SQLite in memory. It is read afresh, as Django's test runner changes the database's name."""
+    """Returns the URL of the database that holds the jobs, or None for SQLite in memory.
+
+    It is not cached, as Django's test runner changes the database's name.
+    """
     if (given := options().get("URL")) is not None:
         return str(given)
     connection: Any = connections[alias()]
@@ -57,13 +62,16 @@ def url() -> str | None:
 
 
 def _sqlite_url(name: Any) -> str:
+    """Returns the URL for a SQLite database's NAME, which is a path or a `file:` URI."""
     path = os.fspath(name)
-    return f"sqlite:///{path.removeprefix('file:').partition('?')[0] if path.startswith('file:') else path}"
+    if path.startswith("file:"):
+        path = path.removeprefix("file:").partition("?")[0]
+    return f"sqlite:///{path}"
 
 
 @cache
 def _libpq_options() -> set[str]:
-    """OPTIONS also holds Django's and the driver's own."""
+    """Returns the options that libpq accepts. A database's OPTIONS also hold Django's and the driver's."""
     try:
         from psycopg.pq import Conninfo
     except ImportError:
@@ -72,13 +80,16 @@ def _libpq_options() -> set[str]:
 
 
 def _postgres_url(database: Mapping[str, Any]) -> str:
+    """Returns the URL for a PostgreSQL entry of DATABASES."""
     query = {name: value for name, value in database["OPTIONS"].items() if name in _libpq_options()}
     query |= {name: database[key] for key, name in _LIBPQ_NAMES.items() if database[key]}
     if role := database["OPTIONS"].get("assume_role"):
         escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
         query["options"] = f"{query.get('options', '')} -c role={escaped}".strip()
     address = ""
-    if "," not in (host := str(query.get("host", ","))) and "/" not in host:
+    host = str(query.get("host", ""))
+    # A list of hosts or a socket's folder cannot be the URL's address, so it stays in the query.
+    if "host" in query and "," not in host and "/" not in host:
         host = f"[{query.pop('host')}]" if ":" in host else query.pop("host")
         address = f"{host}:{query.pop('port')}" if "port" in query else host
     path = quote(database["NAME"] or "", safe="")

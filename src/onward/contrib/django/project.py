@@ -1,89 +1,104 @@
-"""The app whose database is the Django project's."""
+"""The class of `onward.contrib.django.app`, whose database is the Django project's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.db import connections
 
 from onward.app import App, F
+from onward.client.storage import AppStorage
 from onward.contrib.django import configuration
-from onward.contrib.django import connections as hygiene
-from onward.job import Job
+from onward.contrib.django.connections import around_async_job, around_job, with_cleanup
+from onward.listeners import parse_event_name
 from onward.model.errors import ConfigurationError
-from onward.model.new_jobs import Submission
 from onward.store.db.database import Database
 from onward.store.db.url import DatabaseUrl, parse_url
 
-HOME = "onward.contrib.django"
+T = TypeVar("T")
 
-# Stands in, so that a `Sandbox` can still move the app to a database of its own.
+APP_MODULE = "onward.contrib.django"  # the module whose `app` is the project's
+
+# A placeholder for a database that Onward cannot reach. Only opening it fails, so that a `Sandbox` can still
+# move the app to a database of its own.
 _IN_MEMORY = DatabaseUrl("sqlite", ":memory:", "sqlite:///:memory:")
-_located = lru_cache(maxsize=16)(parse_url)
+_parse_url_cached = lru_cache(maxsize=16)(parse_url)
 
 
 class ProjectApp(App):
+    """An `App` that keeps its jobs in the Django project's database, and takes its options from ONWARD.
+
+    An enqueue inside `atomic()` joins that transaction.
+    """
+
     def __init__(self) -> None:
-        given = configuration.options()
-        chosen = {key.lower(): given[key] for key in ("NAME", "INCLUDE", "KEEP", "MIGRATE") if key in given}
-        super().__init__("sqlite:///unused", **chosen)
-        self._moved_to: DatabaseUrl | None = None
-        self.home, self.name = HOME, self.name or "django"
-        self.modules, self.include = self.include, (f"{HOME}.startup",)
-        self.around(hygiene.around_job)
-        self.around(hygiene.around_async_job)
+        setting = configuration.options()
+        keys = ("NAME", "INCLUDE", "KEEP", "MIGRATE")
+        super().__init__("sqlite:///unused", **{key.lower(): setting[key] for key in keys if key in setting})
+        self._storage = _ProjectStorage(self.location)
+        self._module = APP_MODULE
+        self.name = self.name or "django"
+        # The project's modules need Django to be set up. So a worker imports only `startup`, which does that,
+        # and `OnwardConfig.ready` then imports these.
+        self.project_modules = self.include
+        self.include = (f"{APP_MODULE}.startup",)
+        self.around(around_job)
+        self.around(around_async_job)
+
+    def on(self, event: str, *, task: str | None = None, queue: str | None = None) -> Callable[[F], F]:
+        """Declares a listener as `App.on` does. A worker cleans up Django's connections around it."""
+        declare: Callable[[Any], Any] = super().on(event, task=task, queue=queue)
+        runs_in_worker = parse_event_name(event) != "enqueued"
+
+        def declare_with_cleanup(fn: F) -> F:
+            declare(with_cleanup(fn) if runs_in_worker else fn)
+            return fn
+
+        return declare_with_cleanup
+
+
+class _ProjectStorage(AppStorage):
+    """Follows Django's settings, which a test runner changes after the app was made."""
+
+    _override: DatabaseUrl | None = None  # from `use`, while that differs from the settings
 
     @property
     def location(self) -> DatabaseUrl:
-        return self._moved_to or _configured()
-
-    @location.setter
-    def location(self, location: DatabaseUrl) -> None:
-        self._moved_to = location
+        """The URL that the settings give now, unless `use` has chosen another."""
+        return self._override or _configured_location()
 
     def use(self, location: DatabaseUrl, database: Database | None = None) -> None:
+        """Switches to another database. Switching back to the configured one follows the settings again."""
         super().use(location, database)
-        if location == _configured():
-            self._moved_to = None
+        self._override = None if location == _configured_location() else location
 
-    @property
-    def database(self) -> Database:
+    def database(self, migrate: bool) -> Database:
+        """Returns the database, and opens it again if the settings have changed."""
         if (location := self.location) is _IN_MEMORY:
             raise ConfigurationError(
                 "the project's SQLite database is in memory, where Onward cannot reach it. In tests, use "
                 "onward.testing.Sandbox(app), or name a file in DATABASES[...]['TEST']['NAME']."
             )
-        if self._database is not None and self._database.location != location:
+        if self.opened is not None and self.opened.location != location:
             self.close()
-            self._database = None
-        return super().database
+            self.opened = None
+        return super().database(migrate)
 
-    def on(self, event: str, *, task: str | None = None, queue: str | None = None) -> Callable[[F], F]:
-        listen: Callable[[Any], Any] = super().on(event, task=task, queue=queue)
-        in_runner = self.listeners.event_named(event) != "enqueued"
-
-        def listen_tidily(fn: F) -> F:
-            listen(hygiene.tidied(fn) if in_runner else fn)
-            return fn
-
-        return listen_tidily
-
-    def ambient_connection(self) -> Any:
+    def framework_transaction(self) -> Any:
+        """Returns Django's connection if it is inside `atomic()` or has autocommit off, else None."""
         connection = connections[configuration.alias()]
-        manual = not (
+        autocommit = (
             connection.autocommit if connection.connection else connection.settings_dict["AUTOCOMMIT"]
         )
-        usable = connection.vendor in ("sqlite", "postgresql")
-        return connection if usable and (connection.in_atomic_block or manual) else None
+        supported = connection.vendor in ("sqlite", "postgresql")
+        return connection if supported and (connection.in_atomic_block or not autocommit) else None
 
-    async def asubmit(self, prepare: Callable[[], Sequence[Submission]], connection: Any) -> list[Job[Any]]:
-        if connection is not None:
-            return await super().asubmit(prepare, connection)
-        # In the thread where the async ORM works, as that is where a transaction would be open.
-        return await sync_to_async(lambda: self.submit(prepare()))()
+    async def run_enqueue(self, enqueue: Callable[[], T]) -> T:
+        """Calls `enqueue` in the async ORM's thread, as that is where a transaction would be open."""
+        return await sync_to_async(enqueue)()
 
 
-def _configured() -> DatabaseUrl:
+def _configured_location() -> DatabaseUrl:
     url = configuration.url()
-    return _IN_MEMORY if url is None else _located(url)
+    return _IN_MEMORY if url is None else _parse_url_cached(url)

@@ -1,4 +1,4 @@
-"""A worker imports this to set Django up, which finds the tasks."""
+"""Sets Django up when it is imported, which loads the project's tasks. Workers import it on start."""
 
 import django
 from django.apps import apps

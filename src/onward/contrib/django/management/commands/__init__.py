@@ -1,0 +1,1 @@
+"""Onward's commands for `manage.py`."""
