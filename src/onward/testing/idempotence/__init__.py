@@ -1,1 +1,1 @@
-"""`check_idempotent`, which cuts a job off at every line and compares the outcomes."""
+"""`check_idempotent`, which simulates a crash at every line of a job and compares the results."""

@@ -1,13 +1,14 @@
-"""Finds out whether a job is safe to run twice, by cutting it off at every place in turn."""
+"""Finds out whether a job is safe to run twice, by simulating a crash at each place in it, one per run."""
 
 import asyncio
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
-from onward.client import workflow_builder
+from onward.app import App
+from onward.client import enqueue, workflow_builder
 from onward.model.info import JobInfo
 from onward.model.names import suggestion
 from onward.model.new_jobs import Submission
@@ -15,14 +16,15 @@ from onward.model.states import State
 from onward.store.tools import sandbox
 from onward.testing.idempotence import report
 from onward.testing.idempotence.crash_points import Scope, Watch, WatchedAttempt
-from onward.testing.idempotence.report import Outcome
+from onward.testing.idempotence.report import FailedRun, RunResult
 from onward.testing.idempotence.results import NotIdempotent, Place, Report
 from onward.testing.inline_attempt import InlineAttempt
 from onward.testing.sandbox import Loop, Sandbox
-from onward.workflow import Call
+from onward.workflow import Call, app_of
 
-MOST_FAILURES = 20  # after which more runs would tell nothing new
-_OF_THE_WORKER = ("onward_tasks", "onward_workers", "onward_declarations")
+MAX_FAILURES = 20  # after which more runs would tell nothing new
+# These tables describe the sandbox's worker, so they stay as they are between runs.
+_WORKER_TABLES = ("onward_tasks", "onward_workers", "onward_declarations")
 
 
 def check_idempotent(
@@ -34,12 +36,22 @@ def check_idempotent(
     twice: bool = False,
     signals: Mapping[str, object] | None = None,
 ) -> Report:
-    """Raises `NotIdempotent` if a crash at any place makes `observe()` differ from a clean run's.
+    """Checks that a job or workflow leaves the same result wherever a crash interrupts it.
 
-    `reset()` comes before every run. The places are each executed line of the tasks and their step
-    functions, the gap between each effect and its record, and the end of each task. `trace` adds the lines
-    of other modules or functions, and `twice` adds a run with the job enqueued twice. `signals` gives, by
-    name, the values that `ctx.receive` gets in every run.
+    It runs `call` cleanly, and then once for each place where a crash could come, with a simulated crash
+    there and a recovery. The places are each executed line of the tasks and their step functions, the gap
+    between each effect and its record, and the end of each task. It uses the enclosing `Sandbox`, or makes
+    one.
+
+    Args:
+        call: The job or workflow, such as `task.bind(...)`.
+        reset: Called before every run, to clear your fakes and tables.
+        observe: Returns what happened in the world, as values that compare with `==`.
+        trace: More modules or functions whose lines count as places.
+        twice: Adds a run with the job enqueued twice.
+        signals: The values that `ctx.receive` gets in every run, by name.
+
+    Raises `NotIdempotent` if `observe()` or the job's final state differs from the clean run's.
     """
     __tracebackhide__ = True
     return _check(call, reset, observe, trace, twice, signals, None)
@@ -54,7 +66,7 @@ async def acheck_idempotent(
     twice: bool = False,
     signals: Mapping[str, object] | None = None,
 ) -> Report:
-    """Like `check_idempotent`, with async jobs, `reset` and `observe` on the caller's event loop."""
+    """The async version of `check_idempotent`. Async jobs, `reset` and `observe` run on the caller's loop."""
     __tracebackhide__ = True
     loop = asyncio.get_running_loop()
     return await asyncio.to_thread(_check, call, reset, observe, trace, twice, signals, loop)
@@ -69,6 +81,7 @@ def _check(
     signals: Mapping[str, object] | None,
     loop: Loop,
 ) -> Report:
+    """Validates the arguments and runs the check. `loop` is the caller's, if that is async."""
     __tracebackhide__ = True
     if not isinstance(call, Call):
         raise TypeError(f"check_idempotent takes a call, not {type(call).__name__}. Use task.bind(...).")
@@ -77,18 +90,20 @@ def _check(
             raise TypeError(f"{name} takes a function, not {type(fn).__name__}. Write `lambda: ...`.")
     if not isinstance(signals, Mapping | None):
         raise TypeError(f"signals takes a dict of names and values, not {type(signals).__name__}")
-    app, scope = workflow_builder.app_of(call), Scope(trace)
+    app, scope = cast(App, app_of(call)), Scope(trace)
     with ExitStack() as cleanup:
         box = Sandbox.around(app) or cleanup.enter_context(Sandbox(app))
-        trials = _Trials(box, call, reset, observe, signals or {}, loop)
-        cleanup.enter_context(trials.alone())
-        found = trials.judge(scope, twice)
+        checker = _Checker(box, call, reset, observe, signals or {}, loop)
+        cleanup.enter_context(checker.isolated())
+        found = checker.check(scope, twice)
     if isinstance(found, NotIdempotent):
         raise found
     return found
 
 
-class _Trials:
+class _Checker:
+    """Runs one call many times in a sandbox, and compares the results."""
+
     def __init__(
         self,
         box: Sandbox,
@@ -98,109 +113,121 @@ class _Trials:
         signals: Mapping[str, object],
         loop: Loop,
     ) -> None:
-        self._box, self._engine, self._call, self._loop = box, box.engine, call, loop
+        self._sandbox, self._worker, self._call, self._loop = box, box.engine, call, loop
         self._reset, self._observe, self._signals = reset, observe, signals
-        self._began = self._engine.now
-        tables = self._engine.database.read(sandbox.tables)
-        self._tables = {name: columns for name, columns in tables.items() if name not in _OF_THE_WORKER}
-        self._reused: Submission | None = None
-        self._start: Any = None
+        self._start_time = self._worker.now
+        tables = self._worker.database.read(sandbox.tables)
+        self._tables = {name: columns for name, columns in tables.items() if name not in _WORKER_TABLES}
+        # If this is set, each run enqueues it, and so has the same job ids.
+        self._fixed_submission: Submission | None = None
+        self._before: Any = None  # what `observe()` returned before a clean run
         self._jobs: list[JobInfo] = []  # of the latest run
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
-        """The sandbox's own jobs and schedules are put aside, and come back as they were."""
-        engine, usual = self._engine, self._engine.new_attempt
-        engine.announce()
-        kept = engine.database.read(lambda tx: sandbox.contents(tx, self._tables))
+    def isolated(self) -> Iterator[None]:
+        """Saves the sandbox's own jobs, schedules and clock, and restores them after the check."""
+        worker, original_factory = self._worker, self._worker.new_attempt
+        worker.announce()
+        saved_rows = worker.database.read(lambda tx: sandbox.contents(tx, self._tables))
         try:
             yield
         finally:
-            engine.now, engine.new_attempt = self._began, usual
-            engine.database.write(lambda tx: sandbox.replace(tx, self._tables, kept))
+            worker.now, worker.new_attempt = self._start_time, original_factory
+            worker.database.write(lambda tx: sandbox.replace(tx, self._tables, saved_rows))
 
-    def judge(self, scope: Scope, twice: bool) -> Report | NotIdempotent:
+    def check(self, scope: Scope, twice: bool) -> Report | NotIdempotent:
+        """Makes a run for each crash point, and returns the report or the error to raise."""
         __tracebackhide__ = True
-        clean, survey = self._clean_runs(scope)
-        failures: list[tuple[Watch, Place, Outcome]] = []
-        cuts, in_doubt, not_recovered = 0, list[Place](), list[Place]()
-        for visit in survey.visits:
-            outcome = self._run(watch := Watch(scope, visit))
-            if (place := watch.cut) is None:  # concurrent branches took another course
+        clean, traced = self._clean_runs(scope)
+        failures: list[FailedRun] = []
+        crashes, in_doubt, not_recovered = 0, list[Place](), list[Place]()
+        for visit in traced.visits:
+            result = self._run(watch := Watch(scope, visit))
+            if (place := watch.cut) is None:  # this run's concurrent branches never reached the place
                 continue
-            cuts += 1
+            crashes += 1
             if any(job.state is State.IN_DOUBT for job in self._jobs):
                 in_doubt.append(place)
-            elif not self._box.app.tasks[place.task].spec.recover:
+            elif not self._sandbox.app.tasks[place.task].spec.recover:
                 not_recovered.append(place)
-            elif not _alike(clean, outcome):
-                failures.append((watch, place, outcome))
-            if len(failures) == MOST_FAILURES:
+            elif not _same_result(clean, result):
+                failures.append(FailedRun(watch, place, result))
+            if len(failures) == MAX_FAILURES:
                 break
         if failures:
-            text = report.of_cuts(self._start, clean, failures)
-            return NotIdempotent(text, failures[0][1], clean.observed, failures[0][2].observed)
+            text = report.describe_crashes(self._before, clean, failures)
+            return NotIdempotent(text, failures[0].place, clean.observed, failures[0].result.observed)
         if twice and (doubled := self._run(None, copies=2)).observed != clean.observed:
-            text = report.of_duplicate(self._jobs[0].task, self._start, clean, doubled)
+            text = report.describe_duplicate(self._jobs[0].task, self._before, clean, doubled)
             return NotIdempotent(text, None, clean.observed, doubled.observed)
-        return Report(cuts, in_doubt, not_recovered, clean.observed)
+        return Report(crashes, in_doubt, not_recovered, clean.observed)
 
-    def _clean_runs(self, scope: Scope) -> tuple[Outcome, Watch]:
-        """The second finds the places, and shows that clean runs can be compared."""
+    def _clean_runs(self, scope: Scope) -> tuple[RunResult, Watch]:
+        """Makes two runs without a crash, and returns their result with the trace of the second.
+
+        That run finds the crash points, and shows that clean runs can be compared at all.
+        """
         __tracebackhide__ = True
         clean = self._run(None)
         self._require_something_to_check(clean)
-        again = self._run(survey := Watch(scope))
-        if not _alike(clean, again):  # what is observed may hold the job's id, or a key that is made from it
-            self._reused = workflow_builder.submission(self._call, self._box.app)
-            clean, again = self._run(None), self._run(survey := Watch(scope))
-        if not _alike(clean, again):
-            text = report.of_unsteady(self._start, clean, again)
+        again = self._run(traced := Watch(scope))
+        if not _same_result(clean, again):
+            # What is observed may hold the job's id or a key that is made from it, so try with fixed ids.
+            self._fixed_submission = workflow_builder.submission(self._call, self._sandbox.app)
+            clean, again = self._run(None), self._run(traced := Watch(scope))
+        if not _same_result(clean, again):
+            text = report.describe_unequal_clean_runs(self._before, clean, again)
             raise NotIdempotent(text, None, clean.observed, again.observed)
-        return clean, survey
+        return clean, traced
 
-    def _require_something_to_check(self, clean: Outcome) -> None:
+    def _require_something_to_check(self, clean: RunResult) -> None:
+        """Raises `AssertionError` if the check would pass without having tested what the user meant.
+
+        That is so if the clean run is unfinished, failed with no effect, or left a signal unused.
+        """
         __tracebackhide__ = True
-        asked = {step.name for job in self._jobs for step in job.steps if step.kind == "receive"}
-        unsent = sorted(asked - self._signals.keys())
+        received = {step.name for job in self._jobs for step in job.steps if step.kind == "receive"}
+        unsent = sorted(received - self._signals.keys())
         hint = f"\nTo send the signal, pass signals={{{unsent[0]!r}: value}}." if unsent else ""
-        if stuck := [job for job in self._jobs if not job.state.finished]:
-            job = next((job for job in stuck if job.attempts), stuck[0])
-            why = job.error or (f"it is waiting for {job.waiting_for}" if job.waiting_for else job.state)
+        if unfinished := [job for job in self._jobs if not job.state.finished]:
+            job = next((job for job in unfinished if job.attempts), unfinished[0])
+            reason = job.error or (f"it is waiting for {job.waiting_for}" if job.waiting_for else job.state)
             raise AssertionError(
-                f"a clean run does not finish, so it cannot be checked. {job.task}: {why}{hint}"
+                f"a clean run does not finish, so it cannot be checked. {job.task}: {reason}{hint}"
             )
-        follows_up = len(self._jobs) > 1 and any(job.state is State.SUCCEEDED for job in self._jobs)
-        if clean.error and clean.observed == self._start and not follows_up:
+        other_job_succeeded = len(self._jobs) > 1 and any(job.state is State.SUCCEEDED for job in self._jobs)
+        if clean.error and clean.observed == self._before and not other_job_succeeded:
             trace = next(job.error.traceback for job in self._jobs if job.state is State.FAILED and job.error)
             raise AssertionError(f"a clean run has no effect to check: {clean.error}{hint}\n\n{trace}")
-        if unused := [name for name in self._signals if name not in asked]:
+        if unused := [name for name in self._signals if name not in received]:
             raise AssertionError(
-                f"no job of a clean run receives the signal {unused[0]!r}.{suggestion(unused[0], asked)}"
+                f"no job of a clean run receives the signal {unused[0]!r}.{suggestion(unused[0], received)}"
             )
 
-    def _run(self, watch: Watch | None, copies: int = 1) -> Outcome:
-        engine, app = self._engine, self._box.app
-        engine.now = self._began
-        engine.new_attempt = lambda claim: (
-            InlineAttempt(engine, claim) if watch is None else WatchedAttempt(engine, claim, watch)
+    def _run(self, watch: Watch | None, copies: int = 1) -> RunResult:
+        """Resets all, enqueues the call `copies` times and runs it. `watch` traces or crashes the run."""
+        worker, app = self._worker, self._sandbox.app
+        worker.now = self._start_time
+        worker.new_attempt = lambda claim: (
+            InlineAttempt(worker, claim) if watch is None else WatchedAttempt(worker, claim, watch)
         )
-        engine.database.write(lambda tx: sandbox.replace(tx, self._tables, {}))
-        self._ask(self._reset)
+        worker.database.write(lambda tx: sandbox.replace(tx, self._tables, {}))
+        self._call_user_function(self._reset)
         if watch is None:
-            self._start = copy.deepcopy(self._ask(self._observe))
-        (job,) = app.submit([self._reused or workflow_builder.submission(self._call, app)])
+            self._before = copy.deepcopy(self._call_user_function(self._observe))
+        (job,) = enqueue.submit(app, [self._fixed_submission or workflow_builder.submission(self._call, app)])
         for _ in range(1, copies):
-            app.submit([workflow_builder.submission(self._call, app)])
-        self._box.drive(self._run_jobs, self._loop)
+            enqueue.submit(app, [workflow_builder.submission(self._call, app)])
+        self._sandbox.drive(self._run_jobs, self._loop)
         self._jobs = list(app.jobs(limit=None))[::-1]
         failed = (f"{job.task} failed with {job.error}" for job in self._jobs if job.state is State.FAILED)
-        attempt_result = next((str(info.state) for info in self._jobs if info.id == job.id), "deleted")
-        return Outcome(copy.deepcopy(self._ask(self._observe)), attempt_result, next(failed, None))
+        final_state = next((str(info.state) for info in self._jobs if info.id == job.id), "deleted")
+        observed = copy.deepcopy(self._call_user_function(self._observe))
+        return RunResult(observed, final_state, next(failed, None))
 
     def _run_jobs(self) -> None:
-        """Whenever nothing can move, and before the clock jumps, the unfinished jobs get the signals."""
-        app, sent = self._box.app, True
+        """Runs all jobs. Whenever none can move, the unfinished get the signals before the clock jumps."""
+        app, sent = self._sandbox.app, True
 
         def send() -> bool:
             nonlocal sent
@@ -211,19 +238,24 @@ class _Trials:
             return sent
 
         while sent:
-            self._engine.run(sandbox.next_timeout, done=send)
+            self._worker.run(sandbox.next_timeout, done=send)
 
-    def _ask(self, fn: Callable[[], object]) -> object:
-        async def answer(given: object) -> object:
-            return await given if inspect.isawaitable(given) else given
+    def _call_user_function(self, fn: Callable[[], object]) -> object:
+        """Calls `reset` or `observe`, on the caller's event loop if there is one, and awaits its result."""
+
+        async def await_if_needed(returned: object) -> object:
+            return await returned if inspect.isawaitable(returned) else returned
 
         async def call() -> object:
-            return await answer(fn())
+            return await await_if_needed(fn())
 
         if self._loop is not None:
             return asyncio.run_coroutine_threadsafe(call(), self._loop).result()
-        return self._engine.host.wait_for(answer(given)) if inspect.isawaitable(given := fn()) else given
+        returned = fn()
+        if inspect.isawaitable(returned):
+            return self._worker.host.wait_for(await_if_needed(returned))
+        return returned
 
 
-def _alike(one: Outcome, other: Outcome) -> bool:
-    return bool(one.observed == other.observed) and one.attempt_result == other.attempt_result
+def _same_result(one: RunResult, other: RunResult) -> bool:
+    return bool(one.observed == other.observed) and one.final_state == other.final_state

@@ -1,4 +1,4 @@
-"""Says in a few lines how two observations differ."""
+"""Compares what `observe()` returned after a clean run and after a rerun, for the report of a check."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -6,42 +6,56 @@ from decimal import Decimal
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-LONGEST = 300
+MAX_VALUE_LENGTH = 300  # characters of a value that a report shows
 
 
-class Way(Enum):
-    MORE = auto()
-    LESS = auto()
-    ORDER = auto()
+class DifferenceKind(Enum):
+    """How the rerun differs from the clean run, which decides the advice in the report."""
+
+    MORE = auto()  # an effect was repeated
+    LESS = auto()  # an effect is missing
+    ORDER = auto()  # the same effects came in another order
     OTHER = auto()
 
 
 class Difference(NamedTuple):
-    way: Way
+    """One difference between two observations, with the line that describes it."""
+
+    kind: DifferenceKind
     text: str
 
 
-def shown(value: object) -> str:
+def short_repr(value: object) -> str:
+    """Returns the value's `repr`, without its middle if it is long."""
     text = repr(value)
-    return text if len(text) <= LONGEST else f"{text[: LONGEST // 2]} ... {text[-LONGEST // 2 :]}"
+    half = MAX_VALUE_LENGTH // 2
+    return text if len(text) <= MAX_VALUE_LENGTH else f"{text[:half]} ... {text[-half:]}"
 
 
-def between(start: Any, clean: Any, rerun: Any, path: str = "") -> Iterator[Difference]:
-    """`start` is what was there before any run, which tells too much from too little."""
+def differences(start: Any, clean: Any, rerun: Any, path: str = "") -> Iterator[Difference]:
+    """Yields the differences between two observations, looking inside mappings, dataclasses and collections.
+
+    `start` is the observation before any run, which tells too much of an effect from too little. `path` says
+    where these values are within the whole observation.
+    """
     if clean == rerun:
         return
-    at = f"{path}: " if path else ""
-    if type(clean) is type(rerun) and (parts := _parts(clean)) is not None:
-        yield from _of_parts(_parts(start) or {}, parts, _parts(rerun) or {}, path)
+    prefix = f"{path}: " if path else ""
+    if type(clean) is type(rerun) and (fields := _fields(clean)) is not None:
+        yield from _field_differences(_fields(start) or {}, fields, _fields(rerun) or {}, path)
     elif all(
         isinstance(each, Sequence | Set) and not isinstance(each, str | bytes) for each in (clean, rerun)
     ):
-        yield from _of_items(start, clean, rerun, path)
+        yield from _item_differences(start, clean, rerun, path)
     else:
-        yield Difference(_way(start, clean, rerun), f"{at}{shown(rerun)} instead of {shown(clean)}")
+        yield Difference(
+            _kind_of_difference(start, clean, rerun),
+            f"{prefix}{short_repr(rerun)} instead of {short_repr(clean)}",
+        )
 
 
-def _parts(value: Any) -> dict[str, Any] | None:
+def _fields(value: Any) -> dict[str, Any] | None:
+    """Returns the values of a mapping or dataclass by their part of a path, or None for any other value."""
     if isinstance(value, Mapping):
         return {f"[{key!r}]": part for key, part in value.items()}
     if dataclasses.is_dataclass(value):
@@ -49,43 +63,54 @@ def _parts(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def _of_parts(
+def _field_differences(
     start: dict[str, Any], clean: dict[str, Any], rerun: dict[str, Any], path: str
 ) -> Iterator[Difference]:
     for name in clean | rerun:
         if name not in rerun:
-            yield Difference(Way.LESS, f"{path}{name} is missing")
+            yield Difference(DifferenceKind.LESS, f"{path}{name} is missing")
         elif name not in clean:
-            yield Difference(Way.MORE, f"{path}{name} is extra: {shown(rerun[name])}")
+            yield Difference(DifferenceKind.MORE, f"{path}{name} is extra: {short_repr(rerun[name])}")
         else:
-            yield from between(start.get(name), clean[name], rerun[name], path + name)
+            yield from differences(start.get(name), clean[name], rerun[name], path + name)
 
 
-def _of_items(start: Any, clean: Any, rerun: Any, path: str) -> Iterator[Difference]:
+def _item_differences(start: Any, clean: Any, rerun: Any, path: str) -> Iterator[Difference]:
+    """Yields each item whose count differs between two collections, or else that their order differs."""
     if isinstance(start, tuple) and type(clean) is type(rerun) and len(start) == len(clean) == len(rerun):
-        for index, parts in enumerate(zip(start, clean, rerun, strict=True)):  # several things, side by side
-            yield from between(parts[0], parts[1], parts[2], f"{path}[{index}]")
+        # A tuple that keeps its length is several observations side by side, so compare each by itself.
+        for index in range(len(start)):
+            yield from differences(start[index], clean[index], rerun[index], f"{path}[{index}]")
         return
-    at, clean, rerun = f"{path}: " if path else "", list(clean), list(rerun)
+    prefix = f"{path}: " if path else ""
+    clean, rerun = list(clean), list(rerun)
     seen: list[Any] = []
     for item in clean + rerun:
-        if item not in seen and (was := clean.count(item)) != (now := rerun.count(item)):
+        if item not in seen and (expected := clean.count(item)) != (actual := rerun.count(item)):
             seen.append(item)
-            counts = f"appears {_times(now)} instead of {_times(was)}"
-            change = "is missing" if not now else "is extra" if not was else counts
-            yield Difference(Way.MORE if now > was else Way.LESS, f"{at}{shown(item)} {change}")
+            counts = f"appears {_format_times(actual)} instead of {_format_times(expected)}"
+            change = "is missing" if not actual else "is extra" if not expected else counts
+            yield Difference(
+                DifferenceKind.MORE if actual > expected else DifferenceKind.LESS,
+                f"{prefix}{short_repr(item)} {change}",
+            )
     if not seen:
-        yield Difference(Way.ORDER, f"{at}the same items, in another order")
+        yield Difference(DifferenceKind.ORDER, f"{prefix}the same items, in another order")
 
 
-def _times(count: int) -> str:
+def _format_times(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count} times")
 
 
-def _way(start: Any, clean: Any, rerun: Any) -> Way:
+def _kind_of_difference(start: Any, clean: Any, rerun: Any) -> DifferenceKind:
+    """Returns whether the rerun moved a single value further from `start` than the clean run, or less far."""
     if rerun == start:
-        return Way.LESS
+        return DifferenceKind.LESS
     if not all(isinstance(each, int | float | Decimal) for each in (start or 0, clean, rerun)):
-        return Way.OTHER
+        return DifferenceKind.OTHER
     origin = float(start or 0)
-    return Way.MORE if abs(float(rerun) - origin) > abs(float(clean) - origin) else Way.LESS
+    return (
+        DifferenceKind.MORE
+        if abs(float(rerun) - origin) > abs(float(clean) - origin)
+        else DifferenceKind.LESS
+    )

@@ -1,6 +1,7 @@
-"""Frees the in-process locks that a killed attempt took by hand, as they would have died with it.
+"""Releases the in-process locks that an attempt held at a simulated crash, as a real crash would.
 
-A `with` block frees its own. This is for `lock.acquire()`, whose `finally: lock.release()` never runs.
+A `with` block releases its own lock. This is for `lock.acquire()`, whose `finally: lock.release()` does not
+run after the crash.
 """
 
 import asyncio
@@ -10,29 +11,36 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-_NATIVE: tuple[type[Any], ...] = (type(threading.Lock()), type(threading.RLock()))
-_WRITTEN_IN_PYTHON = (threading.Semaphore, threading.BoundedSemaphore, asyncio.Lock, asyncio.Semaphore)
-_ACQUIRES = {id(kind.acquire.__code__) for kind in _WRITTEN_IN_PYTHON}
-_RELEASES = {id(kind.release.__code__) for kind in _WRITTEN_IN_PYTHON}
+_RLOCK: type[Any] = type(threading.RLock())
+_C_LOCKS: tuple[type[Any], ...] = (type(threading.Lock()), _RLOCK)
+_PYTHON_LOCKS = (threading.Semaphore, threading.BoundedSemaphore, asyncio.Lock, asyncio.Semaphore)
+_ACQUIRE_CODE_IDS = {id(cls.acquire.__code__) for cls in _PYTHON_LOCKS}
+_RELEASE_CODE_IDS = {id(cls.release.__code__) for cls in _PYTHON_LOCKS}
 
 
 class HeldLocks:
-    def __init__(self, is_jobs: Callable[[FrameType], bool]) -> None:
-        self._is_jobs = is_jobs
+    """The locks and semaphores that a job's code has acquired and not yet released.
+
+    `is_job_frame` says whether a frame runs the job's own code.
+    """
+
+    def __init__(self, is_job_frame: Callable[[FrameType], bool]) -> None:
+        self._is_job_frame = is_job_frame
         self._held: list[Any] = []
 
-    def profile(self, frame: FrameType, event: str, subject: Any) -> None:
-        """For `sys.setprofile`."""
-        if event == "c_call" and isinstance(lock := getattr(subject, "__self__", None), _NATIVE):
-            is_free = type(lock) is _NATIVE[1] or not lock.locked()
-            if subject.__name__ == "acquire" and is_free and self._is_jobs(frame):
+    def profile(self, frame: FrameType, event: str, arg: Any) -> None:
+        """Notes each `acquire` and `release`. It is a profile function, for `sys.setprofile`."""
+        if event == "c_call" and isinstance(lock := getattr(arg, "__self__", None), _C_LOCKS):
+            # The profiler does not see what a C function returns, so judge beforehand whether it succeeds.
+            is_free = type(lock) is _RLOCK or not lock.locked()
+            if arg.__name__ == "acquire" and is_free and self._is_job_frame(frame):
                 self._held.append(lock)
-            elif subject.__name__ == "release":
+            elif arg.__name__ == "release":
                 self._forget(lock)
-        elif event == "return" and subject is True and id(frame.f_code) in _ACQUIRES:
-            if frame.f_back is not None and self._is_jobs(frame.f_back):
+        elif event == "return" and arg is True and id(frame.f_code) in _ACQUIRE_CODE_IDS:
+            if frame.f_back is not None and self._is_job_frame(frame.f_back):
                 self._held.append(frame.f_locals["self"])
-        elif event == "call" and id(frame.f_code) in _RELEASES:
+        elif event == "call" and id(frame.f_code) in _RELEASE_CODE_IDS:
             self._forget(frame.f_locals["self"])
 
     def _forget(self, lock: object) -> None:
@@ -40,6 +48,7 @@ class HeldLocks:
             self._held.remove(lock)
 
     def release(self) -> None:
+        """Releases all locks that are still held, the latest first."""
         held, self._held = self._held, []
         for lock in reversed(held):
             with suppress(RuntimeError, ValueError):  # it was released in a way that was not seen

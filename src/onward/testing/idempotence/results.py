@@ -1,4 +1,4 @@
-"""Where a run was cut off, and what a check found."""
+"""What `check_idempotent` returns and raises, and the places in a task's code that those name."""
 
 import os
 from dataclasses import dataclass
@@ -7,26 +7,31 @@ from typing import Any, NamedTuple
 
 
 class Moment(StrEnum):
+    """When a simulated crash comes, relative to the line of its `Place`."""
+
     BEFORE_LINE = "before_line"
-    BEFORE_RECORD = "before_record"  # a step's function has returned
-    BEFORE_COMPLETION = "before_completion"  # the task has ended
+    BEFORE_RECORD = "before_record"  # a step's function has returned, and its result is not yet recorded
+    BEFORE_COMPLETION = "before_completion"  # the task has ended, and that is not yet recorded
 
 
 class Place(NamedTuple):
+    """A place in a task's code at which `check_idempotent` simulates a crash."""
+
     task: str
     file: str
     line: int
     moment: Moment
-    step: str | None = None
-    style: str | None = None  # of the step: plain, checked, once or transaction
+    step: str | None = None  # the name of the step that was running
+    style: str | None = None  # the kind of step: "plain", "checked", "once" or "transaction"
 
     @property
     def key(self) -> tuple[object, ...]:
-        """The same in every run, which a step's name need not be."""
-        return self[:4]
+        """The fields that identify the place in every run. A step's name is left out, as it may vary."""
+        return self.task, self.file, self.line, self.moment
 
     @property
     def where(self) -> str:
+        """The place as `file:line`, relative to the current folder if the file is inside it."""
         return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line}"
 
     def __str__(self) -> str:
@@ -41,14 +46,18 @@ class Place(NamedTuple):
 class Report:
     """What `check_idempotent` returns when it has found no difference."""
 
-    crash_points: int  # how many runs were cut off
-    in_doubt: list[Place]  # a cut here parks a job for someone to resolve, so there was nothing to compare
-    not_recovered: list[Place]  # a cut here fails a job whose task has `recover=False`
-    observed: Any  # after a clean run
+    crash_points: int  # how many runs had a simulated crash
+    in_doubt: list[Place]  # a crash here leaves a job for someone to resolve, so it was not compared
+    not_recovered: list[Place]  # a crash here fails a job with `recover=False`, so it was not compared
+    observed: Any  # what `observe()` returned after a clean run
 
 
 class NotIdempotent(AssertionError):
-    """A run that was cut off, or enqueued twice, left something other than a clean run does."""
+    """Raised if a job that crashed, or was enqueued twice, leaves something other than a clean run does.
+
+    `place` is that of the first such crash, or None if there was no crash. `clean` and `rerun` are what
+    `observe()` returned after each run.
+    """
 
     def __init__(
         self, message: str, place: Place | None = None, clean: Any = None, rerun: Any = None
