@@ -5,15 +5,15 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast, overload
 
-from onward.job import Job
+from onward.client.running_attempt import RunningAttempt
 from onward.model import names
 from onward.model.durations import Duration, utc
 from onward.model.failure import Failure
 from onward.model.states import CUT_OFF
-from onward.workflow import Call, refuse_connection
 
 if TYPE_CHECKING:
-    from onward.execution.attempt import Attempt
+    from onward.job import Job
+    from onward.workflow import Call
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -25,7 +25,7 @@ Lookup = Callable[[], Any]
 
 
 class _Awaited(Protocol[P, R_co, T_co]):
-    """`Callable[P, Awaitable[T]]`, in the form that `onward.decorator` explains."""
+    """`Callable[P, Awaitable[T]]`, in the form that `onward.client.decorator_types` explains."""
 
     @overload
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
@@ -34,11 +34,14 @@ class _Awaited(Protocol[P, R_co, T_co]):
 
 
 class Context:
-    """A task gets one by annotating its first parameter with this class."""
+    """A running task's handle on its job: facts about the attempt, steps, waits and metadata.
+
+    A task gets one by annotating its first parameter with this class.
+    """
 
     __slots__ = ("_attempt",)
 
-    def __init__(self, attempt: "Attempt") -> None:
+    def __init__(self, attempt: RunningAttempt) -> None:
         self._attempt = attempt
 
     def __repr__(self) -> str:
@@ -46,20 +49,22 @@ class Context:
 
     @property
     def job_id(self) -> str:
+        """The id of the job, which is the same on every attempt."""
         return self._attempt.claim.id
 
     @property
     def task(self) -> str:
-        return self._attempt.task.name
+        """The name of the job's task."""
+        return cast(str, self._attempt.task.name)
 
     @property
     def attempt(self) -> int:
-        """Counted from 1."""
+        """The number of this attempt, counted from 1."""
         return self._attempt.claim.attempt
 
     @property
     def recovering(self) -> bool:
-        """Whether the last attempt was cut off."""
+        """Whether the last attempt ended before its code did, as in a crash."""
         return self._attempt.claim.last_outcome in CUT_OFF
 
     @property
@@ -70,6 +75,7 @@ class Context:
 
     @property
     def scheduled_for(self) -> datetime | None:
+        """The time for which a schedule enqueued this job, or `None` if no schedule did."""
         moment = self._attempt.options.get("scheduled_for")
         return None if moment is None else utc(moment)
 
@@ -94,20 +100,24 @@ class Context:
         return MappingProxyType(self._attempt.replay.metadata)
 
     def idempotency_key(self, name: str) -> str:
-        """UUID-shaped, and the same on every attempt of this job."""
+        """A key for another system's API, shaped like a UUID and the same on every attempt of this job."""
         import uuid
 
         return str(uuid.uuid5(uuid.UUID(self.job_id), names.checked(name, "an idempotency key's name")))
 
     def progress(self, done: float, total: float | None = None) -> None:
-        """Does not wait for the database."""
-        self._attempt.reports.progress(done, total)
+        """Reports how much of its work the job has done. It does not wait for the database."""
+        self._attempt.progress_and_logs.progress(done, total)
 
     def save(self, key: str, value: Any) -> None:
-        """The value is on disk when this returns."""
+        """Stores a value in `metadata`, for later attempts to read.
+
+        The value is on disk when this returns.
+        """
         self._attempt.blocking(lambda steps: steps.save(key, value))
 
     async def asave(self, key: str, value: Any) -> None:
+        """The async form of `save`."""
         await self._attempt.awaiting().save(key, value)
 
     def step(
@@ -118,7 +128,7 @@ class Context:
         check: Lookup | None = None,
         once: bool = False,
         safe: Errors = (),
-        undo: Call[Any] | None = None,
+        undo: "Call[Any] | None" = None,
     ) -> T:
         """Runs `fn` unless its result is recorded.
 
@@ -136,7 +146,7 @@ class Context:
         check: Lookup | None = None,
         once: bool = False,
         safe: Errors = (),
-        undo: Call[Any] | None = None,
+        undo: "Call[Any] | None" = None,
     ) -> T: ...
     @overload
     async def astep(
@@ -147,7 +157,7 @@ class Context:
         check: Lookup | None = None,
         once: bool = False,
         safe: Errors = (),
-        undo: Call[Any] | None = None,
+        undo: "Call[Any] | None" = None,
     ) -> T: ...
     async def astep(
         self,
@@ -157,58 +167,52 @@ class Context:
         check: Lookup | None = None,
         once: bool = False,
         safe: Errors = (),
-        undo: Call[Any] | None = None,
+        undo: "Call[Any] | None" = None,
     ) -> Any:
+        """The async form of `step`. `fn` and `check` may be sync or async."""
         return await self._attempt.awaiting().step(name, fn, check, once, safe, undo)
 
     def transaction(
-        self, name: str, fn: Callable[[Any], T], *, on: Any = None, undo: Call[Any] | None = None
+        self, name: str, fn: Callable[[Any], T], *, on: Any = None, undo: "Call[Any] | None" = None
     ) -> T:
-        """Exactly once: what `fn(connection)` writes commits together with the step's record.
+        """Runs a step exactly once: what `fn(connection)` writes commits together with the step's record.
 
         `on` is a SQLAlchemy engine or a Django alias. Without it, `connection` is to Onward's own database.
         """
-        if on is not None:
-            from onward.execution.steps import external_transactions
-
-            return cast(T, external_transactions.transaction(self, self._attempt, name, fn, on, undo))
         return cast(T, self._attempt.blocking(lambda steps: steps.transaction(name, fn, on, undo)))
 
     @overload
     async def atransaction(
-        self, name: str, fn: _Awaited[[Any], R, T], *, on: Any = None, undo: Call[Any] | None = None
+        self, name: str, fn: _Awaited[[Any], R, T], *, on: Any = None, undo: "Call[Any] | None" = None
     ) -> T: ...
     @overload
     async def atransaction(
-        self, name: str, fn: Callable[[Any], T], *, on: Any = None, undo: Call[Any] | None = None
+        self, name: str, fn: Callable[[Any], T], *, on: Any = None, undo: "Call[Any] | None" = None
     ) -> T: ...
     async def atransaction(
-        self, name: str, fn: Callable[[Any], Any], *, on: Any = None, undo: Call[Any] | None = None
+        self, name: str, fn: Callable[[Any], Any], *, on: Any = None, undo: "Call[Any] | None" = None
     ) -> Any:
-        """`fn` runs in a thread, and gets the same blocking connection as in `transaction`.
+        """The async form of `transaction`.
 
-        On an async SQLAlchemy engine it is an `async def`, and gets an `AsyncConnection`.
+        `fn` runs in a thread, and gets the same blocking connection as in `transaction`. On an async
+        SQLAlchemy engine it is an `async def`, and gets an `AsyncConnection`.
         """
-        if on is not None:
-            from onward.execution.steps import external_transactions
-
-            return await external_transactions.atransaction(self, self._attempt, name, fn, on, undo)
         return await self._attempt.awaiting().transaction(name, fn, on, undo)
 
-    def spawn(self, name: str, call: Call[T], *, detach: bool = False) -> Job[T]:
+    def spawn(self, name: str, call: "Call[T]", *, detach: bool = False) -> "Job[T]":
         """Enqueues a job or workflow exactly once. It is cancelled with this job, unless `detach` is set."""
-        refuse_connection(call, "ctx.spawn")
-        return self._attempt.blocking(lambda steps: steps.spawn(name, call, detach))
+        return cast("Job[T]", self._attempt.blocking(lambda steps: steps.spawn(name, call, detach)))
 
-    async def aspawn(self, name: str, call: Call[T], *, detach: bool = False) -> Job[T]:
-        refuse_connection(call, "ctx.spawn")
-        return await self._attempt.awaiting().spawn(name, call, detach)
+    async def aspawn(self, name: str, call: "Call[T]", *, detach: bool = False) -> "Job[T]":
+        """The async form of `spawn`."""
+        return cast("Job[T]", await self._attempt.awaiting().spawn(name, call, detach))
 
-    def join(self, job: Job[T]) -> T:
+    def join(self, job: "Job[T]") -> T:
         """Suspends until `job` has finished, then returns or raises as its `result()` would."""
         return cast(T, self._attempt.blocking(lambda steps: steps.join(job)))
 
-    async def ajoin(self, job: Job[T]) -> T:
+    async def ajoin(self, job: "Job[T]") -> T:
+        """The async form of `join`."""
         return cast(T, await self._attempt.awaiting().join(job))
 
     def sleep(self, name: str, duration: Duration) -> None:
@@ -216,6 +220,7 @@ class Context:
         self._attempt.blocking(lambda steps: steps.sleep(name, duration))
 
     async def asleep(self, name: str, duration: Duration) -> None:
+        """The async form of `sleep`."""
         await self._attempt.awaiting().sleep(name, duration)
 
     def receive(self, name: str, timeout: Duration | None = None) -> Any:
@@ -223,4 +228,5 @@ class Context:
         return self._attempt.blocking(lambda steps: steps.receive(name, timeout))
 
     async def areceive(self, name: str, timeout: Duration | None = None) -> Any:
+        """The async form of `receive`."""
         return await self._attempt.awaiting().receive(name, timeout)

@@ -85,7 +85,7 @@ def test_run_gives_up_on_a_job_that_goes_on_for_ever(app, box, monkeypatch):
     def again():
         again.using(delay=1).enqueue()
 
-    monkeypatch.setattr(inline_worker, "MOST_JUMPS", 5)
+    monkeypatch.setattr(inline_worker, "MAX_CLOCK_JUMPS", 5)
     again.enqueue()
     with pytest.raises(TimeoutError, match="use advance"):
         box.run()

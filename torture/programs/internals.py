@@ -30,11 +30,11 @@ _disturbable = ContextVar("disturbable", default=True)
 def crash() -> NoReturn:
     """Ends this process at once, or in a Sandbox this attempt."""
     attempt = current.attempt.get()
-    if getattr(attempt, "has_concluded", False):
+    if getattr(attempt, "has_ended", False):
         # A branch has outlived its attempt in a Sandbox. `die` would leave a tracer on for good.
         _unwind()
     if hasattr(attempt, "die"):
-        attempt.die(attempt.cut_off(Cause.WORKER_DIED, ErrorInfo("WorkerLost", "an injected crash")))
+        attempt.die(attempt.failed_result(Cause.WORKER_DIED, ErrorInfo("WorkerLost", "an injected crash")))
     os._exit(CRASH_STATUS)
 
 
@@ -45,9 +45,8 @@ def stop_if_crashed() -> None:
 
 
 def _unwind() -> NoReturn:
-    from onward.testing.inline_attempt import (
-        SimulatedCrash,
-    )  # here, so that runners need not load the Sandbox
+    # Imported here, so that runners need not load the Sandbox.
+    from onward.testing.inline_attempt import SimulatedCrash
 
     raise SimulatedCrash
 
@@ -150,11 +149,11 @@ def disturb_sandbox(app: App, folder: Path) -> ExitStack:
     from onward.testing.inline_attempt import InlineAttempt
 
     original_write, original_store = app.database.write, InlineAttempt.astore
-    original_conclude = InlineAttempt.conclude
+    original_final_result = InlineAttempt.final_result
 
-    def conclude(attempt: Any, result: Any) -> Any:
-        attempt.has_concluded = True
-        return original_conclude(attempt, result)
+    def final_result(attempt: Any, result: Any) -> Any:
+        attempt.has_ended = True
+        return original_final_result(attempt, result)
 
     def write(work: Any, **options: Any) -> Any:
         # A worker makes a lost commit again. A Sandbox expects none, so it lacks that code.
@@ -175,7 +174,7 @@ def disturb_sandbox(app: App, folder: Path) -> ExitStack:
 
     patches = disturb_commits(app, folder, applies=lambda: current.attempt.get() is not None)
     patches.enter_context(_replaced(app.database, "write", write))
-    patches.enter_context(_replaced(InlineAttempt, "conclude", conclude))
+    patches.enter_context(_replaced(InlineAttempt, "final_result", final_result))
     if not inspect.iscoroutinefunction(original_store):  # it is one in 0.1.0, on which the checker is proved
         patches.enter_context(_replaced(InlineAttempt, "astore", store))
     return patches

@@ -1,4 +1,4 @@
-"""Makes the async twin of a call that waits on the database."""
+"""Makes the async form of a blocking call that waits on the database."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
@@ -10,20 +10,24 @@ T = TypeVar("T")
 
 
 async def in_thread(call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Makes a blocking call in the event loop's thread pool, and returns its result."""
     import asyncio  # slow to import, and already loaded wherever this is awaited
 
     return await asyncio.to_thread(call, *args, **kwargs)
 
 
 def async_twin(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Returns the async form of a blocking function, with the same name, signature and docstring."""
+
     @wraps(call)
-    async def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+    async def async_call(*args: P.args, **kwargs: P.kwargs) -> T:
         return await in_thread(call, *args, **kwargs)
 
-    return twin
+    return async_call
 
 
-async def streamed(items: Iterator[T], at_once: int) -> AsyncIterator[T]:
-    while some := await in_thread(lambda: list(islice(items, at_once))):
-        for item in some:
+async def streamed(items: Iterator[T], batch_size: int) -> AsyncIterator[T]:
+    """Iterates over a blocking iterator from async code, taking `batch_size` items at a time in a thread."""
+    while batch := await in_thread(lambda: list(islice(items, batch_size))):
+        for item in batch:
             yield item

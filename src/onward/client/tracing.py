@@ -1,28 +1,55 @@
-"""Turns OpenTelemetry on in a process that has set it up, and costs the others next to nothing."""
+"""The hooks through which telemetry sees enqueues, attempts and steps, and the switch that turns them on.
 
+`onward.contrib.otel` implements them. It is looked up by name once a program has imported OpenTelemetry, so
+tracing needs no set-up in Onward, and costs other programs next to nothing.
+"""
+
+import importlib
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from onward.app import App
-    from onward.contrib.otel import Telemetry
+    from onward.client.running_attempt import RunningAttempt
+    from onward.model.claims import AttemptResult, Record
+    from onward.model.new_jobs import Submission
 
-_telemetry: "Telemetry | None" = None
-
-
-def telemetry() -> "Telemetry | None":
-    """None until the program has set a tracer provider or a meter provider."""
-    global _telemetry
-    if _telemetry is None and (
-        "opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules
-    ):
-        from onward.contrib import otel
-
-        _telemetry = otel.if_configured()
-    return _telemetry
+_PLUGIN = "onward.contrib.otel"
 
 
-def serving(app: "App") -> None:
-    """A runner reports on its app's queues, whether or not it gets a job."""
-    if (active := telemetry()) is not None:
-        active.observe(app)
+class TelemetryHooks(Protocol):
+    """Context managers that surround Onward's work, as an `@app.around` generator surrounds a task."""
+
+    def enqueueing(
+        self, submissions: "Sequence[Submission]"
+    ) -> "AbstractContextManager[Sequence[Submission]]":
+        """Surrounds an enqueue, and yields the submissions to store in place of these."""
+
+    def attempting(
+        self, attempt: "RunningAttempt"
+    ) -> "AbstractContextManager[list[str | AttemptResult | None]]":
+        """Surrounds an attempt, and yields a list to which the block appends how it ended."""
+
+    def stepping(self, step: "Record") -> AbstractContextManager[None]:
+        """Surrounds the work of a step or wait."""
+
+    def observe(self, app: Any) -> None:
+        """Starts to report on the queues of an `App`."""
+
+
+_hooks: TelemetryHooks | None = None
+
+
+def telemetry() -> TelemetryHooks | None:
+    """The active hooks. None until the program has set a tracer provider or a meter provider."""
+    global _hooks
+    if _hooks is None and ("opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules):
+        _hooks = importlib.import_module(_PLUGIN).if_configured()
+    return _hooks
+
+
+def serving(app: object) -> None:
+    """Reports on the queues of a runner's `App` if telemetry is on, whether or not the runner gets a job."""
+    if (hooks := telemetry()) is not None:
+        hooks.observe(app)

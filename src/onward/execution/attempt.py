@@ -6,103 +6,60 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine
-from functools import cached_property
-from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from typing import Any, TypeVar
 
 from onward.client import current, tracing
 from onward.context import Context
 from onward.execution import code_mismatches, middleware, sync_async
-from onward.execution.host import Host
-from onward.execution.interrupts import (
-    AttemptStopped,
-    StopReason,
-    awaiting_frames,
-    guard,
-    is_unwinding,
-    running_frames,
-)
-from onward.execution.line_tracer import overlay
-from onward.execution.progress_and_logs import ProgressAndLogs
-from onward.execution.replay.state import Replay, drop_tracebacks, enclosing
+from onward.execution.attempt_state import AttemptState
+from onward.execution.frames import attempt_root
+from onward.execution.interrupts import StopReason
+from onward.execution.line_tracer import thread_tracer
+from onward.execution.mode import Mode
+from onward.execution.replay.state import drop_tracebacks
 from onward.execution.steps.kinds import Steps
 from onward.model import redaction
-from onward.model.claims import AttemptResult, Claim, ReplayData
+from onward.model.claims import AttemptResult
 from onward.model.errors import StepMisuse, UnreadableValue, UnstorableValue, Veto
 from onward.model.failure import describe_error, printable, redact
-from onward.model.retry import Retry, members
+from onward.model.retry import members
 from onward.model.states import Cause
-from onward.model.task_spec import NO_OPTIONS, JobOptions, load_options
-from onward.model.values import decode, decode_arguments, encode
-
-if TYPE_CHECKING:
-    from onward.app import App
+from onward.model.task_spec import load_options
+from onward.model.values import decode_arguments, encode
 
 T = TypeVar("T")
 
-MOST_SWALLOWED_HALTS = 50
-SUMMARY_CHARS = 200
+MAX_SUMMARY_CHARS = 200
 
-# A stored result, any other ending, or None for an attempt that stopped because it was asked to.
+# The task's result in stored form if it succeeded, None if it stopped because it was asked to, or else an
+# `AttemptResult` that says how it ended.
 AttemptReturn = str | AttemptResult | None
 
 
-class Attempt:
-    """Most jobs use nothing but a call, so all else is a class default or is made on first use."""
+class Attempt(AttemptState):
+    """Runs a claimed job once: `run` for a sync task, and `arun` for an async one.
 
-    options: JobOptions = NO_OPTIONS
-    verdict: StopReason | None = None
-    stop_asked = False
-    cooperates = False
-    interruptible = False  # the task's own code is running, and a signal may raise into it
-    interrupted = False
-    thread = 0
-    _halts = 0
-    steps_class = Steps
-    _main: Any = None  # the asyncio task of an async job
-    _args: list[Any] = []  # noqa: RUF012
-    _kwargs: dict[str, Any] = {}  # noqa: RUF012
-    _called = _cancelled_main = False
+    The two are written out separately, so that a sync job that uses no step makes no coroutine.
+    """
 
-    def __init__(self, app: "App", claim: Claim, serial: int, link: Host) -> None:
-        self.app, self.claim, self.serial, self.link = app, claim, serial, link
-        self.task = app.tasks[claim.task]
-        self.started = time.monotonic()
+    steps_class = Steps  # `check_idempotent` puts a subclass here
+    _called = False  # the task's function has been called
 
-    @cached_property
-    def replay_data(self) -> ReplayData:
-        return ReplayData(*self.claim.replay_data or ())
-
-    @cached_property
-    def replay(self) -> Replay:
-        return cast(Replay, vars(self).setdefault("replay", Replay(self)))  # two threads may get here at once
-
-    @cached_property
-    def reports(self) -> ProgressAndLogs:
-        return ProgressAndLogs(self)
-
-    @cached_property
-    def policy(self) -> Retry:
-        return Retry.from_spec(self.options["retry"]) if "retry" in self.options else self.task.retry
-
-    @cached_property
-    def secrets(self) -> list[str]:
-        hidden = [*self.task.spec.redact, *self.options.get("redact", ())]
-        return (
-            redaction.text_forms(redaction.named_arguments(self._args, self._kwargs, hidden))
-            if hidden
-            else []
-        )
-
+    @attempt_root
     def run(self) -> AttemptReturn:
-        """Call it in a context of its own, as it sets context variables."""
+        """Runs a sync task to its end.
+
+        Call it in a copy of the context, because it sets context variables.
+        """
         if (telemetry := tracing.telemetry()) is None:
             return self._run()
         with telemetry.attempting(self) as results:
             results.append(self._run())
         return results[0]
 
+    @attempt_root
     async def arun(self) -> AttemptReturn:
+        """Runs an async task to its end. Await it in an asyncio task of its own."""
         if (telemetry := tracing.telemetry()) is None:
             return await self._arun()
         with telemetry.attempting(self) as results:
@@ -116,7 +73,7 @@ class Attempt:
             call = self._prepare()
             try:
                 self.interruptible = True
-                self.check_halt()
+                self.raise_if_stopped()
                 value = middleware.around(self, call) if self.app.listeners.wraps_attempts else call()
             finally:
                 self.interruptible = False
@@ -127,30 +84,29 @@ class Attempt:
         except BaseException as raised:
             value, error = None, raised
         if "replay" in self.__dict__:
-            sync_async.finish(self._wind_down(sync_async.Blocking(self)))
+            sync_async.run_to_end(self._wait_for_running_steps(sync_async.Blocking(self)))
         return self._result(value, error)
 
     async def _arun(self) -> AttemptReturn:
         current.attempt.set(self)
         self.thread, self._main = threading.get_ident(), sys.modules["asyncio"].current_task()
         if self.task.signature.takes_context:
-            sync_async.watch_branches()
+            _track_branches()
         try:
             call = self._prepare()
-            self.check_halt()
-            value, error = (
-                await (middleware.aaround(self, call) if self.app.listeners.wraps_attempts else call()),
-                None,
-            )
+            self.raise_if_stopped()
+            value = await (middleware.aaround(self, call) if self.app.listeners.wraps_attempts else call())
+            error = None
         except BaseException as raised:
             value, error = None, raised
         if "replay" in self.__dict__:
-            await self._wind_down(sync_async.Awaiting(self))
-        if error is not None or self.verdict is not None:
-            await sync_async.fresh_turn()
+            await self._wait_for_running_steps(sync_async.Awaiting(self))
+        if error is not None or self.stop_reason is not None:
+            await sync_async.next_loop_iteration()
         return self._result(value, error)
 
     def _prepare(self) -> Callable[[], Any]:
+        """Decodes and checks the arguments, and returns a function that calls the task with them."""
         claim, signature = self.claim, self.task.signature
         try:
             inputs = self.replay_data.inputs if claim.replay_data else ()
@@ -165,42 +121,46 @@ class Attempt:
             code_mismatches.check_parameters(signature, args, kwargs)
             if "untyped" in self.options:
                 args, kwargs = signature.typed(args, kwargs)
-        except Exception as error:  # no retry could help until the code or the row is mended
-            self.verdict = StopReason(Cause.RAISED, error, final=True)
+        except Exception as error:  # no retry could help until the code or the row is fixed
+            self.stop_reason = StopReason(Cause.RAISED, error, final=True)
             raise
-        first = (Context(self),) if signature.takes_context else ()
+        context_argument = (Context(self),) if signature.takes_context else ()
 
         def call() -> Any:
             self._called = True
-            return self.task.fn(*first, *args, **kwargs)
+            return self.task.fn(*context_argument, *args, **kwargs)
 
         return call
 
-    async def _wind_down(self, mode: sync_async.Mode) -> None:
-        """Steps that run beside the one that ended the attempt finish first, and no others start."""
+    async def _wait_for_running_steps(self, mode: Mode) -> None:
+        """Lets the steps that outlast the task's function finish, and keeps others from starting."""
         self.replay.closed = True
         while (self.replay.running or self.replay.busy_calls) and not self.stop_asked:
             await mode.pause()
-        overlay.remove(self.replay)
+        thread_tracer.remove(self.replay)
 
     def _result(self, value: Any, error: BaseException | None) -> AttemptReturn:
-        if "reports" in self.__dict__:
-            self.reports.close()
-        if self.verdict is None and error is None:
+        """Works out how the attempt ended, from what the task returned or raised and from any stop reason."""
+        if "progress_and_logs" in self.__dict__:
+            self.progress_and_logs.close()
+        if self.stop_reason is None and error is None:
             if "replay" in self.__dict__:
                 drop_tracebacks(*self.replay.errors())
             try:
                 return encode(value, "result", hints=self.task.signature.annotations)
             except UnstorableValue as refusal:
-                self.verdict = StopReason(Cause.RAISED, refusal, final=True)
+                self.stop_reason = StopReason(Cause.RAISED, refusal, final=True)
         vetoed = isinstance(error, Veto) and not self._called
-        verdict = self.verdict or StopReason(Cause.VETOED if vetoed else Cause.RAISED, error)
-        attempt_result = self._ending(verdict)
-        drop_tracebacks(error, verdict.error, *(self.replay.errors() if "replay" in self.__dict__ else ()))
+        stop_reason = self.stop_reason or StopReason(Cause.VETOED if vetoed else Cause.RAISED, error)
+        attempt_result = self._result_for(stop_reason)
+        drop_tracebacks(
+            error, stop_reason.error, *(self.replay.errors() if "replay" in self.__dict__ else ())
+        )
         return attempt_result
 
-    def _ending(self, verdict: StopReason) -> AttemptResult | None:
-        cause, error, final = verdict
+    def _result_for(self, stop_reason: StopReason) -> AttemptResult | None:
+        """Builds the result of an attempt that did not succeed: suspended, vetoed, mismatched or failed."""
+        cause, error, final = stop_reason
         if cause is None:
             return None
         attempt_result = AttemptResult(self.claim.id, self.claim.token, cause, self.started, time.monotonic())
@@ -214,19 +174,20 @@ class Attempt:
                 harmless=True,
             )
         if final and code_mismatches.is_mismatch(error):
-            return code_mismatches.ending_for(self, attempt_result, error, self._summary(error), self._called)
+            return code_mismatches.result_for(self, attempt_result, error, self._summary(error), self._called)
         delay, harmless = None, not self._called
         misused = any(isinstance(member, StepMisuse) for member in members(error))
         if cause is Cause.RAISED and not final and not misused:
             delay, harmless = self._retry_delay(error), harmless or self.policy.stops_on(error)
         if "replay" in self.__dict__:
             harmless = harmless or self.replay.proves_harmless(error)
-            if self.verdict is None:  # or a fallback may be unsettled, and its primary must stay failed
+            # If Onward ended the attempt, a fallback may be in doubt, so the step before it must stay failed.
+            if self.stop_reason is None:
                 self.replay.end_with(error)
             else:
-                self.replay.failure_counts.raised_in(list(self.replay.halted))
+                self.replay.failure_counts.raised_in(list(self.replay.stopped_steps))
                 self.replay.post()
-            if delay is None and not final and self.replay.has_unsettled_step:
+            if delay is None and not final and self.replay.has_step_in_doubt:
                 cause = Cause.DOUBT
         summary = f"{type(error).__name__}: {self._summary(error)}".removesuffix(": ")
         return attempt_result._replace(
@@ -238,6 +199,10 @@ class Attempt:
         )
 
     def _retry_delay(self, error: BaseException) -> float | None:
+        """The seconds until the next attempt, or None for no retry.
+
+        If the job's own stored retry policy is corrupt, the task's is used.
+        """
         try:
             delay, problem = self.policy.after(self.claim.failures + 1, error)
         except ValueError as corrupt:
@@ -248,97 +213,37 @@ class Attempt:
         return delay
 
     def _summary(self, error: BaseException) -> str:
-        """For the worker's log, where no argument may appear."""
+        """The error's message in one line for the worker's log, where no argument may appear."""
         arguments = redaction.text_forms([self._args, self._kwargs])
         try:
             message = str(error)
         except Exception:
             message = ""
-        return printable(redact(arguments, message).strip().partition("\n")[0][:SUMMARY_CHARS])
+        return printable(redact(arguments, message).strip().partition("\n")[0][:MAX_SUMMARY_CHARS])
 
     def blocking(self, work: Callable[[Steps], Coroutine[Any, Any, T]]) -> T:
-        """A stop waits while Onward's own code runs, so that it never parts an effect from its record."""
+        """Makes a call of a step or wait for sync code, and returns its result.
+
+        A stop is postponed while Onward's own code runs, so that it never comes between an effect and its
+        record.
+        """
         own_thread = self.interruptible and self.thread == threading.get_ident()
         if own_thread:
             self.interruptible = False
         try:
-            return sync_async.finish(work(self.steps_class(self, sync_async.Blocking(self, own_thread))))
+            return sync_async.run_to_end(work(self.steps_class(self, sync_async.Blocking(self, own_thread))))
         finally:
             if own_thread:
                 self.interruptible = True
             if self.stop_asked and not self.cooperates:
-                self.check_halt()
+                self.raise_if_stopped()
 
     def awaiting(self) -> Steps:
+        """The steps and waits, for async code to await."""
         return self.steps_class(self, sync_async.Awaiting(self))
 
-    def decoded(self, stored: str) -> Any:
-        try:
-            return decode(stored, self.app.annotations)
-        except UnreadableValue as error:
-            self.fail(error)
 
-    def ask_to_stop(self) -> None:
-        if "replay" in self.__dict__ and not self.stop_asked:
-            self.replay.failure_counts.stopped_in(list(self.replay.running))
-        self.verdict = StopReason(None)
-        self.stop_asked = True
+def _track_branches() -> None:
+    from onward.execution import loop_hooks  # it imports asyncio, which is slow and no use to sync jobs
 
-    def fail(self, error: BaseException, final: bool = True) -> NoReturn:
-        """Ends the attempt with an error that the task cannot catch."""
-        if error.__traceback__ is None:
-            error = error.with_traceback(sync_async.traceback_here())
-        self.halt(StopReason(Cause.RAISED, error, final))
-
-    def decide(self, verdict: StopReason) -> StopReason:
-        """The first verdict stands, unless it only suspends. The steps that enclose this call are over."""
-        if self.verdict is None or (self.verdict.cause is Cause.SUSPENDED and verdict.error is not None):
-            self.verdict = verdict
-        self.replay.halted.update(enclosing.get())
-        return self.verdict
-
-    def halt(self, verdict: StopReason) -> NoReturn:
-        """The task's `except` and `finally` blocks run, but not the first line after them.
-
-        Otherwise `try: ctx.sleep(...)` with a bare `except` would go on to do at once what was to wait.
-        """
-        self._count_halt(self.decide(verdict))
-        if self.thread == threading.get_ident() and not self.replay.closed:
-            waiting = awaiting_frames(self._main) if self._main is not None else []
-            guard(self.replay, [*running_frames(is_root), *waiting], self._before_guarded_line)
-        raise AttemptStopped
-
-    def _before_guarded_line(self, _: FrameType) -> None:
-        in_live_step = bool(steps := enclosing.get()) and self.replay.halted.isdisjoint(steps)
-        if self.verdict is not None and not in_live_step and not is_unwinding(sys.exception()):
-            self._count_halt(self.verdict)
-            raise AttemptStopped
-
-    def _count_halt(self, verdict: StopReason) -> None:
-        self._halts += 1
-        if self._halts > MOST_SWALLOWED_HALTS + 2 * self.replay.calls and (
-            attempt_result := self._ending(verdict)
-        ):
-            self.link.give_up(self.serial, attempt_result)
-
-    def cancel(self) -> None:
-        """Stops an async job that was asked to, even past a bare `except`. Call it on the job's loop."""
-        if not self.replay.closed:
-            guard(self.replay, awaiting_frames(self._main), self._before_guarded_line)
-        self._main.cancel()
-
-    def cancel_other_branches(self) -> None:
-        """They may wait for the branch that halts, or take its halt for a result, as `gather` can."""
-        if self._main is not None and self.thread == threading.get_ident() and not self.replay.closed:
-            import asyncio
-
-            if self._main is not asyncio.current_task() and not self._cancelled_main:
-                self._cancelled_main = self._main.cancel()
-
-    def check_halt(self) -> None:
-        if self.verdict is not None:
-            self.halt(self.verdict)
-
-
-def is_root(frame: FrameType) -> bool:
-    return frame.f_code in (Attempt.run.__code__, Attempt.arun.__code__)
+    loop_hooks.track_branches()

@@ -9,4 +9,5 @@ if TYPE_CHECKING:
 
 
 def judge_timeout(app: "App", task: str, failures: int, message: str) -> float | None:
+    """The seconds after which the task's retry policy retries this timeout, or None for no retry."""
     return app.tasks[task].retry.after(failures, JobTimeout(message)).delay

@@ -1,8 +1,9 @@
-"""Tells a job that needs other code from one that has failed."""
+"""Tells a job that needs another version of the code, as in a rolling deploy, from one that has failed."""
 
 import hashlib
 from typing import TYPE_CHECKING, Any
 
+from onward.execution.attempt_state import AttemptState
 from onward.model.claims import AttemptResult, RecordKind
 from onward.model.errors import UnreadableValue
 from onward.model.failure import ErrorInfo, describe_error, redact, storable_text
@@ -10,7 +11,6 @@ from onward.model.mismatches import ClassMismatch, ParameterMismatch
 
 if TYPE_CHECKING:
     from onward.client.signature import Signature
-    from onward.execution.attempt import Attempt
 
 
 def check_parameters(signature: "Signature", args: list[Any], kwargs: dict[str, Any]) -> None:
@@ -26,10 +26,10 @@ def is_mismatch(error: BaseException) -> bool:
     return isinstance(error, ClassMismatch | ParameterMismatch)
 
 
-def ending_for(
-    attempt: "Attempt", attempt_result: AttemptResult, error: BaseException, summary: str, called: bool
+def result_for(
+    attempt: AttemptState, attempt_result: AttemptResult, error: BaseException, summary: str, called: bool
 ) -> AttemptResult:
-    """Completes `attempt_result` as a failure that the store puts off while other code may come.
+    """Completes `attempt_result` as a failure that the store postpones while other code may come.
 
     `called` says whether the task's code has begun. If not, a traceback would show nothing of it, and
     formatting one would be most of the cost of turning a job down.
@@ -45,12 +45,15 @@ def ending_for(
     if called and "replay" not in vars(attempt) and not _may_run_again(attempt):
         return failure
     if called:
-        attempt.replay.post()  # as at any other wait, so the rerun takes the same path
+        attempt.replay.post()  # stores the call log as any other wait does, so the rerun takes the same path
     described = repr((attempt.task.name, attempt.task.signature.described(), str(error)))
-    cause = hashlib.sha256(described.encode()).hexdigest()[:16]
-    return failure._replace(waits=[(RecordKind.MISMATCH.value, cause)])
+    mismatch_id = hashlib.sha256(described.encode()).hexdigest()[:16]
+    return failure._replace(waits=[(RecordKind.MISMATCH.value, mismatch_id)])
 
 
-def _may_run_again(attempt: "Attempt") -> bool:
-    """With `recover=False` and no step or wait, a task counts on its code never starting twice."""
+def _may_run_again(attempt: AttemptState) -> bool:
+    """Whether the job may start twice.
+
+    With `recover=False` and no step or wait, it counts on never doing so.
+    """
     return attempt.task.spec.recover and attempt.options.get("recover", True)

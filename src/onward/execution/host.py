@@ -3,11 +3,15 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn, Protocol
 
-from onward.model.claims import AttemptResult, Record
+from onward.model.claims import AttemptResult, Claim, Record
 
 
 class Host(Protocol):
-    """Each call names the job by the number under which it was handed over."""
+    """Stores an attempt's records and knows whether its claim holds.
+
+    A runner's channel to its supervisor is one, and so is an attempt in the Sandbox. Each call names the
+    attempt by `serial`, the number under which its job was handed over.
+    """
 
     def store(self, serial: int, records: Sequence[Record]) -> Callable[[], bool]:
         """Sends the records. What it returns waits until they are on disk: False if the claim is lost.
@@ -19,10 +23,18 @@ class Host(Protocol):
         """As `store`, for a caller on an event loop. Cancelling the wait does not cancel the write."""
 
     def post(self, serial: int, records: Sequence[Record]) -> None:
-        """Has the records stored soon, and no later than the attempt's ending."""
+        """Has the records stored soon, and no later than the attempt's result. Nobody waits for them."""
 
     def leased(self) -> bool:
         """Whether it is certain that no other worker has taken this one's jobs."""
 
     def give_up(self, serial: int, attempt_result: AttemptResult) -> NoReturn:
         """Ends an attempt whose code will not stop."""
+
+
+class HostedAttempt(Protocol):
+    """What the parts of an attempt need of it to write records through its host."""
+
+    claim: Claim
+    serial: int
+    host: Host

@@ -1,34 +1,23 @@
-"""Raising an exception between two lines of someone else's code, as often as it takes."""
+"""Calls a function before each line of someone else's code, so that it can raise there again and again."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
 
-OnLine = Callable[[FrameType], None]
-Choose = Callable[[FrameType], OnLine | None]
+OnLine = Callable[[FrameType], None]  # a watcher: it is called before each line of a frame, and may raise
+ChooseWatcher = Callable[[FrameType], OnLine | None]  # picks the watcher for a frame, if it is to have one
 
-_STANDARD = os.path.dirname(os.__file__) + os.sep
+# A `with` block that ends normally loads three `None`s, as the arguments of `__exit__`.
 _WITH_EXIT = ["LOAD_CONST"] * 3
 
 
-@cache
-def is_installed(filename: str) -> bool:
-    return any(f"{os.sep}{kind}-packages{os.sep}" in filename for kind in ("site", "dist"))
-
-
-@cache
-def is_standard(filename: str) -> bool:
-    return filename.startswith((_STANDARD, "<frozen ")) and not is_installed(filename)
-
-
 @lru_cache(maxsize=4096)
-def seams(code: CodeType) -> frozenset[int]:
-    """The offsets at which a line only does the interpreter's bookkeeping.
+def _unsafe_offsets(code: CodeType) -> frozenset[int]:
+    """The bytecode offsets at which a line only does the interpreter's bookkeeping.
 
     An exception raised there would slip past the `__exit__` of a `with` block.
     """
@@ -36,16 +25,19 @@ def seams(code: CodeType) -> frozenset[int]:
 
     found = set()
     instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    for at, (this, following) in enumerate(pairwise(instructions)):
-        ahead = instructions[at + (this.opname == "SWAP") :][:3]  # a `return` keeps its value below
+    for index, (this, following) in enumerate(pairwise(instructions)):
+        first = (
+            index + 1 if this.opname == "SWAP" else index
+        )  # a `return` first moves its value down the stack
+        ahead = instructions[first : first + len(_WITH_EXIT)]
         leaves_with = [each.opname for each in ahead] == _WITH_EXIT and all(
             each.argval is None for each in ahead
         )
-        idle = this.opname == "NOP" and _line(this) != _line(following)
+        does_nothing = this.opname == "NOP" and _line(this) != _line(following)
         unwinds = this.opname in ("PUSH_EXC_INFO", "RERAISE", "CLEANUP_THROW") or (
             this.opname == "COPY" and following.opname == "POP_EXCEPT"
         )
-        if leaves_with or idle or unwinds:
+        if leaves_with or does_nothing or unwinds:
             found.add(this.offset)
     return frozenset(found)
 
@@ -61,14 +53,19 @@ class LineTracer:
     Being dropped is the one chance to switch it on again before the frame's handlers run.
     """
 
-    __slots__ = ("_raised", "below", "watchers")
+    __slots__ = ("_raised", "previous", "watchers")
 
-    def __init__(self, watchers: tuple[OnLine, ...], below: Any) -> None:
-        self.watchers, self.below = watchers, below
+    def __init__(self, watchers: tuple[OnLine, ...], previous: Any) -> None:
+        """`previous` is the tracer that the frame had, such as a coverage tool's.
+
+        It still gets every event.
+        """
+        self.watchers, self.previous = watchers, previous
         self._raised: tuple[FrameType, Any] | None = None
 
     def __call__(self, frame: FrameType, event: str, subject: object) -> "LineTracer":
-        if event == "line" and frame.f_lasti not in seams(frame.f_code):
+        """Handles one tracing event of the frame."""
+        if event == "line" and frame.f_lasti not in _unsafe_offsets(frame.f_code):
             try:
                 for on_line in self.watchers:
                     on_line(frame)
@@ -76,52 +73,56 @@ class LineTracer:
                 self._raised = frame, sys.gettrace()
                 del self  # the traceback would keep it alive
                 raise
-        if self.below is not None:
-            self.below = self.below(frame, event, subject) or self.below
+        if self.previous is not None:
+            self.previous = self.previous(frame, event, subject) or self.previous
         return self
 
     def __del__(self) -> None:
         if self._raised is not None:
             frame, tracer = self._raised
-            frame.f_trace = LineTracer(self.watchers, self.below)
+            frame.f_trace = LineTracer(self.watchers, self.previous)
             sys.settrace(tracer)
 
 
 def watch(frame: FrameType, on_line: OnLine) -> None:
-    """It has effect while the frame's thread has an overlay."""
+    """Has `on_line` called before each further line of `frame`, while `thread_tracer` is on in its thread."""
     if not isinstance(tracer := frame.f_trace, LineTracer):
         frame.f_trace = LineTracer((on_line,), tracer)
     elif on_line not in tracer.watchers:
         tracer.watchers += (on_line,)
 
 
-class _Overlay(threading.local):
-    """A thread has one tracer. This one serves many owners, and passes all on to any coverage tool."""
+class _ThreadTracer(threading.local):
+    """Shares a thread's one trace function among many owners, and passes all events on to a coverage tool."""
 
     def __init__(self) -> None:
-        self._owners: dict[object, Choose | None] = {}
-        self._below: Any = None
+        self._owners: dict[object, ChooseWatcher | None] = {}
+        self._previous: Any = None
         self._tracer = self._on_call
 
-    def add(self, owner: object, choose: Choose | None = None) -> None:
-        """`choose` says what is to watch each frame that starts or resumes."""
+    def add(self, owner: object, choose: ChooseWatcher | None = None) -> None:
+        """Turns tracing on in this thread for `owner`.
+
+        `choose` picks the watcher of each frame that starts or resumes.
+        """
         self._owners = self._owners | {owner: choose}
         if (tracer := sys.gettrace()) is not self._tracer:
-            self._below = tracer
+            self._previous = tracer
             sys.settrace(self._tracer)
 
     def remove(self, owner: object) -> None:
+        """Forgets `owner`. Once the last owner has gone, the thread gets its previous trace function back."""
         if owner in self._owners:
             self._owners = {other: choose for other, choose in self._owners.items() if other != owner}
             if not self._owners and sys.gettrace() in (self._tracer, None):
-                sys.settrace(self._below)
+                sys.settrace(self._previous)
 
     def _on_call(self, frame: FrameType, event: str, subject: object) -> Any:
-        if self._below is not None:
+        if self._previous is not None:
             earlier = frame.f_trace
-            frame.f_trace = self._below(frame, event, subject)
+            frame.f_trace = self._previous(frame, event, subject)
             if isinstance(earlier, LineTracer):
-                earlier.below, frame.f_trace = frame.f_trace, earlier
+                earlier.previous, frame.f_trace = frame.f_trace, earlier
             if sys.gettrace() is not self._tracer:  # coverage.py puts itself back whenever it is called
                 sys.settrace(self._tracer)
         for choose in self._owners.values():
@@ -130,4 +131,4 @@ class _Overlay(threading.local):
         return frame.f_trace
 
 
-overlay = _Overlay()
+thread_tracer = _ThreadTracer()

@@ -4,33 +4,34 @@ import json
 import logging
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onward.client import current
+from onward.execution.host import HostedAttempt
 from onward.model.claims import Record, RecordKind, RecordStatus
 from onward.model.failure import describe_error, printable, redact, storable_text
 from onward.text.log_format import json_line, text_line
 
-if TYPE_CHECKING:
-    from onward.execution.attempt import Attempt
-
-FIRST_LINES = LAST_LINES = 100  # kept of each attempt
-ATTEMPTS_WITH_LINES = 25  # a later attempt's lines take the places of an earlier one's
-LINE_BYTES = 4096
-EAGER_REPORTS = 1000
-REPORT_INTERVAL = 0.05
+FIRST_LINES = LAST_LINES = 100  # how many of its first and of its last log lines an attempt keeps
+ATTEMPTS_WITH_LINES = 25  # beyond this many, a later attempt's lines overwrite an earlier one's
+LINE_BYTES = 4096  # the most that is kept of one line
+MAX_IMMEDIATE_REPORTS = 1000  # an attempt's later reports are collected, and sent together
+REPORT_INTERVAL = 0.05  # seconds for which they are collected
 
 
 class ProgressAndLogs:
-    def __init__(self, attempt: "Attempt") -> None:
+    """Sends one attempt's progress and log lines to its host."""
+
+    def __init__(self, attempt: HostedAttempt) -> None:
         self._attempt = attempt
         self._unsent: dict[str, Record] = {}
-        self._reports = self._lines = 0
+        self._report_count = self._line_count = 0
         self._closed = False
-        self._lock = threading.RLock()  # a job's threads report side by side
+        self._lock = threading.RLock()  # several threads of a job may report at once
         self._timer: threading.Timer | None = None
 
     def progress(self, done: float, total: float | None) -> None:
+        """Reports how much of its work the job has done. It replaces the previous report."""
         for number in (done, 0 if total is None else total):
             if not isinstance(number, int | float) or not 0 <= number < 1e300:
                 raise ValueError(f"progress takes numbers of zero or more, not {number!r}")
@@ -40,8 +41,9 @@ class ProgressAndLogs:
         self._report(record)
 
     def log(self, level: str, logger: str, message: str) -> None:
+        """Keeps one log line. After the first lines, new ones overwrite the oldest of the last lines."""
         with self._lock:
-            number, self._lines = self._lines, self._lines + 1
+            number, self._line_count = self._line_count, self._line_count + 1
         slot = number if number < FIRST_LINES else FIRST_LINES + number % LAST_LINES
         line = json.dumps([storable_text(text, LINE_BYTES) for text in (level, logger, message)])
         name = f"{self._attempt.claim.attempt % ATTEMPTS_WITH_LINES}.{slot}"
@@ -51,20 +53,22 @@ class ProgressAndLogs:
                 name,
                 RecordStatus.DONE.value,
                 line,
-                None,
-                min(number, 2**31 - 1),
-                time.time(),
+                ordinal=min(number, 2**31 - 1),
+                until=time.time(),
             )
         )
 
     def _report(self, record: Record) -> None:
-        """A job that reports in a tight loop is sampled. Its latest report follows even if it hangs."""
+        """Sends a record.
+
+        A job that reports in a tight loop is sampled, by a timer that fires even if it hangs.
+        """
         with self._lock:
             if self._closed:
                 return
             self._unsent[record.name] = record
-            self._reports += 1
-            if self._reports <= EAGER_REPORTS:
+            self._report_count += 1
+            if self._report_count <= MAX_IMMEDIATE_REPORTS:
                 self._send()
             elif self._timer is None:
                 self._timer = threading.Timer(REPORT_INTERVAL, self._send)
@@ -75,34 +79,37 @@ class ProgressAndLogs:
         with self._lock:
             unsent, self._unsent, self._timer = self._unsent, {}, None
             if unsent:
-                self._attempt.link.post(self._attempt.serial, list(unsent.values()))
+                self._attempt.host.post(self._attempt.serial, list(unsent.values()))
 
     def close(self) -> None:
+        """Sends what is left, and ignores later reports."""
         with self._lock:
             self._closed = True
             self._send()
 
 
 class JobLogHandler(logging.Handler):
-    """Keeps each record with the job in which it was made."""
+    """A logging handler that keeps each log record with the job in which it was made."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Passes the record to the running attempt. Outside a job it does nothing."""
         if (attempt := current.attempt.get()) is None:
             return
         try:
-            attempt.reports.log(record.levelname, record.name, self.format(record))
+            attempt.progress_and_logs.log(record.levelname, record.name, self.format(record))
         except Exception:
             self.handleError(record)
 
 
 class LineFormatter(logging.Formatter):
-    """Like the supervisor's own lines."""
+    """Formats a runner's log records like the supervisor's own lines, as text or as JSON."""
 
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
+        """The record as one entry of the worker's log, with the task and id of the job that made it."""
         message, attempt = super().format(record), current.attempt.get()
         job = {} if attempt is None else {"task": attempt.task.name, "job_id": attempt.claim.id}
         if self._as_json:
@@ -112,7 +119,10 @@ class LineFormatter(logging.Formatter):
 
 
 def redact_log_records() -> None:
-    """Works where records are made, so that it holds for the user's own handlers too."""
+    """Hides the running job's redacted arguments in every log record of this process.
+
+    It works where records are made, so that it holds for the user's own handlers too.
+    """
     make = logging.getLogRecordFactory()
     if getattr(make, "redacts", False):
         return

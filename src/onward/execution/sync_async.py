@@ -1,4 +1,8 @@
-"""The two ways to wait. Steps are written once, as coroutines; in the blocking mode none ever yields."""
+"""The two implementations of `Mode`: one blocks its thread, and the other awaits on an event loop.
+
+Steps are written once, as coroutines. In the blocking mode none of them ever yields, so `run_to_end` can run
+one without an event loop.
+"""
 
 import inspect
 import sys
@@ -6,59 +10,38 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
-from types import FrameType, TracebackType
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
+from onward.execution.attempt_state import AttemptState
 from onward.model.claims import Record
 from onward.model.errors import StepMisuse
 
-if TYPE_CHECKING:
-    from onward.execution.attempt import Attempt
-
 T = TypeVar("T")
 
-PAUSE = 0.005
-THREAD_SETTLE = 0.001
-TURNS = 12  # of the event loop, in which other branches of a job can reach their next step
-
-
-class Mode(Protocol):
-    starves_others: bool  # waiting here would keep the job's other steps from finishing
-    cancellations: tuple[type[BaseException], ...]  # what is raised in a call that the task cancels
-
-    async def invoke(self, fn: Callable[[], Any]) -> Any:
-        """Calls the task's own code."""
-
-    async def offload(self, work: Callable[[Callable[..., Any]], T]) -> T:
-        """Runs blocking work, which gets the means to call the task's own code from there."""
-
-    def store(self, records: Sequence[Record]) -> Callable[[], Awaitable[bool]]:
-        """Sends the records at once, and returns the means to wait until they are stored."""
-
-    def wake_up(self) -> tuple[Callable[[], None], Callable[[], Awaitable[None]]]:
-        """A function that any thread may call, and the means to wait until it has been called."""
-
-    async def settle(self) -> None:
-        """Gives the job's other branches or threads time to act on what they have just been told."""
-
-    async def pause(self) -> None: ...
-
-    async def let_others_run(self) -> None: ...
+PAUSE = 0.005  # seconds between two checks of a condition that is polled
+THREAD_REACTION_TIME = 0.001  # seconds in which another thread can act on an outcome that it was just given
+YIELD_ITERATIONS = (
+    12  # iterations of the event loop in which a job's other asyncio tasks can reach their next step
+)
 
 
 class Blocking:
+    """The `Mode` of `ctx.step` and the other sync calls."""
+
+    is_async = False
     cancellations: tuple[type[BaseException], ...] = ()
 
-    def __init__(self, attempt: "Attempt", own_thread: bool = False) -> None:
+    def __init__(self, attempt: AttemptState, own_thread: bool = False) -> None:
+        """`own_thread` says that the caller is in the task's thread, whose code may be interrupted."""
         self._attempt, self._own_thread = attempt, own_thread
-        self.starves_others = attempt.task.spec.is_async and attempt.thread == threading.get_ident()
+        self.blocks_event_loop = attempt.task.spec.is_async and attempt.thread == threading.get_ident()
 
     def _call(self, fn: Callable[..., Any], *args: Any) -> Any:
         try:
             if self._own_thread:
                 self._attempt.interruptible = True
             value = fn(*args)
-        except StopIteration as error:  # it cannot pass through a coroutine
+        except StopIteration as error:  # Python does not let this error pass through a coroutine
             raise RuntimeError("a step raised StopIteration") from error
         finally:
             if self._own_thread:
@@ -71,20 +54,24 @@ class Blocking:
         return value
 
     async def invoke(self, fn: Callable[[], Any]) -> Any:
+        """Calls the task's code in this thread. It must not be async."""
         return self._call(fn)
 
     async def offload(self, work: Callable[[Callable[..., Any]], T]) -> T:
+        """Runs the work in this thread."""
         return work(self._call)
 
     def store(self, records: Sequence[Record]) -> Callable[[], Awaitable[bool]]:
-        wait = self._attempt.link.store(self._attempt.serial, records)
+        """Sends the records. The wait blocks this thread."""
+        wait = self._attempt.host.store(self._attempt.serial, records)
 
         async def stored() -> bool:
             return wait()
 
         return stored
 
-    def wake_up(self) -> tuple[Callable[[], None], Callable[[], Awaitable[None]]]:
+    def make_waker(self) -> tuple[Callable[[], None], Callable[[], Awaitable[None]]]:
+        """The two ends of a `threading.Event`."""
         event = threading.Event()
 
         async def woken() -> None:
@@ -92,36 +79,43 @@ class Blocking:
 
         return event.set, woken
 
-    async def settle(self) -> None:
-        time.sleep(THREAD_SETTLE)
+    async def let_others_react(self) -> None:
+        """Sleeps long enough for another thread to run."""
+        time.sleep(THREAD_REACTION_TIME)
 
     async def pause(self) -> None:
+        """Sleeps for `PAUSE` seconds."""
         time.sleep(PAUSE)
 
     async def let_others_run(self) -> None:
-        pass
+        """Does nothing, since other threads run anyway."""
 
 
 class Awaiting:
-    starves_others = False
+    """The `Mode` of `ctx.astep` and the other async calls."""
+
+    is_async = True
+    blocks_event_loop = False
     cancellations: tuple[type[BaseException], ...]
 
-    def __init__(self, attempt: "Attempt") -> None:
+    def __init__(self, attempt: AttemptState) -> None:
         self._attempt = attempt
         self.cancellations = (sys.modules["asyncio"].CancelledError,)
 
     async def invoke(self, fn: Callable[[], Any]) -> Any:
+        """Calls the task's code, and awaits what it returns if that is awaitable."""
         if not inspect.isawaitable(value := fn()):
             return value
         value = await value
         if self._attempt.stop_asked and sys.modules["asyncio"].current_task().cancelling():
-            self._attempt.check_halt()  # it swallowed the stop, so this is not its result
+            self._attempt.raise_if_stopped()  # `fn` swallowed the cancellation, so `value` is not its result
         return value
 
     async def offload(self, work: Callable[[Callable[..., Any]], T]) -> T:
+        """Runs the work in a thread of its own. Coroutines that it calls run back on this loop."""
         import asyncio
-        import contextvars
-        from concurrent.futures import ThreadPoolExecutor
+
+        from onward.model.own_thread import run_in_own_thread
 
         loop = asyncio.get_running_loop()
 
@@ -133,23 +127,14 @@ class Awaiting:
                 else value
             )
 
-        # A thread of its own: in a shared pool, those waiting for SQLite's lock could crowd out its holder.
-        thread = ThreadPoolExecutor(1)
-        future = asyncio.wrap_future(thread.submit(contextvars.copy_context().run, work, call))
-        thread.shutdown(wait=False)
-        try:
-            return await asyncio.shield(future)
-        except asyncio.CancelledError:
-            while not future.done():  # it cannot be stopped, and must not outlive its step
-                with suppress(asyncio.CancelledError):
-                    await asyncio.wait([future])
-            future.exception()
-            raise
+        return await run_in_own_thread(lambda: work(call))
 
     def store(self, records: Sequence[Record]) -> Callable[[], Awaitable[bool]]:
-        return self._attempt.link.astore(self._attempt.serial, records)
+        """Sends the records. The wait leaves the event loop free."""
+        return self._attempt.host.astore(self._attempt.serial, records)
 
-    def wake_up(self) -> tuple[Callable[[], None], Callable[[], Awaitable[None]]]:
+    def make_waker(self) -> tuple[Callable[[], None], Callable[[], Awaitable[None]]]:
+        """The two ends of an `asyncio.Event`, made safe to set from any thread."""
         import asyncio
 
         event, loop, thread = asyncio.Event(), asyncio.get_running_loop(), threading.get_ident()
@@ -165,10 +150,12 @@ class Awaiting:
 
         return wake, woken
 
-    async def settle(self) -> None:
+    async def let_others_react(self) -> None:
+        """Yields to the event loop, as `let_others_run` does."""
         await self.let_others_run()
 
     async def pause(self) -> None:
+        """Sleeps for `PAUSE` seconds. Once the task's function has ended, a cancellation is ignored."""
         import asyncio
 
         try:
@@ -178,24 +165,18 @@ class Awaiting:
                 raise
 
     async def let_others_run(self) -> None:
+        """Yields to the event loop several times."""
         import asyncio
 
-        for _ in range(TURNS):
+        for _ in range(YIELD_ITERATIONS):
             await asyncio.sleep(0)
 
 
-def watch_branches() -> None:
-    """Notes the tasks and timers that an async job starts from here on."""
-    import asyncio
+async def next_loop_iteration() -> None:
+    """Yields to the event loop once, through any cancellation.
 
-    from onward.execution.replay import branches
-
-    branches.watch(asyncio.get_running_loop())
-    branches.current.set(branches.Branches())
-
-
-async def fresh_turn() -> None:
-    """Python 3.11 confuses coverage tools if a coroutine returns in the turn that threw an error into it."""
+    Python 3.11 confuses coverage tools if a coroutine returns in the iteration that threw an error into it.
+    """
     import asyncio
 
     while True:
@@ -203,21 +184,10 @@ async def fresh_turn() -> None:
             return await asyncio.sleep(0)
 
 
-def finish(work: Coroutine[Any, Any, T]) -> T:
+def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine that never yields, without an event loop, and returns its result."""
     try:
         work.send(None)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     raise AssertionError("a blocking step yielded")
-
-
-def traceback_here() -> TracebackType | None:
-    """For an error that is never raised through the task, but should show where the task was."""
-    from onward.execution.attempt import is_root
-
-    traceback = None
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None and not is_root(frame):
-        traceback = TracebackType(traceback, frame, frame.f_lasti, frame.f_lineno)
-        frame = frame.f_back
-    return traceback

@@ -1,8 +1,7 @@
-"""Gives each attempt a thread or an event loop, and enforces its timeout by the real clock."""
+"""Runs the Sandbox's attempts in a thread or on an event loop, with timeouts by the real clock."""
 
 import asyncio
 import contextvars
-import ctypes
 import inspect
 import signal
 import threading
@@ -12,22 +11,27 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from onward.client import current
+from onward.execution import loop_hooks
 from onward.execution.attempt import AttemptReturn
-from onward.execution.interrupts import AttemptStopped, awaiting_frames
-from onward.execution.sync_async import TURNS
+from onward.execution.frames import awaiting_frames, stack_text, thread_frames
+from onward.execution.interrupter import Interrupter
+from onward.execution.sync_async import YIELD_ITERATIONS
+from onward.model.stopped_attempts import STOP_TIMEOUT
 from onward.model.task_spec import load_options
 from onward.testing.inline_attempt import InlineAttempt
 from onward.worker.platform import posix
-from onward.worker.runner.sync_executor import stack_text, thread_frames
 
 T = TypeVar("T")
 
-INSIST_EVERY = 0.05
-PATIENCE = 2.0  # for a job that was asked to stop, before it counts as killed
+# A worker would kill a job that does not stop. Here it is interrupted again after this many seconds.
+INTERRUPT_INTERVAL = 0.05
 
 
 def off_the_loop(work: Callable[[], T]) -> T:
-    """In this thread if it can be, as a test's fakes and debugger may be tied to it."""
+    """Calls `work` in a thread that has no running event loop.
+
+    That is this thread if it can be, as a test's fakes and debugger may be tied to it.
+    """
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -39,27 +43,32 @@ def off_the_loop(work: Callable[[], T]) -> T:
 
 
 class InlineExecutor:
+    """Runs one attempt at a time in the test's process, as a runner's two executors do in theirs."""
+
     def __init__(self, timeouts: bool) -> None:
-        self.callers_loop: asyncio.AbstractEventLoop | None = None  # while an async twin is awaited
+        self.callers_loop: asyncio.AbstractEventLoop | None = None  # set while a test awaits the Sandbox
         self._timeouts = timeouts
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
     def close(self) -> None:
+        """Closes the Sandbox's own event loop."""
         off_the_loop(self._runner.close)
 
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs a coroutine on the Sandbox's own event loop, and returns its result."""
         return off_the_loop(lambda: self._runner.get_loop().run_until_complete(work))
 
     def run(self, attempt: InlineAttempt) -> AttemptReturn:
+        """Runs the attempt to its end. An async job runs on the test's event loop if the test is awaiting."""
         timeout = load_options(attempt.claim.options).get("timeout", attempt.task.spec.timeout)
         timeout = timeout if self._timeouts else None
         if not attempt.task.spec.is_async:
             with attempt.hosted(), _interrupted_after(timeout, attempt):
                 result = contextvars.copy_context().run(attempt.run)
                 if attempt.dead:
-                    attempt.bury()
+                    attempt.release_resources()
                 return result
-            return None
+            return None  # `hosted` has swallowed a stop that came just as the task returned
         if self.callers_loop is not None:
             return asyncio.run_coroutine_threadsafe(_run_async(attempt, timeout), self.callers_loop).result()
         return self._runner.get_loop().run_until_complete(_run_async(attempt, timeout))
@@ -67,108 +76,89 @@ class InlineExecutor:
 
 @contextmanager
 def _interrupted_after(timeout: float | None, attempt: InlineAttempt) -> Iterator[None]:
+    """Stops the sync job that runs in the block once `timeout` seconds have passed."""
     if timeout is None:
         yield
         return
-    over, on_main = threading.Event(), threading.current_thread() is threading.main_thread()
+    ended, interrupter = threading.Event(), Interrupter(posix.INTERRUPT_SIGNAL)
 
-    def interrupt(*_: object) -> None:
-        if attempt.interruptible:
-            attempt.check_halt()
-
-    def watch() -> None:
-        if not over.wait(timeout):
+    def enforce_timeout() -> None:
+        if not ended.wait(timeout):
             attempt.time_out(timeout, stack_text(thread_frames(attempt.thread)))
-        while not over.is_set():
-            if on_main:
-                signal.pthread_kill(attempt.thread, posix.INTERRUPT_SIGNAL)
-            elif attempt.interruptible:
-                thread, error = ctypes.c_ulong(attempt.thread), ctypes.py_object(AttemptStopped)
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
-            over.wait(INSIST_EVERY)
+        while not ended.is_set():
+            interrupter.interrupt(attempt)
+            ended.wait(INTERRUPT_INTERVAL)
 
     with ExitStack() as cleanup:
-        if on_main:
-            earlier = signal.signal(posix.INTERRUPT_SIGNAL, interrupt)
-            cleanup.callback(signal.signal, posix.INTERRUPT_SIGNAL, earlier)
-        watcher = threading.Thread(target=watch, name="onward-timeout", daemon=True)
-        watcher.start()
-        cleanup.callback(watcher.join)
-        cleanup.callback(over.set)
+        if threading.current_thread() is threading.main_thread():
+            interrupter.on_main_thread = attempt
+            previous_handler = signal.signal(posix.INTERRUPT_SIGNAL, interrupter.handle_signal)
+            cleanup.callback(signal.signal, posix.INTERRUPT_SIGNAL, previous_handler)
+        timer = threading.Thread(target=enforce_timeout, name="onward-timeout", daemon=True)
+        timer.start()
+        cleanup.callback(timer.join)
+        cleanup.callback(ended.set)
         yield
 
 
 async def _run_async(attempt: InlineAttempt, timeout: float | None) -> AttemptReturn:
-    loop = asyncio.get_running_loop()
-    tasks: set[asyncio.Future[Any]] = set()
-
-    def cancel_all() -> None:
-        for task in list(tasks):
-            task.cancel()
+    """Runs an async job on this loop. If it is stopped, waits until all that it started has ended."""
+    loop, background = asyncio.get_running_loop(), attempt.background
 
     def on_death() -> None:
         if threading.get_ident() == attempt.thread:
-            cancel_all()
+            background.cancel_tasks()
         else:
-            loop.call_soon_threadsafe(cancel_all)
+            loop.call_soon_threadsafe(background.cancel_tasks)
 
-    def expire(seconds: float) -> None:
+    def time_out(seconds: float) -> None:
         attempt_result = attempt.time_out(seconds, stack_text(awaiting_frames(main)))
         attempt.cancel()
-        cleanup.callback(loop.call_later(PATIENCE, attempt.kill, attempt_result).cancel)
+        cleanup.callback(loop.call_later(STOP_TIMEOUT, attempt.kill, attempt_result).cancel)
 
     attempt.on_death = on_death
-    with attempt.hosted(), _noting_tasks(attempt, tasks), ExitStack() as cleanup:
-        threads = cleanup.enter_context(_own_threads(loop))
-        tasks.add(main := loop.create_task(attempt.arun()))
+    loop_hooks.track_tasks(loop)
+    with attempt.hosted(), _silencing_task_errors(attempt), ExitStack() as cleanup:
+        # Each attempt gets new threads for `to_thread`, since `check_idempotent` can trace only new ones.
+        threads = ThreadPoolExecutor(32, "onward-to-thread")
+        cleanup.callback(threads.shutdown, wait=False)
+        cleanup.enter_context(loop_hooks.tracking_thread_calls(loop, threads))
+        background.add_task(main := loop.create_task(attempt.arun()))
         if timeout is not None:
-            cleanup.callback(loop.call_later(timeout, expire, timeout).cancel)
+            cleanup.callback(loop.call_later(timeout, time_out, timeout).cancel)
         await asyncio.wait([main])
-        while attempt.stop_asked and (left := [task for task in tasks if not task.done()]):
-            cancel_all()
-            await asyncio.wait(left, timeout=INSIST_EVERY)
+        while attempt.stop_asked and (running := [task for task in background.tasks if not task.done()]):
+            background.cancel_tasks()
+            await asyncio.wait(running, timeout=INTERRUPT_INTERVAL)
         if attempt.stop_asked:
             threads.shutdown(cancel_futures=True)
         if attempt.dead:
-            attempt.bury()
-            for _ in range(TURNS):  # in which the loop closes async generators
+            attempt.release_resources()
+            for _ in range(YIELD_ITERATIONS):  # lets the loop close the job's async generators
                 await asyncio.sleep(0)
         return None if main.cancelled() else main.result()
-    return None
+    return None  # `hosted` has swallowed a stop that came just as the task returned
 
 
 @contextmanager
-def _own_threads(loop: asyncio.AbstractEventLoop) -> Iterator[ThreadPoolExecutor]:
-    """Serves `to_thread`, so that a stop can outwait exactly what this attempt began."""
-    earlier = getattr(loop, "_default_executor", None)
-    loop.set_default_executor(threads := ThreadPoolExecutor(32, "onward-to-thread"))
-    try:
-        yield threads
-    finally:
-        loop.set_default_executor(earlier or ThreadPoolExecutor())
-        threads.shutdown(wait=False)
-
-
-@contextmanager
-def _noting_tasks(attempt: InlineAttempt, tasks: set["asyncio.Future[Any]"]) -> Iterator[None]:
+def _silencing_task_errors(attempt: InlineAttempt) -> Iterator[None]:
+    """Keeps asyncio from logging the exceptions with which the end of an attempt unwinds its tasks."""
     loop = asyncio.get_running_loop()
-    earlier = loop.get_task_factory()
+    previous = loop.get_task_factory()
 
-    def make(_: object, work: Any, **options: Any) -> "asyncio.Future[Any]":
-        task = earlier(loop, work, **options) if earlier else asyncio.Task(work, loop=loop, **options)
-        if current.attempt.get() is attempt:
-            tasks.add(task)
-        if task in tasks or (attempt.dead and not inspect.iscoroutine(work)):  # or it closes a generator
-            task.add_done_callback(forget)
+    def make_task(_: object, work: Any, **options: Any) -> "asyncio.Future[Any]":
+        task = previous(loop, work, **options) if previous else asyncio.Task(work, loop=loop, **options)
+        closes_generator = attempt.dead and not inspect.iscoroutine(work)
+        if current.attempt.get() is attempt or closes_generator:
+            task.add_done_callback(mark_error_seen)
         return task
 
-    def forget(task: "asyncio.Future[Any]") -> None:
-        tasks.discard(task)
-        if attempt.verdict is not None and not task.cancelled():
-            task.exception()  # or asyncio would log how the attempt's end unwound it
+    def mark_error_seen(task: "asyncio.Future[Any]") -> None:
+        if attempt.stop_reason is not None and not task.cancelled():
+            task.exception()
 
-    loop.set_task_factory(make)
+    loop.set_task_factory(make_task)
     try:
         yield
     finally:
-        loop.set_task_factory(earlier)
+        loop.set_task_factory(previous)

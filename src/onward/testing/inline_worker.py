@@ -30,19 +30,23 @@ from onward.testing.inline_attempt import InlineAttempt
 if TYPE_CHECKING:
     from onward.app import App
 
-MOST_JUMPS = 2000
-LEASE = 1e10  # it is alive however far the clock moves
+MAX_CLOCK_JUMPS = 2000
+LEASE = 1e10  # seconds; so long that this worker counts as alive however far the clock moves
 
-NextStop = Callable[[Transaction], float | None]
+NextStop = Callable[[Transaction], float | None]  # finds the next moment at which a job can move
 
 
 class InlineWorker:
+    """The Sandbox's worker. It commits and claims through the same cycle as a real worker does."""
+
     def __init__(self, app: "App", database: Database, now: float, timeouts: bool) -> None:
         self.app, self.database, self.now = app, database, now
         self.host = InlineExecutor(timeouts)
         self.new_attempt: Callable[[Claim], InlineAttempt] = lambda claim: InlineAttempt(self, claim)
-        self._me = workers.WorkerRecord(f"sandbox-{new_id()[-8:]}", LEASE, os.getpid(), "sandbox", "", None)
-        self._claimant = ClaimConfig(self._me.id, "", [])
+        self._record = workers.WorkerRecord(
+            f"sandbox-{new_id()[-8:]}", LEASE, os.getpid(), "sandbox", "", None
+        )
+        self._claim_config = ClaimConfig(self._record.id, "", [])
         self._announced: object = None
         self._started = self._busy = False
         database.clock = lambda: self.now
@@ -52,26 +56,29 @@ class InlineWorker:
         specs, declared = self.app.task_specs(), list(self.app.schedules.declared.values())
         if (specs, declared) == self._announced:
             return
-        self._claimant = ClaimConfig(self._me.id, self.app.identity, specs)
+        self._claim_config = ClaimConfig(self._record.id, self.app.identity, specs)
         digests = [definition.digest for definition in declared]
-        me = self._me._replace(app=self.app.identity, tasks=list(self._claimant.tasks), schedules=digests)
+        record = self._record._replace(
+            app=self.app.identity, tasks=list(self._claim_config.tasks), schedules=digests
+        )
 
         def store(tx: Transaction) -> None:
-            workers.beat(tx, me, False)
-            workers.announce(tx, me, specs, declared)
-            definitions.reconcile(tx, me.app)
+            workers.beat(tx, record, False)
+            workers.announce(tx, record, specs, declared)
+            definitions.reconcile(tx, record.app)
 
         self.database.write(store, with_global_lock=True)
         self._announced = specs, declared
 
     def close(self) -> None:
+        """Tells the listeners that the process is stopping, and closes the event loop."""
         if self._started:
             self.app.listeners.tell(Event("process_stopping"))
         self.host.close()
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Sets this process up as a runner's is."""
+        """Sets this process up as a runner's is, during a block that runs jobs."""
         if self._busy:
             raise ConfigurationError("this sandbox is already running jobs, so a job cannot drive it")
         handler, factory = JobLogHandler(), logging.getLogRecordFactory()
@@ -80,7 +87,7 @@ class InlineWorker:
         redact_log_records()
         try:
             self.announce()
-            self._claimant.mismatches.clear()  # the test may have changed a class since the last run
+            self._claim_config.mismatches.clear()  # the test may have changed a class since the last run
             if not self._started:
                 self._started = True
                 self.app.listeners.tell(Event("process_started"))
@@ -91,31 +98,39 @@ class InlineWorker:
             self._busy = False
 
     def run(self, next_stop: NextStop, done: Callable[[], bool] = lambda: False) -> None:
-        """Jumps from stop to stop. Schedules would never let that end, so their slots are passed over."""
-        for _ in range(MOST_JUMPS):
+        """Runs jobs, jumping the clock to each `next_stop`, until there is none or `done()` is true.
+
+        Schedules would never let that end, so their slots are passed over.
+        """
+        for _ in range(MAX_CLOCK_JUMPS):
             self._drain()
             if done() or (moment := self._next_stop(next_stop)) is None:
                 return
             self.now = max(self.now, moment)
             self.database.write(lambda tx: sandbox.pass_over_slots(tx, self.now))
         raise TimeoutError(
-            f"jobs still wait for a later time after {MOST_JUMPS:,} jumps of the clock. "
+            f"jobs still wait for a later time after {MAX_CLOCK_JUMPS:,} jumps of the clock. "
             "If they go on for ever, use advance(duration) instead of run()."
         )
 
     def advance(self, until: float, done: Callable[[], bool] = lambda: False) -> None:
+        """Moves the clock to `until`, and runs all that falls due on the way.
+
+        It stops early once `done()`.
+        """
         while True:
             self._drain()
             if done():
                 return
-            moment = self._next_stop(lambda tx: due.next_due(tx, self._claimant.app))
+            moment = self._next_stop(lambda tx: due.next_due(tx, self._claim_config.app))
             if moment is None or moment > until:
                 break
             self.now = max(self.now, moment)
         self.now = until
 
     def write(self, claim: Claim, writes: list[Write]) -> bool:
-        return claim[:2] in self._commit(Batch(writes=writes), CycleRequest()).standing
+        """Commits an attempt's writes. False if its claim is lost."""
+        return (claim.id, claim.token) in self._commit(Batch(writes=writes), CycleRequest()).standing
 
     def _next_stop(self, of_jobs: NextStop) -> float | None:
         """The next moment at which a job moves, or an undelivered event is tried again."""
@@ -123,48 +138,52 @@ class InlineWorker:
         return min((moment for moment in moments if moment is not None), default=None)
 
     def _next_retries(self) -> dict[DeliveryKind, undelivered_events.NextRetry]:
-        if not self._claimant.tasks_with_listeners:
+        if not self._claim_config.tasks_with_listeners:
             return {}
-        return self.database.read(lambda tx: undelivered_events.next_retries(tx, list(self._claimant.tasks)))
+        return self.database.read(
+            lambda tx: undelivered_events.next_retries(tx, list(self._claim_config.tasks))
+        )
 
     def _drain(self) -> None:
+        """Runs jobs and delivers events until nothing more can happen at the present time."""
         batch, timers_due = Batch(), True
         while True:
             capacity = Capacity(free_threads=1, free_async=1, has_threads=True, has_loop=True)
             retries = {
                 kind: retry.task for kind, retry in self._next_retries().items() if retry.at <= self.now
             }
-            report = self._commit(
+            cycle_result = self._commit(
                 batch,
                 CycleRequest(
-                    capacity, timers_due, bool(self._claimant.tasks_with_listeners), retries=retries
+                    capacity, timers_due, bool(self._claim_config.tasks_with_listeners), retries=retries
                 ),
             )
             batch = Batch()
-            for stored_event in itertools.chain(*report.retries.values(), report.stored_events):
+            for stored_event in itertools.chain(*cycle_result.retries.values(), cycle_result.stored_events):
                 batch.add_delivery(EventCalls(self.app, stored_event).call_all())
-            for claim in report.claims:
+            for claim in cycle_result.claims:
                 self._execute(claim, batch)
             # A job may have enqueued one that needs a lock, which only the timers give it.
-            if timers_due and not batch and not report.made_work:
+            if timers_due and not batch and not cycle_result.made_work:
                 return
             timers_due = not batch
 
     def _execute(self, claim: Claim, batch: Batch) -> None:
+        """Runs one claimed job, and adds its writes and its result to `batch`."""
         attempt = self.new_attempt(claim)
-        result = attempt.conclude(self.host.run(attempt))
-        batch.writes += attempt.unstored_writes()
+        result = attempt.final_result(self.host.run(attempt))
+        batch.writes += attempt.take_unstored_writes()
         if isinstance(result, AttemptResult):
-            self._claimant.mismatches.note(claim, result)
+            self._claim_config.mismatches.note(claim, result)
             batch.attempt_results.append(result._replace(started=0.0, ended=0.0))
         else:
             batch.successes.append((claim, result, 0.0, 0.0))
-        if attempt.escaped is not None:
+        if attempt.error_for_test is not None:
             self._commit(batch, CycleRequest())
-            raise attempt.escaped
+            raise attempt.error_for_test
 
     def _commit(self, batch: Batch, request: CycleRequest) -> CycleResult:
         # By a clock that always reads zero, an attempt takes no virtual time.
         return self.database.write(
-            lambda tx: cycle.run(tx, self._claimant, batch, request, 0.0), with_global_lock=True
+            lambda tx: cycle.run(tx, self._claim_config, batch, request, 0.0), with_global_lock=True
         )

@@ -34,14 +34,16 @@ Loop = asyncio.AbstractEventLoop | None
 
 
 class _SQLiteConnection(sqlite3.Connection):
-    """Unlike its base, it can be referred to weakly."""
+    """A sqlite3 connection that, unlike its base, can be referred to weakly."""
 
 
 class Sandbox:
-    """Inside `with`, the app uses a scratch database, and its jobs run only when the test says so.
+    """Runs an app's jobs in the test's own process, on a scratch database and a virtual clock.
 
-    `url` names an empty database to use instead of a temporary SQLite file; Onward's tables in it are
-    emptied again at the end. `start` sets the clock. Timeouts count real seconds, unless `timeouts=False`.
+    Inside `with`, the app uses the scratch database, and its jobs run only when the test says so.
+
+    `url` names an empty database to use instead of a temporary SQLite file; Onward's tables in it are emptied
+    again at the end. `start` sets the clock. Timeouts count real seconds, unless `timeouts=False`.
     """
 
     _open: ClassVar[list["Sandbox"]] = []
@@ -115,6 +117,7 @@ class Sandbox:
 
     @property
     def engine(self) -> InlineWorker:
+        """The worker that runs this sandbox's jobs. It exists only inside `with`."""
         if self._engine is None:
             raise ConfigurationError("this sandbox is not open. Use it as `with Sandbox(app) as box:`.")
         return self._engine
@@ -126,6 +129,7 @@ class Sandbox:
 
     @property
     def url(self) -> str:
+        """The URL of the scratch database."""
         return self.engine.database.location.url
 
     def connect(self) -> Any:
@@ -157,6 +161,7 @@ class Sandbox:
         self.drive(lambda: self._advance(duration))
 
     async def aadvance(self, duration: Duration) -> None:
+        """Like `advance`, with async jobs on the caller's event loop."""
         await self.adrive(lambda: self._advance(duration))
 
     def _run(self) -> None:
@@ -176,26 +181,27 @@ class Sandbox:
         return off_the_loop(working)
 
     async def adrive(self, work: Callable[[], T]) -> T:
+        """Like `drive`, in another thread and with async jobs on the caller's event loop."""
         return await asyncio.to_thread(self.drive, work, asyncio.get_running_loop())
 
-    def _wait_for(self, job_id: str, patience: float | None, loop: Loop) -> None:
+    def _wait_for(self, job_id: str, timeout: float | None, loop: Loop) -> None:
         """Stands in for the workers that `Job.result` would wait for."""
         engine = self.engine
 
-        def settled() -> bool:
+        def has_finished() -> bool:
             with suppress(OnwardError):
                 return engine.database.read(lambda tx: results.result_of(tx, job_id)) is not None
             return True
 
-        if current.attempt.get() is not None or settled():
+        if current.attempt.get() is not None or has_finished():
             return
-        if patience is None:
-            self.drive(lambda: engine.run(sandbox.next_timeout, settled), loop)
-        elif patience:
-            self.drive(lambda: engine.advance(engine.now + patience, settled), loop)
-        if not settled():
+        if timeout is None:
+            self.drive(lambda: engine.run(sandbox.next_timeout, has_finished), loop)
+        elif timeout:
+            self.drive(lambda: engine.advance(engine.now + timeout, has_finished), loop)
+        if not has_finished():
             info = self.app.job(job_id).info()
-            when = "cannot finish" if patience is None else f"did not finish within {patience:g} s"
+            when = "cannot finish" if timeout is None else f"did not finish within {timeout:g} s"
             why = f"waiting for {info.waiting_for}" if info.waiting_for else info.state
             raise TimeoutError(f"job {job_id} {when} in this sandbox: it is {why}")
 
@@ -216,5 +222,6 @@ class Sandbox:
         return found
 
     def assert_not_enqueued(self, what: "Task[..., Any] | Call[Any] | str", **facts: Any) -> None:
+        """Fails if any job matches."""
         __tracebackhide__ = True
         self.assert_enqueued(what, times=0, **facts)

@@ -27,7 +27,7 @@ on = "books"
 execute = lambda connection, statement: connection.cursor().execute(statement)
 """
 COMMON = """
-from onward.execution.steps import external_transactions as elsewhere
+from onward.execution.steps import external_transactions
 
 def book(connection, entry="paid"):
     note("booked")
@@ -40,13 +40,13 @@ def crash_once(name):
 
 def around(method, before=lambda: None, after=lambda: None):
     "Puts a fault between two of the step's commits, where no task's code runs."
-    real = getattr(elsewhere.Run, method)
+    real = getattr(external_transactions.ExternalRun, method)
     def patched(*args):
         before()
         value = real(*args)
         after()
         return value
-    setattr(elsewhere.Run, method, patched)
+    setattr(external_transactions.ExternalRun, method, patched)
 """
 each_target = pytest.mark.parametrize("target", [ENGINE, ALIAS], ids=["engine", "alias"])
 

@@ -18,10 +18,12 @@ Attributes = dict[str, Any]
 
 
 def span_name(operation: str, queue: str | None) -> str:
+    """The name of a span: its operation, and its queue if it has just one."""
     return operation if queue is None else f"{operation} {queue}"
 
 
 def attributes(operation: str, queue: str | None, task: str | None) -> Attributes:
+    """The attributes that every span and measurement of an operation has."""
     known = {QUEUE: queue, "onward.task": task}
     return {
         "messaging.system": "onward",

@@ -1,4 +1,4 @@
-"""Figures for the whole database, which no one process can count: depth, and attempts that were cut off."""
+"""Figures for the whole database, which no one process can count: queue depth, and attempts that crashed."""
 
 import logging
 import time
@@ -16,13 +16,15 @@ from onward.store.jobs import metrics, undelivered_events
 if TYPE_CHECKING:
     from onward.app import App
 
-FRESH_FOR = 1.0  # so that one collection reads once for all its instruments
+CACHE_SECONDS = 1.0  # so that one collection of metrics reads the database once for all its instruments
 
 DEPTH, AGE, ATTEMPTS = "onward.queue.depth", "onward.queue.age", "onward.attempts"
 UNDELIVERED = "onward.events.undelivered"
 
 
 class Gauges:
+    """Observable instruments that read the databases of `apps` whenever metrics are collected."""
+
     def __init__(self, meter: Meter) -> None:
         self.apps: weakref.WeakSet[App] = weakref.WeakSet()
         self.frozen = False  # the process is about to end, and has no time for a database
@@ -53,7 +55,7 @@ class Gauges:
                     readings[name].append(Observation(value, {"onward.app": app.identity, **attributes}))
             except OnwardError as error:
                 logging.getLogger("onward").warning("queues were not measured: %s", error)
-        self._readings, self._stale_at = readings, time.monotonic() + FRESH_FOR
+        self._readings, self._stale_at = readings, time.monotonic() + CACHE_SECONDS
 
 
 def _read(app: "App") -> Iterator[tuple[str, float, Attributes]]:

@@ -12,17 +12,18 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from onward.model.new_jobs import JobTemplate, NewJob, Submission
 from onward.model.task_spec import dump_options, load_options
 
-LONGEST_TRACE_STATE = 512  # what the W3C asks every system to pass on
+MAX_TRACE_STATE_CHARS = 512  # what the W3C asks every system to pass on
 
 _propagator = TraceContextTextMapPropagator()
 
 
 def with_current_span(submissions: Sequence[Submission]) -> Sequence[Submission]:
+    """The submissions, with the current span's trace context in the options of each job."""
     carrier: dict[str, str] = {}
     _propagator.inject(carrier)
     if not carrier:
         return submissions
-    if len(carrier.get("tracestate", "")) > LONGEST_TRACE_STATE:
+    if len(carrier.get("tracestate", "")) > MAX_TRACE_STATE_CHARS:
         del carrier["tracestate"]
 
     @cache
@@ -39,7 +40,10 @@ def with_current_span(submissions: Sequence[Submission]) -> Sequence[Submission]
 
 
 def origin(options: str | None) -> Context:
-    """Empty for a job that was enqueued without tracing, whose attempts then start traces of their own."""
+    """The trace context that is stored in a job's options.
+
+    It is empty for a job that was enqueued without tracing, whose attempts then start traces of their own.
+    """
     try:
         return _propagator.extract(load_options(options).get("trace", {}), Context())
     except (AttributeError, TypeError):  # a damaged row must still run

@@ -14,7 +14,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from onward.contrib.otel import conventions, propagation
 from onward.contrib.otel.conventions import ERROR_TYPE, Attributes
-from onward.contrib.otel.flush import Courier
+from onward.contrib.otel.flush import Flusher
 from onward.contrib.otel.gauges import Gauges
 from onward.model import redaction
 from onward.model.claims import Record
@@ -27,7 +27,8 @@ from onward.model.values import readable_arguments
 
 if TYPE_CHECKING:
     from onward.app import App
-    from onward.execution.attempt import Attempt, AttemptReturn
+    from onward.client.running_attempt import RunningAttempt
+    from onward.execution.attempt import AttemptReturn
 
 _OUTCOME = "onward.outcome"
 _STOPPED = {_OUTCOME: "stopped", ERROR_TYPE: "Stopped"}  # only the supervisor knows why
@@ -36,6 +37,8 @@ _traced: ContextVar["_TracedAttempt | None"] = ContextVar("onward_traced", defau
 
 
 class Telemetry:
+    """Implements the hooks of `onward.client.tracing` with OpenTelemetry's tracer and meter."""
+
     def __init__(self) -> None:
         self.tracer = trace.get_tracer("onward", schema_url=conventions.SCHEMA)
         meter = metrics.get_meter("onward", schema_url=conventions.SCHEMA)
@@ -47,25 +50,26 @@ class Telemetry:
             for name in (conventions.SEND_DURATION, conventions.PROCESS_DURATION, "onward.queue.delay")
         )
         self._gauges = Gauges(meter)
-        self.courier = Courier(self._gauges)
+        self.flusher = Flusher(self._gauges)
 
     def observe(self, app: "App") -> None:
+        """Adds the app's queues to those that the gauges report on."""
         self._gauges.apps.add(app)
 
     @contextmanager
     def enqueueing(self, submissions: Sequence[Submission]) -> Iterator[Sequence[Submission]]:
-        """Yields the submissions with this span's context in each job's options."""
+        """Traces an enqueue, and yields the submissions with this span's context in each job's options."""
         templates = (job.template for new in submissions for job in new.members)
-        lanes = Counter((t.queue, t.task) for t in templates if t.task != GROUP_TASK)
-        queue, task = _only({queue for queue, _ in lanes}), _only({task for _, task in lanes})
+        job_counts = Counter((t.queue, t.task) for t in templates if t.task != GROUP_TASK)
+        queue, task = _only({queue for queue, _ in job_counts}), _only({task for _, task in job_counts})
         attributes, began, failure = conventions.attributes("send", queue, task), time.monotonic(), {}
         span = self.tracer.start_span(
             conventions.span_name("send", queue),
             kind=SpanKind.PRODUCER,
-            attributes=attributes | _which(submissions, lanes.total()),
+            attributes=attributes | _identity_attributes(submissions, job_counts.total()),
         )
         try:
-            with _current(span):
+            with _as_current_span(span):
                 yield propagation.with_current_span(submissions)
         except Exception as error:
             failure = {ERROR_TYPE: type(error).__name__}
@@ -73,32 +77,33 @@ class Telemetry:
         finally:
             _end(span, failure)
             self._sending.record(time.monotonic() - began, attributes | failure)
-            for lane, count in lanes.items():
-                self._sent.add(count, conventions.attributes("send", *lane) | failure)
+            for (job_queue, job_task), count in job_counts.items():
+                self._sent.add(count, conventions.attributes("send", job_queue, job_task) | failure)
 
     @contextmanager
-    def attempting(self, attempt: "Attempt") -> Iterator[list["AttemptReturn"]]:
-        """The block puts the attempt's result into the list that this yields."""
+    def attempting(self, attempt: "RunningAttempt") -> Iterator[list["AttemptReturn"]]:
+        """Traces an attempt. The block puts the attempt's result into the list that this yields."""
         traced, results = _TracedAttempt(self, attempt), list["AttemptReturn"]()
         outer = _traced.set(traced)
-        self.courier.watch(traced)
+        self.flusher.watch(traced)
         try:
-            with _current(traced.span):
+            with _as_current_span(traced.span):
                 yield results
         finally:
             _traced.reset(outer)
             result = results[0] if results else None
             if traced.end(result) and result is None:
-                self.courier.send_before_kill()
+                self.flusher.flush_before_kill()
 
     @contextmanager
     def stepping(self, step: Record) -> Iterator[None]:
+        """Traces the work of a step or wait, inside the span of its attempt."""
         if (traced := _traced.get()) is None:  # a thread of the task's own has no context
             yield
             return
         span, failure = traced.start_step(step), {}
         try:
-            with _current(span):
+            with _as_current_span(span):
                 yield
         except Exception as error:
             failure = {ERROR_TYPE: type(error).__name__}
@@ -111,13 +116,16 @@ class Telemetry:
 
 
 class _TracedAttempt:
-    """Its spans end once: with the attempt, or from the courier's thread if its code will not stop."""
+    """The spans of one attempt.
 
-    def __init__(self, telemetry: Telemetry, attempt: "Attempt") -> None:
+    Each ends once: with its work, or from the flusher if the code will not stop.
+    """
+
+    def __init__(self, telemetry: Telemetry, attempt: "RunningAttempt") -> None:
         self._telemetry, self._attempt, claim = telemetry, attempt, attempt.claim
         self._attributes = conventions.attributes("process", claim.queue, attempt.task.name)
         self._steps: dict[int, Span] = {}
-        self._ending = threading.Lock()
+        self._ended = threading.Lock()
         origin = propagation.origin(claim.options)
         sent = trace.get_current_span(origin).get_span_context()
         self.span = telemetry.tracer.start_span(
@@ -131,6 +139,7 @@ class _TracedAttempt:
 
     @property
     def stop_asked(self) -> bool:
+        """Whether the attempt has been asked to stop."""
         return self._attempt.stop_asked
 
     @cached_property
@@ -138,7 +147,8 @@ class _TracedAttempt:
         return redaction.text_forms(readable_arguments(self._attempt.claim.args))
 
     def start_step(self, step: Record) -> Span:
-        name = redact(self._arguments, step.name)  # as in f"email {address}"
+        """Starts the span of a step or wait."""
+        name = redact(self._arguments, step.name)  # a name may quote an argument, as in f"email {address}"
         attributes = {"onward.step.name": name, "onward.step.kind": step.style or step.kind}
         span = self._telemetry.tracer.start_span(
             f"step {name}" if step.style else step.kind, attributes=attributes
@@ -146,41 +156,43 @@ class _TracedAttempt:
         self._steps[id(span)] = span
         return span
 
-    def end_step(self, span: Span, facts: Attributes) -> None:
+    def end_step(self, span: Span, outcome: Attributes) -> None:
+        """Ends the span of a step or wait, unless it has ended."""
         if self._steps.pop(id(span), None) is not None:
-            _end(span, facts)
-            self._telemetry.courier.note_span()
+            _end(span, outcome)
+            self._telemetry.flusher.note_span()
 
     def end_as_stopped(self) -> None:
+        """Ends all the open spans as stopped."""
         for span in list(self._steps.values()):
             self.end_step(span, _STOPPED)
         self.end(None)
 
     def end(self, result: "AttemptReturn") -> bool:
-        """False if it had ended."""
-        if not self._ending.acquire(blocking=False):
+        """Ends the attempt's span, and records its metrics. False if it had ended already."""
+        if not self._ended.acquire(blocking=False):
             return False
-        telemetry, facts = self._telemetry, _facts_of(result)
-        _end(self.span, facts)
-        attributes = self._attributes | facts
+        telemetry, outcome = self._telemetry, _outcome_attributes(result)
+        _end(self.span, outcome)
+        attributes = self._attributes | outcome
         telemetry.consumed.add(1, attributes)
         telemetry.duration.record(time.monotonic() - self._attempt.started, attributes)
         if not isinstance(result, str | None) and result.delay is not None:
             telemetry.retries.add(1, attributes)
-        telemetry.courier.forget(self)
+        telemetry.flusher.forget(self)
         return True
 
 
 @contextmanager
-def _current(span: Span) -> Iterator[None]:
-    """An exception's message and traceback may quote arguments, so they stay out."""
+def _as_current_span(span: Span) -> Iterator[None]:
+    """Makes `span` current in the block. Exceptions are not recorded, since they may quote arguments."""
     with trace.use_span(span, record_exception=False, set_status_on_exception=False):
         yield
 
 
-def _end(span: Span, facts: Attributes) -> None:
-    span.set_attributes(facts)
-    if ERROR_TYPE in facts:
+def _end(span: Span, outcome: Attributes) -> None:
+    span.set_attributes(outcome)
+    if ERROR_TYPE in outcome:
         span.set_status(StatusCode.ERROR)
     span.end()
 
@@ -189,14 +201,14 @@ def _only(values: set[str]) -> str | None:
     return values.pop() if len(values) == 1 else None
 
 
-def _which(submissions: Sequence[Submission], count: int) -> Attributes:
+def _identity_attributes(submissions: Sequence[Submission], count: int) -> Attributes:
     if count != 1:
         return {conventions.BATCH_SIZE: count}
     # Under a key, an existing job may stand in, and this id would name nothing.
     return {} if submissions[0].key else {conventions.JOB_ID: submissions[0].id}
 
 
-def _facts_of(result: "AttemptReturn") -> Attributes:
+def _outcome_attributes(result: "AttemptReturn") -> Attributes:
     if result is None:
         return _STOPPED
     if isinstance(result, str):

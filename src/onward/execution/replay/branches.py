@@ -1,4 +1,7 @@
-"""The asyncio tasks and timers that a job's code starts, which `CallOrder` needs to know on a rerun."""
+"""The asyncio tasks and timers that a job's code starts, which `CallOrder` needs to know on a rerun.
+
+They are the job's branches: the parts of it that run side by side. `loop_hooks.py` reports them here.
+"""
 
 import asyncio
 import math
@@ -8,26 +11,36 @@ from collections.abc import Callable, Container, Iterable
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, Protocol
 
-from onward.execution.interrupts import awaiting_frames
-from onward.execution.replay.calls import RecordedCall
+from onward.execution.frames import awaiting_frames
 
-HELD_TIMER_PAUSE = 0.005
+HELD_TIMER_PAUSE = 0.005  # seconds after which a timeout that was held back tries to fire again
 
-_ASYNCIO_TIMEOUTS = ("asyncio.tasks", "asyncio.timeouts")  # the callback of a sleep is in another module
+# A timer whose callback is in one of these modules is a timeout. The callback of a sleep is in another.
+_ASYNCIO_TIMEOUTS = ("asyncio.tasks", "asyncio.timeouts")
 _ASYNCIO_WAITS = ("asyncio.tasks", "asyncio.taskgroups", "asyncio.locks", "asyncio.queues")
 
 # Where new tasks and timers are noted: with the innermost recorded call, or else with the attempt.
 current: ContextVar["Branches | None"] = ContextVar("onward_branches", default=None)
 # The step or wait that this asyncio task, or the one that started it, last came back from.
-last_call: ContextVar[RecordedCall | None] = ContextVar("onward_last_call", default=None)
+last_call: ContextVar["_Call | None"] = ContextVar("onward_last_call", default=None)
 
 
-class Order(Protocol):
+class _Call(Protocol):
+    """What the name of a timeout needs of `RecordedCall`."""
+
+    @property
+    def id(self) -> str:
+        """The call's identity, which is the same in every attempt."""
+
+
+class TimerOrder(Protocol):
     """What a timer needs of `CallOrder`."""
 
-    def is_replaying(self) -> bool: ...
+    def is_replaying(self) -> bool:
+        """Whether the task is still getting outcomes that an earlier attempt got."""
 
-    def timeout_fired(self, name: str) -> None: ...
+    def timeout_fired(self, name: str) -> None:
+        """Notes that the timeout of this name fires now."""
 
 
 class Branches:
@@ -37,11 +50,26 @@ class Branches:
         self.owner = asyncio.current_task()
         self.tasks: set[asyncio.Future[Any]] = set()
         self.timers: weakref.WeakSet[Timer] = weakref.WeakSet()  # a cancelled timer drops out by itself
-        self.fired_count = 0  # of timeouts
-        self.order: Order | None = None  # of the calls that this code makes, once it has made one
+        self.fired_count = 0  # how many timeouts have fired
+        self.order: TimerOrder | None = None  # the order of this code's calls, once it has made one
         self._timeouts_named: Counter[str] = Counter()
 
-    def name_timeout(self, length: float) -> str:
+    def add_task(self, task: "asyncio.Future[Any]") -> None:
+        """Tracks an asyncio task until it ends."""
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    def add_timer(
+        self, length: float, callback: Callable[..., Any], args: tuple[Any, ...], context: Context | None
+    ) -> "Timer":
+        """Wraps the callback of a new timer of `length` seconds. The caller schedules what this returns."""
+        timer = Timer(self, length, lambda: callback(*args), copy_context() if context is None else context)
+        self.timers.add(timer)
+        if getattr(callback, "__module__", None) in _ASYNCIO_TIMEOUTS:
+            timer.name = self._name_timeout(max(length, 0))
+        return timer
+
+    def _name_timeout(self, length: float) -> str:
         """A name that a new timeout has in every attempt: the call before it, its length, and a count."""
         stem = f"{call.id if (call := last_call.get()) else ''}.{math.ceil(min(length, 1e12))}"
         self._timeouts_named[stem] += 1
@@ -75,6 +103,7 @@ class Branches:
 
 
 def _fire_first(timers: Iterable["Timer"]) -> bool:
+    """Fires the pending timer that is due first. False if none is pending."""
     if pending := [timer for timer in timers if timer.is_pending]:
         min(pending, key=lambda timer: timer.handle.when()).fire_now()
     return bool(pending)
@@ -94,12 +123,13 @@ class Timer:
     """A callback given to `loop.call_at`, wrapped so that its firing is noted."""
 
     handle: asyncio.TimerHandle
-    task: Any  # the one that set it
-    name = ""  # of a timeout: the same in every attempt
-    is_stored = is_held = False
+    task: Any  # the asyncio task that set it
+    name = ""  # only a timeout has a name, which is the same in every attempt
+    is_stored = False  # its deadline is in the database, so it outlasts a suspension
+    is_held = False  # it is due, and is held back until the replay is over
 
     def __init__(self, branches: Branches, length: float, run: Callable[[], Any], context: Context) -> None:
-        self._branches, self.length, self._run, self._context = branches, length, run, context
+        self._branches, self.length, self._run, self.context = branches, length, run, context
 
     @property
     def is_pending(self) -> bool:
@@ -107,18 +137,19 @@ class Timer:
         return self in self._branches.timers and not self.handle.cancelled()
 
     def __call__(self) -> None:
+        """Fires the timer now that it is due, unless it is a timeout and the job is still replaying."""
         if not self.is_pending:
             return
         # A slow replay must not let a timeout pass that did not pass the first time.
         if self.name and self._branches.order and self._branches.order.is_replaying():
             self.is_held = True
-            self._context.copy().run(self._call_again_soon)
+            self.context.copy().run(self._call_again_soon)
         else:
             self._fire()
 
     def _call_again_soon(self) -> None:
-        current.set(None)  # this timer is Onward's own
-        asyncio.get_running_loop().call_later(HELD_TIMER_PAUSE, self, context=self._context)
+        current.set(None)  # so that the next timer is not taken for one of the job's
+        asyncio.get_running_loop().call_later(HELD_TIMER_PAUSE, self, context=self.context)
 
     def _fire(self) -> None:
         self._branches.timers.discard(self)
@@ -129,36 +160,7 @@ class Timer:
         self._run()
 
     def fire_now(self) -> None:
-        """Does nothing if it is no longer pending."""
+        """Fires the timer ahead of its time, unless it has fired or been cancelled."""
         if self.is_pending:
             self.handle.cancel()
-            self._context.run(self._fire)
-
-
-def watch(loop: asyncio.AbstractEventLoop) -> None:
-    """Makes `loop` report new tasks and timers to the `current` branches. Other code is not affected."""
-    if "create_task" in vars(loop):
-        return
-    create_task, call_at = loop.create_task, loop.call_at
-
-    def create_noted_task(*args: Any, **options: Any) -> "asyncio.Task[Any]":
-        task: asyncio.Task[Any] = create_task(*args, **options)
-        if (branches := current.get()) is not None:
-            branches.tasks.add(task)
-            task.add_done_callback(branches.tasks.discard)
-        return task
-
-    def call_noted_at(
-        when: float, callback: Callable[..., Any], *args: Any, context: Context | None = None
-    ) -> asyncio.TimerHandle:
-        if (branches := current.get()) is None:
-            return call_at(when, callback, *args, context=context)
-        context = copy_context() if context is None else context
-        timer = Timer(branches, when - loop.time(), lambda: callback(*args), context)
-        timer.handle, timer.task = call_at(when, timer, context=context), asyncio.current_task(loop)
-        branches.timers.add(timer)
-        if getattr(callback, "__module__", None) in _ASYNCIO_TIMEOUTS:
-            timer.name = branches.name_timeout(max(timer.length, 0))
-        return timer.handle
-
-    vars(loop).update(create_task=create_noted_task, call_at=call_noted_at)
+            self.context.run(self._fire)

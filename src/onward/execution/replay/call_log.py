@@ -7,41 +7,54 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from onward.execution.replay.calls import ANY_SCOPE, CallOutcome, RecordedCall, RecordKey, calls_in
 from onward.model.claims import Record, RecordKind, RecordStatus
 
-# The call whose function this code runs in.
+# The step whose function the running code is in, or None in the task's own function.
 enclosing_call: ContextVar[RecordedCall | None] = ContextVar("onward_enclosing_call", default=None)
 
 
+class _Beginning(NamedTuple):
+    """The moment at which a call began its work."""
+
+    position: int
+    call: RecordedCall
+
+
 @dataclass
-class _Scope:
+class _CallScope:
     """The calls made directly by the task's function, or by one step's function."""
 
     tracked: dict[RecordedCall, None] = field(default_factory=dict)  # all that have or may get a record
     failures: list[RecordedCall] = field(default_factory=list)  # those that this attempt has seen fail
-    not_acted_on: list[RecordedCall] = field(default_factory=list)
-    begun: list[tuple[int, RecordedCall]] = field(default_factory=list)  # after a failure, by position
+    not_acted_on: list[RecordedCall] = field(default_factory=list)  # failures that no other step followed
+    begun: list[_Beginning] = field(default_factory=list)  # since the first failure, in order
 
-    def is_unused(self, failure: RecordedCall, being_handled: bool) -> bool:
-        """Whether it is safe to run it again. A wait that has ended stays ended.
+    def may_run_again(self, failure: RecordedCall, being_handled: bool) -> bool:
+        """Whether it is safe to run a failed call again, because nothing done since depends on it.
 
-        `being_handled`: the function raised in the `except` block of this failure, so a save was only a note.
+        A wait that has ended with an error stays ended. `being_handled` says that the function raised in the
+        `except` block of this failure, so that a save there was only a note about it.
         """
         if failure.saved_after and not being_handled:
             return False
         if failure.acted_on_earlier or (failure.is_wait and failure.outcome == CallOutcome.ERROR):
             return False
-        later = itertools.takewhile(lambda begun: begun[0] > failure.failed_at, reversed(self.begun))
+        later = itertools.takewhile(lambda begun: begun.position > failure.failed_at, reversed(self.begun))
         return not any(call.may_have_acted() and call.key != failure.key for _, call in later)
 
 
 class CallLog:
-    """The nth call of a name gets, on a rerun, what it got before: a result, an error or a cancellation.
+    """Keeps the job's calls, so that on a rerun the nth call of a name gets what it got before.
+
+    That is a result, an error or a cancellation. A scope is the function that makes a call: the task's own,
+    or that of one step.
 
     Changes are stored together with the attempt's next write, and at the latest before its next effect. So
-    once a fallback has begun, its primary stays failed, and the two never both take effect.
+    once a task has caught a step's error and begun a fallback, that step stays failed, and the two never both
+    take effect.
     """
 
     def __init__(self, records: Iterable[Record]) -> None:
@@ -50,48 +63,54 @@ class CallLog:
         self._recorded = {
             (call.scope, call.key, call.number): call for record in records for call in calls_in(record)
         }
-        self._scopes: defaultdict[str, _Scope] = defaultdict(_Scope)
+        self._scopes: defaultdict[str, _CallScope] = defaultdict(_CallScope)
         for call in self._recorded.values():
             call.is_new, call.acted_on_earlier = False, call.acted_on
             self._scopes[call.scope].tracked[call] = None
         last = max((max(call.start, call.end) for call in self._recorded.values()), default=0)
         self._positions = itertools.count(last + 1)
-        self._counts: Counter[tuple[str, RecordKey]] = Counter()
-        self._unsent = dict[RecordedCall, None]()
+        self._counts: Counter[tuple[str, RecordKey]] = Counter()  # this attempt's calls, by scope and key
+        self._unsent = dict[RecordedCall, None]()  # an ordered set of the calls whose records have changed
         self.errors: list[BaseException] = []  # all that calls have raised in this attempt
+        # Changes that must be stored before the next effect are counted. So are those known to be stored.
         self._needed_writes = self._confirmed_writes = 0
 
     def next_position(self, call: RecordedCall) -> int:
-        """The position of something that happens to `call` now."""
+        """Returns the position of something that happens to `call` now, and notes the time in the call."""
         call.seconds = round(time.monotonic() - self._began, 3)
         return next(self._positions)
 
     def call_of(self, step: Record) -> RecordedCall:
         """The call that the task makes now: the one that an earlier attempt recorded, or a new one."""
-        scope, name = outer.id if (outer := enclosing_call.get()) else "", (step.kind, step.name)
+        outer, key = enclosing_call.get(), (step.kind, step.name)
+        scope = outer.id if outer else ""
         with self.lock:
-            number = self._counts[scope, name]
-            self._counts[scope, name] = number + 1
-        if (call := self._recorded.get((scope, name, number))) is None:
-            if (call := self._recorded.pop((ANY_SCOPE, name, number), None)) is None:
-                call = RecordedCall(scope, *name, number)
+            number = self._counts[scope, key]
+            self._counts[scope, key] = number + 1
+        if (call := self._recorded.get((scope, key, number))) is None:
+            if (call := self._recorded.pop((ANY_SCOPE, key, number), None)) is None:
+                call = RecordedCall(scope, *key, number)
             else:
-                call.scope = scope
+                call.scope = (
+                    scope  # format 1 stored no scope, so the first call of that name takes the record
+                )
                 self.changed(call, before_next_effect=False)
         call.outer, call.step, call.is_repeat = outer, step, call.outcome is not None
         return call
 
     def changed(self, call: RecordedCall, before_next_effect: bool = True) -> None:
-        """Has the call stored with the next write. No effect starts until then, if so asked."""
+        """Has the call stored with the next write. With `before_next_effect`, no effect starts until then."""
         with self.lock:
             self._scopes[call.scope].tracked[call] = self._unsent[call] = None
-            self._needed_writes += before_next_effect
+            if before_next_effect:
+                self._needed_writes += 1
 
     def note_failure(self, call: RecordedCall, raised: BaseException | None) -> None:
-        """The task gets an error or a cancellation from this call, or it stands for a timeout that fires."""
+        """Notes that the task gets an error or a cancellation from this call, or that a timeout fires."""
         with self.lock:
             call.raised, call.failed_at = raised, next(self._positions)
-            self.errors += [raised] if raised is not None else []
+            if raised is not None:
+                self.errors.append(raised)
             self._scopes[call.scope].failures.append(call)
             if not call.acted_on:
                 self._scopes[call.scope].not_acted_on.append(call)
@@ -99,14 +118,17 @@ class CallLog:
                 self.changed(call)
 
     def note_beginning(self, call: RecordedCall) -> list[RecordedCall]:
-        """The call is about to run. Returns the failures that the task has thereby gone on from."""
+        """Notes that the call is about to run.
+
+        Returns the failures that the task has thereby gone on from.
+        """
         call.may_have_effect = True
         if call.outer is not None:
             call.outer.inner.append(call)
         if not (scope := self._scopes.get(call.scope)) or not scope.failures:
             return []
         with self.lock:
-            scope.begun.append((next(self._positions), call))
+            scope.begun.append(_Beginning(next(self._positions), call))
             followed = [failure for failure in scope.not_acted_on if failure.key != call.key]
             scope.not_acted_on = [failure for failure in scope.not_acted_on if failure.key == call.key]
             for failure in followed:
@@ -115,7 +137,7 @@ class CallLog:
         return followed
 
     def note_save(self, call: RecordedCall) -> None:
-        """The task saves metadata, which may describe the path that it took after a failure."""
+        """Notes that the task saves metadata, which may describe the path that it took after a failure."""
         with self.lock:
             for failure in self._scopes[call.scope].not_acted_on:
                 if not failure.saved_after and failure.kind != RecordKind.METADATA:
@@ -130,7 +152,7 @@ class CallLog:
         return self._needed_writes > self._confirmed_writes
 
     def require_write(self) -> None:
-        """A write that nobody waits for is on its way, and the next effect must not overtake it."""
+        """Makes the next effect wait for a write, so that it cannot overtake one that is on its way."""
         with self.lock:
             self._needed_writes += 1
 
@@ -138,10 +160,10 @@ class CallLog:
         """The records to write now, and the number to `confirm` once they are stored."""
         with self.lock:
             calls, self._unsent = self._unsent, {}
-            return [record for call in calls for record in _records_of(call)], self._needed_writes
+            return [record for call in calls for record in _records_to_store(call)], self._needed_writes
 
     def confirm(self, number: int) -> None:
-        """The write that `take_unsent` gave this number is stored, and so is every write before it."""
+        """Notes that the write with this number from `take_unsent` is stored, as are all before it."""
         with self.lock:
             self._confirmed_writes = max(self._confirmed_writes, number)
 
@@ -166,31 +188,35 @@ class CallLog:
     def forget_failures(
         self, scope_id: str, fatal: list[RecordedCall], handled: Container[int]
     ) -> list[Record]:
-        """For a function that ends with the errors of the calls in `fatal`, or with an error of its own.
+        """Forgets the failures that are to run again, when the function of this scope ends with an error.
 
-        Those calls run again if the function does. So does each other step that failed or was cancelled,
-        unless something followed that may have had an effect. `handled` has the ids of the errors that
-        were being handled at the time. Returns the records that this changes.
+        `fatal` has the calls whose errors ended it, and is empty if it raised an error of its own. Those
+        calls run again if the function does. So does each other step that failed or was cancelled, unless
+        something followed that may have had an effect.
+
+        `handled` has the ids of the errors that were being handled at the time. Returns the records that this
+        changes.
         """
         with self.lock:
-            scope, names = self._scopes[scope_id], {call.key for call in fatal}
+            scope, fatal_keys = self._scopes[scope_id], {call.key for call in fatal}
             forgotten = [
                 call
                 for call in scope.failures
-                if call.key in names or scope.is_unused(call, id(call.raised) in handled)
+                if call.key in fatal_keys or scope.may_run_again(call, id(call.raised) in handled)
             ]
             return self._forget(scope, forgotten) if forgotten else []
 
     def forget_unused_timeouts(self, scope_id: str) -> None:
-        """For a step that a timeout has put in doubt. If it runs again, it gets its time afresh."""
+        """Forgets the timeouts that put a step in doubt, so that it gets its time afresh."""
         with self.lock:
             scope = self._scopes[scope_id]
             for call in scope.failures:
-                if call.kind == RecordKind.TIMER and scope.is_unused(call, being_handled=True):
+                if call.kind == RecordKind.TIMER and scope.may_run_again(call, being_handled=True):
                     call.forget_outcome()
                     self._unsent[call] = None
 
-    def _forget(self, scope: _Scope, forgotten: list[RecordedCall]) -> list[Record]:
+    def _forget(self, scope: _CallScope, forgotten: list[RecordedCall]) -> list[Record]:
+        """Clears the outcomes of these calls, and returns the records that reset their steps and waits."""
         # A cancellation goes with its cause: the error that made a TaskGroup cancel it, or a timeout.
         others = set(scope.failures).difference(forgotten)
         causes = [call for call in forgotten if call.outcome != CallOutcome.CANCELLED]
@@ -216,10 +242,11 @@ def _failed_at(call: RecordedCall) -> int:
 
 
 def _is_during(cause: RecordedCall, call: RecordedCall) -> bool:
+    """Whether `cause` failed while `call` was under way."""
     return call.start < _failed_at(cause) < _failed_at(call)
 
 
-def _records_of(call: RecordedCall) -> list[Record]:
+def _records_to_store(call: RecordedCall) -> list[Record]:
     """The call's own record and, the first time, the status that its step or wait now shows."""
     record, was_stored = call.record(), call.stored
     call.stored = record.status != RecordStatus.ERASED
@@ -234,7 +261,7 @@ def _records_of(call: RecordedCall) -> list[Record]:
 
 
 def _reset_of(call: RecordedCall) -> list[Record]:
-    """Takes back the status that `_records_of` gave to a step or wait that failed."""
+    """Takes back the status that `_records_to_store` gave to a step or wait that failed."""
     if call.outcome == CallOutcome.ERROR:
         return [call.step._replace(status=RecordStatus.ERASED.value)]
     return [call.step._replace(status=RecordStatus.WAITING.value)] if call.is_wait else []

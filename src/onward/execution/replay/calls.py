@@ -9,7 +9,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
@@ -34,44 +34,68 @@ class CallOutcome(StrEnum):
 
 
 @dataclass(eq=False)
-class RecordedCall:
-    """The nth call of one name. Its positions count the starts and ends of all the job's calls."""
+class StoredCall:
+    """The fields of a call that outlast its attempt. Their names are the keys of its record's JSON.
 
-    scope: str  # the id of the call whose function makes this one, or empty
+    A position is a number that puts the starts and ends of all the job's calls in order.
+    """
+
+    # Which call it is
+    scope: str  # the id of the call whose function makes this one; empty for the task's own function
     kind: str
     name: str
-    number: int
-    outcome: str | None = None
+    number: int  # how many calls of this kind and name came before it in the scope
+
+    # What the task got from it, and when
+    outcome: str | None = None  # a `CallOutcome`
     error: str | None = None  # in stored form
     start: int = 0  # the position at which the task made the call
     end: int = 0  # the position at which the task got the outcome, or 0
+
+    # How a rerun is to treat it
     concurrent: bool = False  # another call was under way beside it, so its positions matter
     expected: bool = True  # a rerun makes this call again, so others may wait for it
     acted_on: bool = False  # after its error or cancellation, the task began another step or wait
     seconds: float = 0.0  # how long its attempt had run by its latest position
     saved_after: bool = False  # after its error or cancellation, the task saved metadata
-    starts_last: bool = False  # it is to run again, but may have lost a race
+    starts_last: bool = False  # it is to run again, but may have lost a race, so the other calls go first
 
-    # The rest is not stored. It is about this attempt only.
-    step: Record = Record("", "")  # noqa: RUF009
-    stored: bool = False  # the database has, or is being sent, a record of it
-    status_sent: bool = False  # the step's own record shows its failure
+
+_STORED_FIELDS = tuple(stored.name for stored in fields(StoredCall))
+
+
+@dataclass(eq=False)
+class RecordedCall(StoredCall):
+    """A call as one attempt sees it. None of the fields that this class adds is stored."""
+
+    # What earlier attempts knew of it
     is_new: bool = True  # no earlier attempt recorded it
     is_repeat: bool = False  # its outcome is the one that an earlier attempt got
-    acted_on_earlier: bool = False
-    can_wait: bool = True  # false in the job's main thread, where blocking would stop the other calls too
-    may_have_effect: bool = False
-    outer: "RecordedCall | None" = None
+    acted_on_earlier: bool = False  # `acted_on` was set when this attempt began
+
+    # What `CallLog` needs to store it
+    step: Record = Record("", "")  # noqa: RUF009  # the record of its step or wait, without a result
+    stored: bool = False  # the database has, or is being sent, a record of the call
+    status_sent: bool = False  # the step's own record shows its failure
+
+    # What `CallLog` needs to decide whether a failed call may run again
+    raised: BaseException | None = None  # the error or cancellation that the task got
+    failed_at: int = 0  # the position at which the task got it
+    may_have_effect: bool = False  # it began its work, and nothing proves that it changed nothing
+    outer: "RecordedCall | None" = None  # the call whose function makes this one
     inner: list["RecordedCall"] = field(default_factory=list)  # the calls that its function has begun
+
+    # What `CallOrder` needs to queue it
+    can_wait: bool = True  # false for a blocking call in the job's main thread, which would hold up the rest
     answered_at: float = math.inf  # for a wait: when it ended, by the database's clock
-    failed_at: int = 0  # the position at which this attempt got its error or cancellation
-    timers_fired_before: int = 0
-    cancel_requests_before: int = 0
-    raised: BaseException | None = None
-    cancellation: BaseException | None = None  # one that is held back until the call's turn
+    wake: Callable[[], None] | None = None  # tells it that it has become first in the queue
+
+    # What `CallRunner` needs to postpone a cancellation in an async job
     task: Any = None  # the asyncio task that made it
     branches: "Branches | None" = None  # the tasks and timers of the code that made it
-    wake: Callable[[], None] | None = None
+    cancellation: BaseException | None = None  # one that is held back until the call is next in order
+    timers_fired_before: int = 0  # `branches.fired_count` when the call was made
+    cancel_requests_before: int = 0  # `task.cancelling()` when the call was made
 
     @property
     def key(self) -> RecordKey:
@@ -96,7 +120,7 @@ class RecordedCall:
 
     @property
     def awaits_cancellation(self) -> bool:
-        """Whether an earlier attempt cancelled it, and this one has yet to."""
+        """Whether an earlier attempt cancelled it, and this one has yet to do so."""
         return self.is_repeat and self.outcome == CallOutcome.CANCELLED and self.cancellation is None
 
     def may_have_acted(self) -> bool:
@@ -104,7 +128,7 @@ class RecordedCall:
         return self.may_have_effect or any(call.may_have_acted() for call in self.inner)
 
     def forget_outcome(self) -> None:
-        """Makes it run again, and keeps only where it started."""
+        """Makes the call run again. Only the position of its start is kept."""
         self.outcome, self.error, self.end = None, None, 0
         self.acted_on = self.saved_after = self.is_repeat = False
         if self.kind == RecordKind.TIMER:
@@ -114,14 +138,8 @@ class RecordedCall:
         """Its stored form, which erases the record if there is nothing to keep."""
         if not (self.concurrent or self.failed):
             return Record(RecordKind.CALL.value, self.id, RecordStatus.ERASED.value)
-        value = json.dumps({name: getattr(self, name) for name in _STORED}, separators=(",", ":"))
+        value = json.dumps({name: getattr(self, name) for name in _STORED_FIELDS}, separators=(",", ":"))
         return Record(RecordKind.CALL.value, self.id, RecordStatus.DONE.value, value)
-
-
-_STORED = (
-    *("scope", "kind", "name", "number", "outcome", "error", "start", "end"),
-    *("concurrent", "expected", "acted_on", "seconds", "saved_after", "starts_last"),
-)
 
 
 def calls_in(record: Record) -> Iterator[RecordedCall]:

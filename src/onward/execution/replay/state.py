@@ -4,52 +4,67 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn, Protocol
 
+from onward.execution.host import HostedAttempt
 from onward.execution.interrupts import is_unwinding
 from onward.execution.replay.call_log import CallLog
 from onward.execution.replay.call_order import CallOrder
 from onward.execution.replay.calls import RecordedCall, RecordKey
 from onward.execution.replay.failure_counts import FailurePlace
-from onward.model.claims import Record, RecordKind, RecordStatus
+from onward.model.claims import Record, RecordKind, RecordStatus, ReplayData
 from onward.model.errors import StepMisuse
 from onward.model.retry import members
 
-if TYPE_CHECKING:
-    from onward.execution.attempt import Attempt
-
 # The steps whose functions this code runs in, outermost first.
-enclosing: ContextVar[tuple[RecordKey, ...]] = ContextVar("onward_enclosing", default=())
+enclosing_steps: ContextVar[tuple[RecordKey, ...]] = ContextVar("onward_enclosing", default=())
+
+
+class _ReplayingAttempt(HostedAttempt, Protocol):
+    """What `Replay` needs of its attempt."""
+
+    @property
+    def replay_data(self) -> ReplayData:
+        """What earlier attempts recorded."""
+
+    def decoded(self, stored: str) -> Any:
+        """Decodes a stored value, or fails the attempt."""
+
+    def fail(self, error: BaseException) -> NoReturn:
+        """Ends the attempt with an error that the task cannot catch."""
 
 
 class Replay:
     """The state of an attempt that uses steps, waits or metadata."""
 
-    def __init__(self, attempt: "Attempt") -> None:
+    def __init__(self, attempt: _ReplayingAttempt) -> None:
         self._attempt = attempt
-        self.records = {(row[0], row[1]): Record(*row) for row in attempt.replay_data.records}
+        stored = (Record(*row) for row in attempt.replay_data.records)
+        self.records = {(record.kind, record.name): record for record in stored}
         self.log = CallLog(self.records.values())
         self.failure_counts = FailurePlace(attempt, self.records)
         self.under_way: dict[RecordKey, RecordedCall] = {}  # the calls that have no outcome yet
-        self.running: set[RecordKey] = set()
-        self.busy_calls: set[object] = set()
-        self.halted: set[RecordKey] = set()  # running steps that the attempt's end is unwinding
-        self.awaited: dict[RecordKey, None] = {}
+        self.running: set[RecordKey] = set()  # the steps and waits that are doing their work now
+        self.busy_calls: set[object] = set()  # one token for each open `busy` block
+        self.stopped_steps: set[RecordKey] = set()  # running steps that `AttemptStopped` is unwinding
+        self.awaited: dict[RecordKey, None] = {}  # the waits that are to wake the job if it is suspended
         self.loose_jobs: set[str] = set()  # enqueued outside any step, and so again by a rerun
-        self.safe_errors: list[BaseException] = []
-        self.closed = False
-        self.calls = 0
+        self.safe_errors: list[BaseException] = []  # errors of steps that prove that they had no effect
+        self.closed = False  # the task's function has ended, so no further step may start
+        self.call_count = 0  # how many steps and waits the task has come to
         self._completed: set[RecordKey] = set()
         self._ordinal = max((record.ordinal for record in self.records.values()), default=0)
         self._orders: dict[str, CallOrder] = {}
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
+        """What `ctx.save` has stored, in this attempt or an earlier one."""
         saved = (record for record in self.records.values() if record.kind == RecordKind.METADATA)
         return {record.name: self._attempt.decoded(record.value or "null") for record in saved}
 
     @property
-    def has_unsettled_step(self) -> bool:
+    def has_step_in_doubt(self) -> bool:
+        """Whether a `once` step has begun and has no recorded outcome."""
         return any(
             record.status in (RecordStatus.INTENT, RecordStatus.UNPROVEN)
             for record in list(self.records.values())
@@ -65,6 +80,7 @@ class Replay:
             self.busy_calls.discard(token)
 
     def next_ordinal(self) -> int:
+        """The number of a new step or wait, by which the job's records are listed in order."""
         self._ordinal += 1
         return self._ordinal
 
@@ -75,21 +91,28 @@ class Replay:
             order = self._orders.setdefault(scope, CallOrder(self.log, recorded, self.post))
         return order
 
-    def reach(self, name: RecordKey) -> Record | None:
-        """The record of a step or wait that the task has come to, unless it holds only a past error."""
-        if name[0] == RecordKind.METADATA:  # a save is made afresh each time
+    def reach(self, key: RecordKey) -> Record | None:
+        """Notes that the task has come to a step or wait, and returns its record.
+
+        That is None if it has no record, or one that holds only a past error. A name that has been used
+        already fails the attempt.
+        """
+        kind, name = key
+        if kind == RecordKind.METADATA:  # a save is made afresh each time
             return None
-        self.calls += 1
-        if name[0] != RecordKind.JOIN and (name in self.under_way or name in self._completed):
-            fix = f'give each its own name, such as f"{name[1]}-{{i}}" in a loop'
-            self._attempt.fail(StepMisuse(f"the {name[0]} {name[1]!r} is used twice in one attempt; {fix}"))
-        known = self.records.get(name)
+        self.call_count += 1
+        if kind != RecordKind.JOIN and (key in self.under_way or key in self._completed):
+            fix = f'give each its own name, such as f"{name}-{{i}}" in a loop'
+            self._attempt.fail(StepMisuse(f"the {kind} {name!r} is used twice in one attempt; {fix}"))
+        known = self.records.get(key)
         return None if known is None or known.status == RecordStatus.ERROR else known
 
-    def complete(self, name: RecordKey) -> None:
-        self._completed.add(name)
+    def complete(self, key: RecordKey) -> None:
+        """Notes that the task has the result of this step or wait, whose name may not be used again."""
+        self._completed.add(key)
 
     def remember(self, records: Iterable[Record]) -> None:
+        """Applies records that are being written to this attempt's copy of them."""
         for record in records:
             if record.status == RecordStatus.ERASED:
                 self.records.pop((record.kind, record.name), None)
@@ -97,56 +120,70 @@ class Replay:
                 self.records[record.kind, record.name] = record
 
     def _would_lose_result(self, record: Record) -> bool:
-        """A wait that was cancelled after its answer had come keeps the answer, as it does in the store."""
+        """Whether `record` would replace a result.
+
+        A wait that was cancelled after its answer had come keeps the answer, as it does in the store.
+        """
         known = self.records.get((record.kind, record.name))
-        return known is not None and known.status == RecordStatus.DONE != record.status
+        return known is not None and known.status == RecordStatus.DONE and record.status != RecordStatus.DONE
 
     def post(self, records: Iterable[Record] = ()) -> None:
         """Writes without waiting, behind any changes to the call log. No later effect overtakes the write."""
         with self.log.lock:
-            if everything := [*self.log.take_unsent()[0], *records]:
+            unsent, _ = self.log.take_unsent()
+            if everything := [*unsent, *records]:
                 self.remember(everything)
                 self.log.require_write()
-                self._attempt.link.post(self._attempt.serial, everything)
+                self._attempt.host.post(self._attempt.serial, everything)
 
     def errors(self) -> list[BaseException]:
+        """Every error that a step or wait has raised in this attempt."""
         return [*self.log.errors, *self.safe_errors]
 
     def proves_harmless(self, error: BaseException) -> bool:
+        """Whether the attempt had no effect: no step completed, and its step declared `error` safe."""
         safe = {id(member) for each in self.safe_errors for member in members(each)}
         return not self._completed and all(id(member) in safe for member in members(error))
 
     def end_with(self, last: BaseException, scope: str = "") -> None:
-        """The task's function has raised `last`, or that of the call `scope`. Some steps are to run again."""
-        causes = _chain(last, with_context=False)
+        """Decides which failed steps are to run again, now that a function has ended by raising `last`.
+
+        That is the task's function, or the function of the call whose id is `scope`.
+        """
+        causes = _error_chain(last, with_context=False)
         fatal = [call for call in self.log.failures_in(scope) if id(call.raised) in causes]
         if not scope:
             self.failure_counts.raised_in({call.key for call in fatal})
         if any(type(error) is TimeoutError and is_unwinding(error) for error in causes.values()):
             fatal += self.log.timeout_behind(scope, fatal)
-        resets = self.log.forget_failures(scope, fatal, _chain(last, with_context=True))
+        resets = self.log.forget_failures(scope, fatal, _error_chain(last, with_context=True))
         self.post(reset for reset in resets if self._shows_failure((reset.kind, reset.name)))
 
-    def _shows_failure(self, name: RecordKey) -> bool:
-        return name in self.records and self.records[name].status in (
+    def _shows_failure(self, key: RecordKey) -> bool:
+        return key in self.records and self.records[key].status in (
             RecordStatus.ERROR,
             RecordStatus.CANCELLED,
         )
 
 
 def drop_tracebacks(*errors: BaseException | None) -> None:
-    """They keep the task's locals alive, in a cycle that only a full collection would find."""
+    """Removes the tracebacks of these errors and of those chained to them.
+
+    They keep the task's locals alive, in a cycle that only a full collection would find.
+    """
     for last in errors:
-        for error in _chain(last, with_context=True).values():
+        for error in _error_chain(last, with_context=True).values():
             BaseException.with_traceback(error, None)
 
 
-def _chain(last: BaseException | None, with_context: bool) -> dict[int, BaseException]:
+def _error_chain(last: BaseException | None, with_context: bool) -> dict[int, BaseException]:
+    """`last`, its causes and the members of its groups, by `id`. With `with_context`, their contexts too."""
     found: dict[int, BaseException] = {}
     pending = [last]
     while pending:
         if (error := pending.pop()) is not None and id(error) not in found:
             found[id(error)] = error
             pending += [error.__cause__, *(error.exceptions if isinstance(error, BaseExceptionGroup) else ())]
-            pending += [error.__context__] * with_context
+            if with_context:
+                pending.append(error.__context__)
     return found

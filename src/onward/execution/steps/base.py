@@ -1,65 +1,77 @@
-"""What all the recorded calls of a `Context` share: coming to a name, storing, and ending the attempt."""
+"""What all steps and waits share: looking up their record, storing records, and ending the attempt."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, NoReturn
 
 from onward.client import current, tracing
+from onward.execution.attempt_state import AttemptState
+from onward.execution.frames import traceback_here
 from onward.execution.interrupts import AttemptStopped, StopReason
+from onward.execution.mode import Mode
 from onward.execution.replay.calls import RecordedCall
-from onward.execution.replay.state import enclosing
-from onward.execution.steps import transactional
-from onward.execution.sync_async import Mode, traceback_here
+from onward.execution.replay.state import enclosing_steps
 from onward.model import names
 from onward.model.claims import Record, RecordKind, RecordStatus
 from onward.model.states import Cause
 
 if TYPE_CHECKING:
-    from onward.execution.attempt import Attempt
     from onward.execution.replay.branches import Branches
 
 
-class Recorder:
-    def __init__(self, attempt: "Attempt", mode: Mode) -> None:
+class StepBase:
+    """The base of `Steps`. An instance is made for each call of a `Context` method."""
+
+    def __init__(self, attempt: AttemptState, mode: Mode) -> None:
         self._attempt, self._replay, self._mode = attempt, attempt.replay, mode
 
     def _enter(self, what: str, even_if_stopping: bool = False) -> None:
+        """Raises unless the call that `what` describes may start now."""
         attempt = self._attempt
         attempt.app.database.refuse_inside_transaction(what)
-        steps = enclosing.get()
+        steps = enclosing_steps.get()
         if self._replay.closed and self._replay.running.isdisjoint(steps):
             raise AttemptStopped
-        # A step that is left to finish may need steps of its own, and a stopped task may save its place.
-        finishing = bool(steps) and self._replay.halted.isdisjoint(steps)
-        if not (even_if_stopping if attempt.stop_asked else finishing):
-            attempt.check_halt()
+        # A step that is left to finish may need steps of its own, and a stopped task may save metadata.
+        finishing = bool(steps) and self._replay.stopped_steps.isdisjoint(steps)
+        may_go_on = even_if_stopping if attempt.stop_asked else finishing
+        if not may_go_on:
+            attempt.raise_if_stopped()
 
     def _reach(self, kind: str, name: str, style: str | None) -> tuple[Record, Record | None]:
+        """Checks a call's name. Returns a blank record for it, and the record that it already has, if any."""
         is_save = kind == RecordKind.METADATA
         self._enter("ctx.save" if is_save else f"the {kind} {name!r}", even_if_stopping=is_save)
         name = names.checked(name, f"a {kind}'s name")
         known = self._replay.reach((kind, name))
-        ordinal = 0 if is_save else known.ordinal if known else self._replay.next_ordinal()
-        return Record(kind, name, RecordStatus.DONE.value, None, style, ordinal), known
+        if is_save:
+            return Record(kind, name, style=style), known
+        ordinal = known.ordinal if known else self._replay.next_ordinal()
+        return Record(kind, name, style=style, ordinal=ordinal), known
 
     @contextmanager
     def _running(self, step: Record) -> Iterator[None]:
-        name = step.kind, step.name
-        self._replay.running.add(name)
+        """Marks the step as running during the block, and traces it."""
+        key = step.kind, step.name
+        self._replay.running.add(key)
         self._replay.failure_counts.entering(self._replay.running)
-        outside, around = current.inside_step.set(True), enclosing.set((*enclosing.get(), name))
+        inside_token = current.inside_step.set(True)
+        enclosing_token = enclosing_steps.set((*enclosing_steps.get(), key))
         try:
             with telemetry.stepping(step) if (telemetry := tracing.telemetry()) else nullcontext():
                 yield
         finally:
-            enclosing.reset(around)
-            current.inside_step.reset(outside)
-            self._replay.running.discard(name)
+            enclosing_steps.reset(enclosing_token)
+            current.inside_step.reset(inside_token)
+            self._replay.running.discard(key)
 
-    def _stay_halted(self, step: Record) -> None:
-        """What a function returns or raises after it has swallowed a halt is not the step's outcome."""
-        if (step.kind, step.name) in self._replay.halted:
-            self._attempt.check_halt()
+    def _raise_if_step_stopped(self, step: Record) -> None:
+        """Stops again if the step's function has swallowed a stop.
+
+        What it then returns or raises does not count.
+        """
+        if (step.kind, step.name) in self._replay.stopped_steps:
+            self._attempt.raise_if_stopped()
 
     async def _prepare(self, records: list[Record]) -> None:
         """Stores what must be on disk before an effect, and makes sure that the effect may still start."""
@@ -82,10 +94,11 @@ class Recorder:
         await self._prepare(records)
 
     async def _await_lease(self) -> None:
-        while not self._attempt.link.leased() and not self._attempt.stop_asked:
+        """Waits until it is certain that no other worker has taken the job, or the attempt is stopped."""
+        while not self._attempt.host.leased() and not self._attempt.stop_asked:
             await self._mode.pause()
         if self._attempt.stop_asked:
-            self._attempt.check_halt()
+            self._attempt.raise_if_stopped()
 
     async def _erase(self, records: list[Record]) -> None:
         await self._store(_erasures(records))
@@ -100,39 +113,44 @@ class Recorder:
             self._replay.remember(unsent + records)  # first, as cancelling the wait does not cancel the write
             stored = self._mode.store(unsent + records)
         if not await stored():
-            transactional.lose(self._attempt)
+            self._attempt.stop_for_lost_claim()
         log.confirm(number)
 
     async def _fail(self, error: BaseException, final: bool = True) -> NoReturn:
+        """Ends the attempt with an error that the task cannot catch, once its other steps have finished."""
         if error.__traceback__ is None:
             error = error.with_traceback(traceback_here())
-        await self._halt_when_quiet(StopReason(Cause.RAISED, error, final))
+        await self._stop_when_idle(StopReason(Cause.RAISED, error, final))
 
-    async def _halt_when_quiet(self, verdict: StopReason, branches: "Branches | None" = None) -> NoReturn:
-        """Raising at once would make a `TaskGroup` cancel the steps that run beside this one.
+    async def _stop_when_idle(self, stop_reason: StopReason, branches: "Branches | None" = None) -> NoReturn:
+        """Ends the attempt once none of its other steps is running or about to start.
 
-        A suspension passes the `branches` of the code that waits, whose timeouts are to go on.
+        Raising at once would make a `TaskGroup` cancel the steps that run beside this one. A suspension
+        passes the `branches` of the code that waits, whose timeouts are to go on.
         """
-        if verdict.error is not None:
-            self._attempt.decide(verdict)
-        while not self._attempt.stop_asked and not self._mode.starves_others:
-            calls, was_quiet = self._replay.calls, self._is_quiet()
+        if stop_reason.error is not None:
+            self._attempt.set_stop_reason(stop_reason)
+        while not self._attempt.stop_asked and not self._mode.blocks_event_loop:
+            call_count, was_idle = self._replay.call_count, self._is_idle()
             await self._mode.let_others_run()
-            if not self._is_quiet():
+            if not self._is_idle():
                 await self._mode.pause()
-            elif was_quiet and calls == self._replay.calls and not await self._keep_timeouts(branches):
+            elif (
+                was_idle and call_count == self._replay.call_count and not await self._keep_timeouts(branches)
+            ):
                 break
-        if self._replay.closed and verdict.error is None:
+        if self._replay.closed and stop_reason.error is None:
             raise AttemptStopped  # the task has ended meanwhile, and its result or error stands
-        self._attempt.decide(verdict)
+        self._attempt.set_stop_reason(stop_reason)
         self._attempt.cancel_other_branches()
-        self._attempt.halt(verdict)
+        self._attempt.stop(stop_reason)
 
     async def _keep_timeouts(self, branches: "Branches | None") -> bool:
+        """Stores or fires the asyncio timeouts around a suspension. True if the caller has to look again."""
         if (
             branches is None
             or not branches.timers
-            or self._attempt.verdict is not None
+            or self._attempt.stop_reason is not None
             or self._replay.closed
         ):
             return False
@@ -140,9 +158,12 @@ class Recorder:
 
         return await durable_timeouts.fire_or_store(self._attempt, self._mode, branches)
 
-    def _is_quiet(self) -> bool:
+    def _is_idle(self) -> bool:
+        """Whether no step is running, but for those being stopped, and no call waits for its outcome."""
         replay = self._replay
-        return replay.running <= replay.halted and not (replay.busy_calls or replay.order_in("").has_queue)
+        return replay.running <= replay.stopped_steps and not (
+            replay.busy_calls or replay.order_in("").has_queue
+        )
 
 
 def _erasures(records: list[Record]) -> list[Record]:

@@ -5,19 +5,20 @@ its deadline is stored like a sleep's. The job wakes then, comes to the same wai
 """
 
 import asyncio
-from typing import TYPE_CHECKING
 
+from onward.execution.attempt_state import AttemptState
+from onward.execution.mode import Mode
 from onward.execution.replay.branches import Branches, Timer
-from onward.execution.steps import transactional
-from onward.execution.sync_async import Mode
+from onward.execution.steps import direct_writes
 from onward.model.claims import Record, RecordKind, RecordStatus
 
-if TYPE_CHECKING:
-    from onward.execution.attempt import Attempt
 
+async def fire_or_store(attempt: AttemptState, mode: Mode, branches: Branches) -> bool:
+    """Stores the deadlines of the timeouts around a job's waits, or fires one that has passed.
 
-async def fire_or_store(attempt: "Attempt", mode: Mode, branches: Branches) -> bool:
-    """For a job that is about to be suspended. True if it has to look again, as a timeout may have fired."""
+    It is for a job that is about to be suspended. True if the caller has to look again, as a timeout may have
+    fired.
+    """
     replay = attempt.replay
     waiting = {call.task for call in replay.order_in("").suspended}
     around = branches.timeouts_around(waiting)
@@ -33,9 +34,9 @@ async def fire_or_store(attempt: "Attempt", mode: Mode, branches: Branches) -> b
     return True
 
 
-async def _has_passed(attempt: "Attempt", mode: Mode, timer: Timer) -> bool:
-    """Stores the timer's deadline the first time."""
+async def _has_passed(attempt: AttemptState, mode: Mode, timer: Timer) -> bool:
+    """Whether the timer's stored deadline has passed. The first call stores that deadline."""
     left = max(0.0, timer.handle.when() - asyncio.get_running_loop().time())
     wait = Record(RecordKind.TIMER.value, timer.name, RecordStatus.WAITING.value)
-    answer = await mode.offload(lambda _: transactional.reach(attempt, wait, left, timed=False))
+    answer = await mode.offload(lambda _: direct_writes.reach_wait(attempt, wait, left, timed=False))
     return answer.value is not None

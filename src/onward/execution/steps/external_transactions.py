@@ -1,8 +1,11 @@
 """`ctx.transaction(on=...)`: an exactly-once step in the user's own database.
 
-The work commits there with a receipt, the step is recorded here, and then the receipt goes. Each run takes
-the receipt first and only then asks whether the step is still its to do. So a run that was frozen until
-after the clean-up finds the record, and one that was frozen while it held the receipt is waited for.
+The work commits there together with a receipt, a row that holds its result. The step is then recorded in
+Onward's database, and the receipt is removed.
+
+Each run locks the receipt first, and only then checks that it still holds the claim and that the step has no
+record. So a run that was frozen until after the clean-up finds the record, and one that was frozen while it
+held the receipt is waited for.
 """
 
 import inspect
@@ -10,64 +13,68 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NoReturn
+from enum import Enum, auto
+from typing import Any, NoReturn
 
 from onward.client import current
-from onward.client.aio import in_thread
+from onward.execution.attempt_state import AttemptState
+from onward.execution.steps.direct_writes import retry_through_outage
 from onward.model.claims import Record
 from onward.model.errors import ConfigurationError, StepMisuse
+from onward.model.states import CUT_OFF
 from onward.store.db.database import lent
 from onward.store.db.external.adapters import Adapter, Reply
 from onward.store.db.external.targets import Target, target_of
 from onward.store.db.external.transaction import ExternalTransaction, transaction_on
 from onward.store.db.transaction import Row, Transaction
 from onward.store.db.url import DatabaseUrl
-from onward.store.jobs import receipts
+from onward.store.jobs import receipts, records
 
-if TYPE_CHECKING:
-    from onward.context import Context
-    from onward.execution.attempt import Attempt
-    from onward.execution.steps.kinds import Steps
-    from onward.workflow import Call
-
-SWEEP_EVERY = 60.0
+SWEEP_INTERVAL = 60.0  # seconds
 
 _log = logging.getLogger("onward")
-_swept_at: dict[tuple[DatabaseUrl, str], float] = {}
+_swept_at: dict[tuple[DatabaseUrl, str], float] = {}  # by Onward's database and the user's
 
 
 class _RollBack(Exception):
     """Leaves a transaction without keeping its blank receipt."""
 
 
-def transaction(
-    ctx: "Context", attempt: "Attempt", name: str, fn: Callable[[Any], Any], on: Any, undo: "Call[Any] | None"
-) -> Any:
-    target = target_of(on, awaited=False)
+class _Stage(Enum):
+    """How far a run has got, which decides what an error means."""
 
-    async def step(steps: "Steps") -> Any:
-        value = await steps.transaction(name, fn, target, undo)
-        _sweep(attempt, target, at_once=ctx.recovering)
-        return value
-
-    return attempt.blocking(step)
+    UNKNOWN = auto()  # it has yet to learn whether an earlier run committed
+    WORKING = auto()  # the step's function has begun, and an error rolls it back
+    COMMITTING = auto()  # the commit may succeed even if it raises
 
 
-async def atransaction(
-    ctx: "Context", attempt: "Attempt", name: str, fn: Callable[[Any], Any], on: Any, undo: "Call[Any] | None"
-) -> Any:
-    target = target_of(on, awaited=True)
-    fn = fn if target.takes_coroutines else _blocking_only(fn)
-    value = await attempt.awaiting().transaction(name, fn, target, undo)
-    await in_thread(_sweep, attempt, target, at_once=ctx.recovering)
-    return value
+def resolve(on: Any, fn: Callable[[Any], Any], is_async: bool) -> tuple[Target, Callable[[Any], Any]]:
+    """The database that `on` names, and the step's function in the form in which to call it there."""
+    target = target_of(on, awaited=is_async)
+    return target, _blocking_only(fn) if is_async and not target.takes_coroutines else fn
 
 
-class Run:
-    def __init__(self, attempt: "Attempt", step: Record, target: Target) -> None:
+def transact(attempt: AttemptState, target: Target, step: Record, result_of: Callable[[Any], str]) -> Record:
+    """Commits the step's work in `target` unless that has been done, and stores and returns its record."""
+    run = ExternalRun(attempt, step, target)
+    if (result := run.result(result_of)) is None:
+        attempt.stop_for_lost_claim()
+    done = step._replace(value=result)
+    try:
+        retry_through_outage(attempt, lambda tx: records.write(tx, [(attempt.claim.fence, [done])]) or None)
+    except Exception as error:  # the work has committed, so the task must not take this for its failure
+        attempt.fail(error, final=False)
+    run.clean_up()
+    return done
+
+
+class ExternalRun:
+    """One run of a step's transaction in the user's database."""
+
+    def __init__(self, attempt: AttemptState, step: Record, target: Target) -> None:
         self._attempt, self._target = attempt, target
-        self._name = attempt.claim.id, step.name
-        self._stage = "unknown"  # whether an earlier run committed; then "working", then "committing"
+        self._step_name, self._receipt_key = step.name, (attempt.claim.id, step.name)
+        self._stage = _Stage.UNKNOWN
         self._result: str | None = None
 
     def result(self, result_of: Callable[[Any], str]) -> str | None:
@@ -78,48 +85,52 @@ class Run:
         try:
             self._transact(result_of)
         except Exception as error:
-            if self._stage == "working":
+            if self._stage is _Stage.WORKING:
                 raise
-            if self._stage == "unknown":
-                self._give_up(error)
-            self._find_out(error)
+            if self._stage is _Stage.UNKNOWN:
+                self._fail_attempt(error)
+            self._check_whether_committed(error)
         return self._result
 
-    def _find_out(self, error: Exception) -> None:
-        """A commit can fail and have happened, as when the connection breaks before the answer."""
+    def _check_whether_committed(self, error: Exception) -> None:
+        """Raises `error` unless the commit happened all the same, as when only its answer was lost."""
         self._result = None
         try:
             self._transact(None)
         except Exception:
-            self._give_up(error)
+            self._fail_attempt(error)
         if self._result is None:
             raise error
-        _log.warning("step %r committed, and then %s was raised", self._name[1], type(error).__name__)
+        _log.warning("step %r committed, and then %s was raised", self._step_name, type(error).__name__)
 
-    def _give_up(self, error: Exception) -> NoReturn:
+    def _fail_attempt(self, error: Exception) -> NoReturn:
         self._attempt.fail(error, final=isinstance(error, StepMisuse | ConfigurationError))
 
     def _transact(self, result_of: Callable[[Any], str] | None) -> None:
+        """Finds an earlier run's result, or else does the work. With no `result_of`, it only looks."""
         with suppress(_RollBack), self._with_table() as (tx, connection):
             if not tx.handle.in_transaction():
                 raise StepMisuse("on= needs transactions, and this engine is in AUTOCOMMIT mode")
-            if (earlier := receipts.take(tx, self._name)) is not None:
+            if (earlier := receipts.take(tx, self._receipt_key)) is not None:
                 if earlier.result is None:
                     raise StepMisuse("this step's function once committed by itself, so it may be half done")
                 self._result = earlier.result
                 raise _RollBack
-            owner = self._attempt.app.database.read(self._ask_leave)
+            owner = self._attempt.app.database.read(self._check_claim)
             if owner is None or result_of is None:
                 raise _RollBack
-            self._stage = "working"
+            self._stage = _Stage.WORKING
             with self._target.guarded(tx.handle, connection), _joined(self._attempt.app.location, tx.handle):
                 self._result = result_of(connection)
-            receipts.fill(tx, self._name, owner, self._result)
-            self._stage = "committing"
+            receipts.fill(tx, self._receipt_key, owner, self._result)
+            self._stage = _Stage.COMMITTING
 
     @contextmanager
     def _with_table(self) -> Iterator[tuple[ExternalTransaction, Any]]:
-        """The table is made in a transaction of its own, which other jobs need not wait long for."""
+        """Opens a transaction in which the table of receipts exists.
+
+        A missing table is made in a transaction of its own, so that other jobs need not wait long for it.
+        """
         for _ in range(2):
             with self._target.transaction() as (tx, connection):
                 if receipts.table_exists(tx):
@@ -128,26 +139,27 @@ class Run:
                 receipts.create_table(tx)
         raise ConfigurationError(f"the table onward_receipts did not last in {self._target.name}")
 
-    def _ask_leave(self, tx: Transaction) -> str | None:
-        """The receipt's owner, if this run is to do the work."""
-        stands = receipts.claim_stands(tx, self._attempt.claim.fence)
-        if (known := receipts.recorded(tx, self._name)) is not None:
+    def _check_claim(self, tx: Transaction) -> str | None:
+        """The owner to write in the receipt if this run is to do the work, or else None."""
+        holds_claim = receipts.claim_stands(tx, self._attempt.claim.fence)
+        if (known := receipts.recorded(tx, self._receipt_key)) is not None:
             self._result = known.value
-        return receipts.owner(tx) if stands and known is None else None
+        return receipts.owner(tx) if holds_claim and known is None else None
 
     def clean_up(self) -> None:
-        """Only once the step's record is safe."""
-        with _left_for_later(), self._target.transaction() as (tx, _):
-            receipts.remove(tx, [self._name])
+        """Removes the receipt. Call it only once the step's record is stored."""
+        with _logging_clean_up_errors(), self._target.transaction() as (tx, _):
+            receipts.remove(tx, [self._receipt_key])
 
 
-def _sweep(attempt: "Attempt", target: Target, at_once: bool) -> None:
-    """Removes the receipts that crashes have left, of any job."""
-    place, database = (attempt.app.location, target.name), attempt.app.database
-    if not at_once and time.monotonic() < _swept_at.get(place, -SWEEP_EVERY) + SWEEP_EVERY:
+def sweep(attempt: AttemptState, target: Target) -> None:
+    """Removes the receipts that crashes have left, of any job: now and then, and at once after a crash."""
+    databases, database = (attempt.app.location, target.name), attempt.app.database
+    after_crash = attempt.claim.last_outcome in CUT_OFF
+    if not after_crash and time.monotonic() < _swept_at.get(databases, -SWEEP_INTERVAL) + SWEEP_INTERVAL:
         return
-    _swept_at[place] = time.monotonic()
-    with _left_for_later():
+    _swept_at[databases] = time.monotonic()
+    with _logging_clean_up_errors():
         owner = database.read(receipts.owner)
         with target.transaction(writes=False) as (tx, _):
             left = receipts.owned_by(tx, owner)
@@ -157,7 +169,7 @@ def _sweep(attempt: "Attempt", target: Target, at_once: bool) -> None:
 
 
 @contextmanager
-def _left_for_later() -> Iterator[None]:
+def _logging_clean_up_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -165,6 +177,8 @@ def _left_for_later() -> Iterator[None]:
 
 
 def _blocking_only(fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Wraps `fn` so that it is refused if it turns out to be async."""
+
     def call(connection: Any) -> Any:
         if inspect.iscoroutine(value := fn(connection)):
             value.close()
@@ -174,10 +188,13 @@ def _blocking_only(fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return call if callable(fn) else fn
 
 
-class _Refusing(Adapter):
+class _RefusingAdapter(Adapter):
+    """Stands in for Onward's connection inside the step's function, and refuses every statement."""
+
     dialect, placeholder, driver = "sqlite", "?", None
 
     def run(self, sql: str, params: Row = ()) -> Reply:
+        """Raises `StepMisuse`."""
         raise StepMisuse(
             "inside ctx.transaction(on=...), Onward can only enqueue, and only if its tables are in that "
             "database. Do this before or after, and enqueue with ctx.spawn."
@@ -186,14 +203,17 @@ class _Refusing(Adapter):
 
 @contextmanager
 def _joined(location: DatabaseUrl, handle: Adapter) -> Iterator[None]:
-    """An enqueue joins the transaction if it can, and all else is refused, as it might wait for our lock."""
-    loan: dict[DatabaseUrl, Transaction] = {location: transaction_on(_Refusing())}
+    """Makes an enqueue in the block join the user's transaction if it can.
+
+    Every other use of Onward's database is refused, because it might wait for this transaction's lock.
+    """
+    refusing: dict[DatabaseUrl, Transaction] = {location: transaction_on(_RefusingAdapter())}
     joinable = {location: handle}
-    loan_token, joinable_token = lent.set(loan), current.joinable.set(joinable)
+    refusing_token, joinable_token = lent.set(refusing), current.joinable.set(joinable)
     try:
         yield
     finally:
-        loan.clear()  # for threads and tasks that were started inside
+        refusing.clear()  # threads and tasks that were started inside still refer to these two dictionaries
         joinable.clear()
-        lent.reset(loan_token)
+        lent.reset(refusing_token)
         current.joinable.reset(joinable_token)

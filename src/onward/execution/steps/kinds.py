@@ -1,4 +1,4 @@
-"""Steps and waits: the calls of a `Context` that are recorded."""
+"""What each kind of recorded call does: save, step, transaction, spawn, sleep, receive and join."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -6,10 +6,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from onward.client import current, workflow_builder
+from onward.client.aio import in_thread
 from onward.execution.interrupts import AttemptStopped, StopReason
 from onward.execution.replay.call_log import enclosing_call
 from onward.execution.replay.calls import RecordedCall
-from onward.execution.steps import spawn_check, transactional
+from onward.execution.steps import direct_writes, spawn_check, transactional
 from onward.execution.steps.recorded_calls import CallRunner
 from onward.job import Job
 from onward.model import names
@@ -21,17 +22,27 @@ from onward.model.retry import members
 from onward.model.states import Cause
 from onward.model.values import encode
 from onward.store.workflows.waits import WaitResult
-from onward.workflow import Call, follow_up
+from onward.workflow import Call, follow_up, refuse_connection
 
 if TYPE_CHECKING:
     from onward.context import Errors, Lookup
 
 _STEP, _DONE = RecordKind.STEP.value, RecordStatus.DONE.value
-_NOT_YET = object()
+_NOT_YET = object()  # what a step's check gives if the effect has not happened
+
+# Runs a function of a connection in a transaction, records its result as the step's, and returns that record.
+_Commit = Callable[[Record, Callable[[Any], str]], Record]
 
 
 class Steps(CallRunner):
+    """Implements the methods of `Context` that have the same names, for both their sync and async forms.
+
+    Each checks its arguments and passes its work to `_call`, which skips that work if its outcome is
+    recorded.
+    """
+
     async def save(self, key: str, value: Any) -> None:
+        """Stores a value in the job's metadata, and waits until it is on disk."""
         stored = encode(
             value, f"metadata[{names.checked(key, 'a metadata key')!r}]", hints=self._attempt.app.annotations
         )
@@ -53,52 +64,72 @@ class Steps(CallRunner):
         safe: "Errors",
         undo: Call[Any] | None,
     ) -> Any:
-        _require_functions(fn, *[check] * (check is not None))
+        """Runs `fn` and records its result, or returns the result that is recorded.
+
+        A `once` step stores its intent before it begins. A rerun that finds only that intent puts the job in
+        doubt, unless `check` can tell what happened.
+        """
+        _require_function(fn)
+        if check is not None:
+            _require_function(check)
         safe_errors = _error_classes(safe)
 
         async def run(call: RecordedCall, known: Record | None) -> Record:
             step = call.step
-            armed = self._undo_record(step, undo)
+            undo_records = self._undo_records(step, undo)
             with self._running(step):
                 await self._await_lease()
-                if check is not None and (found := await self._look_up(step, check)) is not _NOT_YET:
-                    return await self._store_result(call, found, armed)
+                if check is not None and (found := await self._run_check(step, check)) is not _NOT_YET:
+                    return await self._store_result(call, found, undo_records)
                 if known is not None and (check is None or known.status == RecordStatus.UNPROVEN):
-                    await self._doubt(step, None)
+                    await self._stop_in_doubt(step, None)
                 intent = [step._replace(status=RecordStatus.INTENT.value)] if once else []
-                await self._prepare(armed + intent)
+                await self._prepare(undo_records + intent)
                 try:
                     value = await self._mode.invoke(fn)
                 except Exception as error:
-                    self._stay_halted(step)
-                    if check is None or (value := await self._look_up(step, check)) is _NOT_YET:
+                    self._raise_if_step_stopped(step)
+                    if check is None or (value := await self._run_check(step, check)) is _NOT_YET:
                         is_safe = _is_among(error, (Abort, *safe_errors))
-                        await self._failed(call, error, is_safe, check is not None, armed, intent)
-                except BaseException as cut:
-                    if once and self._attempt.verdict is None:
-                        await self._settle_cut(call, check, cut)
+                        await self._handle_error(
+                            call, error, is_safe, check is not None, undo_records, intent
+                        )
+                except BaseException as cancellation:
+                    if once and self._attempt.stop_reason is None:
+                        await self._handle_cancelled_once_step(call, check, cancellation)
                     raise
-                self._stay_halted(step)
+                self._raise_if_step_stopped(step)
                 return await self._store_result(call, value)
 
-        return await self._call(_STEP, name, "once" if once else "checked" if check else "plain", run)
+        if once:
+            return await self._call(_STEP, name, "once", run)
+        return await self._call(_STEP, name, "checked" if check else "plain", run)
 
-    async def _settle_cut(self, call: RecordedCall, check: "Lookup | None", cut: BaseException) -> None:
-        """The task cancelled a `once` step. What it began may still be under way, so only a yes counts."""
-        if check is None or (found := await self._look_up(call.step, check)) is _NOT_YET:
+    async def _handle_cancelled_once_step(
+        self, call: RecordedCall, check: "Lookup | None", cancellation: BaseException
+    ) -> None:
+        """Records the result of a `once` step that the task has cancelled, or puts the job in doubt.
+
+        What the step began may still be under way, so its check is believed only if it finds the effect.
+        """
+        if check is None or (found := await self._run_check(call.step, check)) is _NOT_YET:
             call.starts_last = call.concurrent
             self._replay.log.forget_unused_timeouts(call.scope)
             self._replay.log.changed(call)
-            await self._doubt(call.step, cut)
+            await self._stop_in_doubt(call.step, cancellation)
         await self._store_result(call, found)
 
-    async def _look_up(self, step: Record, check: "Lookup") -> Any:
+    async def _run_check(self, step: Record, check: "Lookup") -> Any:
+        """Calls the step's `check`.
+
+        Returns the step's result if the effect has happened, or else `_NOT_YET`.
+        """
         try:
             found = await self._mode.invoke(check)
             is_empty = not found
         except Exception as error:  # were the task to catch it, a fallback could run beside the effect
             await self._fail(error, final=False)
-        self._stay_halted(step)
+        self._raise_if_step_stopped(step)
         if found is None or found is False:
             return _NOT_YET
         if is_empty:
@@ -111,92 +142,116 @@ class Steps(CallRunner):
             )
         return None if found is True else found
 
-    async def _failed(
+    async def _handle_error(
         self,
         call: RecordedCall,
         error: Exception,
         is_safe: bool,
         checked: bool,
-        armed: list[Record],
+        undo_records: list[Record],
         intent: list[Record],
     ) -> NoReturn:
+        """Raises a step's error, after erasing its intent.
+
+        Its undo goes too if the error proves that it had no effect, and a `once` step that may have had one
+        puts the job in doubt instead.
+        """
         if intent and not (is_safe or checked):
-            await self._doubt(call.step, error)
+            await self._stop_in_doubt(call.step, error)
         if is_safe:
             self._replay.safe_errors.append(error)
         harmless = is_safe or self._attempt.policy.stops_on(error)
         call.may_have_effect = not (harmless or checked)
-        await self._erase(intent + armed if harmless else intent)
+        await self._erase(intent + undo_records if harmless else intent)
         raise error
 
-    async def _doubt(self, step: Record, cause: BaseException | None) -> NoReturn:
+    async def _stop_in_doubt(self, step: Record, cause: BaseException | None) -> NoReturn:
+        """Ends the attempt with the job in doubt, until a person says whether the step happened."""
         doubt = JobInDoubt(self._attempt.claim.id, step.name)
         doubt.__cause__ = cause
         if cause is not None and (call := enclosing_call.get()) is not None:
             self._replay.end_with(cause, call.id)  # its function may run again once the doubt is resolved
-        await self._halt_when_quiet(StopReason(Cause.DOUBT, doubt))
+        await self._stop_when_idle(StopReason(Cause.DOUBT, doubt))
 
     async def _store_result(self, call: RecordedCall, value: Any, also: Sequence[Record] = ()) -> Record:
+        """Stores `value` as the step's result, behind the records in `also`, and returns its record."""
         step = call.step
         try:
-            step = step._replace(value=self._stored_result(step, value))
+            step = step._replace(value=self._encode_result(step, value))
         except UnstorableValue as refusal:
-            # It happened, so even a retry by hand must not run it again. That parks until given a result.
+            # It happened, so even a manual retry must not run it again. That puts the job in doubt instead.
             known = self._replay.records.get((step.kind, step.name))
             if known is not None and known.status == RecordStatus.UNPROVEN:
-                await self._doubt(step, refusal)
+                await self._stop_in_doubt(step, refusal)
             await self._store([*also, step._replace(status=RecordStatus.UNPROVEN.value)])
             await self._fail(refusal.with_traceback(None))
         self._replay.order_in(call.scope).note_result(call)
         await self._store([*also, step])
         return step
 
-    def _stored_result(self, step: Record, value: Any) -> str:
+    def _encode_result(self, step: Record, value: Any) -> str:
         return encode(value, f"the result of step {step.name!r}", hints=self._attempt.app.annotations)
 
     async def transaction(self, name: str, fn: Callable[[Any], Any], on: Any, undo: Call[Any] | None) -> Any:
-        _require_functions(fn)
-        return await self._call(_STEP, name, "transaction", partial(self._transact, fn, on, undo))
+        """Runs `fn` in a transaction that also records its result, in the database `on` or Onward's own."""
+        if on is None:
+            return await self._transaction(name, fn, partial(transactional.transact, self._attempt), undo)
+        from onward.execution.steps import external_transactions  # few jobs need it, and it is slow to import
+
+        target, fn = external_transactions.resolve(on, fn, self._mode.is_async)
+        commit = partial(external_transactions.transact, self._attempt, target)
+        value = await self._transaction(name, fn, commit, undo)
+        if self._mode.is_async:
+            await in_thread(external_transactions.sweep, self._attempt, target)
+        else:
+            external_transactions.sweep(self._attempt, target)
+        return value
+
+    async def _transaction(
+        self, name: str, fn: Callable[[Any], Any], commit: _Commit, undo: Call[Any] | None
+    ) -> Any:
+        _require_function(fn)
+        return await self._call(_STEP, name, "transaction", partial(self._transact, fn, commit, undo))
 
     async def _transact(
         self,
         fn: Callable[[Any], Any],
-        on: Any,
+        commit: _Commit,
         undo: Call[Any] | None,
         call: RecordedCall,
         known: Record | None,
     ) -> Record:
         step = call.step
-        armed = self._undo_record(step, undo)
+        undo_records = self._undo_records(step, undo)
 
         def result_of(invoke: Callable[..., Any], connection: Any) -> str:
             value = invoke(fn, connection)
-            self._stay_halted(step)
+            self._raise_if_step_stopped(step)
             try:
-                return self._stored_result(step, value)
+                return self._encode_result(step, value)
             except UnstorableValue as refusal:
                 self._attempt.fail(refusal.with_traceback(None))
 
         def transact(invoke: Callable[..., Any]) -> Record:
-            done = transactional.transact(
-                self._attempt, step, on, lambda connection: result_of(invoke, connection)
-            )
+            done = commit(step, lambda connection: result_of(invoke, connection))
             self._replay.remember([done])  # here, as it commits even if the task cancels its wait
             return done
 
         with self._running(step):
             if known is not None:  # it began as a `once` step, before the code was edited
-                await self._doubt(step, None)
-            await self._prepare_direct_write(call, armed)
+                await self._stop_in_doubt(step, None)
+            await self._prepare_direct_write(call, undo_records)
             try:
                 return await self._mode.offload(transact)
             except Exception:
-                self._stay_halted(step)
+                self._raise_if_step_stopped(step)
                 call.may_have_effect = False  # it rolled back
-                await self._erase(armed)
+                await self._erase(undo_records)
                 raise
 
     async def spawn(self, name: str, call: Call[Any], detach: bool) -> Job[Any]:
+        """Enqueues `call` together with the step's record, and returns its job."""
+        refuse_connection(call, "ctx.spawn")
         if not isinstance(detach, bool):
             raise TypeError(f"detach must be True or False, not {type(detach).__name__}")
         new, duplicate = workflow_builder.submission(call, self._attempt.app), False
@@ -204,7 +259,7 @@ class Steps(CallRunner):
 
         def enqueue(step: Record) -> Record:
             nonlocal duplicate
-            done, duplicate = transactional.spawn(self._attempt, step, new)
+            done, duplicate = direct_writes.spawn(self._attempt, step, new)
             self._replay.remember([done])  # here, as it commits even if the task cancels its wait
             return done
 
@@ -212,7 +267,7 @@ class Steps(CallRunner):
             step = recorded.step._replace(detail=spawn_check.detail_of(new))
             with self._running(step):
                 if known is not None:
-                    await self._doubt(step, None)
+                    await self._stop_in_doubt(step, None)
                 await self._prepare_direct_write(recorded, [])
                 done = await self._mode.offload(lambda _: enqueue(step))
             await self._require_same_call(name, new)  # an earlier attempt's spawn may have committed late
@@ -233,14 +288,17 @@ class Steps(CallRunner):
             await self._fail(misuse)
 
     async def sleep(self, name: str, duration: Duration) -> None:
+        """Suspends the job until `duration` after this was first reached."""
         await self._wait(RecordKind.SLEEP, name, seconds(duration, "a sleep's duration"))
 
     async def receive(self, name: str, timeout: Duration | None) -> Any:
+        """Suspends the job until it has the signal `name`, and returns the signal's value."""
         return await self._wait(
             RecordKind.RECEIVE, name, None if timeout is None else seconds(timeout, "timeout")
         )
 
     async def join(self, job: Job[Any]) -> Any:
+        """Suspends the job until `job` has finished, and returns its result or raises its error."""
         if not isinstance(job, Job):
             raise StepMisuse(
                 f"ctx.join takes a job, not {type(job).__name__}. Get one from ctx.spawn(name, call)."
@@ -252,23 +310,23 @@ class Steps(CallRunner):
             )
         return await self._wait(RecordKind.JOIN, job.id, None)
 
-    async def _wait(self, kind: RecordKind, name: str, span: float | None) -> Any:
+    async def _wait(self, kind: RecordKind, name: str, duration: float | None) -> Any:
         if current.inside_step.get():
             raise StepMisuse(
                 f"ctx.{kind} inside a step would run that step's start twice. Call it between steps."
             )
-        return await self._call(kind.value, name, None, partial(self._ask, span))
+        return await self._call(kind.value, name, None, partial(self._check_wait, duration))
 
-    async def _ask(self, span: float | None, call: RecordedCall, known: Record | None) -> Record:
+    async def _check_wait(self, duration: float | None, call: RecordedCall, known: Record | None) -> Record:
         """Asks the database whether a wait is over, and suspends the job if it is not."""
         wait, order = call.step._replace(status=RecordStatus.WAITING.value), self._replay.order_in(call.scope)
-        if wait.kind == RecordKind.SLEEP and span and known is None:
+        if wait.kind == RecordKind.SLEEP and duration and known is None:
             # It cannot be over yet, so there is nothing to ask, and its record can share a later commit.
-            self._replay.post([wait._replace(value=repr(span))])
+            self._replay.post([wait._replace(value=repr(duration))])
             await self._suspend(call)
 
         def ask(_: object) -> WaitResult:
-            answer = transactional.reach(self._attempt, wait, span, call.concurrent)
+            answer = direct_writes.reach_wait(self._attempt, wait, duration, call.concurrent)
             done = wait._replace(status=_DONE, value=answer.value)
             self._replay.remember([wait if answer.value is None else done])  # even if the task cancels it
             return answer
@@ -289,25 +347,30 @@ class Steps(CallRunner):
         return wait._replace(status=_DONE, value=answer.value)
 
     async def _suspend(self, call: RecordedCall) -> NoReturn:
+        """Ends the attempt as suspended on this wait, unless the task cancels the wait first."""
         order = self._replay.order_in(call.scope)
         self._replay.awaited[call.key] = None
         order.note_no_result(call)
         order.suspended.add(call)
         try:
             if order.is_behind(call):  # the job's other branches first get as far as they did before
-                await self._wait_for_turn(call)
+                await self._wait_in_queue(call)
             if call.cancellation is not None:
                 raise call.cancellation
-            await self._halt_when_quiet(StopReason(Cause.SUSPENDED), call.branches)
+            await self._stop_when_idle(StopReason(Cause.SUSPENDED), call.branches)
         except BaseException as interruption:
-            if not isinstance(interruption, AttemptStopped) and self._attempt.verdict is None:
+            if not isinstance(interruption, AttemptStopped) and self._attempt.stop_reason is None:
                 self._replay.awaited.pop(call.key, None)  # the task has cancelled this wait
             raise
         finally:
             order.suspended.discard(call)
 
-    def _undo_record(self, step: Record, undo: Call[Any] | None) -> list[Record]:
-        """Nothing if an earlier run stored it: that run may have had an effect, so it must stay."""
+    def _undo_records(self, step: Record, undo: Call[Any] | None) -> list[Record]:
+        """The records that store a step's undo before the step runs, and that are erased if it has no effect.
+
+        There are none if an earlier run stored the undo. That run may have had an effect, so its record must
+        stay.
+        """
         if undo is None or (RecordKind.STEP_UNDO.value, step.name) in self._replay.records:
             return []
         call = follow_up(undo, "undo")
@@ -316,20 +379,19 @@ class Steps(CallRunner):
                 "a step's undo cannot take an .output. It gets the step's result as ctx.undone_result."
             )
         stored = json.dumps(workflow_builder.stored_follow_up(call))
-        return [Record(RecordKind.STEP_UNDO.value, step.name, _DONE, stored, None, step.ordinal)]
+        return [Record(RecordKind.STEP_UNDO.value, step.name, _DONE, stored, ordinal=step.ordinal)]
 
 
-def _require_functions(*given: object) -> None:
-    for fn in given:
-        if not callable(fn):
-            raise StepMisuse(
-                f"a step takes a function, not {type(fn).__name__}. "
-                "Write `lambda: charge(...)`, not `charge(...)`."
-            )
+def _require_function(fn: object) -> None:
+    if not callable(fn):
+        raise StepMisuse(
+            f"a step takes a function, not {type(fn).__name__}. "
+            "Write `lambda: charge(...)`, not `charge(...)`."
+        )
 
 
 def _is_among(error: Exception, classes: tuple[type[Exception], ...]) -> bool:
-    """An exception group counts if all its members do."""
+    """Whether `error` is of one of these classes. An exception group counts if all its members do."""
     return isinstance(error, classes) or all(isinstance(member, classes) for member in members(error))
 
 

@@ -1,4 +1,4 @@
-"""Runs one call of a step or wait, or repeats what it gave before, and hands the task the outcome in turn."""
+"""Runs one call of a step or wait, or repeats what it gave before, and hands the task outcomes in order."""
 
 import sys
 import threading
@@ -9,25 +9,30 @@ from typing import Any, NoReturn
 from onward.execution.interrupts import AttemptStopped
 from onward.execution.replay.call_log import enclosing_call
 from onward.execution.replay.calls import CallOutcome, RecordedCall
-from onward.execution.replay.state import enclosing
-from onward.execution.steps.base import Recorder
+from onward.execution.replay.state import enclosing_steps
+from onward.execution.steps.base import StepBase
 from onward.model.claims import Record, RecordKind, RecordStatus
 from onward.model.errors import StepMisuse, UnreadableValue
 from onward.model.values import decode, decode_error, encode_error
 
 # Does a call's work, given any record that its step has, and returns the record of its result.
-Run = Callable[[RecordedCall, Record | None], Awaitable[Record]]
+_Work = Callable[[RecordedCall, Record | None], Awaitable[Record]]
 
 
-class CallRunner(Recorder):
-    """The course that every step and wait takes.
+class CallRunner(StepBase):
+    """The course that every step and wait takes, around the work that is particular to its kind.
 
-    A timeout that comes once a step has its result is postponed until the task has that result. Or else the
-    task would take a step that has happened for one that has not. On a rerun, so is any cancellation of a
-    call that was not cancelled before.
+    A timeout that comes once a step has its result is postponed until the task has that result. Otherwise the
+    task would take a step that has happened for one that has not. On a rerun, any cancellation of a call that
+    was not cancelled before is postponed likewise.
     """
 
-    async def _call(self, kind: str, name: str, style: str | None, run: Run) -> Any:
+    async def _call(self, kind: str, name: str, style: str | None, run: _Work) -> Any:
+        """Gives the task the outcome of a step or wait: the recorded one, or else what `run` produces.
+
+        In order, it waits for a cancelled call of the same name to end, looks up the call, repeats a recorded
+        cancellation or error, does the work if there is no result, and waits until this outcome is next.
+        """
         under_way = self._replay.under_way
         while (
             kind != RecordKind.METADATA
@@ -43,32 +48,34 @@ class CallRunner(Recorder):
             if call.awaits_cancellation:
                 await self._repeat_cancellation(call)
             if call.outcome == CallOutcome.ERROR:
-                await self._raise_in_turn(call, self._recorded_error(call))
+                await self._raise_in_order(call, self._recorded_error(call))
             if call.starts_last and not is_done:
-                await self._let_the_winner_cancel(call)
+                await self._wait_to_be_cancelled_again(call)
             # A wait in a race that is not decided is asked again, to learn when it ended.
             if known is None or not is_done or (call.is_wait and call.concurrent and not call.end):
                 known = await self._run(call, known, run)
             value = await self._decoded(known)
-            await self._take_turn(call)
-            if call.cancellation is not None and not _outlasts_cancellation(call):
+            await self._wait_until_next(call)
+            if call.cancellation is not None and not _keeps_result(call):
                 self._raise_cancellation(call, call.cancellation)
             call.outcome = CallOutcome.RESULT
             self._end(call)
         if kind == RecordKind.METADATA:
             return value
         self._replay.failure_counts.passed(call.key, is_new_wait=call.is_wait and not is_done)
-        if call.cancellation is None:  # or else the task may well drop the result, and make the call again
+        if call.cancellation is None:  # a cancelled task may drop the result, and make the call again
             self._replay.complete(call.key)
         return value
 
     def _is_being_cancelled(self, call: RecordedCall) -> bool:
-        can_wait = not self._mode.starves_others and not self._is_over()
+        """Whether the task has cancelled `call`, and the caller can wait for that to take effect."""
+        can_wait = not self._mode.blocks_event_loop and not self._is_over()
         return can_wait and call.task is not None and bool(call.task.cancelling())
 
     @contextmanager
     def _under_way(self, call: RecordedCall, is_done: bool) -> Iterator[None]:
-        order, on_loop = self._replay.order_in(call.scope), bool(self._mode.cancellations)
+        """Registers the call during the block, and makes it the scope of the calls inside it."""
+        order, on_loop = self._replay.order_in(call.scope), self._mode.is_async
         call.can_wait = on_loop or threading.get_ident() != self._attempt.thread
         if on_loop:
             from onward.execution.replay import branches
@@ -100,14 +107,17 @@ class CallRunner(Recorder):
                 branches.current.reset(outer_branches)
                 branches.last_call.set(call)
 
-    async def _run(self, call: RecordedCall, known: Record | None, run: Run) -> Record:
-        """Does the call's work, and returns its result. An error or a cancellation is raised in turn."""
+    async def _run(self, call: RecordedCall, known: Record | None, run: _Work) -> Record:
+        """Does the call's work, and returns its result.
+
+        An error or a cancellation is raised when it is next.
+        """
         raised: BaseException
         if call.kind != RecordKind.METADATA:
             self._replay.order_in(call.scope).replaying.discard(call)
         try:
             if call.task is not None and (call.task.cancelling() or (call.branches and call.branches.tasks)):
-                await self._yield_before_start(call)
+                await self._yield_before_start()
             if call.kind == RecordKind.METADATA:
                 self._replay.log.note_save(call)
             else:
@@ -126,24 +136,24 @@ class CallRunner(Recorder):
         if self._replay.log.failures_in(call.id):
             self._replay.end_with(raised, call.id)
         if isinstance(raised, Exception):
-            await self._raise_in_turn(call, raised)
+            await self._raise_in_order(call, raised)
         done = self._replay.records.get(call.key)
-        if done is None or done.status != RecordStatus.DONE or not _outlasts_cancellation(call):
+        if done is None or done.status != RecordStatus.DONE or not _keeps_result(call):
             self._note_cancellation(call, raised)
-            await self._take_turn(call)
+            await self._wait_until_next(call)
             self._raise_cancellation(call, raised)
         call.cancellation = raised
         await self._finish_storing()
         return done
 
     async def _decoded(self, record: Record) -> Any:
-        """A result that cannot be read ends the attempt, once the steps beside this one have finished."""
+        """Decodes a result. One that cannot be read ends the attempt, once the other steps have finished."""
         try:
             return decode(record.value or "null", self._attempt.app.annotations)
         except UnreadableValue as unreadable:
             await self._fail(unreadable)
 
-    async def _yield_before_start(self, call: RecordedCall) -> None:
+    async def _yield_before_start(self) -> None:
         """Lets calls beside this one start too, and a cancellation that is on its way come first."""
         with self._replay.busy():
             await sys.modules["asyncio"].sleep(0)
@@ -167,8 +177,9 @@ class CallRunner(Recorder):
         except UnreadableValue as unreadable:
             self._attempt.fail(unreadable)
 
-    async def _raise_in_turn(self, call: RecordedCall, error: Exception) -> NoReturn:
-        await self._take_turn(call)
+    async def _raise_in_order(self, call: RecordedCall, error: Exception) -> NoReturn:
+        """Logs `error` as the call's outcome, and raises it once that outcome is next."""
+        await self._wait_until_next(call)
         if not call.is_repeat and call.cancellation is not None:
             self._raise_cancellation(call, call.cancellation)
         if not self._is_over():
@@ -185,11 +196,11 @@ class CallRunner(Recorder):
         if not call.can_wait or call.task is None:  # the code has changed, and nothing can cancel it now
             call.forget_outcome()
             return
-        await self._wait_for_turn(call)
+        await self._wait_in_queue(call)
         if call.cancellation is not None:
             self._raise_cancellation(call, call.cancellation)
         if self._is_over():
-            self._attempt.check_halt()
+            self._attempt.raise_if_stopped()
             raise AttemptStopped
 
     def _note_cancellation(self, call: RecordedCall, cancellation: BaseException) -> None:
@@ -199,9 +210,9 @@ class CallRunner(Recorder):
             call.outcome, call.is_repeat = CallOutcome.CANCELLED, False
         self._replay.log.note_failure(call, cancellation)
 
-    async def _let_the_winner_cancel(self, call: RecordedCall) -> None:
-        """A step that lost a race must not begin again, so the rest of the replay goes first."""
-        await self._take_turn(call)
+    async def _wait_to_be_cancelled_again(self, call: RecordedCall) -> None:
+        """Lets the rest of the replay go first, so that a step that lost a race does not begin again."""
+        await self._wait_until_next(call)
         if call.cancellation is not None:
             self._raise_cancellation(call, call.cancellation)
         self._enter(f"the step {call.name!r}")
@@ -212,41 +223,42 @@ class CallRunner(Recorder):
         self._end(call)
         raise cancellation
 
-    # Taking turns
+    # Handing out outcomes in order
 
-    async def _take_turn(self, call: RecordedCall) -> None:
+    async def _wait_until_next(self, call: RecordedCall) -> None:
+        """Returns when the task may have this call's outcome: at once, if the call runs alone."""
         if self._replay.order_in(call.scope).must_queue(call):
-            await self._wait_for_turn(call)
+            await self._wait_in_queue(call)
         if call.cancellation is not None and self._is_over():
             raise call.cancellation
 
-    async def _wait_for_turn(self, call: RecordedCall) -> None:
-        await self._replay.order_in(call.scope).wait_for_turn(call, self._mode, self._is_over)
+    async def _wait_in_queue(self, call: RecordedCall) -> None:
+        await self._replay.order_in(call.scope).wait_in_queue(call, self._mode, self._is_over)
 
     def _end(self, call: RecordedCall) -> None:
-        """The task gets the outcome now. That is not noted if the attempt is over, as nothing can follow."""
+        """Notes that the task gets the outcome now, unless the attempt is over and nothing can follow."""
         if not self._is_over():
             self._replay.order_in(call.scope).end(call)
         elif not call.is_repeat and not call.failed_at:
             call.outcome = None
         if call.cancellation is not None:
-            _cancel_again(call.task, call.cancel_requests_before)
+            _redeliver_cancellation(call.task, call.cancel_requests_before)
 
     def _is_over(self) -> bool:
         """Whether the code that made the call can start nothing more."""
         attempt, replay = self._attempt, self._replay
-        if steps := enclosing.get():
-            return attempt.stop_asked or not replay.halted.isdisjoint(steps)
-        return attempt.verdict is not None or replay.closed
+        if steps := enclosing_steps.get():
+            return attempt.stop_asked or not replay.stopped_steps.isdisjoint(steps)
+        return attempt.stop_reason is not None or replay.closed
 
 
-def _outlasts_cancellation(call: RecordedCall) -> bool:
+def _keeps_result(call: RecordedCall) -> bool:
     """Whether the task gets the result of this call although it has cancelled it."""
     may_be_timeout = call.branches is not None and call.branches.fired_count > call.timers_fired_before
     return call.is_repeat or (not call.is_wait and may_be_timeout)
 
 
-def _cancel_again(task: Any, requests_before: int) -> None:
+def _redeliver_cancellation(task: Any, requests_before: int) -> None:
     """Repeats a postponed cancellation at the task's next `await`, unless it has left the timeout's block."""
     without_it = max(0, min(requests_before, task.cancelling() - 1))  # a timeout takes its request back
 

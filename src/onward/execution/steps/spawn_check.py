@@ -6,9 +6,10 @@ A spawn's record holds only fingerprints. The earlier arguments are read from th
 import json
 from collections.abc import Sequence
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from onward.execution.steps import transactional
+from onward.execution.attempt_state import AttemptState
+from onward.execution.steps.direct_writes import retry_through_outage
 from onward.model import redaction
 from onward.model.call_identity import JobCall, arguments_fingerprint, calls_of, first_difference
 from onward.model.claims import Record
@@ -20,18 +21,15 @@ from onward.model.values import fingerprint, readable_arguments
 from onward.store.jobs import stored_calls
 from onward.text.format import format_count, format_value
 
-if TYPE_CHECKING:
-    from onward.execution.attempt import Attempt
-
-MAX_SHOWN_ITEMS = 10  # of a call's arguments, and of each collection in them
-MAX_SHOWN_CHARS = 200  # of one argument
+MAX_SHOWN_ITEMS = 10  # how many of a call's arguments a message shows, and how many items of each
+MAX_SHOWN_CHARS = 200  # how much it shows of one argument
 
 
-class _Detail(NamedTuple):
+class _SpawnDetail(NamedTuple):
     """What a spawn's record says about its call. It is stored by position."""
 
     tasks: list[list[str]]  # the name and aliases of each task, in order of first use
-    text_hash: str  # of the calls exactly as they were stored
+    text_hash: str  # a hash of the calls exactly as they were stored
     fingerprint: str  # the same for equal calls, however they are written
     signatures: str  # a hash of the parameters and defaults that the fingerprint was made with
 
@@ -40,7 +38,7 @@ def detail_of(new: Submission) -> str:
     """The `detail` to store in the record of the spawn that enqueues `new`."""
     calls = calls_of(new)
     return json.dumps(
-        _Detail(_task_names(calls), _text_hash(calls), _fingerprint(calls), _signatures_hash(calls))
+        _SpawnDetail(_task_names(calls), _text_hash(calls), _fingerprint(calls), _signatures_hash(calls))
     )
 
 
@@ -48,17 +46,17 @@ def matches(record: Record, new: Submission) -> bool:
     """Whether the record alone shows that `new` is the recorded call. If not, ask `find_misuse`."""
     if record.detail is None:  # format 1 did not record the call
         return True
-    recorded, calls = _Detail(*json.loads(record.detail)), calls_of(new)
+    recorded, calls = _SpawnDetail(*json.loads(record.detail)), calls_of(new)
     if recorded.text_hash == _text_hash(calls):
         return True
     return recorded.signatures == _signatures_hash(calls) and _has_same_fingerprint(recorded, calls)
 
 
-def find_misuse(attempt: "Attempt", record: Record, new: Submission) -> StepMisuse | None:
+def find_misuse(attempt: AttemptState, record: Record, new: Submission) -> StepMisuse | None:
     """Compares `new` with the child itself, as a deploy may have changed a signature. None if the same."""
-    recorded, later = _Detail(*json.loads(record.detail or "")), calls_of(new)
+    recorded, later = _SpawnDetail(*json.loads(record.detail or "")), calls_of(new)
     child = json.loads(record.value or "")
-    earlier = transactional._patiently(attempt, lambda tx: stored_calls.load(tx, child))
+    earlier = retry_through_outage(attempt, lambda tx: stored_calls.load(tx, child))
     if _text_hash(earlier) != recorded.text_hash:
         # It was deleted or replaced, or a `unique` job with other arguments stood in for it.
         if _has_same_fingerprint(recorded, later):
@@ -68,11 +66,11 @@ def find_misuse(attempt: "Attempt", record: Record, new: Submission) -> StepMisu
         # The record also knows the aliases of that time, in case this worker has the older code.
         renamed = dict(zip(_task_order(earlier), _task_order(later), strict=True))
         earlier = [call._replace(task=renamed[call.task]) for call in earlier]
-    if (place := first_difference(earlier, later)) is None:
+    if (index := first_difference(earlier, later)) is None:
         return None
     printer = _CallPrinter(attempt, [*earlier, *later])
-    before = printer.describe(earlier, place) if earlier else _without_arguments(recorded)
-    now = printer.describe(later, place)
+    before = printer.describe(earlier, index) if earlier else _without_arguments(recorded)
+    now = printer.describe(later, index)
     if now == before:
         now += ", which differs in a part that is not shown"
     # The first line goes to the worker's log, so it has no argument, nor the name, which may be made of one.
@@ -94,19 +92,22 @@ def _task_names(calls: Sequence[JobCall]) -> list[list[str]]:
     return [call.names for call in {call.task: call for call in calls}.values()]
 
 
-def _has_same_tasks(recorded: _Detail, calls: Sequence[JobCall]) -> bool:
+def _has_same_tasks(recorded: _SpawnDetail, calls: Sequence[JobCall]) -> bool:
     tasks = _task_names(calls)
     return len(tasks) == len(recorded.tasks) and all(
         set(before) & set(now) for before, now in zip(recorded.tasks, tasks, strict=True)
     )
 
 
-def _has_same_fingerprint(recorded: _Detail, calls: Sequence[JobCall]) -> bool:
+def _has_same_fingerprint(recorded: _SpawnDetail, calls: Sequence[JobCall]) -> bool:
     return _has_same_tasks(recorded, calls) and recorded.fingerprint == _fingerprint(calls)
 
 
 def _fingerprint(calls: Sequence[JobCall]) -> str:
-    """Tasks count by their numbers, so that renaming one does not change it."""
+    """A hash of the calls.
+
+    Tasks count by their order of first use, so that renaming one does not change it.
+    """
     order = _task_order(calls)
     return fingerprint([arguments_fingerprint(calls), [order[call.task] for call in calls]])
 
@@ -122,7 +123,7 @@ def _text_hash(calls: Sequence[JobCall]) -> str:
     return digest.hexdigest()
 
 
-def _without_arguments(recorded: _Detail) -> str:
+def _without_arguments(recorded: _SpawnDetail) -> str:
     tasks = ", ".join(f"{names[0]}(...)" for names in recorded.tasks[:MAX_SHOWN_ITEMS])
     return f"{tasks}, whose arguments are not stored"
 
@@ -130,7 +131,7 @@ def _without_arguments(recorded: _Detail) -> str:
 class _CallPrinter:
     """Writes calls for a message, without any value that one of them or their parent redacts."""
 
-    def __init__(self, attempt: "Attempt", calls: Sequence[JobCall]) -> None:
+    def __init__(self, attempt: AttemptState, calls: Sequence[JobCall]) -> None:
         self._tasks = attempt.app.tasks
         parent = JobCall(attempt.claim.task, attempt.claim.args, attempt.claim.options)
         values = self._redacted_values(parent, attempt.options.get("given", attempt.replay_data.inputs))
@@ -144,13 +145,13 @@ class _CallPrinter:
         """`text` without the redacted values."""
         return redact([*self._secrets, *filter(None, self._short_secrets)], text)
 
-    def describe(self, calls: Sequence[JobCall], place: int) -> str:
-        """A lone call, or a workflow by its size and its call at `place`."""
+    def describe(self, calls: Sequence[JobCall], index: int) -> str:
+        """A lone call, or a workflow by its size and its call at `index`."""
         if len(calls) == 1:
             return self._call(calls[0])
-        place = min(place, len(calls) - 1)
+        index = min(index, len(calls) - 1)
         size = format_count(len(calls), "job")
-        return f"a workflow of {size}, where job {place + 1} is {self._call(calls[place])}"
+        return f"a workflow of {size}, where job {index + 1} is {self._call(calls[index])}"
 
     def _redaction(self, call: JobCall) -> Redaction:
         declared = self._tasks[call.task].spec.redact if call.task in self._tasks else []
@@ -168,7 +169,7 @@ class _CallPrinter:
         ]
         if len(parts) < len(args) + len(kwargs):
             parts.append("...")
-        sources = ", ".join(str(place + 1) for place in call.inputs[:MAX_SHOWN_ITEMS])
+        sources = ", ".join(str(index + 1) for index in call.inputs[:MAX_SHOWN_ITEMS])
         return f"{call.task}({', '.join(parts)})" + (f" with the output of job {sources}" if sources else "")
 
     def _holds_secret(self, value: Any) -> bool:
@@ -181,6 +182,6 @@ class _CallPrinter:
     def _value(self, value: Any) -> str:
         if (isinstance(value, str) and value == HIDDEN) or self._holds_secret(value):
             return HIDDEN
-        # Redacted before it is cut, or the start of a secret could be left.
+        # Redacted before it is shortened, or the start of a secret could be left.
         shown = redact(self._secrets, format_value(value, MAX_SHOWN_ITEMS))
         return shown if len(shown) <= MAX_SHOWN_CHARS else shown[:MAX_SHOWN_CHARS] + "..."

@@ -1,1 +1,1 @@
-"""`check_idempotent`, which cuts a job off at every line and compares the outcomes."""
+"""`check_idempotent`, which crashes a job at every line and compares the outcomes."""

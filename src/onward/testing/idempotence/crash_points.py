@@ -1,4 +1,4 @@
-"""Notes each place where a run could be cut off, and cuts it off at one of them."""
+"""Notes each place where a run could crash, and simulates a crash at one of them."""
 
 import functools
 import gc
@@ -9,23 +9,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import CodeType, FrameType, ModuleType
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from onward.client import current
-from onward.execution.attempt import AttemptReturn, is_root
-from onward.execution.interrupts import awaiting_frames, running_frames
-from onward.execution.line_tracer import LineTracer, OnLine, overlay
-from onward.execution.replay.state import enclosing
+from onward.execution.attempt import AttemptReturn
+from onward.execution.frames import awaiting_frames, running_frames
+from onward.execution.line_tracer import LineTracer, OnLine, thread_tracer
+from onward.execution.replay.state import enclosing_steps
 from onward.execution.steps.kinds import Steps
 from onward.model.claims import AttemptResult, Claim, Record, RecordKind
 from onward.model.failure import ErrorInfo
 from onward.model.states import Cause
 from onward.testing.idempotence.held_locks import HeldLocks
 from onward.testing.idempotence.results import Moment, Place
-from onward.testing.inline_attempt import InlineAttempt, SimulatedCrash
-
-if TYPE_CHECKING:
-    from onward.testing.inline_worker import InlineWorker
+from onward.testing.inline_attempt import AttemptStore, InlineAttempt, SimulatedCrash
 
 _KILLED = ErrorInfo("WorkerLost", "check_idempotent cut this attempt off")
 
@@ -33,7 +30,7 @@ Visit = tuple[tuple[object, ...], int]  # a place's key, and which time it is pa
 
 
 class Scope:
-    """The code whose lines count."""
+    """The code whose lines are crash points: the task, its steps, and what `trace=` names."""
 
     def __init__(self, trace: Iterable[object]) -> None:
         self._modules: list[str] = []
@@ -49,7 +46,7 @@ class Scope:
                 raise TypeError(f"trace takes modules, their names or functions, not {type(item).__name__}")
 
     def add(self, fn: object, is_users: Callable[[CodeType, dict[str, Any]], bool]) -> None:
-        """With what it wraps, and the functions written inside it."""
+        """Adds `fn` if it is the user's code, with what it wraps and the functions written inside it."""
         while fn is not None:
             if isinstance(fn, functools.partial):
                 fn = fn.func
@@ -66,74 +63,89 @@ class Scope:
                 if isinstance(constant, CodeType):
                     self._add_code(constant)
 
-    def holds(self, frame: FrameType) -> bool:
-        return frame.f_code in self._code or self.names(frame.f_globals)
+    def contains(self, frame: FrameType) -> bool:
+        """Whether the lines of this frame are crash points."""
+        return frame.f_code in self._code or self.includes_module(frame.f_globals)
 
-    def names(self, module_globals: dict[str, Any]) -> bool:
+    def includes_module(self, module_globals: dict[str, Any]) -> bool:
+        """Whether `trace=` names the module with these globals, or a package above it."""
         return f"{module_globals.get('__name__')}.".startswith(tuple(self._modules))
 
 
 class Watch:
-    """One run of a job or workflow, over all its attempts."""
+    """The crash points that one run of a job or workflow passes, over all its attempts.
+
+    It crashes at `target`.
+    """
 
     def __init__(self, scope: Scope, target: Visit | None = None) -> None:
         self.scope, self._target = scope, target
         self.visits: list[Visit] = []
-        self.cut: Place | None = None
-        self.before: Place | None = None  # the last line that the cut attempt ran
+        self.cut: Place | None = None  # where the run was crashed
+        self.before: Place | None = None  # the last line that the crashed attempt ran
         self.saves_metadata = False
         self._passes = Counter[tuple[object, ...]]()
 
     def is_target(self, place: Place) -> bool:
+        """Notes that the run passes `place`, and says whether it is to crash there now."""
         self._passes[place.key] += 1
         self.visits.append(visit := (place.key, self._passes[place.key]))
         return visit == self._target
 
 
 class WatchedSteps(Steps):
+    """Steps that add a crash point between each step's effect and its record."""
+
     async def step(self, name: str, fn: Callable[[], Any], *options: Any) -> Any:
-        cast(WatchedAttempt, self._attempt).meet(fn)
+        """Runs a step, with the lines of `fn` as crash points."""
+        cast(WatchedAttempt, self._attempt).add_step_function(fn)
         return await super().step(name, fn, *options)
 
     async def transaction(self, name: str, fn: Callable[[Any], Any], *options: Any) -> Any:
-        cast(WatchedAttempt, self._attempt).meet(fn)
+        """Runs a transactional step, with the lines of `fn` as crash points."""
+        cast(WatchedAttempt, self._attempt).add_step_function(fn)
         return await super().transaction(name, fn, *options)
 
     async def save(self, key: str, value: Any) -> None:
+        """Saves metadata, and notes that the job does so, for the advice in a report."""
         cast(WatchedAttempt, self._attempt).watch.saves_metadata = True
         await super().save(key, value)
 
     def _reach(self, kind: str, name: str, style: str | None) -> tuple[Record, Record | None]:
         step, known = super()._reach(kind, name, style)
         if kind == RecordKind.STEP:
-            cast(WatchedAttempt, self._attempt).begin(step)
+            cast(WatchedAttempt, self._attempt).note_step(step)
         return step, known
 
-    def _stored_result(self, step: Record, value: Any) -> str:
+    def _encode_result(self, step: Record, value: Any) -> str:
         attempt = cast(WatchedAttempt, self._attempt)
-        attempt.come_to(attempt.steps[step.name])
-        return super()._stored_result(step, value)
+        attempt.pass_crash_point(attempt.steps[step.name])
+        return super()._encode_result(step, value)
 
 
 class WatchedAttempt(InlineAttempt):
+    """An attempt that reports each crash point that it passes to `watch`, and dies at the chosen one."""
+
     steps_class = WatchedSteps
 
-    def __init__(self, engine: "InlineWorker", claim: Claim, watch: Watch) -> None:
-        super().__init__(engine, claim)
+    def __init__(self, worker: AttemptStore, claim: Claim, watch: Watch) -> None:
+        super().__init__(worker, claim)
         self.watch = watch
         self.steps: dict[str, Place] = {}  # where each step's effect is done and not yet recorded
-        self._last: Place | None = None
+        self._last_place: Place | None = None
         self._latest_fn: object = None
         self._locks = HeldLocks(lambda frame: isinstance(frame.f_trace, LineTracer))
-        self._over = False
+        self._has_ended = False
         watch.scope.add(self.task.fn, self.is_users_code)
 
-    def meet(self, fn: object) -> None:
+    def add_step_function(self, fn: object) -> None:
+        """Makes the lines of a step's function crash points."""
         self._latest_fn = fn
         self.watch.scope.add(fn, self.is_users_code)
 
-    def begin(self, step: Record) -> None:
-        callers = [frame for frame in running_frames(is_root) if self.is_users(frame)]
+    def note_step(self, step: Record) -> None:
+        """Notes the line from which the task calls this step, to name the crash point before its record."""
+        callers = [frame for frame in running_frames() if self.is_users(frame)]
         code = getattr(self._latest_fn, "__code__", None)
         if not callers and isinstance(code, CodeType):  # it is a task of its own, as under `gather`
             site = code.co_filename, code.co_firstlineno
@@ -143,41 +155,49 @@ class WatchedAttempt(InlineAttempt):
         self.steps[step.name] = Place(self.task.name, *site, Moment.BEFORE_RECORD, step.name, step.style)
 
     def _latest_line(self) -> tuple[str, int]:
-        return (self._last.file, self._last.line) if self._last else ("<unknown>", 0)
+        return (self._last_place.file, self._last_place.line) if self._last_place else ("<unknown>", 0)
 
-    def come_to(self, place: Place) -> None:
+    def pass_crash_point(self, place: Place) -> None:
+        """Reports that the attempt has come to `place`, and crashes it if that is the target."""
         if self.dead:
             raise SimulatedCrash
         if self.watch.is_target(place):
-            self.watch.cut, self.watch.before = place, self._last
-            self.die(self.cut_off(Cause.WORKER_DIED, _KILLED))
+            self.watch.cut, self.watch.before = place, self._last_place
+            self.die(self.failed_result(Cause.WORKER_DIED, _KILLED))
 
     def is_users_code(self, code: CodeType, module_globals: dict[str, Any]) -> bool:
-        return super().is_users_code(code, module_globals) or self.watch.scope.names(module_globals)
+        """Whether `code` is the user's. Here that includes the modules that `trace=` names."""
+        return super().is_users_code(code, module_globals) or self.watch.scope.includes_module(module_globals)
 
     def watcher_of(self, frame: FrameType) -> OnLine | None:
+        """The function to call before each line of a new frame of the attempt, or of its threads."""
         if not self.is_users(frame):
             return None
         if (owner := current.attempt.get()) is self:
-            if "acquire" in frame.f_code.co_names and not self._over:
+            if "acquire" in frame.f_code.co_names and not self._has_ended:
                 sys.setprofile(self._locks.profile)
             return self.on_line
-        # A plain thread dies with the task. It is never cut by itself, as the task might wait for it.
-        in_plain_thread = owner is None and threading.get_ident() != self.thread and not self._over
-        return self.on_line if in_plain_thread and self.watch.scope.holds(frame) else None
+        # A plain thread dies with the task. It has no crash point of its own, as the task might wait for it.
+        in_plain_thread = owner is None and threading.get_ident() != self.thread and not self._has_ended
+        return self.on_line if in_plain_thread and self.watch.scope.contains(frame) else None
 
     def on_line(self, frame: FrameType) -> None:
+        """Passes the crash point before a line, if that line is in scope."""
         super().on_line(frame)
-        if self._over or current.attempt.get() is not self or not self.watch.scope.holds(frame):
+        if self._has_ended or current.attempt.get() is not self or not self.watch.scope.contains(frame):
             return
-        around = self.steps.get(names[-1][1]) if (names := enclosing.get()) else None
+        around = None
+        if enclosing_keys := enclosing_steps.get():
+            _, innermost_name = enclosing_keys[-1]
+            around = self.steps.get(innermost_name)
         step = (around.step, around.style) if around else ()
         place = Place(self.task.name, frame.f_code.co_filename, frame.f_lineno, Moment.BEFORE_LINE, *step)
-        self.come_to(place)
-        self._last = place
+        self.pass_crash_point(place)
+        self._last_place = place
 
     @contextmanager
     def hosted(self) -> Iterator[None]:
+        """Traces this thread during the block, and every thread that starts meanwhile."""
         with ExitStack() as cleanup:
             cleanup.enter_context(super().hosted())
             cleanup.callback(setattr, self, "_over", True)
@@ -188,24 +208,26 @@ class WatchedAttempt(InlineAttempt):
                 gc.disable()
                 cleanup.callback(gc.enable)
             threading.settrace(functools.partial(self._enter_thread, threading.gettrace()))
-            overlay.add(self, self.watcher_of)
+            thread_tracer.add(self, self.watcher_of)
             yield
 
     def _enter_thread(self, earlier: Any, frame: FrameType, event: str, subject: object) -> Any:
         sys.settrace(earlier)
         tracer = earlier and earlier(frame, event, subject)
-        overlay.add(self, self.watcher_of)
+        thread_tracer.add(self, self.watcher_of)
         return tracer
 
-    def bury(self) -> None:
+    def release_resources(self) -> None:
+        """Also releases the locks that the dead attempt held, as the end of a process would."""
         self._locks.release()
-        super().bury()
+        super().release_resources()
 
-    def conclude(self, result: AttemptReturn) -> str | AttemptResult:
+    def final_result(self, result: AttemptReturn) -> str | AttemptResult:
+        """Passes the last crash point, between the task's return and the commit of its result."""
         place = Place(self.task.name, *self._latest_line(), Moment.BEFORE_COMPLETION)
         suspends = isinstance(result, AttemptResult) and result.cause == Cause.SUSPENDED
-        if self.imposed is None and not suspends and self.watch.is_target(place):
-            self.watch.cut, self.watch.before = place, self._last
-            self.unstored_writes()  # they die with the worker
-            return self.cut_off(Cause.WORKER_DIED, _KILLED)
-        return super().conclude(result)
+        if self.forced_result is None and not suspends and self.watch.is_target(place):
+            self.watch.cut, self.watch.before = place, self._last_place
+            self.take_unstored_writes()  # they die with the worker
+            return self.failed_result(Cause.WORKER_DIED, _KILLED)
+        return super().final_result(result)

@@ -3,16 +3,16 @@
 import asyncio
 import contextvars
 import threading
-import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from onward.client import current
+from onward.execution import loop_hooks
 from onward.execution.attempt import Attempt
+from onward.execution.frames import awaiting_frames, stack_text, thread_frames
 from onward.execution.interrupts import AttemptStopped
 from onward.execution.sync_async import PAUSE
 from onward.model.claims import Claim
@@ -20,73 +20,62 @@ from onward.worker import protocol
 from onward.worker.runner import threads
 from onward.worker.runner.channel import Channel
 from onward.worker.runner.start_confirmation import aconfirm_start
-from onward.worker.runner.sync_executor import Handed, stack_text, thread_frames
+from onward.worker.runner.sync_executor import Handed
 from onward.worker.runner.tickets import Tickets
 
 if TYPE_CHECKING:
     from onward.app import App
 
-# The asyncio tasks and `to_thread` calls that each attempt has started, which a stop must outwait.
-_offshoots: "weakref.WeakKeyDictionary[Attempt, set[Any]]" = weakref.WeakKeyDictionary()
 
-
-def _note_offshoot(future: Any) -> None:
-    if (attempt := current.attempt.get()) is not None:
-        started = _offshoots.setdefault(attempt, set())
-        started.add(future)
-        future.add_done_callback(started.discard)
-
-
-def _has_leftovers(attempt: Attempt, earlier: list[threading.Thread]) -> bool:
-    """A thread that began during the attempt may be its own."""
-    newer = set(threading.enumerate()).difference(earlier)
-    return bool(_offshoots.get(attempt)) or not all(t.name.startswith(threads.PREFIX) for t in newer)
-
-
-def _make_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> "asyncio.Task[Any]":
-    _note_offshoot(task := asyncio.Task(work, loop=loop, **options))
-    return task
+def _has_leftovers(attempt: Attempt, earlier_threads: list[threading.Thread]) -> bool:
+    """Whether a stopped attempt may still have work running. Any thread that began during it counts."""
+    newer = set(threading.enumerate()).difference(earlier_threads)
+    return attempt.background.is_running or not all(
+        thread.name.startswith(threads.PREFIX) for thread in newer
+    )
 
 
 class AsyncExecutor:
-    def __init__(self, app: "App", channel: Channel, tickets: Tickets, width: int) -> None:
-        self._app, self._channel, self._tickets, self._width = app, channel, tickets, width
-        self._handed: deque[Handed] = deque()
+    """Runs up to `concurrency` async jobs at once, each as an asyncio task."""
+
+    def __init__(self, app: "App", channel: Channel, tickets: Tickets, concurrency: int) -> None:
+        self._app, self._channel, self._tickets, self._concurrency = app, channel, tickets, concurrency
+        self._queued: deque[Handed] = deque()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._running: dict[int, Attempt] = {}
         self._fresh_context = contextvars.copy_context()
         self._loop = asyncio.new_event_loop()
-        self._loop.set_task_factory(_make_task)
-        self._to_thread = ThreadPoolExecutor(max(32, width), f"{threads.PREFIX}to-thread")
-        self._loop.run_in_executor = self._run_in_executor  # type: ignore[method-assign,assignment]
-        self._loop.set_exception_handler(_report_unless_halt)
+        loop_hooks.track_tasks(self._loop)
+        self._to_thread = ThreadPoolExecutor(max(32, concurrency), f"{threads.PREFIX}to-thread")
+        self._loop.set_exception_handler(_report_unless_stopped)
         self._thread = threads.start("loop", self._serve)
-
-    def _run_in_executor(
-        self, executor: Executor | None, fn: Callable[..., Any], *args: Any
-    ) -> "asyncio.Future[Any]":
-        _note_offshoot(future := (executor or self._to_thread).submit(fn, *args))
-        return asyncio.wrap_future(future, loop=self._loop)
 
     def _serve(self) -> None:
         asyncio.set_event_loop(self._loop)
-        while True:
-            with suppress(SystemExit, KeyboardInterrupt):  # asyncio lets these out, and their job hears too
-                self._loop.run_forever()
+        with loop_hooks.tracking_thread_calls(self._loop, self._to_thread):
+            while True:
+                # asyncio lets these two out of the loop. The job that raised one gets it as its error too.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    self._loop.run_forever()
 
     def hand(self, jobs: Iterable[Handed]) -> None:
-        self._handed.extend(jobs)
+        """Queues jobs that the supervisor has sent. Any thread may call it."""
+        self._queued.extend(jobs)
         self._loop.call_soon_threadsafe(self._start_more)
 
     def _start_more(self) -> None:
+        """Starts queued jobs while there is room and the worker holds its lease."""
         if not self._channel.leased():
-            while self._handed and not self._tasks and self._tickets.is_recalled(self._handed[0][0]):
-                self._handed.popleft()
-            if self._handed:
+            while self._queued and not self._tasks:
+                serial, _ = self._queued[0]
+                if not self._tickets.is_recalled(serial):
+                    break
+                self._queued.popleft()
+            if self._queued:
                 self._loop.call_later(PAUSE, self._start_more, context=self._fresh_context)
             return
-        while self._handed and len(self._tasks) < self._width:
-            serial, claim = self._handed.popleft()
+        while self._queued and len(self._tasks) < self._concurrency:
+            serial, claim = self._queued.popleft()
             self._tasks[serial] = asyncio.Task(
                 self._run(serial, Claim._make(claim)), loop=self._loop, context=self._fresh_context.copy()
             )
@@ -98,10 +87,10 @@ class AsyncExecutor:
                 claim.replay_data is None or await aconfirm_start(self._channel, serial, claim)
             ):
                 attempt = Attempt(self._app, claim, serial, self._channel)
-                self._running[serial], earlier = attempt, threading.enumerate()
+                self._running[serial], earlier_threads = attempt, threading.enumerate()
                 result = await attempt.arun()
                 del self._running[serial]
-                while result is None and _has_leftovers(attempt, earlier):
+                while result is None and _has_leftovers(attempt, earlier_threads):
                     with suppress(asyncio.CancelledError):
                         await asyncio.sleep(PAUSE)
                 self._channel.report(attempt, result)
@@ -111,34 +100,36 @@ class AsyncExecutor:
         self._start_more()
 
     def stop(self, serial: int, insist: bool) -> None:
+        """Asks a job to stop, reports its stack, and cancels it. It does nothing for a job that is not here.
+
+        A job that has read `ctx.cancelled` is left to stop by itself until the supervisor says `insist`.
+        """
         attempt, task = self._running.get(serial), self._tasks.get(serial)
         if attempt is None or task is None:
             return
         if not attempt.stop_asked:
             self._channel.send(
-                protocol.STACK, serial, stack_text(self._frames(task)), self._is_held_up(serial)
+                protocol.STACK,
+                serial,
+                stack_text(self._frames(task)),
+                self._is_blocked_by_another_job(serial),
             )
             attempt.ask_to_stop()
         if not attempt.interrupted and (insist or not attempt.cooperates):
             attempt.interrupted = True
             self._loop.call_soon_threadsafe(attempt.cancel)
 
-    def _is_held_up(self, serial: int) -> bool:
+    def _is_blocked_by_another_job(self, serial: int) -> bool:
         """Whether the loop is in the code of another job."""
         now_running = asyncio.current_task(self._loop)
         return any(task is now_running and other != serial for other, task in self._tasks.copy().items())
 
     def _frames(self, task: "asyncio.Task[None]") -> list[FrameType]:
-        link: Any = task.get_coro()
-        if link.cr_running:
-            return thread_frames(self._thread.ident or 0)
-        frames = []
-        while (frame := getattr(link, "cr_frame", None)) is not None:
-            frames.append(frame)
-            link = link.cr_await
-        return frames
+        """The stack of a job's task, whether that is running or awaiting."""
+        coroutine: Any = task.get_coro()
+        return thread_frames(self._thread.ident or 0) if coroutine.cr_running else awaiting_frames(task)
 
 
-def _report_unless_halt(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+def _report_unless_stopped(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     if not isinstance(context.get("exception"), AttemptStopped):
         loop.default_exception_handler(context)

@@ -1,22 +1,20 @@
 """Runs the sync jobs that a runner is handed: on its main thread, and with `--threads` on others too."""
 
 import signal
-import sys
 import threading
 import time
-import traceback
 from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import copy_context
 from queue import SimpleQueue
-from types import FrameType
 from typing import TYPE_CHECKING
 
 from onward.execution.attempt import Attempt
+from onward.execution.frames import stack_text, thread_frames
+from onward.execution.interrupter import Interrupter
 from onward.execution.interrupts import AttemptStopped
 from onward.execution.sync_async import PAUSE
 from onward.model.claims import Claim
-from onward.model.failure import is_onward_file
 from onward.worker import protocol
 from onward.worker.platform import posix
 from onward.worker.protocol import Message
@@ -32,67 +30,78 @@ Handed = tuple[int, Message]  # a serial number and a claim
 
 
 class SyncExecutor:
-    def __init__(self, app: "App", channel: Channel, tickets: Tickets, width: int) -> None:
-        self._app, self._channel, self._tickets, self._width = app, channel, tickets, width
-        self._handed: SimpleQueue[Handed | None] = SimpleQueue()
+    """Runs up to `concurrency` sync jobs at once, each in a thread."""
+
+    def __init__(self, app: "App", channel: Channel, tickets: Tickets, concurrency: int) -> None:
+        self._app, self._channel, self._tickets, self._concurrency = app, channel, tickets, concurrency
+        self._queued: SimpleQueue[Handed | None] = SimpleQueue()
         self._taking = threading.Lock()
         self._running: dict[int, Attempt] = {}
-        self._on_main: Attempt | None = None
-        signal.signal(posix.INTERRUPT_SIGNAL, self._interrupt_main)
+        # An exception raised in the middle of a message would corrupt the stream to the supervisor.
+        self._interrupter = Interrupter(posix.INTERRUPT_SIGNAL, is_blocked=channel.sending.locked)
+        signal.signal(posix.INTERRUPT_SIGNAL, self._interrupter.handle_signal)
 
     def hand(self, jobs: Iterable[Handed]) -> None:
+        """Queues jobs that the supervisor has sent."""
         for job in jobs:
-            self._handed.put(job)
+            self._queued.put(job)
 
     def quit(self) -> None:
-        for _ in range(self._width):
-            self._handed.put(None)
+        """Lets each thread end once the queued jobs have been taken."""
+        for _ in range(self._concurrency):
+            self._queued.put(None)
 
     def serve(self) -> None:
-        for number in range(1, self._width):
-            threads.start(f"job-{number}", self._work_aside)
+        """Runs jobs until `quit`. Call it in the main thread."""
+        for number in range(1, self._concurrency):
+            threads.start(f"job-{number}", self._serve_in_thread)
         try:
             while self._run_next(on_main=True):
                 pass
-        except BaseException:  # leaving in order could wait for ever on a job's own threads
+        except BaseException:  # a normal exit could wait for ever for threads that a job has started
             threads.die()
 
-    def _work_aside(self) -> None:
+    def _serve_in_thread(self) -> None:
         with suppress(AttemptStopped):  # a stop that came late; the runner is about to be killed
             while self._run_next(on_main=False):
                 pass
 
     def _run_next(self, on_main: bool) -> bool:
+        """Runs one job and reports its result. False once the executor is to quit."""
         if (attempt := self._next()) is None:
             return False
         if on_main:
-            self._on_main = attempt
+            self._interrupter.on_main_thread = attempt
         try:
             result = copy_context().run(attempt.run)
             del self._running[attempt.serial]
         except AttemptStopped:  # a stop that arrived just as the task returned
             result = None
         if on_main:
-            self._on_main = None
+            self._interrupter.on_main_thread = None
         self._channel.report(attempt, result, leftovers=True)
         return True
 
     def _next(self) -> Attempt | None:
         while (job := self._take()) is not None:
-            serial, claim = job[0], Claim._make(job[1])
+            serial, claim_fields = job
+            claim = Claim._make(claim_fields)
             if claim.replay_data is None or confirm_start(self._channel, serial, claim):
                 attempt = self._running[serial] = Attempt(self._app, claim, serial, self._channel)
                 return attempt
         return None
 
     def _take(self) -> Handed | None:
+        """Waits for a queued job that the supervisor has not recalled, and takes its ticket."""
         with self._taking:
-            while (job := self._handed.get()) is not None:
-                if (self._channel.leased() or self._await_lease(job[0])) and self._tickets.take(job[0]):
+            while (job := self._queued.get()) is not None:
+                serial, _ = job
+                if (self._channel.leased() or self._await_lease(serial)) and self._tickets.take(serial):
                     return job
         return None
 
     def _await_lease(self, serial: int) -> bool:
+        """Waits until the worker's lease is renewed. False if the job is recalled meanwhile."""
         while not self._channel.leased():
             if self._tickets.is_recalled(serial):
                 return False
@@ -100,43 +109,15 @@ class SyncExecutor:
         return True
 
     def stop(self, serial: int, insist: bool) -> None:
+        """Asks a job to stop, reports its stack, and interrupts it.
+
+        A job that has read `ctx.cancelled` is left to stop by itself until the supervisor says `insist`.
+        Nothing happens if the job is not running here.
+        """
         if (attempt := self._running.get(serial)) is None:
             return
         if not attempt.stop_asked:
             self._channel.send(protocol.STACK, serial, stack_text(thread_frames(attempt.thread)), False)
             attempt.ask_to_stop()
-        if attempt.interrupted or (attempt.cooperates and not insist):
-            return
-        if attempt is self._on_main:
-            signal.pthread_kill(attempt.thread, posix.INTERRUPT_SIGNAL)
-            return
-        import ctypes
-
-        if attempt.interruptible and not self._channel.sending.locked():
-            attempt.interrupted = True
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(attempt.thread), ctypes.py_object(AttemptStopped)
-            )
-
-    def _interrupt_main(self, *_: object) -> None:
-        attempt = self._on_main
-        if attempt and attempt.stop_asked and attempt.interruptible and not self._channel.sending.locked():
-            attempt.interrupted = True
-            attempt.check_halt()
-
-
-def thread_frames(thread: int) -> list[FrameType]:
-    """Outermost first."""
-    innermost = sys._current_frames().get(thread)
-    return [frame for frame, _ in traceback.walk_stack(innermost)][::-1] if innermost else []
-
-
-def stack_text(frames: list[FrameType]) -> str:
-    """From where the task's own code begins."""
-    roots = [
-        at for at, frame in enumerate(frames) if frame.f_code in (Attempt.run.__code__, Attempt.arun.__code__)
-    ]
-    users = (
-        frame for frame in frames[roots[-1] if roots else 0 :] if not is_onward_file(frame.f_code.co_filename)
-    )
-    return "".join(traceback.StackSummary.extract((frame, frame.f_lineno) for frame in users).format())
+        if not attempt.interrupted and (insist or not attempt.cooperates):
+            self._interrupter.interrupt(attempt)

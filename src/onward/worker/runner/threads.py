@@ -1,4 +1,7 @@
-"""A runner's own threads. One that lost any would hang, whereas one that dies is replaced."""
+"""Starts a runner's own threads, and ends the process if one of them fails.
+
+A runner that lost one of them would hang, whereas a runner that dies is replaced.
+"""
 
 import os
 import threading
@@ -10,6 +13,8 @@ PREFIX = "onward-"
 
 
 def start(name: str, work: Callable[[], None]) -> threading.Thread:
+    """Starts a daemon thread for `work`. If that raises, the process exits."""
+
     def run() -> None:
         try:
             work()
@@ -22,6 +27,7 @@ def start(name: str, work: Callable[[], None]) -> threading.Thread:
 
 
 def die() -> NoReturn:
+    """Prints the exception that is being handled, and ends the process at once."""
     try:
         traceback.print_exc()
     finally:

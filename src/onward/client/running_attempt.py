@@ -1,0 +1,95 @@
+"""What the public API needs of a running attempt. `onward.execution` implements these protocols.
+
+The public classes import this module, so it cannot name them: apps, tasks, calls and jobs are `Any` here.
+"""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, TypeVar
+
+from onward.model.claims import Claim, ReplayData
+from onward.model.durations import Duration
+from onward.model.task_spec import JobOptions
+
+T = TypeVar("T")
+
+
+class StepCalls(Protocol):
+    """The recorded calls of a `Context`. Each does what the method of `Context` with its name describes."""
+
+    async def save(self, key: str, value: Any) -> None:
+        """Stores metadata."""
+
+    async def step(self, name: str, fn: Any, check: Any, once: bool, safe: Any, undo: Any) -> Any:
+        """Runs a step, or returns its recorded result."""
+
+    async def transaction(self, name: str, fn: Any, on: Any, undo: Any) -> Any:
+        """Runs a step whose work commits together with its record."""
+
+    async def spawn(self, name: str, call: Any, detach: bool) -> Any:
+        """Enqueues a child exactly once, and returns its `Job`."""
+
+    async def join(self, job: Any) -> Any:
+        """Waits for a job, and returns its result."""
+
+    async def sleep(self, name: str, duration: Duration) -> None:
+        """Waits for a length of time."""
+
+    async def receive(self, name: str, timeout: Duration | None) -> Any:
+        """Waits for a signal, and returns its value."""
+
+
+class ReplayView(Protocol):
+    """What the public API uses of the state that an attempt keeps for its reruns."""
+
+    loose_jobs: set[str]  # the ids of jobs enqueued outside any step, which a rerun would enqueue again
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What `ctx.save` has stored."""
+
+
+class ProgressWriter(Protocol):
+    """Keeps a job's progress and log lines with the job."""
+
+    def progress(self, done: float, total: float | None) -> None:
+        """Reports how much of its work the job has done."""
+
+    def log(self, level: str, logger: str, message: str) -> None:
+        """Keeps one log line."""
+
+
+class RunningAttempt(Protocol):
+    """An attempt at a job, as `Context` and the code that runs inside the job see it."""
+
+    app: Any
+    task: Any
+    claim: Claim
+    options: JobOptions
+    started: float  # by the monotonic clock
+    stop_asked: bool  # it is to stop, as on a timeout or a cancellation
+    cooperates: bool  # the task has read `ctx.cancelled`, so it gets time to stop by itself
+
+    @property
+    def replay_data(self) -> ReplayData:
+        """What the claim brought along beyond the job's row."""
+
+    @property
+    def replay(self) -> ReplayView:
+        """The state of its steps and metadata."""
+
+    @property
+    def progress_and_logs(self) -> ProgressWriter:
+        """Where its progress and log lines go."""
+
+    @property
+    def secrets(self) -> list[str]:
+        """The text forms of its redacted arguments."""
+
+    def decoded(self, stored: str) -> Any:
+        """Decodes a stored value, or fails the attempt."""
+
+    def blocking(self, work: Callable[[StepCalls], Coroutine[Any, Any, T]]) -> T:
+        """Makes a recorded call for sync code, and returns its result."""
+
+    def awaiting(self) -> StepCalls:
+        """The recorded calls, for async code to await."""
