@@ -1,15 +1,14 @@
 """Async connections. The store's blocking code runs in a thread, which hands each statement to their loop."""
 
 import asyncio
-import contextvars
 import sqlite3
 import threading
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
+from onward.model.own_thread import run_in_own_thread
 from onward.store.db.commit_guard import Authorizer
 from onward.store.db.external.adapters import (
     ASYNC_ONLY,
@@ -73,23 +72,12 @@ class Relay:
             self._statement = None
 
     async def serve(self, work: Callable[[], T]) -> T:
-        # A thread of its own: in a shared pool, those that wait for a lock could crowd out its holder.
-        thread = ThreadPoolExecutor(1, "onward-enqueue")
-        future = asyncio.wrap_future(thread.submit(contextvars.copy_context().run, work))
-        thread.shutdown(wait=False)
-        try:
-            await asyncio.wait([future])
-        except asyncio.CancelledError:
-            self._interrupt_next = True
-            if self._statement is not None:
-                self._statement.cancel()
-            # A statement that came after the caller's rollback would commit by itself.
-            while not future.done():
-                with suppress(asyncio.CancelledError):
-                    await asyncio.wait([future])
-            future.exception()
-            raise
-        return future.result()
+        return await run_in_own_thread(work, "onward-enqueue", on_cancel=self._interrupt)
+
+    def _interrupt(self) -> None:
+        self._interrupt_next = True
+        if self._statement is not None:
+            self._statement.cancel()
 
 
 class _AsyncHandle(Adapter):
