@@ -1,1 +1,1 @@
-"""`check_idempotent`, which simulates a crash at every line of a job and compares the results."""
+"""`check_idempotent`, which crashes a job at every line and compares the outcomes."""
