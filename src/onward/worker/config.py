@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from onward.model.errors import ConfigurationError
 from onward.worker.platform import posix
 
-SHORTEST_LEASE = 0.5
+MIN_LEASE = 0.5
+MAX_LEASE = 86400
 
 
 @dataclass(frozen=True, slots=True)
 class WorkerConfig:
-    target: str
+    """The options of `onward worker` and `app.worker()`, checked. Times are in seconds."""
+
+    target: str  # where to import the app from, as `module:name`
     url: str | None = field(default=None, repr=False)
     queues: list[str] | None = None
     processes: int = field(default_factory=lambda: max(4, posix.cpu_count()))
@@ -22,19 +25,19 @@ class WorkerConfig:
     reload: bool = False
     json_logs: bool = False
     max_jobs: int | None = None  # after which a runner is replaced
-    max_memory: int | None = None  # in megabytes, likewise
+    max_memory: int | None = None  # in megabytes, above which a runner is replaced
     search_path: list[str] = field(default_factory=list)
     modules: list[str] = field(default_factory=list)  # to import besides the app's own
 
     def __post_init__(self) -> None:
         for name in ("processes", "threads", "async_jobs", "max_jobs", "max_memory"):
             count = getattr(self, name)
-            if (count is not None or not name.startswith("max")) and (type(count) is not int or count < 1):
+            if count is None and name in ("max_jobs", "max_memory"):
+                continue
+            if type(count) is not int or count < 1:
                 raise ConfigurationError(f"{name} must be a whole number of 1 or more, not {count!r}")
-        if not SHORTEST_LEASE <= self.lease <= 86400:
-            raise ConfigurationError(
-                f"lease must lie between {SHORTEST_LEASE} s and a day, not {self.lease!r}"
-            )
+        if not MIN_LEASE <= self.lease <= MAX_LEASE:
+            raise ConfigurationError(f"lease must lie between {MIN_LEASE} s and a day, not {self.lease!r}")
         if not self.grace >= 0:
             raise ConfigurationError(f"grace must be zero or more seconds, not {self.grace!r}")
         if self.queues is not None and not self.queues:

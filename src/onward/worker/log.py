@@ -12,7 +12,7 @@ from onward.model.failure import printable
 from onward.model.states import Outcome, State
 from onward.text.log_format import json_line, text_line
 
-MOST_UNWRITTEN = 1000
+MAX_UNWRITTEN = 1000
 _STDERR = 2
 _LEVELS = dict.fromkeys(("error", "failed", "in_doubt", "crashed"), "error") | dict.fromkeys(
     ("warning", "outage", "retrying", "waiting", "timed_out", "interrupted"), "warning"
@@ -20,37 +20,42 @@ _LEVELS = dict.fromkeys(("error", "failed", "in_doubt", "crashed"), "error") | d
 
 
 class WorkerLog:
-    """A thread does the writing, so that a reader that has stalled cannot stall the worker."""
+    """Writes the log to stderr, as text or JSON.
+
+    A thread does the writing, so that a stalled reader cannot stall the worker. Lines are dropped instead.
+    """
 
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
         self._unwritten: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._dropped = 0
-        self._said: deque[str] = deque(maxlen=20)
-        self._writer = threading.Thread(target=self._write_all, name="onward-journal", daemon=True)
+        self._recent: deque[str] = deque(maxlen=20)
+        self._writer = threading.Thread(target=self._write_all, name="onward-log", daemon=True)
         self._writer.start()
 
-    def say(self, word: str, text: str) -> None:
+    def write(self, label: str, text: str) -> None:
+        """Logs a message. Its label, such as "warning", starts the line and sets the level."""
         line = (
-            json_line(_LEVELS.get(word, "info"), word, message=text)
+            json_line(_LEVELS.get(label, "info"), label, message=text)
             if self._as_json
-            else text_line(word, printable(text))
+            else text_line(label, printable(text))
         )
         self._put(line + "\n")
 
-    def once(self, word: str, text: str) -> None:
-        """For a trouble that is met again and again."""
-        if text not in self._said:
-            self._said.append(text)
-            self.say(word, text)
+    def write_once(self, label: str, text: str) -> None:
+        """Logs a message unless it was logged recently, for a problem that keeps recurring."""
+        if text not in self._recent:
+            self._recent.append(text)
+            self.write(label, text)
 
     def still_running(self, claim: Claim) -> None:
-        self.changed(LoggedTransition(claim.id, claim.task, claim.queue, claim.attempt, State.RUNNING))
+        """Logs that a job is running."""
+        self.transitions(LoggedTransition(claim.id, claim.task, claim.queue, claim.attempt, State.RUNNING))
 
     def succeeded(self, successes: list[Success]) -> None:
-        """As `changed` would, but fast enough for tens of thousands a second."""
+        """Logs jobs that succeeded, as `transitions` would, but fast enough for many thousands a second."""
         if self._as_json:
-            changes = (
+            transitions = (
                 LoggedTransition(
                     claim.id,
                     claim.task,
@@ -58,60 +63,68 @@ class WorkerLog:
                     claim.attempt,
                     State.SUCCEEDED,
                     Outcome.SUCCEEDED,
-                    ended - began,
+                    ended - started,
                 )
-                for claim, _, began, ended in successes
+                for claim, _, started, ended in successes
             )
-            self._put("".join(map(self._line, changes)))
+            self._put("".join(map(self._line, transitions)))
             return
-        start = text_line("succeeded", "")
+        prefix = text_line("succeeded", "")
         self._put(
             "".join(
                 [
-                    f"{start}{claim[3]}  {claim[0]}  attempt {claim[2]}, "
-                    f"{'<1 ms' if ended - began < 0.001 else format_duration(ended - began)}\n"
-                    for claim, _, began, ended in successes
+                    f"{prefix}{claim.task}  {claim.id}  attempt {claim.attempt}, "
+                    f"{'<1 ms' if ended - started < 0.001 else format_duration(ended - started)}\n"
+                    for claim, _, started, ended in successes
                 ]
             )
         )
 
-    def changed(self, *changes: LoggedTransition) -> None:
-        self._put("".join(map(self._line, changes)))
+    def transitions(self, *transitions: LoggedTransition) -> None:
+        """Logs changes in the states of jobs."""
+        self._put("".join(map(self._line, transitions)))
 
-    def _line(self, change: LoggedTransition) -> str:
-        word, again = _word(change), change.state == State.QUEUED
+    def _line(self, transition: LoggedTransition) -> str:
+        label, is_requeued = _label(transition), transition.state == State.QUEUED
         if self._as_json:
-            facts = {
-                name: getattr(change, name)
+            fields = {
+                name: getattr(transition, name)
                 for name in ("task", "queue", "job_id", "attempt", "outcome", "duration")
             }
-            retry_in = change.delay if again else None
+            retry_in = transition.delay if is_requeued else None
             return (
-                json_line(_LEVELS.get(word, "info"), word, **facts, retry_in=retry_in, message=change.summary)
+                json_line(
+                    _LEVELS.get(label, "info"), label, **fields, retry_in=retry_in, message=transition.summary
+                )
                 + "\n"
             )
-        took = "" if change.duration is None else f", {format_duration(change.duration)}"
-        parts = [f"attempt {change.attempt}{took}" * bool(change.attempt), change.summary]
-        if again:
+        duration = "" if transition.duration is None else f", {format_duration(transition.duration)}"
+        parts = [f"attempt {transition.attempt}{duration}" if transition.attempt else "", transition.summary]
+        if is_requeued:
             parts.append(
-                f"next attempt in {format_duration(change.delay)}" if change.delay else "runs again at once"
+                f"next attempt in {format_duration(transition.delay)}"
+                if transition.delay
+                else "runs is_requeued at once"
             )
         return (
-            text_line(word, printable(f"{change.task}  {change.job_id}  {'; '.join(filter(None, parts))}"))
+            text_line(
+                label, printable(f"{transition.task}  {transition.job_id}  {'; '.join(filter(None, parts))}")
+            )
             + "\n"
         )
 
     def close(self) -> None:
+        """Writes what is left, waiting at most two seconds for the reader."""
         self._unwritten.put(None)
         self._writer.join(2)
 
     def _put(self, text: str) -> None:
-        if self._unwritten.qsize() >= MOST_UNWRITTEN:
+        if self._unwritten.qsize() >= MAX_UNWRITTEN:
             self._dropped += text.count("\n")
             return
         if self._dropped:
             dropped, self._dropped = self._dropped, 0
-            self.say("warning", f"{dropped} lines were dropped, as nothing read the log")
+            self.write("warning", f"{dropped} lines were dropped, as nothing read the log")
         self._unwritten.put(text)
 
     def _write_all(self) -> None:
@@ -122,8 +135,8 @@ class WorkerLog:
                     data = data[os.write(_STDERR, data) :]
 
 
-def _word(change: LoggedTransition) -> str:
-    if change.state == State.QUEUED:
-        return "retrying" if change.outcome == Outcome.FAILED else str(change.outcome)
-    is_suspended = change.state == State.WAITING and change.outcome is not None
-    return "suspended" if is_suspended else str(change.state)
+def _label(transition: LoggedTransition) -> str:
+    if transition.state == State.QUEUED:
+        return "retrying" if transition.outcome == Outcome.FAILED else str(transition.outcome)
+    is_suspended = transition.state == State.WAITING and transition.outcome is not None
+    return "suspended" if is_suspended else str(transition.state)

@@ -1,73 +1,37 @@
-"""What a supervisor and a runner say to each other over their private socket.
+"""The messages that a supervisor and a runner exchange over their private socket.
 
-A message is a tuple of plain values whose first item is its tag, sent as a length and `marshal` data.
-Besides the socket there is a pipe of tickets, one for each job handed over. A runner takes a job's
-ticket to start it, and the supervisor takes the tickets to recall jobs, so the two exclude each other
+A message is a named tuple of plain values. It is sent as a length, then its tag and fields as `marshal` data.
+`marshal` is fast but refuses subclasses of tuple, so a named tuple inside a message travels as `Fields`.
+
+A job is named by its serial: a number that counts the jobs handed to one runner.
+
+Besides the socket there is a pipe of tickets, one for each job handed over. A runner takes a job's ticket to
+start it, and the supervisor takes the tickets to recall jobs. So a job is never both started and recalled,
 even while the runner is stuck in a C call.
 """
 
 import json
 import marshal
 import struct
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from onward.model.claims import AttemptResult
 from onward.model.failure import ErrorInfo
 from onward.model.schedule_rules import ScheduleDefinition
 from onward.model.task_spec import TaskSpec
 
-Message = tuple[Any, ...]
+Fields = tuple[Any, ...]  # a named tuple, as a plain one
 # A module's path without its suffix, the checksum of its source, and when that was read (monotonic clock).
 LoadedSource = tuple[str, int, float]
 
-# To a runner. Each job has a serial number, counted per runner.
-JOBS = 1  # first serial, claims, whether they are async, the lease's end
-LEASE = 2  # the lease's end
-REPLY = 3  # request number, whether the write was kept
-STOP = 4  # serial, whether to interrupt even a task that watches `ctx.cancelled`
-NOTICES = 5  # the delivery's number and `DeliveryKind`, events for the listeners
-JUDGE = 6  # task, failures, message: ask a custom retry policy about a timeout
-QUIT = 7
-
-# From a runner.
-READY = 11  # its manifest, and the sources that it has loaded
-BROKEN = 12  # why it cannot start
-DONE = 13  # serial, result, started, ended
-ENDED = 14  # serial, ending
-STUCK = 15  # serial, ending: the job's code will not stop, and the runner must be killed
-STACK = 16  # serial, where the job was when it was asked to stop, whether another job held it up
-STOPPED = 17  # serial, whether nothing of it is left running
-WRITE = 18  # serial, records, request number
-POST = 19  # serial, records: no reply is awaited
-HEARD = 20  # the delivery's number, a `DeliveryNews` and its fields
-JUDGED = 21  # the delay, or None
-LOADED = 22  # sources that it has loaded since it became ready
-
-TICKET = struct.Struct("=Q")
-# The main thread gives its requests negative numbers, and reads their replies from a pipe of its own.
+# The runner's main thread gives its writes negative request numbers, and reads their replies from a pipe of
+# its own, in this form: the request number, and whether the write was stored.
 DIRECT_REPLY = struct.Struct("=q?")
 _LENGTH = struct.Struct("=I")
 
 
-class Setup(NamedTuple):
-    """All that a runner needs to know. It comes first on the socket, as the URL must stay out of `ps`."""
-
-    target: str
-    url: str | None
-    search_path: list[str]
-    modules: list[str]
-    threads: int
-    async_jobs: int
-    json_logs: bool
-    tickets: int  # file descriptors, these five
-    lifeline: int
-    inherited_fds: int
-    stacks: int
-    replies: int
-
-
 class Manifest(NamedTuple):
-    """All that a supervisor learns of the app."""
+    """All that a supervisor learns of the app, which it never imports."""
 
     name: str
     url: str
@@ -77,46 +41,267 @@ class Manifest(NamedTuple):
     schedules: list[ScheduleDefinition]
 
     def dump(self) -> str:
+        """Returns the manifest as JSON."""
         return json.dumps(self._asdict() | {"tasks": [task.dump() for task in self.tasks]})
 
     @classmethod
     def load(cls, text: str) -> "Manifest":
+        """Reads what `dump` wrote."""
         fields = json.loads(text)
         fields["tasks"] = [TaskSpec.load(task) for task in fields["tasks"]]
         fields["schedules"] = [ScheduleDefinition(*schedule) for schedule in fields["schedules"]]
         return cls(**fields)
 
 
-def frame(message: Message) -> bytes:
-    data = marshal.dumps(message)
+# From the supervisor to a runner.
+
+
+class Setup(NamedTuple):
+    """The first message, with the runner's options. As arguments, they would show the URL in `ps`."""
+
+    target: str
+    url: str | None
+    search_path: list[str]
+    modules: list[str]
+    threads: int
+    async_jobs: int
+    json_logs: bool
+    descriptors: Fields  # a `RunnerDescriptors`
+
+
+class RunJobs(NamedTuple):
+    """Hands over jobs, whose serials count up from `first_serial`."""
+
+    first_serial: int
+    claims: list[Fields]
+    is_async: bool
+    lease_end: float
+
+
+class ExtendLease(NamedTuple):
+    """Says until when, by the lease clock, the runner may start jobs and steps."""
+
+    lease_end: float
+
+
+class WriteReply(NamedTuple):
+    """Answers a `WriteRecords`. The records are not stored if the job's claim was lost."""
+
+    request: int
+    stored: bool
+
+
+class StopJob(NamedTuple):
+    """Asks for a job's code to be stopped."""
+
+    serial: int
+    force: bool  # interrupt even a task that watches `ctx.cancelled`
+
+
+class DeliverEvents(NamedTuple):
+    """Hands over a batch of events for the app's listeners."""
+
+    delivery: int  # the number by which the runner's reports name this batch
+    kind: int  # a `DeliveryKind`
+    stored_events: list[Fields]
+
+
+class AskRetryPolicy(NamedTuple):
+    """Asks a task's custom retry policy how long to wait after a timeout."""
+
+    task: str
+    failures: int
+    summary: str
+
+
+class Quit(NamedTuple):
+    """Asks an idle runner to exit."""
+
+
+# From a runner to the supervisor: about the runner itself.
+
+
+class RunnerReady(NamedTuple):
+    """Says that the app has loaded."""
+
+    manifest: str  # from `Manifest.dump`
+    sources: list[LoadedSource]
+    attempt_file: str  # the name of Onward's source file whose frames mark a job's thread in a stack dump
+
+
+class LoadFailed(NamedTuple):
+    """Says why the app could not be loaded."""
+
+    reason: str
+
+
+class SourcesLoaded(NamedTuple):
+    """Names modules that were imported after the runner became ready."""
+
+    sources: list[LoadedSource]
+
+
+# From a runner to the supervisor: about one job.
+
+
+class JobDone(NamedTuple):
+    """Says that a job returned. Times are by the monotonic clock."""
+
+    serial: int
+    result: str
+    started: float
+    ended: float
+
+
+class JobEnded(NamedTuple):
+    """Says that an attempt ended by itself in any other way than `JobDone`."""
+
+    serial: int
+    attempt_result: Fields  # from `flatten_result`
+
+
+class JobStuck(NamedTuple):
+    """Says that an attempt is over but its code will not stop, so the runner must be killed."""
+
+    serial: int
+    attempt_result: Fields  # from `flatten_result`
+
+
+class JobStack(NamedTuple):
+    """Says where a job was when it was asked to stop."""
+
+    serial: int
+    stack: str
+    blocked_by_other: bool  # another job had the event loop
+
+
+class JobStopped(NamedTuple):
+    """Says that a job's code was stopped, on request or because its claim was lost."""
+
+    serial: int
+    is_clean: bool  # none of its threads or asyncio tasks is left running
+
+
+class WriteRecords(NamedTuple):
+    """Asks for a job's records to be stored. The job waits for the reply."""
+
+    serial: int
+    records: list[Fields]
+    request: int
+
+
+class PostRecords(NamedTuple):
+    """Asks for a job's records to be stored soon. Nothing waits for them."""
+
+    serial: int
+    records: list[Fields]
+
+
+# From a runner to the supervisor: about listeners and retry policies.
+
+
+class DeliveryPlanned(NamedTuple):
+    """Names the listeners of each event in a delivery."""
+
+    delivery: int
+    events: list[tuple[str, list[str], list[str]]]  # the event's id, the listeners to call, all its listeners
+
+
+class ListenerStarted(NamedTuple):
+    """Says that a listener is being called."""
+
+    delivery: int
+    event_id: str
+    listener: str
+
+
+class ListenerEnded(NamedTuple):
+    """Says that a listener returned or raised."""
+
+    delivery: int
+    event_id: str
+    listener: str
+    error: str | None  # in stored form
+
+
+class ListenerPostponed(NamedTuple):
+    """Says that a listener was not called for an event, because it is slow."""
+
+    delivery: int
+    event_id: str
+    listener: str
+
+
+class DeliveryDispatched(NamedTuple):
+    """Says that no call of a delivery is left to start. Slow ones may still be running."""
+
+    delivery: int
+
+
+class RetryPolicyAnswer(NamedTuple):
+    """Answers an `AskRetryPolicy`."""
+
+    delay: float | None  # None means no more retries
+
+
+ToRunner = Setup | RunJobs | ExtendLease | WriteReply | StopJob | DeliverEvents | AskRetryPolicy | Quit
+JobReport = JobEnded | JobStuck | JobStack | JobStopped | WriteRecords | PostRecords
+DeliveryReport = DeliveryPlanned | ListenerStarted | ListenerEnded | ListenerPostponed | DeliveryDispatched
+ToSupervisor = (
+    RunnerReady | LoadFailed | SourcesLoaded | JobDone | JobReport | DeliveryReport | RetryPolicyAnswer
+)
+Message = ToRunner | ToSupervisor
+
+_TYPE_OF_TAG: dict[int, Any] = dict(enumerate(get_args(Message)))
+_TAG_OF_TYPE = {message_type: tag for tag, message_type in _TYPE_OF_TAG.items()}
+_JOB_DONE_TAG = _TAG_OF_TYPE[JobDone]
+
+
+def encode(message: Message) -> bytes:
+    """Returns the bytes to send for a message."""
+    data = marshal.dumps((_TAG_OF_TYPE[type(message)], tuple(message)))
     return _LENGTH.pack(len(data)) + data
 
 
-class Frames:
+def encode_job_done(serial: int, result: str, started: float, ended: float) -> bytes:
+    """Encodes a `JobDone` without the cost of building one, because this runs once for each job."""
+    data = marshal.dumps((_JOB_DONE_TAG, (serial, result, started, ended)))
+    return _LENGTH.pack(len(data)) + data
+
+
+class MessageDecoder:
     """Splits a stream of bytes into messages."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[Message]:
+        """Returns the messages that `data` completes. Raises ValueError for bytes that are no message."""
         buffer, messages, start = self._buffer, [], 0
         buffer += data
-        size, read_length, loads = len(buffer), _LENGTH.unpack_from, marshal.loads
-        while start + 4 <= size and (end := start + 4 + read_length(buffer, start)[0]) <= size:
-            messages.append(loads(buffer[start + 4 : end]))
-            start = end
+        # Local names and `tuple.__new__` save time, as the loop runs once for each job.
+        size, read_length, loads, new = len(buffer), _LENGTH.unpack_from, marshal.loads, tuple.__new__
+        header = _LENGTH.size
+        try:
+            while (body := start + header) <= size and (end := body + read_length(buffer, start)[0]) <= size:
+                tag, fields = loads(buffer[body:end])
+                messages.append(new(_TYPE_OF_TAG[tag], fields))
+                start = end
+        except (EOFError, TypeError, KeyError) as error:
+            raise ValueError("the bytes are not a message") from error
         del buffer[:start]
         return messages
 
 
-def flatten(attempt_result: AttemptResult) -> Message:
-    error = attempt_result.error and (
-        attempt_result.error.type,
-        attempt_result.error.message,
-        attempt_result.error.traceback,
-    )
-    return (*attempt_result[:2], str(attempt_result.cause), *attempt_result[3:6], error, *attempt_result[7:])
+def flatten_result(attempt_result: AttemptResult) -> Fields:
+    """Returns an attempt's result as plain values, which a message can carry."""
+    error = attempt_result.error
+    plain_error: Any = None if error is None else (error.type, error.message, error.traceback)
+    return tuple(attempt_result._replace(cause=str(attempt_result.cause), error=plain_error))
 
 
-def unflatten(fields: Message) -> AttemptResult:
-    return AttemptResult(*fields)._replace(error=fields[6] and ErrorInfo(*fields[6]))
+def unflatten_result(fields: Fields) -> AttemptResult:
+    """Reverses `flatten_result`."""
+    attempt_result = AttemptResult._make(fields)
+    plain_error: Any = attempt_result.error
+    return attempt_result if plain_error is None else attempt_result._replace(error=ErrorInfo(*plain_error))

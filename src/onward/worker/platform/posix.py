@@ -1,28 +1,30 @@
-"""All that depends on the operating system. Workers run on Linux and macOS."""
+"""Processes, signals and clocks on Linux and macOS, where workers run."""
 
 import array
 import fcntl
 import os
 import signal
-import stat
 import sys
 import termios
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 LINUX = sys.platform == "linux"
 
 SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-INTERRUPT_SIGNAL = signal.SIGUSR1
-STACK_SIGNAL = signal.SIGUSR2
+INTERRUPT_SIGNAL = signal.SIGUSR1  # interrupts the job on a runner's main thread
+STACK_SIGNAL = signal.SIGUSR2  # makes a runner dump its stacks and die
 
-# Shared by the host's processes, and it runs on while the machine is suspended, as a lease does.
+# The clock by which leases end. All of a host's processes share it. On Linux it runs on while the machine
+# is suspended, as the lease does for other hosts.
 lease_clock = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def cpu_count() -> int:
+    """Returns how many processors this process may use."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
@@ -38,13 +40,20 @@ def kill_group_on_hangup(socket: int, group: int) -> None:
 
 
 def unread_bytes(pipe: int) -> int:
+    """Returns how many bytes wait in a pipe."""
     count = array.array("i", [0])
     fcntl.ioctl(pipe, termios.FIONREAD, count)
     return count[0]
 
 
-def _processes() -> list[tuple[int, int, int]]:
-    """The id, parent and group of each live process."""
+class _ProcessEntry(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+
+
+def _processes() -> list[_ProcessEntry]:
+    """Lists every live process."""
     if not LINUX:
         import subprocess
 
@@ -52,7 +61,7 @@ def _processes() -> list[tuple[int, int, int]]:
             ["ps", "-axo", "pid=,ppid=,pgid=,stat="], capture_output=True, text=True, check=False
         )
         return [
-            (int(pid), int(parent), int(group))
+            _ProcessEntry(int(pid), int(parent), int(group))
             for pid, parent, group, state in map(str.split, listing.stdout.splitlines())
             if not state.startswith("Z")
         ]
@@ -61,43 +70,54 @@ def _processes() -> list[tuple[int, int, int]]:
         with suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as file:
             state, parent, group = file.read().rpartition(b")")[2].split()[:3]
             if state != b"Z":
-                found.append((int(name), int(parent), int(group)))
+                found.append(_ProcessEntry(int(name), int(parent), int(group)))
     return found
 
 
 def descendants(leader: int, groups: Iterable[int] = ()) -> dict[int, int]:
-    """The other members of a process's group and of `groups`, and their descendants, each with its group."""
+    """Returns the process group, by pid, of each process that belongs to `leader`, itself excluded.
+
+    Those are the members of its group and of `groups`, and all their descendants.
+    """
     processes, groups = _processes(), {leader, *groups}
-    family = {leader} | {pid for pid, _, group in processes if group in groups}
-    while children := {pid for pid, parent, _ in processes if parent in family} - family:
-        family |= children
-    return {pid: group for pid, _, group in processes if pid in family and pid != leader}
+    tree = {leader} | {pid for pid, _, group in processes if group in groups}
+    while children := {pid for pid, parent, _ in processes if parent in tree} - tree:
+        tree |= children
+    return {pid: group for pid, _, group in processes if pid in tree and pid != leader}
 
 
 def kill_process_tree(leader: int, groups: Iterable[int] = ()) -> None:
-    """By group, which also takes whatever is being forked meanwhile."""
-    doomed = {leader, *descendants(leader, groups).values()} - {os.getpgrp()}
-    send([-group for group in doomed if group > 1], signal.SIGKILL)
+    """Kills `leader` and its `descendants`.
+
+    It kills whole groups, which also takes any process that is being forked meanwhile.
+    """
+    all_groups = {leader, *descendants(leader, groups).values()} - {os.getpgrp()}
+    send_signal([-group for group in all_groups if group > 1], signal.SIGKILL)
 
 
-def reap_orphans(own: Iterable[int]) -> None:
-    """A container's first process inherits every orphan, which stays a zombie until it is waited for."""
+def reap_orphans(children_to_keep: Iterable[int]) -> None:
+    """Waits for dead orphans if this is a container's first process, which inherits them all.
+
+    Each would otherwise stay a zombie. `children_to_keep` are left for their own `Popen` to wait for.
+    """
     if sys.platform == "linux" and os.getpid() == 1:
-        own = set(own)
+        children_to_keep = set(children_to_keep)
         with suppress(ChildProcessError):
             while dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                if dead.si_pid in own:
+                if dead.si_pid in children_to_keep:
                     return
                 os.waitpid(dead.si_pid, 0)
 
 
-def send(pids: Iterable[int], number: int) -> None:
+def send_signal(pids: Iterable[int], number: int) -> None:
+    """Sends a signal to those of the processes that still exist. A negative pid names a group."""
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
 
 
 def resident_bytes(pid: int) -> int:
+    """Returns how much memory a process uses, or 0 if that cannot be read."""
     with suppress(OSError, ValueError):
         if LINUX:
             with open(f"/proc/{pid}/statm") as file:
@@ -112,47 +132,8 @@ def resident_bytes(pid: int) -> int:
 
 
 def describe_exit(code: int) -> str:
+    """Describes an exit code of `subprocess`, in words that can follow "its process"."""
     if code >= 0:
         return f"exited with status {code}"
     name = next((number.name for number in signal.Signals if number == -code), f"signal {-code}")
     return f"was killed by {name}" + (", perhaps for lack of memory" if -code == signal.SIGKILL else "")
-
-
-def private_folder(name: str) -> str | None:
-    """A folder for this user alone that outlasts a process, or None if another could write to it."""
-    path = os.path.join(os.environ.get("TMPDIR") or "/tmp", f"{name}-{os.getuid()}")
-    try:
-        os.makedirs(path, 0o700, exist_ok=True)
-        facts = os.lstat(path)
-    except OSError:
-        return None
-    return (
-        path
-        if stat.S_ISDIR(facts.st_mode) and facts.st_uid == os.getuid() and not facts.st_mode & 0o022
-        else None
-    )
-
-
-def hold_lock(path: str) -> int:
-    """Creates a file that stays locked while this process, or a child that inherits the descriptor, lives."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
-    fcntl.flock(descriptor, fcntl.LOCK_EX)
-    return descriptor
-
-
-def file_identity(path: str) -> bytes:
-    """Differs for a copy of the file, and on Linux for a copy of its whole disk or after a reboot."""
-    boot = b""
-    with suppress(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as file:
-        boot = file.read().strip()
-    return b"%s:%d" % (boot, os.stat(path).st_ino)
-
-
-def lock_is_free(path: str) -> bool:
-    """False too if the file is missing, which proves nothing."""
-    try:
-        with open(path, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError:
-        return False
-    return True

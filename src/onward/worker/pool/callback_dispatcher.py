@@ -1,11 +1,11 @@
-"""Finds runners for errands, and sees that each errand ends."""
+"""Finds runners for callbacks (listeners and retry policies), and sees that each callback ends."""
 
-import time
 from collections import deque
-from typing import Any
 
-from onward.model.deliveries import MAX_TRIES, DeliveryKind, DeliveryNews, MissedCall
+from onward.model.deliveries import MAX_TRIES, DeliveryKind, MissedCall
 from onward.model.failure import ErrorInfo, dump_error
+from onward.worker import protocol
+from onward.worker.clock import Clock
 from onward.worker.log import WorkerLog
 from onward.worker.pool import callbacks
 from onward.worker.pool.callbacks import Callback, RetryPolicyCall
@@ -14,174 +14,202 @@ from onward.worker.pool.outbox import Outbox
 from onward.worker.pool.runner_handle import RunnerHandle
 from onward.worker.pool.spawner import Spawner
 
-MAX_SLOW_EVENTS = 100  # no retries are claimed while so many are in listeners' hands
+MAX_SLOW_EVENTS = 100  # no retries are claimed while runners hold more events than this
 MAX_HUNG_THREADS = 200  # in one runner; then it is replaced, whatever else it is doing
-STALLED_AFTER = 5.0  # a runner that says nothing of a batch for so long is blocked, as by a C call
-AVOID_JOBS_FOR = 5.0  # after a crash, events wait so long for a runner that has no jobs
+STALLED_AFTER = 5.0  # a runner that reports nothing on a delivery for this long is blocked, as by a C call
+AVOID_JOBS_FOR = 5.0  # after a crash, events wait this long for a runner that has no jobs
 PAUSE_AFTER_CRASH = 1.0  # between isolated retries, so that they leave the new runner to other work
 
 
 class CallbackDispatcher:
-    """A delivery is its runner's `errand` until every call has started, and in `deliveries` until all end."""
+    """Queues callbacks, follows them in their runners, and puts their results in the outbox."""
 
-    def __init__(self, spawner: Spawner, outbox: Outbox, log: WorkerLog) -> None:
-        self._spawner, self._outbox, self._log = spawner, outbox, log
+    def __init__(self, spawner: Spawner, outbox: Outbox, log: WorkerLog, clock: Clock) -> None:
+        self._spawner, self._outbox, self._log, self._clock = spawner, outbox, log, clock
         self.waiting: deque[Callback] = deque()
         self._crashed_at = float("-inf")  # when a runner last died while a listener ran
 
+    def add(self, callback: Callback) -> None:
+        """Queues a callback for the next `dispatch`."""
+        self.waiting.append(callback)
+
     def unfinished(self) -> list[Callback]:
+        """Returns the callbacks that are waiting or running."""
         found = list(self.waiting)
-        for child in self._spawner.children:
-            found += child.deliveries.values()
-            if isinstance(child.errand, RetryPolicyCall):
-                found.append(child.errand)
+        for runner in self._spawner.runners:
+            found += runner.callbacks.deliveries.values()
+            if isinstance(runner.callbacks.current, RetryPolicyCall):
+                found.append(runner.callbacks.current)
         return found
 
-    def takes(self, kind: DeliveryKind) -> bool:
-        """Whether the worker should claim another batch of this kind."""
-        now, children = time.monotonic(), self._spawner.children
-        ahead = list(self.waiting)
-        for errand in filter(None, (child.errand for child in children)):
+    def has_room_for(self, kind: DeliveryKind) -> bool:
+        """Whether the worker should claim another batch of events of this kind."""
+        now, runners = self._clock.now(), self._spawner.runners
+        in_progress = list(self.waiting)
+        for callback in filter(None, (runner.callbacks.current for runner in runners)):
             # Isolated retries go strictly one at a time, or slow ones would take up every runner.
-            if kind is DeliveryKind.ISOLATED_RETRY or now - errand.active_at < STALLED_AFTER:
-                ahead.append(errand)
-        if any(isinstance(errand, Delivery) and errand.kind is kind for errand in ahead):
+            if kind is DeliveryKind.ISOLATED_RETRY or now - callback.active_at < STALLED_AFTER:
+                in_progress.append(callback)
+        if any(isinstance(callback, Delivery) and callback.kind is kind for callback in in_progress):
             return False
         if kind is DeliveryKind.ISOLATED_RETRY and now < self._crashed_at + PAUSE_AFTER_CRASH:
             return False
         if kind is DeliveryKind.RETRY:
-            held = sum(len(batch.events) for child in children for batch in child.deliveries.values())
+            held = sum(
+                len(batch.events) for runner in runners for batch in runner.callbacks.deliveries.values()
+            )
             if held > MAX_SLOW_EVENTS:
                 return False
-        return any(child.usable for child in children)
+        return any(runner.usable for runner in runners)
 
-    def place(self) -> None:
-        now = time.monotonic()
-        for errand in list(self.waiting):
-            if (child := self._runner_for(errand, now)) is not None:
-                self.waiting.remove(errand)
-                child.errand, errand.active_at = errand, now
-                if isinstance(errand, Delivery):
-                    child.deliveries[errand.number] = errand
-                child.send(*errand.message())
-            elif isinstance(errand, Delivery) and errand.kind is DeliveryKind.ISOLATED_RETRY:
-                self._wait_for_idle_runner(errand, now)
+    def dispatch(self) -> None:
+        """Sends each waiting callback to a runner, if one is free."""
+        now = self._clock.now()
+        for callback in list(self.waiting):
+            if (runner := self._runner_for(callback, now)) is not None:
+                self.waiting.remove(callback)
+                callback.active_at = now
+                runner.callbacks.add(callback)
+                runner.send(callback.message())
+            elif isinstance(callback, Delivery) and callback.kind is DeliveryKind.ISOLATED_RETRY:
+                self._wait_for_idle_runner(callback, now)
         if self.waiting:
             self._spawner.grow()
 
     def _wait_for_idle_runner(self, delivery: Delivery, now: float) -> None:
-        """A runner of short jobs is given no more, so that it empties. Long jobs are not disturbed."""
+        """Pauses a runner of short jobs, so that it becomes idle. Long jobs are not disturbed."""
         if now - delivery.active_at > STALLED_AFTER:  # another worker may have an idle one
             self.waiting.remove(delivery)
             self._abandon(delivery)
         elif not self._spawner.expects_another():
-            for child in self._spawner.children:
-                if child.usable and child.held and child.quick and not child.deliveries:
-                    child.stalled_until = now + PAUSE_AFTER_CRASH
+            for runner in self._spawner.runners:
+                if (
+                    runner.usable
+                    and runner.jobs.claims
+                    and runner.jobs.all_short
+                    and not runner.callbacks.deliveries
+                ):
+                    runner.jobs.pause(PAUSE_AFTER_CRASH)
                     break
 
-    def _runner_for(self, errand: Callback, now: float) -> RunnerHandle | None:
-        """A busy one serves if there can be no other, so that long jobs cannot hold up an alarm."""
-        free = [child for child in self._spawner.children if child.usable and child.errand is None]
-        alone = self._spawner.expects_another()
-        if isinstance(errand, Delivery):
-            if errand.kind is DeliveryKind.ISOLATED_RETRY:
-                return next((child for child in free if not child.held and not child.deliveries), None)
-            alone = alone or now < self._crashed_at + AVOID_JOBS_FOR
-        free = [child for child in free if not (child.held and (alone or child.exclusive))]
-        return min(free, key=lambda child: len(child.held), default=None)
+    def _runner_for(self, callback: Callback, now: float) -> RunnerHandle | None:
+        """Picks a runner. A busy one serves if there can be no other, so long jobs cannot delay an alert."""
+        free = [
+            runner for runner in self._spawner.runners if runner.usable and runner.callbacks.current is None
+        ]
+        avoid_jobs = self._spawner.expects_another()
+        if isinstance(callback, Delivery):
+            if callback.kind is DeliveryKind.ISOLATED_RETRY:
+                return next(
+                    (runner for runner in free if not runner.jobs.claims and not runner.callbacks.deliveries),
+                    None,
+                )
+            avoid_jobs = avoid_jobs or now < self._crashed_at + AVOID_JOBS_FOR
+        free = [
+            runner for runner in free if not (runner.jobs.claims and (avoid_jobs or runner.jobs.is_isolated))
+        ]
+        return min(free, key=lambda runner: len(runner.jobs.claims), default=None)
 
-    def acked(self, child: RunnerHandle, number: int, news: int, *fields: Any) -> None:
-        """Takes a runner's report on a delivery."""
-        if (delivery := child.deliveries.get(number)) is None:
-            return
-        if news == DeliveryNews.DISPATCHED:
-            child.errand = None
-        self._store_finished(child, delivery, delivery.note(news, *fields))
+    def handle_report(
+        self, runner: RunnerHandle, report: protocol.DeliveryReport | protocol.RetryPolicyAnswer
+    ) -> None:
+        """Applies a runner's report on a callback. A report on one that was given up is ignored."""
+        if isinstance(report, protocol.RetryPolicyAnswer):
+            if isinstance(call := runner.callbacks.current, RetryPolicyCall):
+                self._outbox.add_result(call.attempt_result._replace(delay=report.delay))
+                runner.callbacks.release_current()
+        elif (delivery := runner.callbacks.deliveries.get(report.delivery)) is not None:
+            if isinstance(report, protocol.DeliveryDispatched):
+                runner.callbacks.release_current()
+            self._store_finished(runner, delivery, delivery.apply(report, self._clock.now()))
 
-    def judged(self, child: RunnerHandle, delay: float | None) -> None:
-        if isinstance(errand := child.errand, RetryPolicyCall):
-            self._outbox.batch.attempt_results.append(errand.attempt_result._replace(delay=delay))
-            child.errand = None
-
-    def enforce_timeouts(self, child: RunnerHandle, now: float) -> bool:
+    def enforce_timeouts(self, runner: RunnerHandle) -> bool:
         """Gives up on code that has run too long. Returns whether to replace the runner, to be rid of it."""
-        fate = f"took over {callbacks.CALLBACK_TIMEOUT:g} s, and was given up"
-        if child.errand is not None and now - child.errand.active_at > callbacks.CALLBACK_TIMEOUT:
-            self.cut_off(child, fate, "ListenerTimeout")
+        now = self._clock.now()
+        failure = f"took over {callbacks.CALLBACK_TIMEOUT:g} s, and was given up"
+        if (
+            runner.callbacks.current is not None
+            and now - runner.callbacks.current.active_at > callbacks.CALLBACK_TIMEOUT
+        ):
+            self.abort(runner, failure, "ListenerTimeout")
             return True
-        for delivery in list(child.deliveries.values()):
+        for delivery in list(runner.callbacks.deliveries.values()):
             for event, listener in delivery.running_calls():
                 if now - event.running[listener] > callbacks.CALLBACK_TIMEOUT:
                     self._fail_call(
-                        event, listener, ErrorInfo("ListenerTimeout", f"it {fate}"), isolate=False
+                        event, listener, ErrorInfo("ListenerTimeout", f"it {failure}"), isolate=False
                     )
-                    self._store_finished(child, delivery, [event])
-                    child.hung_threads += 1
-        if child.hung_threads >= MAX_HUNG_THREADS:
-            self.cut_off(child, None)
+                    self._store_finished(runner, delivery, [event])
+                    runner.callbacks.note_hung_thread()
+        if runner.callbacks.hung_threads >= MAX_HUNG_THREADS:
+            self.abort(runner, None)
             return True
-        # A retiring runner takes nothing new, so it waits for a moment at which it can leave at once.
-        return child.hung_threads > 0 and not child.deliveries and (not child.held or child.quick)
+        # A retiring runner takes no new work, so retire it only when it can exit almost at once.
+        return (
+            runner.callbacks.hung_threads > 0
+            and not runner.callbacks.deliveries
+            and (not runner.jobs.claims or runner.jobs.all_short)
+        )
 
-    def cut_off(self, child: RunnerHandle, fate: str | None, error_type: str = "ListenerCrashed") -> None:
-        """Ends all of a runner's errands. `fate` says what befell them, if that may be their own fault."""
-        if isinstance(child.errand, RetryPolicyCall):
-            if fate is not None:
-                self._log.say("error", f"{child.errand} {fate}")
-            self._abandon(child.errand)
-        for delivery in child.deliveries.values():
-            if fate is not None:
+    def abort(self, runner: RunnerHandle, failure: str | None, error_type: str = "ListenerCrashed") -> None:
+        """Ends all of a runner's callbacks. `failure` says what happened, if that may be their own fault."""
+        if isinstance(runner.callbacks.current, RetryPolicyCall):
+            if failure is not None:
+                self._log.write("error", f"{runner.callbacks.current} {failure}")
+            self._abandon(runner.callbacks.current)
+        for delivery in runner.callbacks.deliveries.values():
+            if failure is not None:
                 for event, listener in delivery.running_calls():
-                    # Beside a job it may be innocent, so only its next call, made alone, can count.
-                    error = ErrorInfo(error_type, f"it {fate}")
-                    self._fail_call(event, listener, error, isolate=True, counts=not child.held)
-                    self._crashed_at = time.monotonic()
+                    # A job in the same runner may be to blame. Then only the next call, made alone, counts.
+                    error = ErrorInfo(error_type, f"it {failure}")
+                    self._fail_call(
+                        event, listener, error, isolate=True, counts_as_try=not runner.jobs.claims
+                    )
+                    self._crashed_at = self._clock.now()
             self._abandon(delivery)
-        child.errand = None
-        child.deliveries.clear()
+        runner.callbacks.clear()
 
     def abandon_all(self) -> None:
+        """Gives up every callback, for a shutdown. Runners that ran nothing else are killed."""
         while self.waiting:
             self._abandon(self.waiting.popleft())
-        for child in self._spawner.children:
-            if child.errand is not None or child.deliveries:
-                self.cut_off(child, None)
-                child.retiring = True
-                if not child.held:
-                    child.kill()
+        for runner in self._spawner.runners:
+            if runner.callbacks.current is not None or runner.callbacks.deliveries:
+                self.abort(runner, None)
+                runner.mark_retiring()
+                if not runner.jobs.claims:
+                    runner.termination.kill()
 
     def _fail_call(
-        self, event: EventProgress, listener: str, error: ErrorInfo, isolate: bool, counts: bool = True
+        self, event: EventProgress, listener: str, error: ErrorInfo, isolate: bool, counts_as_try: bool = True
     ) -> None:
-        self._log.say("error", f"{_describe_call(event, listener)}: {error.message}")
+        self._log.write("error", f"{_describe_call(event, listener)}: {error.message}")
         del event.running[listener]
-        event.missed.append(MissedCall(listener, dump_error(error) if counts else None, isolate))
+        event.missed.append(MissedCall(listener, dump_error(error) if counts_as_try else None, isolate))
 
-    def _store_finished(self, child: RunnerHandle, delivery: Delivery, events: list[EventProgress]) -> None:
+    def _store_finished(self, runner: RunnerHandle, delivery: Delivery, events: list[EventProgress]) -> None:
         for event in events:
             if event.is_finished:
                 del delivery.events[event.stored_event.id]
                 self._store(event)
-        if not delivery.events and child.errand is not delivery:
-            del child.deliveries[delivery.number]
+        runner.callbacks.remove_if_finished(delivery)
 
     def _store(self, event: EventProgress) -> None:
-        self._outbox.batch.add_delivery(event.result())
+        self._outbox.add_delivery(event.result())
         for call in event.missed:
             if call.error is not None and event.stored_event.tries + 1 >= MAX_TRIES:
                 what = _describe_call(event, call.listener)
-                self._log.say("error", f"{what} failed {MAX_TRIES} times; see `onward events`")
+                self._log.write("error", f"{what} failed {MAX_TRIES} times; see `onward events`")
 
-    def _abandon(self, errand: Callback) -> None:
-        """Calls that have not ended are due again at once, and do not count as tries."""
-        if isinstance(errand, RetryPolicyCall):
-            self._outbox.batch.attempt_results.append(errand.attempt_result)
+    def _abandon(self, callback: Callback) -> None:
+        """Stores a callback as far as it got. Unfinished calls are due again, and do not count as tries."""
+        if isinstance(callback, RetryPolicyCall):
+            self._outbox.add_result(callback.attempt_result)
             return
-        isolate = errand.kind is DeliveryKind.ISOLATED_RETRY
-        for event in errand.events.values():
+        isolate = callback.kind is DeliveryKind.ISOLATED_RETRY
+        for event in callback.events.values():
             if event.is_untouched:
-                self._outbox.batch.requeued.append(event.stored_event.id)
+                self._outbox.requeue_event(event.stored_event.id)
             else:
                 event.missed += [MissedCall(name, None, isolate) for name in (*event.running, *event.waiting)]
                 self._store(event)

@@ -6,7 +6,7 @@ from onward.worker.protocol import LoadedSource
 
 
 class CodeVersions:
-    """The newest version of a module is the one read last, whichever runner reports first.
+    """The newest checksum of each module: that of the latest read, whichever runner reports first.
 
     Modules are compared one by one, so runners that have imported different ones do not disagree.
     """
@@ -17,7 +17,7 @@ class CodeVersions:
         self._read_at: dict[str, float] = {}
 
     def record(self, sources: Iterable[LoadedSource]) -> None:
-        """Takes in what a runner has loaded."""
+        """Notes modules that a runner has loaded."""
         for path, checksum, read_at in sources:
             if read_at >= self._read_at.get(path, read_at):
                 if self._checksums.get(path, checksum) != checksum:
@@ -25,7 +25,7 @@ class CodeVersions:
                 self._checksums[path], self._read_at[path] = checksum, read_at
 
     def first_outdated(self, loaded: Mapping[str, int], paths: Iterable[str]) -> str | None:
-        """One of `paths` of which a runner has an older version, given its checksums by path."""
+        """Returns one of `paths` of which a runner has an older version, given its checksums by path."""
         return next(
             (path for path in paths if path in loaded and loaded[path] != self._checksums[path]), None
         )

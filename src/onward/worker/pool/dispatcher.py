@@ -1,209 +1,256 @@
-"""Decides how much to claim, and which runner gets each claimed job."""
+"""Decides how much to claim, and which runner gets each claimed job.
 
-import time
+A runner runs either sync or async jobs at any one time, and has a slot for each that it can run at once.
+Jobs of short tasks are also prefetched: claimed before a slot is free, and queued in a runner.
+"""
+
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 
 from onward.model.capacity import Capacity, TaskQueue
 from onward.model.claims import Claim, Success
 from onward.model.states import Outcome
-from onward.model.task_spec import TaskSpec
+from onward.model.task_spec import TaskSpec, load_options
+from onward.worker.clock import Clock
 from onward.worker.config import WorkerConfig
-from onward.worker.pool.runner_handle import MOST_TICKETS, RunnerHandle
+from onward.worker.platform.ticket_pipe import MAX_TICKETS
+from onward.worker.pool.held_jobs import SHORT_TASK
+from onward.worker.pool.runner_handle import RunnerHandle
 
-AHEAD = 0.020  # seconds of work that may queue in a runner
-SHORT = 0.005  # only tasks that take less are claimed ahead
-TINY = 0.0002  # more runners would only slow these down, as storing them costs more than running them
-LEAST_COST = 0.00002
-RECALL_AFTER = 0.1
-WARY_FOR = 1.0
+PREFETCH_SECONDS = 0.020  # of work that may queue in a runner
+TINY_TASK = 0.0002  # more runners would only slow these down, as storing them costs more than running them
+MIN_COST = 0.00002
+RECALL_AFTER = 0.1  # how long a claimed job may wait to start before it is offered elsewhere
+PREFETCH_PAUSE = 1.0  # after claiming a job that must not be prefetched
+DURATION_DECAY = 0.8  # the weight that a task's average duration keeps after each run
 
 
 class Dispatcher:
-    def __init__(self, config: WorkerConfig, children: list[RunnerHandle]) -> None:
-        self._config, self._children = config, children
-        self.tasks: Mapping[str, TaskSpec] = {}
+    """Holds claimed jobs in `backlog` until a runner takes them, and learns how long each task takes."""
+
+    def __init__(self, config: WorkerConfig, runners: list[RunnerHandle], clock: Clock) -> None:
+        self._config, self._runners, self._clock = config, runners, clock
         self.backlog: deque[Claim] = deque()
-        self.give_up_at = 0.0
-        self._durations: dict[str, float] = {}
-        self._costs: dict[str, float] = {}  # of the tasks that may be claimed ahead
-        self._wary_until = 0.0
+        self._tasks: Mapping[str, TaskSpec] = {}
+        self._backlog_deadline = 0.0
+        self._durations: dict[str, float] = {}  # a moving average for each task
+        self._costs: dict[str, float] = {}  # the durations of the tasks that may be prefetched
+        self._no_prefetch_until = 0.0
+
+    def set_tasks(self, tasks: Mapping[str, TaskSpec]) -> None:
+        """Sets the tasks that the newest code has, by every name under which jobs may be stored."""
+        self._tasks = tasks
 
     def measure(self, name: str, duration: float, runs: int = 1) -> None:
-        """Learns from `runs` of a task that took `duration` on average."""
-        task = self.tasks.get(name)
+        """Learns from `runs` of a task that took `duration` on average.
+
+        A task with a limit, a rate or `recover=False` is not measured, so it is never prefetched.
+        """
+        task = self._tasks.get(name)
         if task is None or task.gates or not task.recover:
             return
-        weight = 0.8**runs
-        usual = self._durations.get(task.name, duration) * weight + duration * (1 - weight)
-        self._durations[task.name] = min(usual, 10 * SHORT)  # so that one very slow run is soon lived down
-        if usual < SHORT:
-            self._costs[task.name] = max(usual, LEAST_COST)
+        weight = DURATION_DECAY**runs
+        average = self._durations.get(task.name, duration) * weight + duration * (1 - weight)
+        self._durations[task.name] = min(average, 10 * SHORT_TASK)  # so one very slow run is soon forgotten
+        if average < SHORT_TASK:
+            self._costs[task.name] = max(average, MIN_COST)
         else:
             self._costs.pop(task.name, None)
 
     def measure_all(self, successes: list[Success]) -> None:
-        durations = defaultdict(list)
+        """Learns from the durations of jobs that succeeded."""
+        by_task = defaultdict(list)
         for claim, _, started, ended in successes:
-            durations[claim[3]].append(ended - started)
-        for task, taken in durations.items():
-            self.measure(task, sum(taken) / len(taken), len(taken))
+            by_task[claim.task].append(ended - started)
+        for task, durations in by_task.items():
+            self.measure(task, sum(durations) / len(durations), len(durations))
 
-    def _sharing(self, is_async: bool) -> list[RunnerHandle]:
-        now = time.monotonic()
+    def _busy_runners(self, is_async: bool) -> list[RunnerHandle]:
+        """Returns the runners that hold jobs of this kind and may be given more."""
+        now = self._clock.now()
         return [
-            child
-            for child in self._children
-            if child.held
-            and child.is_async == is_async
-            and child.usable
-            and not child.exclusive
-            and child.stalled_until < now
+            runner
+            for runner in self._runners
+            if (jobs := runner.jobs).claims
+            and jobs.is_async == is_async
+            and runner.usable
+            and not jobs.is_isolated
+            and jobs.paused_until < now
         ]
 
-    def _idle(self) -> list[RunnerHandle]:
-        return [child for child in self._children if child.idle and child.usable]
+    def _idle_runners(self) -> list[RunnerHandle]:
+        return [runner for runner in self._runners if runner.idle and runner.usable]
 
-    def _width(self, is_async: bool) -> int:
-        return self._config.async_jobs if is_async else self._config.threads
+    def _free_slots(self, runner: RunnerHandle) -> int:
+        """Returns a runner's slots less its jobs, which is negative while it has prefetched jobs."""
+        slots = self._config.async_jobs if runner.jobs.is_async else self._config.threads
+        return slots - len(runner.jobs.claims)
 
-    def _free_async(self) -> int:
-        busy = sum(
-            min(len(child.held), self._config.async_jobs) for child in self._children if child.is_async
-        )
-        return max(0, self._config.async_jobs - busy)
+    def _free_async_slots(self) -> int:
+        """Returns how many more async jobs may run. That limit is for the whole worker."""
+        held = sum(len(runner.jobs.claims) for runner in self._runners if runner.jobs.is_async)
+        return max(0, self._config.async_jobs - held)
 
-    def _ahead(self, child: RunnerHandle) -> float:
-        """Nothing until half has run, so that claims come in batches."""
-        queued = max(0, len(child.held) - self._width(child.is_async)) * child.unit_cost
-        return AHEAD - queued if child.quick and queued <= AHEAD / 2 else 0.0
+    def _prefetch_seconds(self, runner: RunnerHandle) -> float:
+        """Returns how much more work may queue: none until half has run, so that claims come in batches."""
+        queued = max(0, -self._free_slots(runner)) * runner.jobs.cost_per_job
+        return PREFETCH_SECONDS - queued if runner.jobs.all_short and queued <= PREFETCH_SECONDS / 2 else 0.0
+
+    def _may_prefetch(self) -> bool:
+        return self._clock.now() > self._no_prefetch_until
 
     def capacity(self) -> Capacity | None:
+        """Returns how much the worker can claim now, or None if nothing."""
         if self.backlog:
             return None
-        idle, threaded, loops = self._idle(), self._sharing(False), self._sharing(True)
+        idle = self._idle_runners()
+        sync_runners, async_runners = self._busy_runners(is_async=False), self._busy_runners(is_async=True)
+        if async_runners:
+            async_prefetch = self._prefetch_seconds(async_runners[0])
+        else:
+            async_prefetch = PREFETCH_SECONDS if idle else 0.0
         capacity = Capacity(
             idle_runners=len(idle),
             threads=self._config.threads,
-            free_threads=sum(max(0, self._config.threads - len(child.held)) for child in threaded),
-            free_async=self._free_async(),
-            has_threads=any(child.held and not child.is_async for child in self._children),
-            has_loop=bool(loops),
-            can_grow=len(self._children) < self._config.processes,
-            sync_ahead=sum(map(self._ahead, threaded)) + AHEAD * len(idle),
-            async_ahead=self._ahead(loops[0]) if loops else AHEAD * bool(idle),
-            costs=self._costs.copy() if time.monotonic() > self._wary_until else {},
+            free_threads=sum(max(0, self._free_slots(runner)) for runner in sync_runners),
+            free_async=self._free_async_slots(),
+            has_threads=any(runner.jobs.claims and not runner.jobs.is_async for runner in self._runners),
+            has_loop=bool(async_runners),
+            can_grow=len(self._runners) < self._config.processes,
+            sync_ahead=sum(map(self._prefetch_seconds, sync_runners)) + PREFETCH_SECONDS * len(idle),
+            async_ahead=async_prefetch,
+            costs=self._costs.copy() if self._may_prefetch() else {},
         )
         return capacity if capacity.is_open() else None
 
-    def keeps_all_busy(self) -> bool:
-        """Whether a claim now would give no runner anything to do sooner."""
-        return all(len(child.held) >= self._width(child.is_async) for child in self._children if child.ready)
+    def all_slots_busy(self) -> bool:
+        """Whether every slot is taken, so that a claim now would start no job sooner."""
+        return all(self._free_slots(runner) <= 0 for runner in self._runners if runner.ready)
 
-    def wants_more_runners(self, lanes: Iterable[TaskQueue]) -> bool:
-        if self._idle():
+    def wants_more_runners(self, task_queues: Iterable[TaskQueue]) -> bool:
+        """Whether another runner would help with the backlog, or with the jobs waiting in `task_queues`."""
+        if self._idle_runners():
             return False
         return bool(self.backlog) or any(
-            self._lacks_runner(self.tasks[task]) for task, _ in lanes if task in self.tasks
+            self._lacks_runner(self._tasks[task]) for task, _ in task_queues if task in self._tasks
         )
 
     def _lacks_runner(self, task: TaskSpec) -> bool:
-        sharing = self._sharing(task.is_async)
+        busy = self._busy_runners(task.is_async)
         if task.is_async:
-            return not sharing and self._free_async() > 0
-        if any(len(child.held) < self._config.threads for child in sharing):
+            return not busy and self._free_async_slots() > 0
+        if any(self._free_slots(runner) > 0 for runner in busy):
             return False
-        return self._costs.get(task.name, TINY) >= TINY or not any(child.quick for child in sharing)
+        is_tiny = self._costs.get(task.name, TINY_TASK) < TINY_TASK
+        return not (is_tiny and any(runner.jobs.all_short for runner in busy))
 
     def accept(self, claims: list[Claim]) -> None:
-        now = time.monotonic()
+        """Adds claimed jobs to the backlog."""
+        now = self._clock.now()
         self.backlog += claims
-        self.give_up_at = now + RECALL_AFTER
-        if any(claim.token > 1 or claim.options is not None for claim in claims) and any(
-            map(_must_not_wait, claims)
-        ):
-            self._wary_until = now + WARY_FOR
+        self._backlog_deadline = now + RECALL_AFTER
+        if _any_must_not_be_prefetched(claims):
+            self._no_prefetch_until = now + PREFETCH_PAUSE
 
-    def recall(self, child: RunnerHandle) -> None:
-        """Takes back the jobs that it has not started."""
-        if recalled := child.recall():
+    def recall(self, runner: RunnerHandle) -> None:
+        """Takes the jobs that a runner has not started back into the backlog."""
+        if recalled := runner.jobs.recall():
             self.accept(recalled)
-            self.backlog = deque(sorted(self.backlog, key=_rank))
+            self.backlog = deque(sorted(self.backlog, key=_claim_order))
 
-    def retire(self, child: RunnerHandle) -> None:
-        child.retiring = True
-        self.recall(child)
+    def retire(self, runner: RunnerHandle) -> None:
+        """Gives a runner no more jobs, and recalls those that it has not started."""
+        runner.mark_retiring()
+        self.recall(runner)
 
-    def place(self, lease_end: float) -> None:
-        """Within each kind, sync and async, no job overtakes another."""
-        if not {claim[3] for claim in self.backlog} <= self.tasks.keys():  # claimed before the code changed
-            self.give_up_at = 0.0
+    def dispatch(self, lease_end: float) -> None:
+        """Hands a backlog that is not empty to runners. Sync and async jobs each keep their order."""
+        tasks = self._tasks
+        if not {claim.task for claim in self.backlog} <= tasks.keys():  # claimed before the code changed
+            self._backlog_deadline = 0.0
             return
-        kinds: tuple[deque[Claim], deque[Claim]] = deque(), deque()
-        tasks = self.tasks
+        sync_claims: deque[Claim] = deque()
+        async_claims: deque[Claim] = deque()
         for claim in self.backlog:
-            kinds[tasks[claim[3]].is_async].append(claim)
-        for is_async in (True, False) if tasks[self.backlog[0].task].is_async else (False, True):
-            if kinds[is_async]:
-                self._fill_slots(kinds[is_async], is_async, lease_end)
-            if kinds[is_async] and time.monotonic() > self._wary_until:
-                self._queue_ahead(kinds[is_async], is_async, lease_end)
-        self.backlog = kinds[0] + kinds[1]
+            (async_claims if tasks[claim.task].is_async else sync_claims).append(claim)
+        kinds = [(sync_claims, False), (async_claims, True)]
+        if tasks[self.backlog[0].task].is_async:  # the first job's kind has the first pick of idle runners
+            kinds.reverse()
+        for claims, is_async in kinds:
+            if claims:
+                self._fill_slots(claims, is_async, lease_end)
+            if claims and self._may_prefetch():
+                self._queue_behind_short_jobs(claims, is_async, lease_end)
+        self.backlog = sync_claims + async_claims
 
     def _fill_slots(self, claims: deque[Claim], is_async: bool, lease_end: float) -> None:
-        for child in self._sharing(is_async) + self._idle():
-            if not claims or (is_async and not claims[0].alone and not child.held and self._sharing(True)):
+        for runner in self._busy_runners(is_async) + self._idle_runners():
+            if not claims:
                 return
             if claims[0].alone:
-                count = int(child.idle)
+                count = 1 if runner.idle else 0
+            elif is_async and not runner.jobs.claims and self._busy_runners(is_async=True):
+                return  # async jobs share one event loop, and leave the other runners to sync jobs
             else:
-                free = self._free_async() if is_async else self._config.threads - len(child.held)
+                free = (
+                    self._free_async_slots() if is_async else self._config.threads - len(runner.jobs.claims)
+                )
+                # Stop before the first job that must run alone.
                 count = next((n for n, claim in zip(range(free), claims, strict=False) if claim.alone), free)
-            self._hand(child, claims, count, is_async, lease_end)
+            self._hand_over(runner, claims, count, is_async, lease_end)
 
-    def _queue_ahead(self, claims: deque[Claim], is_async: bool, lease_end: float) -> None:
-        costs = [self._costs.get(self.tasks[task].name) for task in {claim[3] for claim in claims}]
-        quick = sorted(
-            (child for child in self._sharing(is_async) if child.quick), key=lambda child: len(child.held)
-        )
-        if None in costs or not quick:
+    def _queue_behind_short_jobs(self, claims: deque[Claim], is_async: bool, lease_end: float) -> None:
+        """Spreads prefetched jobs so that the runners of short jobs all hold about as many."""
+        all_short = all(self._tasks[task].name in self._costs for task in {claim.task for claim in claims})
+        runners = [runner for runner in self._busy_runners(is_async) if runner.jobs.all_short]
+        if not all_short or not runners:
             return
-        even = -(-(len(claims) + sum(len(child.held) for child in quick)) // len(quick))
-        for child in quick:
-            self._hand(child, claims, even - len(child.held), is_async, lease_end)
+        runners.sort(key=lambda runner: len(runner.jobs.claims))
+        share = math.ceil((len(claims) + sum(len(runner.jobs.claims) for runner in runners)) / len(runners))
+        for runner in runners:
+            self._hand_over(runner, claims, share - len(runner.jobs.claims), is_async, lease_end)
 
-    def _hand(
-        self, child: RunnerHandle, claims: deque[Claim], count: int, is_async: bool, lease_end: float
+    def _hand_over(
+        self, runner: RunnerHandle, claims: deque[Claim], count: int, is_async: bool, lease_end: float
     ) -> None:
-        quota = MOST_TICKETS if self._config.max_jobs is None else self._config.max_jobs - child.handed
-        if (count := min(count, len(claims), quota)) > 0 and len(child.held) + count > MOST_TICKETS:
-            count = min(count, MOST_TICKETS - child.untaken())
-        if count <= 0:
+        """Moves up to `count` jobs from the front of `claims` to a runner."""
+        max_jobs = self._config.max_jobs
+        quota = MAX_TICKETS if max_jobs is None else max_jobs - runner.jobs.total
+        count = min(count, len(claims), quota)
+        if count <= 0 or (count := runner.jobs.limit_to_free_tickets(count)) <= 0:
             return
-        handed = [claims.popleft() for _ in range(count)]
-        costs = [self._costs.get(self.tasks[task].name, SHORT) for task in {claim[3] for claim in handed}]
-        child.quick = (child.quick or not child.held) and max(costs) < SHORT
-        child.unit_cost, child.exclusive = max(costs), bool(handed[0].alone)
-        child.hand(handed, is_async, lease_end)
-        child.retiring |= count == quota and self._config.max_jobs is not None
+        batch = [claims.popleft() for _ in range(count)]
+        tasks = {claim.task for claim in batch}
+        cost_per_job = max(self._costs.get(self._tasks[task].name, SHORT_TASK) for task in tasks)
+        runner.hand_over(batch, is_async, cost_per_job, lease_end)
+        if max_jobs is not None and count == quota:
+            runner.mark_retiring()
 
-    def overdue(self, now: float) -> list[Claim]:
-        """Empties the backlog of claims that found no runner in time."""
-        if now < self.give_up_at and (now > self._wary_until or any(claim.alone for claim in self.backlog)):
-            return []
-        return self.take_backlog()
+    def take_overdue(self) -> list[Claim]:
+        """Empties the backlog if its jobs found no runner in time, and returns them.
 
-    def take_backlog(self, wanted: Callable[[Claim], bool] = lambda _: True) -> list[Claim]:
-        taken = list(filter(wanted, self.backlog))
-        self.backlog = deque(claim for claim in self.backlog if not wanted(claim))
+        While prefetching is paused they may not wait at all, unless one is waiting for a runner of its own.
+        """
+        may_wait = self._may_prefetch() or any(claim.alone for claim in self.backlog)
+        return [] if may_wait and self._clock.now() < self._backlog_deadline else self.take_backlog()
+
+    def take_backlog(self, matches: Callable[[Claim], bool] = lambda _: True) -> list[Claim]:
+        """Removes and returns the jobs in the backlog that match."""
+        taken = list(filter(matches, self.backlog))
+        self.backlog = deque(claim for claim in self.backlog if not matches(claim))
         return taken
 
 
-def _rank(claim: Claim) -> tuple[int, float, str]:
+def _claim_order(claim: Claim) -> tuple[int, float, str]:
     return -claim.priority, claim.due_at, claim.id
 
 
-def _must_not_wait(claim: Claim) -> bool:
-    """Were the worker to die, a claim that only waited would be charged as if it had run."""
-    unrecoverable = claim.options is not None and '"recover":false' in claim.options
-    return bool(claim.alone) or claim.last_outcome == Outcome.INTERRUPTED or unrecoverable
+def _any_must_not_be_prefetched(claims: list[Claim]) -> bool:
+    """Whether any job must not be prefetched: a worker crash would count against it before it started."""
+    if not any(claim.token > 1 or claim.options is not None for claim in claims):  # all are plain and new
+        return False
+    if any(claim.alone or claim.last_outcome == Outcome.INTERRUPTED for claim in claims):
+        return True
+    distinct_options = {claim.options for claim in claims}  # a batch often shares one, so parse it once
+    return any(load_options(options).get("recover") is False for options in distinct_options)

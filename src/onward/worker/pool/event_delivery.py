@@ -1,14 +1,11 @@
 """A batch of events in a runner, as its supervisor follows it call by call."""
 
 import itertools
-import time
 from dataclasses import dataclass, field
-from typing import Any
 
 from onward.model.claims import StoredEvent
-from onward.model.deliveries import DeliveryKind, DeliveryNews, DeliveryResult, MissedCall
+from onward.model.deliveries import DeliveryKind, DeliveryResult, MissedCall
 from onward.worker import protocol
-from onward.worker.protocol import Message
 
 _numbers = itertools.count()
 
@@ -32,54 +29,55 @@ class EventProgress:
     @property
     def is_untouched(self) -> bool:
         """Whether no listener was called, so that the event can be handed back as it was."""
-        return not self.planned or (
-            self.stored_event.listener is None and self.waiting == self.listeners != []
-        )
+        if not self.planned:
+            return True
+        is_retry = self.stored_event.listener is not None
+        return not is_retry and bool(self.waiting) and self.waiting == self.listeners
 
     def result(self) -> DeliveryResult:
-        """What to store once the event is finished."""
+        """Returns what to store once the event is finished."""
         return DeliveryResult(self.stored_event, self.listeners, self.missed)
 
 
 class Delivery:
     """Events of one kind that were claimed together. An event leaves `events` when its result is taken."""
 
-    def __init__(self, kind: DeliveryKind, stored_events: list[StoredEvent]) -> None:
+    def __init__(self, kind: DeliveryKind, stored_events: list[StoredEvent], now: float) -> None:
         self.kind, self.number = kind, next(_numbers)
         self.events = {stored_event.id: EventProgress(stored_event) for stored_event in stored_events}
-        self.active_at = time.monotonic()
+        self.active_at = now  # when it was claimed, sent to a runner or last reported on
 
     def __str__(self) -> str:
         return "the delivery of events"
 
-    def message(self) -> Message:
-        """What to send to the runner."""
+    def message(self) -> protocol.DeliverEvents:
+        """Returns what to send to the runner."""
         stored_events = [tuple(event.stored_event) for event in self.events.values()]
-        return protocol.NOTICES, self.number, int(self.kind), stored_events
+        return protocol.DeliverEvents(self.number, int(self.kind), stored_events)
 
-    def note(self, news: int, *fields: Any) -> list[EventProgress]:
+    def apply(self, report: protocol.DeliveryReport, now: float) -> list[EventProgress]:
         """Applies a runner's report, and returns the events that it concerns."""
-        self.active_at = time.monotonic()
-        if news == DeliveryNews.PLANNED:
-            for event_id, to_call, listeners in fields[0]:
+        self.active_at = now
+        if isinstance(report, protocol.DeliveryPlanned):
+            for event_id, to_call, listeners in report.events:
                 planned = self.events[event_id]
                 planned.planned, planned.waiting, planned.listeners = True, list(to_call), listeners
             return list(self.events.values())
-        if news == DeliveryNews.DISPATCHED or (event := self.events.get(fields[0])) is None:
+        if isinstance(report, protocol.DeliveryDispatched) or report.event_id not in self.events:
             return []
-        listener = fields[1]
-        if news == DeliveryNews.STARTED:
+        event, listener = self.events[report.event_id], report.listener
+        if isinstance(report, protocol.ListenerStarted):
             event.waiting.remove(listener)
-            event.running[listener] = self.active_at
-        elif news == DeliveryNews.POSTPONED:
+            event.running[listener] = now
+        elif isinstance(report, protocol.ListenerPostponed):
             event.waiting.remove(listener)
             event.missed.append(MissedCall(listener))
-        elif listener in event.running:  # or it has timed out, and this report is too late
+        elif listener in event.running:  # otherwise it has timed out, and this report is too late
             del event.running[listener]
-            if (error := fields[2]) is not None:
-                event.missed.append(MissedCall(listener, error))
+            if report.error is not None:
+                event.missed.append(MissedCall(listener, report.error))
         return [event]
 
     def running_calls(self) -> list[tuple[EventProgress, str]]:
-        """Each with its listener's name."""
+        """Returns the event and the listener's name of each call that is running."""
         return [(event, listener) for event in self.events.values() for listener in event.running]

@@ -1,70 +1,105 @@
 """What has happened in the runners and is not yet in the database."""
 
-import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from onward.model.claims import AttemptResult, Claim, Fence, Record
+from onward.model.claims import AttemptResult, Claim, Fence, Record, Success
+from onward.model.deliveries import DeliveryResult
 from onward.model.states import Cause
 from onward.model.write_buffer import WriteBuffer
 from onward.store.engine.cycle import Batch
+from onward.worker.clock import Clock
 from onward.worker.pool.runner_handle import RunnerHandle
-from onward.worker.protocol import Message
+from onward.worker.protocol import Fields
 
-LAZY_WRITE = 0.1  # how long progress and log lines may wait for a commit to ride on
+MAX_POST_DELAY = 0.1  # how long progress and log lines may wait to share a commit with something else
 
-Request = tuple[RunnerHandle, int, Fence]
+
+class PendingReply(NamedTuple):
+    """A write whose job waits to be told whether it was stored."""
+
+    runner: RunnerHandle
+    request: int
+    fence: Fence
 
 
 class Outbox:
-    def __init__(self) -> None:
+    """Collects results and writes until a commit takes them."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self.batch = Batch()
-        self.requests: list[Request] = []
         self.writes = WriteBuffer()
-        self._posted_at = 0.0
+        self.pending_replies: list[PendingReply] = []
+        self._first_posted_at = 0.0
 
-    def write(self, child: RunnerHandle, claim: Claim, records: list[Message], request: int) -> None:
+    def write(self, runner: RunnerHandle, claim: Claim, records: list[Fields], request: int) -> None:
+        """Adds records that a job waits for."""
         self.writes.add(claim.fence, map(Record._make, records))
-        self.requests.append((child, request, claim.fence))
+        self.pending_replies.append(PendingReply(runner, request, claim.fence))
 
-    def post(self, claim: Claim, records: list[Message]) -> None:
+    def post(self, claim: Claim, records: list[Fields]) -> None:
+        """Adds records that nothing waits for, such as progress and log lines."""
         if not self.writes.has_posted:
-            self._posted_at = time.monotonic()
+            self._first_posted_at = self._clock.now()
         self.writes.post(claim.fence, map(Record._make, records))
 
+    def add_successes(self, successes: list[Success]) -> None:
+        """Adds jobs that returned."""
+        self.batch.successes += successes
+
+    def add_result(self, attempt_result: AttemptResult) -> None:
+        """Adds an attempt that ended in any other way."""
+        self.batch.attempt_results.append(attempt_result)
+
     def hand_back(self, claims: Iterable[Claim]) -> None:
-        self.batch.attempt_results += [
-            AttemptResult(claim.id, claim.token, Cause.UNSTARTED) for claim in claims
-        ]
+        """Returns jobs that never started to their queues. That does not count as an attempt."""
+        for claim in claims:
+            self.add_result(AttemptResult(claim.id, claim.token, Cause.UNSTARTED))
+
+    def add_delivery(self, result: DeliveryResult) -> None:
+        """Adds what became of an event that was sent to its listeners."""
+        self.batch.add_delivery(result)
+
+    def requeue_event(self, event_id: str) -> None:
+        """Hands back an event for which no listener was called."""
+        self.batch.requeued.append(event_id)
 
     def due_at(self) -> float | None:
+        """Returns when a commit is needed, or None if there is nothing to store."""
         if self.batch or self.writes.awaited:
             return 0.0
-        return self._posted_at + LAZY_WRITE if self.writes.has_posted else None
+        return self._first_posted_at + MAX_POST_DELAY if self.writes.has_posted else None
 
-    def take(self) -> tuple[Batch, list[Request]]:
-        batch, requests = self.batch, self.requests
+    def take_all(self) -> tuple[Batch, list[PendingReply]]:
+        """Removes and returns everything, with the replies to send once it is stored."""
+        batch, replies = self.batch, self.pending_replies
         batch.writes = self.writes.take_all()
-        self.batch, self.requests = Batch(), []
-        return batch, requests
+        self.batch, self.pending_replies = Batch(), []
+        return batch, replies
 
-    def take_writes(self) -> tuple[Batch, list[Request]]:
-        requests, self.requests = self.requests, []
-        return Batch(writes=self.writes.take_awaited()), requests
+    def take_awaited_writes(self) -> tuple[Batch, list[PendingReply]]:
+        """Like `take_all`, for only the writes that jobs wait for."""
+        replies, self.pending_replies = self.pending_replies, []
+        return Batch(writes=self.writes.take_awaited()), replies
 
     @property
-    def can_wait(self) -> bool:
-        """Whether all but the writes that runners wait for is plain successes."""
+    def rest_can_wait(self) -> bool:
+        """Whether, apart from awaited writes, it holds only successes that no other job depends on."""
         batch = self.batch
-        others = self.writes.has_posted or batch.attempt_results or batch.acked or batch.requeued
-        return not (others or any(success[0].linked for success in batch.successes))
+        if self.writes.has_posted or batch.attempt_results or batch.acked or batch.requeued:
+            return False
+        return not any(claim.linked for claim, _, _, _ in batch.successes)
 
-    def put_back(self, batch: Batch, requests: list[Request]) -> None:
+    def put_back(self, batch: Batch, replies: list[PendingReply]) -> None:
+        """Puts what could not be stored back, ahead of what has come since."""
         self.writes.put_back(batch.writes)
         for name in set(Batch.__slots__) - {"writes"}:
             getattr(self.batch, name)[:0] = getattr(batch, name)
-        self.requests[:0] = requests
+        self.pending_replies[:0] = replies
 
 
-def answer(requests: list[Request], standing: set[tuple[str, int]]) -> None:
-    for child, request, fence in requests:
-        child.reply(request, fence[:2] in standing)
+def send_replies(replies: list[PendingReply], valid_claims: set[tuple[str, int]]) -> None:
+    """Tells each job whether its write was stored: it was if its id and token are in `valid_claims`."""
+    for runner, request, fence in replies:
+        runner.reply(request, (fence.job_id, fence.token) in valid_claims)

@@ -1,262 +1,305 @@
-"""The runners at work: hears what they say, gives them more, and clears up after their deaths."""
+"""A worker's runners as a whole: handles their messages, gives them work, and cleans up when they die."""
 
-import select
-import time
 from collections.abc import Callable, Iterable
-from typing import Any
 
-from onward.model.claims import COUNTS_RESET, AttemptResult, Claim
+from onward.model.claims import COUNTS_RESET, AttemptResult, Claim, Success
 from onward.model.mismatches import KnownMismatches
 from onward.model.states import Cause
 from onward.store.jobs.task_specs import by_stored_name
 from onward.worker import protocol
+from onward.worker.clock import Clock
 from onward.worker.config import WorkerConfig
 from onward.worker.log import WorkerLog
 from onward.worker.platform import posix
-from onward.worker.pool import termination
+from onward.worker.platform.runner_process import RunnerProcess
+from onward.worker.pool import interrupted_jobs
 from onward.worker.pool.callback_dispatcher import CallbackDispatcher
 from onward.worker.pool.callbacks import RetryPolicyCall
 from onward.worker.pool.dispatcher import Dispatcher
 from onward.worker.pool.outbox import Outbox
 from onward.worker.pool.runner_handle import RunnerHandle
 from onward.worker.pool.spawner import Spawner
+from onward.worker.pool.termination import STOP_TIMEOUT
 from onward.worker.pool.timeouts import TimeoutMonitor
-from onward.worker.protocol import LoadedSource, Manifest, Message
+from onward.worker.protocol import JobDone, LoadedSource, Manifest, Message
 
-TICK = 0.02
-IDLE_TICK = 1.0
-IDLE_LIFE = 30.0
-QUIT_PATIENCE = 5.0
-LOST = "the job was given to another worker"
+CHECK_INTERVAL = 0.02  # between checks of the runners' deadlines
+IDLE_CHECK_INTERVAL = 1.0
+IDLE_TIMEOUT = 30.0  # after which an idle runner exits, unless it is the first
+QUIT_TIMEOUT = 5.0
+CLAIM_LOST = "the job was given to another worker"
 
 
 class RunnerPool:
-    def __init__(self, config: WorkerConfig, log: WorkerLog, poller: "select.poll") -> None:
-        self._config = config
-        self.spawner = Spawner(config, log, poller)
-        self.children = self.spawner.children
-        self.outbox = Outbox()
-        self.dispatcher = Dispatcher(config, self.children)
-        self.errands = CallbackDispatcher(self.spawner, self.outbox, log)
-        self._timeouts = TimeoutMonitor(self.spawner.known, self.dispatcher, log)
+    """Runs claimed jobs in runners. It never uses the database: what must be stored goes into `outbox`."""
+
+    def __init__(
+        self, config: WorkerConfig, log: WorkerLog, clock: Clock, start_process: Callable[[], RunnerProcess]
+    ) -> None:
+        self._config, self._clock = config, clock
+        self.spawner = Spawner(config, log, clock, start_process)
+        self.runners = self.spawner.runners
+        self.outbox = Outbox(clock)
+        self.dispatcher = Dispatcher(config, self.runners, clock)
+        self.callbacks = CallbackDispatcher(self.spawner, self.outbox, log, clock)
+        self._timeouts = TimeoutMonitor(self.spawner.known_tasks, self.dispatcher, log, clock)
         self.mismatches = KnownMismatches()
-        self.freed = False  # room may have opened since this was last reset
-        self._closing = False
-        self._lease_end = self._tick_at = 0.0
+        self._capacity_freed = self._closing = False
+        self._lease_end = self._check_at = 0.0
 
-    def pump(self, readable: set[int] | None = None) -> None:
-        """Takes in what the runners have said, and acts on every deadline. It never waits."""
-        for child in self.children:
-            if readable is None or child.socket.fileno() in readable:
-                child.flush()
-                self._hear(child, child.receive())
-        if (now := time.monotonic()) >= self._tick_at:
-            self._tick_at = now + TICK
-            for child in self.children[:]:
-                self._oversee(child, now)
-            posix.reap_orphans(child.pid for child in self.children)
-        self.place()
+    def tick(self, ready: set[int] | None = None) -> None:
+        """Handles the runners' messages, and acts on every deadline. It never waits.
 
-    def pause(self) -> float:
-        """How long nothing will need doing, unless a runner speaks."""
-        settled = all(child.idle and child.usable for child in self.children)
-        if settled and not (self.dispatcher.backlog or self._closing):
-            return IDLE_TICK
-        return self._tick_at - time.monotonic()
+        `ready` is the descriptors that polling found ready. Without it, every runner's socket is tried.
+        """
+        for runner in self.runners:
+            if ready is None or runner.process.fileno() in ready:
+                runner.process.flush()
+                self._handle_messages(runner, runner.receive())
+        if (now := self._clock.now()) >= self._check_at:
+            self._check_at = now + CHECK_INTERVAL
+            for runner in list(self.runners):
+                self._check_runner(runner)
+            posix.reap_orphans(runner.process.pid for runner in self.runners)
+        self.dispatch()
 
-    def place(self) -> None:
+    def time_until_due(self) -> float:
+        """Returns how long `tick` can wait, unless a runner sends a message."""
+        all_idle = all(runner.idle and runner.usable for runner in self.runners)
+        if all_idle and not (self.dispatcher.backlog or self._closing):
+            return IDLE_CHECK_INTERVAL
+        return self._check_at - self._clock.now()
+
+    def dispatch(self) -> None:
+        """Gives waiting callbacks and jobs to runners, and starts more runners if they are needed."""
         dispatcher = self.dispatcher
-        if self.errands.waiting:
-            self.errands.place()
+        if self.callbacks.waiting:
+            self.callbacks.dispatch()
         if self._closing:
             self.outbox.hand_back(dispatcher.take_backlog())
             return
-        if dispatcher.backlog and self._lease_end > posix.lease_clock():
-            dispatcher.place(self._lease_end)
+        if dispatcher.backlog and self._has_lease():
+            dispatcher.dispatch(self._lease_end)
         if dispatcher.backlog:
             if dispatcher.wants_more_runners(()):
                 self.spawner.grow()
-            self.outbox.hand_back(dispatcher.overdue(time.monotonic()))
-        elif not any(child.usable or not child.ready for child in self.children):
+            self.outbox.hand_back(dispatcher.take_overdue())
+        elif not any(runner.usable or not runner.ready for runner in self.runners):
             self.spawner.grow()
 
-    def extend_lease(self, end: float) -> None:
-        self._lease_end = end
-        for child in self.children:
-            if child.held:
-                child.send(protocol.LEASE, end)
+    def take_capacity_freed(self) -> bool:
+        """Returns whether room for more jobs may have opened since the last call."""
+        freed, self._capacity_freed = self._capacity_freed, False
+        return freed
+
+    def extend_lease(self, lease_end: float) -> None:
+        """Lets runners start jobs and steps until `lease_end`, by the lease clock."""
+        self._lease_end = lease_end
+        for runner in self.runners:
+            if runner.jobs.claims:
+                runner.send(protocol.ExtendLease(lease_end))
 
     def running(self) -> list[Claim]:
-        return [child.held[serial] for child in self.children for serial in child.started()]
+        """Returns the claims of the jobs that have started and not ended."""
+        return [runner.jobs.claims[serial] for runner in self.runners for serial in runner.jobs.started()]
 
     def claims(self) -> list[Claim]:
-        """All that is held and has not ended."""
+        """Returns every claim that has no result yet, whether or not its job has started."""
         return [
             *self.dispatcher.backlog,
-            *(errand.claim for errand in self.errands.unfinished() if isinstance(errand, RetryPolicyCall)),
-            *(claim for child in self.children for claim in child.held.values()),
+            *(call.claim for call in self.callbacks.unfinished() if isinstance(call, RetryPolicyCall)),
+            *(claim for runner in self.runners for claim in runner.jobs.claims.values()),
         ]
 
     def is_busy(self) -> bool:
-        unrecorded = self.outbox.due_at() is not None
-        waiting = self.errands.unfinished() or self.dispatcher.backlog
-        return bool(unrecorded or waiting) or not all(child.idle for child in self.children)
+        """Whether anything is running, waiting to run, or waiting to be stored."""
+        if self.outbox.due_at() is not None or self.callbacks.unfinished() or self.dispatcher.backlog:
+            return True
+        return not all(runner.idle for runner in self.runners)
 
     def stop_where(
-        self,
-        wanted: Callable[[Claim], bool],
-        cause: Cause,
-        reason: str,
-        patience: float = termination.STOP_TIMEOUT,
+        self, matches: Callable[[Claim], bool], cause: Cause, reason: str, timeout: float = STOP_TIMEOUT
     ) -> None:
-        """Those that have not started are handed back instead."""
-        for child in self.children:
-            self._timeouts.stop_where(child, wanted, cause, reason, patience)
-        self.outbox.hand_back(self.dispatcher.take_backlog(wanted))
+        """Stops the jobs that match. Those that have not started are handed back to the database instead."""
+        for runner in self.runners:
+            if any(map(matches, runner.jobs.claims.values())):
+                self.dispatcher.recall(runner)
+                for serial in [serial for serial, claim in runner.jobs.claims.items() if matches(claim)]:
+                    self._timeouts.stop(runner, serial, cause, reason, timeout)
+        self.outbox.hand_back(self.dispatcher.take_backlog(matches))
 
     def stop_taking_jobs(self) -> None:
+        """Hands back every job that has not started, and any that is claimed from now on."""
         self._closing = True
-        for child in self.children:
-            self.dispatcher.recall(child)
+        for runner in self.runners:
+            self.dispatcher.recall(runner)
         self.outbox.hand_back(self.dispatcher.take_backlog())
 
     def retire_all(self) -> None:
-        self._retire_outdated(self.children)
+        """Has every runner exit once its running jobs have ended."""
+        self._retire_outdated(self.runners)
 
-    def _retire_outdated(self, children: Iterable[RunnerHandle]) -> None:
-        for child in children:
-            self.spawner.spawn_at = self._tick_at = 0.0
-            child.outdated = True
-            self.dispatcher.retire(child)
+    def _has_lease(self) -> bool:
+        return self._lease_end > self._clock.lease_time()
 
-    def _hear(self, child: RunnerHandle, messages: list[Message]) -> None:
-        successes: list[Any] = []
+    def _check_soon(self) -> None:
+        self._check_at = 0.0
+
+    def _retire_outdated(self, runners: Iterable[RunnerHandle]) -> None:
+        for runner in runners:
+            self.spawner.cancel_respawn_delay()
+            self._check_soon()
+            runner.mark_outdated()
+            self.dispatcher.retire(runner)
+
+    def _handle_messages(self, runner: RunnerHandle, messages: list[Message]) -> None:
+        successes: list[Success] = []
+        pop_claim = runner.jobs.pop
         for message in messages:
-            if message[0] == protocol.DONE:
-                successes.append((child.held.pop(message[1]), *message[2:]))
+            if type(message) is JobDone:  # most jobs send nothing else, so these are handled in bulk
+                serial, result, started, ended = message
+                successes.append((pop_claim(serial), result, started, ended))
             else:
-                self._handle(child, *message)
-        if child.hung_up:
-            self._tick_at = 0.0
+                self._handle_message(runner, message)
+        if runner.process.disconnected:
+            self._check_soon()
         if successes:
-            self.outbox.batch.successes += successes
+            self.outbox.add_successes(successes)
             self.dispatcher.measure_all(successes)
-            self._slots_freed(child)
+            self._on_work_ended(runner)
 
-    def _handle(self, child: RunnerHandle, tag: int, *fields: Any) -> None:
-        if tag == protocol.READY:
-            self._greet(child, Manifest.load(fields[0]), fields[1])
-        elif tag == protocol.LOADED:
-            self._note_sources(child, *fields)
-        elif tag == protocol.BROKEN:
-            child.retiring = True
-            self.spawner.could_not_start(*fields)
-        elif tag in (protocol.HEARD, protocol.JUDGED):
-            (self.errands.acked if tag == protocol.HEARD else self.errands.judged)(child, *fields)
-            if child.errand is None:
-                self._slots_freed(child)
-        elif fields[0] in child.held:
-            self._handle_job(child, tag, fields[0], fields[1:])
-        elif tag == protocol.WRITE:  # from a thread that has outlived its job
-            child.reply(fields[2], False)
+    def _handle_message(self, runner: RunnerHandle, message: Message) -> None:
+        if isinstance(message, protocol.JobReport):
+            if message.serial in runner.jobs.claims:
+                self._handle_job_report(runner, message)
+            elif isinstance(message, protocol.WriteRecords):  # from a thread that has outlived its job
+                runner.reply(message.request, stored=False)
+        elif isinstance(message, protocol.DeliveryReport | protocol.RetryPolicyAnswer):
+            self.callbacks.handle_report(runner, message)
+            if runner.callbacks.current is None:
+                self._on_work_ended(runner)
+        elif isinstance(message, protocol.RunnerReady):
+            self._on_ready(runner, message)
+        elif isinstance(message, protocol.SourcesLoaded):
+            self._note_sources(runner, message.sources)
+        elif isinstance(message, protocol.LoadFailed):
+            runner.mark_retiring()
+            self.spawner.note_start_failure(message.reason)
 
-    def _note_sources(self, child: RunnerHandle, sources: list[LoadedSource]) -> None:
+    def _note_sources(self, runner: RunnerHandle, sources: list[LoadedSource]) -> None:
         changes = self.spawner.versions.changes
-        self._retire_outdated(self.spawner.note_sources(child, sources))
+        self._retire_outdated(self.spawner.note_sources(runner, sources))
         if self.spawner.versions.changes != changes:
             self.mismatches.clear()
 
-    def _greet(self, child: RunnerHandle, manifest: Manifest, sources: list[LoadedSource]) -> None:
-        self.freed = True
-        self._note_sources(child, sources)
-        self._retire_outdated(self.spawner.greet(child, manifest))
+    def _on_ready(self, runner: RunnerHandle, message: protocol.RunnerReady) -> None:
+        manifest = Manifest.load(message.manifest)
+        self._capacity_freed = True
+        self._note_sources(runner, message.sources)
+        runner.mark_ready(message.attempt_file)
+        self._retire_outdated(self.spawner.note_manifest(runner, manifest))
         if self.spawner.manifest is manifest:
             self.mismatches.clear()
             self.outbox.hand_back(self.dispatcher.take_backlog())
-            self.dispatcher.tasks = by_stored_name(manifest.tasks)
+            self.dispatcher.set_tasks(by_stored_name(manifest.tasks))
 
-    def _handle_job(self, child: RunnerHandle, tag: int, serial: int, fields: Message) -> None:
-        claim, timeouts = child.held[serial], self._timeouts
-        if tag == protocol.WRITE:
-            if child.awaits_start(serial):
-                child.start_requests[fields[1]] = serial
-            self.outbox.write(child, claim, *fields)
-        elif tag == protocol.POST:
-            if COUNTS_RESET in fields[0]:  # the retry after a timeout is chosen here, by this count
-                child.held[serial] = claim._replace(failures=0)
-            self.outbox.post(claim, *fields)
-        elif tag == protocol.ENDED:
-            attempt_result = protocol.unflatten(*fields)
-            if attempt_result.started is not None and attempt_result.ended is not None:
-                self.dispatcher.measure(claim.task, attempt_result.ended - attempt_result.started)
-            if not child.outdated:
-                self.mismatches.note(claim, attempt_result)
-            self._end(child, serial, attempt_result)
-        elif tag == protocol.STACK:
-            watch = timeouts.watch(child, serial)
-            watch.stack, watch.held_up = fields
-        elif tag == protocol.STUCK:
-            watch = timeouts.watch(child, serial)
-            watch.attempt_result, watch.stopped = protocol.unflatten(*fields), True
-            timeouts.stop(child, serial, Cause.NEIGHBOUR, "it would not stop")
-        elif tag == protocol.STOPPED:
-            timeouts.stop(child, serial, Cause.SHUTDOWN, LOST)  # unless it was asked to, for another reason
-            child.watches[serial].stopped, self._tick_at = True, 0.0
-            if fields[0] and termination.may_spare(child):
-                self._end(child, serial, timeouts.ending_of_stopped(child, serial))
+    def _handle_job_report(self, runner: RunnerHandle, report: protocol.JobReport) -> None:
+        serial = report.serial
+        claim = runner.jobs.claims[serial]
+        match report:
+            case protocol.WriteRecords():
+                runner.note_write(serial, report.request)
+                self.outbox.write(runner, claim, report.records, report.request)
+            case protocol.PostRecords():
+                if COUNTS_RESET in report.records:
+                    runner.jobs.reset_failures(serial)
+                self.outbox.post(claim, report.records)
+            case protocol.JobEnded():
+                attempt_result = protocol.unflatten_result(report.attempt_result)
+                if attempt_result.started is not None and attempt_result.ended is not None:
+                    self.dispatcher.measure(claim.task, attempt_result.ended - attempt_result.started)
+                if not runner.outdated:
+                    self.mismatches.note(claim, attempt_result)
+                self._end_job(runner, serial, attempt_result)
+            case protocol.JobStack():
+                runner.termination.note_stack(serial, report.stack, report.blocked_by_other)
+            case protocol.JobStuck():
+                self._timeouts.stop(runner, serial, Cause.NEIGHBOUR, "it would not stop")
+                runner.termination.note_stopped(serial, protocol.unflatten_result(report.attempt_result))
+            case protocol.JobStopped():
+                self._on_job_stopped(runner, serial, report.is_clean)
 
-    def _end(self, child: RunnerHandle, serial: int, attempt_result: AttemptResult | RetryPolicyCall) -> None:
-        if child.awaits_start(serial):  # whatever befell its runner, none of its code has run
-            attempt_result = AttemptResult(*child.held[serial][:2], Cause.UNSTARTED)
-        del child.held[serial]
-        if isinstance(attempt_result, RetryPolicyCall):
-            self.errands.waiting.append(attempt_result)
+    def _on_job_stopped(self, runner: RunnerHandle, serial: int, is_clean: bool) -> None:
+        # A job that nobody asked to stop has found its claim lost. An earlier request keeps its own cause.
+        self._timeouts.stop(runner, serial, Cause.SHUTDOWN, CLAIM_LOST)
+        runner.termination.note_stopped(serial)
+        self._check_soon()
+        # If it left no task, thread or process behind, the runner's other jobs need not be killed with it.
+        if is_clean and len(runner.jobs.claims) > 1 and not runner.termination.has_subprocesses():
+            claim, request = runner.jobs.claims[serial], runner.termination.requests[serial]
+            task = self.spawner.known_tasks[claim.task]
+            self._end_job(
+                runner, serial, interrupted_jobs.result_of_stopped(claim, request, task, self._clock.now())
+            )
+
+    def _end_job(self, runner: RunnerHandle, serial: int, result: AttemptResult | RetryPolicyCall) -> None:
+        never_began = runner.jobs.awaits_start(serial)
+        claim = runner.jobs.pop(serial)
+        if never_began:  # whatever happened to its runner, none of its code has run
+            self.outbox.hand_back([claim])
+        elif isinstance(result, RetryPolicyCall):
+            self.callbacks.add(result)
         else:
-            self.outbox.batch.attempt_results.append(attempt_result)
-        self._slots_freed(child)
+            self.outbox.add_result(result)
+        self._on_work_ended(runner)
 
-    def _slots_freed(self, child: RunnerHandle) -> None:
-        self.freed, child.stalled_until, child.idle_since = True, 0.0, time.monotonic()
-        if child.watches:
-            termination.forget_ended(child)
-        limit = self._config.max_memory
-        if limit is not None and not child.retiring and posix.resident_bytes(child.pid) > limit * 2**20:
-            self.dispatcher.retire(child)
-        if child.retiring and child.idle:
-            self._tick_at = 0.0
+    def _on_work_ended(self, runner: RunnerHandle) -> None:
+        self._capacity_freed = True
+        runner.note_work_ended()
+        megabytes = self._config.max_memory
+        if (
+            megabytes is not None
+            and not runner.retiring
+            and runner.process.resident_bytes() > megabytes * 2**20
+        ):
+            self.dispatcher.retire(runner)
+        if runner.retiring and runner.idle:
+            self._check_soon()
 
-    def _oversee(self, child: RunnerHandle, now: float) -> None:
-        if child.process.poll() is not None:
-            self._bury(child)
+    def _check_runner(self, runner: RunnerHandle) -> None:
+        if (exit_code := runner.process.exit_code()) is not None:
+            self._reap(runner, exit_code)
             return
-        if not child.ready:
-            self.spawner.mind_start(child, now)
-        if child.held:
-            self._timeouts.oversee(child, now, leased=self._lease_end > posix.lease_clock())
-        if self.errands.enforce_timeouts(child, now):
-            self.dispatcher.retire(child)
-        if child.hung_up and child.kill_at is None:
-            child.kill_at = now + termination.STOP_TIMEOUT
-        unused = child.idle and not child.deliveries
-        if unused and child.kill_at is None and (child.retiring or self._is_spare(child, now)):
-            child.retiring, child.kill_at = True, now + QUIT_PATIENCE * child.ready
-            child.send(protocol.QUIT)
-        termination.escalate(child, now)
+        if not runner.ready:
+            self.spawner.warn_if_slow_to_start(runner)
+        if runner.jobs.claims:
+            self._timeouts.check(runner, self._has_lease())
+        if self.callbacks.enforce_timeouts(runner):
+            self.dispatcher.retire(runner)
+        if runner.process.disconnected:
+            runner.termination.kill_after(STOP_TIMEOUT)
+        unused = runner.idle and not runner.callbacks.deliveries
+        if unused and runner.termination.kill_at is None and (runner.retiring or self._is_spare(runner)):
+            runner.quit(QUIT_TIMEOUT if runner.ready else 0.0)
+        runner.termination.escalate(runner.jobs.claims, has_callback=runner.callbacks.current is not None)
 
-    def _is_spare(self, child: RunnerHandle, now: float) -> bool:
-        if not child.usable or now - child.idle_since < IDLE_LIFE:
+    def _is_spare(self, runner: RunnerHandle) -> bool:
+        if not runner.usable or self._clock.now() - runner.idle_since < IDLE_TIMEOUT:
             return False
-        return child is not next(other for other in self.children if other.usable)
+        return runner is not next(other for other in self.runners if other.usable)
 
-    def _bury(self, child: RunnerHandle) -> None:
-        self._hear(child, child.receive(to_the_end=True))
-        crashed = child.broke_off or not (child.killed or child.dumped)
-        child.kill()
-        self.dispatcher.recall(child)
-        attempt_results = self._timeouts.endings_in_dead(child, crashed)
-        fate = f"was cut off: its process {posix.describe_exit(child.process.returncode)}"
-        self.errands.cut_off(child, fate if crashed else None)
-        for serial, attempt_result in attempt_results.items():
-            self._end(child, serial, attempt_result)
-        self.freed = True
-        self.spawner.remove(child)
+    def _reap(self, runner: RunnerHandle, exit_code: int) -> None:
+        """Ends the jobs and callbacks of a runner that has died, and removes it."""
+        self._handle_messages(runner, runner.receive(to_the_end=True))
+        crashed = runner.termination.is_crash
+        runner.termination.kill()  # its jobs' subprocesses may still be alive
+        self.dispatcher.recall(runner)
+        results = interrupted_jobs.results_in_dead_runner(
+            runner, exit_code, crashed, self.spawner.known_tasks, self._clock.now()
+        )
+        failure = f"was cut off: its process {posix.describe_exit(exit_code)}" if crashed else None
+        self.callbacks.abort(runner, failure)
+        for serial, result in results.items():
+            self._end_job(runner, serial, result)
+        self._capacity_freed = True
+        self.spawner.remove(runner, exit_code)

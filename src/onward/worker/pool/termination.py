@@ -1,129 +1,151 @@
-"""Stopping a job's code: ask, wait, take the stack, kill the group, reap it, and only then record."""
+"""How a job's code is stopped: ask, force, take a stack dump, and kill its runner.
 
-import os
-import time
+The attempt's result is stored only after that, so a retry never runs beside the code that it replaces.
+"""
 
-from onward.model.claims import AttemptResult, Claim
-from onward.model.errors import JobTimeout
-from onward.model.failure import ErrorInfo, is_onward_file, storable_text
-from onward.model.retry import DEFAULT
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from onward.model.claims import AttemptResult
 from onward.model.states import Cause
-from onward.model.task_spec import TaskSpec, load_options, retry_policy
 from onward.worker import protocol
-from onward.worker.platform import posix
-from onward.worker.pool.callbacks import RetryPolicyCall
-from onward.worker.pool.runner_handle import RunnerHandle, RunningJob
+from onward.worker.clock import Clock
+from onward.worker.platform.runner_process import RunnerProcess
 
-STOP_TIMEOUT = 2.0
-DUMP_TIME = 0.5  # for a runner to write its stacks, after which it dies by itself
-_ATTEMPT_FILE = f'{os.sep}attempt.py"'
-
-_ERROR_TYPES = {
-    Cause.TIMED_OUT: "JobTimeout",
-    Cause.CANCELLED: "JobCancelled",
-    Cause.CRASHED: "ProcessCrashed",
-}
+STOP_TIMEOUT = 2.0  # from asking a job to stop until its runner is killed
+DUMP_TIMEOUT = 0.5  # for a runner to write its stacks, after which it dies by itself
 
 
-def ask(child: RunnerHandle, serial: int, cause: Cause, reason: str, patience: float = STOP_TIMEOUT) -> None:
-    """From now on the runner gets no new job, so its neighbours drain while it waits."""
-    now, watch = time.monotonic(), child.watches[serial]
-    if child.kill_at is None:
-        child.note_strays()
-    if watch.cause is None:
-        # Until the runner says otherwise: if it has not answered about an earlier job, that one has the GIL.
-        watch.held_up = any(map(_lacks_a_stack, child.watches.values()))
-        watch.cause, watch.reason, watch.insist_at = cause, reason, now + patience / 2
-        child.send(protocol.STOP, serial, False)
-    watch.kill_at = min(watch.kill_at or now + patience, now + patience)
-    if not child.dumped:
-        child.kill_at = min(child.kill_at or watch.kill_at, watch.kill_at)
-    if not patience and not child.killed:
-        child.kill()
+@dataclass(slots=True)
+class StopRequest:
+    """Why a job is being stopped, and how far that has got."""
+
+    cause: Cause
+    reason: str
+    kill_at: float
+    force_at: float | None  # when to interrupt even a task that watches `ctx.cancelled`; None once done
+    blocked_by_other: bool = False  # another job had the event loop or the GIL when this one was asked
+    stack: str = ""
+    stopped: bool = False  # the runner has said that the attempt is over
+    attempt_result: AttemptResult | None = None  # the job's own, to store once its runner is dead
+
+    @property
+    def needs_stack(self) -> bool:
+        """Whether the job's error should say where it was stopped, and that is not yet known."""
+        return self.cause in (Cause.TIMED_OUT, Cause.CANCELLED) and not self.stack
 
 
-def forget_ended(child: RunnerHandle) -> None:
-    """A runner is reprieved once all the jobs that were to be stopped have ended."""
-    child.watches = {serial: watch for serial, watch in child.watches.items() if serial in child.held}
-    if not (child.dumped or child.killed):
-        deadlines = [watch.kill_at for watch in child.watches.values() if watch.kill_at is not None]
-        child.kill_at = min(deadlines, default=None)
-        if not deadlines:
-            child.escaped_groups = set()
+class Termination:
+    """The stopping of one runner's jobs, and the killing of that runner."""
 
+    def __init__(self, process: RunnerProcess, clock: Clock) -> None:
+        self._process, self._clock = process, clock
+        self.requests: dict[int, StopRequest] = {}  # by the job's serial number
+        self.kill_at: float | None = None
+        self.killed = False
+        self._dump_requested = False
+        self._disconnected_by_itself = False
+        self._escaped_groups: set[int] = set()  # process groups that its jobs' subprocesses have made
 
-def escalate(child: RunnerHandle, now: float) -> None:
-    if child.kill_at is None or child.killed:
-        return
-    for serial, watch in child.watches.items():
-        if watch.insist_at is not None and now >= watch.insist_at:
-            watch.insist_at = None
-            child.send(protocol.STOP, serial, True)
-    all_stopped = bool(child.held) and all(
-        serial in child.watches and child.watches[serial].stopped for serial in child.held
-    )
-    if now < child.kill_at and not (all_stopped and child.errand is None):
-        return
-    if child.dumped or all_stopped or not any(map(_lacks_a_stack, child.watches.values())):
-        child.kill()
-    else:
-        child.kill_at = now + DUMP_TIME
-        child.kill_with_stacks()
+    @property
+    def has_begun(self) -> bool:
+        """Whether the runner has been killed or is due to be. It gets no new job, so its others drain."""
+        return self.killed or self.kill_at is not None
 
+    @property
+    def is_crash(self) -> bool:
+        """Whether the runner's death, once it is dead, was not the supervisor's doing."""
+        return self._disconnected_by_itself or not self._was_signalled
 
-def _lacks_a_stack(watch: RunningJob) -> bool:
-    return watch.cause in (Cause.TIMED_OUT, Cause.CANCELLED) and not watch.stack
+    @property
+    def _was_signalled(self) -> bool:
+        return self.killed or self._dump_requested
 
+    def stop_job(self, serial: int, cause: Cause, reason: str, timeout: float = STOP_TIMEOUT) -> None:
+        """Asks a job to stop, and has its runner killed after `timeout`, or at once if that is zero.
 
-def jobs_part_of(dump: str) -> str:
-    """A `faulthandler` dump without Onward's own frames and idle threads."""
-    kept = []
-    for thread in dump.strip().split("\n\n"):
-        lines = thread.splitlines()
-        ours = [at for at, line in enumerate(lines) if is_onward_file(line.removeprefix('  File "'))]
-        roots = [at for at in ours if _ATTEMPT_FILE in lines[at]]
-        if roots or not ours:
-            end = roots[-1] if roots else len(lines)
-            kept.append("".join(f"{line}\n" for at, line in enumerate(lines[:end]) if at not in ours))
-    return "\n".join(kept)
+        A second request for the same job keeps the first cause, and can only bring the kill forward.
+        """
+        now = self._clock.now()
+        if self.kill_at is None:
+            self._find_escaped_groups()
+        if (request := self.requests.get(serial)) is None:
+            # If the runner has not answered about an earlier job, assume that this earlier job has the GIL.
+            blocked_by_other = self._needs_stacks()
+            request = StopRequest(cause, reason, now + timeout, now + timeout / 2, blocked_by_other)
+            self.requests[serial] = request
+            self._process.send(protocol.encode(protocol.StopJob(serial, force=False)))
+        request.kill_at = min(request.kill_at, now + timeout)
+        if not self._dump_requested and (self.kill_at is None or request.kill_at < self.kill_at):
+            self.kill_at = request.kill_at
+        if not timeout and not self.killed:
+            self.kill()
 
+    def note_stack(self, serial: int, stack: str, blocked_by_other: bool) -> None:
+        """Keeps the runner's report of where a job was when it was asked to stop."""
+        if (request := self.requests.get(serial)) is not None:
+            request.stack, request.blocked_by_other = stack, blocked_by_other
 
-def may_spare(child: RunnerHandle) -> bool:
-    """A stopped async job that has left no task, thread or process behind need not cost its neighbours."""
-    return len(child.held) > 1 and not posix.descendants(child.pid, child.escaped_groups)
+    def note_stopped(self, serial: int, attempt_result: AttemptResult | None = None) -> None:
+        """Notes that the attempt of a job that was asked to stop is over, with its own result if any."""
+        request = self.requests[serial]
+        request.stopped = True
+        if attempt_result is not None:
+            request.attempt_result = attempt_result
 
+    def note_disconnect(self) -> None:
+        """Notes that the runner closed its socket or sent garbage. Unless it was signalled, it crashed."""
+        self._disconnected_by_itself = not self._was_signalled
 
-def ending_of_stopped(
-    claim: Claim, watch: RunningJob, task: TaskSpec, dump: str = ""
-) -> AttemptResult | RetryPolicyCall:
-    if watch.attempt_result is not None:
-        return watch.attempt_result
-    if watch.cause is Cause.TIMED_OUT and watch.held_up and not watch.stopped:
-        return _ending(claim, Cause.SUSPECT, "another job held up its process; it will run alone", "")
-    cause = watch.cause or Cause.NEIGHBOUR
-    reason = watch.reason or "its process was killed to stop another job"
-    stack = (
-        f"Stopped at (most recent call last):\n{watch.stack}" if watch.stack else dump if watch.cause else ""
-    )
-    attempt_result = _ending(claim, cause, reason, stack)
-    if cause is not Cause.TIMED_OUT:
-        return attempt_result
-    try:
-        policy = retry_policy(load_options(claim.options), task.retry)
-    except (ValueError, TypeError):  # the row is corrupt
-        policy = DEFAULT
-    attempt_result = attempt_result._replace(delay=policy.after(claim.failures + 1, JobTimeout(reason)).delay)
-    return RetryPolicyCall(claim, attempt_result) if policy.is_custom else attempt_result
+    def forget_ended(self, held: Collection[int]) -> None:
+        """Drops the requests for jobs that are no longer held. With the last, the kill is called off."""
+        if not self.requests:
+            return
+        self.requests = {serial: request for serial, request in self.requests.items() if serial in held}
+        if not self._was_signalled:
+            self.kill_at = min((request.kill_at for request in self.requests.values()), default=None)
+            if not self.requests:
+                self._escaped_groups = set()
 
+    def kill_after(self, timeout: float) -> None:
+        """Has the runner killed after `timeout`, unless it already has a deadline."""
+        if self.kill_at is None:
+            self.kill_at = self._clock.now() + timeout
 
-def ending_of_crashed(claim: Claim, exit_code: int, shared: bool, dump: str) -> AttemptResult:
-    reason = f"its process {posix.describe_exit(exit_code)}"
-    if shared:
-        return _ending(claim, Cause.SUSPECT, f"{reason} while it ran other work too; it will run alone", dump)
-    return _ending(claim, Cause.CRASHED, reason, dump)
+    def escalate(self, held: Collection[int], has_callback: bool) -> None:
+        """Takes the next step that is due. `held` is the serials of all the runner's jobs."""
+        if self.kill_at is None or self.killed:
+            return
+        now = self._clock.now()
+        for serial, request in self.requests.items():
+            if request.force_at is not None and now >= request.force_at:
+                request.force_at = None
+                self._process.send(protocol.encode(protocol.StopJob(serial, force=True)))
+        all_stopped = bool(held) and all(
+            serial in self.requests and self.requests[serial].stopped for serial in held
+        )
+        if now < self.kill_at and (has_callback or not all_stopped):
+            return
+        if self._dump_requested or all_stopped or not self._needs_stacks():
+            self.kill()
+        else:
+            self.kill_at, self._dump_requested = now + DUMP_TIMEOUT, True
+            self._find_escaped_groups()
+            self._process.dump_stacks_and_exit()
 
+    def has_subprocesses(self) -> bool:
+        """Whether any process that the runner's jobs started is still alive."""
+        return bool(self._process.descendants(self._escaped_groups))
 
-def _ending(claim: Claim, cause: Cause, reason: str, stack: str) -> AttemptResult:
-    kind = _ERROR_TYPES.get(cause, "Interrupted")
-    error = ErrorInfo(kind, reason, storable_text(f"{stack}{kind}: {reason}\n") if stack else "")
-    return AttemptResult(claim.id, claim.token, cause, ended=time.monotonic(), error=error, summary=reason)
+    def kill(self) -> None:
+        """Kills the runner and every process that its jobs started."""
+        self.killed = True
+        self._process.kill(self._escaped_groups)
+
+    def _needs_stacks(self) -> bool:
+        return any(request.needs_stack for request in self.requests.values())
+
+    def _find_escaped_groups(self) -> None:
+        # A process that has left the runner's group can be traced to it only while its parent lives.
+        groups = self._process.descendants(self._escaped_groups).values()
+        self._escaped_groups = set(groups) - {self._process.pid}

@@ -1,87 +1,62 @@
-"""Watches the jobs in the runners, and stops those that are overdue or unwanted."""
+"""Stops jobs that run past their timeout, and takes back those that wait too long in a runner."""
 
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
-from onward.model.claims import AttemptResult, Claim
+from onward.model.claims import Claim
 from onward.model.durations import format_duration
 from onward.model.states import Cause
 from onward.model.task_spec import TaskSpec, load_options
+from onward.worker.clock import Clock
 from onward.worker.log import WorkerLog
-from onward.worker.pool import termination
-from onward.worker.pool.callbacks import RetryPolicyCall
 from onward.worker.pool.dispatcher import RECALL_AFTER, Dispatcher
-from onward.worker.pool.runner_handle import RunnerHandle, RunningJob
+from onward.worker.pool.runner_handle import RunnerHandle
+from onward.worker.pool.termination import STOP_TIMEOUT
 
-ANNOUNCE_AFTER = 0.25  # a shorter job's only line in the log is that of its end
-DEAF_AFTER = 2.0
-STALL = 1.0
+LOG_RUNNING_AFTER = 0.25  # a shorter job's only line in the log is that of its end
+UNRESPONSIVE_AFTER = 2.0  # a runner that starts none of its jobs for this long is replaced
+PAUSE_AFTER_RECALL = 1.0
+MAX_TIMEOUT = 1e12  # a larger one can only come from a corrupt row
 
 
 class TimeoutMonitor:
-    def __init__(self, tasks: Mapping[str, TaskSpec], dispatcher: Dispatcher, log: WorkerLog) -> None:
-        self._tasks, self._dispatcher, self._log = tasks, dispatcher, log
+    """Checks how long each runner's jobs have run or waited."""
 
-    def watch(self, child: RunnerHandle, serial: int) -> RunningJob:
-        if serial not in child.watches:
-            claim = child.held[serial]
-            timeout = self._tasks[claim.task].timeout_for(load_options(claim.options))
-            readable = isinstance(timeout, int | float) and 0 < timeout < 1e12  # the row may be corrupt
-            child.watches[serial] = RunningJob(time.monotonic(), timeout if readable else None)
-        return child.watches[serial]
+    def __init__(
+        self, tasks: Mapping[str, TaskSpec], dispatcher: Dispatcher, log: WorkerLog, clock: Clock
+    ) -> None:
+        self._tasks, self._dispatcher, self._log, self._clock = tasks, dispatcher, log, clock
 
-    def oversee(self, child: RunnerHandle, now: float, leased: bool) -> None:
-        started = child.started()
-        if (since := child.waiting_since()) is not None:
-            if now - since > RECALL_AFTER and (started or not leased):
-                child.quick, child.stalled_until = False, now + STALL
-                self._dispatcher.recall(child)
-            elif now - since > DEAF_AFTER:  # it is frozen, or busy with what an earlier job left behind
-                self._dispatcher.retire(child)
+    def check(self, runner: RunnerHandle, has_lease: bool) -> None:
+        """Acts on the deadlines of one runner's jobs. A timeout counts from the first check of a job."""
+        now, jobs = self._clock.now(), runner.jobs
+        started = jobs.started()
+        if (since := jobs.waiting_since()) is not None:
+            if now - since > RECALL_AFTER and (started or not has_lease):
+                jobs.mark_slow()
+                jobs.pause(PAUSE_AFTER_RECALL)
+                self._dispatcher.recall(runner)
+            elif now - since > UNRESPONSIVE_AFTER:  # it is frozen, or busy with what an earlier job left
+                self._dispatcher.retire(runner)
         for serial in started:
-            if child.awaits_start(serial):  # its timeout counts from when its code begins
+            if jobs.awaits_start(serial):  # its timeout counts from when its code begins
                 continue
-            watch = self.watch(child, serial)
-            if not watch.announced and now - watch.seen_at > ANNOUNCE_AFTER:
-                watch.announced = True
-                self._log.still_running(child.held[serial])
-            if watch.timeout and watch.cause is None and now - watch.seen_at > watch.timeout:
-                reason = f"it ran past its timeout of {format_duration(watch.timeout)}"
-                self.stop(child, serial, Cause.TIMED_OUT, reason)
+            claim = jobs.claims[serial]
+            running = jobs.timing(serial) or jobs.start_timing(serial, self._timeout_of(claim))
+            elapsed = now - running.seen_at
+            if not running.logged and elapsed > LOG_RUNNING_AFTER:
+                running.logged = True
+                self._log.still_running(claim)
+            if running.timeout and elapsed > running.timeout and serial not in runner.termination.requests:
+                reason = f"it ran past its timeout of {format_duration(running.timeout)}"
+                self.stop(runner, serial, Cause.TIMED_OUT, reason)
 
     def stop(
-        self,
-        child: RunnerHandle,
-        serial: int,
-        cause: Cause,
-        reason: str,
-        patience: float = termination.STOP_TIMEOUT,
+        self, runner: RunnerHandle, serial: int, cause: Cause, reason: str, timeout: float = STOP_TIMEOUT
     ) -> None:
-        self._dispatcher.recall(child)
-        self.watch(child, serial)
-        termination.ask(child, serial, cause, reason, patience)
+        """Stops a job that has started. The jobs queued in its runner are recalled, as it may be killed."""
+        self._dispatcher.recall(runner)
+        runner.termination.stop_job(serial, cause, reason, timeout)
 
-    def stop_where(
-        self, child: RunnerHandle, wanted: Callable[[Claim], bool], cause: Cause, reason: str, patience: float
-    ) -> None:
-        if any(map(wanted, child.held.values())):
-            self._dispatcher.recall(child)
-            for serial in [serial for serial, claim in child.held.items() if wanted(claim)]:
-                self.stop(child, serial, cause, reason, patience)
-
-    def ending_of_stopped(
-        self, child: RunnerHandle, serial: int, dump: str = ""
-    ) -> AttemptResult | RetryPolicyCall:
-        claim = child.held[serial]
-        return termination.ending_of_stopped(claim, self.watch(child, serial), self._tasks[claim.task], dump)
-
-    def endings_in_dead(
-        self, child: RunnerHandle, crashed: bool
-    ) -> dict[int, AttemptResult | RetryPolicyCall]:
-        dump, shared = termination.jobs_part_of(child.stacks()), child.is_shared
-        return {
-            serial: termination.ending_of_crashed(claim, child.process.returncode, shared, dump)
-            if crashed and self.watch(child, serial).cause is None
-            else self.ending_of_stopped(child, serial, dump)
-            for serial, claim in child.held.items()
-        }
+    def _timeout_of(self, claim: Claim) -> float | None:
+        timeout = self._tasks[claim.task].timeout_for(load_options(claim.options))
+        return timeout if isinstance(timeout, int | float) and 0 < timeout < MAX_TIMEOUT else None

@@ -34,5 +34,5 @@ def watch_imports(on_load: Callable[[LoadedSource], None]) -> None:
 
 
 def _module_path(file: str) -> str:
-    """The same for `shop.py` and `shop/__init__.py`, so that turning one into the other is a change."""
+    """Returns one path for both `shop.py` and `shop/__init__.py`, so that a switch counts as a change."""
     return file.removesuffix(".py").removesuffix(f"{os.sep}__init__")

@@ -1,30 +1,28 @@
 """A runner process: loads the app, then does as its supervisor says."""
 
-import faulthandler
 import gc
 import importlib
 import itertools
 import logging
 import os
-import signal
 import sys
 import threading
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from onward.app import App
 from onward.client import tracing
 from onward.client.app_loader import load_app
 from onward.execution import callbacks, listener_calls
+from onward.execution.attempt import Attempt
 from onward.execution.progress_and_logs import JobLogHandler, LineFormatter, redact_log_records
 from onward.listeners import Event
 from onward.model.claims import StoredEvent
-from onward.model.deliveries import DeliveryKind
+from onward.model.deliveries import DeliveryKind, DeliveryNews
 from onward.model.errors import OnwardError
 from onward.store.db.url import parse_url
 from onward.worker import protocol
-from onward.worker.platform import posix
+from onward.worker.platform import runner_setup
 from onward.worker.protocol import LoadedSource, Manifest, Message, Setup
 from onward.worker.runner import loaded_sources, threads
 from onward.worker.runner.channel import Channel
@@ -34,14 +32,27 @@ from onward.worker.runner.tickets import Tickets
 if TYPE_CHECKING:
     from onward.worker.runner.async_executor import AsyncExecutor
 
+_DELIVERY_REPORTS: dict[int, Callable[..., protocol.DeliveryReport]] = {
+    DeliveryNews.PLANNED: protocol.DeliveryPlanned,
+    DeliveryNews.STARTED: protocol.ListenerStarted,
+    DeliveryNews.ENDED: protocol.ListenerEnded,
+    DeliveryNews.POSTPONED: protocol.ListenerPostponed,
+    DeliveryNews.DISPATCHED: protocol.DeliveryDispatched,
+}
+
 
 def main(descriptor: int) -> None:
-    _leave_shutdown_to_the_supervisor()
+    """Runs a runner until it is told to quit. `descriptor` is its socket to the supervisor."""
+    runner_setup.ignore_shutdown_signals()
     channel = Channel(descriptor)
     messages = channel.messages()
-    setup = Setup(*next(messages))
-    _attach(setup, descriptor)
-    channel.replies = setup.replies
+    setup = next(messages)
+    assert isinstance(setup, Setup)
+    descriptors = runner_setup.RunnerDescriptors(*setup.descriptors)
+    runner_setup.attach_to_supervisor(descriptor, descriptors)
+    channel.set_reply_pipe(descriptors.replies)
+    sys.path[:0] = setup.search_path
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     reporter = SourceReporter(channel)
     loaded_sources.watch_imports(reporter.on_load)
     try:
@@ -49,50 +60,19 @@ def main(descriptor: int) -> None:
         if setup.url is not None:
             app.use(parse_url(setup.url))
     except OnwardError as error:
-        channel.send(protocol.BROKEN, str(error))
+        channel.send(protocol.LoadFailed(str(error)))
         return
-    _leave_shutdown_to_the_supervisor()  # the app's module may have set handlers of its own
+    runner_setup.ignore_shutdown_signals()  # the app's module may have set handlers of its own
     _set_up_logging(setup.json_logs)
     app.listeners.tell(Event("process_started"))
     tracing.serving(app)
     gc.freeze()  # all that is loaded stays, so no collection need look through it again
-    Runner(app, setup, channel).serve(messages, reporter)
+    Runner(app, setup, channel, Tickets(descriptors.tickets)).serve(messages, reporter)
     app.listeners.tell(Event("process_stopping"))
 
 
-def _leave_shutdown_to_the_supervisor() -> None:
-    # A handler and not SIG_IGN, which the programs that a job starts would inherit.
-    for number in posix.SHUTDOWN_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, posix.SHUTDOWN_SIGNALS)
-
-
-def _restore_signals() -> None:
-    for number in posix.SHUTDOWN_SIGNALS:
-        signal.signal(number, signal.SIG_DFL)
-
-
-def _attach(setup: Setup, channel: int) -> None:
-    posix.kill_group_on_hangup(setup.lifeline, os.getpid())
-    for descriptor in (
-        channel,
-        setup.tickets,
-        setup.lifeline,
-        setup.inherited_fds,
-        setup.stacks,
-        setup.replies,
-    ):
-        os.set_inheritable(descriptor, False)
-    os.register_at_fork(after_in_child=_restore_signals)
-    faulthandler.enable(setup.stacks)
-    # The signal then ends the process. It may have cut a C call short, and the job must not go on from there.
-    faulthandler.register(posix.STACK_SIGNAL, setup.stacks, chain=True)
-    sys.path[:0] = setup.search_path
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-
-
 def _set_up_logging(as_json: bool) -> None:
-    """An app that has set up logging by itself keeps its own level and handlers."""
+    """Logs to stderr and to the running job. An app that set up logging keeps its level and handlers."""
     handler = logging.StreamHandler()
     handler.setFormatter(LineFormatter(as_json))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
@@ -115,25 +95,29 @@ class SourceReporter:
         """Reports one source, or keeps it until the runner is ready."""
         with self._lock:
             if self._unsent is None:
-                self._channel.send(protocol.LOADED, [source])
+                self._channel.send(protocol.SourcesLoaded([source]))
             else:
                 self._unsent.append(source)
 
     def send_ready(self, manifest: Manifest) -> None:
         """Says that the app has loaded, and from which sources."""
         with self._lock:
-            self._channel.send(protocol.READY, manifest.dump(), self._unsent)
+            attempt_file = os.path.basename(Attempt.run.__code__.co_filename)
+            self._channel.send(protocol.RunnerReady(manifest.dump(), self._unsent or [], attempt_file))
             self._unsent = None
 
 
 class Runner:
-    def __init__(self, app: App, setup: Setup, channel: Channel) -> None:
+    """Passes each of the supervisor's messages to the executor or the thread that acts on it."""
+
+    def __init__(self, app: App, setup: Setup, channel: Channel, tickets: Tickets) -> None:
         self._app, self._setup, self._channel = app, setup, channel
-        self._tickets = Tickets(setup.tickets)
+        self._tickets = tickets
         self._sync = SyncExecutor(app, channel, self._tickets, setup.threads)
         self._async: AsyncExecutor | None = None
 
     def serve(self, messages: Iterator[Message], reporter: SourceReporter) -> None:
+        """Reports that the runner is ready, then runs sync jobs on this thread until it is told to quit."""
         app = self._app
         manifest = Manifest(
             app.identity,
@@ -144,52 +128,52 @@ class Runner:
             list(app.schedules.declared.values()),
         )
         if any(task.is_async for task in manifest.tasks):
-            importlib.import_module(
-                "onward.worker.runner.async_executor"
-            )  # now, so that the first job starts at once
+            # Import asyncio now, so that the first async job starts at once.
+            importlib.import_module("onward.worker.runner.async_executor")
         threads.start("listen", lambda: self._listen(messages))
         reporter.send_ready(manifest)
         self._sync.serve()
 
     def _listen(self, messages: Iterator[Message]) -> None:
-        for tag, *fields in messages:
-            self._obey(tag, *fields)
-        os.killpg(os.getpid(), signal.SIGKILL)  # the supervisor is gone
+        for message in messages:
+            self._handle(message)
+        runner_setup.kill_own_group()  # the supervisor is gone
 
-    def _obey(self, tag: int, *fields: Any) -> None:
-        if tag == protocol.REPLY:
-            self._channel.answer(*fields)
-        elif tag == protocol.JOBS:
-            first, claims, is_async, self._channel.lease_end = fields
-            (self._event_loop() if is_async else self._sync).hand(zip(itertools.count(first), claims))
-        elif tag == protocol.LEASE:
-            (self._channel.lease_end,) = fields
-        elif tag == protocol.STOP:
-            self._sync.stop(*fields)
-            if self._async is not None:
-                self._async.stop(*fields)
-        elif tag == protocol.NOTICES:
-            threads.start("listeners", lambda: self._deliver(*fields))
-        elif tag == protocol.JUDGE:
-            threads.start(
-                "policy",
-                lambda: self._channel.send(protocol.JUDGED, callbacks.judge_timeout(self._app, *fields)),
-            )
-        elif tag == protocol.QUIT:
-            self._sync.quit()
+    def _handle(self, message: Message) -> None:
+        match message:
+            case protocol.WriteReply():
+                self._channel.handle_reply(message)
+            case protocol.RunJobs():
+                self._channel.extend_lease(message.lease_end)
+                executor = self._async_executor() if message.is_async else self._sync
+                executor.hand(zip(itertools.count(message.first_serial), message.claims))
+            case protocol.ExtendLease():
+                self._channel.extend_lease(message.lease_end)
+            case protocol.StopJob():
+                self._sync.stop(message.serial, message.force)
+                if self._async is not None:
+                    self._async.stop(message.serial, message.force)
+            case protocol.DeliverEvents():
+                threads.start("listeners", lambda: self._deliver(message))
+            case protocol.AskRetryPolicy():
+                threads.start("policy", lambda: self._ask_retry_policy(message))
+            case protocol.Quit():
+                self._sync.quit()
 
-    def _event_loop(self) -> "AsyncExecutor":
+    def _async_executor(self) -> "AsyncExecutor":
         if self._async is None:
             from onward.worker.runner.async_executor import AsyncExecutor
 
             self._async = AsyncExecutor(self._app, self._channel, self._tickets, self._setup.async_jobs)
         return self._async
 
-    def _deliver(self, number: int, kind: int, stored_events: list[Message]) -> None:
-        send = partial(self._channel.send, protocol.HEARD, number)
-        listener_calls.deliver(
-            self._app,
-            DeliveryKind(kind),
-            [StoredEvent(*stored_event) for stored_event in stored_events],
-            send,
-        )
+    def _deliver(self, message: protocol.DeliverEvents) -> None:
+        def send_report(report_kind: int, *fields: Any) -> None:
+            self._channel.send(_DELIVERY_REPORTS[report_kind](message.delivery, *fields))
+
+        stored_events = [StoredEvent(*fields) for fields in message.stored_events]
+        listener_calls.deliver(self._app, DeliveryKind(message.kind), stored_events, send_report)
+
+    def _ask_retry_policy(self, message: protocol.AskRetryPolicy) -> None:
+        delay = callbacks.judge_timeout(self._app, message.task, message.failures, message.summary)
+        self._channel.send(protocol.RetryPolicyAnswer(delay))

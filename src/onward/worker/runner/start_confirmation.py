@@ -3,13 +3,12 @@
 from onward.model import starts
 from onward.model.claims import AttemptResult, Claim
 from onward.model.states import Cause
-from onward.worker import protocol
 from onward.worker.platform import posix
 from onward.worker.runner.channel import Channel
 
 
 def confirm_start(channel: Channel, serial: int, claim: Claim) -> bool:
-    """Whether the job may run. If not, it has been handed back."""
+    """Stores that the job starts, and returns whether it may run. If not, it has been handed back."""
     if (deadline := starts.deadline(claim)) is None:
         return True
     stored = posix.lease_clock() < deadline and channel.store(serial, [starts.CONFIRMED])()
@@ -28,7 +27,5 @@ def _start_or_hand_back(channel: Channel, serial: int, claim: Claim, stored: boo
     # The write may have waited through an outage, so the time and the lease are checked after it.
     if stored and posix.lease_clock() < deadline and channel.leased():
         return True
-    channel.send(
-        protocol.ENDED, serial, protocol.flatten(AttemptResult(claim.id, claim.token, Cause.UNSTARTED))
-    )
+    channel.send_ended(serial, AttemptResult(claim.id, claim.token, Cause.UNSTARTED))
     return False

@@ -1,35 +1,34 @@
-"""The right to start a job, which a runner and its supervisor race for."""
+"""Tickets: the right to start a job, which a runner and its supervisor race to read from a pipe."""
 
 import os
 import threading
 
-from onward.worker import protocol
 from onward.worker.platform import posix
+from onward.worker.platform.ticket_pipe import TICKET
 
 
 class Tickets:
-    """Jobs must be tried in the order in which they were handed over."""
+    """The runner's side of the ticket pipe. Jobs must be tried in the order of their serial numbers."""
 
     def __init__(self, pipe: int) -> None:
         self._pipe = pipe
-        self._taken = -1
-        self._lock = (
-            threading.Lock()
-        )  # a thread may still try recalled jobs while the event loop starts others
+        self._last_taken = -1
+        # A thread may still be trying recalled jobs while the event loop starts others.
+        self._lock = threading.Lock()
 
     def take(self, serial: int) -> bool:
-        """False if the supervisor has recalled the job."""
+        """Takes the ticket of the job with this serial number. False if the supervisor has recalled it."""
         with self._lock:
-            if self._taken < serial:
+            if self._last_taken < serial:
                 try:
-                    (self._taken,) = protocol.TICKET.unpack(os.read(self._pipe, protocol.TICKET.size))
+                    (self._last_taken,) = TICKET.unpack(os.read(self._pipe, TICKET.size))
                 except BlockingIOError:
                     return False
-                if self._taken < serial:
+                if self._last_taken < serial:
                     raise RuntimeError("a job was dropped before it started")
-            return self._taken == serial
+            return self._last_taken == serial
 
     def is_recalled(self, serial: int) -> bool:
-        """False proves nothing."""
+        """Whether the job is known to be recalled, without taking its ticket. False proves nothing."""
         with self._lock:
-            return self._taken != serial and not posix.unread_bytes(self._pipe)
+            return self._last_taken != serial and not posix.unread_bytes(self._pipe)

@@ -8,13 +8,13 @@ from onward.model.errors import OnwardError
 from onward.worker.config import WorkerConfig
 from onward.worker.supervisor.main import run
 
-orders, reports = map(int, sys.argv[1:3])
-with open(orders, closefd=False) as stream:
+from_parent, to_parent = map(int, sys.argv[1:3])
+with open(from_parent, closefd=False) as stream:
     config = WorkerConfig(**json.loads(stream.readline()))
-with open(reports, "w", buffering=1) as report:
-    os.set_inheritable(reports, False)
+with open(to_parent, "w", buffering=1) as to_parent_stream:
+    os.set_inheritable(to_parent, False)
     try:
-        run(config, on_ready=lambda: print("ready", file=report), parent=orders)
+        run(config, on_ready=lambda: print("ready", file=to_parent_stream), parent=from_parent)
     except OnwardError as error:
-        print(json.dumps(str(error)), file=report)
+        print(json.dumps(str(error)), file=to_parent_stream)
         sys.exit(1)

@@ -1,77 +1,110 @@
-"""Lets a supervisor wait on its database without ever neglecting its runners."""
+"""Lets a supervisor wait for its database and still enforce its runners' deadlines."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from onward.model.errors import ConfigurationError, DatabaseUnavailable, OnwardError, SchemaMismatch
+from onward.store.db import migrations
 from onward.store.db.database import Database
 from onward.store.db.transaction import Transaction
+from onward.worker.log import WorkerLog
 
 T = TypeVar("T")
 
-DEPUTY_AFTER = 0.05
-DEPUTY_NAP = 0.1
+SLOW_CALL = 0.05
+WATCHDOG_SLEEP = 0.1
+WATCHDOG_CHECK_INTERVAL = 0.01
 
-# These befall any transaction. Other errors are refusals of the work in hand.
+# These would happen to any transaction. Any other error is a refusal of that transaction's own work.
 OUTAGES = (DatabaseUnavailable, ConfigurationError, SchemaMismatch)
 
 
-class DatabaseCalls:
-    """The main thread does everything, which spares the common case any hand-over between threads.
+@contextmanager
+def log_refusal(log: WorkerLog, activity: str) -> Iterator[None]:
+    """Logs and swallows any error but an outage, so that failing maintenance cannot stop the jobs."""
+    try:
+        yield
+    except OUTAGES:
+        raise
+    except OnwardError as error:
+        log.write_once("error", f"{activity} failed: {error}")
 
-    Only when a call to the database drags on does a deputy take over the runners until it returns.
+
+class DatabaseCalls:
+    """The supervisor's only way to run transactions.
+
+    The main thread does everything, so the common case needs no switch of threads. Only while a call is slow
+    does a watchdog thread run `check_runners` in its place.
     """
 
-    def __init__(self, database: Database, mind_runners: Callable[[], None]) -> None:
-        self.database = database
-        self._mind_runners = mind_runners
-        self._away_since: float | None = None
-        self._turn = threading.Lock()
-        self._turn.acquire()
-        self._failure: BaseException | None = None
-        threading.Thread(target=self._deputise, name="onward-deputy", daemon=True).start()
+    def __init__(self, database: Database, check_runners: Callable[[], None]) -> None:
+        self._database = database
+        self.is_sqlite = database.location.dialect == "sqlite"
+        self._check_runners = check_runners
+        self._call_began_at: float | None = None
+        self._pool_lock = threading.Lock()  # its holder may use the runner pool
+        self._pool_lock.acquire()
+        self._watchdog_error: BaseException | None = None
+        threading.Thread(target=self._watchdog_loop, name="onward-watchdog", daemon=True).start()
 
     def write(self, work: Callable[[Transaction], T], with_global_lock: bool = False) -> T:
-        return self._away(lambda: self.database.write(work, with_global_lock=with_global_lock))
+        """Runs `work` in a transaction that may write."""
+        return self._call(lambda: self._database.write(work, with_global_lock=with_global_lock))
 
     def write_statement(self, work: Callable[[Transaction], T]) -> T:
-        return self._away(lambda: self.database.write_statement(work))
+        """Runs `work`, which makes a single statement that commits by itself."""
+        return self._call(lambda: self._database.write_statement(work))
 
     def read(self, work: Callable[[Transaction], T]) -> T:
-        return self._away(lambda: self.database.read(work))
+        """Runs `work` in a transaction that only reads."""
+        return self._call(lambda: self._database.read(work))
 
-    def _away(self, wait: Callable[[], T]) -> T:
-        """`wait` must not touch the pool."""
-        self._away_since = time.monotonic()
-        self._turn.release()
+    def check_schema(self, tx: Transaction) -> None:
+        """Raises `SchemaMismatch` if a newer release has migrated the database, unless that is allowed."""
+        if self._database.checks_schema:
+            migrations.refuse_newer(migrations.stored_version(tx), self._database.location)
+
+    def allow_newer_schema(self) -> None:
+        """Goes on using a database that a newer release has migrated."""
+        self._database.checks_schema = False
+
+    def close(self) -> None:
+        """Closes the connections."""
+        self._database.close()
+
+    def _call(self, operation: Callable[[], T]) -> T:
+        """Runs `operation`, which must not touch the runner pool: the watchdog may use that meanwhile."""
+        self._call_began_at = time.monotonic()
+        self._pool_lock.release()
         try:
-            return wait()
+            return operation()
         except OnwardError:
             raise
         except Exception as error:  # a row that cannot be read must not end the worker
             raise OnwardError(f"{type(error).__name__}: {error}"[:500]) from error
         finally:
-            self._away_since = None
-            self._turn.acquire()
-            if self._failure is not None:
-                raise SystemError("the supervisor's deputy failed") from self._failure
+            self._call_began_at = None
+            self._pool_lock.acquire()
+            if self._watchdog_error is not None:
+                raise SystemError("the supervisor's watchdog thread failed") from self._watchdog_error
 
-    def _deputise(self) -> None:
-        while self._failure is None:
-            since = self._away_since
+    def _watchdog_loop(self) -> None:
+        while self._watchdog_error is None:
+            since = self._call_began_at
             if (
                 since is None
-                or time.monotonic() - since < DEPUTY_AFTER
-                or not self._turn.acquire(blocking=False)
+                or time.monotonic() - since < SLOW_CALL
+                or not self._pool_lock.acquire(blocking=False)
             ):
-                time.sleep(DEPUTY_NAP)
+                time.sleep(WATCHDOG_SLEEP)
                 continue
             try:
-                self._mind_runners()
+                self._check_runners()
             except Exception as error:
-                self._failure = error
+                self._watchdog_error = error
             finally:
-                self._turn.release()
-            time.sleep(0.01)
+                self._pool_lock.release()
+            time.sleep(WATCHDOG_CHECK_INTERVAL)

@@ -1,9 +1,7 @@
-"""A worker's dealings with its database, from its first heartbeat to its last."""
+"""All of a worker's use of its database, from its first heartbeat to its last."""
 
 import os
-import select
 import socket
-import time
 from contextlib import suppress
 
 from onward.model.claims import Claim, ReplayData
@@ -14,170 +12,192 @@ from onward.store.db.open import open_database
 from onward.store.db.url import parse_url
 from onward.store.engine.claim import ClaimConfig
 from onward.store.engine.workers import WorkerRecord
+from onward.worker.clock import Clock
 from onward.worker.config import WorkerConfig
 from onward.worker.log import WorkerLog
+from onward.worker.platform.polling import PollSet
 from onward.worker.pool.pool import RunnerPool
 from onward.worker.protocol import Manifest
 from onward.worker.supervisor import banner, liveness_file
+from onward.worker.supervisor.burst import BURST_CHECK_INTERVAL, BurstCheck
 from onward.worker.supervisor.database_calls import DatabaseCalls
-from onward.worker.supervisor.maintenance import Maintenance
+from onward.worker.supervisor.maintenance.services import Maintenance
 from onward.worker.supervisor.notifier import Notifier
 from onward.worker.supervisor.poller import Poller
 from onward.worker.supervisor.reconnect import Outage
-from onward.worker.supervisor.shutdown import LAST_CHANCE, Shutdown
+from onward.worker.supervisor.shutdown import OUTAGE_TIMEOUT, Shutdown
 
-DATABASE_PATIENCE = 10.0
-BURST_CHECK_GAP = 0.02
+DATABASE_TIMEOUT = 10.0
+MAX_LEASE_MARGIN = 3.0  # how long before the lease ends the jobs that hold limits or locks are stopped
 
 
 class DatabaseLoop:
+    """Runs the poller and the maintenance services in each pass of the main loop, and rides out outages."""
+
     def __init__(
         self,
         config: WorkerConfig,
         manifest: Manifest,
         pool: RunnerPool,
         shutdown: Shutdown,
+        poll_set: PollSet,
         log: WorkerLog,
-        poller: "select.poll",
+        clock: Clock,
     ) -> None:
-        self._config, self._pool, self._shutdown, self._log = config, pool, shutdown, log
-        self._location, self.worker = parse_url(manifest.url), liveness_file.new_worker_id()
-        database = open_database(self._location, migrate=manifest.migrate, patience=DATABASE_PATIENCE)
-        if self._location.dialect == "sqlite":
+        self._config, self._pool, self._shutdown = config, pool, shutdown
+        self._log, self._clock = log, clock
+        self._url, self._app_name = parse_url(manifest.url), manifest.name
+        self.worker_id = liveness_file.new_worker_id()
+        database = open_database(self._url, migrate=manifest.migrate, patience=DATABASE_TIMEOUT)
+        if self._url.dialect == "sqlite":
             with suppress(DatabaseUnavailable):
                 database.connect().close()  # a wrong path fails here, before anything is made beside it
-        self._here = liveness_file.LivenessFile(self._location, self.worker)
-        pool.spawner.share_presence(self._here.descriptor)
-        self._session = session = DatabaseCalls(database, self._mind_runners)
-        self._committer = Poller(session, pool, log, ClaimConfig(self.worker, manifest.name, []))
-        me = WorkerRecord(
-            self.worker, config.lease, os.getpid(), socket.gethostname(), manifest.name, config.queues
+        self._liveness = liveness_file.LivenessFile(self._url, self.worker_id)
+        pool.spawner.share_liveness_lock(self._liveness.descriptor)
+        self._database = DatabaseCalls(database, self._check_runners)
+        self._poller = Poller(
+            self._database, pool, ClaimConfig(self.worker_id, manifest.name, []), log, clock
         )
-        me = me._replace(mismatches=pool.mismatches.causes)
-        self._chores = Maintenance(session, pool, self._committer, log, me, self._here)
-        self._hints = Notifier(session, poller, self.worker)
-        self._outage = Outage(log, self._chores.lease.interval)
-        self._served: Manifest | None = None
-        self._mismatch: SchemaMismatch | None = None
-        self._touch_at = self._burst_check_at = 0.0
+        record = WorkerRecord(
+            id=self.worker_id,
+            lease=config.lease,
+            pid=os.getpid(),
+            host=socket.gethostname(),
+            app=manifest.name,
+            queues=config.queues,
+            mismatches=pool.mismatches.causes,
+        )
+        self._maintenance = Maintenance(
+            self._database, pool, self._poller, record, self._liveness, log, clock
+        )
+        self._lease = self._maintenance.heartbeat.lease
+        self._burst = BurstCheck(self._database, pool, self._poller, self._maintenance, clock)
+        self._notifier = Notifier(database, poll_set, self.worker_id, clock)
+        self._outage = Outage(self._lease.interval, log, clock)
+        self._adopted: Manifest | None = None
+        self._schema_mismatch: SchemaMismatch | None = None
+        self._touch_at = 0.0
 
     @property
     def is_registered(self) -> bool:
-        return self._chores.registered
+        """Whether the first heartbeat has been stored."""
+        return self._maintenance.heartbeat.is_registered
 
-    def pause(self) -> float:
-        """How long the database can be left alone, unless something happens."""
+    def time_until_due(self) -> float:
+        """Returns how long `tick` can wait, unless something happens."""
         if self._outage.reason is not None:
-            return self._outage.retry_at - time.monotonic()
-        claiming = not self._shutdown.begun
-        pause = min(self._committer.wake_at(claiming), self._chores.wake_at(claiming)) - time.monotonic()
-        return min(pause, BURST_CHECK_GAP) if self._config.burst else pause
+            return self._outage.retry_at - self._clock.now()
+        is_active = not self._shutdown.begun
+        due_at = min(self._poller.due_at(claiming=is_active), self._maintenance.due_at(pruning=is_active))
+        seconds = due_at - self._clock.now()
+        return min(seconds, BURST_CHECK_INTERVAL) if self._config.burst else seconds
 
-    def turn(self, readable: set[int]) -> None:
-        if (quiet := self._hints.hear(readable)) is not None:
-            self._committer.hinted(quiet)
-            self._chores.hinted()
-        self._mind_lease()
-        if time.monotonic() < self._outage.retry_at:
+    def tick(self, ready: set[int]) -> None:
+        """Does all that is due. `ready` is the descriptors that polling found ready."""
+        if (quiet_period := self._notifier.receive(ready)) is not None:
+            self._poller.expect_work(quiet_period)
+            self._maintenance.claim_checker.on_notification()
+        self._check_lease()
+        if self._clock.now() < self._outage.retry_at:
             return
         try:
             self._use_database()
         except OnwardError as error:
-            self._note_trouble(error)
+            self._on_database_error(error)
         else:
             self._outage.end()
 
-    def is_over(self) -> bool:
+    def is_finished(self) -> bool:
+        """Whether shutdown is complete, or has waited long enough for a database that is down."""
         return self._shutdown.is_done() or (
             self._outage.reason is not None and self._shutdown.is_out_of_time()
         )
 
-    def leave(self) -> None:
-        """With anything unrecorded, the row and the lock file stay for a rescuer to find."""
+    def deregister(self) -> None:
+        """Removes the worker's row and lock file, and raises if it did not stop cleanly.
+
+        If any result is not stored, both stay, so that another worker rescues those jobs.
+        """
         if self._pool.is_busy():
             raise DatabaseUnavailable(
                 f"stopped with outcomes unrecorded, so those jobs will run again: {self._outage.reason}"
             )
         if self.is_registered and self._outage.reason is None:
             with suppress(OnwardError):
-                self._chores.leave()
-        if self._mismatch is not None:
-            raise self._mismatch
+                self._maintenance.deregister()
+                self._liveness.remove()
+        if self._schema_mismatch is not None:
+            raise self._schema_mismatch
 
     def close(self) -> None:
+        """Closes the connections, and removes the lock file of a worker that never registered."""
         if not self.is_registered:
-            self._here.forget()
-        self._hints.close()
-        self._session.database.close()
+            self._liveness.remove()
+        self._notifier.close()
+        self._database.close()
 
     def _use_database(self) -> None:
-        if (manifest := self._pool.spawner.manifest) is not None and manifest is not self._served:
+        if (manifest := self._pool.spawner.manifest) is not None and manifest is not self._adopted:
             self._adopt(manifest)
-        self._chores.keep_lease(stopping=self._shutdown.begun)
-        if self._chores.marked_stopping:
+        self._maintenance.run_due(stopping=self._shutdown.begun)
+        if self._maintenance.heartbeat.is_marked_stopping:
             self._shutdown.begin(f"on request; running jobs get {self._config.grace:g} s to finish")
-        if self._hints.tend():
-            self._committer.hinted()
-        self._committer.poll_interval = self._hints.poll_interval
-        self._committer.turn(claiming=not self._shutdown.begun and self._chores.lease.remaining() > 0)
+        if self._notifier.check_connection():
+            self._poller.expect_work()
+        self._poller.poll_interval = self._notifier.poll_interval
+        self._poller.tick(claiming=not self._shutdown.begun and self._lease.remaining() > 0)
         if not self._shutdown.begun:
-            self._chores.prune()
-            if self._config.burst and self._is_drained():
+            self._maintenance.pruner.run_if_due()
+            if self._config.burst and self._burst.is_drained():
                 self._shutdown.begin("nothing is left to do")
 
     def _adopt(self, manifest: Manifest) -> None:
-        app = self._chores.me.app
-        self._committer.claim_config = ClaimConfig(
-            self.worker, app, manifest.tasks, self._config.queues, self._pool.mismatches
+        """Starts to serve the tasks and schedules of newly loaded code."""
+        self._poller.claim_config = ClaimConfig(
+            self.worker_id, self._app_name, manifest.tasks, self._config.queues, self._pool.mismatches
         )
-        self._chores.announce(manifest)
-        self._committer.hinted()
-        if self._served is None:
-            banner.introduce(self._log, self._config, self.worker, self._location, manifest)
-        banner.describe_code(self._log, manifest, self._served)
-        self._served = manifest
+        self._maintenance.adopt(manifest)
+        self._poller.expect_work()
+        if self._adopted is None:
+            banner.describe_worker(self._log, self._config, self.worker_id, self._url, manifest)
+        banner.describe_code(self._log, manifest, self._adopted)
+        self._adopted = manifest
 
-    def _note_trouble(self, error: OnwardError) -> None:
-        impatient = self._config.burst and self._outage.length() > LAST_CHANCE
-        if not self.is_registered and (impatient or not isinstance(error, DatabaseUnavailable)):
+    def _on_database_error(self, error: OnwardError) -> None:
+        burst_timed_out = self._config.burst and self._outage.length() > OUTAGE_TIMEOUT
+        if not self.is_registered and (burst_timed_out or not isinstance(error, DatabaseUnavailable)):
             raise error
-        if isinstance(error, SchemaMismatch) and self._mismatch is None:
-            # Migrations only add, so what is running can still be recorded, and need not run twice.
-            self._mismatch, self._session.database.checks_schema = error, False
+        if isinstance(error, SchemaMismatch) and self._schema_mismatch is None:
+            # Migrations only add, so the running jobs' results can still be stored, and none runs twice.
+            self._schema_mismatch = error
+            self._database.allow_newer_schema()
             self._shutdown.begin(str(error))
             return
-        self._outage.note(error)
-        self._chores.after_trouble()
-        self._committer.hinted()
+        self._outage.note_failure(error)
+        self._maintenance.on_database_error()
+        self._poller.expect_work()
 
-    def _mind_runners(self) -> None:
-        self._shutdown.mind()
-        self._pool.pump()
-        self._mind_lease()
+    def _check_runners(self) -> None:
+        """Does what cannot wait for a slow database call. The watchdog thread calls it."""
+        self._shutdown.check()
+        self._pool.tick()
+        self._check_lease()
 
-    def _mind_lease(self) -> None:
-        now, lease = time.monotonic(), self._chores.lease
-        if now >= self._touch_at:
-            self._touch_at = now + lease.interval
-            self._here.touch()
-        margin = min(3.0, lease.length / 4)
+    def _check_lease(self) -> None:
+        """Touches the lock file, and stops jobs that hold limits or locks if the lease is about to end."""
+        if (now := self._clock.now()) >= self._touch_at:
+            self._touch_at = now + self._lease.interval
+            self._liveness.touch()
+        margin = min(MAX_LEASE_MARGIN, self._lease.length / 4)
         # On SQLite, a worker that cannot write is not given up while it touches its lock file.
-        if lease.remaining() < margin and (self._location.dialect != "sqlite" or not self._here.descriptor):
+        if self._lease.remaining() < margin and not (self._database.is_sqlite and self._liveness.descriptor):
             reason = "it holds a limit or a lock, and its worker lost the database"
             self._pool.stop_where(self._excludes_others, Cause.SHUTDOWN, reason, margin / 2)
 
     def _excludes_others(self, claim: Claim) -> bool:
-        """Whether the job holds a limit, a lock or its schedule's turn, which its rescuer would take too."""
-        task = self._pool.spawner.known.get(claim.task)
-        limited = task is not None and any(gate.window is None for gate in task.gates)
+        """Whether the job holds a limit, a lock or its schedule's overlap lock, which a rescue would free."""
+        task = self._pool.spawner.known_tasks.get(claim.task)
+        limited = task is not None and any(limit.window is None for limit in task.gates)
         options = load_options(claim.options)
         locked = any(name in options for name in ("lock", "workflow_lock", "exclusive"))
         return limited or locked or ReplayData(*claim.replay_data or ()).under_workflow_lock
-
-    def _is_drained(self) -> bool:
-        now = time.monotonic()
-        too_soon = now < max(self._committer.recovery_at, self._burst_check_at)
-        if too_soon or self._pool.is_busy() or self._chores.is_pruning:
-            return False
-        self._burst_check_at = now + BURST_CHECK_GAP
-        return not self._chores.others_may_leave_work() and self._committer.is_drained()

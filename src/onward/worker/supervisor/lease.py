@@ -1,62 +1,43 @@
-"""This worker's lease, and its watch on the others'."""
+"""This worker's lease: the time for which no other worker may take its jobs."""
 
-import time
+from onward.worker.clock import Clock
 
-from onward.store.engine.workers import Heartbeat
-from onward.worker.platform import posix
-from onward.worker.supervisor import liveness_file
-from onward.worker.supervisor.liveness_file import LivenessFile
-
-LONGEST_INTERVAL = 1.0
+MAX_HEARTBEAT_INTERVAL = 1.0
 
 
 class Lease:
-    """No two hosts' clocks are compared. A worker is given up once we have ourselves watched its heartbeat
-    stand still for its whole lease, with no gap in our own, so neither an outage nor a clock's jump can
-    cause a rescue. Its own deadline, counted from before its last beat, has passed by then.
+    """When the lease ends, and when the next heartbeat must renew it.
+
+    It is counted from before the heartbeat's transaction. Other workers count from when they see that
+    heartbeat, which is later, so the lease has ended here before any of them rescues this worker's jobs.
     """
 
-    def __init__(self, worker: str, length: float, here: LivenessFile, shares_one_writer: bool) -> None:
-        self._worker, self.length, self._here = worker, length, here
-        self._shares_one_writer = shares_one_writer
-        self.interval = min(LONGEST_INTERVAL, length / 5)
-        self.end = 0.0
-        self.next_beat = 0.0
-        self.seen_alive: set[str] = set()
-        self._beaten_at = 0.0
-        self._silences: dict[str, tuple[object, float]] = {}
+    def __init__(self, length: float, clock: Clock) -> None:
+        self.length, self._clock = length, clock
+        self.interval = min(MAX_HEARTBEAT_INTERVAL, length / 5)  # between heartbeats
+        self.end = 0.0  # by the lease clock
+        self.renew_at = 0.0  # by the monotonic clock
+        self._renewed_at = 0.0
 
     def remaining(self) -> float:
-        return self.end - posix.lease_clock()
+        """Returns the seconds that are left, which are negative once the lease has ended."""
+        return self.end - self._clock.lease_time()
 
-    def renewed(self, asked_at: float) -> None:
-        """`asked_at` is the lease clock from before the heartbeat's transaction."""
-        now = posix.lease_clock()
-        if now - self._beaten_at > 3 * self.interval + 0.5:
-            self.interrupted()
-        self._beaten_at, self.end = now, asked_at + self.length
-        self.next_beat = time.monotonic() + self.interval
+    def is_renewal_due(self) -> bool:
+        """Whether to send a heartbeat now. After a suspend, the lease can end before `renew_at` comes."""
+        return self._clock.now() >= self.renew_at or self.remaining() <= 0
 
-    def interrupted(self) -> None:
-        self._silences.clear()
-        self.next_beat = 0.0
+    def renew(self, requested_at: float) -> bool:
+        """Extends the lease after a heartbeat. Returns whether several heartbeats were missed before it.
 
-    def gone(self, pulses: list[Heartbeat]) -> list[tuple[Heartbeat, bool]]:
-        """The workers to rescue, each with whether it is proven dead."""
-        now, earlier, gone = time.monotonic(), self._silences, []
-        self._silences = {}
-        for pulse in (pulse for pulse in pulses if pulse.worker != self._worker):
-            # On SQLite, slow writers can keep a live worker from beating, but not from touching its file.
-            sign = (
-                pulse.beats,
-                self._shares_one_writer and liveness_file.touched_at(self._here.folder, pulse.worker),
-            )
-            last_sign, since = earlier.get(pulse.worker, (sign, now))
-            if sign != last_sign:
-                since = now
-                self.seen_alive.add(pulse.worker)
-            self._silences[pulse.worker] = sign, since
-            if (dead := liveness_file.is_dead(self._here.folder, pulse.worker)) or now - since > pulse.lease:
-                gone.append((pulse, dead))
-        self.seen_alive &= self._silences.keys()
-        return gone
+        `requested_at` is the lease clock's time from before the heartbeat's transaction.
+        """
+        now = self._clock.lease_time()
+        after_gap = now - self._renewed_at > 3 * self.interval + 0.5
+        self._renewed_at, self.end = now, requested_at + self.length
+        self.renew_at = self._clock.now() + self.interval
+        return after_gap
+
+    def renew_soon(self) -> None:
+        """Makes the next heartbeat due at once."""
+        self.renew_at = 0.0

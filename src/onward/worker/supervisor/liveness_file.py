@@ -7,21 +7,22 @@ import time
 from contextlib import suppress
 
 from onward.store.db.url import DatabaseUrl
-from onward.worker.platform import posix
+from onward.worker.platform import file_locks
 
 _SUFFIX = ".alive"
-_FORGOTTEN_AFTER = 7 * 86400
+_STALE_AFTER = 7 * 86400  # after which an unlocked file that nobody rescued is removed
 
 
 def new_worker_id() -> str:
-    """Random for each start, as a restarted container has the same host name and process id."""
+    """Makes a worker's id. It has a random part, as a restarted container has the same host name and pid."""
     return f"{re.sub(r'[^A-Za-z0-9.-]', '-', socket.gethostname())[:40]}-{os.getpid()}-{os.urandom(4).hex()}"
 
 
 def lock_folder(location: DatabaseUrl) -> str | None:
+    """Returns the folder for the lock files of this database's workers, or None if there is no safe one."""
     if chosen := os.environ.get("ONWARD_RUN_DIR"):
         return chosen
-    return location.side_folder if location.dialect == "sqlite" else posix.private_folder("onward")
+    return location.side_folder if location.dialect == "sqlite" else file_locks.private_folder("onward")
 
 
 def _path(folder: str, worker: str) -> str:
@@ -29,22 +30,23 @@ def _path(folder: str, worker: str) -> str:
 
 
 def is_dead(folder: str | None, worker: str) -> bool:
-    if folder is None or not posix.lock_is_free(path := _path(folder, worker)):
+    """Whether the worker is proven dead: its lock file is here, is free, and is not a copy."""
+    if folder is None or not file_locks.lock_is_free(path := _path(folder, worker)):
         return False
     with suppress(OSError), open(path, "rb") as file:
-        return file.read() in (b"", posix.file_identity(path))
+        return file.read() in (b"", file_locks.file_identity(path))
     return False
 
 
 def touched_at(folder: str | None, worker: str) -> float:
-    """When it last showed a sign of life on this host, or 0."""
+    """Returns when the worker last touched its lock file on this host, or 0."""
     with suppress(OSError):
         return 0.0 if folder is None else os.stat(_path(folder, worker)).st_mtime
     return 0.0
 
 
 class LivenessFile:
-    """Without a usable folder there is no proof, and the lease decides."""
+    """This worker's lock file. Without a usable folder there is none, and only the lease shows its death."""
 
     def __init__(self, location: DatabaseUrl, worker: str) -> None:
         self.folder, self._worker = lock_folder(location), worker
@@ -52,29 +54,30 @@ class LivenessFile:
         if self.folder is not None:
             with suppress(OSError):
                 os.makedirs(self.folder, exist_ok=True)
-                self.descriptor = posix.hold_lock(path := _path(self.folder, worker))
+                self.descriptor = file_locks.hold_lock(path := _path(self.folder, worker))
                 # A clone of this machine has the file too, unlocked, and reaches the same server.
                 if location.dialect != "sqlite":
-                    os.write(self.descriptor, posix.file_identity(path))
-                self._sweep(self.folder)
+                    os.write(self.descriptor, file_locks.file_identity(path))
+                self._remove_stale(self.folder)
 
     def touch(self) -> None:
-        """A sign of life that needs no write to the database."""
+        """Gives a sign of life that needs no write to the database."""
         if self.descriptor is not None:
             with suppress(OSError):
                 os.utime(self.descriptor)
 
-    def forget(self, worker: str | None = None) -> None:
+    def remove(self, worker: str | None = None) -> None:
+        """Deletes the lock file of `worker`, or by default this worker's own."""
         if self.folder is not None:
             with suppress(OSError):
                 os.unlink(_path(self.folder, worker or self._worker))
 
     @staticmethod
-    def _sweep(folder: str) -> None:
+    def _remove_stale(folder: str) -> None:
         for entry in os.scandir(folder):
             if (
                 entry.name.endswith(_SUFFIX)
-                and entry.stat().st_mtime < time.time() - _FORGOTTEN_AFTER
-                and posix.lock_is_free(entry.path)
+                and entry.stat().st_mtime < time.time() - _STALE_AFTER
+                and file_locks.lock_is_free(entry.path)
             ):
                 os.unlink(entry.path)

@@ -1,43 +1,47 @@
-"""Keeps an ear open for hints that there is work. Without one, the worker just polls more often."""
+"""Listens for the database's notifications that there is work. Without them, a worker polls more often."""
 
-import select
 import threading
-import time
 from contextlib import suppress
 
 from onward.model.errors import OnwardError
-from onward.store.db.database import NotificationListener
-from onward.worker.supervisor.database_calls import DatabaseCalls
+from onward.store.db.database import Database, NotificationListener
+from onward.worker.clock import Clock
+from onward.worker.platform.polling import PollSet
 
-PROBE_EVERY = 2.0
-ASK_AGAIN = 60.0  # where the database offers no hints
-POLL_WITH_HINTS = 0.5
-POLL_WITHOUT = 0.1
+PROBE_INTERVAL = 2.0
+UNSUPPORTED_RETRY_INTERVAL = 60.0  # where the database offers no notifications
+SLOW_POLL_INTERVAL = 0.5
+FAST_POLL_INTERVAL = 0.1
 
 
 class Notifier:
-    def __init__(self, session: DatabaseCalls, poller: "select.poll", name: str) -> None:
-        self._database, self._poller, self._name = session.database, poller, name
+    """Keeps a connection open for notifications, and reopens it when it breaks."""
+
+    def __init__(self, database: Database, poll_set: PollSet, name: str, clock: Clock) -> None:
+        self._database, self._poll_set, self._name, self._clock = database, poll_set, name, clock
         self._listener: NotificationListener | None = None
         self._opener: threading.Thread | None = None
-        self._opened: list[NotificationListener | None] = []
-        self._tend_at = 0.0
+        self._opened: list[
+            NotificationListener | None
+        ] = []  # the result of the opener thread, unless it failed
+        self._check_at = 0.0
 
     @property
     def poll_interval(self) -> float:
-        # A caller's own SQLite transaction commits without a hint.
+        """How often the worker must poll, given whether it can rely on notifications."""
+        # A caller's own SQLite transaction commits without a notification.
         reliable = self._listener is not None and self._database.location.dialect != "sqlite"
-        return POLL_WITH_HINTS if reliable else POLL_WITHOUT
+        return SLOW_POLL_INTERVAL if reliable else FAST_POLL_INTERVAL
 
-    def tend(self) -> bool:
-        """Opens or probes the listener, and never waits for it. True if hints may have been missed."""
+    def check_connection(self) -> bool:
+        """Opens or probes the connection without waiting. True if notifications may have been missed."""
         if self._opener is not None:
-            return not self._opener.is_alive() and self._adopt()
-        if time.monotonic() < self._tend_at:
+            return not self._opener.is_alive() and self._take_opened()
+        if self._clock.now() < self._check_at:
             return False
-        self._tend_at = time.monotonic() + PROBE_EVERY
+        self._check_at = self._clock.now() + PROBE_INTERVAL
         if self._listener is None:
-            self._opener = threading.Thread(target=self._open, name="onward-hints", daemon=True)
+            self._opener = threading.Thread(target=self._open, name="onward-notifier", daemon=True)
             self._opener.start()
             return False
         try:
@@ -51,17 +55,21 @@ class Notifier:
         with suppress(OnwardError):
             self._opened.append(self._database.listen(self._name))
 
-    def _adopt(self) -> bool:
+    def _take_opened(self) -> bool:
         none_offered = self._opened == [None]
         self._opener, self._listener = None, self._opened.pop() if self._opened else None
-        self._tend_at = time.monotonic() + (ASK_AGAIN if none_offered else PROBE_EVERY)
+        self._check_at = self._clock.now() + (UNSUPPORTED_RETRY_INTERVAL if none_offered else PROBE_INTERVAL)
         if self._listener is not None:
-            self._poller.register(self._listener.fileno(), select.POLLIN)
+            self._poll_set.add(self._listener.fileno())
         return self._listener is not None
 
-    def hear(self, readable: set[int]) -> float | None:
-        """For how many seconds more work may come without a hint; None if no hint came."""
-        if self._listener is None or self._listener.fileno() not in readable:
+    def receive(self, ready: set[int]) -> float | None:
+        """Reads notifications, if their descriptor is in `ready`. Returns None if none came.
+
+        Notifications are rate-limited, so otherwise it returns for how many seconds more work may come
+        without one.
+        """
+        if self._listener is None or self._listener.fileno() not in ready:
             return None
         try:
             quiet_ms = self._listener.drain()
@@ -72,12 +80,13 @@ class Notifier:
 
     def _drop(self) -> None:
         if self._listener is not None:
-            self._poller.unregister(self._listener.fileno())
+            self._poll_set.remove(self._listener.fileno())
             self._listener.close()
-            self._listener, self._tend_at = None, 0.0
+            self._listener, self._check_at = None, 0.0
 
     def close(self) -> None:
+        """Closes the connection, including one that is just being opened."""
         if self._opener is not None:
-            self._opener.join(POLL_WITHOUT)
-            self._adopt()
+            self._opener.join(FAST_POLL_INTERVAL)
+            self._take_opened()
         self._drop()

@@ -1,6 +1,10 @@
-"""A supervisor's dealings with the database, but for its chores: the cycle, and the look for new work."""
+"""Decides when to commit and when to claim.
 
-import time
+A cycle is one transaction that stores what the runners have done, fires due timers, and claims jobs and
+events. A poll only reads whether a cycle would find work. The database refuses a commit if it fails for
+any reason but an outage.
+"""
+
 from dataclasses import replace
 
 from onward.model.capacity import TaskQueue
@@ -12,274 +16,316 @@ from onward.model.metrics import Metrics
 from onward.model.states import Cause, Outcome
 from onward.store.concurrency import limits
 from onward.store.db.transaction import Transaction
-from onward.store.engine import claim as claims
 from onward.store.engine import cycle, due
-from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.claim import ClaimConfig, open_lanes
 from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
 from onward.store.jobs import records
+from onward.worker.clock import NEVER, Clock
 from onward.worker.log import WorkerLog
-from onward.worker.pool import outbox
 from onward.worker.pool.dispatcher import RECALL_AFTER
 from onward.worker.pool.event_delivery import Delivery
+from onward.worker.pool.outbox import PendingReply, send_replies
 from onward.worker.pool.pool import RunnerPool
 from onward.worker.supervisor.database_calls import OUTAGES, DatabaseCalls
 from onward.worker.supervisor.event_retries import EventRetries
 
-LOOK_SOON = 0.005
-LOOK_WHILE_QUIET = 0.003  # an enqueuer that has just hinted stays quiet for a time
-TIMER_RETRY = 0.005
-LONGEST_TIMER_RETRY = 0.1
-AFTER_REFUSAL = 1.0
-STEPS_FIRST = 0.010  # how long steps may go ahead of successes and claims, while every runner has work
-NEVER = float("inf")
+POLL_SOON = 0.005
+# Notifications are rate-limited. Each says how long the next will be held back, and workers poll this often
+# during that quiet period.
+QUIET_POLL_INTERVAL = 0.003
+MIN_TIMER_RETRY = 0.005
+MAX_TIMER_RETRY = 0.1
+DELAY_AFTER_REFUSAL = 1.0
+STEPS_FIRST_FOR = 0.010  # how long steps may go ahead of successes and claims, while every runner has work
 
 
 class Poller:
+    """Runs a cycle whenever there is something to store or to claim, and polls for work in between."""
+
     def __init__(
-        self, session: DatabaseCalls, pool: RunnerPool, log: WorkerLog, claim_config: ClaimConfig
+        self,
+        database: DatabaseCalls,
+        pool: RunnerPool,
+        claim_config: ClaimConfig,
+        log: WorkerLog,
+        clock: Clock,
     ) -> None:
-        self._session, self._pool, self._log = session, pool, log
+        self._database, self._pool, self._log, self._clock = database, pool, log, clock
         self.claim_config = claim_config
         self.poll_interval = 0.1
         self.metrics = Metrics()
-        self.lanes: list[TaskQueue] = []  # those that had jobs when last seen
-        self.recovery_at = 0.0  # when the last job that was cut off here may run again
-        self._news = self._notices = True
-        self._event_retries = EventRetries()
-        self._swept_for: ClaimConfig | None = None
-        self._look_at = self._quiet_until = 0.0
-        self._timers_at = self._timers_not_before = self._notices_not_before = 0.0
-        self._timer_retry = TIMER_RETRY
+        self.recovery_at = 0.0  # when the last job that crashed or was interrupted here may run again
+        self._task_queues: list[TaskQueue] = []  # those that had jobs when last seen
+        self._may_have_jobs = self._may_have_events = True
+        self._event_retries = EventRetries(clock)
+        self._events_drained_for: ClaimConfig | None = None
+        self._poll_at = self._quiet_until = 0.0
+        self._timers_at = self._timers_not_before = self._events_not_before = 0.0
+        self._timer_retry = MIN_TIMER_RETRY
+        self._timer_due = False
         self._steps_first_until = 0.0
-        self._coordinated = self._timer_due = False
+        self._expects_global_lock = False  # the last cycle needed it for its claims, so the next may too
 
-    def hinted(self, quiet: float = 0.0) -> None:
-        now = time.monotonic()
-        self._news = self._notices = True
-        self._quiet_until = max(self._quiet_until, now + quiet)
-        self._look_at = min(self._look_at, now + LOOK_WHILE_QUIET)
+    def expect_work(self, quiet_period: float = 0.0) -> None:
+        """Notes that jobs or events may be waiting, and that more may come unannounced for `quiet_period`."""
+        now = self._clock.now()
+        self._may_have_jobs = self._may_have_events = True
+        self._quiet_until = max(self._quiet_until, now + quiet_period)
+        self._poll_at = min(self._poll_at, now + QUIET_POLL_INTERVAL)
 
-    def expect_notices(self) -> None:
-        self._notices = True
+    def expect_events(self) -> None:
+        """Notes that events for listeners may be waiting."""
+        self._may_have_events = True
 
-    def wake_at(self, claiming: bool) -> float:
-        if not self._pool.outbox.requests and self._steps_come_first():
+    def due_at(self, claiming: bool) -> float:
+        """Returns when `tick` next has something to do."""
+        if not self._pool.outbox.pending_replies and self._steps_come_first():
             return self._steps_first_until
-        due_at = self._pool.outbox.due_at()
-        own = NEVER if due_at is None else due_at
+        if (commit_at := self._pool.outbox.due_at()) is None:
+            commit_at = NEVER
         if not claiming:
-            return own
-        if self._news and self._pool.dispatcher.capacity():
+            return commit_at
+        if self._may_have_jobs and self._pool.dispatcher.capacity():
             return 0.0
-        return min(own, self._look_at, self._timers_at)
+        return min(commit_at, self._poll_at, self._timers_at)
 
     def is_drained(self) -> bool:
-        """Looks afresh, and says whether nothing is due."""
-        self._event_retries.expire()
-        self._look()
-        if self._event_retries.due():
+        """Polls now, and returns whether no job, timer or event is due."""
+        self._event_retries.invalidate()
+        self._poll()
+        if self._event_retries.due() or self._task_queues or self._timer_due:
             return False
-        return not self.lanes and not self._timer_due and not (self._notices and self._wants_events())
+        return not (self._may_have_events and self._wants_events())
 
     def _wants_events(self) -> bool:
-        """New code first claims the events of all its tasks, lest a removed listener's stay unseen."""
-        return bool(self.claim_config.tasks_with_listeners) or self._swept_for is not self.claim_config
+        """Whether to claim events. New code first claims all, or a removed listener's would stay for ever."""
+        return (
+            bool(self.claim_config.tasks_with_listeners) or self._events_drained_for is not self.claim_config
+        )
 
     def _steps_come_first(self) -> bool:
-        """Runners wait for their steps, and nothing waits for the rest, which is cheaper in batches."""
+        """Whether to store only steps for now. Jobs wait for those, and the rest is cheaper in batches."""
         if (
-            time.monotonic() >= min(self._steps_first_until, self._timers_at)
-            or not self._pool.outbox.can_wait
+            self._clock.now() >= min(self._steps_first_until, self._timers_at)
+            or not self._pool.outbox.rest_can_wait
         ):
             return False
-        return self._pool.dispatcher.keeps_all_busy()
+        return self._pool.dispatcher.all_slots_busy()
 
-    def turn(self, claiming: bool) -> None:
+    def tick(self, claiming: bool) -> None:
+        """Stores what is due. If `claiming`, it also fires timers, claims and polls."""
         writes = self._pool.outbox.writes.awaited
         if not self._steps_come_first() or not records.are_simple(writes):
-            self._turn_in_full(claiming)
+            self._cycle_and_poll(claiming)
         elif writes:
             self._store_steps()
 
     def _store_steps(self) -> None:
-        batch, requests = self._pool.outbox.take_writes()
+        batch, replies = self._pool.outbox.take_awaited_writes()
         try:
-            standing = self._session.write_statement(lambda tx: records.write_simple(tx, batch.writes))
+            valid_claims = self._database.write_statement(lambda tx: records.write_simple(tx, batch.writes))
         except OnwardError as error:
-            self._pool.outbox.put_back(batch, requests)
+            self._pool.outbox.put_back(batch, replies)
             self._steps_first_until = 0.0  # a full cycle finds out whose write it was
             if isinstance(error, OUTAGES):
                 raise
         else:
-            outbox.answer(requests, standing)
+            send_replies(replies, valid_claims)
 
-    def _turn_in_full(self, claiming: bool) -> None:
-        now, pool = time.monotonic(), self._pool
-        if pool.freed:
-            pool.freed, self._news = False, self._news or bool(self.lanes)
+    def _cycle_and_poll(self, claiming: bool) -> None:
+        now, pool = self._clock.now(), self._pool
+        if pool.take_capacity_freed() and self._task_queues:
+            self._may_have_jobs = True
         batch, due_at = pool.outbox.batch, pool.outbox.due_at()
         request = CycleRequest()
         if claiming:
             request.timers = now >= self._timers_at
-            ends = bool(batch.successes or batch.attempt_results or request.timers)
-            if self._wants_events() and (self._notices or ends) and now >= self._notices_not_before:
-                request.stored_events = pool.errands.takes(DeliveryKind.NEW)
-                request.notices_of_all_tasks = self._swept_for is not self.claim_config
-            if now >= self._notices_not_before:
-                request.retries = self._event_retries.due(pool.errands.takes)
-            if self._news or ends:
+            may_free_work = bool(batch.successes or batch.attempt_results or request.timers)
+            if (
+                self._wants_events()
+                and (self._may_have_events or may_free_work)
+                and now >= self._events_not_before
+            ):
+                request.stored_events = pool.callbacks.has_room_for(DeliveryKind.NEW)
+                request.notices_of_all_tasks = self._events_drained_for is not self.claim_config
+            if now >= self._events_not_before:
+                request.retries = self._event_retries.due(pool.callbacks.has_room_for)
+            if self._may_have_jobs or may_free_work:
                 request.capacity = pool.dispatcher.capacity()
         wants_events = request.stored_events or request.retries
         if request.capacity or request.timers or wants_events or (due_at is not None and now >= due_at):
             self._cycle(request)
-        if claiming and time.monotonic() >= self._look_at:
-            self._look()
+        if claiming and self._clock.now() >= self._poll_at:
+            self._poll()
 
     def _cycle(self, request: CycleRequest) -> None:
-        batch, requests = self._pool.outbox.take()
+        batch, replies = self._pool.outbox.take_all()
         try:
-            report = self._commit(batch, request)
+            result = self._commit(batch, request)
         except OUTAGES:
-            self._pool.outbox.put_back(batch, requests)
+            self._pool.outbox.put_back(batch, replies)
             raise
         except OnwardError as error:
-            self._log.once("error", f"a commit was refused, and is tried again in parts: {error}")
-            self._cycle_in_parts(batch, requests, request)
+            self._log.write_once("error", f"a commit was refused, and is tried again in parts: {error}")
+            self._cycle_in_parts(batch, replies, request)
         else:
-            outbox.answer(requests, report.standing)
-            self._act_on(report, request)
-            self._steps_first_until = time.monotonic() + STEPS_FIRST if requests else 0.0
+            send_replies(replies, result.standing)
+            self._apply(result, request)
+            self._steps_first_until = self._clock.now() + STEPS_FIRST_FOR if replies else 0.0
 
     def _commit(self, batch: Batch, request: CycleRequest) -> CycleResult:
         began = 0.0
 
         def work(tx: Transaction) -> CycleResult:
             nonlocal began
-            began = time.monotonic()
+            began = self._clock.now()
             return cycle.run(tx, self.claim_config, batch, request, began)
 
-        with_global_lock = self._coordinated or any(success[0].linked for success in batch.successes)
-        report = self._session.write(work, with_global_lock)
+        with_global_lock = self._expects_global_lock or any(
+            claim.linked for claim, _, _, _ in batch.successes
+        )
+        result = self._database.write(work, with_global_lock=with_global_lock)
         if batch.deliveries or batch.requeued or request.retries:
-            self._event_retries.expire()
-            self._look_at = min(self._look_at, time.monotonic() + LOOK_SOON)
-        self._notices |= bool(batch.requeued)
-        self._coordinated = any(claim.linked for claim in report.claims) and not batch.writes
-        if any(claim.linked for claim in report.claims):
-            report.claims = self._still_within_rate(report.claims, time.monotonic() - began)
-        return report
+            self._event_retries.invalidate()
+            self._poll_at = min(self._poll_at, self._clock.now() + POLL_SOON)
+        if batch.requeued:
+            self._may_have_events = True
+        any_has_dependents = any(claim.linked for claim in result.claims)
+        self._expects_global_lock = any_has_dependents and not batch.writes
+        if any_has_dependents:
+            result.claims = self._still_within_rate(result.claims, self._clock.now() - began)
+        return result
 
     def _still_within_rate(self, claimed: list[Claim], lag: float) -> list[Claim]:
-        """After a slow commit a start would fall outside the place that it was given under its rate."""
+        """Hands back jobs with a rate after a slow commit, as they would start later than the rate allowed.
+
+        Returns the other claims.
+        """
         late, tasks = lag + RECALL_AFTER > self.claim_config.start_slack, self.claim_config.tasks
         self.claim_config.start_slack = limits.START_SLACK + 2 * lag
-        rated = {
-            claim.id for claim in claimed if late and any(gate.window for gate in tasks[claim.task].gates)
+        too_late = {
+            claim.id for claim in claimed if late and any(limit.window for limit in tasks[claim.task].gates)
         }
-        self._pool.outbox.hand_back(claim for claim in claimed if claim.id in rated)
-        return [claim for claim in claimed if claim.id not in rated]
+        self._pool.outbox.hand_back(claim for claim in claimed if claim.id in too_late)
+        return [claim for claim in claimed if claim.id not in too_late]
 
-    def _cycle_in_parts(self, batch: Batch, requests: list[outbox.Request], request: CycleRequest) -> None:
-        """One write, timer or event that the database refuses must not keep the others from it."""
-        standing: set[tuple[str, int]] = set()
+    def _cycle_in_parts(self, batch: Batch, replies: list[PendingReply], request: CycleRequest) -> None:
+        """Repeats a refused cycle in parts, so that one bad write, timer or event cannot block the rest."""
+        valid_claims: set[tuple[str, int]] = set()
         try:
-            for piece in batch.by_job():
-                self._act_on(report := self._commit_or_fail(piece), CycleRequest())
-                standing |= report.standing
+            for part in batch.by_job():
+                self._apply(result := self._commit_or_fail(part), CycleRequest())
+                valid_claims |= result.standing
         except OnwardError:
-            self._pool.outbox.put_back(batch, requests)
+            self._pool.outbox.put_back(batch, replies)
             raise
-        outbox.answer(requests, standing)
-        if request.timers and not self._grant(CycleRequest(timers=True)):
-            self._timers_at = self._timers_not_before = time.monotonic() + AFTER_REFUSAL
-        events = replace(request, capacity=None, timers=False)
-        if (request.stored_events or request.retries) and not self._grant(events):
-            self._notices_not_before = time.monotonic() + AFTER_REFUSAL
+        send_replies(replies, valid_claims)
+        if request.timers and not self._try_cycle(CycleRequest(timers=True)):
+            self._timers_at = self._timers_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
+        event_request = replace(request, capacity=None, timers=False)
+        if (request.stored_events or request.retries) and not self._try_cycle(event_request):
+            self._events_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
         if request.capacity is not None:
-            claim = CycleRequest(capacity=self._pool.dispatcher.capacity())
-            self._act_on(self._commit(Batch(), claim), claim)
+            claim_request = CycleRequest(capacity=self._pool.dispatcher.capacity())
+            self._apply(self._commit(Batch(), claim_request), claim_request)
 
-    def _grant(self, wish: CycleRequest) -> bool:
+    def _try_cycle(self, request: CycleRequest) -> bool:
+        """Runs a cycle that stores no results. Returns False if the database refused it."""
         try:
-            self._act_on(self._commit(Batch(), wish), wish)
+            self._apply(self._commit(Batch(), request), request)
         except OUTAGES:
             raise
         except OnwardError:
             return False
         return True
 
-    def _commit_or_fail(self, piece: Batch) -> CycleResult:
+    def _commit_or_fail(self, part: Batch) -> CycleResult:
+        """Stores one job's part of a batch. If that is refused, it stores a failed attempt instead."""
         try:
-            return self._commit(piece, CycleRequest())
+            return self._commit(part, CycleRequest())
         except OUTAGES:
             raise
         except OnwardError as error:
-            why = storable_text(f"the database refused what this attempt reported: {error}", 1000)
-            refusal = ErrorInfo("OutcomeRefused", why)
+            reason = storable_text(f"the database refused what this attempt reported: {error}", 1000)
+            refusal = ErrorInfo("OutcomeRefused", reason)
             failures = [
-                AttemptResult(*claim, Cause.RAISED, error=refusal, summary=refusal.message)
-                for claim in piece.claims()
+                AttemptResult(job_id, token, Cause.RAISED, error=refusal, summary=refusal.message)
+                for job_id, token in part.claims()
             ]
             return self._commit(Batch(attempt_results=failures), CycleRequest())
 
-    def _act_on(self, report: CycleResult, request: CycleRequest) -> None:
-        now, pool = time.monotonic(), self._pool
-        if report.stored_events:
-            pool.errands.waiting.append(Delivery(DeliveryKind.NEW, report.stored_events))
-        for kind, stored_events in report.retries.items():
-            pool.errands.waiting.append(Delivery(kind, stored_events))
-        if report.claims:
-            pool.dispatcher.accept(report.claims)
-        pool.place()
-        self._notices = (
-            bool(report.stored_events) if request.stored_events else self._notices or report.made_work
-        )
-        if request.stored_events and not report.stored_events:
-            self._swept_for = self.claim_config
-        if report.lanes is not None:
-            self.lanes = report.lanes
-            self._news = bool(report.lanes) and (bool(report.claims) or report.made_work)
-        else:
-            self._news |= report.made_work
+    def _apply(self, result: CycleResult, request: CycleRequest) -> None:
+        """Hands what a cycle claimed to the pool, and logs what it stored."""
+        now, pool = self._clock.now(), self._pool
+        if result.stored_events:
+            pool.callbacks.add(Delivery(DeliveryKind.NEW, result.stored_events, now))
+        for kind, stored_events in result.retries.items():
+            pool.callbacks.add(Delivery(kind, stored_events, now))
+        if result.claims:
+            pool.dispatcher.accept(result.claims)
+        pool.dispatch()
+        self._schedule_next(result, request, now)
+        if result.plain:
+            self._log.succeeded(result.plain)
+            self.metrics.add_successes(result.plain, result.clock_offset)
+        self.report_transitions(result.changes)
+
+    def _schedule_next(self, result: CycleResult, request: CycleRequest, now: float) -> None:
+        """Infers from a cycle whether more is waiting, and when to poll or fire timers again."""
+        pool = self._pool
+        if request.stored_events:
+            self._may_have_events = bool(result.stored_events)
+            if not result.stored_events:
+                self._events_drained_for = self.claim_config
+        elif result.made_work:
+            self._may_have_events = True
+        if result.lanes is not None:
+            self._task_queues = result.lanes
+            self._may_have_jobs = bool(result.lanes) and (bool(result.claims) or result.made_work)
+        elif result.made_work:
+            self._may_have_jobs = True
         if request.timers:
             # A timer that stays due, as another transaction holds its row, must not make the worker spin.
-            moved = report.made_work or report.changes
-            self._timer_retry = TIMER_RETRY if moved else min(2 * self._timer_retry, LONGEST_TIMER_RETRY)
+            made_progress = result.made_work or result.changes
+            self._timer_retry = (
+                MIN_TIMER_RETRY if made_progress else min(2 * self._timer_retry, MAX_TIMER_RETRY)
+            )
             self._timers_at = self._timers_not_before = now + self._timer_retry
-            self._look_at = 0.0
-        elif report.made_work or (
-            self.lanes and pool.spawner.may_grow() and pool.dispatcher.wants_more_runners(self.lanes)
+            self._poll_at = 0.0
+        elif result.made_work or (
+            self._task_queues
+            and pool.spawner.may_grow()
+            and pool.dispatcher.wants_more_runners(self._task_queues)
         ):
-            self._look_at = min(self._look_at, now + LOOK_SOON)
-        if report.plain:
-            self._log.succeeded(report.plain)
-            self.metrics.add_successes(report.plain, report.clock_offset)
-        self.note(report.changes)
+            self._poll_at = min(self._poll_at, now + POLL_SOON)
 
-    def note(self, changes: list[LoggedTransition]) -> None:
-        if not changes:
+    def report_transitions(self, transitions: list[LoggedTransition]) -> None:
+        """Logs and counts changes of state that were committed."""
+        if not transitions:
             return
-        self.metrics.add_changes(changes)
-        self._log.changed(*changes)
-        for change in changes:
-            if change.delay and change.outcome in (Outcome.CRASHED, Outcome.INTERRUPTED):
-                self.recovery_at = max(self.recovery_at, time.monotonic() + change.delay)
+        self.metrics.add_changes(transitions)
+        self._log.transitions(*transitions)
+        for transition in transitions:
+            if transition.delay and transition.outcome in (Outcome.CRASHED, Outcome.INTERRUPTED):
+                self.recovery_at = max(self.recovery_at, self._clock.now() + transition.delay)
 
-    def _look(self) -> None:
-        """Reads, and so costs other writers nothing."""
+    def _poll(self) -> None:
+        """Looks for due jobs and timers. It only reads, so it delays no writer."""
 
-        def look(tx: Transaction) -> tuple[list[TaskQueue], float]:
+        def read(tx: Transaction) -> tuple[list[TaskQueue], float]:
             self._event_retries.refresh(tx, list(self.claim_config.tasks))
             due_at = due.next_due(tx, self.claim_config.app)
-            return claims.open_lanes(tx, self.claim_config), NEVER if due_at is None else due_at - tx.now
+            return open_lanes(tx, self.claim_config), NEVER if due_at is None else due_at - tx.now
 
-        began = time.monotonic()
-        self.lanes, until_due = self._session.read(look)
-        now = time.monotonic()
-        self._news = bool(self.lanes)
+        began = self._clock.now()
+        self._task_queues, until_due = self._database.read(read)
+        now = self._clock.now()
+        self._may_have_jobs = bool(self._task_queues)
         self._timers_at = max(now + until_due, self._timers_not_before)
         self._timer_due = until_due <= 0
-        quiet = began < self._quiet_until and not (self.lanes and self._pool.dispatcher.capacity() is None)
-        self._look_at = now + (LOOK_WHILE_QUIET if quiet else self.poll_interval)
-        if self.lanes and self._pool.dispatcher.wants_more_runners(self.lanes):
+        is_quiet = began < self._quiet_until and not (
+            self._task_queues and self._pool.dispatcher.capacity() is None
+        )
+        self._poll_at = now + (QUIET_POLL_INTERVAL if is_quiet else self.poll_interval)
+        if self._task_queues and self._pool.dispatcher.wants_more_runners(self._task_queues):
             self._pool.spawner.grow()

@@ -1,56 +1,67 @@
-"""A worker's way out: stop claiming, finish what fits in the grace period, and hand back the rest."""
-
-import time
+"""Graceful shutdown: stop claiming, finish what fits in the grace period, and hand back the rest."""
 
 from onward.model.states import Cause
+from onward.worker.clock import NEVER, Clock
 from onward.worker.log import WorkerLog
+from onward.worker.platform.signals import ShutdownSignals
 from onward.worker.pool import termination
-from onward.worker.pool.pool import QUIT_PATIENCE, RunnerPool
-from onward.worker.supervisor.signals import Signals
+from onward.worker.pool.pool import QUIT_TIMEOUT, RunnerPool
 
-HURRY = 0.3  # how long jobs get to unwind after a second signal
-LAST_CHANCE = 5.0  # for a database that is down, once all else has stopped
+FORCED_STOP_TIMEOUT = 0.3  # how long jobs get to unwind after a second signal
+OUTAGE_TIMEOUT = 5.0  # how long to wait for a database that is down, once all else has stopped
 
 
 class Shutdown:
-    def __init__(self, grace: float, signals: Signals, pool: RunnerPool, log: WorkerLog) -> None:
-        self._grace, self._signals, self._pool, self._log = grace, signals, pool, log
-        self.begun = False
-        self._stop_at = float("inf")
+    """Takes the runners through a shutdown, which a signal or a call of `begin` starts."""
 
-    def begin(self, why: str) -> None:
+    def __init__(
+        self, grace: float, signals: ShutdownSignals, pool: RunnerPool, log: WorkerLog, clock: Clock
+    ) -> None:
+        self._grace, self._signals, self._pool, self._log = grace, signals, pool, log
+        self._clock = clock
+        self.begun = False
+        self._grace_ends_at = NEVER
+
+    def begin(self, reason: str) -> None:
+        """Stops taking jobs and starts the grace period. Later calls do nothing."""
         if not self.begun:
-            self.begun, self._stop_at = True, time.monotonic() + self._grace
-            self._log.say("stopping", why)
+            self.begun, self._grace_ends_at = True, self._clock.now() + self._grace
+            self._log.write("stopping", reason)
             self._pool.stop_taking_jobs()
 
-    def mind(self) -> None:
-        if self._signals.asked and not self.begun:
+    def check(self) -> None:
+        """Begins on a signal. After the grace period it stops the jobs, and later gives up the callbacks."""
+        if self._signals.requested and not self.begun:
             self.begin(f"running jobs get {self._grace:g} s to finish; a second signal skips the wait")
-        if self.begun and self._is_past(0):
-            patience = HURRY if self._signals.hurried else termination.STOP_TIMEOUT
-            self._pool.stop_where(lambda _: True, Cause.SHUTDOWN, "its worker shut down", patience)
-            if self._is_past(termination.STOP_TIMEOUT):
-                self._pool.errands.abandon_all()
+        if self.begun and self._is_past_grace(0):
+            timeout = FORCED_STOP_TIMEOUT if self._signals.forced else termination.STOP_TIMEOUT
+            self._pool.stop_where(lambda _: True, Cause.SHUTDOWN, "its worker shut down", timeout)
+            if self._is_past_grace(termination.STOP_TIMEOUT):
+                self._pool.callbacks.abandon_all()
 
     def is_done(self) -> bool:
+        """Whether shutdown has begun, and everything has ended and been stored."""
         return self.begun and not self._pool.is_busy()
 
     def is_out_of_time(self) -> bool:
-        """No code runs any more, and the database has had its last chance."""
-        return self._is_past(termination.STOP_TIMEOUT + LAST_CHANCE) and not self._pool.claims()
+        """Whether no job runs any more, and the wait for a database that is down is over."""
+        return self._is_past_grace(termination.STOP_TIMEOUT + OUTAGE_TIMEOUT) and not self._pool.claims()
 
-    def _is_past(self, extra: float) -> bool:
-        return self._signals.hurried or time.monotonic() >= self._stop_at + extra
+    def _is_past_grace(self, extra: float) -> bool:
+        return self._signals.forced or self._clock.now() >= self._grace_ends_at + extra
 
-    def dismiss_runners(self) -> None:
-        """A runner that not even SIGKILL ends, such as one stuck on a dead mount, is left behind."""
-        pool, deadline = self._pool, time.monotonic() + QUIT_PATIENCE + termination.STOP_TIMEOUT
+    def stop_runners(self) -> None:
+        """Has every runner exit, and waits for that.
+
+        A runner that not even SIGKILL ends, such as one stuck on a dead mount, is left behind.
+        """
+        pool, deadline = self._pool, self._clock.now() + QUIT_TIMEOUT + termination.STOP_TIMEOUT
         pool.stop_taking_jobs()
-        while pool.children and time.monotonic() < deadline:
-            pool.errands.abandon_all()
+        while pool.runners and self._clock.now() < deadline:
+            pool.callbacks.abandon_all()
             pool.retire_all()
-            for child in pool.children:
-                if not child.killed and (child.held or not child.ready or self._signals.hurried):
-                    child.kill()
-            pool.pump(self._signals.wait(0.005))
+            for runner in pool.runners:
+                cannot_quit = runner.jobs.claims or not runner.ready
+                if not runner.termination.killed and (cannot_quit or self._signals.forced):
+                    runner.termination.kill()
+            pool.tick(self._signals.wait(0.005))

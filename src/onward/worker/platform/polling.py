@@ -1,0 +1,26 @@
+"""The set of file descriptors that a supervisor sleeps on."""
+
+import select
+
+
+class PollSet:
+    """Waits until any of its descriptors is ready."""
+
+    def __init__(self) -> None:
+        self._poll = select.poll()
+
+    def add(self, descriptor: int) -> None:
+        """Starts to watch for data to read."""
+        self._poll.register(descriptor, select.POLLIN)
+
+    def watch_writes(self, descriptor: int, enabled: bool) -> None:
+        """Sets whether room to write, too, makes a descriptor ready."""
+        self._poll.modify(descriptor, select.POLLIN | select.POLLOUT if enabled else select.POLLIN)
+
+    def remove(self, descriptor: int) -> None:
+        """Stops watching a descriptor."""
+        self._poll.unregister(descriptor)
+
+    def wait(self, seconds: float) -> set[int]:
+        """Returns the descriptors that are ready, after at most `seconds`."""
+        return {descriptor for descriptor, _ in self._poll.poll(max(0.0, seconds) * 1000)}

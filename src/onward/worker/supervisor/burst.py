@@ -1,0 +1,47 @@
+"""Decides when a worker started with `--burst` has nothing left to do."""
+
+from onward.store.db.transaction import Transaction
+from onward.store.queries import search
+from onward.worker.clock import Clock
+from onward.worker.pool.pool import RunnerPool
+from onward.worker.supervisor.database_calls import DatabaseCalls
+from onward.worker.supervisor.maintenance.services import Maintenance
+from onward.worker.supervisor.poller import Poller
+
+BURST_CHECK_INTERVAL = 0.02
+
+
+class BurstCheck:
+    """Looks for any reason for a burst worker to go on."""
+
+    def __init__(
+        self,
+        database: DatabaseCalls,
+        pool: RunnerPool,
+        poller: Poller,
+        maintenance: Maintenance,
+        clock: Clock,
+    ) -> None:
+        self._database, self._pool, self._poller = database, pool, poller
+        self._maintenance, self._clock = maintenance, clock
+        self._check_at = 0.0
+
+    def is_drained(self) -> bool:
+        """Whether nothing is running, due, or about to come back from a crash, a rescue or a rate."""
+        now = self._clock.now()
+        too_soon = now < max(self._poller.recovery_at, self._check_at)
+        if too_soon or self._pool.is_busy() or self._maintenance.pruner.is_pruning:
+            return False
+        self._check_at = now + BURST_CHECK_INTERVAL
+        return not self._work_may_return() and self._poller.is_drained()
+
+    def _work_may_return(self) -> bool:
+        """Whether jobs that this worker could run wait on a rate, or on a worker that may be dead."""
+        seen_alive = self._maintenance.rescuer.seen_alive
+
+        def read(tx: Transaction) -> list[tuple[str, str]]:
+            running = search.running_lanes(tx)
+            may_be_rescued = [(task, queue) for task, queue, worker in running if worker not in seen_alive]
+            return may_be_rescued + search.lanes_awaiting_a_rate(tx)
+
+        return any(self._poller.claim_config.serves(task, queue) for task, queue in self._database.read(read))
