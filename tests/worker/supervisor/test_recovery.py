@@ -1,5 +1,6 @@
 """Jobs outlive their workers, and a live worker keeps its jobs."""
 
+import os
 import shutil
 import sys
 from collections import Counter
@@ -189,7 +190,8 @@ def skewed(project, name, seconds):
     """The environment of a worker whose wall clock is off by what a file says."""
     project.write(SKEWED, "sitecustomize", app=None, load=False)
     (project.folder / name).write_text(str(seconds))
-    return {"PYTHONPATH": project.folder, "SKEW": project.folder / name}
+    search_path = os.pathsep.join(filter(None, [str(project.folder), os.environ.get("PYTHONPATH")]))
+    return {"PYTHONPATH": search_path, "SKEW": project.folder / name}
 
 
 @only_postgres
