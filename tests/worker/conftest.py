@@ -13,7 +13,7 @@ from onward.worker.supervisor.liveness_file import LivenessFile
 from onward.worker.supervisor.maintenance.services import Maintenance
 from onward.worker.supervisor.poller import Poller
 from tests.support.driving import Driver
-from tests.support.supervisor_parts import DirectCalls, FakeClock, FakeLog, FakeRunners, task_spec
+from tests.worker.fakes import DirectCalls, FakeClock, FakeLog, FakeRunners, task_spec
 
 
 @pytest.fixture

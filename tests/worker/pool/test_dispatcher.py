@@ -5,7 +5,7 @@ import pytest
 from onward.model.states import Cause, Outcome
 from onward.worker.pool.dispatcher import PREFETCH_PAUSE, RECALL_AFTER
 from onward.worker.protocol import RunJobs
-from tests.support.supervisor_parts import make_claim, task_spec
+from tests.worker.fakes import make_claim, task_spec
 
 
 def held(runners):

@@ -3,7 +3,7 @@
 from onward.model.claims import Record
 from onward.worker.pool.outbox import MAX_POST_DELAY, Outbox, send_replies
 from onward.worker.protocol import WriteRecords, WriteReply
-from tests.support.supervisor_parts import make_claim
+from tests.worker.fakes import make_claim
 
 
 def record(name):

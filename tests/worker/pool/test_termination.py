@@ -3,7 +3,7 @@
 from onward.model.states import Cause
 from onward.worker.pool.termination import DUMP_TIMEOUT, STOP_TIMEOUT
 from onward.worker.protocol import JobDone, JobStack, JobStopped, StopJob
-from tests.support.supervisor_parts import make_claim, task_spec
+from tests.worker.fakes import make_claim, task_spec
 
 
 def cancel(runners, job_id, **options):

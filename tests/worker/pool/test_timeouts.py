@@ -6,7 +6,7 @@ from onward.model.states import Cause
 from onward.worker.pool.dispatcher import RECALL_AFTER
 from onward.worker.pool.timeouts import LOG_RUNNING_AFTER, UNRESPONSIVE_AFTER
 from onward.worker.protocol import Quit, StopJob
-from tests.support.supervisor_parts import make_claim, task_spec
+from tests.worker.fakes import make_claim, task_spec
 
 
 @pytest.mark.parametrize(("options", "timeout"), [(None, 10), ('{"timeout":3}', 3)])

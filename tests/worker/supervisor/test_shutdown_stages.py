@@ -8,7 +8,7 @@ from onward.model.states import Cause
 from onward.worker.pool.termination import STOP_TIMEOUT
 from onward.worker.protocol import JobDone, StopJob
 from onward.worker.supervisor.shutdown import FORCED_STOP_TIMEOUT, OUTAGE_TIMEOUT, Shutdown
-from tests.support.supervisor_parts import make_claim
+from tests.worker.fakes import make_claim
 
 GRACE = 10
 
