@@ -36,11 +36,13 @@ def run_examples(text, folder):
     return process.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page, tmp_path):
     run_examples((ROOT / page).read_text(encoding="utf-8"), tmp_path)
 
 
+@pytest.mark.slow
 def test_files_code_and_commands_run_in_page_order(tmp_path):
     page = """
         ```python
@@ -68,6 +70,7 @@ def test_files_code_and_commands_run_in_page_order(tmp_path):
     assert run_examples(page, tmp_path).split() == ["first", "second", "third"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "complaint"),
     [

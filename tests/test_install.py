@@ -44,6 +44,7 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packed", [as_wheel, as_git_url])
 def test_the_installed_demo_runs(packed, tmp_path):
     source, home = tmp_path / "source", tmp_path / "venv"

@@ -144,6 +144,7 @@ def test_arguments_may_have_the_names_of_options(app):
     assert (info.queue, info.state, info.kwargs["delay"]) == ("default", "queued", 60)
 
 
+@pytest.mark.slow
 def test_declaring_an_app_loads_no_library_and_connects_to_nothing():
     script = (
         "import sys; before = set(sys.modules); from onward import App;"

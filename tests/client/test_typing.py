@@ -30,6 +30,7 @@ def pyright(_):
     return [(Path(item["file"]).name, item["range"]["start"]["line"] + 1, item["message"]) for item in found]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", [mypy, pyright])
 def test_only_the_wrong_lines_are_reported(checker, tmp_path):
     wrong = {

@@ -5,6 +5,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from onward import App
 from tests.support.django_sites import Site
 from tests.support.marks import only_postgres, only_sqlite
@@ -174,6 +176,7 @@ def test_a_mistyped_setting_names_the_right_one(project):
     )
 
 
+@pytest.mark.slow
 def test_onward_itself_loads_no_framework():
     script = (
         "import sys, sqlite3, onward; app = onward.App('sqlite:///unused.db');"

@@ -14,7 +14,6 @@ import pytest
 from onward import App, JobCancelled, JobFailed
 from onward.demo.three_stores import jobs, stores
 from onward.demo.three_stores.stores import Product
-from onward.store.db.url import parse_url
 from tests.support.waiting import wait_until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "three_stores"
@@ -78,8 +77,7 @@ class Trial:
         self.project, self._monkeypatch = project, monkeypatch
         self.app = App(project.url)
         monkeypatch.setenv("THREE_STORES", str(project.folder / "stores"))
-        monkeypatch.setattr(jobs.app, "location", parse_url(project.url))
-        monkeypatch.setattr(jobs.app, "_database", self.app.database)
+        monkeypatch.setattr(jobs.app, "_storage", self.app._storage)
 
     def begin(self, fault, *, timeout=60, refuse_the_rerun=False):
         """Nothing has retries, so that one fault is enough to fail a job for good."""

@@ -1,5 +1,7 @@
 """Making programs, and shrinking those that fail."""
 
+import pytest
+
 from onward import Context
 from torture.programs.faults import FAULTS, Crash
 from torture.programs.generator import generate
@@ -48,6 +50,7 @@ def test_shrinking_keeps_only_what_the_failure_needs():
         assert smallest.size == 1 and smallest.body == (Step(smallest.body[0].name, "transaction"),)
 
 
+@pytest.mark.slow
 def test_a_broken_engine_is_caught_and_the_program_is_shrunk(monkeypatch):
     real_step = Context.step
 

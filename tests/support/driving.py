@@ -74,7 +74,7 @@ class Driver:
 
     def cycle(self, *, capacity=0, worker="w", timers=True, queues=None, **batch):
         """Runs one worker transaction, which stores `batch` and claims up to `capacity` jobs."""
-        claim_config = ClaimConfig(worker, self.app.identity, self.app.task_specs(), queues)
+        claim_config = ClaimConfig(worker, self.app.identity, self.app.tasks.specs(), queues)
         request = cycle.CycleRequest(capacity=self._capacity(capacity), timers=timers)
         return self.database.write(
             lambda tx: cycle.run(tx, claim_config, cycle.Batch(**batch), request, tx.now)
@@ -111,7 +111,7 @@ class Driver:
 
     def store_tasks(self):
         """Stores the app's task specs, as a worker does when it starts."""
-        self.database.write(lambda tx: task_specs.save(tx, self.app.task_specs()))
+        self.database.write(lambda tx: task_specs.save(tx, self.app.tasks.specs()))
 
     def kill(self, worker="w"):
         """Rescues a worker's jobs, as another worker would that knows it to be dead."""

@@ -48,6 +48,7 @@ def or_any(field):
     return st.just(("*", None)) | field
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=300)
 @given(changes, minutes, hours, or_any(fields(1, 31)), or_any(fields(0, 6)), st.integers(-9000, 9000))
 def test_cron_agrees_with_watching_the_clock(change, minute, hour, monthday, weekday, probe):

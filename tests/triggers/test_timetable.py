@@ -83,6 +83,7 @@ def test_bad_calendar_names_the_cause(arguments, message):
         Calendar(**arguments)
 
 
+@pytest.mark.slow
 def test_finely_interleaved_exclusions_are_passed():
     timetable = Timetable(cron("*/2 * * * * *", "Europe/Berlin"), Calendar(cron="*/2 * * * * ? 2026-2059"))
     assert timetable.next_after(NEW_YEAR) == at("2060-01-01T00:00+01")
@@ -150,6 +151,7 @@ def test_corrupt_spec_is_refused(spec):
         Timetable.from_spec(spec)
 
 
+@pytest.mark.slow
 def test_import_loads_no_library():
     code = "import sys, onward.triggers; print({'dateutil', 'holidays', 'zoneinfo'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

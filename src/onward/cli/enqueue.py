@@ -55,7 +55,7 @@ def enqueue(
     if retries is not None:
         options["retry"] = Retry.exponential(retries=retries) if retries else None
     name = _full_task_name(app, task)
-    app_specs = task_specs.by_stored_name(app.task_specs())
+    app_specs = task_specs.by_stored_name(app.tasks.specs())
     spec = app_specs.get(name) or app.database.read(lambda tx: task_specs.require(tx, name))
     job = app.enqueue_json(name, *_parse_arguments(words, spec), **options)
     if as_json:

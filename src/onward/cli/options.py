@@ -56,7 +56,7 @@ def named_app() -> "App":
     url, target = given("url"), given("app")
     app = App(url) if target is None else load_app(target)
     if url is not None:
-        app.use(parse_url(url))
+        app._storage.use(parse_url(url))
     return app
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from onward.cli.options import given
-from onward.worker.config import WorkerConfig
+from onward.model.worker_config import WorkerConfig
 
 _COUNT = click.IntRange(min=1)
 

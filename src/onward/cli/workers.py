@@ -105,7 +105,7 @@ def _load_workers_within(app: App, timeout: float) -> list[WorkerInfo]:
     if app.location.dialect == "sqlite" and not os.path.exists(app.location.target):
         raise DatabaseUnavailable(f"there is no database at {app.location.target}")
     app.migrate = False
-    app.use(app.location)
+    app._storage.use(app.location)
     future: Future[list[WorkerInfo]] = Future()
 
     def load() -> None:

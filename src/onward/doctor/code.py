@@ -90,7 +90,7 @@ class CodeChecker:
             self._check_follow_up("failure handler", job.id, value)
         elif unfinished and job.task in self._app.tasks and self._serves(job.task, job.queue):
             try:
-                decode(value, self._app.annotations)
+                decode(value, self._app.tasks.annotations)
             except UnreadableValue as error:
                 # Only a warning: the task may import the class itself, or no longer reach that step.
                 obstacle = Obstacle(f"{job.task}: {error}", "Keep the class until those jobs have finished.")
@@ -153,7 +153,7 @@ class CodeChecker:
             inputs = options.get("given", _PLACEHOLDER_INPUTS)
             args, kwargs = decode_arguments(stored, task.signature.annotations, inputs)
             if "untyped" in options:
-                args, kwargs = task.signature.typed(args, kwargs)
+                args, kwargs = task.signature.convert_json(args, kwargs)
             task.signature.check(args, kwargs)
         except UnreadableValue as error:
             return Obstacle(f"the arguments of {name} no longer decode: {error}", "Keep the class as it was.")

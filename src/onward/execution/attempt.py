@@ -120,7 +120,7 @@ class Attempt(AttemptState):
             )
             code_mismatches.check_parameters(signature, args, kwargs)
             if "untyped" in self.options:
-                args, kwargs = signature.typed(args, kwargs)
+                args, kwargs = signature.convert_json(args, kwargs)
         except Exception as error:  # no retry could help until the code or the row is fixed
             self.stop_reason = StopReason(Cause.RAISED, error, final=True)
             raise

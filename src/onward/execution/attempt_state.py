@@ -97,7 +97,7 @@ class AttemptState(ABC):
     def decoded(self, stored: str) -> Any:
         """Decodes a stored value. One that cannot be read fails the attempt."""
         try:
-            return decode(stored, self.app.annotations)
+            return decode(stored, self.app.tasks.annotations)
         except UnreadableValue as error:
             self.fail(error)
 

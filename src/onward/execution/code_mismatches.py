@@ -46,7 +46,7 @@ def result_for(
         return failure
     if called:
         attempt.replay.post()  # stores the call log as any other wait does, so the rerun takes the same path
-    described = repr((attempt.task.name, attempt.task.signature.described(), str(error)))
+    described = repr((attempt.task.name, attempt.task.signature.parameter_specs(), str(error)))
     mismatch_id = hashlib.sha256(described.encode()).hexdigest()[:16]
     return failure._replace(waits=[(RecordKind.MISMATCH.value, mismatch_id)])
 

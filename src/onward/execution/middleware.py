@@ -37,9 +37,9 @@ async def _call_in_middleware(
     listeners, claim = attempt.app.listeners, attempt.claim
     event = Event("starting", claim.id, attempt.task.name, claim.queue, claim.attempt)
     if is_async:
-        await listeners.atell(event)
+        await listeners.anotify(event)
     else:
-        listeners.tell(event)
+        listeners.notify(event)
     task_error: BaseException | None = None
     try:
         async with AsyncExitStack() as stack:

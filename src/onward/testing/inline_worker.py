@@ -53,7 +53,7 @@ class InlineWorker:
 
     def announce(self) -> None:
         """Stores the app's tasks and schedules, if they have changed."""
-        specs, declared = self.app.task_specs(), list(self.app.schedules.declared.values())
+        specs, declared = self.app.tasks.specs(), list(self.app.schedules.declared.values())
         if (specs, declared) == self._announced:
             return
         self._claim_config = ClaimConfig(self._record.id, self.app.identity, specs)
@@ -73,7 +73,7 @@ class InlineWorker:
     def close(self) -> None:
         """Tells the listeners that the process is stopping, and closes the event loop."""
         if self._started:
-            self.app.listeners.tell(Event("process_stopping"))
+            self.app.listeners.notify(Event("process_stopping"))
         self.host.close()
 
     @contextmanager
@@ -90,7 +90,7 @@ class InlineWorker:
             self._claim_config.mismatches.clear()  # the test may have changed a class since the last run
             if not self._started:
                 self._started = True
-                self.app.listeners.tell(Event("process_started"))
+                self.app.listeners.notify(Event("process_started"))
             yield
         finally:
             logging.setLogRecordFactory(factory)

@@ -14,6 +14,7 @@ from weakref import WeakSet
 
 from onward.app import App
 from onward.client import current
+from onward.client.apps import apps_with_tasks
 from onward.model import durations
 from onward.model.durations import Duration
 from onward.model.errors import ConfigurationError, OnwardError
@@ -72,9 +73,9 @@ class Sandbox:
         with ExitStack() as cleanup:
             database = self._open_database(cleanup)
             # Another app on the same database would otherwise enqueue to the real one.
-            for app in {self.app, *(a for a in App._all if a.tasks and a.location == self.app.location)}:
-                cleanup.callback(app.use, app.location, app._database)
-                app.use(database.location, database)
+            for app in {self.app, *(a for a in apps_with_tasks() if a.location == self.app.location)}:
+                cleanup.callback(app._storage.use, app.location, app._storage.opened)
+                app._storage.use(database.location, database)
             for module in self.app.include:  # as a worker does, or their listeners would be missing
                 importlib.import_module(module)
             start = math.ceil(time.time()) if self._start is None else self._start

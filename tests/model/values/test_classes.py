@@ -252,6 +252,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_classes_of_a_script_are_found_by_a_process_that_imports_it(tmp_path):
     def python(*arguments):
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, text=True)

@@ -136,6 +136,7 @@ print(len(decode(many, inputs=['"' + "x" * 10_000_000 + '"'])))
 """
 
 
+@pytest.mark.slow
 def test_oversized_and_over_nested_text_is_refused_in_bounded_memory():
     output = subprocess.check_output([sys.executable, "-c", UNDER_A_MEMORY_CAP], text=True, timeout=60)
     assert output.split() == ["deep", "deep", "deep", "deep", "large", "10000"]

@@ -16,7 +16,7 @@ from tests.support.marks import only_sqlite
 
 def impatient(url):
     app = App(url)
-    app.use(app.location, open_database(app.location, patience=0.1))
+    app._storage.use(app.location, open_database(app.location, patience=0.1))
     return app, app.task(name="work")(lambda value=None: None)
 
 

@@ -39,7 +39,7 @@ def test_every_option_is_the_last_enqueues_also_in_a_callers_transaction(app, bo
 
 def test_the_task_name_redaction_and_parent_are_the_last_enqueues(app, box, work):
     earlier = App()
-    earlier.use(app.location, app.database)
+    earlier._storage.use(app.location, app.database)
     job = earlier.task(lambda name: None, name="old", redact="name").using(replace="r", delay=60).enqueue("a")
 
     @app.task

@@ -215,6 +215,7 @@ class Storm:
                 self.end("succeed")
 
 
+@pytest.mark.slow
 @seeded
 def test_interference_leaves_nothing_stuck_and_no_undo_lost_or_early(app, hands, world, random):
     world.reset()
@@ -240,6 +241,7 @@ class StormOverRuns(Storm):
         assert len(self.hands.app.database.read(lambda tx: tx.column(sql))) == 1
 
 
+@pytest.mark.slow
 @seeded
 def test_queued_runs_of_a_schedule_never_overlap_nor_wait_for_ever(app, hands, world, random):
     world.reset()

@@ -90,7 +90,7 @@ def spawn(attempt: AttemptState, step: Record, new: Submission) -> tuple[Record,
     telemetry = tracing.telemetry()
     with telemetry.enqueueing([new]) if telemetry else nullcontext([new]) as traced:
         record, stored = retry_through_outage(attempt, work)
-    attempt.app.announce([new], [stored])
+    attempt.app.listeners.notify_enqueued([new], [stored])
     return record, stored.duplicate
 
 

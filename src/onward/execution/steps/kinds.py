@@ -44,7 +44,9 @@ class Steps(CallRunner):
     async def save(self, key: str, value: Any) -> None:
         """Stores a value in the job's metadata, and waits until it is on disk."""
         stored = encode(
-            value, f"metadata[{names.checked(key, 'a metadata key')!r}]", hints=self._attempt.app.annotations
+            value,
+            f"metadata[{names.checked(key, 'a metadata key')!r}]",
+            hints=self._attempt.app.tasks.annotations,
         )
 
         async def run(call: RecordedCall, _: object) -> Record:
@@ -190,7 +192,7 @@ class Steps(CallRunner):
         return step
 
     def _encode_result(self, step: Record, value: Any) -> str:
-        return encode(value, f"the result of step {step.name!r}", hints=self._attempt.app.annotations)
+        return encode(value, f"the result of step {step.name!r}", hints=self._attempt.app.tasks.annotations)
 
     async def transaction(self, name: str, fn: Callable[[Any], Any], on: Any, undo: Call[Any] | None) -> Any:
         """Runs `fn` in a transaction that also records its result, in the database `on` or Onward's own."""

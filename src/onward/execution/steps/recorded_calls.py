@@ -149,7 +149,7 @@ class CallRunner(StepBase):
     async def _decoded(self, record: Record) -> Any:
         """Decodes a result. One that cannot be read ends the attempt, once the other steps have finished."""
         try:
-            return decode(record.value or "null", self._attempt.app.annotations)
+            return decode(record.value or "null", self._attempt.app.tasks.annotations)
         except UnreadableValue as unreadable:
             await self._fail(unreadable)
 

@@ -16,7 +16,6 @@ from onward.execution.frames import awaiting_frames, stack_text, thread_frames
 from onward.execution.interrupts import AttemptStopped
 from onward.execution.sync_async import PAUSE
 from onward.model.claims import Claim
-from onward.worker import protocol
 from onward.worker.runner import threads
 from onward.worker.runner.channel import Channel
 from onward.worker.runner.start_confirmation import aconfirm_start
@@ -108,8 +107,7 @@ class AsyncExecutor:
         if attempt is None or task is None:
             return
         if not attempt.stop_asked:
-            self._channel.send(
-                protocol.STACK,
+            self._channel.send_stack(
                 serial,
                 stack_text(self._frames(task)),
                 self._is_blocked_by_another_job(serial),

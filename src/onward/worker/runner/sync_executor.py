@@ -15,9 +15,8 @@ from onward.execution.interrupter import Interrupter
 from onward.execution.interrupts import AttemptStopped
 from onward.execution.sync_async import PAUSE
 from onward.model.claims import Claim
-from onward.worker import protocol
 from onward.worker.platform import posix
-from onward.worker.protocol import Message
+from onward.worker.protocol import Fields
 from onward.worker.runner import threads
 from onward.worker.runner.channel import Channel
 from onward.worker.runner.start_confirmation import confirm_start
@@ -26,7 +25,7 @@ from onward.worker.runner.tickets import Tickets
 if TYPE_CHECKING:
     from onward.app import App
 
-Handed = tuple[int, Message]  # a serial number and a claim
+Handed = tuple[int, Fields]  # a serial number and a claim
 
 
 class SyncExecutor:
@@ -117,7 +116,7 @@ class SyncExecutor:
         if (attempt := self._running.get(serial)) is None:
             return
         if not attempt.stop_asked:
-            self._channel.send(protocol.STACK, serial, stack_text(thread_frames(attempt.thread)), False)
+            self._channel.send_stack(serial, stack_text(thread_frames(attempt.thread)), False)
             attempt.ask_to_stop()
         if not attempt.interrupted and (insist or not attempt.cooperates):
             self._interrupter.interrupt(attempt)
