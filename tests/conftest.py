@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import programs, quick
-from tests.support.driving import Driver
+from tests.support.driving import StoreDriver
 from tests.support.project import Project
 from tests.support.proxy import Proxy
 from tests.support.servers import PgBouncer, Postgres, with_port
@@ -134,5 +134,5 @@ def project(url, project_at):
 @pytest.fixture
 def driver(url):
     """A `StoreDriver`, which acts as a worker on each database in turn."""
-    with contextlib.closing(Driver(url)) as driver:
+    with contextlib.closing(StoreDriver(url)) as driver:
         yield driver

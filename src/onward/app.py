@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
 from onward.client import apps, enqueue, job_options, workflow_builder
-from onward.client.aio import async_twin
+from onward.client.aio import async_version
 from onward.client.listing import Listing
 from onward.client.storage import AppStorage
 from onward.client.task_registry import TaskRegistry
@@ -58,7 +58,7 @@ class App(Listing):
         migrate: bool = True,
     ) -> None:
         self.name = None if name is None else names.checked(name, "an app's name")
-        self.include = job_options.listed(include, "a module's name")
+        self.include = job_options.checked_names(include, "a module's name")
         self.keep = durations.seconds(keep, "keep")
         self.migrate = migrate
         self.schedules = Schedules(self)
@@ -212,7 +212,7 @@ class App(Listing):
 
     def _enqueue_call(self, call: Call[R], key: str | None, lock: str | None, connection: Any) -> Job[R]:
         """Builds and stores a call's job or workflow, for `Call.enqueue`."""
-        submission = workflow_builder.submission(call, self, key=key, lock=lock)
+        submission = workflow_builder.build_submission(call, self, key=key, lock=lock)
         return enqueue.submit(self, [submission], connection_of([call], connection))[0]
 
     async def _aenqueue_call(
@@ -221,7 +221,7 @@ class App(Listing):
         """Builds and stores a call's job or workflow, for `Call.aenqueue`."""
 
         def build() -> list[Submission]:
-            return [workflow_builder.submission(call, self, key=key, lock=lock)]
+            return [workflow_builder.build_submission(call, self, key=key, lock=lock)]
 
         return (await enqueue.asubmit(self, build, connection_of([call], connection)))[0]
 
@@ -257,6 +257,6 @@ class App(Listing):
 
         return EmbeddedWorker(self, options)
 
-    ajob = async_twin(job)
-    apause = async_twin(pause)
-    aresume = async_twin(resume)
+    ajob = async_version(job)
+    apause = async_version(pause)
+    aresume = async_version(resume)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Generic, TypeVar, cast
 
 from onward.client import current
-from onward.client.aio import async_twin, in_thread
+from onward.client.aio import async_version, in_thread
 from onward.client.apps import AppLike
 from onward.model import names
 from onward.model.durations import Duration, seconds
@@ -135,13 +135,13 @@ class Job(Generic[R_co]):
         stored = encode(result, "result", hints=self._hints) if happened else None
         self._app.database.write(lambda tx: admin.resolve(tx, self.id, step, stored), with_global_lock=True)
 
-    ainfo = async_twin(info)
-    aworkflow = async_twin(workflow)
-    acancel = async_twin(cancel)
-    aretry = async_twin(retry)
-    adelete = async_twin(delete)
-    asignal = async_twin(signal)
-    aresolve = async_twin(resolve)
+    ainfo = async_version(info)
+    aworkflow = async_version(workflow)
+    acancel = async_version(cancel)
+    aretry = async_version(retry)
+    adelete = async_version(delete)
+    asignal = async_version(signal)
+    aresolve = async_version(resolve)
 
     @property
     def _hints(self) -> Hints:

@@ -39,7 +39,7 @@ class Event:
     error: ErrorInfo | None = None
 
 
-class Hook(NamedTuple):
+class Listener(NamedTuple):
     """A function that was declared with `@app.on` or `@app.around`, and the jobs that it is for."""
 
     fn: Callable[..., Any]
@@ -66,8 +66,8 @@ class Listeners:
     """The listeners and wrappers of one app, in the order of their declaration."""
 
     def __init__(self) -> None:
-        self.by_event: dict[str, list[Hook]] = {}
-        self.wrappers: list[Hook] = []  # the generators of `@app.around`, outermost first
+        self.by_event: dict[str, list[Listener]] = {}
+        self.wrappers: list[Listener] = []  # the generators of `@app.around`, outermost first
         self.wraps_attempts = False  # whether there is a wrapper or a listener for "starting"
 
     def add(self, event: str, fn: Callable[..., Any], task: str | None, queue: str | None) -> None:
@@ -123,11 +123,11 @@ class Listeners:
                 if job.template.task != GROUP_TASK:
                     self.notify(Event("enqueued", job.id, job.template.task, job.template.queue))
 
-    def by_name(self, event: Event) -> dict[str, Hook]:
+    def by_name(self, event: Event) -> dict[str, Listener]:
         """Returns the listeners that want the event, by name and in the order of their declaration."""
         return {listener.name: listener for listener in self._matching(event)}
 
-    def _matching(self, event: Event) -> list[Hook]:
+    def _matching(self, event: Event) -> list[Listener]:
         return [listener for listener in self.by_event.get(event.name, ()) if listener.wants(event)]
 
 
@@ -142,7 +142,7 @@ def parse_event_name(given: str) -> str:
     return name
 
 
-def call_listener(listener: Hook, event: Event) -> None:
+def call_listener(listener: Listener, event: Event) -> None:
     """Calls a listener and waits for it. An async one gets an event loop of its own."""
     if inspect.isawaitable(returned := listener.call(event)):
         import asyncio
@@ -171,11 +171,11 @@ def _name_of(fn: Callable[..., Any]) -> str:
     return storable_text(f"{module_name(named.__module__ or '')}:{named.__qualname__}", MAX_NAME_BYTES - 10)
 
 
-def _make_listener(fn: Callable[..., Any], task: str | None, queue: str | None) -> Hook:
+def _make_listener(fn: Callable[..., Any], task: str | None, queue: str | None) -> Listener:
     for pattern in (task, queue):
         if pattern is not None and not isinstance(pattern, str):
             raise TypeError(f"task= and queue= take a name or a pattern, not {type(pattern).__name__}")
-    return Hook(fn, task, queue, _takes_event(fn), _name_of(fn))
+    return Listener(fn, task, queue, _takes_event(fn), _name_of(fn))
 
 
 def _takes_event(fn: Callable[..., Any]) -> bool:
@@ -202,7 +202,7 @@ async def _await_listener(returned: Any) -> None:
 
 
 @contextmanager
-def _logging_errors(listener: Hook, event: Event) -> Iterator[None]:
+def _logging_errors(listener: Listener, event: Event) -> Iterator[None]:
     """Logs a listener's error instead of raising it. Only a `Veto` on "starting" gets through."""
     try:
         yield

@@ -7,13 +7,13 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from onward.client import current, workflow_builder
-from onward.client.aio import async_twin
+from onward.client.aio import async_version
 from onward.client.apps import AppLike
 from onward.job import Job
 from onward.model import durations, names
 from onward.model.errors import ConfigurationError
 from onward.model.info import RunInfo, ScheduleInfo
-from onward.model.schedule_rules import MISSED, OVERLAP, ScheduleDefinition, dump_call
+from onward.model.schedule_rules import MISSED_POLICIES, OVERLAP_POLICIES, ScheduleDefinition, dump_call
 from onward.store.db.transaction import Transaction
 from onward.store.schedules import admin
 from onward.store.schedules.schedule_rows import RUN_TIME, ScheduleRow
@@ -125,15 +125,15 @@ class Schedules:
         """Deletes the schedule, but not its jobs. This is refused while a live worker declares it."""
         self._write(name, app, admin.delete)
 
-    aput = async_twin(put)
-    alist = async_twin(list)
-    aget = async_twin(get)
-    ahistory = async_twin(history)
-    apause = async_twin(pause)
-    aresume = async_twin(resume)
-    arun_now = async_twin(run_now)
-    abackfill = async_twin(backfill)
-    adelete = async_twin(delete)
+    aput = async_version(put)
+    alist = async_version(list)
+    aget = async_version(get)
+    ahistory = async_version(history)
+    apause = async_version(pause)
+    aresume = async_version(resume)
+    arun_now = async_version(run_now)
+    abackfill = async_version(backfill)
+    adelete = async_version(delete)
 
     def _read(self, name: str, app: str | None, work: Callable[[Transaction, ScheduleRow], T]) -> T:
         """Calls `work` with the schedule's row, in a read-only snapshot."""
@@ -160,7 +160,7 @@ class Schedules:
             raise TypeError(f"a schedule has no option {min(unknown)!r}.{hint}")
         timetable = Timetable(trigger, options.get("skip"), options.get("start"), options.get("end"))
         timetable.check()
-        new = workflow_builder.submission(call, self._app)
+        new = workflow_builder.build_submission(call, self._app)
         refuse_connection(call, "a schedule")
         templates = [job.template for job in new.members]
         has_fixed_time = any(each.at is not None or each.expires_at is not None for each in templates)
@@ -173,8 +173,8 @@ class Schedules:
             timetable=json.dumps(timetable.definition(), sort_keys=True),
             call=dump_call(new),
             task=new.members[-1].template.task,
-            missed=_parse_choice(options.get("missed", "once"), "missed", MISSED),
-            overlap=_parse_choice(options.get("overlap", "skip"), "overlap", OVERLAP),
+            missed=_parse_choice(options.get("missed", "once"), "missed", MISSED_POLICIES),
+            overlap=_parse_choice(options.get("overlap", "skip"), "overlap", OVERLAP_POLICIES),
         )
 
 

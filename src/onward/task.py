@@ -161,7 +161,9 @@ def _default_name(fn: Callable[..., Any]) -> str:
 def _build_spec(task: Task[..., Any], options: TaskOptions) -> TaskSpec:
     """Checks a task's options, and returns them in the form that workers store."""
     aliases = [
-        alias for alias in job_options.listed(options.get("aliases", ()), "an alias") if alias != task.name
+        alias
+        for alias in job_options.checked_names(options.get("aliases", ()), "an alias")
+        if alias != task.name
     ]
     if GROUP_TASK in (task.name, *aliases):
         raise ValueError(f"the name {GROUP_TASK!r} is Onward's own")
@@ -178,7 +180,9 @@ def _build_spec(task: Task[..., Any], options: TaskOptions) -> TaskSpec:
         timeout=job_options.timeout_seconds(options.get("timeout")),
         recover=recover,
         gates=[_limit_spec(task, option, cls, limit) for option, cls, limit in limits if limit is not None],
-        redact=task.signature.redaction(job_options.listed(options.get("redact", ()), "an argument's name")),
+        redact=task.signature.redaction(
+            job_options.checked_names(options.get("redact", ()), "an argument's name")
+        ),
         parameters=task.signature.parameter_specs(),
         events=[],
     )

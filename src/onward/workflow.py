@@ -92,7 +92,7 @@ class Call(Generic[R_co]):
         The undo finds the result in `ctx.undone_result`. It also runs, with None there, if the work may or
         may not have happened. Returns this call.
         """
-        self.undos = [*self.undos, follow_up(call, "undo")]
+        self.undos = [*self.undos, checked_follow_up(call, "undo")]
         return self
 
     def on_failure(self, call: "Call[Any]") -> Self:
@@ -100,7 +100,7 @@ class Call(Generic[R_co]):
 
         Returns this call.
         """
-        self.handlers = [*self.handlers, follow_up(call, "on_failure")]
+        self.handlers = [*self.handlers, checked_follow_up(call, "on_failure")]
         return self
 
     def enqueue(self, key: str | None = None, lock: str | None = None, connection: Any = None) -> Job[R_co]:
@@ -269,7 +269,7 @@ def refuse_connection(call: Call[Any], used_in: str) -> None:
         )
 
 
-def follow_up(call: Call[Any], used_in: str) -> "TaskCall[Any]":
+def checked_follow_up(call: Call[Any], used_in: str) -> "TaskCall[Any]":
     """Returns `call` if it can be an undo or a failure handler, and raises otherwise."""
     _checked_calls([call], used_in)
     if not isinstance(call, TaskCall) or call.awaited or call.undos or call.handlers:

@@ -5,7 +5,7 @@ from importlib.metadata import version
 import pytest
 
 from onward.cli import onward as commands
-from onward.cli.errors import reported
+from onward.cli.errors import reporting_errors
 from tests.support.marks import only_postgres, only_sqlite
 from tests.support.project import ONWARD
 
@@ -129,5 +129,5 @@ def test_migrate_makes_the_tables_that_an_app_may_not(project, onward):
 
 
 def test_a_fault_in_the_code_keeps_its_traceback():
-    with pytest.raises(TypeError, match="not iterable"), reported():
+    with pytest.raises(TypeError, match="not iterable"), reporting_errors():
         list(None)

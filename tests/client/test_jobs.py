@@ -8,7 +8,7 @@ import pytest
 
 from onward import App, InvalidState, JobCancelled, JobFailed, JobNotFound, State, chain
 from onward.client import bulk
-from onward.model.claims import Record
+from onward.model.records import Record
 from onward.model.states import Cause
 from onward.store.queries.search import JobFilter, count_matching
 
@@ -138,22 +138,24 @@ def test_bulk_actions_touch_only_what_matches_and_count_refusals(driver):
     driver.claim()
 
     def act(action, wanted):
-        *_, tally = bulk.act(app, action, wanted)
+        *_, tally = bulk.act_on_matching(app, action, wanted)
         return tally.done, tally.refused
 
     assert act("retry", wanted) == (1, 0)
     assert act("cancel", wanted) == (120, 0)
     assert act("delete", JobFilter((State.RUNNING, State.CANCELLED), label="batch")) == (119, 1)
     assert [info.state for info in app.jobs()] == ["running", "failed"] and app.jobs()[1].id == spared.id
-    assert list(bulk.act(app, "retry", wanted)) == []
+    assert list(bulk.act_on_matching(app, "retry", wanted)) == []
 
 
 def test_a_bulk_action_counts_jobs_that_went_along_with_their_workflow(driver):
     chain(*[driver.work.bind(number) for number in range(3)]).enqueue()
     driver.succeed(*driver.claim())
-    assert list(bulk.act(driver.app, "cancel", JobFilter())) == [bulk.BulkResult(2)]
-    assert list(bulk.act(driver.app, "retry", JobFilter((State.CANCELLED,)))) == [bulk.BulkResult(2)]
-    assert list(bulk.act(driver.app, "delete", JobFilter())) == [bulk.BulkResult(3)]
+    assert list(bulk.act_on_matching(driver.app, "cancel", JobFilter())) == [bulk.BulkResult(2)]
+    assert list(bulk.act_on_matching(driver.app, "retry", JobFilter((State.CANCELLED,)))) == [
+        bulk.BulkResult(2)
+    ]
+    assert list(bulk.act_on_matching(driver.app, "delete", JobFilter())) == [bulk.BulkResult(3)]
     assert driver.app.jobs() == []
 
 

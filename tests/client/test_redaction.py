@@ -7,9 +7,9 @@ import pytest
 from pydantic import SecretStr
 
 from onward import App, Context, JobFailed, group
-from onward.model.claims import Record
 from onward.model.failure import redact
-from onward.model.redaction import MOST_SECRETS, Redactor, text_forms
+from onward.model.records import Record
+from onward.model.redaction import MAX_SECRETS, Redactor, text_forms
 from onward.model.values import encode, encode_arguments
 from onward.testing import Sandbox
 
@@ -135,5 +135,5 @@ def test_a_value_that_only_resembles_a_secret_is_shown_as_it_is():
 
 
 def test_with_too_many_secrets_to_look_for_all_text_is_hidden():
-    many = redactor([f"card-{number}" for number in range(MOST_SECRETS + 10)])
+    many = redactor([f"card-{number}" for number in range(MAX_SECRETS + 10)])
     assert many.text("declined card-0") == many.value('"card-0"') == HIDDEN

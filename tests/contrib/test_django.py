@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from onward import App
-from tests.support.django_sites import Site
+from tests.support.django_sites import DjangoSite
 from tests.support.marks import only_postgres, only_sqlite
 
 SHIP = """
@@ -19,7 +19,7 @@ SHIP = """
 
 
 def test_enqueueing_joins_atomic_and_manage_py_runs_the_jobs(project):
-    site = Site(project, SHIP)
+    site = DjangoSite(project, SHIP)
     site.run("""
         from asgiref.sync import async_to_sync
 
@@ -72,7 +72,7 @@ def test_a_connection_that_dies_between_jobs_harms_no_job(project):
         def in_atomic():
             return connection.in_atomic_block, Order.objects.count()
     """
-    Site(project, tasks, {"CONN_MAX_AGE": None}, DEBUG=True).run("""
+    DjangoSite(project, tasks, {"CONN_MAX_AGE": None}, DEBUG=True).run("""
         from django.db import connections
 
         with app.worker(processes=1):
@@ -100,7 +100,7 @@ def test_async_jobs_spare_each_others_cursors_and_listeners_get_live_connections
         def hear(event):
             note("heard", [Order.objects.count(), connection.connection.info.backend_pid])
     """
-    Site(project, tasks).run("""
+    DjangoSite(project, tasks).run("""
         def wait_for(key, count):
             while len(notes(key)) < count:
                 time.sleep(0.02)
@@ -149,7 +149,7 @@ def test_djangos_test_runner_never_touches_the_real_database(project):
         ctx.transaction("book", lambda _: Order.objects.create(name="b").name, on="default")
         return Order.objects.count()
     """
-    site = Site(project, SHIP + book)
+    site = DjangoSite(project, SHIP + book)
     project.write(TESTS, "shop/tests", app=None, load=False)
     assert "Ran 2 tests" in site.manage("test", "--noinput")
     with contextlib.closing(App(project.url)) as app:
@@ -159,7 +159,7 @@ def test_djangos_test_runner_never_touches_the_real_database(project):
 @only_sqlite
 def test_jobs_can_live_in_a_database_of_their_own(project, tmp_path):
     url = f"sqlite:///{tmp_path / 'jobs.db'}"
-    Site(project, SHIP, ONWARD={"URL": url, "KEEP": 5}).run("""
+    DjangoSite(project, SHIP, ONWARD={"URL": url, "KEEP": 5}).run("""
         with transaction.atomic():
             ship.enqueue("a")
         assert app.keep == 5
@@ -171,7 +171,7 @@ def test_jobs_can_live_in_a_database_of_their_own(project, tmp_path):
 
 @only_sqlite
 def test_a_mistyped_setting_names_the_right_one(project):
-    assert "Did you mean 'DATABASE'" in Site(project, SHIP, ONWARD={"database": "x"}).manage(
+    assert "Did you mean 'DATABASE'" in DjangoSite(project, SHIP, ONWARD={"database": "x"}).manage(
         "check", status=1
     )
 

@@ -1,6 +1,6 @@
 """The backend for `django.tasks`. It needs Django 6."""
 
-from tests.support.django_sites import Site
+from tests.support.django_sites import DjangoSite
 from tests.support.marks import only_sqlite
 
 TASKS = {"default": {"BACKEND": "onward.contrib.django.backend.OnwardBackend", "QUEUES": ["default", "mail"]}}
@@ -39,7 +39,7 @@ def test_tasks_join_atomic_run_and_report_their_results(project):
         def slow():
             time.sleep(60)
     """
-    Site(project, tasks, TASKS=TASKS).run("""
+    DjangoSite(project, tasks, TASKS=TASKS).run("""
         import pytest
         from django.tasks import default_task_backend as backend
         from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
@@ -100,7 +100,7 @@ def test_manage_py_serves_them_with_the_backends_options(project):
             note("reminded")
     """
     settings = {"default": {**TASKS["default"], "OPTIONS": {"timeout": 30}}}
-    site = Site(project, tasks, TASKS=settings, USE_TZ=False)
+    site = DjangoSite(project, tasks, TASKS=settings, USE_TZ=False)
     site.run("""
         assert app.tasks["shop.tasks.remind"].spec.timeout == 30
         result = remind.using(run_after=datetime.now()).enqueue()

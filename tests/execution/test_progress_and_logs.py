@@ -1,7 +1,7 @@
 """Progress and captured log lines."""
 
 from onward.execution import progress_and_logs
-from onward.model.claims import Record
+from onward.model.records import Record
 from tests.support.waiting import wait_until
 
 

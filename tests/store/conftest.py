@@ -24,6 +24,6 @@ def box(app, url):
 
 
 @pytest.fixture
-def hands(box):
+def box_driver(box):
     """A `SandboxStoreDriver`, which claims and ends the jobs in `box` without running their code."""
     return SandboxStoreDriver(box)

@@ -38,7 +38,7 @@ def django_database(url):
     }
 
 
-class Site:
+class DjangoSite:
     """A Django project with one app, `shop`, whose tasks.py holds the source `tasks`."""
 
     def __init__(self, project, tasks, database=None, **settings):

@@ -46,7 +46,7 @@ def names(claims):
     return [first_argument(claim) for claim in claims]
 
 
-class Driver:
+class StoreDriver:
     """Acts as a worker for a new app on `url`. The app has one task, `work`, and a test can add more."""
 
     def __init__(self, url, **app_options):
@@ -93,9 +93,11 @@ class Driver:
         fields.setdefault("error", ErrorInfo("Trouble", message, f"Traceback: {message}"))
         return self._store(attempt_results=[AttemptResult(claim.id, claim.token, cause, **fields)])
 
-    def fail(self, claim, retry_in=None, harmless=False):
+    def fail(self, claim, retry_in=None, had_no_effect=False):
         """Ends a claim's attempt with an error. Without `retry_in`, the job fails for good."""
-        self.end(claim, error=ErrorInfo("RuntimeError", "broken"), delay=retry_in, harmless=harmless)
+        self.end(
+            claim, error=ErrorInfo("RuntimeError", "broken"), delay=retry_in, had_no_effect=had_no_effect
+        )
 
     def record(self, claim, *records):
         """Writes step records, metadata or logs for a claimed job."""
@@ -135,7 +137,7 @@ class Driver:
         return self.cycle(**batch)
 
 
-class SandboxStoreDriver(Driver):
+class SandboxStoreDriver(StoreDriver):
     """A `StoreDriver` on a sandbox's app, database and clock, for tests that also run jobs in that sandbox.
 
     Timers fire only in `claim`, so a test can look at the store between an attempt's end and what follows.

@@ -38,7 +38,7 @@ def beats(project, worker):
     )
 
 
-def after_beats(project, worker, count):
+def wait_for_heartbeats(project, worker, count):
     """Waits for `count` more heartbeats of the worker, to show that something does not happen meanwhile."""
     wanted = beats(project, worker) + count
     wait_until(lambda: beats(project, worker) >= wanted, 60, f"{count} more heartbeats")

@@ -12,7 +12,7 @@ from onward.store.engine.workers import WorkerRecord
 from onward.worker.supervisor.liveness_file import LivenessFile
 from onward.worker.supervisor.maintenance.services import Maintenance
 from onward.worker.supervisor.poller import Poller
-from tests.support.driving import Driver
+from tests.support.driving import StoreDriver
 from tests.worker.fakes import DirectCalls, FakeClock, FakeLog, FakeRunners, task_spec
 
 
@@ -39,7 +39,7 @@ def make_runners(clock, log):
 def parts(sqlite_url, make_runners, clock, log, tmp_path, monkeypatch):
     """The poller and maintenance of the worker `me`, on real SQLite. `driver` plays the other workers."""
     monkeypatch.setenv("ONWARD_RUN_DIR", str(tmp_path))
-    with contextlib.closing(Driver(sqlite_url)) as driver:
+    with contextlib.closing(StoreDriver(sqlite_url)) as driver:
         start = driver.now - clock.now()
         driver.database.clock = lambda: start + clock.now()
         driver.store_tasks()

@@ -157,7 +157,7 @@ class FakeRunners:
 class DirectCalls:
     """Stands for `DatabaseCalls`, without its thread. The next writes raise the errors in `failures`."""
 
-    is_sqlite = True
+    is_local_file = True
 
     def __init__(self, database):
         self._database, self.read = database, database.read

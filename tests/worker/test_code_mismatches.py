@@ -4,7 +4,7 @@ import pytest
 
 from onward.testing import Sandbox
 from tests.support.marks import only_sqlite
-from tests.support.watching import after_beats, outcomes, reaches, serving
+from tests.support.watching import outcomes, reaches, serving, wait_for_heartbeats
 
 SHOP = """
     import enum
@@ -102,7 +102,7 @@ def test_workers_that_each_lack_something_else_try_a_job_once_and_it_fails_after
     workers = [old_worker(project, field=NEW["field"]), old_worker(project, parameter=NEW["parameter"])]
     shop = deploy(project, **NEW)
     job = shop.receipt.enqueue(shop.Order(1), locale="de")
-    after_beats(project, workers[0], 3)
+    wait_for_heartbeats(project, workers[0], 3)
     assert (claims(project), job.info().state) == (2, "waiting")
     an_hour_passes(project)
     error = reaches(job, "failed").error
@@ -121,7 +121,7 @@ def test_a_job_outlasts_the_hour_while_a_worker_that_may_fit_is_busy(project):
     worker = old_worker(project)
     reaches(job, "waiting")
     an_hour_passes(project)
-    after_beats(project, worker, 2)
+    wait_for_heartbeats(project, worker, 2)
     reaches(job, "waiting")
     project.open("hold")
     assert job.result(30) == 1

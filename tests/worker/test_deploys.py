@@ -7,7 +7,7 @@ import pytest
 from onward.store.db.migrations import MIGRATIONS
 from tests.support.marks import only_postgres, only_sqlite
 from tests.support.waiting import wait_until
-from tests.support.watching import after_beats, outcomes, reaches, serving
+from tests.support.watching import outcomes, reaches, serving, wait_for_heartbeats
 
 OLD = """
     @app.task(name="a")
@@ -250,7 +250,7 @@ def test_code_that_changes_on_disk_under_a_worker_costs_no_job_an_attempt(projec
     project.write("def (" if on_disk == "broken" else OLD, load=False)
     second = jobs.version.enqueue()
     worker.wait_for_output("SyntaxError" if on_disk == "broken" else "tasks       a")
-    after_beats(project, worker, 1)
+    wait_for_heartbeats(project, worker, 1)
     project.open("busy")
     assert first.result(30) == 1
     if on_disk == "broken":

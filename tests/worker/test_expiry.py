@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support.driving import Driver
+from tests.support.driving import StoreDriver
 from tests.support.waiting import wait_until
 from tests.support.watching import outcomes, reaches, serving
 
@@ -33,7 +33,7 @@ def test_prefetched_jobs_expire_after_their_worker_dies(project, kind):
 
 
 def test_a_claim_that_never_reached_its_worker_expires_after_the_rescue(url):
-    driver = Driver(url)
+    driver = StoreDriver(url)
     job = driver.work.using(expires=10).enqueue()
     assert driver.claim()
     driver.now += 60

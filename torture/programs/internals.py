@@ -112,7 +112,7 @@ def disturb_commits(app: App, folder: Path, applies: Callable[[], bool] = lambda
     connection = app.database.connect()
     connection.close()
     connection_class, database_class = type(connection), type(app.database)
-    original_lend = connection_class.lend
+    original_lend = connection_class.user_transaction
 
     def take() -> str | None:
         return _take_request(folder) if _disturbable.get() and applies() else None
@@ -128,7 +128,7 @@ def disturb_commits(app: App, folder: Path, applies: Callable[[], bool] = lambda
         return disturbed_commit
 
     @contextmanager
-    def lend(self: Any) -> Iterator[Any]:
+    def user_transaction(self: Any) -> Iterator[Any]:
         with original_lend(self) as driver_connection:
             yield driver_connection
             how = take()
@@ -138,7 +138,7 @@ def disturb_commits(app: App, folder: Path, applies: Callable[[], bool] = lambda
     patches = ExitStack()
     patches.enter_context(_replaced(connection_class, "commit", disturbed(connection_class.commit)))
     if connection.dialect == "postgres":  # there these two commit without a call of `commit`
-        patches.enter_context(_replaced(connection_class, "lend", lend))
+        patches.enter_context(_replaced(connection_class, "user_transaction", user_transaction))
         statement = disturbed(database_class.write_statement)
         patches.enter_context(_replaced(database_class, "write_statement", statement))
     return patches

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from onward.cli.errors import reported
+from onward.cli.errors import reporting_errors
 from onward.cli.options import database_options
 
 # Each command's module, which loads only when it is asked for, so that a worker's supervisor stays small.
@@ -71,5 +71,5 @@ def main() -> None:
     """Runs the command line, and exits with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with reported():
+    with reporting_errors():
         raise SystemExit(onward.main(prog_name="onward", standalone_mode=False))

@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 from onward.app import App
-from onward.cli.errors import complain
+from onward.cli.errors import print_error
 from onward.cli.filters import with_filter
 from onward.cli.jobs import no_match_message
 from onward.cli.options import json_option, with_app
-from onward.cli.output import note, print_json, say
+from onward.cli.output import print_json, print_line, print_note
 from onward.client import bulk
 from onward.store.queries import search
 from onward.store.queries.search import JobFilter
@@ -54,9 +54,9 @@ def _act_on_ids(app: App, action: bulk.JobAction, ids: tuple[str, ...], quiet: b
     result = bulk.act_on_ids(app, action, [word.strip().lower() for word in ids])
     if not quiet:
         for job_id in result.done:
-            say(f"{'Stopping' if job_id in result.stopping else bulk.PAST_TENSE[action]} {job_id}")
+            print_line(f"{'Stopping' if job_id in result.stopping else bulk.PAST_TENSE[action]} {job_id}")
     for refusal in result.refusals:
-        complain(refusal)
+        print_error(refusal)
     return result.totals
 
 
@@ -67,7 +67,7 @@ def _act_on_filter(
     with_states, result = bulk.with_default_states(action, job_filter), bulk.BulkResult()
     total = app.database.read(lambda tx: search.count_matching(tx, with_states))
     if not total:
-        complain(f"there is nothing to {action}. {no_match_message(app, with_states)}")
+        print_error(f"there is nothing to {action}. {no_match_message(app, with_states)}")
         return result
     if (
         ask
@@ -77,18 +77,18 @@ def _act_on_filter(
         return result
     try:
         with _progress_bar(total) as show_progress:
-            for result in bulk.act(app, action, job_filter):
+            for result in bulk.act_on_matching(app, action, job_filter):
                 show_progress(result.done + result.refused)
     except BaseException:
-        note(
+        print_note(
             f"{bulk.PAST_TENSE[action]} at least {format_count(result.done, 'job')} before this. "
             "Run it again for the rest."
         )
         raise
     if not quiet:
-        say(f"{bulk.PAST_TENSE[action]} {format_count(result.done, 'job')}")
+        print_line(f"{bulk.PAST_TENSE[action]} {format_count(result.done, 'job')}")
     if result.refused:
-        complain(f"{result.refused:,} refused. The first: {result.first_refusal}")
+        print_error(f"{result.refused:,} refused. The first: {result.first_refusal}")
     return result
 
 

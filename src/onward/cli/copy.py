@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from onward.cli.options import json_option, with_app
-from onward.cli.output import print_json, say
+from onward.cli.output import print_json, print_line
 from onward.text.format import format_count
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def copy(app: "App", destination: str, as_json: bool) -> None:
     from onward.store.db.url import parse_url
     from onward.store.tools.copy import copy as copy_database
 
-    if app.location.dialect == "sqlite" and not os.path.exists(app.location.target):
+    if app.location.dialect.capabilities.local_file and not os.path.exists(app.location.target):
         raise click.ClickException(f"there is no database at {app.location.target}, and so nothing to copy")
     with closing(open_database(parse_url(destination))) as new_database:
         copied = copy_database(app.database, new_database)
@@ -39,10 +39,10 @@ def copy(app: "App", destination: str, as_json: bool) -> None:
     jobs = format_count(copied.rows["onward_jobs"], "job")
     rows = format_count(sum(copied.rows.values()), "row")
     if copied.already_copied:
-        say(f"An earlier run had already copied {jobs} to {new_database.location}.")
+        print_line(f"An earlier run had already copied {jobs} to {new_database.location}.")
     else:
-        say(f"Copied {jobs} to {new_database.location}, and verified all {rows}.")
-    say(f"{app.location} now refuses every write. `onward reopen` undoes that.")
+        print_line(f"Copied {jobs} to {new_database.location}, and verified all {rows}.")
+    print_line(f"{app.location} now refuses every write. `onward reopen` undoes that.")
 
 
 @click.command()
@@ -58,7 +58,7 @@ def reopen(app: "App", yes: bool, as_json: bool) -> None:
     from onward.store.db import sealing
     from onward.store.tools.copy import reopen as reopen_database
 
-    if app.location.dialect != "sqlite":
+    if not app.location.dialect.capabilities.local_file:
         raise click.ClickException(f"only a SQLite file is ever reopened, not {app.location}")
     if not os.path.exists(app.location.target):
         raise click.ClickException(f"there is no database at {app.location.target}, and so nothing to reopen")
@@ -71,6 +71,6 @@ def reopen(app: "App", yes: bool, as_json: bool) -> None:
     if as_json:
         print_json({"reopened": seal is not None, "copied_to": seal.destination if seal else None})
     elif seal is None:
-        say(f"{app.location} is open already")
+        print_line(f"{app.location} is open already")
     else:
-        say(f"Reopened {app.location}. Keep workers off {seal.destination}, or jobs will run in both.")
+        print_line(f"Reopened {app.location}. Keep workers off {seal.destination}, or jobs will run in both.")

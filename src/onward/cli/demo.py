@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from onward.cli.options import given
-from onward.cli.output import Styled, print_table, say
+from onward.cli.options import option_value
+from onward.cli.output import Styled, print_line, print_table
 from onward.store.db.url import DatabaseUrl, parse_url
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def demo(url: str | None, keep: bool, dashboard: bool, port: int | None) -> None
 
     It runs in a scratch folder against local stand-in services, and ignores $ONWARD_URL.
     """
-    url = given("url") if url is None else url
+    url = option_value("url") if url is None else url
     if port is not None and not dashboard:
         raise click.UsageError("--port goes with --dashboard")
     if url is not None and dashboard:
@@ -53,9 +53,11 @@ def demo(url: str | None, keep: bool, dashboard: bool, port: int | None) -> None
             return
         _report_checks(_run_scenarios(folder, location))
         if keep or url is not None:
-            say("Look around: ", Styled(f"onward jobs --url {shlex.quote(str(location))}", bold=True))
+            print_line("Look around: ", Styled(f"onward jobs --url {shlex.quote(str(location))}", bold=True))
         else:
-            say("Next: ", Styled("onward demo --dashboard", bold=True), ", or --keep to look at these jobs.")
+            print_line(
+                "Next: ", Styled("onward demo --dashboard", bold=True), ", or --keep to look at these jobs."
+            )
 
 
 @contextmanager
@@ -80,8 +82,8 @@ def _run_scenarios(folder: Path, location: DatabaseUrl) -> list["Check"]:
     from onward.demo.narrator import Narrator
 
     scenarios.refuse_a_database_in_use()
-    say(Styled("Onward", bold=True), ": real jobs and a real worker, against local stand-in services")
-    say(Styled(f"Database: {location}", dim=True))
+    print_line(Styled("Onward", bold=True), ": real jobs and a real worker, against local stand-in services")
+    print_line(Styled(f"Database: {location}", dim=True))
     with ExitStack() as cleanup:
         narrator = Narrator(_TerminalDisplay(), folder)
         stand_ins = services.Services(narrator.queue_service_line)
@@ -92,8 +94,8 @@ def _run_scenarios(folder: Path, location: DatabaseUrl) -> list["Check"]:
 
 def _report_checks(checks: list["Check"]) -> None:
     """Prints the checks as a table, and fails the command if any is wrong."""
-    say()
-    say(Styled("The books, read back from each one's own records", bold=True))
+    print_line()
+    print_line(Styled("The books, read back from each one's own records", bold=True))
     rows = [
         [
             source,
@@ -104,10 +106,12 @@ def _report_checks(checks: list["Check"]) -> None:
         for source, what, found, expected in checks
     ]
     print_table(["FROM", "FIGURE", "FOUND", ""], rows, indent="   ")
-    say()
+    print_line()
     if wrong := [check for check in checks if check.found != check.expected]:
         raise click.ClickException(f"the books are wrong: {', '.join(check.what for check in wrong)}")
-    say(Styled("Every order was charged exactly once, and the three stores agree.", "green", bold=True))
+    print_line(
+        Styled("Every order was charged exactly once, and the three stores agree.", "green", bold=True)
+    )
 
 
 class _TerminalDisplay:
@@ -119,16 +123,16 @@ class _TerminalDisplay:
     def start_scenario(self, title: str, *captions: str) -> None:
         """Prints a numbered title and its captions."""
         self._scenario_number += 1
-        say()
-        say(Styled(f"{self._scenario_number}. {title}", bold=True))
+        print_line()
+        print_line(Styled(f"{self._scenario_number}. {title}", bold=True))
         for caption in captions:
-            say("   ", Styled(caption, dim=True))
+            print_line("   ", Styled(caption, dim=True))
         self._pause(_CAPTION_PAUSE * len(captions))
 
     def show_line(self, line: "NarrationLine") -> None:
         """Prints one event."""
         source = Styled(f"{line.source:<9}", _COLOUR_BY_SOURCE.get(line.source, "blue"))
-        say(
+        print_line(
             Styled(f"{time.monotonic() - self._started_at:7.1f} s  ", dim=True),
             source,
             Styled(line.text, _COLOUR_BY_TONE.get(line.tone)),

@@ -8,8 +8,8 @@ import click
 
 from onward.app import App
 from onward.cli.options import json_option, with_app
-from onward.cli.output import note, print_json, say
-from onward.cli.param_types import DURATION, NAME, TakesValues, Typed
+from onward.cli.output import print_json, print_line, print_note
+from onward.cli.param_types import DURATION, NAME, NegativeNumbersCommand, ParsedType
 from onward.model.errors import UnknownTask
 from onward.model.names import suggestion
 from onward.model.retry import Retry
@@ -18,7 +18,7 @@ from onward.store.jobs import task_specs
 from onward.text.parse import parse_deadline, parse_due_time, parse_value
 
 
-@click.command(cls=TakesValues)
+@click.command(cls=NegativeNumbersCommand)
 @click.argument("task", type=NAME, metavar="TASK")
 @click.argument("words", nargs=-1, metavar="[VALUE]... [NAME=VALUE]...")
 @click.option("--queue", type=NAME, help="Instead of the task's own.")
@@ -27,10 +27,10 @@ from onward.text.parse import parse_deadline, parse_due_time, parse_value
 @click.option("--timeout", type=DURATION, help="The most that one attempt may take: 30s, 5m, 1h30m.")
 @click.option("--delay", type=DURATION, help="Run after this long.")
 @click.option(
-    "--at", type=Typed(parse_due_time, "time"), help="Run at a time with a zone: 2030-01-31T09:00Z."
+    "--at", type=ParsedType(parse_due_time, "time"), help="Run at a time with a zone: 2030-01-31T09:00Z."
 )
 @click.option(
-    "--expires", type=Typed(parse_deadline, "when"), help="Cancel it if it has not started by then."
+    "--expires", type=ParsedType(parse_deadline, "when"), help="Cancel it if it has not started by then."
 )
 @click.option("--label", "labels", type=NAME, multiple=True, help="To search by. Can be repeated.")
 @click.option("--key", help="While a job with this key is stored, return it instead.")
@@ -61,9 +61,11 @@ def enqueue(
     if as_json:
         print_json({"id": job.id, "duplicate": job.duplicate})
         return
-    say(job.id)
+    print_line(job.id)
     if job.duplicate:
-        note("It replaced the one that was waiting." if "replace" in options else "That job already existed.")
+        print_note(
+            "It replaced the one that was waiting." if "replace" in options else "That job already existed."
+        )
 
 
 def _full_task_name(app: App, typed: str) -> str:

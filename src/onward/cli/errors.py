@@ -18,7 +18,7 @@ _PASSWORD_PATTERNS = (
 )
 
 
-def complain(message: object) -> None:
+def print_error(message: object) -> None:
     """Prints an error as one line on stderr.
 
     The message may quote a URL that was typed in the wrong place, so passwords are redacted.
@@ -30,7 +30,7 @@ def complain(message: object) -> None:
 
 
 @contextmanager
-def reported() -> Iterator[None]:
+def reporting_errors() -> Iterator[None]:
     """Turns an expected error in the block into a line on stderr and an exit status.
 
     The API refuses bad input with `ValueError` and `TypeError`, so those count as expected, and commands need
@@ -43,15 +43,15 @@ def reported() -> Iterator[None]:
         raise SystemExit(error.exit_code) from None
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "onward"
-        complain(f"{error.format_message()} (see `{command} --help`)")
+        print_error(f"{error.format_message()} (see `{command} --help`)")
         raise SystemExit(error.exit_code) from None
     except click.ClickException as error:
-        complain(error.format_message())
+        print_error(error.format_message())
         raise SystemExit(error.exit_code) from None
     except (OnwardError, ValueError, TypeError, OSError) as error:
         if type(error) is TypeError and not _was_raised_on_purpose(error):
             raise
-        complain(error)
+        print_error(error)
         raise SystemExit(1) from None
     except (click.Abort, KeyboardInterrupt):
         raise SystemExit(EXIT_INTERRUPTED) from None

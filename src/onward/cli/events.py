@@ -8,9 +8,17 @@ from itertools import islice
 import click
 
 from onward.app import App
-from onward.cli.errors import complain
-from onward.cli.options import chosen_app, database_options, json_option, with_app
-from onward.cli.output import Styled, note, print_json, print_json_list, print_table, say, width
+from onward.cli.errors import print_error
+from onward.cli.options import database_options, existing_app_from_options, json_option, with_app
+from onward.cli.output import (
+    Styled,
+    print_json,
+    print_json_list,
+    print_line,
+    print_note,
+    print_table,
+    terminal_width,
+)
 from onward.client.bulk import PAST_TENSE
 from onward.model.deliveries import UndeliveredEvent
 from onward.model.names import suggestion
@@ -46,16 +54,16 @@ def events(
             raise click.UsageError(f"put the options after `{ctx.invoked_subcommand}`")
         return
     max_events = limit or (None if everything else _PAGE_SIZE)
-    with closing(chosen_app()) as app:
+    with closing(existing_app_from_options()) as app:
         found = _stream(app, listener, before)
         if as_json:
             print_json_list(islice(found, max_events))
         elif shown := list(islice(found, max_events)):
             _print_events([_row(event) for event in shown])
             if next(found, None) is not None:
-                note(f"There are more. Use --before {shown[-1].id}, --limit or --all.")
+                print_note(f"There are more. Use --before {shown[-1].id}, --limit or --all.")
         else:
-            say(_no_match_message(app, listener, before))
+            print_line(_no_match_message(app, listener, before))
 
 
 def _stream(app: App, listener: str | None, before: str | None) -> Iterator[UndeliveredEvent]:
@@ -72,7 +80,7 @@ def _row(event: UndeliveredEvent) -> list[object]:
 
 def _print_events(rows: list[list[object]]) -> None:
     headers = ["ID", "EVENT", "LISTENER", "TRIES", "NEXT TRY", "LAST ERROR", "TASK", "JOB"]
-    shown = len(headers) if width() >= _MIN_WIDTH_FOR_JOB_COLUMNS else 6
+    shown = len(headers) if terminal_width() >= _MIN_WIDTH_FOR_JOB_COLUMNS else 6
     print_table(headers[:shown], [row[:shown] for row in rows], shrink=["LISTENER", "LAST ERROR"])
 
 
@@ -106,13 +114,13 @@ def _add_subcommand(action: EventAction, description: str) -> None:
         if as_json:
             print_json({"done": done})
         elif done:
-            say(f"{PAST_TENSE[action]} {format_count(done, 'event')}")
+            print_line(f"{PAST_TENSE[action]} {format_count(done, 'event')}")
         if (missing := len({text.strip().lower() for text in ids}) - done) > 0:
-            complain(
+            print_error(
                 f"{format_count(missing, 'id')} not found: delivered or discarded already, or not an event's"
             )
         elif not done:
-            complain(f"there is nothing to {action}. {_no_match_message(app, listener)}")
+            print_error(f"there is nothing to {action}. {_no_match_message(app, listener)}")
         if missing > 0 or not done:
             raise click.exceptions.Exit(1)
 

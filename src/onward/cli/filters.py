@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from onward.cli.param_types import NAME, Typed
+from onward.cli.param_types import NAME, ParsedType
 from onward.model.states import State
 from onward.store.queries.search import JobFilter
 from onward.text.parse import parse_past_time
 
-_STATES = Typed(lambda text: [State.parse(word) for word in text.split(",")], "state")
-_PAST_TIME = Typed(parse_past_time, "when")
+_STATES = ParsedType(lambda text: [State.parse(word) for word in text.split(",")], "state")
+_PAST_TIME = ParsedType(parse_past_time, "when")
 _OPTIONS = (
     click.option("--state", type=_STATES, multiple=True, help=f"One or more of: {', '.join(State)}."),
     click.option("--task", type=NAME, multiple=True, help="The task's whole name."),

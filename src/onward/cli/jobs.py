@@ -5,7 +5,15 @@ import click
 from onward.app import App
 from onward.cli.filters import with_filter
 from onward.cli.options import json_option, with_app
-from onward.cli.output import Styled, note, print_json_list, print_table, say, status, width
+from onward.cli.output import (
+    Styled,
+    print_json_list,
+    print_line,
+    print_note,
+    print_table,
+    status,
+    terminal_width,
+)
 from onward.model.info import JobInfo
 from onward.model.names import suggestion
 from onward.model.states import State
@@ -29,7 +37,7 @@ def jobs(app: App, job_filter: JobFilter, limit: int | None, everything: bool, a
         print_json_list(app.search(job_filter, max_jobs))
         return
     headers = ["ID", "TASK", "STATE", "WHEN"]
-    if width() >= _MIN_WIDTH_FOR_DETAIL:
+    if terminal_width() >= _MIN_WIDTH_FOR_DETAIL:
         headers.append("DETAIL")
     rows, unserved = [], 0
     for info in app.search(job_filter, max_jobs):
@@ -37,13 +45,15 @@ def jobs(app: App, job_filter: JobFilter, limit: int | None, everything: bool, a
         if info.unserved:
             unserved += 1
     if not rows:
-        say(no_match_message(app, job_filter))
+        print_line(no_match_message(app, job_filter))
         return
     print_table(headers, rows, shrink=[name for name in ("TASK", "DETAIL") if name in headers])
     if len(rows) == max_jobs and limit is None:
-        note(f"These are the newest {max_jobs}. For more, use --limit or --all.")
+        print_note(f"These are the newest {max_jobs}. For more, use --limit or --all.")
     if unserved:
-        note(f"No live worker can run {unserved:,} of these. Start one with `onward worker MODULE:APP`.")
+        print_note(
+            f"No live worker can run {unserved:,} of these. Start one with `onward worker MODULE:APP`."
+        )
 
 
 def no_match_message(app: App, job_filter: JobFilter) -> str:

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import click
 
-from onward.cli.options import database_options, json_option, named_app
-from onward.cli.output import print_json, say
+from onward.cli.options import app_from_options, database_options, json_option
+from onward.cli.output import print_json, print_line
 from onward.store.db import migrations
 
 
@@ -17,7 +17,7 @@ def migrate(as_json: bool) -> None:
 
     It is safe to run on every deploy. An app needs it only if it has migrate=False.
     """
-    app = named_app()
+    app = app_from_options()
     with closing(app.database.connect()) as connection:
         connection.reset(None)
         before = migrations.stored_version(connection)
@@ -25,6 +25,6 @@ def migrate(as_json: bool) -> None:
     if as_json:
         print_json({"database": str(app.location), "before": before, "version": migrations.VERSION})
     elif before == migrations.VERSION:
-        say(f"{app.location} is up to date, at version {before}")
+        print_line(f"{app.location} is up to date, at version {before}")
     else:
-        say(f"Migrated {app.location} from version {before} to {migrations.VERSION}")
+        print_line(f"Migrated {app.location} from version {before} to {migrations.VERSION}")

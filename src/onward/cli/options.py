@@ -28,7 +28,7 @@ def _store_option(ctx: click.Context, option: click.Parameter, value: str | None
         ctx.meta[f"onward.{option.name}"] = value
 
 
-def given(option: str) -> str | None:
+def option_value(option: str) -> str | None:
     """Returns the value of `--url` or `--app`, whether it came before the command's name or after it."""
     value: str | None = click.get_current_context().meta.get(f"onward.{option}")
     return value
@@ -47,26 +47,26 @@ def database_options(command: F) -> F:
     return command
 
 
-def named_app() -> "App":
+def app_from_options() -> "App":
     """Returns the app that `--app` names, or else one without tasks. `--url` wins over its own database."""
     from onward.app import App
     from onward.client.app_loader import load_app
     from onward.store.db.url import parse_url
 
-    url, target = given("url"), given("app")
+    url, target = option_value("url"), option_value("app")
     app = App(url) if target is None else load_app(target)
     if url is not None:
         app._storage.use(parse_url(url))
     return app
 
 
-def chosen_app() -> "App":
+def existing_app_from_options() -> "App":
     """Returns the app that the options name, unless that would be a default database that is missing.
 
     So a command that is run in the wrong folder does not create an empty database there.
     """
-    app = named_app()
-    is_named = given("url") or given("app") or os.environ.get("ONWARD_URL", "").strip()
+    app = app_from_options()
+    is_named = option_value("url") or option_value("app") or os.environ.get("ONWARD_URL", "").strip()
     if not is_named and not os.path.exists(app.location.target):
         raise click.ClickException(
             f"there is no database at {app.location.target}. Name yours with --url, --app or "
@@ -81,7 +81,7 @@ def with_app(command: Callable[..., None]) -> Callable[..., None]:
     @database_options
     @wraps(command)
     def run(**options: Any) -> None:
-        with closing(chosen_app()) as app:
+        with closing(existing_app_from_options()) as app:
             command(app, **options)
 
     return run

@@ -42,23 +42,23 @@ def status(word: str) -> Styled:
     return Styled(str(word), _COLOUR_BY_WORD.get(word))
 
 
-def say(*parts: object, err: bool = False) -> None:
+def print_line(*parts: object, err: bool = False) -> None:
     """Prints one line, made of plain and `Styled` parts, with control characters escaped."""
     line = "".join(str(part) if isinstance(part, Styled) else printable(str(part)) for part in parts)
     click.echo(line, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
-def note(text: str) -> None:
+def print_note(text: str) -> None:
     """Prints a dim remark on stderr, where it stays out of a pipe."""
-    say(Styled(text, dim=True), err=True)
+    print_line(Styled(text, dim=True), err=True)
 
 
-def width() -> int:
+def terminal_width() -> int:
     """Returns the terminal's width. A pipe has no limit, so nothing is truncated to fit one."""
     return shutil.get_terminal_size((80 if sys.stdout.isatty() else sys.maxsize, 24)).columns
 
 
-def shortened(text: str, size: int, *, padded: bool = False) -> str:
+def truncate(text: str, size: int, *, padded: bool = False) -> str:
     """Truncates text to `size` terminal cells, ending in an ellipsis. `padded` fills out shorter text."""
     if cell_len(text) > size:
         return set_cell_size(text, max(size - 1, 0)) + "…"
@@ -76,17 +76,17 @@ def print_table(
     numeric = [any(type(row[index]) is int for row in body) for index in range(len(headers))]
     cells = [[Styled(header, dim=True) for header in headers], *([*map(_to_cell, row)] for row in body)]
     widths = [max(cell_len(cell.text) for cell in column) for column in zip(*cells, strict=True)]
-    _shrink_columns(widths, [headers.index(name) for name in shrink], width() - len(indent))
+    _shrink_columns(widths, [headers.index(name) for name in shrink], terminal_width() - len(indent))
     for row in cells:
         parts: list[object] = []
         for cell, size, align_right in zip(row, widths, numeric, strict=True):
-            text = shortened(cell.text, size)
+            text = truncate(cell.text, size)
             padding = " " * (size - cell_len(text))
             shown = cell._replace(text=text) if text else ""
             parts += [padding, shown, _GAP] if align_right else [shown, padding, _GAP]
         while parts and isinstance(parts[-1], str) and not parts[-1].strip():
             parts.pop()
-        say(indent, *parts)
+        print_line(indent, *parts)
 
 
 def _to_cell(value: object) -> Styled:

@@ -8,7 +8,7 @@ import click
 from onward.text.parse import NUMBER, parse_duration
 
 
-class TakesValues(click.Command):
+class NegativeNumbersCommand(click.Command):
     """A command whose arguments may be negative numbers, which click would read as options."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -20,7 +20,7 @@ def _is_negative(word: str) -> bool:
     return word.startswith("-") and bool(NUMBER.fullmatch(word))
 
 
-class Typed(click.ParamType):  # type: ignore[type-arg]  # generic only in newer releases of click
+class ParsedType(click.ParamType):  # type: ignore[type-arg]  # generic only in newer releases of click
     """An option's type, made of a function that parses text or raises `ValueError`."""
 
     def __init__(self, parse: Callable[[str], object], name: str) -> None:
@@ -34,5 +34,5 @@ class Typed(click.ParamType):  # type: ignore[type-arg]  # generic only in newer
             self.fail(str(error), param, ctx)
 
 
-DURATION = Typed(parse_duration, "duration")
-NAME = Typed(str.strip, "name")
+DURATION = ParsedType(parse_duration, "duration")
+NAME = ParsedType(str.strip, "name")

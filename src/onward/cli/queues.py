@@ -5,9 +5,9 @@ from collections.abc import Callable
 import click
 
 from onward.app import App
-from onward.cli.errors import complain
+from onward.cli.errors import print_error
 from onward.cli.options import json_option, with_app
-from onward.cli.output import Styled, note, print_json, print_table, say
+from onward.cli.output import Styled, print_json, print_line, print_note, print_table
 from onward.client.job_options import queue_name
 from onward.model.info import QueueInfo
 from onward.model.names import suggestion
@@ -32,7 +32,7 @@ def queues(app: App, as_json: bool) -> None:
         headers = ["QUEUE", "WORKERS", "RUNNING", "QUEUED", "LATER", "IN DOUBT", "FAILED", "OLDEST"]
         print_table(headers, map(_row, found), shrink=["QUEUE"])
     else:
-        say(f"There are no queues in {app.location} yet.")
+        print_line(f"There are no queues in {app.location} yet.")
 
 
 def _row(queue: QueueInfo) -> list[object]:
@@ -79,11 +79,11 @@ def _pause_or_resume(
     for name in names:
         did_you_mean = "" if name in known else suggestion(name, known)
         if name not in changed:
-            complain(f"the queue {name!r} {refusal}.{did_you_mean}")
+            print_error(f"the queue {name!r} {refusal}.{did_you_mean}")
             continue
         if not as_json:
-            say(f"{past_tense.title()} {name}")
+            print_line(f"{past_tense.title()} {name}")
         if name not in known:
-            note(f"No task or unfinished job uses {name!r} yet.{did_you_mean}")
+            print_note(f"No task or unfinished job uses {name!r} yet.{did_you_mean}")
     if not changed:
         raise click.exceptions.Exit(1)

@@ -4,7 +4,7 @@ import click
 
 from onward.app import App
 from onward.cli.options import json_option, with_app
-from onward.cli.output import print_json, say
+from onward.cli.output import print_json, print_line
 from onward.model.info import JobInfo
 from onward.model.states import State
 from onward.text.parse import parse_value
@@ -46,7 +46,7 @@ def resolve(
         print_json({"id": job.id, "step": step, "happened": happened, "in_doubt": remaining})
         return
     rest = f"Still in doubt: {', '.join(map(repr, remaining))}." if remaining else "The job goes on."
-    say(f"Step {step!r} {'is recorded as done' if happened else 'will run again'}. {rest}")
+    print_line(f"Step {step!r} {'is recorded as done' if happened else 'will run again'}. {rest}")
 
 
 def _only_step_in_doubt(info: JobInfo) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from onward.cli.options import given
+from onward.cli.options import option_value
 from onward.model.worker_config import WorkerConfig
 
 _COUNT = click.IntRange(min=1)
@@ -37,10 +37,10 @@ def worker(app: str | None, queues: str | None, **options: Any) -> None:
     """Run the jobs of the app at MODULE:APP."""
     from onward.worker.supervisor.main import run
 
-    options["target"] = options["target"] or app or given("app")
+    options["target"] = options["target"] or app or option_value("app")
     if options["target"] is None:
         raise click.UsageError("name the app, as in `onward worker shop.jobs:app`")
-    options["url"] = options["url"] or given("url")
+    options["url"] = options["url"] or option_value("url")
     queue_names = None if queues is None else list(filter(None, map(str.strip, queues.split(","))))
     run(
         WorkerConfig(

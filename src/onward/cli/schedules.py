@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from onward.app import App
-from onward.cli.options import chosen_app, database_options, json_option, with_app
-from onward.cli.output import Styled, print_json, print_table, say, status
+from onward.cli.options import database_options, existing_app_from_options, json_option, with_app
+from onward.cli.output import Styled, print_json, print_line, print_table, status
 from onward.model.info import RunInfo, ScheduleInfo
 from onward.model.schedule_rules import MISSED_AFTER
 from onward.text.format import format_count, format_relative_time
@@ -22,7 +22,7 @@ def schedules(ctx: click.Context, as_json: bool) -> None:
     """List schedules with their next and last run, or act on one."""
     ctx.meta["onward.schedules.json"] = as_json
     if ctx.invoked_subcommand is None:
-        app = chosen_app()
+        app = existing_app_from_options()
         ctx.call_on_close(app.close)
         _print_schedules(app, as_json)
 
@@ -46,7 +46,9 @@ def _print_schedules(app: App, as_json: bool) -> None:
         print_json(found)
         return
     if not found:
-        say(f"There are no schedules in {app.location} yet. Those in code are stored when a worker starts.")
+        print_line(
+            f"There are no schedules in {app.location} yet. Those in code are stored when a worker starts."
+        )
         return
     headers = ["NAME", "TASK", "WHEN", "NEXT", "LAST", "STATE", "OWNER"]
     rows = [_row(schedule) for schedule in found]
@@ -55,7 +57,7 @@ def _print_schedules(app: App, as_json: bool) -> None:
     print_table(headers, rows, shrink=["TASK", "WHEN"])
     for schedule in found:
         if schedule.problem:
-            say(Styled(f"{schedule.name} cannot fire: {schedule.problem}", "red"))
+            print_line(Styled(f"{schedule.name} cannot fire: {schedule.problem}", "red"))
 
 
 def _row(schedule: ScheduleInfo) -> list[object]:
@@ -94,7 +96,7 @@ def _schedule_action(name: str) -> Callable[[Callable[..., tuple[object, str]]],
             if _wants_json(as_json):
                 print_json(result)
             else:
-                say(message)
+                print_line(message)
 
         return schedules.command(name, help=action.__doc__)(_with_schedule_options(run))
 
@@ -123,7 +125,7 @@ def history(app: App, name: str, owner: str | None, limit: int, as_json: bool) -
         ]
         print_table(["SLOT (UTC)", "STATE", "JOB OR REASON"], rows)
     else:
-        say(f"{name} has not fired yet.")
+        print_line(f"{name} has not fired yet.")
 
 
 @_schedule_action("pause")

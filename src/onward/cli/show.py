@@ -12,8 +12,8 @@ import click
 
 from onward.app import App
 from onward.cli import next_steps, tree
-from onward.cli.options import given, json_option, with_app
-from onward.cli.output import Styled, print_json, print_table, say, shortened, status, width
+from onward.cli.options import json_option, option_value, with_app
+from onward.cli.output import Styled, print_json, print_line, print_table, status, terminal_width, truncate
 from onward.model.durations import format_duration
 from onward.model.failure import ErrorInfo, printable
 from onward.model.info import AttemptInfo, JobInfo, MemberInfo, Progress, StepInfo, WorkflowInfo
@@ -75,7 +75,7 @@ class _JobPrinter:
         self._print_logs()
         if info.state is State.SUCCEEDED:
             _print_heading("Result")
-            say("  ", self._format_value(info.result))
+            print_line("  ", self._format_value(info.result))
         elif info.error and info.error not in [attempt.error for attempt in info.attempts]:
             _print_heading("Error")
             self._print_error(info.error, "  ")
@@ -85,7 +85,7 @@ class _JobPrinter:
 
     def _print_summary(self) -> None:
         info = self._info
-        say(Styled(info.task, bold=True), "  ", status(info.state))
+        print_line(Styled(info.task, bold=True), "  ", status(info.state))
         scheduled_for = f", for {_format_time(info.scheduled_for)}" if info.scheduled_for else ""
         fields = {
             "Id": info.id,
@@ -104,7 +104,7 @@ class _JobPrinter:
         }
         for name, value in fields.items():
             if value:
-                say("  ", Styled(f"{name:<11}", dim=True), value)
+                print_line("  ", Styled(f"{name:<11}", dim=True), value)
 
     def _named_arguments(self) -> list[tuple[str, Any]]:
         """Returns each argument with its parameter's name, or with its position if no name is stored."""
@@ -122,7 +122,7 @@ class _JobPrinter:
         if listed := list(pairs):
             _print_heading(title)
         for name, value in self._latest(listed):
-            say("  ", name, Styled(" = ", dim=True), self._format_value(value))
+            print_line("  ", name, Styled(" = ", dim=True), self._format_value(value))
 
     def _format_value(self, value: Any) -> str:
         if self._full:
@@ -142,7 +142,7 @@ class _JobPrinter:
         if self._full or len(entries) <= _MAX_LINES:
             return entries
         self._shortened = True
-        say(margin, Styled(f"… {len(entries) - _MAX_LINES:,} earlier", dim=True))
+        print_line(margin, Styled(f"… {len(entries) - _MAX_LINES:,} earlier", dim=True))
         return entries[-_MAX_LINES:]
 
     def _print_attempts(self) -> None:
@@ -156,21 +156,21 @@ class _JobPrinter:
                 if first == attempt.number or self._full:
                     self._print_error(attempt.error, "      ")
                 else:
-                    say(
+                    print_line(
                         "      ",
                         self._truncate(str(attempt.error)),
                         Styled(f" (as in attempt {first})", dim=True),
                     )
             if following and attempt.ended_at:
                 wait = max(0, (following.started_at - attempt.ended_at).total_seconds())
-                say("      ", Styled(f"waited {format_duration(wait)}", dim=True))
+                print_line("      ", Styled(f"waited {format_duration(wait)}", dim=True))
 
     def _print_error(self, error: ErrorInfo, margin: str) -> None:
         trace = error.traceback.rstrip()
         lines = trace.splitlines() if error.message in error.traceback else [str(error), *trace.splitlines()]
         for line in self._latest(lines or [str(error)], margin):
             is_error_line = not line.startswith(" ") and error.type in line.partition(":")[0]
-            say(
+            print_line(
                 margin if line else "",
                 Styled(self._truncate(line.expandtabs()), "red" if is_error_line else None),
             )
@@ -198,25 +198,25 @@ class _JobPrinter:
             colour = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}.get(log.level)
             first, *more = self._truncate(log.message).splitlines() or [""]
             when = Styled(f"{log.at.astimezone():%H:%M:%S} #{log.attempt} ", dim=True)
-            say("  ", when, Styled(f"{log.level:<8}", colour), first)
+            print_line("  ", when, Styled(f"{log.level:<8}", colour), first)
             for line in more:
-                say("      ", line.expandtabs())
+                print_line("      ", line.expandtabs())
 
     def _print_workflow(self, workflow: WorkflowInfo) -> None:
         work, undos = tree.draw(workflow, self._info.id, self._full)
         jobs = [member for member in workflow.members if member.undoes is None and member.task != GROUP_TASK]
         _print_heading(f"Workflow {workflow.id}")
         finished = _progress_bar(Progress(sum(member.state.finished for member in jobs), len(jobs)))
-        say(
+        print_line(
             "  ",
             finished,
             " finished",
             *([", ", _phase(workflow.phase)] if workflow.phase in _PHASE_DESCRIPTIONS else []),
         )
         if len(states := Counter(member.state for member in jobs)) > 1:
-            say("  ", tree.format_state_counts(states))
+            print_line("  ", tree.format_state_counts(states))
         if workflow.lock:
-            say("  ", Styled("Lock ", dim=True), workflow.lock)
+            print_line("  ", Styled("Lock ", dim=True), workflow.lock)
         self._print_tree(work)
         if undos:
             _print_heading("Undos, in the order in which they run")
@@ -229,16 +229,18 @@ class _JobPrinter:
             for _, content in rows
         ]
         widest = max((len(row.prefix + label) for row, label in zip(rows, labels, strict=True)), default=0)
-        label_width = min(widest, width() - len(f"    succeeded  {self._info.id}"))
+        label_width = min(widest, terminal_width() - len(f"    succeeded  {self._info.id}"))
         for (prefix, content), label in zip(rows, labels, strict=True):
             if isinstance(content, str):
                 self._shortened |= content.startswith("…")
-                say("  ", Styled(prefix + content, dim=True))
+                print_line("  ", Styled(prefix + content, dim=True))
                 continue
             is_shown_job = content.id == self._info.id
-            name = Styled(shortened(label, max(label_width - len(prefix), 8), padded=True), bold=is_shown_job)
+            name = Styled(truncate(label, max(label_width - len(prefix), 8), padded=True), bold=is_shown_job)
             state = status(content.state)._replace(text=f"{content.state:<9}")
-            say("▸ " if is_shown_job else "  ", Styled(prefix, dim=True), name, "  ", state, "  ", content.id)
+            print_line(
+                "▸ " if is_shown_job else "  ", Styled(prefix, dim=True), name, "  ", state, "  ", content.id
+            )
 
     def _load_call_labels(self, ids: list[str]) -> dict[str, str]:
         """Returns a short `task(arguments)` label for each job, by id."""
@@ -249,7 +251,7 @@ class _JobPrinter:
             ):
                 named = (f"{name}={format_value(value, 3)}" for name, value in info.kwargs.items())
                 arguments = ", ".join([*(format_value(value, 3) for value in info.args), *named])
-                calls[info.id] = printable(f"{info.task}({shortened(arguments[:100], 40)})")
+                calls[info.id] = printable(f"{info.task}({truncate(arguments[:100], 40)})")
         return calls
 
     def _print_next_steps(self) -> None:
@@ -257,18 +259,18 @@ class _JobPrinter:
         if steps := list(next_steps.next_steps(self._info, self._workflow_info, paused)):
             _print_heading("What next")
         for reason, command in steps:
-            say("  ", reason, ":")
-            say("    ", Styled(f"onward {command}", bold=True))
-        if steps and (named := [f"--{option}" for option in ("url", "app") if given(option)]):
-            say("  ", Styled(f"Add the same {' and '.join(named)}.", dim=True))
+            print_line("  ", reason, ":")
+            print_line("    ", Styled(f"onward {command}", bold=True))
+        if steps and (named := [f"--{option}" for option in ("url", "app") if option_value(option)]):
+            print_line("  ", Styled(f"Add the same {' and '.join(named)}.", dim=True))
         if self._shortened:
-            say()
-            say(Styled("Some of this is shortened. --full shows it all.", dim=True))
+            print_line()
+            print_line(Styled("Some of this is shortened. --full shows it all.", dim=True))
 
 
 def _print_heading(title: str) -> None:
-    say()
-    say(Styled(title, bold=True))
+    print_line()
+    print_line(Styled(title, bold=True))
 
 
 def _phase(phase: Phase) -> Styled:
@@ -292,7 +294,7 @@ def _print_attempt_line(attempt: AttemptInfo) -> None:
     took = format_duration(
         max(0, ((attempt.ended_at or datetime.now(UTC)) - attempt.started_at).total_seconds())
     )
-    say(
+    print_line(
         f"  {attempt.number:<3} ",
         status(attempt.outcome or "running"),
         f" {'after' if attempt.ended_at else 'for'} {took}",

@@ -4,12 +4,12 @@ import click
 
 from onward.app import App
 from onward.cli.options import json_option, with_app
-from onward.cli.output import print_json, say
-from onward.cli.param_types import TakesValues
+from onward.cli.output import print_json, print_line
+from onward.cli.param_types import NegativeNumbersCommand
 from onward.text.parse import parse_value
 
 
-@click.command(cls=TakesValues)
+@click.command(cls=NegativeNumbersCommand)
 @click.argument("job_id", metavar="ID")
 @click.argument("name")
 @click.argument("value", required=False)
@@ -32,7 +32,7 @@ def signal(app: App, job_id: str, name: str, value: str | None, as_json: bool) -
     if as_json:
         print_json({"id": job.id, "signal": name, "awaited": name in awaited})
     elif name in awaited:
-        say(f"Sent {name!r} to {job.id}")
+        print_line(f"Sent {name!r} to {job.id}")
     else:
         instead = f" It is waiting for {' and '.join(map(repr, awaited))}." if awaited else ""
-        say(f"Kept {name!r} for {job.id}, which has not asked for it.{instead}")
+        print_line(f"Kept {name!r} for {job.id}, which has not asked for it.{instead}")

@@ -11,7 +11,7 @@ import click
 
 from onward.app import App
 from onward.cli.options import json_option, with_app
-from onward.cli.output import print_json, print_table, say, status
+from onward.cli.output import print_json, print_line, print_table, status
 from onward.cli.param_types import DURATION
 from onward.model.errors import DatabaseUnavailable, OnwardError
 from onward.model.info import WorkerInfo
@@ -31,7 +31,7 @@ def workers(app: App, as_json: bool) -> None:
         headers = ["HOST", "PID", "APP", "QUEUES", "STATE", "RUNNING", "SEEN"]
         print_table(headers, map(_row, found), shrink=["HOST", "APP", "QUEUES"])
     else:
-        say("No worker is running. Start one with `onward worker MODULE:APP`.")
+        print_line("No worker is running. Start one with `onward worker MODULE:APP`.")
 
 
 def _load_workers(app: App) -> list[WorkerInfo]:
@@ -43,7 +43,7 @@ def _load_workers(app: App) -> list[WorkerInfo]:
             return False
         # On SQLite, a long transaction blocks a live worker's heartbeat, but it still touches its file.
         touched_recently = liveness_file.touched_at(folder, worker.id) + worker.lease > time.time()
-        return worker.live or (app.location.dialect == "sqlite" and touched_recently)
+        return worker.live or (app.location.dialect.capabilities.local_file and touched_recently)
 
     return [replace(worker, live=is_live(worker)) for worker in app.workers()]
 
@@ -85,7 +85,7 @@ def health(app: App, timeout: float, as_json: bool) -> None:
     if problem is not None:
         raise click.ClickException(problem)
     if not as_json:
-        say(f"Healthy: the database answers, and {host} has {format_count(len(live), 'live worker')}")
+        print_line(f"Healthy: the database answers, and {host} has {format_count(len(live), 'live worker')}")
 
 
 def _describe_no_live_worker(host: str, on_this_host: list[WorkerInfo]) -> str:
@@ -102,7 +102,7 @@ def _load_workers_within(app: App, timeout: float) -> list[WorkerInfo]:
 
     A database that has gone silent may never answer, so the query runs in another thread.
     """
-    if app.location.dialect == "sqlite" and not os.path.exists(app.location.target):
+    if app.location.dialect.capabilities.local_file and not os.path.exists(app.location.target):
         raise DatabaseUnavailable(f"there is no database at {app.location.target}")
     app.migrate = False
     app._storage.use(app.location)

@@ -16,7 +16,7 @@ async def in_thread(call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) 
     return await asyncio.to_thread(call, *args, **kwargs)
 
 
-def async_twin(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+def async_version(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     """Returns the async form of a blocking function, with the same name, signature and docstring."""
 
     @wraps(call)
@@ -26,7 +26,7 @@ def async_twin(call: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     return async_call
 
 
-async def streamed(items: Iterator[T], batch_size: int) -> AsyncIterator[T]:
+async def iterate_in_thread(items: Iterator[T], batch_size: int) -> AsyncIterator[T]:
     """Iterates over a blocking iterator from async code, taking `batch_size` items at a time in a thread."""
     while batch := await in_thread(lambda: list(islice(items, batch_size))):
         for item in batch:

@@ -70,7 +70,7 @@ class BulkResult:
 
 @dataclass(slots=True)
 class BulkProgress:
-    """How far an action by filter has come. `act` updates it, and a later call can resume from it."""
+    """How far an action by filter has come. `act_on_matching` updates it, and can resume from it."""
 
     before: str | None = None  # the jobs below this id are still to do; None at the start and at the end
     result: BulkResult = BulkResult()
@@ -97,7 +97,7 @@ def with_default_states(action: JobAction, job_filter: JobFilter) -> JobFilter:
     return job_filter if job_filter.states else replace(job_filter, states=_DEFAULT_STATES[action])
 
 
-def act(
+def act_on_matching(
     app: HasDatabase,
     action: JobAction,
     job_filter: JobFilter,

@@ -75,7 +75,7 @@ class EmbeddedWorker:
         if "queues" in given:
             given["queues"] = [
                 job_options.queue_name(queue)
-                for queue in job_options.listed(given["queues"], "a queue's name")
+                for queue in job_options.checked_names(given["queues"], "a queue's name")
             ]
         self._app = app
         modules = {names.module_name(task.fn.__module__) for task in app.tasks.values()}

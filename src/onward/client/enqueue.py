@@ -27,7 +27,7 @@ def submissions_for(app: AppLike, calls: Sequence[Call[Any]]) -> list[Submission
         # A shortcut for the commonest call, as there may be 100,000 of them.
         NewJob(job_id, call.task.template, call.stored_args, call.task.spec)
         if type(call) is TaskCall and call.task.app is app and call.is_single_job
-        else workflow_builder.submission(call, app)
+        else workflow_builder.build_submission(call, app)
         for call, job_id in zip(calls, new_ids(len(calls)), strict=True)
     ]
 
@@ -86,7 +86,7 @@ def _insert(app: AppLike, submissions: Sequence[Submission], connection: Any) ->
         )
     if attempt is not None and attempt.task.signature.takes_context and not current.inside_step.get():
         # No step records these jobs, so a rerun of the task would enqueue them again.
-        attempt.replay.loose_jobs.update(job.id for job in stored if not job.duplicate)
+        attempt.replay.jobs_enqueued_outside_steps.update(job.id for job in stored if not job.duplicate)
     app.listeners.notify_enqueued(submissions, stored)
     return [Job(app, job_id, duplicate) for job_id, duplicate in stored]
 

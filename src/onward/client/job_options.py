@@ -64,7 +64,7 @@ def merge(earlier: EnqueueOptions, later: EnqueueOptions) -> EnqueueOptions:
         chosen.pop("at", None)
     chosen.update(later)
     if "labels" in later:
-        chosen["labels"] = listed(later["labels"] or (), "a label")
+        chosen["labels"] = checked_names(later["labels"] or (), "a label")
     check_connection(later.get("connection"))
     return chosen
 
@@ -74,10 +74,10 @@ def check_connection(connection: object) -> None:
     if connection is not None:
         from onward.store.db.external import adapters
 
-        adapters.check(connection)
+        adapters.check_supported(connection)
 
 
-def listed(given: Iterable[str], what: str) -> tuple[str, ...]:
+def checked_names(given: Iterable[str], what: str) -> tuple[str, ...]:
     """Returns checked names without repeats. A lone string is one name, not its letters.
 
     `what` describes a name in error messages, as in "a label".
@@ -144,7 +144,7 @@ def build_template(task: TaskSpec, chosen: EnqueueOptions, extra: JobOptions | N
         expires_at=durations.timestamp(expires, "expires") if isinstance(expires, datetime) else None,
         key=key,
         needs_lock=needs_lock,
-        linked=needs_lock or (key is not None and key.kind == "unique"),
+        has_dependents=needs_lock or (key is not None and key.kind == "unique"),
     )
 
 

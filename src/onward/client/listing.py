@@ -7,7 +7,7 @@ from typing import Any, overload
 from uuid import UUID
 
 from onward.client import bulk
-from onward.client.aio import async_twin, in_thread, streamed
+from onward.client.aio import async_version, in_thread, iterate_in_thread
 from onward.model import names
 from onward.model.deliveries import UndeliveredEvent
 from onward.model.info import JobInfo, QueueInfo, WorkerInfo
@@ -114,7 +114,7 @@ class Listing(ABC):
     async def ajobs(self, *args: Any, **kwargs: Any) -> list[JobInfo] | AsyncIterator[JobInfo]:
         """Calls `jobs` without blocking the event loop. With `limit=None` it returns an async iterator."""
         found: list[JobInfo] | Iterator[JobInfo] = await in_thread(self.jobs, *args, **kwargs)
-        return found if isinstance(found, list) else streamed(found, _JOBS_PAGE_SIZE)
+        return found if isinstance(found, list) else iterate_in_thread(found, _JOBS_PAGE_SIZE)
 
     def counts(self) -> dict[State, int]:
         """Returns how many jobs are in each state."""
@@ -160,9 +160,9 @@ class Listing(ABC):
             raise ValueError(f"say which events to {action} in one way: by ids, by listener, or all")
         return bulk.act_on_events(self, action, sorted(set(map(_event_id, ids))), listener)
 
-    aundelivered_events = async_twin(undelivered_events)
-    aresend_events = async_twin(resend_events)
-    adiscard_events = async_twin(discard_events)
-    acounts = async_twin(counts)
-    aqueues = async_twin(queues)
-    aworkers = async_twin(workers)
+    aundelivered_events = async_version(undelivered_events)
+    aresend_events = async_version(resend_events)
+    adiscard_events = async_version(discard_events)
+    acounts = async_version(counts)
+    aqueues = async_version(queues)
+    aworkers = async_version(workers)

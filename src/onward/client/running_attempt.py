@@ -41,7 +41,9 @@ class StepCalls(Protocol):
 class ReplayView(Protocol):
     """What the public API uses of the state that an attempt keeps for its reruns."""
 
-    loose_jobs: set[str]  # the ids of jobs enqueued outside any step, which a rerun would enqueue again
+    jobs_enqueued_outside_steps: set[
+        str
+    ]  # the ids of jobs enqueued outside any step, which a rerun would enqueue again
 
     @property
     def metadata(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from onward.client.apps import AppLike
 from onward.model.errors import ConfigurationError
-from onward.model.limits import describe_gate, is_key_of
+from onward.model.limits import describe_limit_spec, is_key_of
 from onward.model.task_spec import LimitSpec, TaskSpec
 from onward.task import Task
 
@@ -109,7 +109,8 @@ def _check_shared_limits(task: Task[..., Any], other: Task[..., Any]) -> None:
             # A limit and a rate are counted apart, even under one name.
             if ours.option == theirs.option and (problem := _conflict(task, ours, other, theirs)):
                 raise ConfigurationError(
-                    f"{task.name} has {describe_gate(ours)} and {other.name} has {describe_gate(theirs)}. "
+                    f"{task.name} has {describe_limit_spec(ours)} and "
+                    f"{other.name} has {describe_limit_spec(theirs)}. "
                     f"{problem}"
                 )
 

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from onward.client.running_attempt import RunningAttempt
-    from onward.model.claims import AttemptResult, Record
+    from onward.model.claims import AttemptResult
     from onward.model.new_jobs import Submission
+    from onward.model.records import Record
 
 _PLUGIN = "onward.contrib.otel"
 
@@ -49,7 +50,7 @@ def telemetry() -> TelemetryHooks | None:
     return _hooks
 
 
-def serving(app: object) -> None:
+def observe_queues(app: object) -> None:
     """Reports on the queues of a runner's `App` if telemetry is on, whether or not the runner gets a job."""
     if (hooks := telemetry()) is not None:
         hooks.observe(app)

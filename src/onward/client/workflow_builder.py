@@ -30,7 +30,9 @@ AnyCall = Call[Any]
 Node = TaskCall[Any] | Group[Any]  # the calls that become jobs
 
 
-def submission(call: AnyCall, app: AppLike, key: str | None = None, lock: str | None = None) -> Submission:
+def build_submission(
+    call: AnyCall, app: AppLike, key: str | None = None, lock: str | None = None
+) -> Submission:
     """Returns the job or the workflow to insert for a call, with the `key` and `lock` of `Call.enqueue`."""
     if not isinstance(call, Call):
         raise TypeError(f"expected a call, not {type(call).__name__}. Make one with task.bind(...).")
@@ -244,7 +246,7 @@ class _TemplateCache:
         if self._lock is not None:
             extra["workflow_lock"] = self._lock
         if isinstance(node, Group):
-            return JobTemplate(GROUP_TASK, options=dump_options(extra), linked=True)
+            return JobTemplate(GROUP_TASK, options=dump_options(extra), has_dependents=True)
         if node.task.template.key is not None and node is not self._last:
             raise ValueError(
                 f"{node.task.name} has a key inside a workflow. Give the workflow one: .enqueue(key=...)"
@@ -259,7 +261,7 @@ class _TemplateCache:
                 # The workflow holds this lock already, so its jobs take another among themselves.
                 extra["lock"] = f"{self._lock} (within its workflow)"
             self._cache[cache_key] = job_options.build_template(node.task.spec, options, extra)._replace(
-                key=None, linked=True
+                key=None, has_dependents=True
             )
         return self._cache[cache_key]
 

@@ -132,7 +132,7 @@ def act_on_jobs(action: bulk.JobAction, data: DashboardData, params: Params) -> 
     done, refused = (params.number(name, 0, 10**12) or 0 for name in ("done", "refused"))
     progress = bulk.BulkProgress(params.cursor(), bulk.BulkResult(done, refused, params.text("why")))
     timeout = FORM_BULK_TIMEOUT if params.from_form else API_BULK_TIMEOUT
-    for _ in bulk.act(data.app, action, job_filter, progress, timeout):
+    for _ in bulk.act_on_matching(data.app, action, job_filter, progress, timeout):
         pass
     result = _describe_bulk_result(action, progress.result, progress.before)
     if progress.before is None:

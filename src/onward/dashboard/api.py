@@ -6,7 +6,7 @@ from typing import Any
 from onward.dashboard import actions
 from onward.dashboard.data import DashboardData
 from onward.dashboard.params import FILTER_NAMES, Params
-from onward.model.metrics import BOUNDS
+from onward.model.metrics import HISTOGRAM_BOUNDS
 from onward.model.retry import Retry
 from onward.model.states import Outcome, Phase, State
 from onward.model.task_spec import TaskSpec
@@ -140,7 +140,9 @@ def tasks(data: DashboardData, params: Params) -> dict[str, Any]:
 
 def _describe_task(spec: TaskSpec, amounts: Amounts) -> dict[str, Any]:
     attempts = sum(amounts[f"outcome:{outcome}"] for outcome in Outcome)
-    p95_bounds = (bound for bound in BOUNDS if amounts[f"duration:le:{bound}"] >= 0.95 * attempts > 0)
+    p95_bounds = (
+        bound for bound in HISTOGRAM_BOUNDS if amounts[f"duration:le:{bound}"] >= 0.95 * attempts > 0
+    )
     return {
         "name": spec.name,
         "queue": spec.queue,

@@ -87,7 +87,7 @@ class AccessPolicy:
 
     def __init__(self, authorize: Authorize, read_only: bool, hosts: Iterable[str]) -> None:
         self._authorize, self._read_only = authorize, read_only
-        self._hosts = {host_name(host) for host in job_options.listed(hosts, "a host's name")}
+        self._hosts = {host_name(host) for host in job_options.checked_names(hosts, "a host's name")}
         self._standalone = isinstance(authorize, TokenAuthorizer)
 
     async def admit(self, request: Request) -> Response | None:

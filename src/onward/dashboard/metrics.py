@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from onward.dashboard.caching import Cached
 from onward.dashboard.data import DashboardData
-from onward.model.metrics import BOUNDS
+from onward.model.metrics import HISTOGRAM_BOUNDS
 from onward.model.states import Outcome, State
 from onward.store.queries.metrics import Amounts, totals_by_task_queue
 
@@ -117,7 +117,7 @@ def _counter(totals: Totals, name: str, description: str, measure: str) -> Metri
 def _histogram(totals: Totals, name: str, description: str, measure: str) -> Metric:
     family = HistogramMetricFamily(name, description, labels=_TASK_QUEUE_LABELS)
     for task_queue, amounts in totals.items():
-        buckets = [(str(bound), amounts[f"{measure}:le:{bound}"]) for bound in BOUNDS]
+        buckets = [(str(bound), amounts[f"{measure}:le:{bound}"]) for bound in HISTOGRAM_BOUNDS]
         count = sum(amounts[f"outcome:{outcome}"] for outcome in Outcome)
         family.add_metric(task_queue, [*buckets, ("+Inf", count)], amounts[f"{measure}:sum"])
     return family

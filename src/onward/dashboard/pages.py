@@ -28,7 +28,7 @@ def layout_context(data: DashboardData, counts: JobCounts) -> dict[str, Any]:
         "live_workers": len(data.live_workers()),
         "stuck_rollbacks": data.read(count_stuck_rollbacks),
         "undelivered": data.undelivered_counts(),
-        "database": "SQLite" if location.dialect == "sqlite" else "PostgreSQL",
+        "database": location.dialect.display_name,
         "database_name": str(location).rpartition("/")[2],
     }
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from onward.app import App
 from onward.doctor.findings import Finding, Status
-from onward.model.claims import RecordKind
 from onward.model.durations import utc
 from onward.model.errors import OnwardError, UnreadableValue
 from onward.model.new_jobs import FollowUp, NewWorkflow
+from onward.model.records import RecordKind
 from onward.model.schedule_rules import load_call
 from onward.model.states import State
 from onward.model.task_spec import GROUP_TASK, load_options

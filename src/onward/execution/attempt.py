@@ -171,16 +171,16 @@ class Attempt(AttemptState):
             return attempt_result._replace(
                 error=describe_error(error, self.secrets),
                 summary=f"vetoed: {self._summary(error)}",
-                harmless=True,
+                had_no_effect=True,
             )
         if final and code_mismatches.is_mismatch(error):
             return code_mismatches.result_for(self, attempt_result, error, self._summary(error), self._called)
-        delay, harmless = None, not self._called
+        delay, had_no_effect = None, not self._called
         misused = any(isinstance(member, StepMisuse) for member in members(error))
         if cause is Cause.RAISED and not final and not misused:
-            delay, harmless = self._retry_delay(error), harmless or self.policy.stops_on(error)
+            delay, had_no_effect = self._retry_delay(error), had_no_effect or self.policy.stops_on(error)
         if "replay" in self.__dict__:
-            harmless = harmless or self.replay.proves_harmless(error)
+            had_no_effect = had_no_effect or self.replay.proves_harmless(error)
             # If Onward ended the attempt, a fallback may be in doubt, so the step before it must stay failed.
             if self.stop_reason is None:
                 self.replay.end_with(error)
@@ -194,7 +194,7 @@ class Attempt(AttemptState):
             cause=cause,
             error=describe_error(error, self.secrets),
             delay=delay,
-            harmless=harmless,
+            had_no_effect=had_no_effect,
             summary=summary,
         )
 

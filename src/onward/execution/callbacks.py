@@ -8,6 +8,6 @@ if TYPE_CHECKING:
     from onward.app import App
 
 
-def judge_timeout(app: "App", task: str, failures: int, message: str) -> float | None:
+def retry_delay_after_timeout(app: "App", task: str, failures: int, message: str) -> float | None:
     """The seconds after which the task's retry policy retries this timeout, or None for no retry."""
     return app.tasks[task].retry.after(failures, JobTimeout(message)).delay

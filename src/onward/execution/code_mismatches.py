@@ -4,10 +4,11 @@ import hashlib
 from typing import TYPE_CHECKING, Any
 
 from onward.execution.attempt_state import AttemptState
-from onward.model.claims import AttemptResult, RecordKind
+from onward.model.claims import AttemptResult
 from onward.model.errors import UnreadableValue
 from onward.model.failure import ErrorInfo, describe_error, redact, storable_text
 from onward.model.mismatches import ClassMismatch, ParameterMismatch
+from onward.model.records import RecordKind
 
 if TYPE_CHECKING:
     from onward.client.signature import Signature
@@ -40,7 +41,7 @@ def result_for(
     failure = attempt_result._replace(
         error=ErrorInfo(public_type, message, traceback),
         summary=f"{public_type}: {summary}",
-        harmless=not called,
+        had_no_effect=not called,
     )
     if called and "replay" not in vars(attempt) and not _may_run_again(attempt):
         return failure
@@ -56,4 +57,4 @@ def _may_run_again(attempt: AttemptState) -> bool:
 
     With `recover=False` and no step or wait, it counts on never doing so.
     """
-    return attempt.task.spec.recover and attempt.options.get("recover", True)
+    return attempt.task.spec.allows_recovery(attempt.options)

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NoReturn, Protocol
 
-from onward.model.claims import AttemptResult, Claim, Record
+from onward.model.claims import AttemptResult, Claim
+from onward.model.records import Record
 
 
 class Host(Protocol):

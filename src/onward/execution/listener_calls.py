@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from onward.listeners import Event, Hook, call_listener, log_failure
+from onward.listeners import Event, Listener, call_listener, log_failure
 from onward.model.claims import StoredEvent
 from onward.model.deliveries import DeliveryResult, MissedCall
 from onward.model.errors import OnwardError
@@ -78,7 +78,7 @@ class EventCalls:
         missed = [MissedCall(listener, error) for listener, error in errors.items() if error is not None]
         return DeliveryResult(self.stored_event, self.listeners, missed)
 
-    def _error_of(self, listener: str, hook: Hook | None) -> ErrorInfo | None:
+    def _error_of(self, listener: str, hook: Listener | None) -> ErrorInfo | None:
         if hook is None:
             return ErrorInfo(
                 "ListenerNotFound",

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from onward.model.claims import Record
+from onward.model.records import Record
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from onward.client import current
 from onward.execution.host import HostedAttempt
-from onward.model.claims import Record, RecordKind, RecordStatus
 from onward.model.failure import describe_error, printable, redact, storable_text
+from onward.model.records import Record, RecordKind, RecordStatus
 from onward.text.log_format import json_line, text_line
 
 FIRST_LINES = LAST_LINES = 100  # how many of its first and of its last log lines an attempt keeps

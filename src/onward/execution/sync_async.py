@@ -13,8 +13,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from onward.execution.attempt_state import AttemptState
-from onward.model.claims import Record
 from onward.model.errors import StepMisuse
+from onward.model.records import Record
 
 T = TypeVar("T")
 

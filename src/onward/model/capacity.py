@@ -24,8 +24,8 @@ class Capacity:
     has_threads: bool = False  # whether some runner is running sync jobs
     has_loop: bool = False  # whether some runner is running async jobs
     can_grow: bool = False  # whether the worker may start another runner
-    sync_ahead: float = 0.0  # how many seconds of sync work may still be prefetched
-    async_ahead: float = 0.0  # the same for async work
+    sync_prefetch: float = 0.0  # how many seconds of sync work may still be prefetched
+    async_prefetch: float = 0.0  # the same for async work
     # The expected seconds for one job, by task name. Only these tasks may be prefetched.
     costs: Mapping[str, float] = field(default_factory=dict)
 
@@ -36,7 +36,7 @@ class Capacity:
     def is_open(self) -> bool:
         """Returns whether the worker could take any job at all."""
         slots = self.idle_runners or self.free_threads or (self.has_loop and self.free_async)
-        return bool(slots or (self.costs and (self.sync_ahead > 0 or self.async_ahead > 0)))
+        return bool(slots or (self.costs and (self.sync_prefetch > 0 or self.async_prefetch > 0)))
 
     def take(self, task: TaskSpec, wanted: int) -> int:
         """Uses up capacity for at most `wanted` jobs of `task`, and returns how many fit."""
@@ -45,11 +45,13 @@ class Capacity:
         if taken == wanted or cost is None:
             return taken
         if task.is_async:
-            prefetched = min(wanted - taken, max(0, int(self.async_ahead / cost))) if self.has_loop else 0
-            self.async_ahead -= prefetched * cost
+            prefetched = min(wanted - taken, max(0, int(self.async_prefetch / cost))) if self.has_loop else 0
+            self.async_prefetch -= prefetched * cost
         else:
-            prefetched = min(wanted - taken, max(0, int(self.sync_ahead / cost))) if self.has_threads else 0
-            self.sync_ahead -= prefetched * cost
+            prefetched = (
+                min(wanted - taken, max(0, int(self.sync_prefetch / cost))) if self.has_threads else 0
+            )
+            self.sync_prefetch -= prefetched * cost
         return taken + prefetched
 
     def _take_sync(self, wanted: int) -> int:

@@ -31,7 +31,7 @@ class DeliveryKind(IntEnum):
     ISOLATED_RETRY = 2  # the last call may have crashed its process, so the next runs beside no job
 
 
-class DeliveryNews(IntEnum):
+class DeliveryUpdate(IntEnum):
     """The kinds of message that a runner sends its supervisor while it delivers a batch of events.
 
     The comments give the fields of each message.

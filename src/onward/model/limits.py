@@ -36,7 +36,7 @@ class Rate:
         durations.seconds(self.seconds, "Rate's window", positive=True)
 
 
-def describe_gate(spec: LimitSpec) -> str:
+def describe_limit_spec(spec: LimitSpec) -> str:
     """Formats a stored limit or rate much as it was declared."""
     window = "" if spec.window is None else f", {spec.window:g}"
     per = "" if spec.per is None else f", per={spec.per!r}"

@@ -8,7 +8,7 @@ from onward.model.claims import LoggedTransition, Success
 from onward.model.states import Outcome, State
 
 # The upper bounds, in seconds, of the histograms of `duration` and of `delay` from due to started.
-BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0)
+HISTOGRAM_BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0)
 
 
 class Metrics:
@@ -38,7 +38,7 @@ class Metrics:
                 [started + clock_offset - claim.due_at for claim, _, started, _ in group],
             )
 
-    def add_changes(self, transitions: Iterable[LoggedTransition]) -> None:
+    def add_transitions(self, transitions: Iterable[LoggedTransition]) -> None:
         """Counts the attempts and failures in transitions that the store has applied."""
         for transition in transitions:
             task_queue = transition.task, transition.queue
@@ -56,6 +56,6 @@ class Metrics:
     def _observe(self, task: str, queue: str, measure: str, seconds: list[float]) -> None:
         seconds.sort()
         self.totals[task, queue, f"{measure}:sum"] += max(0.0, sum(seconds))
-        for bound in BOUNDS:
+        for bound in HISTOGRAM_BOUNDS:
             if count := bisect_right(seconds, bound):
                 self.totals[task, queue, f"{measure}:le:{bound}"] += count

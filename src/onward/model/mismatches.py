@@ -1,8 +1,9 @@
 """Code mismatches: jobs that do not fit the code that claimed them, but may fit another version."""
 
 from onward.model.capacity import TaskQueue
-from onward.model.claims import AttemptResult, Claim, RecordKind
+from onward.model.claims import AttemptResult, Claim
 from onward.model.errors import UnreadableValue
+from onward.model.records import RecordKind
 
 
 class ClassMismatch(UnreadableValue):
@@ -13,7 +14,7 @@ class ParameterMismatch(TypeError):
     """A job's arguments do not fit its task's parameters here."""
 
 
-def cause_of(attempt_result: AttemptResult) -> str | None:
+def mismatch_cause(attempt_result: AttemptResult) -> str | None:
     """Returns a digest of why the job did not fit, or None if the attempt ended in any other way.
 
     It is the same for all the jobs of a task that need the same thing, and so fail on the same code.
@@ -30,11 +31,11 @@ class KnownMismatches:
 
     def note(self, claim: Claim, attempt_result: AttemptResult) -> None:
         """Remembers the attempt's mismatch, if it ended with one."""
-        if (cause := cause_of(attempt_result)) is not None:
+        if (cause := mismatch_cause(attempt_result)) is not None:
             self.causes.add(cause)
             self._recent_task_queues.add((claim.task, claim.queue))
 
-    def take_recent_lanes(self) -> set[TaskQueue]:
+    def take_recent_task_queues(self) -> set[TaskQueue]:
         """Returns and forgets the tasks and queues that have had a mismatch since the last call."""
         task_queues, self._recent_task_queues = self._recent_task_queues, set()
         return task_queues

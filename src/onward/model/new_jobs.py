@@ -35,7 +35,9 @@ class JobTemplate(NamedTuple):
     expires_at: float | None = None
     key: Key | None = None
     needs_lock: bool = False
-    linked: bool = False  # whether its end affects more than its own row, such as a workflow or a lock
+    has_dependents: bool = (
+        False  # whether its end affects more than its own row, such as a workflow or a lock
+    )
 
     @property
     def is_plain(self) -> bool:

@@ -11,7 +11,7 @@ from onward.model.failure import HIDDEN, SHORT_SECRET, ErrorInfo, redact
 from onward.model.task_spec import Redaction
 from onward.model.values import readable, readable_arguments, stored_arguments
 
-MOST_SECRETS = 20_000  # looking for more would take too long, so then all text is hidden
+MAX_SECRETS = 20_000  # looking for more would take too long, so then all text is hidden
 
 
 def text_forms(values: Iterable[Any]) -> list[str]:
@@ -20,17 +20,17 @@ def text_forms(values: Iterable[Any]) -> list[str]:
     If there are too many, the result is one empty string, which tells `redact` to hide all text.
     """
     found: set[str] = set()
-    for text in _leaves(list(values)):
+    for text in scalar_texts(list(values)):
         # Shorter text is not hidden: hiding every `1` would leave nothing to read, and would reveal the
         # secret.
         if len(text) >= SHORT_SECRET:
             found.update((text, repr(text)[1:-1], json.dumps(text)[1:-1]))
-        if len(found) > MOST_SECRETS:
+        if len(found) > MAX_SECRETS:
             return [""]
     return sorted(found, key=len, reverse=True)
 
 
-def _leaves(pending: list[Any]) -> Iterator[str]:
+def scalar_texts(pending: list[Any]) -> Iterator[str]:
     """Yields the text of each scalar in a list of values, however deeply nested. It empties the list."""
     while pending:
         value = pending.pop()

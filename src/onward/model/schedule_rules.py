@@ -13,10 +13,10 @@ from onward.model.ids import new_ids
 from onward.model.new_jobs import Edge, FollowUp, JobTemplate, Key, NewJob, NewWorkflow, Submission
 from onward.model.task_spec import JobOptions, dump_options, load_options
 
-MISSED = ("once", "skip", "all")  # the values of `missed=`
-OVERLAP = ("skip", "queue", "allow")  # the values of `overlap=`
+MISSED_POLICIES = ("once", "skip", "all")  # the values of `missed=`
+OVERLAP_POLICIES = ("skip", "queue", "allow")  # the values of `overlap=`
 MISSED_AFTER = 60.0  # a slot that is this many seconds late counts as missed
-MOST_CATCH_UP = 1000  # the most runs that one catch-up or backfill makes
+MAX_CATCH_UP = 1000  # the most runs that one catch-up or backfill makes
 
 
 class ScheduleDefinition(NamedTuple):
@@ -59,7 +59,7 @@ class Firing(NamedTuple):
     kind: RunKind = RunKind.LIVE
 
 
-def choose(slots: Sequence[float], now: float, missed: str, overlap: str, busy: bool) -> list[Firing]:
+def choose_firings(slots: Sequence[float], now: float, missed: str, overlap: str, busy: bool) -> list[Firing]:
     """Decides which of the due `slots`, oldest first, run and which are skipped.
 
     `busy` says that an earlier run is still going.
@@ -154,7 +154,7 @@ def _load_template(fields: list[Any], extra: JobOptions) -> JobTemplate:
     template = JobTemplate(*fields)
     options = dump_options({**load_options(template.options), **extra})
     return template._replace(
-        options=options, labels=tuple(template.labels), key=_load_key(template.key), linked=True
+        options=options, labels=tuple(template.labels), key=_load_key(template.key), has_dependents=True
     )
 
 

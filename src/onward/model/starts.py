@@ -4,7 +4,8 @@ A claim does not show that a job started: it may wait in a runner's queue, or ne
 claim stores a pending start record, and the runner completes that record before it calls the job's code.
 """
 
-from onward.model.claims import Claim, Record, RecordKind, RecordStatus, ReplayData
+from onward.model.claims import Claim, ReplayData
+from onward.model.records import Record, RecordKind, RecordStatus
 
 PENDING = Record(RecordKind.START.value, "", "pending")
 CONFIRMED = PENDING._replace(status=RecordStatus.DONE.value)

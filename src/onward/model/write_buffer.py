@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from onward.model.claims import Fence, Record
+from onward.model.records import Fence, Record
 
 Write = tuple[Fence, Sequence[Record]]
 

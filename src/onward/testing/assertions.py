@@ -17,7 +17,7 @@ MAX_SHOWN_JOBS = 20
 _FIELDS = [field.name for field in dataclasses.fields(JobInfo)]
 
 
-def matching(app: App, what: object, fields: dict[str, Any]) -> list[JobInfo]:
+def find_jobs(app: App, what: object, fields: dict[str, Any]) -> list[JobInfo]:
     """Returns the jobs that match `what` and whose `JobInfo` has these `fields`, oldest first.
 
     `what` is a task, its name, a `task.bind(...)` call, or None for any task.
@@ -65,14 +65,14 @@ def _bound_arguments(task: Task[..., Any], stored: str) -> dict[str, Any] | None
     return dict(bound.arguments)
 
 
-def mismatch(app: App, what: object, fields: dict[str, Any], wanted: int, found: int) -> str:
+def describe_mismatch(app: App, what: object, fields: dict[str, Any], wanted: int, found: int) -> str:
     """Returns a message that says `found` jobs matched instead of `wanted`, and lists the latest jobs."""
     expected = _task_name(app, what)
     if isinstance(what, TaskCall):
         args, kwargs = decode_arguments(what.stored_args, _task_of(what).signature.annotations, ())
         hidden = what.task.spec.redact
         expected += "(...)" if hidden else _format_arguments(args, kwargs)
-    jobs = matching(app, None, {})
+    jobs = find_jobs(app, None, {})
     lines = [
         f"  {job.task}{_format_arguments(job.args, job.kwargs)}"
         + _format_fields({name: getattr(job, name) for name in ("state", *fields)})

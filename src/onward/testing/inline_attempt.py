@@ -19,8 +19,9 @@ from onward.execution.attempt import Attempt, AttemptReturn
 from onward.execution.frames import is_installed, is_standard, running_frames
 from onward.execution.interrupts import AttemptStopped, StopReason
 from onward.execution.line_tracer import OnLine, thread_tracer, watch
-from onward.model.claims import AttemptResult, Claim, Record
+from onward.model.claims import AttemptResult, Claim
 from onward.model.failure import ErrorInfo, is_onward_file
+from onward.model.records import Record
 from onward.model.states import Cause
 from onward.model.stopped_attempts import stopped_at, stopped_result, timed_out_result, timeout_reason
 from onward.model.write_buffer import Write, WriteBuffer

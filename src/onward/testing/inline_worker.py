@@ -41,7 +41,7 @@ class InlineWorker:
 
     def __init__(self, app: "App", database: Database, now: float, timeouts: bool) -> None:
         self.app, self.database, self.now = app, database, now
-        self.host = InlineExecutor(timeouts)
+        self.executor = InlineExecutor(timeouts)
         self.new_attempt: Callable[[Claim], InlineAttempt] = lambda claim: InlineAttempt(self, claim)
         self._record = workers.WorkerRecord(
             f"sandbox-{new_id()[-8:]}", LEASE, os.getpid(), "sandbox", "", None
@@ -63,8 +63,8 @@ class InlineWorker:
         )
 
         def store(tx: Transaction) -> None:
-            workers.beat(tx, record, False)
-            workers.announce(tx, record, specs, declared)
+            workers.send_heartbeat(tx, record, False)
+            workers.store_code(tx, record, specs, declared)
             definitions.reconcile(tx, record.app)
 
         self.database.write(store, with_global_lock=True)
@@ -74,7 +74,7 @@ class InlineWorker:
         """Tells the listeners that the process is stopping, and closes the event loop."""
         if self._started:
             self.app.listeners.notify(Event("process_stopping"))
-        self.host.close()
+        self.executor.close()
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -107,7 +107,7 @@ class InlineWorker:
             if done() or (moment := self._next_stop(next_stop)) is None:
                 return
             self.now = max(self.now, moment)
-            self.database.write(lambda tx: sandbox.pass_over_slots(tx, self.now))
+            self.database.write(lambda tx: sandbox.skip_slots(tx, self.now))
         raise TimeoutError(
             f"jobs still wait for a later time after {MAX_CLOCK_JUMPS:,} jumps of the clock. "
             "If they go on for ever, use advance(duration) instead of run()."
@@ -130,7 +130,7 @@ class InlineWorker:
 
     def write(self, claim: Claim, writes: list[Write]) -> bool:
         """Commits an attempt's writes. False if its claim is lost."""
-        return (claim.id, claim.token) in self._commit(Batch(writes=writes), CycleRequest()).standing
+        return (claim.id, claim.token) in self._commit(Batch(writes=writes), CycleRequest()).current_claims
 
     def _next_stop(self, of_jobs: NextStop) -> float | None:
         """The next moment at which a job moves, or an undelivered event is tried again."""
@@ -171,7 +171,7 @@ class InlineWorker:
     def _execute(self, claim: Claim, batch: Batch) -> None:
         """Runs one claimed job, and adds its writes and its result to `batch`."""
         attempt = self.new_attempt(claim)
-        result = attempt.final_result(self.host.run(attempt))
+        result = attempt.final_result(self.executor.run(attempt))
         batch.writes += attempt.take_unstored_writes()
         if isinstance(result, AttemptResult):
             self._claim_config.mismatches.note(claim, result)

@@ -103,7 +103,7 @@ class Sandbox:
     def _open_database(self, cleanup: ExitStack) -> Database:
         if self._location is None:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="onward-sandbox-"))
-            database = sandbox.throwaway(parse_url(f"sqlite:///{folder}/onward.db"))
+            database = sandbox.open_throwaway(parse_url(f"sqlite:///{folder}/onward.db"))
             cleanup.callback(database.close)
             return database
         database = open_database(self._location)
@@ -176,7 +176,7 @@ class Sandbox:
 
         def working() -> T:
             with self.engine.working():
-                self.engine.host.callers_loop = loop
+                self.engine.executor.callers_loop = loop
                 return work()
 
         return off_the_loop(working)
@@ -211,7 +211,7 @@ class Sandbox:
 
         `facts` are fields of `JobInfo` that must match too, such as `queue="mail"`.
         """
-        return assertions.matching(self.engine.app, what, facts)
+        return assertions.find_jobs(self.engine.app, what, facts)
 
     def assert_enqueued(
         self, what: "Task[..., Any] | Call[Any] | str", *, times: int = 1, **facts: Any
@@ -219,7 +219,7 @@ class Sandbox:
         """Fails unless exactly `times` jobs match, and returns them."""
         __tracebackhide__ = True
         if len(found := self.enqueued(what, **facts)) != times:
-            raise AssertionError(assertions.mismatch(self.app, what, facts, times, len(found)))
+            raise AssertionError(assertions.describe_mismatch(self.app, what, facts, times, len(found)))
         return found
 
     def assert_not_enqueued(self, what: "Task[..., Any] | Call[Any] | str", **facts: Any) -> None:

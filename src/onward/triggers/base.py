@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from datetime import datetime, tzinfo
 from typing import Any
 
-from onward.triggers.clock import LATEST, micros, moment_of
+from onward.triggers.clock import LATEST, datetime_to_micros, micros_to_datetime
 
 Spec = dict[str, Any]
 
@@ -17,9 +17,9 @@ class Trigger(ABC):
 
     def next_after(self, moment: datetime) -> datetime | None:
         """Returns the first firing strictly after `moment`, in UTC, or `None` if there are no more."""
-        after = micros(moment, "moment")
+        after = datetime_to_micros(moment, "moment")
         firing = self._with_origin(after, inclusive=False)._next(after)
-        return None if firing is None or firing > LATEST else moment_of(firing)
+        return None if firing is None or firing > LATEST else micros_to_datetime(firing)
 
     @abstractmethod
     def describe(self) -> str:

@@ -39,13 +39,13 @@ EARLIEST = date_to_day(date(3, 1, 1)) * DAY * MICROS_PER_SECOND
 LATEST = date_to_day(date(LAST_YEAR + 1, 1, 1)) * DAY * MICROS_PER_SECOND - 1
 
 
-def micros(moment: datetime, what: str) -> int:
+def datetime_to_micros(moment: datetime, what: str) -> int:
     """Converts an aware datetime to micros, clamped to the supported range. `what` names it in errors."""
     timestamp(moment, what)  # raises unless it is an aware datetime
     return min(max((moment - _EPOCH) // _MICROSECOND, EARLIEST), LATEST)
 
 
-def moment_of(value: int) -> datetime:
+def micros_to_datetime(value: int) -> datetime:
     """Converts micros to a datetime in UTC."""
     return _EPOCH + _MICROSECOND * value
 

@@ -10,7 +10,7 @@ from onward.triggers import clock
 from onward.triggers.base import Spec, Trigger
 from onward.triggers.calendar_values import as_list
 from onward.triggers.calendars import Calendar, calendar_from_spec
-from onward.triggers.clock import DAY, MICROS_PER_SECOND, micros, moment_of
+from onward.triggers.clock import DAY, MICROS_PER_SECOND, datetime_to_micros, micros_to_datetime
 from onward.triggers.cron_expr.trigger import cron
 from onward.triggers.interval import every
 from onward.triggers.recurrence.trigger import rrule
@@ -58,13 +58,15 @@ class Timetable:
         self.trigger = trigger
         self.skip: tuple[Calendar, ...] = tuple(sorted(set(calendars), key=repr))
         self.start, self.end, self.anchor = _utc(start, "start"), _utc(end, "end"), _utc(anchor, "anchor")
-        self._first = clock.EARLIEST if start is None else micros(start, "start")
-        self._last = clock.LATEST if end is None else micros(end, "end")
+        self._first = clock.EARLIEST if start is None else datetime_to_micros(start, "start")
+        self._last = clock.LATEST if end is None else datetime_to_micros(end, "end")
         if self._last < self._first:
             raise ValueError(f"the schedule can never fire: its end ({end}) is before its start ({start})")
         origin = start or anchor
         self._series = (
-            trigger._with_origin(micros(origin, "start"), inclusive=bool(start)) if origin else trigger
+            trigger._with_origin(datetime_to_micros(origin, "start"), inclusive=bool(start))
+            if origin
+            else trigger
         )
 
     def definition(self) -> Spec:
@@ -93,7 +95,7 @@ class Timetable:
     def begins(self) -> datetime | None:
         """The later of `start` and a recurrence rule's own start, or `None` if there is neither."""
         own_start = self.trigger._own_start
-        starts = [self.start, None if own_start is None else moment_of(own_start)]
+        starts = [self.start, None if own_start is None else micros_to_datetime(own_start)]
         return max((start for start in starts if start is not None), default=None)
 
     def is_shifted_copy_of(self, other: "Timetable") -> bool:
@@ -121,18 +123,23 @@ class Timetable:
 
     def next_after(self, moment: datetime) -> datetime | None:
         """Returns the first firing strictly after `moment`, in UTC, or `None` if there are no more."""
-        after = micros(moment, "moment")
+        after = datetime_to_micros(moment, "moment")
         firing = self._next(self._series._with_origin(after, inclusive=False), after, self._last)
-        return None if firing is None else moment_of(firing)
+        return None if firing is None else micros_to_datetime(firing)
 
     def between(self, after: datetime, until: datetime | None = None) -> Iterator[datetime]:
         """Yields the firings strictly after `after` and at or before `until`, lazily and in order."""
-        low, high = micros(after, "after"), self._last if until is None else micros(until, "until")
-        return map(moment_of, self._between(self._series._with_origin(low, inclusive=False), low, high))
+        low, high = (
+            datetime_to_micros(after, "after"),
+            self._last if until is None else datetime_to_micros(until, "until"),
+        )
+        return map(
+            micros_to_datetime, self._between(self._series._with_origin(low, inclusive=False), low, high)
+        )
 
     def latest(self, count: int, *, after: datetime, until: datetime) -> list[datetime]:
         """Returns the last `count` of `between(after, until)`, in order, without visiting the others."""
-        low, high = micros(after, "after"), micros(until, "until")
+        low, high = datetime_to_micros(after, "after"), datetime_to_micros(until, "until")
         series = self._series._with_origin(low, inclusive=False)
         found: list[int] = []
         # Search backwards through ever wider spans, so that a trigger that fires often needs only the most
@@ -147,7 +154,7 @@ class Timetable:
             else:  # too many: halve the span, and take the later half first
                 middle = (firings[0] + high) // 2
                 spans += [(firings[0], middle), (middle, high)]
-        return [moment_of(firing) for firing in found]
+        return [micros_to_datetime(firing) for firing in found]
 
     def check(self, after: datetime | None = None) -> None:
         """Raises `ValueError` if there is no firing at all, or none after `after` if that is given."""
@@ -230,7 +237,7 @@ class _ExclusionSearch:
 
 
 def _utc(moment: datetime | None, what: str) -> datetime | None:
-    return None if moment is None else moment_of(micros(moment, what))
+    return None if moment is None else micros_to_datetime(datetime_to_micros(moment, what))
 
 
 @lru_cache(maxsize=clock.CACHE_SIZE)

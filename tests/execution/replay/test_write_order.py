@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from onward import JobFailed, JobInDoubt
-from onward.model.claims import Fence, Record
+from onward.model.records import Fence, Record
 from onward.model.write_buffer import WriteBuffer
 from tests.support.servers import blocking_writes
 

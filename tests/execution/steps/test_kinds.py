@@ -212,7 +212,7 @@ def test_other_calls_inside_a_transaction_raise_and_do_not_deadlock(app, box, ca
 
 
 def test_a_transaction_of_unknown_fate_raises_nothing_that_the_task_can_catch(app, box, log, monkeypatch):
-    lend = Database.lend
+    user_transaction = Database.user_transaction
 
     def refuse(*args, **kwargs):
         monkeypatch.undo()
@@ -220,7 +220,7 @@ def test_a_transaction_of_unknown_fate_raises_nothing_that_the_task_can_catch(ap
 
     @contextmanager
     def lose_the_reply(database):
-        with lend(database) as loan:
+        with user_transaction(database) as loan:
             yield loan
         monkeypatch.setattr(Database, "write", refuse)
         raise DatabaseUnavailable("the reply was lost")
@@ -233,5 +233,5 @@ def test_a_transaction_of_unknown_fate_raises_nothing_that_the_task_can_catch(ap
             log.append("pay another way")
 
     job = order.enqueue()
-    monkeypatch.setattr(Database, "lend", lose_the_reply)
+    monkeypatch.setattr(Database, "user_transaction", lose_the_reply)
     assert (job.result(), log) == ("paid", ["pay"])

@@ -100,7 +100,7 @@ def test_a_frozen_workers_once_step_stays_in_doubt_and_it_starts_no_other(projec
 
 
 def can_write(project):
-    database = open_database(parse_url(project.url), patience=0.5)
+    database = open_database(parse_url(project.url), timeout=0.5)
     try:
         database.write(
             lambda tx: tx.execute("UPDATE onward_workers SET beats = beats"), with_global_lock=True

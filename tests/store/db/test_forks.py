@@ -111,7 +111,7 @@ def test_more_threads_than_connections_share_one_app(url):
 
 
 def test_a_context_that_outlives_a_transaction_does_not_join_the_next(driver):
-    with driver.database.lend():
+    with driver.database.user_transaction():
         left_behind = contextvars.copy_context()
     job = left_behind.run(driver.work.enqueue)
     assert left_behind.run(job.cancel) == "cancelled"

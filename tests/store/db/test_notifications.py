@@ -54,7 +54,7 @@ def test_a_stream_of_enqueues_notifies_ever_more_rarely(direct_postgres_url, ack
 def test_nothing_notifies_that_makes_no_work(direct_postgres_url, acked):
     work = task_on(direct_postgres_url)
     work.app.pause("mail")
-    with contextlib.suppress(KeyError), work.app.database.lend():
+    with contextlib.suppress(KeyError), work.app.database.user_transaction():
         work.enqueue()
         raise KeyError
     assert work.app.jobs() == [] and acked() == []

@@ -8,12 +8,12 @@ import psycopg
 import pytest
 
 from onward import App, ConfigurationError, DatabaseUnavailable, OnwardError, StepMisuse
-from onward.model.claims import Record
+from onward.model.records import Record
 from onward.store.db.connection import Disconnected
 from onward.store.db.postgres import connection as postgres
 from onward.store.db.postgres import settings
 from tests.support import servers
-from tests.support.driving import Driver
+from tests.support.driving import StoreDriver
 from tests.support.marks import only_postgres
 
 TEXT = "Zoë 東京 🎉"
@@ -37,7 +37,7 @@ def set_default(url, setting):
 
 
 def live_a_life(url):
-    with contextlib.closing(Driver(url)) as driver:
+    with contextlib.closing(StoreDriver(url)) as driver:
         job = driver.work.using(queue=TEXT, labels=[TEXT]).enqueue(TEXT)
         (claim,) = driver.claim()
         driver.record(claim, Record("step", TEXT, value="1"))
@@ -72,7 +72,7 @@ def test_a_stricter_default_isolation_binds_only_the_tasks_own_transactions(dire
     for option in ("", "?prepare=off"):
         database = App(direct_postgres_url + option).database
         assert database.write(lambda tx: tx.value("SHOW transaction_isolation")) == "read committed"
-    with database.lend() as (tx, _):
+    with database.user_transaction() as (tx, _):
         assert tx.value("SHOW transaction_isolation") == level
 
 
@@ -162,7 +162,7 @@ def test_only_a_client_that_adds_jobs_may_pause_in_a_transaction(direct_postgres
 
 @only_postgres
 def test_psycopgs_own_rollback_is_not_taken_for_a_commit(driver):
-    with pytest.raises(StepMisuse, match="roll back"), driver.database.lend():
+    with pytest.raises(StepMisuse, match="roll back"), driver.database.user_transaction():
         driver.work.enqueue()
         raise psycopg.Rollback
     assert driver.app.jobs() == []

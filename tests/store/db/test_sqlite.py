@@ -8,7 +8,7 @@ import pytest
 
 from onward import App, DatabaseUnavailable, StepMisuse
 from onward.store.db.open import open_database
-from onward.store.db.savepoints import kept_open
+from onward.store.db.savepoints import require_same_transaction
 from onward.store.db.sqlite import settings
 from onward.store.db.sqlite.connection import SQLiteConnection
 from tests.support.marks import only_sqlite
@@ -16,7 +16,7 @@ from tests.support.marks import only_sqlite
 
 def impatient(url):
     app = App(url)
-    app._storage.use(app.location, open_database(app.location, patience=0.1))
+    app._storage.use(app.location, open_database(app.location, timeout=0.1))
     return app, app.task(name="work")(lambda value=None: None)
 
 
@@ -86,7 +86,7 @@ def test_every_commit_and_its_checkpoint_happen_under_the_side_lock(sqlite_url, 
         monkeypatch.setattr(SQLiteConnection, name, watched(getattr(SQLiteConnection, name)))
     work.enqueue().delete()
     work.using(delay=1).enqueue()
-    with app.database.lend():
+    with app.database.user_transaction():
         work.enqueue()
     os.close(lock)
     assert writes.count("COMMIT") == 3 and not unguarded
@@ -121,7 +121,7 @@ def test_a_lock_that_is_held_too_long_is_named_and_spoils_nothing(sqlite_url):
         for write in (work.enqueue, job.cancel):
             with pytest.raises(DatabaseUnavailable, match="stayed locked by another transaction"):
                 write()
-    with ThreadPoolExecutor() as pool, App(sqlite_url).database.lend():
+    with ThreadPoolExecutor() as pool, App(sqlite_url).database.user_transaction():
         assert "slow ctx.transaction" in str(pool.submit(work.enqueue).exception())
     work.enqueue()
     assert app.counts()["queued"] == 2
@@ -143,7 +143,7 @@ def test_a_full_disk_stores_nothing_of_a_batch_and_loses_nothing(sqlite_url):
     batch = [work.bind("x" * 10_000) for _ in range(20)]
     with pytest.raises(DatabaseUnavailable, match="full"):
         app.enqueue_many(batch)
-    with pytest.raises(DatabaseUnavailable, match="full"), app.database.lend() as (tx, _):
+    with pytest.raises(DatabaseUnavailable, match="full"), app.database.user_transaction() as (tx, _):
         tx.query("PRAGMA max_page_count = 1")  # no more than it has
         work.enqueue("x" * 200_000)
     assert [info.id for info in app.jobs()] == [kept.id]
@@ -168,11 +168,11 @@ def test_a_cursor_left_half_read_in_a_transaction_blocks_no_later_write(
     app, work = impatient(sqlite_url)
     with their_connection(app) as theirs:
         theirs.executescript("CREATE TABLE orders (id); INSERT INTO orders VALUES (1), (2), (3)")
-    with pytest.raises(LookupError), app.database.lend() as (_, lent):
+    with pytest.raises(LookupError), app.database.user_transaction() as (_, lent):
         rows = cursor_of(lent).execute("SELECT id FROM orders")  # an error's traceback keeps it alive
         raise LookupError(rows.fetchone())
     work.enqueue()
-    with app.database.lend():
+    with app.database.user_transaction():
         work.enqueue()
     assert (pragma(app, "journal_mode"), app.counts()["queued"]) == (mode, 2)
 
@@ -184,7 +184,11 @@ def test_nothing_commits_by_itself_once_sqlite_has_rolled_a_transaction_back(sql
             "CREATE TABLE seen (id UNIQUE ON CONFLICT ROLLBACK); INSERT INTO seen VALUES (1);"
             "CREATE TABLE payments (amount)"
         )
-        with pytest.raises(StepMisuse), app.database.lend() as (tx, lent), kept_open(tx):
+        with (
+            pytest.raises(StepMisuse),
+            app.database.user_transaction() as (tx, lent),
+            require_same_transaction(tx),
+        ):
             with contextlib.suppress(sqlite3.IntegrityError):
                 lent.execute("INSERT INTO seen VALUES (1)")
             lent.execute("INSERT INTO payments VALUES (5)")
@@ -194,7 +198,7 @@ def test_nothing_commits_by_itself_once_sqlite_has_rolled_a_transaction_back(sql
 def test_a_tasks_text_factory_does_not_reach_our_own_rows(sqlite_url):
     app, work = impatient(sqlite_url)
     job = work.enqueue()
-    with app.database.lend() as (tx, lent):
+    with app.database.user_transaction() as (tx, lent):
         lent.text_factory = bytes
         assert tx.column("SELECT id FROM onward_jobs") == [job.id]
         assert lent.execute("SELECT 'theirs'").fetchall() == [(b"theirs",)]
@@ -202,7 +206,11 @@ def test_a_tasks_text_factory_does_not_reach_our_own_rows(sqlite_url):
 
 def test_an_enqueue_does_not_outlast_a_transaction_that_sqlite_has_rolled_back(sqlite_url):
     app, work = impatient(sqlite_url)
-    with pytest.raises(StepMisuse), app.database.lend() as (tx, lent), kept_open(tx):
+    with (
+        pytest.raises(StepMisuse),
+        app.database.user_transaction() as (tx, lent),
+        require_same_transaction(tx),
+    ):
         lent.execute("CREATE TABLE seen (id NOT NULL)")
         work.enqueue()
         with contextlib.suppress(sqlite3.IntegrityError):

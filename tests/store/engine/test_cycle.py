@@ -2,7 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from onward.model.claims import AttemptResult, Record
+from onward.model.claims import AttemptResult
+from onward.model.records import Record
 from onward.model.states import Cause
 from tests.support.marks import only_postgres
 

@@ -8,8 +8,8 @@ import contextlib
 import pytest
 
 from onward import Limit, chain, group
-from onward.model.claims import Record
 from onward.model.ids import new_ids
+from onward.model.records import Record
 from onward.model.states import State
 from onward.store.db.postgres import connection as postgres
 from onward.store.db.postgres import prepared
@@ -18,7 +18,7 @@ from onward.store.engine import claim, due, workers
 from onward.store.jobs import results
 from onward.store.queries import job_info, search
 from tests.support import servers
-from tests.support.driving import Driver
+from tests.support.driving import StoreDriver
 from tests.support.marks import only_postgres
 
 EACH = 2500
@@ -81,10 +81,10 @@ def busy_moment(driver):
 
     def look(tx):
         due.next_due(tx, "app")
-        claim.all_lanes(tx)
+        claim.ready_queues(tx)
         workers.check_claims(tx, [third.id])
-        workers.claims_of(tx, "w")
-        workers.missing(tx)
+        workers.claims_held_by(tx, "w")
+        workers.missing_workers(tx)
         results.result_of(tx, job.id)
         job_info.load_job_info(tx, search.find_ids(tx, search.JobFilter(label="rare"), 5))
         for states in ((), (State.FAILED,), (State.RUNNING,)):
@@ -162,7 +162,7 @@ def test_hot_statements_read_only_what_they_need(driver, url, statistics, monkey
 
 
 def test_so_do_statements_that_are_not_prepared(direct_postgres_url, monkeypatch):
-    with contextlib.closing(Driver(f"{direct_postgres_url}?prepare=off")) as driver:
+    with contextlib.closing(StoreDriver(f"{direct_postgres_url}?prepare=off")) as driver:
         check_the_work(driver, direct_postgres_url, "of a small table", monkeypatch)
 
 

@@ -1,9 +1,9 @@
 import contextlib
 
 from onward import chain
-from onward.model.claims import Record
+from onward.model.records import Record
 from onward.model.states import Cause
-from tests.support.driving import Driver
+from tests.support.driving import StoreDriver
 
 WEEK = 7 * 86400
 
@@ -76,7 +76,7 @@ def test_an_app_with_a_shorter_keep_leaves_another_apps_jobs(driver, url):
     driver.app.enqueue_many([driver.work.bind(), chain(driver.work.bind(), driver.work.bind())])
     while claims := driver.claim(5):
         driver.succeed(*claims)
-    with contextlib.closing(Driver(url, keep=60)) as hasty:
+    with contextlib.closing(StoreDriver(url, keep=60)) as hasty:
         hasty.now = driver.now + WEEK - 1
         hasty.prune()
         assert len(states(driver)) == 3

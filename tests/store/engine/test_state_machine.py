@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 )
 
 from onward import InvalidState
-from onward.model.claims import Record
+from onward.model.records import Record
 from onward.model.states import Cause
 
 FINISHED = ("succeeded", "failed", "cancelled")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onward.model.claims import Record
+from onward.model.records import Record
 from onward.store.jobs import records
 
 

@@ -53,40 +53,40 @@ def test_the_task_name_redaction_and_parent_are_the_last_enqueues(app, box, work
 
 @pytest.mark.parametrize("lock", [None, "other"])
 @pytest.mark.parametrize("then", ["runs", "is put off", "is cancelled", "is deleted", "expires"])
-def test_the_old_lock_is_given_up(app, hands, work, lock, then):
+def test_the_old_lock_is_given_up(app, box_driver, work, lock, then):
     job = work.using(replace="r", lock="l").enqueue("a")
     work.using(lock="l").enqueue("behind")
-    hands.claim(0)
+    box_driver.claim(0)
     options = {"is put off": {"delay": 60}, "expires": {"expires": 0}}.get(then, {})
     work.using(replace="r", lock=lock, **options).enqueue("b")
     {"is cancelled": job.cancel, "is deleted": job.delete}.get(then, lambda: None)()
-    running = hands.claim()
+    running = box_driver.claim()
     assert sorted(names(running)) == (["b", "behind"] if then == "runs" else ["behind"])
-    hands.succeed(*running)
-    hands.skip(60)
-    hands.finish_all()
+    box_driver.succeed(*running)
+    box_driver.skip(60)
+    box_driver.finish_all()
     assert not leftovers(app)
 
 
 @pytest.mark.parametrize("old_lock", [None, "l"])
-def test_it_lines_up_by_its_new_due_time(app, hands, work, old_lock):
+def test_it_lines_up_by_its_new_due_time(app, box_driver, work, old_lock):
     work.using(replace="r", lock=old_lock).enqueue("a")
     work.using(lock="l").enqueue("between")
-    hands.claim(0)
-    hands.skip(1)
+    box_driver.claim(0)
+    box_driver.skip(1)
     work.using(replace="r", lock="l").enqueue("b")
-    running = hands.claim()
+    running = box_driver.claim()
     assert names(running) == ["between"]
-    hands.succeed(*running)
-    assert hands.finish_all() == ["b"] and not leftovers(app)
+    box_driver.succeed(*running)
+    assert box_driver.finish_all() == ["b"] and not leftovers(app)
 
 
-def test_a_schedule_goes_on_after_its_run_was_replaced(app, hands, work):
+def test_a_schedule_goes_on_after_its_run_was_replaced(app, box_driver, work):
     app.schedules.put("often", work.using(replace="r", delay=5).bind("scheduled"), every(60))
-    hands.skip(60)
-    assert hands.claim() == []
+    box_driver.skip(60)
+    assert box_driver.claim() == []
     assert work.using(replace="r").enqueue("by hand").duplicate
-    assert hands.finish_all() == ["by hand"]
+    assert box_driver.finish_all() == ["by hand"]
     assert not app.database.read(lambda tx: tx.query("SELECT 1 FROM onward_runs WHERE going = 1"))
 
 

@@ -23,7 +23,7 @@ def fail_and_retry(driver):
     def retry(tx):
         assert undelivered_events.next_retries(tx, ["work"])[DeliveryKind.RETRY].at <= tx.now
         [stored_event] = undelivered_events.claim(tx, "w", DeliveryKind.RETRY, "work")
-        assert (stored_event.tries, events.held_by(tx, "w"), workers.missing(tx)) == (
+        assert (stored_event.tries, events.held_by(tx, "w"), workers.missing_workers(tx)) == (
             1,
             [stored_event.id],
             {"w"},

@@ -17,17 +17,22 @@ def work(app):
     return work
 
 
-def test_a_key_gives_its_job_back_in_every_state_until_that_is_gone(hands, work):
+def test_a_key_gives_its_job_back_in_every_state_until_that_is_gone(box_driver, work):
     keyed = work.using(key="k")
     job = keyed.enqueue("a")
     assert not job.duplicate
-    for move in (lambda: None, lambda: hands.fail(*hands.claim()), job.retry, hands.finish_all):
+    for move in (
+        lambda: None,
+        lambda: box_driver.fail(*box_driver.claim()),
+        job.retry,
+        box_driver.finish_all,
+    ):
         move()
         assert (again := keyed.enqueue(name="a")) == job and again.duplicate
     with pytest.raises(KeyConflict, match=job.id):
         keyed.enqueue("b")
-    hands.skip(1)
-    hands.prune()
+    box_driver.skip(1)
+    box_driver.prune()
     assert not keyed.enqueue("b").duplicate
 
 
@@ -50,20 +55,23 @@ def test_a_workflow_with_a_key_is_stored_once(app, box, work):
     assert len(app.jobs()) == 4
 
 
-def test_unique_lasts_through_retries_and_deaths_and_ends_with_its_job(app, hands, work):
+def test_unique_lasts_through_retries_and_deaths_and_ends_with_its_job(app, box_driver, work):
     unique = work.using(unique="u")
     job = unique.enqueue("a")
-    for attempt_result in (lambda c: hands.fail(c, retry_in=5.0), lambda c: hands.end(c, Cause.WORKER_DIED)):
-        (claim,) = hands.claim()
+    for attempt_result in (
+        lambda c: box_driver.fail(c, retry_in=5.0),
+        lambda c: box_driver.end(c, Cause.WORKER_DIED),
+    ):
+        (claim,) = box_driver.claim()
         assert unique.enqueue("b") == job
         attempt_result(claim)
         assert unique.enqueue("b") == job
-        hands.skip(5)
-    assert hands.finish_all() == ["a"] and not leftovers(app)
+        box_driver.skip(5)
+    assert box_driver.finish_all() == ["a"] and not leftovers(app)
     assert unique.enqueue("b") != job
 
 
-def test_a_job_retried_by_hand_takes_its_unique_key_back_if_that_is_free(app, hands, work):
+def test_a_job_retried_by_hand_takes_its_unique_key_back_if_that_is_free(app, box_driver, work):
     unique = work.using(unique="u")
     job = unique.enqueue("a")
     job.cancel()
@@ -73,7 +81,7 @@ def test_a_job_retried_by_hand_takes_its_unique_key_back_if_that_is_free(app, ha
     newer = unique.enqueue("b")
     job.retry()
     assert unique.enqueue("c") == newer != job
-    assert sorted(hands.finish_all()) == ["a", "b"] and not leftovers(app)
+    assert sorted(box_driver.finish_all()) == ["a", "b"] and not leftovers(app)
 
 
 def test_a_job_that_enqueues_its_own_unique_key_gets_itself(app, box):
@@ -84,30 +92,30 @@ def test_a_job_that_enqueues_its_own_unique_key_gets_itself(app, box):
     assert again.using(unique="u").enqueue().result() is True
 
 
-def test_replace_debounces_and_a_run_gets_one_follow_up(hands, work):
+def test_replace_debounces_and_a_run_gets_one_follow_up(box_driver, work):
     debounced = work.using(replace="r", delay=10)
     job = debounced.enqueue("a")
-    hands.skip(9)
+    box_driver.skip(9)
     assert debounced.enqueue("b") == job
-    hands.skip(9)
-    assert hands.claim() == []
-    hands.skip(1)
-    running = hands.claim()
+    box_driver.skip(9)
+    assert box_driver.claim() == []
+    box_driver.skip(1)
+    running = box_driver.claim()
     assert names(running) == ["b"]
     assert debounced.enqueue("c") == debounced.enqueue("d") != job
-    hands.succeed(*running)
-    hands.skip(10)
-    assert hands.finish_all() == ["d"]
+    box_driver.succeed(*running)
+    box_driver.skip(10)
+    assert box_driver.finish_all() == ["d"]
 
 
-def test_a_job_that_replace_puts_off_gives_up_its_turn(app, hands, work):
+def test_a_job_that_replace_puts_off_gives_up_its_turn(app, box_driver, work):
     work.using(replace="r", lock="l").enqueue("a")
     work.using(lock="l").enqueue("other")
-    hands.claim(0)
+    box_driver.claim(0)
     work.using(replace="r", lock="l", delay=60).enqueue("b")
-    assert hands.finish_all() == ["other"]
-    hands.skip(60)
-    assert hands.finish_all() == ["b"] and not leftovers(app)
+    assert box_driver.finish_all() == ["other"]
+    box_driver.skip(60)
+    assert box_driver.finish_all() == ["b"] and not leftovers(app)
 
 
 @pytest.mark.parametrize("kind", ["key", "unique", "replace"])

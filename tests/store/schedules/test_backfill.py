@@ -36,22 +36,22 @@ def skipped(app):
     return [(run.scheduled_for - START).total_seconds() for run in app.schedules.history("s") if run.skipped]
 
 
-def test_the_missing_slots_are_known_after_history_and_jobs_are_gone(app, box, hands, tick, monkeypatch):
+def test_the_missing_slots_are_known_after_history_and_jobs_are_gone(app, box, box_driver, tick, monkeypatch):
     monkeypatch.setattr(scheduler, "HISTORY_SIZE", 2)
     app.schedules.put("s", tick.bind(), every(100), missed="skip")
-    hands.skip(100)
-    running = hands.claim()
-    hands.skip(100)  # 200 overlaps
-    assert hands.claim() == []
-    hands.fail(*running)
+    box_driver.skip(100)
+    running = box_driver.claim()
+    box_driver.skip(100)  # 200 overlaps
+    assert box_driver.claim() == []
+    box_driver.fail(*running)
     box.advance(100)
-    hands.skip(290)  # 400 and 500 are missed
+    box_driver.skip(290)  # 400 and 500 are missed
     box.advance(10)
     app.schedules.pause("s")  # over 700
     box.advance(150)
     app.schedules.resume("s")
     box.advance(11_000)
-    hands.prune()
+    box_driver.prune()
     assert min(run.scheduled_for for run in app.schedules.history("s", 1000)) > at(700)
     assert backfill(app, 450, 550) == [500]
     assert backfill(app, -100, 10**6) == [-100, 0, 200, 400, 700]
@@ -73,16 +73,16 @@ def test_slots_of_a_pause_that_still_lasts_run_once(app, box, tick):
 
 @pytest.mark.parametrize("missed", ["once", "skip", "all"])
 @pytest.mark.parametrize("rerun", [False, True])
-def test_a_slot_that_is_due_but_not_yet_fired_runs_once(app, box, hands, tick, missed, rerun):
+def test_a_slot_that_is_due_but_not_yet_fired_runs_once(app, box, box_driver, tick, missed, rerun):
     app.schedules.put("s", tick.bind(), every(100), missed=missed)
-    hands.skip(400)
+    box_driver.skip(400)
     assert backfill(app, 1, 999, rerun=rerun) == [100, 200, 300, 400]
     box.advance(100)
     assert sorted(slots_of(app, app.jobs())) == [100, 200, 300, 400, 500]
 
 
 @pytest.mark.parametrize("as_workflow", [False, True])
-def test_a_run_that_never_started_leaves_its_slot_missing(app, box, hands, tick, as_workflow):
+def test_a_run_that_never_started_leaves_its_slot_missing(app, box, box_driver, tick, as_workflow):
     call = chain(tick.bind(), tick.bind()) if as_workflow else tick.bind()
     app.schedules.put("s", call, every(10))
     dropped, retried, repeated = app.schedules.backfill("s", at(-20), at(0))
@@ -94,81 +94,83 @@ def test_a_run_that_never_started_leaves_its_slot_missing(app, box, hands, tick,
     assert backfill(app, -10, 0) == []
     box.run()
     app.schedules.backfill("s", at(0), at(0), rerun=True)[0].cancel()
-    hands.skip(1)
-    hands.prune()
+    box_driver.skip(1)
+    box_driver.prune()
     assert backfill(app, -20, 0) == [-20]
 
 
 @pytest.mark.parametrize("overlap", ["skip", "queue"])
-def test_a_live_run_waits_for_one_backfilled_workflow_and_goes_before_the_rest(app, hands, tick, overlap):
+def test_a_live_run_waits_for_one_backfilled_workflow_and_goes_before_the_rest(
+    app, box_driver, tick, overlap
+):
     app.schedules.put("s", chain(tick.bind("a"), tick.bind("b")), every(10), overlap=overlap)
     backfill(app, -20, 0)
-    running = hands.claim()
+    running = box_driver.claim()
     order = slots_of(app, running)
     for _ in range(3):
-        hands.skip(10)
-        assert hands.claim() == []
+        box_driver.skip(10)
+        assert box_driver.claim() == []
     while running:
-        hands.succeed(*running)
-        running = hands.claim()
+        box_driver.succeed(*running)
+        running = box_driver.claim()
         assert len(running) <= 1
         order += slots_of(app, running)
     assert order == [slot for slot in (-20, 10, 20, 30, -10, 0) for _ in "ab"]
     assert not skipped(app) and not leftovers(app)
 
 
-def test_a_live_run_that_is_itself_too_slow_still_makes_slots_skip(app, hands, tick):
+def test_a_live_run_that_is_itself_too_slow_still_makes_slots_skip(app, box_driver, tick):
     app.schedules.put("s", tick.bind(), every(10))
     backfill(app, -10, 0)
-    backfilled = hands.claim()
-    hands.skip(10)
-    assert hands.claim() == []
-    hands.succeed(*backfilled)
-    live = hands.claim()
-    hands.skip(10)
-    assert hands.claim() == [] and skipped(app) == [20]
-    hands.succeed(*live)
-    assert slots_of(app, hands.claim()) == [0]
+    backfilled = box_driver.claim()
+    box_driver.skip(10)
+    assert box_driver.claim() == []
+    box_driver.succeed(*backfilled)
+    live = box_driver.claim()
+    box_driver.skip(10)
+    assert box_driver.claim() == [] and skipped(app) == [20]
+    box_driver.succeed(*live)
+    assert slots_of(app, box_driver.claim()) == [0]
 
 
 @pytest.mark.parametrize("option", ["unique", "replace", "lock"])
 @pytest.mark.parametrize("overlap", ["skip", "allow"])
-def test_every_slot_of_a_call_with_a_key_or_lock_runs(app, hands, tick, option, overlap):
+def test_every_slot_of_a_call_with_a_key_or_lock_runs(app, box_driver, tick, option, overlap):
     app.schedules.put("s", tick.using(**{option: "k"}).bind("a"), every(10), overlap=overlap)
     assert backfill(app, -20, 0) == [-20, -10, 0]
-    hands.skip(10)
-    assert len(hands.finish_all()) == 4 and not skipped(app) and not leftovers(app)
+    box_driver.skip(10)
+    assert len(box_driver.finish_all()) == 4 and not skipped(app) and not leftovers(app)
 
 
-def test_a_run_from_before_a_change_of_overlap_wakes_those_behind_it(app, hands, tick):
+def test_a_run_from_before_a_change_of_overlap_wakes_those_behind_it(app, box_driver, tick):
     app.schedules.put("s", tick.bind(), every(10), overlap="allow")
     app.schedules.run_now("s")
-    running = hands.claim()
+    running = box_driver.claim()
     app.schedules.put("s", tick.bind(), every(10))
     backfill(app, 0, 0)
-    assert hands.claim() == []
-    hands.succeed(*running)
-    assert slots_of(app, hands.claim()) == [0]
+    assert box_driver.claim() == []
+    box_driver.succeed(*running)
+    assert slots_of(app, box_driver.claim()) == [0]
 
 
-def test_a_long_backfill_changes_neither_the_previous_result_nor_the_last_run(app, box, hands, tick):
+def test_a_long_backfill_changes_neither_the_previous_result_nor_the_last_run(app, box, box_driver, tick):
     app.schedules.put("s", tick.bind(), every(10), overlap="allow")
-    hands.skip(10)
-    hands.succeed(*hands.claim(), result='"live"')
+    box_driver.skip(10)
+    box_driver.succeed(*box_driver.claim(), result='"live"')
     last = app.schedules.get("s").last_run
     app.schedules.backfill("s", at(-2000), at(10), rerun=True)
-    hands.succeed(*hands.claim(1000), result='"backfilled"')
+    box_driver.succeed(*box_driver.claim(1000), result='"backfilled"')
     assert app.schedules.get("s").last_run == last
     assert app.schedules.run_now("s").result() == "live"
 
 
-def test_an_older_run_that_ends_later_leaves_the_previous_result(app, box, hands, tick):
+def test_an_older_run_that_ends_later_leaves_the_previous_result(app, box, box_driver, tick):
     app.schedules.put("s", tick.bind("a"), every(10), overlap="allow")
-    hands.skip(10)
-    older = hands.claim()
+    box_driver.skip(10)
+    older = box_driver.claim()
     app.schedules.run_now("s")
-    hands.succeed(*hands.claim(), result='"newer"')
-    hands.succeed(*older, result='"older"')
+    box_driver.succeed(*box_driver.claim(), result='"newer"')
+    box_driver.succeed(*older, result='"older"')
     assert app.schedules.run_now("s").result() == "newer"
 
 
@@ -179,14 +181,14 @@ def test_changed_times_do_not_make_the_past_run_again(app, box, tick):
     assert backfill(app, 0, 3 * 86400) == []
 
 
-def test_the_oldest_gaps_are_forgotten_and_count_as_run(app, hands, tick, monkeypatch):
+def test_the_oldest_gaps_are_forgotten_and_count_as_run(app, box_driver, tick, monkeypatch):
     monkeypatch.setattr(scheduler, "TRIM_GAPS_EVERY", 5)
     monkeypatch.setattr(slot_gaps, "MAX_GAPS", 2)
     app.schedules.put("s", tick.bind("a"), every(10))
     started = []
     for _ in range(5):
-        hands.skip(10)
-        started += names(hands.claim())
+        box_driver.skip(10)
+        started += names(box_driver.claim())
     assert started == ["a"] and backfill(app, -100, 100) == [30, 40, 50]
 
 

@@ -68,20 +68,20 @@ def test_a_failing_run_harms_neither_the_schedule_nor_the_previous_result(app, b
 
 
 @pytest.mark.parametrize("missed", ["once", "skip", "all"])
-def test_a_firing_a_few_seconds_late_is_not_missed(app, box, hands, tick, slots, missed):
+def test_a_firing_a_few_seconds_late_is_not_missed(app, box, box_driver, tick, slots, missed):
     app.schedules.put("s", tick.bind(), cron("* * * * *"), missed=missed)
-    hands.skip(MINUTE + 59)
+    box_driver.skip(MINUTE + 59)
     box.advance(0)
     assert slots == [MINUTE] and reasons(app) == [None]
 
 
 @pytest.mark.parametrize(("missed", "runs"), [("once", 1), ("skip", 0), ("all", 1000)])
-def test_four_days_without_a_worker(app, box, hands, tick, missed, runs):
+def test_four_days_without_a_worker(app, box, box_driver, tick, missed, runs):
     heard = []
     app.on("missed")(heard.append)
     app.schedules.put("s", tick.bind(), every(2 * MINUTE), missed=missed)
     box.run()
-    hands.skip(4 * DAY + 90)
+    box_driver.skip(4 * DAY + 90)
     app.pause("default")
     box.advance(0)
     slots = [(info.scheduled_for - START).total_seconds() for info in app.jobs(limit=None)]
@@ -94,75 +94,75 @@ def test_four_days_without_a_worker(app, box, hands, tick, missed, runs):
     ("overlap", "meanwhile", "afterwards"),
     [("skip", [], []), ("queue", [], [20, 30]), ("allow", [20, 30], [])],
 )
-def test_slots_that_fall_during_a_run(app, box, hands, tick, slots, overlap, meanwhile, afterwards):
+def test_slots_that_fall_during_a_run(app, box, box_driver, tick, slots, overlap, meanwhile, afterwards):
     app.schedules.put("s", tick.bind(), every(10), overlap=overlap)
     started = []
     for _ in range(3):
-        hands.skip(10)
-        started += hands.claim()
+        box_driver.skip(10)
+        started += box_driver.claim()
     assert slots_of(app, started) == [10, *meanwhile]
     assert reasons(app)[1:] == ["the previous run was still going" if overlap == "skip" else None] * 2
-    hands.succeed(*started, result="1")
+    box_driver.succeed(*started, result="1")
     box.advance(10)
     assert slots == [*afterwards, 40] and not leftovers(app)
 
 
 @pytest.mark.parametrize("cause", [Cause.RAISED, Cause.DOUBT])
-def test_a_run_that_is_held_up_makes_no_slot_skip_and_never_runs_beside_another(app, hands, tick, cause):
+def test_a_run_that_is_held_up_makes_no_slot_skip_and_never_runs_beside_another(app, box_driver, tick, cause):
     app.schedules.put("s", tick.bind(), every(10))
-    hands.skip(10)
-    hands.end(*hands.claim(), cause, delay=12.0)
-    hands.skip(10)
-    second = hands.claim()
+    box_driver.skip(10)
+    box_driver.end(*box_driver.claim(), cause, delay=12.0)
+    box_driver.skip(10)
+    second = box_driver.claim()
     assert slots_of(app, second) == [20]
-    hands.skip(3)
-    assert hands.claim() == []
-    hands.succeed(*second)
-    assert slots_of(app, hands.claim()) == ([10] if cause is Cause.RAISED else [])
+    box_driver.skip(3)
+    assert box_driver.claim() == []
+    box_driver.succeed(*second)
+    assert slots_of(app, box_driver.claim()) == ([10] if cause is Cause.RAISED else [])
 
 
 @pytest.mark.parametrize("action", ["cancel", "delete"])
-def test_a_run_that_is_taken_away_blocks_nothing(app, hands, tick, action):
+def test_a_run_that_is_taken_away_blocks_nothing(app, box_driver, tick, action):
     app.schedules.put("s", tick.bind(), every(DAY), overlap="queue")
     first, second = app.schedules.run_now("s"), app.schedules.run_now("s")
-    hands.end(*hands.claim(), Cause.SHUTDOWN)
+    box_driver.end(*box_driver.claim(), Cause.SHUTDOWN)
     getattr(first, action)()
-    assert [claim.id for claim in hands.claim()] == [second.id]
+    assert [claim.id for claim in box_driver.claim()] == [second.id]
 
 
-def test_runs_of_a_workflow_do_not_interleave_and_last_through_their_rollback(app, hands, tick):
+def test_runs_of_a_workflow_do_not_interleave_and_last_through_their_rollback(app, box_driver, tick):
     first = tick.using(priority=9).bind("a").undo(tick.bind("undo a"))
     app.schedules.put("s", chain(group(first, tick.bind("b")), tick.bind("c")), every(DAY))
     for _ in range(3):
         app.schedules.run_now("s")
     for _ in range(2):
-        both = hands.claim()
+        both = box_driver.claim()
         assert names(both) == ["a", "b"]
-        hands.succeed(*both)
-        hands.fail(*hands.claim(1))
-        undo = hands.claim()
+        box_driver.succeed(*both)
+        box_driver.fail(*box_driver.claim(1))
+        undo = box_driver.claim()
         assert names(undo) == ["undo a"]
-        hands.succeed(*undo)
-    assert hands.finish_all() == ["a", "b", "c"] and not leftovers(app)
+        box_driver.succeed(*undo)
+    assert box_driver.finish_all() == ["a", "b", "c"] and not leftovers(app)
 
 
-def test_a_stuck_rollback_does_not_stop_later_slots(app, hands, tick):
+def test_a_stuck_rollback_does_not_stop_later_slots(app, box_driver, tick):
     writes = [tick.bind(name).undo(tick.bind(f"undo {name}")) for name in "ab"]
     app.schedules.put("s", chain(*writes), every(10))
-    hands.skip(10)
-    hands.succeed(*hands.claim())
-    hands.fail(*hands.claim())
-    hands.fail(*hands.claim())
-    hands.skip(10)
-    assert hands.finish_all() == ["a", "b"]
+    box_driver.skip(10)
+    box_driver.succeed(*box_driver.claim())
+    box_driver.fail(*box_driver.claim())
+    box_driver.fail(*box_driver.claim())
+    box_driver.skip(10)
+    assert box_driver.finish_all() == ["a", "b"]
 
 
-def test_queued_runs_whose_members_share_a_lock_all_finish(app, hands, tick):
+def test_queued_runs_whose_members_share_a_lock_all_finish(app, box_driver, tick):
     locked = tick.using(lock="l")
     app.schedules.put("s", chain(locked.bind("a"), locked.bind("b"), tick.bind("c")), every(DAY))
     for _ in range(3):
         app.schedules.run_now("s")
-    assert len(hands.finish_all()) == 9 and not leftovers(app)
+    assert len(box_driver.finish_all()) == 9 and not leftovers(app)
 
 
 def test_pause_resume_run_now_backfill_and_delete(app, box, tick, slots):

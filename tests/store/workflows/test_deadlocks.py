@@ -185,10 +185,10 @@ def test_the_cycle_is_found_once_the_other_ways_have_been_used_up(app, box, work
 
 
 @pytest.mark.parametrize("locks", ["one", "one each"])
-def test_jobs_with_locks_cost_no_query_each(app, hands, work, locks):
+def test_jobs_with_locks_cost_no_query_each(app, box_driver, work, locks):
     app.enqueue_many([work.using(lock="l" if locks == "one" else str(n)).bind(n) for n in range(300)])
     with statements(app) as run:
-        hands.succeed(*hands.claim(300))
+        box_driver.succeed(*box_driver.claim(300))
     assert len(run) < 70 and not any("RECURSIVE joined" in sql for sql in run)
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from onward import Abort, Context, InvalidState, JobCancelled, chain, group
 from onward.client import bulk, workflow_builder
-from onward.model.claims import Record
 from onward.model.ids import new_ids
+from onward.model.records import Record
 from onward.model.states import Cause
 from onward.store.jobs import insert, records
 from onward.store.queries.search import JobFilter
@@ -47,7 +47,7 @@ def spawn(app, parent, call):
     """What `ctx.spawn` stores, for a job that is claimed by hand."""
 
     def store(tx):
-        (child,) = insert.submit(tx, [workflow_builder.submission(call, app)], parent.id)
+        (child,) = insert.submit(tx, [workflow_builder.build_submission(call, app)], parent.id)
         step = Record("step", child.id, value=json.dumps(child.id), style="spawn")
         records.put(tx, [(parent.fence, [step])])
         return child.id
@@ -148,22 +148,22 @@ def test_a_rollback_cancels_the_children_of_the_members_that_it_stops(app, box, 
 
 
 @pytest.mark.parametrize("parent_ends", [Cause.CANCELLED, Cause.WORKER_DIED, Cause.RETURNED])
-def test_undos_wait_until_every_descendant_has_stopped_and_rolled_back(app, hands, work, parent_ends):
+def test_undos_wait_until_every_descendant_has_stopped_and_rolled_back(app, box_driver, work, parent_ends):
     job = chain(work.bind("parent").undo(work.bind("undo parent")), work.bind("last")).enqueue(lock="l")
-    (parent,) = hands.claim()
+    (parent,) = box_driver.claim()
     spawn(app, parent, work.bind("child").undo(work.bind("undo child")))
-    (child,) = hands.claim()
+    (child,) = box_driver.claim()
     spawn(app, child, work.bind("grandchild"))
-    (grandchild,) = hands.claim()
+    (grandchild,) = box_driver.claim()
     work.using(lock="l").enqueue("next in line")
     job.cancel()
-    hands.end(parent, parent_ends, result="null")
-    hands.end(child, Cause.CANCELLED)
-    assert hands.claim() == [] and job.workflow().phase == "unwinding"
-    hands.succeed(grandchild)
-    (undo,) = hands.claim()
-    hands.succeed(undo)
-    assert names([undo]) + hands.finish_all() == ["undo child", "undo parent", "next in line"]
+    box_driver.end(parent, parent_ends, result="null")
+    box_driver.end(child, Cause.CANCELLED)
+    assert box_driver.claim() == [] and job.workflow().phase == "unwinding"
+    box_driver.succeed(grandchild)
+    (undo,) = box_driver.claim()
+    box_driver.succeed(undo)
+    assert names([undo]) + box_driver.finish_all() == ["undo child", "undo parent", "next in line"]
     assert not leftovers(app)
 
 
@@ -202,18 +202,20 @@ def test_a_retry_keeps_delays_and_leaves_a_child_that_was_cancelled_on_its_own(a
 
 
 @pytest.mark.parametrize("in_workflow", [False, True])
-def test_a_child_that_is_still_stopping_at_the_retry_starts_again(app, hands, work, in_workflow):
+def test_a_child_that_is_still_stopping_at_the_retry_starts_again(app, box_driver, work, in_workflow):
     job = work.enqueue("parent")
-    (parent,) = hands.claim()
+    (parent,) = box_driver.claim()
     spawned = spawn(
         app, parent, chain(work.bind("child"), work.bind("last")) if in_workflow else work.bind("child")
     )
-    hands.fail(parent, retry_in=60.0)
-    (child,) = hands.claim()
+    box_driver.fail(parent, retry_in=60.0)
+    (child,) = box_driver.claim()
     job.cancel()
     job.retry()
-    hands.end(child, Cause.CANCELLED)
-    assert sorted(hands.finish_all()) == (["child", "last", "parent"] if in_workflow else ["child", "parent"])
+    box_driver.end(child, Cause.CANCELLED)
+    assert sorted(box_driver.finish_all()) == (
+        ["child", "last", "parent"] if in_workflow else ["child", "parent"]
+    )
     assert spawned.info().state == "succeeded" and not leftovers(app)
 
 
@@ -245,13 +247,15 @@ def test_a_bulk_cancel_takes_parents_before_their_children(app, box, later, monk
 
     job = parent.enqueue()
     box.advance(0)
-    *_, tally = bulk.act(app, "cancel", JobFilter())
+    *_, tally = bulk.act_on_matching(app, "cancel", JobFilter())
     assert (tally.done, tally.refused, states(app)) == (6, 0, {"cancelled": 6})
     job.retry()
     assert job.result() == [0, 1, 2, 3, 4]
 
 
-def test_pruning_keeps_the_finished_jobs_that_lead_to_an_unfinished_descendant(app, box, hands, later, log):
+def test_pruning_keeps_the_finished_jobs_that_lead_to_an_unfinished_descendant(
+    app, box, box_driver, later, log
+):
     @app.task
     def relay(ctx: Context, left):
         ctx.spawn("next", relay.bind(left - 1) if left else later.bind("leaf"))
@@ -260,11 +264,11 @@ def test_pruning_keeps_the_finished_jobs_that_lead_to_an_unfinished_descendant(a
 
     job = relay.enqueue(3)
     box.advance(10)
-    hands.prune()
+    box_driver.prune()
     job.cancel()
     box.advance(100)
     assert log == []
-    hands.prune()
+    box_driver.prune()
     assert app.jobs() == []
 
 

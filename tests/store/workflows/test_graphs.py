@@ -62,21 +62,21 @@ def test_depth_costs_no_recursion(app, box, echo):
     assert flat.result() == "end"
 
 
-def test_a_fan_in_counts_members_and_not_completions(hands, echo):
+def test_a_fan_in_counts_members_and_not_completions(box_driver, echo):
     echo.bind("sum", group(*(echo.bind(n) for n in range(4))).output).enqueue()
-    retried, twice, killed, plain = hands.claim()
-    hands.fail(retried, retry_in=0.0)
-    hands.end(killed, Cause.WORKER_DIED)
+    retried, twice, killed, plain = box_driver.claim()
+    box_driver.fail(retried, retry_in=0.0)
+    box_driver.end(killed, Cause.WORKER_DIED)
     for _ in range(3):
-        hands.succeed(twice, plain, killed)
-    again = hands.claim()
+        box_driver.succeed(twice, plain, killed)
+    again = box_driver.claim()
     assert sorted(names(again)) == [0, 2]
-    hands.succeed(*again)
-    assert hands.finish_all() == ["sum"]
+    box_driver.succeed(*again)
+    assert box_driver.finish_all() == ["sum"]
 
 
 @pytest.mark.parametrize("ending", ["error", "timeout", "crash", "cancel", "expiry", "delete"])
-def test_every_ending_reaches_dependants_and_a_retry_revives_them(app, hands, echo, ending):
+def test_every_ending_reaches_dependants_and_a_retry_revives_them(app, box_driver, echo, ending):
     @app.task
     def alert(name): ...
 
@@ -86,13 +86,13 @@ def test_every_ending_reaches_dependants_and_a_retry_revives_them(app, hands, ec
     if ending in ("cancel", "delete"):
         getattr(parent, ending)()
     elif ending == "expiry":
-        hands.skip(11)
+        box_driver.skip(11)
     else:
         cause = {"error": Cause.RAISED, "timeout": Cause.TIMED_OUT, "crash": Cause.CRASHED}[ending]
         while parent.info().state != "failed":
-            hands.end(*hands.claim(), cause, error=ErrorInfo("Root", "the root error"))
-            hands.skip(5)
-    assert hands.finish_all() == ["alert"]
+            box_driver.end(*box_driver.claim(), cause, error=ErrorInfo("Root", "the root error"))
+            box_driver.skip(5)
+    assert box_driver.finish_all() == ["alert"]
     assert job.info().state == "cancelled" and parent.id in job.info().cancel_reason
     ran = ending in ("error", "timeout", "crash")
     with pytest.raises(JobFailed if ran else JobCancelled, match="the root error" if ran else "cancelled"):
@@ -102,7 +102,7 @@ def test_every_ending_reaches_dependants_and_a_retry_revives_them(app, hands, ec
             job.retry()
     else:
         parent.retry()
-        assert hands.finish_all() == ["first", "second", "third"]
+        assert box_driver.finish_all() == ["first", "second", "third"]
     assert not leftovers(app)
 
 
@@ -136,26 +136,26 @@ def test_a_handler_that_takes_a_members_output_leaves_its_failure_allowed(box, e
     assert job.result()[0].error.message == "no good"
 
 
-def test_a_dependant_of_two_failures_tells_of_the_one_that_remains(app, hands, echo):
+def test_a_dependant_of_two_failures_tells_of_the_one_that_remains(app, box_driver, echo):
     job = group(echo.bind("a"), echo.bind("b")).enqueue()
-    first, second = hands.claim()
-    hands.fail(first)
-    hands.end(second, Cause.CANCELLED)
+    first, second = box_driver.claim()
+    box_driver.fail(first)
+    box_driver.end(second, Cause.CANCELLED)
     app.job(first.id).retry()
-    assert hands.finish_all() == ["a"]
+    assert box_driver.finish_all() == ["a"]
     with pytest.raises(JobCancelled, match=second.id):
         job.result(timeout=0)
 
 
-def test_cancelling_the_returned_job_cancels_the_whole_workflow(app, hands, echo):
+def test_cancelling_the_returned_job_cancels_the_whole_workflow(app, box_driver, echo):
     job = chain(group(echo.bind("a"), echo.bind("b")), echo.bind("c")).enqueue()
-    (running,) = hands.claim(1)
+    (running,) = box_driver.claim(1)
     job.cancel()
     assert app.job(running.id).info().cancel_reason
-    hands.end(running, Cause.CANCELLED)
+    box_driver.end(running, Cause.CANCELLED)
     assert {member.state for member in job.workflow().members} == {"cancelled"}
     job.retry()
-    assert hands.finish_all() == ["a", "b", "c"]
+    assert box_driver.finish_all() == ["a", "b", "c"]
 
 
 def test_a_job_spawns_a_workflow_once_and_joins_it(app, box, echo):
@@ -168,23 +168,23 @@ def test_a_job_spawns_a_workflow_once_and_joins_it(app, box, echo):
     assert not leftovers(app)
 
 
-def test_pruning_takes_nothing_that_unfinished_work_needs(app, hands, echo):
+def test_pruning_takes_nothing_that_unfinished_work_needs(app, box_driver, echo):
     def last_of(name):
         return echo.bind(name, echo.bind("input").output).enqueue()
 
     _, failed, going = map(last_of, ["done", "failed", "going"])
-    hands.succeed(*hands.claim())
-    first, second, third = hands.claim()
-    hands.succeed(first)
-    hands.fail(second)
-    hands.skip(100)
-    hands.prune()
+    box_driver.succeed(*box_driver.claim())
+    first, second, third = box_driver.claim()
+    box_driver.succeed(first)
+    box_driver.fail(second)
+    box_driver.skip(100)
+    box_driver.prune()
     assert {info.workflow_id for info in app.jobs()} == {failed.id, going.id} and len(app.jobs()) == 4
     with pytest.raises(InvalidState, match="has not settled"):
         app.job(going.workflow().members[0].id).delete()
     failed.retry()
-    hands.succeed(third, *hands.claim())
-    hands.skip(1)
-    hands.prune()
+    box_driver.succeed(third, *box_driver.claim())
+    box_driver.skip(1)
+    box_driver.prune()
     for table in ("jobs", "workflows", "edges"):
         assert app.database.read(lambda tx, table=table: tx.query(f"SELECT 1 FROM onward_{table}")) == []

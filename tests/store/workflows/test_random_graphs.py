@@ -144,13 +144,18 @@ def test_what_is_undone_matches_the_evaluator(app, box, world, random):
 class Storm:
     """Ends claims in any order and any way, while someone cancels, deletes and retries."""
 
-    def __init__(self, hands, random, locked, member_locks):
-        self.hands, self.random, self.locked, self.member_locks = hands, random, locked, member_locks
+    def __init__(self, box_driver, random, locked, member_locks):
+        self.box_driver, self.random, self.locked, self.member_locks = (
+            box_driver,
+            random,
+            locked,
+            member_locks,
+        )
         self.running, self.done, self.effects, self.undone = [], set(), set(), Counter()
         self.undoing, self.skipped = set(), False
 
     def claim(self, most):
-        for claim in self.hands.claim(most):
+        for claim in self.box_driver.claim(most):
             name, kind = first_argument(claim), claim.task.rpartition(".")[2]
             if kind != "handler":
                 self.check_start(name, kind)
@@ -172,25 +177,29 @@ class Storm:
         if kind in ("work", "limited") and how != "abort":
             self.effects.add(name)
         if how == "succeed":
-            self.hands.succeed(claim)
-            self.hands.succeed(claim)  # as after a commit whose reply was lost
+            self.box_driver.succeed(claim)
+            self.box_driver.succeed(claim)  # as after a commit whose reply was lost
             self.done.update([name] * (kind in ("work", "limited")))
             self.undone.update([name] * (kind == "undo"))
         elif how == "die":
-            self.hands.end(claim, Cause.WORKER_DIED)
+            self.box_driver.end(claim, Cause.WORKER_DIED)
         else:
-            self.hands.fail(claim, retry_in=1.0 if how == "retry" else None, harmless=how == "abort")
+            self.box_driver.fail(
+                claim, retry_in=1.0 if how == "retry" else None, had_no_effect=how == "abort"
+            )
 
     def interfere(self):
         action = self.random.choice(["cancel", "delete", "retry", "retry"])
-        jobs = self.hands.app.jobs(limit=None)
+        jobs = self.box_driver.app.jobs(limit=None)
         fitting = [info for info in jobs if (action == "retry") == (info.state in ("failed", "cancelled"))]
         if action == "delete":
-            fitting = [info for info in self.hands.app.jobs() if self.random.random() < 0.9 or info.undoes]
+            fitting = [
+                info for info in self.box_driver.app.jobs() if self.random.random() < 0.9 or info.undoes
+            ]
         if fitting:
             info = self.random.choice(fitting)
             with suppress(InvalidState):
-                getattr(self.hands.app.job(info.id), action)()
+                getattr(self.box_driver.app.job(info.id), action)()
                 self.skipped |= action == "delete" and info.undoes is not None
 
     def blow(self):
@@ -200,14 +209,14 @@ class Storm:
                 self.end(self.random.choice(["succeed"] * 9 + ["abort", "error", "retry", "die"]))
             if self.random.random() < 0.2:
                 self.interfere()
-            self.hands.skip(0.5)
+            self.box_driver.skip(0.5)
 
     def calm(self):
         while True:
-            for info in self.hands.app.jobs(limit=None):
+            for info in self.box_driver.app.jobs(limit=None):
                 if info.undoes and info.state in ("failed", "cancelled"):
-                    self.hands.app.job(info.id).retry()
-            self.hands.skip(60)
+                    self.box_driver.app.job(info.id).retry()
+            self.box_driver.skip(60)
             self.claim(100)
             if not self.running:
                 return
@@ -217,14 +226,16 @@ class Storm:
 
 @pytest.mark.slow
 @seeded
-def test_interference_leaves_nothing_stuck_and_no_undo_lost_or_early(app, hands, world, random):
+def test_interference_leaves_nothing_stuck_and_no_undo_lost_or_early(app, box_driver, world, random):
     world.reset()
     flows = [random_shapes(random, prefix, undos=random.random() < 0.6) for prefix in "ab"]
     lock = random.choice([None, "record"])
     tasks = [world.work, world.work, world.limited, world.work.using(lock="record")]
     task_of = {shape: random.choice(tasks) for shapes in flows for shape in shapes}
     jobs = [world.call(shapes, task_of.get).enqueue(lock=lock) for shapes in flows]
-    storm = Storm(hands, random, lock, {shape.name for shape, task in task_of.items() if task is tasks[-1]})
+    storm = Storm(
+        box_driver, random, lock, {shape.name for shape, task in task_of.items() if task is tasks[-1]}
+    )
     storm.blow()
     storm.calm()
     assert not leftovers(app)
@@ -238,12 +249,12 @@ def test_interference_leaves_nothing_stuck_and_no_undo_lost_or_early(app, hands,
 class StormOverRuns(Storm):
     def check_start(self, name, kind):
         sql = "SELECT DISTINCT coalesce(workflow, id) FROM onward_jobs WHERE state = 'running' AND linked = 1"
-        assert len(self.hands.app.database.read(lambda tx: tx.column(sql))) == 1
+        assert len(self.box_driver.app.database.read(lambda tx: tx.column(sql))) == 1
 
 
 @pytest.mark.slow
 @seeded
-def test_queued_runs_of_a_schedule_never_overlap_nor_wait_for_ever(app, hands, world, random):
+def test_queued_runs_of_a_schedule_never_overlap_nor_wait_for_ever(app, box_driver, world, random):
     world.reset()
     tasks = [
         world.work,
@@ -255,7 +266,7 @@ def test_queued_runs_of_a_schedule_never_overlap_nor_wait_for_ever(app, hands, w
     app.schedules.put("s", call, every(10**6), overlap="queue")
     for _ in range(3):
         app.schedules.run_now("s")
-    storm = StormOverRuns(hands, random, None, set())
+    storm = StormOverRuns(box_driver, random, None, set())
     storm.blow()
     storm.calm()
     assert not leftovers(app)

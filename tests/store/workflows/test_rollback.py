@@ -27,55 +27,55 @@ def outcome(job):
     return caught.value
 
 
-def test_undos_wait_for_what_runs_and_go_in_reverse_order_of_its_ending(app, hands, write):
+def test_undos_wait_for_what_runs_and_go_in_reverse_order_of_its_ending(app, box_driver, write):
     job = chain(write("first"), group(write("slow"), write("quick"), write("bad"), write("late"))).enqueue()
-    hands.succeed(*hands.claim())
-    slow, quick, bad = hands.claim(3)
-    hands.skip(1)
-    hands.succeed(quick)
-    hands.fail(bad, harmless=True)
-    assert hands.claim() == []
+    box_driver.succeed(*box_driver.claim())
+    slow, quick, bad = box_driver.claim(3)
+    box_driver.skip(1)
+    box_driver.succeed(quick)
+    box_driver.fail(bad, had_no_effect=True)
+    assert box_driver.claim() == []
     with pytest.raises(TimeoutError):
         job.result(timeout=0)
-    hands.skip(1)
-    hands.succeed(slow)
-    assert hands.finish_all() == ["undo slow", "undo quick", "undo first"]
+    box_driver.skip(1)
+    box_driver.succeed(slow)
+    assert box_driver.finish_all() == ["undo slow", "undo quick", "undo first"]
     assert outcome(job).rolled_back and not leftovers(app)
     with pytest.raises(InvalidState, match="rolled back"):
         app.job(bad.id).retry()
 
 
 @pytest.mark.parametrize("cause", [Cause.RAISED, Cause.TIMED_OUT, Cause.CANCELLED])
-def test_work_that_may_have_taken_effect_is_undone(hands, write, cause):
+def test_work_that_may_have_taken_effect_is_undone(box_driver, write, cause):
     chain(write("a"), write("b")).enqueue()
-    hands.end(*hands.claim(), cause)
-    assert hands.finish_all() == ["undo a"]
+    box_driver.end(*box_driver.claim(), cause)
+    assert box_driver.finish_all() == ["undo a"]
 
 
-def test_an_abort_after_an_attempt_that_was_cut_off_is_undone(hands, write):
+def test_an_abort_after_an_attempt_that_was_cut_off_is_undone(box_driver, write):
     write("a").enqueue()
-    hands.end(*hands.claim(), Cause.WORKER_DIED)
-    hands.fail(*hands.claim(), harmless=True)
-    assert hands.finish_all() == ["undo a"]
+    box_driver.end(*box_driver.claim(), Cause.WORKER_DIED)
+    box_driver.fail(*box_driver.claim(), had_no_effect=True)
+    assert box_driver.finish_all() == ["undo a"]
 
 
 @pytest.mark.parametrize("remedy", ["retry", "delete"])
-def test_a_failed_undo_holds_the_later_ones_and_the_lock(app, hands, write, work, remedy):
+def test_a_failed_undo_holds_the_later_ones_and_the_lock(app, box_driver, write, work, remedy):
     job = chain(write("a"), write("b")).enqueue(lock="record")
     work.using(lock="record").enqueue("next")
-    hands.succeed(*hands.claim())
-    hands.fail(*hands.claim())
-    hands.fail(undo := hands.claim()[0])
-    assert hands.claim() == [] and not outcome(job).rolled_back
+    box_driver.succeed(*box_driver.claim())
+    box_driver.fail(*box_driver.claim())
+    box_driver.fail(undo := box_driver.claim()[0])
+    assert box_driver.claim() == [] and not outcome(job).rolled_back
     getattr(app.job(undo.id), remedy)()
-    assert hands.finish_all() == ["undo b"] * (remedy == "retry") + ["undo a", "next"]
+    assert box_driver.finish_all() == ["undo b"] * (remedy == "retry") + ["undo a", "next"]
     assert outcome(job).rolled_back == (remedy == "retry") and not leftovers(app)
 
 
-def test_an_undo_in_doubt_is_told_to_whoever_waits(hands, write):
+def test_an_undo_in_doubt_is_told_to_whoever_waits(box_driver, write):
     job = write("a").enqueue()
-    hands.fail(*hands.claim())
-    hands.end(undo := hands.claim()[0], Cause.DOUBT)
+    box_driver.fail(*box_driver.claim())
+    box_driver.end(undo := box_driver.claim()[0], Cause.DOUBT)
     with pytest.raises(JobInDoubt, match=undo.id):
         job.result(timeout=0)
 
@@ -92,38 +92,38 @@ def test_a_member_in_doubt_is_told_with_its_step(app, box, work):
             waited_for.result()
 
 
-def test_a_failed_member_is_undone_with_what_its_own_members_share(hands, write, work):
+def test_a_failed_member_is_undone_with_what_its_own_members_share(box_driver, write, work):
     shared = write("shared")
     inner = group(work.bind("x", shared.output), work.bind("y", shared.output), allow_failures=True)
     job = group(work.bind("bad", inner.output), write("fine"), allow_failures=True).enqueue()
     for _ in range(2):
-        hands.succeed(*hands.claim())
-    hands.fail(*hands.claim())
-    assert hands.finish_all() == ["undo shared"]
+        box_driver.succeed(*box_driver.claim())
+    box_driver.fail(*box_driver.claim())
+    assert box_driver.finish_all() == ["undo shared"]
     assert job.result(timeout=0)[0].error.message == "broken"
 
 
-def test_a_member_that_holds_the_undo_of_others_cannot_be_deleted_meanwhile(app, hands, work):
+def test_a_member_that_holds_the_undo_of_others_cannot_be_deleted_meanwhile(app, box_driver, work):
     pair = chain(work.bind("a"), work.bind("b")).undo(work.bind("undo pair"))
     job = chain(pair, work.bind("c")).enqueue()
-    (running,) = hands.claim()
+    (running,) = box_driver.claim()
     second = app.job(job.workflow().members[1].id)
     with pytest.raises(InvalidState, match="has not settled"):
         second.delete()
     second.cancel()
-    hands.succeed(running)
-    assert hands.finish_all() == ["undo pair"]
+    box_driver.succeed(running)
+    assert box_driver.finish_all() == ["undo pair"]
 
 
-def test_a_sibling_claimed_beside_an_expired_member_is_waited_for(app, hands, write, work):
+def test_a_sibling_claimed_beside_an_expired_member_is_waited_for(app, box_driver, write, work):
     expiring = work.using(expires=5).bind("expiring").undo(work.bind("undo expiring"))
     job = chain(write("first"), group(expiring, write("sibling"))).enqueue()
-    hands.succeed(*hands.claim())
-    hands.skip(6)
-    started = hands.claim(timers=False)
-    assert names(started) == ["sibling"] and hands.claim() == []
-    hands.succeed(*started)
-    assert hands.finish_all() == ["undo sibling", "undo first"] and outcome(job).rolled_back
+    box_driver.succeed(*box_driver.claim())
+    box_driver.skip(6)
+    started = box_driver.claim(timers=False)
+    assert names(started) == ["sibling"] and box_driver.claim() == []
+    box_driver.succeed(*started)
+    assert box_driver.finish_all() == ["undo sibling", "undo first"] and outcome(job).rolled_back
 
 
 def test_the_undos_of_steps_and_calls_make_one_rollback(app, box):

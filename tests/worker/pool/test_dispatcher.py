@@ -27,7 +27,7 @@ def test_async_jobs_share_one_runner_and_leave_the_other_to_sync_jobs(make_runne
 
 def test_a_job_that_must_run_alone_gets_no_neighbour(make_runners):
     runners = make_runners(processes=3, threads=4)
-    runners.give(make_claim("a"), make_claim("b", alone=1), make_claim("c"))
+    runners.give(make_claim("a"), make_claim("b", run_isolated=1), make_claim("c"))
     assert held(runners) == ["a", "b", "c"]
 
 

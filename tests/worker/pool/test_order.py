@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.marks import only_sqlite
 from tests.support.waiting import wait_until
-from tests.support.watching import after_beats, outcomes, serving
+from tests.support.watching import outcomes, serving, wait_for_heartbeats
 
 WORK = """
     @app.task
@@ -100,7 +100,7 @@ def test_a_worker_runs_as_many_jobs_as_it_has_room_for_and_no_more(project):
     )
     worker = serving(project, "--processes", 3, "--threads", 2, "--async-jobs", 5, "--lease", 2)
     loop, threads = project.wait_for("async", 5), project.wait_for("sync", 4)
-    after_beats(project, worker, 2)
+    wait_for_heartbeats(project, worker, 2)
     assert (len(project.notes("ran")), jobs.app.counts()["running"], len(worker.runner_pids)) == (9, 9, 3)
     assert len({entry.pid for entry in loop}) == 1 and loop[0].pid not in {entry.pid for entry in threads}
     project.open("async"), project.open("sync")
@@ -149,7 +149,7 @@ def naps(pids):
 
 def assert_rests(project, worker):
     pids, (waits, cpu) = worker.pids, naps(worker.pids)
-    after_beats(project, worker, 2)
+    wait_for_heartbeats(project, worker, 2)
     later_waits, later_cpu = naps(pids)
     assert later_waits - waits < 500 and later_cpu - cpu < 0.3
 

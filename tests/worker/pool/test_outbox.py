@@ -1,6 +1,6 @@
 """What waits for a commit, for how long, and in which order."""
 
-from onward.model.claims import Record
+from onward.model.records import Record
 from onward.worker.pool.outbox import MAX_POST_DELAY, Outbox, send_replies
 from onward.worker.protocol import WriteRecords, WriteReply
 from tests.worker.fakes import make_claim
@@ -43,7 +43,7 @@ def test_only_successes_without_dependents_can_wait_behind_steps(clock):
     outbox = Outbox(clock)
     outbox.add_successes([(make_claim("a"), "null", 0.0, 1.0)])
     assert outbox.rest_can_wait
-    outbox.add_successes([(make_claim("b", linked=1), "null", 0.0, 1.0)])
+    outbox.add_successes([(make_claim("b", has_dependents=1), "null", 0.0, 1.0)])
     assert not outbox.rest_can_wait
 
 

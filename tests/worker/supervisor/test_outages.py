@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.marks import only_postgres, only_sqlite
 from tests.support.waiting import wait_until
-from tests.support.watching import after_beats, all_dead, outcomes, reaches, serving, write_lock
+from tests.support.watching import all_dead, outcomes, reaches, serving, wait_for_heartbeats, write_lock
 
 WORK = """
     @app.task(retry=None)
@@ -208,7 +208,7 @@ def test_a_write_lock_held_beyond_the_lease_causes_no_rescue_and_delays_no_timeo
     pids = [project.wait_for(gate)[0].pid for gate in ("held", "limited", "stuck")]
     with write_lock(project):
         all_dead(pids[2:])
-    after_beats(project, workers[0], 2)
+    wait_for_heartbeats(project, workers[0], 2)
     project.open("held"), project.open("limited")
     held.result(30), limited.result(30), reaches(stuck, "failed")
     assert [outcomes(job) for job in (held, limited, stuck)] == [["succeeded"], ["succeeded"], ["timed_out"]]

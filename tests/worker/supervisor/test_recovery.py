@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.marks import only_postgres
 from tests.support.waiting import wait_until
-from tests.support.watching import after_beats, freeze_between_commits, outcomes, reaches, serving
+from tests.support.watching import freeze_between_commits, outcomes, reaches, serving, wait_for_heartbeats
 
 ORDER = """
     @app.task(retry=None)
@@ -211,7 +211,7 @@ def test_the_databases_clock_rules_when_hosts_disagree(project):
     behind = serving(project, "--lease", 2, env=skewed(project, "behind", -600), other_host=True)
     project.wait_for("long")
     ahead = serving(project, "--lease", 2, env=skewed(project, "ahead", 600), other_host=True)
-    after_beats(project, ahead, 8)
+    wait_for_heartbeats(project, ahead, 8)
     project.open("long")
     long.result(30)
     assert behind.stop() == ahead.stop() == 0
@@ -231,7 +231,7 @@ def test_a_clock_that_jumps_mid_job_causes_no_timeout_and_no_rescue(project):
     project.wait_for("long")
     for jump in (3600, -3600):
         (project.folder / "clock").write_text(str(jump))
-        after_beats(project, workers[0], 3)
+        wait_for_heartbeats(project, workers[0], 3)
     project.open("long")
     reaches(job, "succeeded")
     assert outcomes(job) == ["succeeded"]

@@ -21,7 +21,7 @@ def job(parts):
 
 
 def other_sends_heartbeat(parts):
-    parts.driver.database.write(lambda tx: workers.beat(tx, OTHER, False))
+    parts.driver.database.write(lambda tx: workers.send_heartbeat(tx, OTHER, False))
 
 
 def watch(parts, seconds, each_second=lambda: None):

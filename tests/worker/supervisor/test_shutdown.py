@@ -10,7 +10,7 @@ from onward.store.engine import workers
 from tests.support.marks import only_sqlite
 from tests.support.processes import live_processes
 from tests.support.waiting import wait_until
-from tests.support.watching import after_beats, outcomes, serving
+from tests.support.watching import outcomes, serving, wait_for_heartbeats
 
 WORK = """
     @app.task(retry=None)
@@ -55,7 +55,7 @@ def test_a_stopping_worker_keeps_its_lease_and_a_second_signal_skips_the_wait(pr
     project.wait_for("long", 2)
     worker.signal(signal.SIGTERM)
     worker.wait_for_output("stopping")
-    after_beats(project, worker, 3)
+    wait_for_heartbeats(project, worker, 3)
     assert [(info.live, info.stopping, info.running) for info in jobs.app.workers()] == [(True, True, 2)]
     assert worker.stop() == 0
     assert [(job.info().state, outcomes(job)) for job in handles] == [("queued", ["interrupted"])] * 2

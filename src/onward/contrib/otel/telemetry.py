@@ -17,10 +17,10 @@ from onward.contrib.otel.conventions import ERROR_TYPE, Attributes
 from onward.contrib.otel.flush import Flusher
 from onward.contrib.otel.gauges import Gauges
 from onward.model import redaction
-from onward.model.claims import Record
 from onward.model.failure import redact
-from onward.model.metrics import BOUNDS
+from onward.model.metrics import HISTOGRAM_BOUNDS
 from onward.model.new_jobs import Submission
+from onward.model.records import Record
 from onward.model.states import Cause
 from onward.model.task_spec import GROUP_TASK
 from onward.model.values import readable_arguments
@@ -46,7 +46,7 @@ class Telemetry:
         self.consumed = meter.create_counter(conventions.CONSUMED, "{message}")
         self.retries = meter.create_counter("onward.retries", "{attempt}", "Errors that will be retried")
         self._sending, self.duration, self.delay = (
-            meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=BOUNDS)
+            meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=HISTOGRAM_BOUNDS)
             for name in (conventions.SEND_DURATION, conventions.PROCESS_DURATION, "onward.queue.delay")
         )
         self._gauges = Gauges(meter)

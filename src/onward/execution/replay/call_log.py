@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onward.execution.replay.calls import ANY_SCOPE, CallOutcome, RecordedCall, RecordKey, calls_in
-from onward.model.claims import Record, RecordKind, RecordStatus
+from onward.model.records import Record, RecordKind, RecordStatus
 
 # The step whose function the running code is in, or None in the task's own function.
 enclosing_call: ContextVar[RecordedCall | None] = ContextVar("onward_enclosing_call", default=None)

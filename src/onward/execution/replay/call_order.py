@@ -17,7 +17,7 @@ from typing import NamedTuple
 from onward.execution.mode import Mode
 from onward.execution.replay.call_log import CallLog
 from onward.execution.replay.calls import CallOutcome, RecordedCall
-from onward.model.claims import Record, RecordKind
+from onward.model.records import Record, RecordKind
 
 # How long a rerun waits for an expected call, beyond the time that the first run took to make it.
 MISSING_CALL_TIMEOUT = 2.0

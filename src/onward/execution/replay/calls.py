@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from onward.model.claims import Record, RecordKind, RecordStatus
+from onward.model.records import Record, RecordKind, RecordStatus
 
 if TYPE_CHECKING:
     from onward.execution.replay.branches import Branches

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from onward.execution.host import HostedAttempt
 from onward.execution.replay.calls import RecordKey
-from onward.model.claims import COUNTS_RESET, Record, RecordKind, RecordStatus
+from onward.model.records import COUNTS_RESET, Record, RecordKind, RecordStatus
 
 _RAISED_IN = RecordKind.FAILURE.value, "raised_in"
 _RUNNING_IN = RecordKind.FAILURE.value, "running_in"
@@ -21,7 +21,7 @@ class FailurePlace:
 
     def __init__(self, attempt: HostedAttempt, records: Mapping[RecordKey, Record]) -> None:
         self._attempt = attempt
-        self._has_crashed = bool(attempt.claim.alone)
+        self._has_crashed = bool(attempt.claim.run_isolated)
         self._has_counts = bool(attempt.claim.failures) or self._has_crashed
         self._stored = {key for key in (_RAISED_IN, _RUNNING_IN) if key in records}
         self._place: set[RecordKey] = set()

@@ -12,8 +12,9 @@ from onward.execution.replay.call_log import CallLog
 from onward.execution.replay.call_order import CallOrder
 from onward.execution.replay.calls import RecordedCall, RecordKey
 from onward.execution.replay.failure_counts import FailurePlace
-from onward.model.claims import Record, RecordKind, RecordStatus, ReplayData
+from onward.model.claims import ReplayData
 from onward.model.errors import StepMisuse
+from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.retry import members
 
 # The steps whose functions this code runs in, outermost first.
@@ -48,7 +49,9 @@ class Replay:
         self.busy_calls: set[object] = set()  # one token for each open `busy` block
         self.stopped_steps: set[RecordKey] = set()  # running steps that `AttemptStopped` is unwinding
         self.awaited: dict[RecordKey, None] = {}  # the waits that are to wake the job if it is suspended
-        self.loose_jobs: set[str] = set()  # enqueued outside any step, and so again by a rerun
+        self.jobs_enqueued_outside_steps: set[str] = (
+            set()
+        )  # enqueued outside any step, and so again by a rerun
         self.safe_errors: list[BaseException] = []  # errors of steps that prove that they had no effect
         self.closed = False  # the task's function has ended, so no further step may start
         self.call_count = 0  # how many steps and waits the task has come to

@@ -12,7 +12,7 @@ from onward.execution.mode import Mode
 from onward.execution.replay.calls import RecordedCall
 from onward.execution.replay.state import enclosing_steps
 from onward.model import names
-from onward.model.claims import Record, RecordKind, RecordStatus
+from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.states import Cause
 
 if TYPE_CHECKING:

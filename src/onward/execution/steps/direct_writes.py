@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeVar
 
 from onward.client import tracing
 from onward.execution.attempt_state import AttemptState
-from onward.model.claims import Record, RecordStatus
 from onward.model.errors import DatabaseUnavailable
 from onward.model.new_jobs import StoredJobId, Submission
+from onward.model.records import Record, RecordStatus
 from onward.store.db.transaction import Transaction
 from onward.store.engine import propagate
 from onward.store.jobs import insert, records
@@ -62,7 +62,7 @@ def _look_up(tx: Transaction, attempt: AttemptState, step: Record) -> _StepLooku
     It locks the job first, which waits for any commit that is still on its way.
     """
     fence = attempt.claim.fence
-    if (fence.job_id, fence.token) not in records.owned(tx, [fence]):
+    if (fence.job_id, fence.token) not in records.lock_current_claims(tx, [fence]):
         return None
     known = records.get(tx, fence.job_id, step.kind, step.name)
     return _StepLookup(known if known is not None and known.status == RecordStatus.DONE else None)

@@ -10,7 +10,7 @@ from onward.execution.attempt_state import AttemptState
 from onward.execution.mode import Mode
 from onward.execution.replay.branches import Branches, Timer
 from onward.execution.steps import direct_writes
-from onward.model.claims import Record, RecordKind, RecordStatus
+from onward.model.records import Record, RecordKind, RecordStatus
 
 
 async def fire_or_store(attempt: AttemptState, mode: Mode, branches: Branches) -> bool:

@@ -19,10 +19,10 @@ from typing import Any, NoReturn
 from onward.client import current
 from onward.execution.attempt_state import AttemptState
 from onward.execution.steps.direct_writes import retry_through_outage
-from onward.model.claims import Record
 from onward.model.errors import ConfigurationError, StepMisuse
+from onward.model.records import Record
 from onward.model.states import CUT_OFF
-from onward.store.db.database import lent
+from onward.store.db.database import current_transactions
 from onward.store.db.dialect import Dialect
 from onward.store.db.external.adapters import Adapter, Reply
 from onward.store.db.external.targets import Target, target_of
@@ -110,7 +110,7 @@ class ExternalRun:
     def _transact(self, result_of: Callable[[Any], str] | None) -> None:
         """Finds an earlier run's result, or else does the work. With no `result_of`, it only looks."""
         with suppress(_RollBack), self._with_table() as (tx, connection):
-            if not tx.handle.in_transaction():
+            if not tx.adapter.in_transaction():
                 raise StepMisuse("on= needs transactions, and this engine is in AUTOCOMMIT mode")
             if (earlier := receipts.take(tx, self._receipt_key)) is not None:
                 if earlier.result is None:
@@ -121,7 +121,10 @@ class ExternalRun:
             if owner is None or result_of is None:
                 raise _RollBack
             self._stage = _Stage.WORKING
-            with self._target.guarded(tx.handle, connection), _joined(self._attempt.app.location, tx.handle):
+            with (
+                self._target.guarded(tx.adapter, connection),
+                _joined(self._attempt.app.location, tx.adapter),
+            ):
                 self._result = result_of(connection)
             receipts.fill(tx, self._receipt_key, owner, self._result)
             self._stage = _Stage.COMMITTING
@@ -142,7 +145,7 @@ class ExternalRun:
 
     def _check_claim(self, tx: Transaction) -> str | None:
         """The owner to write in the receipt if this run is to do the work, or else None."""
-        holds_claim = receipts.claim_stands(tx, self._attempt.claim.fence)
+        holds_claim = receipts.is_claim_current(tx, self._attempt.claim.fence)
         if (known := receipts.recorded(tx, self._receipt_key)) is not None:
             self._result = known.value
         return receipts.owner(tx) if holds_claim and known is None else None
@@ -164,7 +167,7 @@ def sweep(attempt: AttemptState, target: Target) -> None:
         owner = database.read(receipts.owner)
         with target.transaction(writes=False) as (tx, _):
             left = receipts.owned_by(tx, owner)
-        if left and (spent := database.read(lambda tx: receipts.spent(tx, left))):
+        if left and (spent := database.read(lambda tx: receipts.obsolete(tx, left))):
             with target.transaction() as (tx, _):
                 receipts.remove(tx, spent)
 
@@ -203,18 +206,18 @@ class _RefusingAdapter(Adapter):
 
 
 @contextmanager
-def _joined(location: DatabaseUrl, handle: Adapter) -> Iterator[None]:
+def _joined(location: DatabaseUrl, adapter: Adapter) -> Iterator[None]:
     """Makes an enqueue in the block join the user's transaction if it can.
 
     Every other use of Onward's database is refused, because it might wait for this transaction's lock.
     """
     refusing: dict[DatabaseUrl, Transaction] = {location: transaction_on(_RefusingAdapter())}
-    joinable = {location: handle}
-    refusing_token, joinable_token = lent.set(refusing), current.joinable.set(joinable)
+    joinable = {location: adapter}
+    refusing_token, joinable_token = current_transactions.set(refusing), current.joinable.set(joinable)
     try:
         yield
     finally:
         refusing.clear()  # threads and tasks that were started inside still refer to these two dictionaries
         joinable.clear()
-        lent.reset(refusing_token)
+        current_transactions.reset(refusing_token)
         current.joinable.reset(joinable_token)

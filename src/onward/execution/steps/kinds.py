@@ -14,15 +14,15 @@ from onward.execution.steps import direct_writes, spawn_check, transactional
 from onward.execution.steps.recorded_calls import CallRunner
 from onward.job import Job
 from onward.model import names
-from onward.model.claims import Record, RecordKind, RecordStatus
 from onward.model.durations import Duration, seconds
 from onward.model.errors import Abort, JobInDoubt, StepMisuse, UnstorableValue
 from onward.model.new_jobs import Submission
+from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.retry import members
 from onward.model.states import Cause
 from onward.model.values import encode
 from onward.store.workflows.waits import WaitResult
-from onward.workflow import Call, follow_up, refuse_connection
+from onward.workflow import Call, checked_follow_up, refuse_connection
 
 if TYPE_CHECKING:
     from onward.context import Errors, Lookup
@@ -162,9 +162,9 @@ class Steps(CallRunner):
             await self._stop_in_doubt(call.step, error)
         if is_safe:
             self._replay.safe_errors.append(error)
-        harmless = is_safe or self._attempt.policy.stops_on(error)
-        call.may_have_effect = not (harmless or checked)
-        await self._erase(intent + undo_records if harmless else intent)
+        had_no_effect = is_safe or self._attempt.policy.stops_on(error)
+        call.may_have_effect = not (had_no_effect or checked)
+        await self._erase(intent + undo_records if had_no_effect else intent)
         raise error
 
     async def _stop_in_doubt(self, step: Record, cause: BaseException | None) -> NoReturn:
@@ -256,7 +256,7 @@ class Steps(CallRunner):
         refuse_connection(call, "ctx.spawn")
         if not isinstance(detach, bool):
             raise TypeError(f"detach must be True or False, not {type(detach).__name__}")
-        new, duplicate = workflow_builder.submission(call, self._attempt.app), False
+        new, duplicate = workflow_builder.build_submission(call, self._attempt.app), False
         await self._require_same_call(name, new)
 
         def enqueue(step: Record) -> Record:
@@ -305,7 +305,7 @@ class Steps(CallRunner):
             raise StepMisuse(
                 f"ctx.join takes a job, not {type(job).__name__}. Get one from ctx.spawn(name, call)."
             )
-        if job.id in self._replay.loose_jobs:
+        if job.id in self._replay.jobs_enqueued_outside_steps:
             raise StepMisuse(
                 "this attempt enqueued that job outside a step, so the rerun after the wait would enqueue "
                 "another. Use ctx.spawn(name, task.bind(...))."
@@ -375,7 +375,7 @@ class Steps(CallRunner):
         """
         if undo is None or (RecordKind.STEP_UNDO.value, step.name) in self._replay.records:
             return []
-        call = follow_up(undo, "undo")
+        call = checked_follow_up(undo, "undo")
         if call.inputs:
             raise StepMisuse(
                 "a step's undo cannot take an .output. It gets the step's result as ctx.undone_result."

@@ -11,8 +11,8 @@ from onward.execution.replay.call_log import enclosing_call
 from onward.execution.replay.calls import CallOutcome, RecordedCall
 from onward.execution.replay.state import enclosing_steps
 from onward.execution.steps.base import StepBase
-from onward.model.claims import Record, RecordKind, RecordStatus
 from onward.model.errors import StepMisuse, UnreadableValue
+from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.values import decode, decode_error, encode_error
 
 # Does a call's work, given any record that its step has, and returns the record of its result.

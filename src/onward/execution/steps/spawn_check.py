@@ -12,10 +12,10 @@ from onward.execution.attempt_state import AttemptState
 from onward.execution.steps.direct_writes import retry_through_outage
 from onward.model import redaction
 from onward.model.call_identity import JobCall, arguments_fingerprint, calls_of, first_difference
-from onward.model.claims import Record
 from onward.model.errors import StepMisuse
 from onward.model.failure import HIDDEN, SHORT_SECRET, redact
 from onward.model.new_jobs import Submission
+from onward.model.records import Record
 from onward.model.task_spec import Redaction, load_options
 from onward.model.values import fingerprint, readable_arguments
 from onward.store.jobs import stored_calls
@@ -139,7 +139,7 @@ class _CallPrinter:
             values += self._redacted_values(call)
         self._secrets = redaction.text_forms(values)
         # These are too short to look for in text, but an argument that holds one must still be hidden.
-        self._short_secrets = {leaf for leaf in redaction._leaves(values) if len(leaf) < SHORT_SECRET}
+        self._short_secrets = {leaf for leaf in redaction.scalar_texts(values) if len(leaf) < SHORT_SECRET}
 
     def redact(self, text: str) -> str:
         """`text` without the redacted values."""
@@ -175,7 +175,7 @@ class _CallPrinter:
     def _holds_secret(self, value: Any) -> bool:
         if not (self._secrets or self._short_secrets):
             return False
-        leaves = set(redaction._leaves([value]))
+        leaves = set(redaction.scalar_texts([value]))
         text = "\n".join(leaves)
         return bool(leaves & self._short_secrets) or any(secret in text for secret in self._secrets)
 

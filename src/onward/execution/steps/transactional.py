@@ -5,9 +5,9 @@ from typing import Any
 
 from onward.execution.attempt_state import AttemptState
 from onward.execution.steps import direct_writes
-from onward.model.claims import Record
 from onward.model.errors import DatabaseUnavailable
-from onward.store.db.savepoints import kept_open
+from onward.model.records import Record
+from onward.store.db.savepoints import require_same_transaction
 from onward.store.jobs import records
 
 MAX_RUNS = 3  # how often one attempt calls the step's function, if the connection keeps breaking under it
@@ -18,11 +18,11 @@ def transact(attempt: AttemptState, step: Record, result_of: Callable[[Any], str
     runs = 0
     while True:
         try:
-            with attempt.app.database.lend() as (tx, connection):
+            with attempt.app.database.user_transaction() as (tx, connection):
                 runs += 1
-                with kept_open(tx):
+                with require_same_transaction(tx):
                     done = step._replace(value=result_of(connection))
-                if not records.owned(tx, [attempt.claim.fence]):
+                if not records.lock_current_claims(tx, [attempt.claim.fence]):
                     attempt.stop_for_lost_claim()
                 records.put(tx, [(attempt.claim.fence, [done])])
             return done

@@ -39,7 +39,7 @@ class Connection(Transaction):
         """Rolls back the open transaction, if any, and returns whether the connection can be reused."""
 
     @abstractmethod
-    def lend(self) -> AbstractContextManager[Any]:
+    def user_transaction(self) -> AbstractContextManager[Any]:
         """Opens a transaction in which a task may use the driver's own connection, but cannot commit."""
 
     @abstractmethod

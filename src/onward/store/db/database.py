@@ -28,7 +28,7 @@ BUSY_GAP = 0.02  # A notification within this many seconds of a quiet period's e
 # The open transaction of the `ctx.transaction` whose function is running in this context, by database. The
 # dict is emptied at the end, because an asyncio task or a thread that was started inside keeps a copy of the
 # context.
-lent: ContextVar[dict[DatabaseUrl, Transaction] | None] = ContextVar(
+current_transactions: ContextVar[dict[DatabaseUrl, Transaction] | None] = ContextVar(
     "onward_current_transactions", default=None
 )
 
@@ -177,7 +177,7 @@ class Database(ABC):
         return self._run(run_once)
 
     @contextmanager
-    def lend(self) -> Iterator[tuple[Transaction, Any]]:
+    def user_transaction(self) -> Iterator[tuple[Transaction, Any]]:
         """Opens the transaction of a `ctx.transaction`, which commits unless the block raises.
 
         It yields that transaction twice: as Onward's `Transaction`, and as the driver's connection for the
@@ -187,14 +187,14 @@ class Database(ABC):
         connection = self._user_pool.acquire()
         try:
             connection.reset(self.clock() if self.clock else None)
-            with connection.lend() as driver_connection:
+            with connection.user_transaction() as driver_connection:
                 by_location: dict[DatabaseUrl, Transaction] = {self.location: connection}
-                token = lent.set(by_location)
+                token = current_transactions.set(by_location)
                 try:
                     yield connection, driver_connection
                 finally:
                     by_location.clear()
-                    lent.reset(token)
+                    current_transactions.reset(token)
             self._notify_if_requested(connection)
         except Conflict as error:
             raise DatabaseUnavailable(f"{self.location} is too contended: {error}") from None
@@ -212,7 +212,7 @@ class Database(ABC):
         self._user_pool.close_idle()
 
     def _current_transaction(self) -> Transaction | None:
-        return by_location.get(self.location) if (by_location := lent.get()) else None
+        return by_location.get(self.location) if (by_location := current_transactions.get()) else None
 
     def _run(self, run_once: Callable[[Connection], T], may_repeat: Callable[[], bool] = lambda: True) -> T:
         """Calls `run_once` with a pooled connection. Retries after conflicts, and after one disconnect."""

@@ -11,14 +11,14 @@ DEFAULT_TIMEOUT = 60.0
 
 
 def open_database(
-    location: DatabaseUrl, *, migrate: bool = True, patience: float = DEFAULT_TIMEOUT
+    location: DatabaseUrl, *, migrate: bool = True, timeout: float = DEFAULT_TIMEOUT
 ) -> Database:
     """Returns the database at `location`. Nothing connects until it is first used.
 
     With `migrate`, connecting creates or upgrades the tables. A wait for a lock or a reply times out after
     the given number of seconds.
     """
-    return _database_class(location.dialect)(location, migrate, patience)
+    return _database_class(location.dialect)(location, migrate, timeout)
 
 
 def _database_class(dialect: Dialect) -> type[Database]:

@@ -53,7 +53,7 @@ def savepoint(tx: Transaction) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def kept_open(tx: Transaction) -> Iterator[None]:
+def require_same_transaction(tx: Transaction) -> Iterator[None]:
     """Raises `StepMisuse` if the user's code in the block has ended the transaction.
 
     A savepoint ends with its transaction, so releasing one proves that the transaction is still the same.

@@ -6,9 +6,9 @@ The actions on a job run under the global lock, and raise `InvalidState` if its 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from onward.model.claims import Fence, Record, RecordKind, RecordStatus
 from onward.model.errors import InvalidState
 from onward.model.names import suggestion
+from onward.model.records import Fence, Record, RecordKind, RecordStatus
 from onward.model.states import ENDED_PHASES, Phase, State
 from onward.store.concurrency import locks, schedule_overlap
 from onward.store.db.transaction import Transaction

@@ -44,7 +44,7 @@ def admit(
     ]
     with_slots = _take_slots(jobs, tasks, limited, refused, start_slack) if limited else set()
     admitted = [
-        claim._replace(linked=1) if claim.id in with_slots else claim
+        claim._replace(has_dependents=1) if claim.id in with_slots else claim
         for claim in claims
         if claim.id not in refused
     ]

@@ -110,12 +110,12 @@ class ReadyQueue(NamedTuple):
     gate: str | None  # if its jobs are parked until a worker with other code takes them
 
 
-def all_lanes(tx: Transaction) -> list[ReadyQueue]:
+def ready_queues(tx: Transaction) -> list[ReadyQueue]:
     """Every task queue that has queued jobs, and an entry for each gate of jobs that need other code."""
     return list(map(ReadyQueue._make, tx.query(_TASK_QUEUES)))
 
 
-def open_lanes(tx: Transaction, claim_config: ClaimConfig) -> list[TaskQueue]:
+def claimable_task_queues(tx: Transaction, claim_config: ClaimConfig) -> list[TaskQueue]:
     """The task queues that have jobs for this worker."""
     return list(_gates_by_task_queue(tx, claim_config))
 
@@ -127,7 +127,7 @@ def _gates_by_task_queue(tx: Transaction, claim_config: ClaimConfig) -> dict[Tas
     """
     return {
         (task, gate or queue): gate
-        for task, queue, paused, gate in all_lanes(tx)
+        for task, queue, paused, gate in ready_queues(tx)
         if not paused
         and claim_config.serves(task, queue)
         and (gate is None or claim_config.mismatches.causes.isdisjoint(code_gates.causes_at(gate)))
@@ -148,7 +148,7 @@ def claim(
     ]
     task_queues = task_queues or list(gate_of)
     # A long backlog of jobs that need other code must not hold up other task queues, so those go first.
-    turned_down = claim_config.mismatches.take_recent_lanes()
+    turned_down = claim_config.mismatches.take_recent_task_queues()
     task_queues = [task_queue for task_queue in task_queues if task_queue not in turned_down] or task_queues
     while task_queues:
         left = capacity.copy()
@@ -246,7 +246,7 @@ class _QueueFront:
 
 def _with_replay_data(tx: Transaction, claims: list[Claim]) -> list[Claim]:
     """Adds to claims what their runners need beyond the row: earlier records, and other jobs' results."""
-    if not (candidates := [claim for claim in claims if claim.token > 1 or claim.linked]):
+    if not (candidates := [claim for claim in claims if claim.token > 1 or claim.has_dependents]):
         return claims
     options = {claim.id: load_options(claim.options) for claim in candidates}
     reruns = [claim.id for claim in candidates if claim.attempt > 1]

@@ -13,8 +13,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from onward.model.claims import AttemptResult, LoggedTransition, RecordKind, RecordStatus
-from onward.model.mismatches import cause_of
+from onward.model.claims import AttemptResult, LoggedTransition
+from onward.model.mismatches import mismatch_cause
+from onward.model.records import RecordKind, RecordStatus
 from onward.model.states import Cause, State
 from onward.store.db.transaction import Row, Transaction
 from onward.store.engine import complete
@@ -59,7 +60,9 @@ class _LiveWorker(NamedTuple):
 def end_claims(jobs: UnitOfWork, ended: Sequence[AttemptResult], clock_offset: float) -> None:
     """Like `complete.end_claims`, but a job that did not fit waits for other code instead of failing."""
     causes = {
-        _claim_key(attempt_result): cause for attempt_result in ended if (cause := cause_of(attempt_result))
+        _claim_key(attempt_result): cause
+        for attempt_result in ended
+        if (cause := mismatch_cause(attempt_result))
     }
     if not causes:
         complete.end_claims(jobs, ended, clock_offset)
@@ -67,7 +70,9 @@ def end_claims(jobs: UnitOfWork, ended: Sequence[AttemptResult], clock_offset: f
     tx, rows = jobs.tx, jobs.load(attempt_result.job_id for attempt_result in ended)
     owned = [job for job in rows if (job.id, job.token) in causes and job.state is State.RUNNING]
     failures = {
-        _claim_key(attempt_result): attempt_result for attempt_result in ended if cause_of(attempt_result)
+        _claim_key(attempt_result): attempt_result
+        for attempt_result in ended
+        if mismatch_cause(attempt_result)
     }
     earlier = _waits_in_progress(tx, owned)
     others = _live_workers(tx) if any(wait.deadline <= tx.now for wait in earlier.values()) else []
@@ -137,7 +142,7 @@ def _without_failure(job: JobRow, failure: AttemptResult) -> AttemptResult:
     That attempt stays, as a suspension. A job with none counts as never started, and could then expire or be
     replaced halfway.
     """
-    if failure.harmless:
+    if failure.had_no_effect:
         return AttemptResult(job.id, job.token, Cause.UNSTARTED)
     if job.attempt == 1:
         return AttemptResult(job.id, job.token, Cause.SUSPENDED, failure.started, failure.ended)

@@ -132,7 +132,7 @@ def _record_attempt(
     if transition.outcome is None:
         uncount_attempt(job)
         return None
-    if not attempt_result.harmless:
+    if not attempt_result.had_no_effect:
         job.may_have_effects = 1
     if transition.outcome is Outcome.SUCCEEDED:
         return None  # the job's own row describes its last attempt

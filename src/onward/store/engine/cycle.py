@@ -75,7 +75,7 @@ class CycleRequest:
     capacity: Capacity | None = None  # claim jobs for this much
     timers: bool = False  # act on what has fallen due
     stored_events: bool = False  # claim new events for listeners
-    notices_of_all_tasks: bool = False  # also the events of tasks that have no listener in this code
+    events_of_all_tasks: bool = False  # also the events of tasks that have no listener in this code
     retries: dict[DeliveryKind, str] = field(default_factory=dict)  # claim a task's undelivered events
 
 
@@ -84,11 +84,13 @@ class CycleResult:
     """What a cycle has stored and claimed."""
 
     clock_offset: float = 0.0  # from the monotonic clock to the database's
-    standing: set[tuple[str, int]] = field(default_factory=set)  # the claims whose writes were kept
+    current_claims: set[tuple[str, int]] = field(default_factory=set)  # the claims whose writes were kept
     plain: list[Success] = field(default_factory=list)  # the successes that one update recorded
     changes: list[LoggedTransition] = field(default_factory=list)  # the other transitions
     claims: list[Claim] = field(default_factory=list)
-    lanes: list[TaskQueue] | None = None  # the task queues that may have more jobs, if a claim was tried
+    task_queues: list[TaskQueue] | None = (
+        None  # the task queues that may have more jobs, if a claim was tried
+    )
     stored_events: list[StoredEvent] = field(default_factory=list)
     retries: dict[DeliveryKind, list[StoredEvent]] = field(default_factory=dict)
     made_work: bool = False  # it queued something, or set a timer
@@ -104,7 +106,7 @@ def run(
     offset = tx.now - clock
     result = CycleResult(offset)
     if batch.writes:
-        result.standing = records.write(tx, batch.writes)
+        result.current_claims = records.write(tx, batch.writes)
     if batch.successes or batch.attempt_results:
         with propagate.unit_of_work(tx) as jobs:
             result.plain, others = _record_plain_successes(jobs, claim_config, batch.successes, offset)
@@ -121,7 +123,7 @@ def run(
         if result.stored_events or result.retries:  # their listeners need a runner too
             capacity.idle_runners = max(0, capacity.idle_runners - 1)
         with propagate.unit_of_work(tx) as jobs:
-            result.claims, result.lanes = claim(jobs, claim_config, capacity)
+            result.claims, result.task_queues = claim(jobs, claim_config, capacity)
         result.changes += jobs.changes
     result.made_work = tx.wakes_workers
     return result
@@ -135,7 +137,7 @@ def _record_plain_successes(
     others = []
     for success in successes:
         ended, _, _, _ = success
-        if ended.linked or ended.task in with_listeners:
+        if ended.has_dependents or ended.task in with_listeners:
             others.append(success)
     plain = _without(successes, others)
     missed = state_sql.succeed(jobs, plain, offset) if plain else []
@@ -167,6 +169,6 @@ def _exchange_events(
             result.retries[kind] = claimed
     if request.stored_events:
         task_names = (
-            list(claim_config.tasks) if request.notices_of_all_tasks else claim_config.tasks_with_listeners
+            list(claim_config.tasks) if request.events_of_all_tasks else claim_config.tasks_with_listeners
         )
         result.stored_events = events.claim(tx, claim_config.worker, task_names)

@@ -21,7 +21,7 @@ def rescue(tx: Transaction, heartbeat: Heartbeat, proven_dead: bool) -> list[Log
         return []
     fate = "died" if proven_dead else f"was silent for its whole lease of {heartbeat.lease:g} s"
     error = ErrorInfo("WorkerLost", f"worker {worker} {fate}")
-    claims = sorted(workers.claims_of(tx, worker))
+    claims = sorted(workers.claims_held_by(tx, worker))
     job_ids = [job_id for job_id, _ in claims]
     unstarted = expiry.never_started(tx, job_ids)
     attempt_results = [

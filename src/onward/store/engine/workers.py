@@ -37,7 +37,7 @@ class Heartbeat(NamedTuple):
     stopping: int = 0
 
 
-def beat(tx: Transaction, worker: WorkerRecord, stopping: bool) -> bool:
+def send_heartbeat(tx: Transaction, worker: WorkerRecord, stopping: bool) -> bool:
     """Stores a heartbeat, which renews the worker's lease.
 
     Returns False if the worker had no row: it is new, or was given up for dead.
@@ -48,7 +48,7 @@ def beat(tx: Transaction, worker: WorkerRecord, stopping: bool) -> bool:
     )
     if tx.execute(sql, tx.now, json.dumps(sorted(worker.mismatches)), int(stopping), worker.id, worker.pid):
         return True
-    leave(tx, worker.id)  # there may be a row from `insert_placeholder`
+    unregister(tx, worker.id)  # there may be a row from `insert_placeholder`
     queues = None if worker.queues is None else json.dumps(worker.queues)
     facts = (
         worker.pid,
@@ -69,7 +69,7 @@ def ask_to_stop(tx: Transaction, worker: str) -> bool:
     return bool(tx.execute("UPDATE onward_workers SET stopping = 1 WHERE id = ? AND pid <> 0", worker))
 
 
-def announce(
+def store_code(
     tx: Transaction, worker: WorkerRecord, specs: list[TaskSpec], declared: list[ScheduleDefinition]
 ) -> None:
     """Stores the tasks and schedules of a worker's code, when it starts and whenever they change."""
@@ -87,7 +87,7 @@ def heartbeats(tx: Transaction) -> list[Heartbeat]:
     return [Heartbeat(*row) for row in tx.query("SELECT id, beats, lease, stopping FROM onward_workers")]
 
 
-def missing(tx: Transaction) -> set[str]:
+def missing_workers(tx: Transaction) -> set[str]:
     """The workers that hold jobs or events, but have no row."""
     holders = tx.column(
         f"SELECT DISTINCT worker FROM onward_jobs WHERE {_RUNNING} "
@@ -103,7 +103,7 @@ def insert_placeholder(tx: Transaction, workers: set[str], lease: float) -> None
     tx.insert("onward_workers", _COLUMNS, rows, "ON CONFLICT DO NOTHING")
 
 
-def claims_of(tx: Transaction, worker: str) -> set[tuple[str, int]]:
+def claims_held_by(tx: Transaction, worker: str) -> set[tuple[str, int]]:
     """The job id and token of each claim that a worker holds."""
     return set(tx.query(f"SELECT id, token FROM onward_jobs WHERE {_RUNNING} AND worker = ?", worker))
 
@@ -118,7 +118,7 @@ def check_claims(tx: Transaction, job_ids: list[str]) -> dict[tuple[str, int], b
     return {(job_id, token): reason is not None and blame is None for job_id, token, reason, blame in rows}
 
 
-def leave(tx: Transaction, worker: str) -> None:
+def unregister(tx: Transaction, worker: str) -> None:
     """Deletes a worker's row, and updates the schedules that its app declares."""
     app = tx.value("DELETE FROM onward_workers WHERE id = ? RETURNING app", worker)
     definitions.reconcile_after_departure(tx, app)

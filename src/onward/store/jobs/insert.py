@@ -4,8 +4,8 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from onward.model.claims import Record, RecordKind
 from onward.model.new_jobs import JobTemplate, NewJob, NewWorkflow, StoredJobId, Submission
+from onward.model.records import Record, RecordKind
 from onward.model.states import Phase, State
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import records, state_sql, unique_keys
@@ -94,7 +94,7 @@ def _row(job: NewJob, now: float, pending: int, workflow: str | None, parent: st
         state=state.value,
         wake_at=wake_at,
         expires_at=template.expiry(now),
-        has_dependents=int(template.linked),
+        has_dependents=int(template.has_dependents),
         pending=pending,
         workflow=workflow,
     )

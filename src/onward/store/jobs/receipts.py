@@ -7,7 +7,7 @@ the step is recorded in Onward's database, its receipt can be removed.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onward.model.claims import Fence, Record, RecordKind, RecordStatus
+from onward.model.records import Fence, Record, RecordKind, RecordStatus
 from onward.store.db.postgres.statements import FLUSH_COMMIT
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import records
@@ -87,7 +87,7 @@ def owner(tx: Transaction) -> str:
     return f"{tx.value('SELECT applied_at FROM onward_schema WHERE version = 1'):.4f}"
 
 
-def claim_stands(tx: Transaction, fence: Fence) -> bool:
+def is_claim_current(tx: Transaction, fence: Fence) -> bool:
     """Whether the job is still running under the claim that `fence` identifies."""
     rows = tx.query("SELECT token, state FROM onward_jobs WHERE id = ?", fence.job_id)
     return rows == [(fence.token, "running")]
@@ -100,7 +100,7 @@ def recorded(tx: Transaction, key: StepKey) -> Record | None:
     return record if record is not None and record.status == RecordStatus.DONE else None
 
 
-def spent(tx: Transaction, keys: Sequence[StepKey]) -> list[StepKey]:
+def obsolete(tx: Transaction, keys: Sequence[StepKey]) -> list[StepKey]:
     """Returns those of the receipts that no run can need any more.
 
     A failed or cancelled job may be retried, so it keeps the receipt of a step that is not recorded.

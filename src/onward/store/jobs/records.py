@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from onward.model.claims import COUNTS_RESET, Fence, Record, RecordKind, RecordStatus
+from onward.model.records import COUNTS_RESET, Fence, Record, RecordKind, RecordStatus
 from onward.model.write_buffer import Write
 from onward.store.db.transaction import Row, Transaction
 
@@ -58,14 +58,14 @@ class _Key(NamedTuple):
     name: str
 
 
-def owned(tx: Transaction, fences: Iterable[Fence]) -> set[tuple[str, int]]:
+def lock_current_claims(tx: Transaction, fences: Iterable[Fence]) -> set[tuple[str, int]]:
     """The id and token of each of these jobs that is running, locked until the commit."""
     return set(tx.query(_CURRENT_CLAIMS, [fence.job_id for fence in fences]))
 
 
 def write(tx: Transaction, writes: Sequence[Write]) -> set[tuple[str, int]]:
-    """Stores the writes whose claims are still current, and returns the current claims, as `owned` does."""
-    current = owned(tx, (fence for fence, _ in writes))
+    """Stores the writes whose claims are still current, and returns those claims."""
+    current = lock_current_claims(tx, (fence for fence, _ in writes))
     put(tx, [(fence, records) for fence, records in writes if (fence.job_id, fence.token) in current])
     return current
 
@@ -91,7 +91,7 @@ def write_simple(tx: Transaction, writes: Sequence[Write]) -> set[tuple[str, int
 
     It is for `Database.write_statement`, and only for writes that pass `are_simple`.
     """
-    if tx.dialect != "postgres":
+    if not tx.dialect.capabilities.writable_ctes:
         return write(tx, writes)
     rows = json.dumps([fence + record for fence, records in writes for record in records], ensure_ascii=False)
     return set(tx.query(_POSTGRES_FENCED_WRITE, [fence.job_id for fence, _ in writes], rows))

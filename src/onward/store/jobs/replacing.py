@@ -44,7 +44,7 @@ def overwrite(tx: Transaction, holder: str, new: NewJob, parent: str | None) -> 
         state=state.value,
         wake_at=wake_at,
         expires_at=template.expiry(tx.now),
-        has_dependents=int(had_dependents or template.linked),  # jobs may be joining it
+        has_dependents=int(had_dependents or template.has_dependents),  # jobs may be joining it
     )
     state_sql.replace(tx, row)
     if "labels" in load_options(old_options):

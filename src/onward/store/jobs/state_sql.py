@@ -34,7 +34,7 @@ class NewJobRow(NamedTuple):
     state: str
     wake_at: float | None = None
     expires_at: float | None = None
-    has_dependents: int = 0  # its end concerns something beyond this row; the column is `linked`
+    has_dependents: int = 0  # its end concerns something beyond this row; the column is `has_dependents`
     pending: int = 0  # how many jobs of its workflow it waits for
     workflow: str | None = None
 

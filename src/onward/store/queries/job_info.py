@@ -7,10 +7,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from onward.model.claims import REPLAYED, RecordKind, RecordStatus
 from onward.model.durations import utc
 from onward.model.failure import load_error
 from onward.model.info import AttemptInfo, JobInfo, LogLine, Progress, StepInfo
+from onward.model.records import REPLAYED_KINDS, RecordKind, RecordStatus
 from onward.model.redaction import Redactor
 from onward.model.states import Outcome, State
 from onward.model.task_spec import GROUP_TASK, JobOptions, load_options
@@ -115,7 +115,7 @@ def _job_info(
         waiting_for=waiting_for and redactor.text(waiting_for),
         labels=tuple(map(redactor.text, options.get("labels", ()))),
         attempts=attempts,
-        steps=[_step_info(record, state, redactor) for record in records if record.kind in REPLAYED],
+        steps=[_step_info(record, state, redactor) for record in records if record.kind in REPLAYED_KINDS],
         metadata=values_of(RecordKind.METADATA),
         signals=values_of(RecordKind.SIGNAL),
         logs=_log_lines(records, redactor),

@@ -7,15 +7,22 @@ from typing import NamedTuple
 
 from onward.model.failure import HIDDEN
 from onward.model.redaction import Redactor
-from onward.model.task_spec import GROUP_TASK, JobOptions, Redaction, TaskSpec, load_options
+from onward.model.task_spec import (
+    GROUP_TASK,
+    JobOptions,
+    Redaction,
+    TaskSpec,
+    load_options,
+    may_have_option_sql,
+)
 from onward.store.db.transaction import Transaction, chunks
 from onward.store.jobs import results, task_specs
 from onward.store.workflows import dependencies
 
-_MEMBERS_THAT_MAY_REDACT = """
+_MEMBERS_THAT_MAY_REDACT = f"""
 SELECT e.child, e.position, j.id, j.task, j.args, j.options
 FROM onward_edges e JOIN onward_jobs j ON j.id = e.parent
-WHERE e.child IN (?ids) AND e.position >= 0 AND (j.task IN (?names) OR j.options LIKE '%"redact"%')
+WHERE e.child IN (?ids) AND e.position >= 0 AND (j.task IN (?names) OR {may_have_option_sql("j.options", "redact")})
 """
 
 
@@ -48,8 +55,8 @@ def redactors_of(tx: Transaction, ids: list[str], task_names: Iterable[str]) -> 
     """
     redacting_tasks = [name for name, spec in task_specs.load(tx, task_names).items() if spec.redact]
     sql = (
-        "SELECT id, task, CASE WHEN task IN (?names) OR options LIKE '%\"redact\"%' THEN args ELSE '[]' END, "
-        "options FROM onward_jobs WHERE id IN (?ids)"
+        f"SELECT id, task, CASE WHEN task IN (?names) OR {may_have_option_sql('options', 'redact')} "
+        "THEN args ELSE '[]' END, options FROM onward_jobs WHERE id IN (?ids)"
     )
     return build_redactors(tx, [RedactorSource(*row) for row in tx.query(sql, redacting_tasks, ids)])
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onward.model.durations import utc
 from onward.model.info import MemberInfo, WorkflowInfo
 from onward.model.states import Phase, State
-from onward.model.task_spec import load_options
+from onward.model.task_spec import load_options, may_have_option_sql
 from onward.store.db.transaction import Transaction
 from onward.store.queries.indexes import LAST_ID
 from onward.store.queries.search import time_of_id
@@ -128,7 +128,7 @@ def members_of(graph: WorkflowGraph) -> list[MemberInfo]:
 def load_graph(tx: Transaction, workflow_id: str) -> WorkflowGraph:
     """Reads a workflow's members and the edges between them."""
     sql = (
-        "SELECT id, task, state, CASE WHEN options LIKE '%\"undoes\"%' THEN options END "
+        f"SELECT id, task, state, CASE WHEN {may_have_option_sql('options', 'undoes')} THEN options END "
         "FROM onward_jobs WHERE workflow = ?"
     )
     members, undoes = [], {}

@@ -10,28 +10,28 @@ from itertools import islice
 
 from onward.model.durations import utc
 from onward.model.new_jobs import StoredJobId
-from onward.model.schedule_rules import MOST_CATCH_UP, Firing, RunKind
+from onward.model.schedule_rules import MAX_CATCH_UP, Firing, RunKind
 from onward.store.db.transaction import Transaction
 from onward.store.schedules import scheduler, slot_gaps
 from onward.store.schedules.schedule_rows import ScheduleRow
 from onward.store.schedules.slot_gaps import to_micros
 from onward.triggers import Timetable
-from onward.triggers.clock import micros, moment_of
+from onward.triggers.clock import datetime_to_micros, micros_to_datetime
 
 # More gaps than runs are allowed, because a short pause leaves a gap with no slot in it.
-MAX_GAPS_READ = 10 * MOST_CATCH_UP
+MAX_GAPS_READ = 10 * MAX_CATCH_UP
 
 
 def run(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime, rerun: bool) -> list[StoredJobId]:
     """Enqueues the missing slots from `start` to `end`, or with `rerun` all of them. Oldest first."""
-    first, last = micros(start, "start"), min(micros(end, "end"), to_micros(tx.now))
+    first, last = datetime_to_micros(start, "start"), min(datetime_to_micros(end, "end"), to_micros(tx.now))
     if first > last:
         return []
     fired = _bring_up_to_date(tx, row, last)
     runs = {slot: job for slot, job in fired.items() if first <= slot <= last}
     gaps = slot_gaps.overlapping(tx, row.id, first, last, MAX_GAPS_READ)
     if len(gaps) == MAX_GAPS_READ:
-        raise _too_long_error(gaps[MOST_CATCH_UP - 1].first)
+        raise _too_long_error(gaps[MAX_CATCH_UP - 1].first)
     missing = _collect_within_limit(
         slot for gap in gaps for slot in _slots(row, max(first, gap.first), min(last, gap.last))
     )
@@ -40,7 +40,7 @@ def run(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime, rerun
         every_slot = _collect_within_limit(_slots(row, first, last))
         kinds = {slot: kinds.get(slot, RunKind.RERUN) for slot in every_slot if slot not in runs}
     slot_gaps.fill(tx, gaps, first, last)
-    firings = [Firing(moment_of(slot).timestamp(), kind=kind) for slot, kind in kinds.items()]
+    firings = [Firing(micros_to_datetime(slot).timestamp(), kind=kind) for slot, kind in kinds.items()]
     runs.update(zip(kinds, scheduler.start(tx, [(row, firings)]), strict=True))
     return [runs[slot] for slot in sorted(runs)]
 
@@ -59,16 +59,16 @@ def _bring_up_to_date(tx: Transaction, row: ScheduleRow, until: int) -> dict[int
 
 
 def _collect_within_limit(slots: Iterator[int]) -> list[int]:
-    found = list(islice(slots, MOST_CATCH_UP + 1))
-    if len(found) > MOST_CATCH_UP:
+    found = list(islice(slots, MAX_CATCH_UP + 1))
+    if len(found) > MAX_CATCH_UP:
         raise _too_long_error(found[-2])
     return found
 
 
 def _too_long_error(last_slot: int) -> ValueError:
     return ValueError(
-        f"a backfill is at most {MOST_CATCH_UP:,} runs. "
-        f"This one reaches that at {moment_of(last_slot).isoformat()}; end it there."
+        f"a backfill is at most {MAX_CATCH_UP:,} runs. "
+        f"This one reaches that at {micros_to_datetime(last_slot).isoformat()}; end it there."
     )
 
 
@@ -77,10 +77,10 @@ def _slots(row: ScheduleRow, first: int, last: int) -> Iterator[int]:
     anchor = to_micros(row.anchor)
     ranges = [(row.times(), max(first, anchor + 1), last)]
     if first <= anchor:
-        ranges.insert(0, (_times_back_to(row, moment_of(first)), first, min(last, anchor)))
+        ranges.insert(0, (_times_back_to(row, micros_to_datetime(first)), first, min(last, anchor)))
     for times, low, high in ranges:
-        for slot in times.between(moment_of(low - 1), moment_of(high)):
-            yield micros(slot, "slot")
+        for slot in times.between(micros_to_datetime(low - 1), micros_to_datetime(high)):
+            yield datetime_to_micros(slot, "slot")
 
 
 def _times_back_to(row: ScheduleRow, start: datetime) -> Timetable:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from onward.model.durations import utc
 from onward.model.failure import ErrorInfo, dump_error, storable_text
 from onward.model.new_jobs import StoredJobId, Submission
-from onward.model.schedule_rules import MISSED_AFTER, MOST_CATCH_UP, Firing, RunKind, choose, load_call
+from onward.model.schedule_rules import MAX_CATCH_UP, MISSED_AFTER, Firing, RunKind, choose_firings, load_call
 from onward.model.task_spec import JobOptions
 from onward.store.concurrency import schedule_overlap
 from onward.store.db.transaction import Transaction
@@ -99,10 +99,10 @@ def _advance(row: ScheduleRow, now: float, busy: bool) -> list[Firing]:
         row.wake_at = now + RETRY_BROKEN_AFTER
         row.problem = storable_text(f"{type(error).__name__}: {error}", 1000)
         return []
-    firings = choose(slots[-MOST_CATCH_UP:], now, row.missed, row.overlap, busy)
-    if len(slots) > MOST_CATCH_UP and not firings[0].missed:
+    firings = choose_firings(slots[-MAX_CATCH_UP:], now, row.missed, row.overlap, busy)
+    if len(slots) > MAX_CATCH_UP and not firings[0].missed:
         firings.insert(
-            0, Firing(slots[-MOST_CATCH_UP - 1], f"only {MOST_CATCH_UP:,} runs catch up", missed=True)
+            0, Firing(slots[-MAX_CATCH_UP - 1], f"only {MAX_CATCH_UP:,} runs catch up", missed=True)
         )
     if firings[0].missed and firings[0].slot > slots[0]:
         since = f"{firings[0].skipped}, nor any since {utc(slots[0]):%Y-%m-%d %H:%M:%S} UTC"
@@ -116,9 +116,9 @@ def _later_slots(row: ScheduleRow, first: float, now: float) -> list[float]:
     times = row.times()
     missed_before = max(first, now - MISSED_AFTER)
     late = times.latest(
-        MOST_CATCH_UP + 1 if row.missed == "all" else 2, after=utc(first), until=utc(missed_before)
+        MAX_CATCH_UP + 1 if row.missed == "all" else 2, after=utc(first), until=utc(missed_before)
     )
-    timely = times.latest(MOST_CATCH_UP, after=utc(missed_before), until=utc(now))
+    timely = times.latest(MAX_CATCH_UP, after=utc(missed_before), until=utc(now))
     return [moment.timestamp() for moment in (*late, *timely)]
 
 

@@ -37,7 +37,7 @@ class _ThrowawayDatabase(SQLiteDatabase):
         return connection
 
 
-def throwaway(location: DatabaseUrl) -> Database:
+def open_throwaway(location: DatabaseUrl) -> Database:
     """Opens a SQLite file that need not survive a power cut, and so never waits for the disk."""
     return _ThrowawayDatabase(location, True, DEFAULT_TIMEOUT)
 
@@ -81,7 +81,7 @@ def next_timeout(tx: Transaction) -> float | None:
     return min((moment for moment in (timeout, next_wake(tx)) if moment is not None), default=None)
 
 
-def pass_over_slots(tx: Transaction, until: float) -> None:
+def skip_slots(tx: Transaction, until: float) -> None:
     """Moves each schedule that is due by `until` to its next slot after that, without firing it."""
     rows = schedule_rows.load(tx, "wake_at IS NOT NULL AND wake_at <= ?", until)
     for row in rows:

@@ -3,9 +3,9 @@
 import json
 from typing import NamedTuple, cast
 
-from onward.model.claims import RecordKind
 from onward.model.ids import new_ids
 from onward.model.new_jobs import FollowUp
+from onward.model.records import RecordKind
 from onward.model.states import State
 from onward.model.task_spec import JobOptions, load_options
 from onward.store.db.transaction import Transaction

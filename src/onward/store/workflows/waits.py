@@ -7,8 +7,8 @@ Whatever comes in between is seen by the second check, and whatever comes later 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onward.model.claims import Fence, Record, RecordKind, RecordStatus
 from onward.model.errors import JobInDoubt, OnwardError, SignalTimeout, StepMisuse
+from onward.model.records import Fence, Record, RecordKind, RecordStatus
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import records, results, state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
@@ -31,7 +31,7 @@ def reach(tx: Transaction, fence: Fence, wait: Record, span: float | None, timed
     The wait lasts `span` from when it was first reached. With `timed`, the result says when the wait ended,
     so that the earliest of several can win a race.
     """
-    if (fence.job_id, fence.token) not in records.owned(tx, [fence]):
+    if (fence.job_id, fence.token) not in records.lock_current_claims(tx, [fence]):
         return None
     known = records.get(tx, fence.job_id, wait.kind, wait.name)
     if known is not None and known.status != RecordStatus.ERROR:

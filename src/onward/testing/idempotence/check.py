@@ -15,7 +15,7 @@ from onward.model.new_jobs import Submission
 from onward.model.states import State
 from onward.store.tools import sandbox
 from onward.testing.idempotence import report
-from onward.testing.idempotence.crash_points import Scope, Watch, WatchedAttempt
+from onward.testing.idempotence.crash_points import CrashRun, TracedCode, WatchedAttempt
 from onward.testing.idempotence.report import FailedRun, RunResult
 from onward.testing.idempotence.results import NotIdempotent, Place, Report
 from onward.testing.inline_attempt import InlineAttempt
@@ -90,7 +90,7 @@ def _check(
             raise TypeError(f"{name} takes a function, not {type(fn).__name__}. Write `lambda: ...`.")
     if not isinstance(signals, Mapping | None):
         raise TypeError(f"signals takes a dict of names and values, not {type(signals).__name__}")
-    app, scope = cast(App, app_of(call)), Scope(trace)
+    app, scope = cast(App, app_of(call)), TracedCode(trace)
     with ExitStack() as cleanup:
         box = Sandbox.around(app) or cleanup.enter_context(Sandbox(app))
         checker = _Checker(box, call, reset, observe, signals or {}, loop)
@@ -135,15 +135,15 @@ class _Checker:
             worker.now, worker.new_attempt = self._start_time, original_factory
             worker.database.write(lambda tx: sandbox.replace(tx, self._tables, saved_rows))
 
-    def check(self, scope: Scope, twice: bool) -> Report | NotIdempotent:
+    def check(self, scope: TracedCode, twice: bool) -> Report | NotIdempotent:
         """Makes a run for each crash point, and returns the report or the error to raise."""
         __tracebackhide__ = True
         clean, traced = self._clean_runs(scope)
         failures: list[FailedRun] = []
         crashes, in_doubt, not_recovered = 0, list[Place](), list[Place]()
         for visit in traced.visits:
-            result = self._run(watch := Watch(scope, visit))
-            if (place := watch.cut) is None:  # this run's concurrent branches never reached the place
+            result = self._run(watch := CrashRun(scope, visit))
+            if (place := watch.crash_place) is None:  # this run's concurrent branches never reached the place
                 continue
             crashes += 1
             if any(job.state is State.IN_DOUBT for job in self._jobs):
@@ -162,7 +162,7 @@ class _Checker:
             return NotIdempotent(text, None, clean.observed, doubled.observed)
         return Report(crashes, in_doubt, not_recovered, clean.observed)
 
-    def _clean_runs(self, scope: Scope) -> tuple[RunResult, Watch]:
+    def _clean_runs(self, scope: TracedCode) -> tuple[RunResult, CrashRun]:
         """Makes two runs without a crash, and returns their result with the trace of the second.
 
         That run finds the crash points, and shows that clean runs can be compared at all.
@@ -170,11 +170,11 @@ class _Checker:
         __tracebackhide__ = True
         clean = self._run(None)
         self._require_something_to_check(clean)
-        again = self._run(traced := Watch(scope))
+        again = self._run(traced := CrashRun(scope))
         if not _same_result(clean, again):
             # What is observed may hold the job's id or a key that is made from it, so try with fixed ids.
-            self._fixed_submission = workflow_builder.submission(self._call, self._sandbox.app)
-            clean, again = self._run(None), self._run(traced := Watch(scope))
+            self._fixed_submission = workflow_builder.build_submission(self._call, self._sandbox.app)
+            clean, again = self._run(None), self._run(traced := CrashRun(scope))
         if not _same_result(clean, again):
             text = report.describe_unequal_clean_runs(self._before, clean, again)
             raise NotIdempotent(text, None, clean.observed, again.observed)
@@ -204,7 +204,7 @@ class _Checker:
                 f"no job of a clean run receives the signal {unused[0]!r}.{suggestion(unused[0], received)}"
             )
 
-    def _run(self, watch: Watch | None, copies: int = 1) -> RunResult:
+    def _run(self, watch: CrashRun | None, copies: int = 1) -> RunResult:
         """Resets all, enqueues the call `copies` times and runs it. `watch` traces or crashes the run."""
         worker, app = self._worker, self._sandbox.app
         worker.now = self._start_time
@@ -215,9 +215,11 @@ class _Checker:
         self._call_user_function(self._reset)
         if watch is None:
             self._before = copy.deepcopy(self._call_user_function(self._observe))
-        (job,) = enqueue.submit(app, [self._fixed_submission or workflow_builder.submission(self._call, app)])
+        (job,) = enqueue.submit(
+            app, [self._fixed_submission or workflow_builder.build_submission(self._call, app)]
+        )
         for _ in range(1, copies):
-            enqueue.submit(app, [workflow_builder.submission(self._call, app)])
+            enqueue.submit(app, [workflow_builder.build_submission(self._call, app)])
         self._sandbox.drive(self._run_jobs, self._loop)
         self._jobs = list(app.jobs(limit=None))[::-1]
         failed = (f"{job.task} failed with {job.error}" for job in self._jobs if job.state is State.FAILED)
@@ -253,7 +255,7 @@ class _Checker:
             return asyncio.run_coroutine_threadsafe(call(), self._loop).result()
         returned = fn()
         if inspect.isawaitable(returned):
-            return self._worker.host.wait_for(await_if_needed(returned))
+            return self._worker.executor.wait_for(await_if_needed(returned))
         return returned
 
 

@@ -17,8 +17,9 @@ from onward.execution.frames import awaiting_frames, running_frames
 from onward.execution.line_tracer import LineTracer, OnLine, thread_tracer
 from onward.execution.replay.state import enclosing_steps
 from onward.execution.steps.kinds import Steps
-from onward.model.claims import AttemptResult, Claim, Record, RecordKind
+from onward.model.claims import AttemptResult, Claim
 from onward.model.failure import ErrorInfo
+from onward.model.records import Record, RecordKind
 from onward.model.states import Cause
 from onward.testing.idempotence.held_locks import HeldLocks
 from onward.testing.idempotence.results import Moment, Place
@@ -29,7 +30,7 @@ _KILLED = ErrorInfo("WorkerLost", "check_idempotent cut this attempt off")
 Visit = tuple[tuple[object, ...], int]  # a place's key, and which time it is passed
 
 
-class Scope:
+class TracedCode:
     """The code whose lines are crash points: the task, its steps, and what `trace=` names."""
 
     def __init__(self, trace: Iterable[object]) -> None:
@@ -72,16 +73,16 @@ class Scope:
         return f"{module_globals.get('__name__')}.".startswith(tuple(self._modules))
 
 
-class Watch:
+class CrashRun:
     """The crash points that one run of a job or workflow passes, over all its attempts.
 
     It crashes at `target`.
     """
 
-    def __init__(self, scope: Scope, target: Visit | None = None) -> None:
+    def __init__(self, scope: TracedCode, target: Visit | None = None) -> None:
         self.scope, self._target = scope, target
         self.visits: list[Visit] = []
-        self.cut: Place | None = None  # where the run was crashed
+        self.crash_place: Place | None = None  # where the run was crashed
         self.before: Place | None = None  # the last line that the crashed attempt ran
         self.saves_metadata = False
         self._passes = Counter[tuple[object, ...]]()
@@ -128,7 +129,7 @@ class WatchedAttempt(InlineAttempt):
 
     steps_class = WatchedSteps
 
-    def __init__(self, worker: AttemptStore, claim: Claim, watch: Watch) -> None:
+    def __init__(self, worker: AttemptStore, claim: Claim, watch: CrashRun) -> None:
         super().__init__(worker, claim)
         self.watch = watch
         self.steps: dict[str, Place] = {}  # where each step's effect is done and not yet recorded
@@ -162,7 +163,7 @@ class WatchedAttempt(InlineAttempt):
         if self.dead:
             raise SimulatedCrash
         if self.watch.is_target(place):
-            self.watch.cut, self.watch.before = place, self._last_place
+            self.watch.crash_place, self.watch.before = place, self._last_place
             self.die(self.failed_result(Cause.WORKER_DIED, _KILLED))
 
     def is_users_code(self, code: CodeType, module_globals: dict[str, Any]) -> bool:
@@ -227,7 +228,7 @@ class WatchedAttempt(InlineAttempt):
         place = Place(self.task.name, *self._latest_line(), Moment.BEFORE_COMPLETION)
         suspends = isinstance(result, AttemptResult) and result.cause == Cause.SUSPENDED
         if self.forced_result is None and not suspends and self.watch.is_target(place):
-            self.watch.cut, self.watch.before = place, self._last_place
+            self.watch.crash_place, self.watch.before = place, self._last_place
             self.take_unstored_writes()  # they die with the worker
             return self.failed_result(Cause.WORKER_DIED, _KILLED)
         return super().final_result(result)

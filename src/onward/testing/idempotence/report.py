@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from onward.testing.idempotence.crash_points import Watch
+from onward.testing.idempotence.crash_points import CrashRun
 from onward.testing.idempotence.diff import Difference, DifferenceKind, differences, short_repr
 from onward.testing.idempotence.results import Moment, Place
 
@@ -33,7 +33,7 @@ class RunResult(NamedTuple):
 class FailedRun(NamedTuple):
     """A run with a simulated crash whose result differs from the clean run's."""
 
-    watch: Watch
+    watch: CrashRun
     place: Place
     result: RunResult
 
@@ -127,7 +127,7 @@ def _format_fix(text: str, step_name: str | None = None) -> str:
 
 
 def _advice(
-    watch: Watch, place: Place, clean: RunResult, rerun: RunResult, kinds: set[DifferenceKind]
+    watch: CrashRun, place: Place, clean: RunResult, rerun: RunResult, kinds: set[DifferenceKind]
 ) -> str:
     """Returns the likeliest fix, going by where the crash came and how the results differ."""
     step, name = f"step {place.step!r}", place.step or "name"

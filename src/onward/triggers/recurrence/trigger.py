@@ -34,7 +34,7 @@ def rrule(text: str, tz: str | tzinfo = "UTC", start: datetime | None = None) ->
 
 
 def _start_line(start: datetime, zone: tzinfo) -> str:
-    moment = clock.moment_of(clock.micros(start, "start"))
+    moment = clock.micros_to_datetime(clock.datetime_to_micros(start, "start"))
     if start.tzinfo is zone and not start.fold:  # keeps a wall time that a clock change skips
         return f"DTSTART:{start:%Y%m%dT%H%M%S}"
     return f"DTSTART:{moment:%Y%m%dT%H%M%S}Z"

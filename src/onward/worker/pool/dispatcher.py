@@ -118,8 +118,8 @@ class Dispatcher:
             has_threads=any(runner.jobs.claims and not runner.jobs.is_async for runner in self._runners),
             has_loop=bool(async_runners),
             can_grow=len(self._runners) < self._config.processes,
-            sync_ahead=sum(map(self._prefetch_seconds, sync_runners)) + PREFETCH_SECONDS * len(idle),
-            async_ahead=async_prefetch,
+            sync_prefetch=sum(map(self._prefetch_seconds, sync_runners)) + PREFETCH_SECONDS * len(idle),
+            async_prefetch=async_prefetch,
             costs=self._costs.copy() if self._may_prefetch() else {},
         )
         return capacity if capacity.is_open() else None
@@ -188,7 +188,7 @@ class Dispatcher:
         for runner in self._busy_runners(is_async) + self._idle_runners():
             if not claims:
                 return
-            if claims[0].alone:
+            if claims[0].run_isolated:
                 count = 1 if runner.idle else 0
             elif is_async and not runner.jobs.claims and self._busy_runners(is_async=True):
                 return  # async jobs share one event loop, and leave the other runners to sync jobs
@@ -197,7 +197,9 @@ class Dispatcher:
                     self._free_async_slots() if is_async else self._config.threads - len(runner.jobs.claims)
                 )
                 # Stop before the first job that must run alone.
-                count = next((n for n, claim in zip(range(free), claims, strict=False) if claim.alone), free)
+                count = next(
+                    (n for n, claim in zip(range(free), claims, strict=False) if claim.run_isolated), free
+                )
             self._hand_over(runner, claims, count, is_async, lease_end)
 
     def _queue_behind_short_jobs(self, claims: deque[Claim], is_async: bool, lease_end: float) -> None:
@@ -232,7 +234,7 @@ class Dispatcher:
 
         While prefetching is paused they may not wait at all, unless one is waiting for a runner of its own.
         """
-        may_wait = self._may_prefetch() or any(claim.alone for claim in self.backlog)
+        may_wait = self._may_prefetch() or any(claim.run_isolated for claim in self.backlog)
         return [] if may_wait and self._clock.now() < self._backlog_deadline else self.take_backlog()
 
     def take_backlog(self, matches: Callable[[Claim], bool] = lambda _: True) -> list[Claim]:
@@ -250,7 +252,7 @@ def _any_must_not_be_prefetched(claims: list[Claim]) -> bool:
     """Whether any job must not be prefetched: a worker crash would count against it before it started."""
     if not any(claim.token > 1 or claim.options is not None for claim in claims):  # all are plain and new
         return False
-    if any(claim.alone or claim.last_outcome == Outcome.INTERRUPTED for claim in claims):
+    if any(claim.run_isolated or claim.last_outcome == Outcome.INTERRUPTED for claim in claims):
         return True
     distinct_options = {claim.options for claim in claims}  # a batch often shares one, so parse it once
     return any(load_options(options).get("recover") is False for options in distinct_options)

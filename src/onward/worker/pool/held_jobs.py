@@ -53,7 +53,11 @@ class HeldJobs:
             self._handovers.clear()
             self.all_short = True
         self.all_short = self.all_short and cost_per_job < SHORT_TASK
-        self.is_async, self.is_isolated, self.cost_per_job = is_async, bool(claims[0].alone), cost_per_job
+        self.is_async, self.is_isolated, self.cost_per_job = (
+            is_async,
+            bool(claims[0].run_isolated),
+            cost_per_job,
+        )
         first, self._next_serial = self._next_serial, self._next_serial + len(claims)
         self.claims.update(zip(itertools.count(first), claims))
         self.total += len(claims)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from onward.model.claims import AttemptResult, Claim, Fence, Record, Success
+from onward.model.claims import AttemptResult, Claim, Success
 from onward.model.deliveries import DeliveryResult
+from onward.model.records import Fence, Record
 from onward.model.states import Cause
 from onward.model.write_buffer import WriteBuffer
 from onward.store.engine.cycle import Batch
@@ -89,7 +90,7 @@ class Outbox:
         batch = self.batch
         if self.writes.has_posted or batch.attempt_results or batch.acked or batch.requeued:
             return False
-        return not any(claim.linked for claim, _, _, _ in batch.successes)
+        return not any(claim.has_dependents for claim, _, _, _ in batch.successes)
 
     def put_back(self, batch: Batch, replies: list[PendingReply]) -> None:
         """Puts what could not be stored back, ahead of what has come since."""

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from onward.model.claims import COUNTS_RESET, AttemptResult, Claim, Success
+from onward.model.claims import AttemptResult, Claim, Success
 from onward.model.mismatches import KnownMismatches
+from onward.model.records import COUNTS_RESET
 from onward.model.states import Cause
 from onward.model.stopped_attempts import STOP_TIMEOUT
 from onward.model.worker_config import WorkerConfig

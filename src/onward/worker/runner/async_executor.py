@@ -19,7 +19,7 @@ from onward.model.claims import Claim
 from onward.worker.runner import threads
 from onward.worker.runner.channel import Channel
 from onward.worker.runner.start_confirmation import aconfirm_start
-from onward.worker.runner.sync_executor import Handed
+from onward.worker.runner.sync_executor import QueuedJob
 from onward.worker.runner.tickets import Tickets
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class AsyncExecutor:
 
     def __init__(self, app: "App", channel: Channel, tickets: Tickets, concurrency: int) -> None:
         self._app, self._channel, self._tickets, self._concurrency = app, channel, tickets, concurrency
-        self._queued: deque[Handed] = deque()
+        self._queued: deque[QueuedJob] = deque()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._running: dict[int, Attempt] = {}
         self._fresh_context = contextvars.copy_context()
@@ -57,7 +57,7 @@ class AsyncExecutor:
                 with suppress(SystemExit, KeyboardInterrupt):
                     self._loop.run_forever()
 
-    def hand(self, jobs: Iterable[Handed]) -> None:
+    def add_jobs(self, jobs: Iterable[QueuedJob]) -> None:
         """Queues jobs that the supervisor has sent. Any thread may call it."""
         self._queued.extend(jobs)
         self._loop.call_soon_threadsafe(self._start_more)

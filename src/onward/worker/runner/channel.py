@@ -10,7 +10,8 @@ from typing import NoReturn
 
 from onward.execution.attempt import Attempt, AttemptReturn
 from onward.model import clocks
-from onward.model.claims import AttemptResult, Record
+from onward.model.claims import AttemptResult
+from onward.model.records import Record
 from onward.worker import protocol
 from onward.worker.protocol import Message, ToSupervisor
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from onward.execution.listener_calls import EventCalls
 from onward.model.claims import StoredEvent
-from onward.model.deliveries import DeliveryKind, DeliveryNews
+from onward.model.deliveries import DeliveryKind, DeliveryUpdate
 from onward.worker.runner import threads
 
 if TYPE_CHECKING:
@@ -51,25 +51,25 @@ def deliver(
     that the other listeners wait for it only once.
     """
 
-    def report(news: DeliveryNews, *fields: Any) -> None:
+    def report(news: DeliveryUpdate, *fields: Any) -> None:
         send(int(news), *fields)
 
     def call(event: EventCalls, listener: str) -> None:
-        report(DeliveryNews.STARTED, event.stored_event.id, listener)
-        report(DeliveryNews.ENDED, event.stored_event.id, listener, event.call(listener))
+        report(DeliveryUpdate.STARTED, event.stored_event.id, listener)
+        report(DeliveryUpdate.ENDED, event.stored_event.id, listener, event.call(listener))
 
     events = [EventCalls(app, stored_event) for stored_event in stored_events]
     report(
-        DeliveryNews.PLANNED, [(event.stored_event.id, event.to_call, event.listeners) for event in events]
+        DeliveryUpdate.PLANNED, [(event.stored_event.id, event.to_call, event.listeners) for event in events]
     )
     thread, slow_listeners = _CallingThread(), set()
     for event in events:
         for listener in event.to_call:
             if kind is DeliveryKind.NEW and listener in slow_listeners:
-                report(DeliveryNews.POSTPONED, event.stored_event.id, listener)
+                report(DeliveryUpdate.POSTPONED, event.stored_event.id, listener)
             elif not thread.run(partial(call, event, listener), OVERTAKE_AFTER[kind]):
                 slow_listeners.add(listener)
                 thread.close()
                 thread = _CallingThread()
     thread.close()
-    report(DeliveryNews.DISPATCHED)
+    report(DeliveryUpdate.DISPATCHED)

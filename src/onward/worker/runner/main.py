@@ -18,7 +18,7 @@ from onward.execution.attempt import Attempt
 from onward.execution.progress_and_logs import JobLogHandler, LineFormatter, redact_log_records
 from onward.listeners import Event
 from onward.model.claims import StoredEvent
-from onward.model.deliveries import DeliveryKind, DeliveryNews
+from onward.model.deliveries import DeliveryKind, DeliveryUpdate
 from onward.model.errors import OnwardError
 from onward.store.db.url import parse_url
 from onward.worker import protocol
@@ -33,11 +33,11 @@ if TYPE_CHECKING:
     from onward.worker.runner.async_executor import AsyncExecutor
 
 _DELIVERY_REPORTS: dict[int, Callable[..., protocol.DeliveryReport]] = {
-    DeliveryNews.PLANNED: protocol.DeliveryPlanned,
-    DeliveryNews.STARTED: protocol.ListenerStarted,
-    DeliveryNews.ENDED: protocol.ListenerEnded,
-    DeliveryNews.POSTPONED: protocol.ListenerPostponed,
-    DeliveryNews.DISPATCHED: protocol.DeliveryDispatched,
+    DeliveryUpdate.PLANNED: protocol.DeliveryPlanned,
+    DeliveryUpdate.STARTED: protocol.ListenerStarted,
+    DeliveryUpdate.ENDED: protocol.ListenerEnded,
+    DeliveryUpdate.POSTPONED: protocol.ListenerPostponed,
+    DeliveryUpdate.DISPATCHED: protocol.DeliveryDispatched,
 }
 
 
@@ -65,7 +65,7 @@ def main(descriptor: int) -> None:
     runner_setup.ignore_shutdown_signals()  # the app's module may have set handlers of its own
     _set_up_logging(setup.json_logs)
     app.listeners.notify(Event("process_started"))
-    tracing.serving(app)
+    tracing.observe_queues(app)
     gc.freeze()  # all that is loaded stays, so no collection need look through it again
     Runner(app, setup, channel, Tickets(descriptors.tickets)).serve(messages, reporter)
     app.listeners.notify(Event("process_stopping"))
@@ -146,7 +146,7 @@ class Runner:
             case protocol.RunJobs():
                 self._channel.extend_lease(message.lease_end)
                 executor = self._async_executor() if message.is_async else self._sync
-                executor.hand(zip(itertools.count(message.first_serial), message.claims))
+                executor.add_jobs(zip(itertools.count(message.first_serial), message.claims))
             case protocol.ExtendLease():
                 self._channel.extend_lease(message.lease_end)
             case protocol.StopJob():
@@ -175,5 +175,7 @@ class Runner:
         listener_delivery.deliver(self._app, DeliveryKind(message.kind), stored_events, send_report)
 
     def _ask_retry_policy(self, message: protocol.AskRetryPolicy) -> None:
-        delay = callbacks.judge_timeout(self._app, message.task, message.failures, message.summary)
+        delay = callbacks.retry_delay_after_timeout(
+            self._app, message.task, message.failures, message.summary
+        )
         self._channel.send(protocol.RetryPolicyAnswer(delay))

@@ -25,7 +25,7 @@ from onward.worker.runner.tickets import Tickets
 if TYPE_CHECKING:
     from onward.app import App
 
-Handed = tuple[int, Fields]  # a serial number and a claim
+QueuedJob = tuple[int, Fields]  # a serial number and a claim
 
 
 class SyncExecutor:
@@ -33,14 +33,14 @@ class SyncExecutor:
 
     def __init__(self, app: "App", channel: Channel, tickets: Tickets, concurrency: int) -> None:
         self._app, self._channel, self._tickets, self._concurrency = app, channel, tickets, concurrency
-        self._queued: SimpleQueue[Handed | None] = SimpleQueue()
+        self._queued: SimpleQueue[QueuedJob | None] = SimpleQueue()
         self._taking = threading.Lock()
         self._running: dict[int, Attempt] = {}
         # An exception raised in the middle of a message would corrupt the stream to the supervisor.
         self._interrupter = Interrupter(posix.INTERRUPT_SIGNAL, is_blocked=channel.sending.locked)
         signal.signal(posix.INTERRUPT_SIGNAL, self._interrupter.handle_signal)
 
-    def hand(self, jobs: Iterable[Handed]) -> None:
+    def add_jobs(self, jobs: Iterable[QueuedJob]) -> None:
         """Queues jobs that the supervisor has sent."""
         for job in jobs:
             self._queued.put(job)
@@ -90,7 +90,7 @@ class SyncExecutor:
                 return attempt
         return None
 
-    def _take(self) -> Handed | None:
+    def _take(self) -> QueuedJob | None:
         """Waits for a queued job that the supervisor has not recalled, and takes its ticket."""
         with self._taking:
             while (job := self._queued.get()) is not None:

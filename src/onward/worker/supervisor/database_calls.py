@@ -42,7 +42,7 @@ class DatabaseCalls:
 
     def __init__(self, database: Database, check_runners: Callable[[], None]) -> None:
         self._database = database
-        self.is_sqlite = database.location.dialect == "sqlite"
+        self.is_local_file = database.location.dialect.capabilities.local_file
         self._check_runners = check_runners
         self._call_began_at: float | None = None
         self._pool_lock = threading.Lock()  # its holder may use the runner pool

@@ -48,8 +48,8 @@ class DatabaseLoop:
         self._log, self._clock = log, clock
         self._url, self._app_name = parse_url(manifest.url), manifest.name
         self.worker_id = liveness_file.new_worker_id()
-        database = open_database(self._url, migrate=manifest.migrate, patience=DATABASE_TIMEOUT)
-        if self._url.dialect == "sqlite":
+        database = open_database(self._url, migrate=manifest.migrate, timeout=DATABASE_TIMEOUT)
+        if self._url.dialect.capabilities.local_file:
             with suppress(DatabaseUnavailable):
                 database.connect().close()  # a wrong path fails here, before anything is made beside it
         self._liveness = liveness_file.LivenessFile(self._url, self.worker_id)
@@ -190,7 +190,9 @@ class DatabaseLoop:
             self._liveness.touch()
         margin = min(MAX_LEASE_MARGIN, self._lease.length / 4)
         # On SQLite, a worker that cannot write is not given up while it touches its lock file.
-        if self._lease.remaining() < margin and not (self._database.is_sqlite and self._liveness.descriptor):
+        if self._lease.remaining() < margin and not (
+            self._database.is_local_file and self._liveness.descriptor
+        ):
             reason = "it holds a limit or a lock, and its worker lost the database"
             self._pool.stop_where(self._excludes_others, Cause.SHUTDOWN, reason, margin / 2)
 

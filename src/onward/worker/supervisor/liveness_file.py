@@ -22,7 +22,11 @@ def lock_folder(location: DatabaseUrl) -> str | None:
     """Returns the folder for the lock files of this database's workers, or None if there is no safe one."""
     if chosen := os.environ.get("ONWARD_RUN_DIR"):
         return chosen
-    return location.side_folder if location.dialect == "sqlite" else file_locks.private_folder("onward")
+    return (
+        location.side_folder
+        if location.dialect.capabilities.local_file
+        else file_locks.private_folder("onward")
+    )
 
 
 def _path(folder: str, worker: str) -> str:
@@ -56,7 +60,7 @@ class LivenessFile:
                 os.makedirs(self.folder, exist_ok=True)
                 self.descriptor = file_locks.hold_lock(path := _path(self.folder, worker))
                 # A clone of this machine has the file too, unlocked, and reaches the same server.
-                if location.dialect != "sqlite":
+                if not location.dialect.capabilities.local_file:
                     os.write(self.descriptor, file_locks.file_identity(path))
                 self._remove_stale(self.folder)
 

@@ -30,7 +30,9 @@ class Notifier:
     def poll_interval(self) -> float:
         """How often the worker must poll, given whether it can rely on notifications."""
         # A caller's own SQLite transaction commits without a notification.
-        reliable = self._listener is not None and self._database.location.dialect != "sqlite"
+        reliable = (
+            self._listener is not None and self._database.location.dialect.capabilities.reliable_notifications
+        )
         return SLOW_POLL_INTERVAL if reliable else FAST_POLL_INTERVAL
 
     def check_connection(self) -> bool:

@@ -17,7 +17,7 @@ from onward.model.states import Cause, Outcome
 from onward.store.concurrency import limits
 from onward.store.db.transaction import Transaction
 from onward.store.engine import cycle, due
-from onward.store.engine.claim import ClaimConfig, open_lanes
+from onward.store.engine.claim import ClaimConfig, claimable_task_queues
 from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
 from onward.store.jobs import records
 from onward.worker.clock import NEVER, Clock
@@ -147,7 +147,7 @@ class Poller:
                 and now >= self._events_not_before
             ):
                 request.stored_events = pool.callbacks.has_room_for(DeliveryKind.NEW)
-                request.notices_of_all_tasks = self._events_drained_for is not self.claim_config
+                request.events_of_all_tasks = self._events_drained_for is not self.claim_config
             if now >= self._events_not_before:
                 request.retries = self._event_retries.due(pool.callbacks.has_room_for)
             if self._may_have_jobs or may_free_work:
@@ -169,7 +169,7 @@ class Poller:
             self._log.write_once("error", f"a commit was refused, and is tried again in parts: {error}")
             self._cycle_in_parts(batch, replies, request)
         else:
-            send_replies(replies, result.standing)
+            send_replies(replies, result.current_claims)
             self._apply(result, request)
             self._steps_first_until = self._clock.now() + STEPS_FIRST_FOR if replies else 0.0
 
@@ -182,7 +182,7 @@ class Poller:
             return cycle.run(tx, self.claim_config, batch, request, began)
 
         with_global_lock = self._expects_global_lock or any(
-            claim.linked for claim, _, _, _ in batch.successes
+            claim.has_dependents for claim, _, _, _ in batch.successes
         )
         result = self._database.write(work, with_global_lock=with_global_lock)
         if batch.deliveries or batch.requeued or request.retries:
@@ -190,7 +190,7 @@ class Poller:
             self._poll_at = min(self._poll_at, self._clock.now() + POLL_SOON)
         if batch.requeued:
             self._may_have_events = True
-        any_has_dependents = any(claim.linked for claim in result.claims)
+        any_has_dependents = any(claim.has_dependents for claim in result.claims)
         self._expects_global_lock = any_has_dependents and not batch.writes
         if any_has_dependents:
             result.claims = self._still_within_rate(result.claims, self._clock.now() - began)
@@ -215,7 +215,7 @@ class Poller:
         try:
             for part in batch.by_job():
                 self._apply(result := self._commit_or_fail(part), CycleRequest())
-                valid_claims |= result.standing
+                valid_claims |= result.current_claims
         except OnwardError:
             self._pool.outbox.put_back(batch, replies)
             raise
@@ -279,9 +279,9 @@ class Poller:
                 self._events_drained_for = self.claim_config
         elif result.made_work:
             self._may_have_events = True
-        if result.lanes is not None:
-            self._task_queues = result.lanes
-            self._may_have_jobs = bool(result.lanes) and (bool(result.claims) or result.made_work)
+        if result.task_queues is not None:
+            self._task_queues = result.task_queues
+            self._may_have_jobs = bool(result.task_queues) and (bool(result.claims) or result.made_work)
         elif result.made_work:
             self._may_have_jobs = True
         if request.timers:
@@ -303,7 +303,7 @@ class Poller:
         """Logs and counts changes of state that were committed."""
         if not transitions:
             return
-        self.metrics.add_changes(transitions)
+        self.metrics.add_transitions(transitions)
         self._log.transitions(*transitions)
         for transition in transitions:
             if transition.delay and transition.outcome in (Outcome.CRASHED, Outcome.INTERRUPTED):
@@ -315,7 +315,7 @@ class Poller:
         def read(tx: Transaction) -> tuple[list[TaskQueue], float]:
             self._event_retries.refresh(tx, list(self.claim_config.tasks))
             due_at = due.next_due(tx, self.claim_config.app)
-            return open_lanes(tx, self.claim_config), NEVER if due_at is None else due_at - tx.now
+            return claimable_task_queues(tx, self.claim_config), NEVER if due_at is None else due_at - tx.now
 
         began = self._clock.now()
         self._task_queues, until_due = self._database.read(read)

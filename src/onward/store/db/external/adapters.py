@@ -236,7 +236,7 @@ def is_blocking(connection: object) -> bool:
     )
 
 
-def check(connection: object) -> None:
+def check_supported(connection: object) -> None:
     """Raises `TypeError` unless Onward supports this kind of connection."""
     if not (is_blocking(connection) or is_async(connection)):
         raise TypeError(
@@ -249,7 +249,7 @@ def adapter_for(connection: Any) -> Adapter:
     """Returns the adapter for a blocking connection or session. Raises `TypeError` for anything else."""
     if isinstance(connection, Adapter):
         return connection
-    check(connection)
+    check_supported(connection)
     if is_async(connection):
         raise TypeError(ASYNC_ONLY)
     if is_a(connection, "sqlite3", "Connection"):

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from onward.model.errors import ConfigurationError
 from onward.store.db import migrations, savepoints, sealing
-from onward.store.db.database import MAX_QUIET_MS, Database, lent
+from onward.store.db.database import MAX_QUIET_MS, Database, current_transactions
 from onward.store.db.external.adapters import Adapter
 from onward.store.db.external.transaction import ExternalPostgres, ExternalSQLite, transaction_on
 from onward.store.db.postgres.statements import CHANNEL
@@ -86,7 +86,7 @@ def _add_to_sqlite(
     if not (path and os.path.exists(location.target) and os.path.samefile(path, location.target)):
         raise _other_database_error(database, path or "a database in memory")
     tx.begin_as_the_driver_would()
-    with _all_or_nothing(tx.handle):
+    with _all_or_nothing(tx.adapter):
         tx.take_write_lock()
         # Migrate through the caller's connection, because it holds the only write lock. Check every time,
         # because the caller may roll the migration back.
@@ -115,10 +115,10 @@ def _add_to_postgres(
     # A single statement is atomic by itself, unless a setting must be changed for it, which takes a
     # transaction.
     already_atomic = (
-        one_statement and not other_schema and (tx.handle.encodes_any_text() or tx.handle.in_transaction())
+        one_statement and not other_schema and (tx.adapter.encodes_any_text() or tx.adapter.in_transaction())
     )
     # PostgreSQL slows down once a transaction has written under 64 savepoints, so a lone insert takes none.
-    with nullcontext() if already_atomic else _all_or_nothing(tx.handle):
+    with nullcontext() if already_atomic else _all_or_nothing(tx.adapter):
         with tx.setting("search_path", ours.schema) if other_schema else nullcontext():
             result = work(tx)
         if database.location.notify:
@@ -135,11 +135,11 @@ def _read_own_identity(database: Database) -> _DatabaseIdentity:
 
     Connecting also creates the tables, so the caller's transaction holds no lock for that.
     """
-    token = lent.set(None)
+    token = current_transactions.set(None)
     try:
         return database.read(_read_identity)
     finally:
-        lent.reset(token)
+        current_transactions.reset(token)
 
 
 def _other_database_error(database: Database, theirs: str) -> OtherDatabase:

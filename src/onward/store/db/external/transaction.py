@@ -20,7 +20,7 @@ class ExternalTransaction(Transaction):
 
     def __init__(self, adapter: Adapter) -> None:
         super().__init__()
-        self.handle = adapter
+        self.adapter = adapter
 
     @abstractmethod
     def _run(self, sql: str, params: Row) -> Reply: ...
@@ -38,20 +38,20 @@ class ExternalSQLite(ExternalTransaction, sqlite.SQLiteStatements):
     """Statements on a caller's SQLite connection."""
 
     def _run(self, sql: str, params: Row) -> Reply:
-        text = sqlite.translate(sql).replace("?", self.handle.placeholder)
-        return self.handle.run(text, tuple(sqlite.bind(params)))
+        text = sqlite.translate(sql).replace("?", self.adapter.placeholder)
+        return self.adapter.run(text, tuple(sqlite.bind(params)))
 
     def execute_many(self, sql: str, rows: Iterable[Row]) -> int:
         """Runs a statement once for each row, and returns how many rows changed in all."""
-        return self.handle.run_many(sql.replace("?", self.handle.placeholder), list(rows))
+        return self.adapter.run_many(sql.replace("?", self.adapter.placeholder), list(rows))
 
     def begin_as_the_driver_would(self) -> None:
         """Begins now the transaction that sqlite3 would begin at the first write.
 
         Without it, releasing a savepoint would commit.
         """
-        if not self.handle.in_transaction() and self.handle.begins_before_writing():
-            self.handle.control("BEGIN IMMEDIATE")
+        if not self.adapter.in_transaction() and self.adapter.begins_before_writing():
+            self.adapter.control("BEGIN IMMEDIATE")
 
     def take_write_lock(self) -> None:
         """Takes SQLite's own write lock. Call it before reading anything.
@@ -69,13 +69,13 @@ class ExternalPostgres(ExternalTransaction, postgres.PostgresStatements):
     """
 
     def _run(self, sql: str, params: Row) -> Reply:
-        if self.handle.placeholder == "$1":
-            return self.handle.run(_for_asyncpg(sql), params)
+        if self.adapter.placeholder == "$1":
+            return self.adapter.run(_for_asyncpg(sql), params)
         texts = tuple(map(postgres.as_text, params))
-        if all(text is None or text.isascii() for text in texts) or self.handle.encodes_any_text():
-            return self.handle.run(_for_psycopg(sql), texts)
+        if all(text is None or text.isascii() for text in texts) or self.adapter.encodes_any_text():
+            return self.adapter.run(_for_psycopg(sql), texts)
         with self.setting("client_encoding", "UTF8"):
-            return self.handle.run(_for_psycopg(sql), texts)
+            return self.adapter.run(_for_psycopg(sql), texts)
 
     @contextmanager
     def setting(self, name: str, value: str | None) -> Iterator[None]:

@@ -22,8 +22,8 @@ from onward.store.db.postgres.prepared import PreparedStatements
 from onward.store.db.postgres.row_loading import RowLoaders
 from onward.store.db.postgres.statements import (
     CLOCK_MICROSECONDS,
-    COORDINATION_LOCK,
     FLUSH_COMMIT,
+    GLOBAL_LOCK_ID,
     PostgresStatements,
     as_text,
     translate,
@@ -127,7 +127,7 @@ class PostgresConnection(PostgresStatements, Connection):
 
     def begin(self, with_global_lock: bool, only_adds: bool = False) -> None:
         """Begins a transaction, takes the global lock if asked, and reads the clock, in one round trip."""
-        lock = f"SELECT pg_advisory_xact_lock({COORDINATION_LOCK});" if with_global_lock else ""
+        lock = f"SELECT pg_advisory_xact_lock({GLOBAL_LOCK_ID});" if with_global_lock else ""
         start = f"BEGIN ISOLATION LEVEL READ COMMITTED;{self._transaction_settings}"
         if self._prepared is not None:
             start += self._prepared.discard_plans_sql()
@@ -144,7 +144,7 @@ class PostgresConnection(PostgresStatements, Connection):
         Waiting for it with rows locked could deadlock with its holder. The retry takes the lock first.
         """
         if not self._holds_global_lock and not self.value(
-            f"SELECT pg_try_advisory_xact_lock({COORDINATION_LOCK})"
+            f"SELECT pg_try_advisory_xact_lock({GLOBAL_LOCK_ID})"
         ):
             raise Conflict("another transaction is coordinating")
         self._holds_global_lock = True
@@ -169,7 +169,7 @@ class PostgresConnection(PostgresStatements, Connection):
         return self.pgconn.transaction_status == pq.TransactionStatus.IDLE
 
     @contextmanager
-    def lend(self) -> Iterator[Any]:
+    def user_transaction(self) -> Iterator[Any]:
         """Yields the psycopg connection inside a transaction, which only this method can commit."""
         # This finds a stale connection before the task does. DISCARD ALL also resets what the previous task
         # set.

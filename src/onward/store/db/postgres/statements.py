@@ -17,7 +17,7 @@ CLOCK_MICROSECONDS = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
 # Every value of synchronous_commit but `off` flushes the commit, and those are left as they are.
 FLUSHING_COMMIT_MODE = "coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on')"
 FLUSH_COMMIT = f"set_config('synchronous_commit', {FLUSHING_COMMIT_MODE}, true)"
-COORDINATION_LOCK = 0x6F6E77617264  # the id of the global advisory lock: "onward" in ASCII
+GLOBAL_LOCK_ID = 0x6F6E77617264  # the id of the global advisory lock: "onward" in ASCII
 CHANNEL = "onward"  # for LISTEN and NOTIFY
 _MAX_ROWS = 2000  # in one statement
 _MAX_CHARS = 64 * 1024 * 1024  # far below the 1 GB that one parameter may hold

@@ -157,7 +157,7 @@ class SQLiteConnection(SQLiteStatements, Connection):
         return True
 
     @contextmanager
-    def lend(self) -> Iterator[Any]:
+    def user_transaction(self) -> Iterator[Any]:
         """Yields the sqlite3 connection inside a write transaction, which only this method can commit."""
         self.begin(with_global_lock=True)
         for statement in commit_guard.SQLITE_RECOMPILE_AFTER_ROLLBACK:

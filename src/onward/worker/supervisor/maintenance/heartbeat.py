@@ -45,7 +45,8 @@ class HeartbeatSender:
         digests = [definition.digest for definition in manifest.schedules]
         record = self._record._replace(tasks=task_names, schedules=digests)
         self._database.write(
-            lambda tx: workers.announce(tx, record, manifest.tasks, manifest.schedules), with_global_lock=True
+            lambda tx: workers.store_code(tx, record, manifest.tasks, manifest.schedules),
+            with_global_lock=True,
         )
         self._record = record
         self.lease.renew_soon()
@@ -59,7 +60,7 @@ class HeartbeatSender:
         running, all_held = self._claim_checker.begin_check(), claim_keys(self._pool.claims())
 
         def work(tx: Transaction) -> tuple[bool, set[ClaimKey], ValidClaims, list[Heartbeat]]:
-            had_row = workers.beat(tx, self._record, stopping)
+            had_row = workers.send_heartbeat(tx, self._record, stopping)
             # Once the lease has lapsed, even jobs that have not started may belong to another worker.
             checked = running if had_row and self.lease.remaining() > 0 else all_held
             valid = workers.check_claims(tx, [job_id for job_id, _ in checked]) if checked else {}
@@ -80,4 +81,4 @@ class HeartbeatSender:
 
     def deregister(self) -> None:
         """Removes the worker's row."""
-        self._database.write(lambda tx: workers.leave(tx, self._record.id), with_global_lock=True)
+        self._database.write(lambda tx: workers.unregister(tx, self._record.id), with_global_lock=True)

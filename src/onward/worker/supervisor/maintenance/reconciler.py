@@ -46,7 +46,7 @@ class Reconciler:
 
         def read(tx: Transaction) -> tuple[set[ClaimKey], list[str], set[str]]:
             self._database.check_schema(tx)
-            return workers.claims_of(tx, worker), events.held_by(tx, worker), workers.missing(tx)
+            return workers.claims_held_by(tx, worker), events.held_by(tx, worker), workers.missing_workers(tx)
 
         stored_claims, stored_event_ids, workers_without_row = self._database.read(read)
         for job_id, token in stored_claims - held_claims:

@@ -89,7 +89,7 @@ class Rescuer:
 
     def _sign_of_life(self, heartbeat: Heartbeat) -> _SignOfLife:
         # On SQLite, slow writers can block a live worker's heartbeat, but it can still touch its lock file.
-        if self._database.is_sqlite:
+        if self._database.is_local_file:
             return _SignOfLife(
                 heartbeat.beats, liveness_file.touched_at(self._liveness.folder, heartbeat.worker)
             )

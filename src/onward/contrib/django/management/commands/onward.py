@@ -8,7 +8,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 
 from onward.cli import onward
-from onward.cli.errors import reported
+from onward.cli.errors import reporting_errors
 from onward.contrib.django.project import APP_MODULE
 
 
@@ -36,7 +36,7 @@ class Command(BaseCommand):
         if args and args[0].strip().lower() == "worker":
             arguments = ["worker", target, *args[1:]]
             _export_python_path()
-        with reported():
+        with reporting_errors():
             status = onward.main(arguments if args else ["--help"], "manage.py onward", standalone_mode=False)
         if status:
             raise SystemExit(status)

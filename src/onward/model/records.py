@@ -1,0 +1,71 @@
+"""The records that an attempt stores while it runs: steps, waits, metadata, progress and log lines."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class RecordKind(StrEnum):
+    """What a record is about. The values are stored."""
+
+    STEP = "step"
+    SLEEP = "sleep"
+    RECEIVE = "receive"
+    JOIN = "join"
+    SIGNAL = "signal"
+    METADATA = "metadata"
+    PROGRESS = "progress"
+    LOG = "log"
+    STEP_UNDO = "step_undo"
+    CALL_UNDO = "call_undo"
+    HANDLER = "handler"
+    TIMER = "timer"  # the deadline of an asyncio timeout around a wait
+    CALL = "call"  # an error, a cancellation or the order of one call of a step or wait
+    FAILURE = "failure"  # where the job last failed
+    START = "start"  # whether the code of a job with `expires` has begun
+    MISMATCH = "mismatch"  # the job waits for a worker whose code fits it
+
+
+# The kinds whose stored outcome a later attempt is given, instead of making the call again.
+REPLAYED_KINDS = (RecordKind.STEP, RecordKind.SLEEP, RecordKind.RECEIVE, RecordKind.JOIN)
+
+
+class RecordStatus(StrEnum):
+    """How far the recorded step or wait has got. The values are stored."""
+
+    DONE = "done"
+    ERROR = "error"  # the task caught this error and went on
+    WAITING = "waiting"
+    TIMED_OUT = "timed_out"  # no signal came in time
+    CANCELLED = "cancelled"  # the task cancelled this wait
+    INTENT = "intent"  # a `once` step began
+    UNPROVEN = "unproven"  # a `once` step began in a runner that may still be alive
+    ERASED = "erased"  # in a write only: remove the record
+
+
+class Record(NamedTuple):
+    """One fact that is stored with a job, such as a step's result. Its kind and name identify it."""
+
+    kind: str  # a `RecordKind`
+    name: str
+    status: str = RecordStatus.DONE.value
+    value: str | None = None
+    style: str | None = None  # of a step: plain, checked, once, transaction, spawn or detached (a spawn)
+    ordinal: int = 0
+    until: float | None = None  # of a wait: when it ends or times out
+    detail: str | None = None  # of a spawn: what identifies its call
+
+
+# This is never stored. Writing it resets the job's retry and crash counts, because the job has got past the
+# place where it failed.
+COUNTS_RESET = Record(RecordKind.FAILURE.value, "reset", RecordStatus.ERASED.value)
+
+
+class Fence(NamedTuple):
+    """Identifies the claim on whose behalf records are written.
+
+    Each claim of a job has a new token, and the store refuses a write whose token is no longer the job's.
+    """
+
+    job_id: str
+    token: int
+    attempt: int
