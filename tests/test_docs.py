@@ -10,6 +10,7 @@
 
 import ast
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -83,3 +84,11 @@ def test_files_code_and_commands_run_in_page_order(tmp_path):
 def test_a_broken_example_fails(page, complaint, tmp_path):
     with pytest.raises((AssertionError, SyntaxError), match=complaint):
         run_examples(page, tmp_path)
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_source_files_that_a_page_names_exist(page):
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / page).read_text())
+    roots = [ROOT, ROOT / "src/onward", ROOT / "src/onward/worker", ROOT / "src/onward/execution"]
+    roots.append(ROOT / "src/onward/store/db")
+    assert paths and [path for path in paths if not any((root / path).exists() for root in roots)] == []

@@ -22,7 +22,8 @@ from onward.store.workflows import dependencies
 _MEMBERS_THAT_MAY_REDACT = f"""
 SELECT e.child, e.position, j.id, j.task, j.args, j.options
 FROM onward_edges e JOIN onward_jobs j ON j.id = e.parent
-WHERE e.child IN (?ids) AND e.position >= 0 AND (j.task IN (?names) OR {may_have_option_sql("j.options", "redact")})
+WHERE e.child IN (?ids) AND e.position >= 0
+    AND (j.task IN (?names) OR {may_have_option_sql("j.options", "redact")})
 """
 
 
