@@ -14,7 +14,7 @@ from onward.model.failure import storable_text
 from onward.model.info import JobInfo, WorkflowInfo
 from onward.model.states import State
 from onward.model.values import Hints, decode, encode
-from onward.store.engine import admin
+from onward.store.engine import admin, signals
 from onward.store.jobs import results
 from onward.store.queries import job_info, workflows
 
@@ -119,7 +119,7 @@ class Job(Generic[R_co]):
         """
         name, stored = names.checked(name, "a signal's name"), encode(value, "value", hints=self._hints)
         return self._app.database.write(
-            lambda tx: admin.signal(tx, self.id, name, stored), with_global_lock=True
+            lambda tx: signals.send(tx, self.id, name, stored), with_global_lock=True
         )
 
     def resolve(self, step: str, happened: bool, result: Any = None) -> None:

@@ -42,7 +42,7 @@ _PHASE_DESCRIPTIONS = {
 @json_option
 @with_app
 def show(app: App, job_id: str, full: bool, as_json: bool) -> None:
-    """Tell a job's whole story, and draw its workflow."""
+    """Show a job with its attempts and steps, and draw its workflow."""
     job = app.job(job_id)
     info, workflow = job.info(), job.workflow()
     if as_json:

@@ -1,27 +1,25 @@
-"""What each kind of recorded call does: save, step, transaction, spawn, sleep, receive and join."""
+"""What each kind of step does (plain, checked, `once`, transaction and spawn), and `save`."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from onward.client import current, workflow_builder
+from onward.client import workflow_builder
 from onward.client.aio import in_thread
-from onward.execution.interrupts import AttemptStopped, StopReason
+from onward.execution.interrupts import StopReason
 from onward.execution.replay.call_log import enclosing_call
 from onward.execution.replay.calls import RecordedCall
 from onward.execution.steps import direct_writes, spawn_check, transactional
-from onward.execution.steps.recorded_calls import CallRunner
+from onward.execution.steps.waits import Waits
 from onward.job import Job
 from onward.model import names
-from onward.model.durations import Duration, seconds
 from onward.model.errors import Abort, JobInDoubt, StepMisuse, UnstorableValue
 from onward.model.new_jobs import Submission
 from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.retry import members
 from onward.model.states import Cause
 from onward.model.values import encode
-from onward.store.workflows.waits import WaitResult
 from onward.workflow import Call, checked_follow_up, refuse_connection
 
 if TYPE_CHECKING:
@@ -34,7 +32,7 @@ _NOT_YET = object()  # what a step's check gives if the effect has not happened
 _Commit = Callable[[Record, Callable[[Any], str]], Record]
 
 
-class Steps(CallRunner):
+class Steps(Waits):
     """Implements the methods of `Context` that have the same names, for both their sync and async forms.
 
     Each checks its arguments and passes its work to `_call`, which skips that work if its outcome is
@@ -83,6 +81,7 @@ class Steps(CallRunner):
                 await self._await_lease()
                 if check is not None and (found := await self._run_check(step, check)) is not _NOT_YET:
                     return await self._store_result(call, found, undo_records)
+                # An earlier run began this step. UNPROVEN means that a "no" from its check cannot be trusted.
                 if known is not None and (check is None or known.status == RecordStatus.UNPROVEN):
                     await self._stop_in_doubt(step, None)
                 intent = [step._replace(status=RecordStatus.INTENT.value)] if once else []
@@ -115,6 +114,8 @@ class Steps(CallRunner):
         What the step began may still be under way, so its check is believed only if it finds the effect.
         """
         if check is None or (found := await self._run_check(call.step, check)) is _NOT_YET:
+            # If the doubt is resolved as "did not happen", the step runs again with its timeout afresh,
+            # unless it had lost a race: starting last lets the winner cancel it first.
             call.starts_last = call.concurrent
             self._replay.log.forget_unused_timeouts(call.scope)
             self._replay.log.changed(call)
@@ -288,84 +289,6 @@ class Steps(CallRunner):
             misuse = await self._mode.offload(lambda _: spawn_check.find_misuse(self._attempt, known, new))
         if misuse is not None:
             await self._fail(misuse)
-
-    async def sleep(self, name: str, duration: Duration) -> None:
-        """Suspends the job until `duration` after this was first reached."""
-        await self._wait(RecordKind.SLEEP, name, seconds(duration, "a sleep's duration"))
-
-    async def receive(self, name: str, timeout: Duration | None) -> Any:
-        """Suspends the job until it has the signal `name`, and returns the signal's value."""
-        return await self._wait(
-            RecordKind.RECEIVE, name, None if timeout is None else seconds(timeout, "timeout")
-        )
-
-    async def join(self, job: Job[Any]) -> Any:
-        """Suspends the job until `job` has finished, and returns its result or raises its error."""
-        if not isinstance(job, Job):
-            raise StepMisuse(
-                f"ctx.join takes a job, not {type(job).__name__}. Get one from ctx.spawn(name, call)."
-            )
-        if job.id in self._replay.jobs_enqueued_outside_steps:
-            raise StepMisuse(
-                "this attempt enqueued that job outside a step, so the rerun after the wait would enqueue "
-                "another. Use ctx.spawn(name, task.bind(...))."
-            )
-        return await self._wait(RecordKind.JOIN, job.id, None)
-
-    async def _wait(self, kind: RecordKind, name: str, duration: float | None) -> Any:
-        if current.inside_step.get():
-            raise StepMisuse(
-                f"ctx.{kind} inside a step would run that step's start twice. Call it between steps."
-            )
-        return await self._call(kind.value, name, None, partial(self._check_wait, duration))
-
-    async def _check_wait(self, duration: float | None, call: RecordedCall, known: Record | None) -> Record:
-        """Asks the database whether a wait is over, and suspends the job if it is not."""
-        wait, order = call.step._replace(status=RecordStatus.WAITING.value), self._replay.order_in(call.scope)
-        if wait.kind == RecordKind.SLEEP and duration and known is None:
-            # It cannot be over yet, so there is nothing to ask, and its record can share a later commit.
-            self._replay.post([wait._replace(value=repr(duration))])
-            await self._suspend(call)
-
-        def ask(_: object) -> WaitResult:
-            answer = direct_writes.reach_wait(self._attempt, wait, duration, call.concurrent)
-            done = wait._replace(status=_DONE, value=answer.value)
-            self._replay.remember([wait if answer.value is None else done])  # even if the task cancels it
-            return answer
-
-        order.asking.add(call)
-        try:
-            with self._running(wait):
-                await self._prepare_direct_write(call, [])
-                answer = await self._mode.offload(ask)
-        finally:
-            order.asking.discard(call)
-        if answer.value is None and answer.error is None:
-            await self._suspend(call)
-        call.answered_at = answer.at
-        if answer.error is not None:
-            call.may_have_effect = False
-            raise answer.error
-        return wait._replace(status=_DONE, value=answer.value)
-
-    async def _suspend(self, call: RecordedCall) -> NoReturn:
-        """Ends the attempt as suspended on this wait, unless the task cancels the wait first."""
-        order = self._replay.order_in(call.scope)
-        self._replay.awaited[call.key] = None
-        order.note_no_result(call)
-        order.suspended.add(call)
-        try:
-            if order.is_behind(call):  # the job's other branches first get as far as they did before
-                await self._wait_in_queue(call)
-            if call.cancellation is not None:
-                raise call.cancellation
-            await self._stop_when_idle(StopReason(Cause.SUSPENDED), call.branches)
-        except BaseException as interruption:
-            if not isinstance(interruption, AttemptStopped) and self._attempt.stop_reason is None:
-                self._replay.awaited.pop(call.key, None)  # the task has cancelled this wait
-            raise
-        finally:
-            order.suspended.discard(call)
 
     def _undo_records(self, step: Record, undo: Call[Any] | None) -> list[Record]:
         """The records that store a step's undo before the step runs, and that are erased if it has no effect.

@@ -21,9 +21,8 @@ from onward.store.jobs.unit_of_work import UnitOfWork
 
 # A rate's window runs from the job's start. Until that is known, it is taken to be this long after the claim.
 START_SLACK = 0.25
-# Once the attempt has ended, its start is known to within this, and the database's clock to within that.
-_START_UNCERTAINTY = 0.05
-_CLOCK_UNCERTAINTY = 0.005
+_START_UNCERTAINTY = 0.05  # how far off a job's start may be, once its attempt has reported it
+_CLOCK_UNCERTAINTY = 0.005  # how far off a worker's reading of the database's clock may be
 # A woken job may never be claimed, if it is cancelled or its queue paused, so its gate is checked again.
 _RECHECK_AFTER = 1.0
 # Where a free slot was not taken, this many more jobs are woken, in case their limit no longer applies.
@@ -89,6 +88,7 @@ class SlotLedger:
         self._jobs, self._tx = jobs, jobs.tx
         self._taken: Counter[str] = Counter()
         self._owners: dict[str, str] = {}  # one for each gate; a schedule's gate never has more
+        # For each schedule whose runs may not overlap, its leader: the one run that may start jobs now.
         self._leaders: dict[str, str | None] = {}
         self._giving_way: set[str] = set()  # backfilled runs, which wait even for a later run that leads
         self._new_holds: list[Row] = []

@@ -1,4 +1,4 @@
-"""What people do to a job or a queue: cancel, retry, delete, signal, resolve, pause and resume.
+"""What people do to a job or a queue: cancel, retry, delete, resolve, pause and resume.
 
 The actions on a job run under the global lock, and raise `InvalidState` if its state does not allow them.
 """
@@ -16,11 +16,11 @@ from onward.store.engine import manual_retry, propagate, prune
 from onward.store.jobs import records, state
 from onward.store.jobs.results import not_found
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
-from onward.store.workflows import cancellation, dependencies, joins, phases, rollback, waits
+from onward.store.workflows import cancellation, dependencies, phases, rollback, waits
 
 
 @contextmanager
-def _changing(tx: Transaction, job_id: str) -> Iterator[tuple[UnitOfWork, JobRow]]:
+def changing(tx: Transaction, job_id: str) -> Iterator[tuple[UnitOfWork, JobRow]]:
     """A unit of work with one job loaded. Raises `JobNotFound` if there is no such job."""
     with propagate.unit_of_work(tx) as jobs:
         if (job := jobs.get(job_id)) is None:
@@ -28,17 +28,18 @@ def _changing(tx: Transaction, job_id: str) -> Iterator[tuple[UnitOfWork, JobRow
         yield jobs, job
 
 
-def _refusal(job: JobRow, verb: str, why: str) -> InvalidState:
+def refusal(job: JobRow, verb: str, why: str) -> InvalidState:
+    """The error for an action that the job's state does not allow."""
     return InvalidState(f"cannot {verb} job {job.id}, which is {job.state}: {why}")
 
 
 def cancel(tx: Transaction, job_id: str, reason: str) -> State:
     """Cancels a job or a workflow. Returns the job's state, which is `running` until its code has stopped."""
-    with _changing(tx, job_id) as (jobs, job):
+    with changing(tx, job_id) as (jobs, job):
         if job.is_undo and job.pending:
-            raise _refusal(job, "cancel", "it is an undo that waits for an earlier one. Delete it to skip it")
+            raise refusal(job, "cancel", "it is an undo that waits for an earlier one. Delete it to skip it")
         if not _stop_with_workflow(jobs, job, reason):
-            raise _refusal(job, "cancel", "it has already finished")
+            raise refusal(job, "cancel", "it has already finished")
     return job.state
 
 
@@ -56,7 +57,7 @@ def _stop_with_workflow(jobs: UnitOfWork, job: JobRow, reason: str) -> bool:
 
 def retry(tx: Transaction, job_id: str) -> None:
     """Runs a failed or cancelled job again, or a scheduled job now."""
-    with _changing(tx, job_id) as (jobs, job):
+    with changing(tx, job_id) as (jobs, job):
         if job.state is State.SCHEDULED:
             sql = (
                 "UPDATE onward_records SET until = ? "
@@ -66,12 +67,12 @@ def retry(tx: Transaction, job_id: str) -> None:
             job.due_at = tx.now
             state.wake(jobs, job)
         elif job.state is State.IN_DOUBT:
-            raise _refusal(job, "retry", "first say whether its step took effect, with resolve")
+            raise refusal(job, "retry", "first say whether its step took effect, with resolve")
         elif job.state in (State.FAILED, State.CANCELLED):
             manual_retry.retry(jobs, job)
             waits.restart_timed_out(tx, list(jobs.runnable))
         else:
-            raise _refusal(job, "retry", "only a failed, cancelled or scheduled job can be retried")
+            raise refusal(job, "retry", "only a failed, cancelled or scheduled job can be retried")
 
 
 def delete(tx: Transaction, job_id: str) -> None:
@@ -79,18 +80,18 @@ def delete(tx: Transaction, job_id: str) -> None:
 
     An unfinished job is cancelled first, so that the jobs that depend on it are told.
     """
-    with _changing(tx, job_id) as (jobs, job):
+    with changing(tx, job_id) as (jobs, job):
         if job.state is State.RUNNING:
-            raise _refusal(job, "delete", "cancel it, and delete it once it has stopped")
+            raise refusal(job, "delete", "cancel it, and delete it once it has stopped")
         if job.is_undo:
             _skip_undo(jobs, job)
             return
         _stop_with_workflow(jobs, job, "it was deleted")
     workflow = phases.workflow_of(tx, job)
     if not job.state.finished:
-        raise _refusal(job, "delete", "it has work to undo. Cancel it, and delete it once that is done")
+        raise refusal(job, "delete", "it has work to undo. Cancel it, and delete it once that is done")
     if workflow is not None and workflow.phase not in ENDED_PHASES and _is_needed(tx, job, workflow):
-        raise _refusal(job, "delete", "its workflow has not settled. Cancel that, and let any undos finish")
+        raise refusal(job, "delete", "its workflow has not settled. Cancel that, and let any undos finish")
     if workflow is not None and job.id == workflow.id:
         prune.remove_workflows(tx, [workflow.id])
     else:
@@ -125,36 +126,14 @@ def _skip_undo(jobs: UnitOfWork, undo: JobRow) -> None:
     prune.remove_jobs(jobs.for_direct_sql(), [undo.id])
 
 
-def signal(tx: Transaction, job_id: str, name: str, value: str) -> bool:
-    """Stores a signal, and wakes the job if it waits for it.
-
-    Returns False if a signal of this name came first, or if the wait for it has ended.
-    """
-    with _changing(tx, job_id) as (jobs, job):
-        if records.get(tx, job.id, RecordKind.SIGNAL.value, name) is not None:
-            return False
-        if job.state in (State.SUCCEEDED, State.CANCELLED):
-            raise _refusal(job, "signal", "it will not run again")
-        wait = records.get(tx, job.id, RecordKind.RECEIVE.value, name)
-        if wait is not None and waits.has_ended(wait, tx.now):
-            return False
-        records.put(
-            tx,
-            [(Fence(job.id, job.token, job.attempt), [Record(RecordKind.SIGNAL.value, name, value=value)])],
-        )
-        if wait is not None:
-            joins.wake_if_suspended(jobs, job)
-    return True
-
-
 def resolve(tx: Transaction, job_id: str, step: str, result: str | None) -> None:
     """Records whether a step that is in doubt took effect. After the last such step, the job runs again.
 
     `result` is the step's stored result if it did, and None if it did not.
     """
-    with _changing(tx, job_id) as (jobs, job):
+    with changing(tx, job_id) as (jobs, job):
         if job.state is not State.IN_DOUBT:
-            raise _refusal(job, "resolve", "only a job that is in doubt has a step to settle")
+            raise refusal(job, "resolve", "only a job that is in doubt has a step to settle")
         sql = (
             "SELECT name, ordinal FROM onward_records WHERE job_id = ? AND kind = 'step' "
             "AND status IN ('intent', 'unproven')"

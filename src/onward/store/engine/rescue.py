@@ -31,10 +31,12 @@ def rescue(tx: Transaction, heartbeat: Heartbeat, proven_dead: bool) -> list[Log
         for job_id, token in claims
     ]
     with propagate.unit_of_work(tx) as jobs:
-        complete.end_claims(jobs, attempt_results, 0.0)
+        complete.end_claims(jobs, attempt_results, clock_offset=0.0)
         if claims and not proven_dead:
+            # The worker may still be running a `once` step, so a check that finds no effect proves nothing.
             records.doubt_intents(tx, job_ids)
     if event_ids := events.held_by(tx, worker):
         events.requeue(tx, worker, event_ids)
+    # The schedules that are in force are those that an app's remaining workers declare.
     definitions.reconcile_after_departure(tx, app)
     return jobs.changes

@@ -80,7 +80,7 @@ def _is_same_call(tx: Transaction, holder: str, held: str, new: Submission, offe
     An exact repeat is known by its fingerprint, without reading the holder.
     """
     of_arguments, _, _ = offered.partition(":")
-    if held in (offered, of_arguments):  # format 1 stored only the first part
+    if held in (offered, of_arguments):  # a key that Onward 0.1.0 stored has only the first part
         return True
     return first_difference(stored_calls.load(tx, holder), calls_of(new)) is None
 

@@ -23,7 +23,8 @@ from onward.store.schedules.slot_gaps import Gap, to_micros
 BATCH_SIZE = 200  # How many of an app's schedules one transaction fires.
 HISTORY_SIZE = 100  # How many live runs each schedule's history keeps.
 RETRY_BROKEN_AFTER = 10.0  # Seconds until a timetable that could not be read is tried again.
-TRIM_GAPS_EVERY = 10_000  # In firings of one schedule.
+# A gap is a stretch of slots that did not run, kept for backfills. The oldest go after this many firings.
+TRIM_GAPS_EVERY = 10_000
 
 _FIRST_WAKE = "SELECT min(wake_at) FROM onward_schedules WHERE app = ? AND wake_at IS NOT NULL"
 
@@ -80,6 +81,7 @@ def plan(tx: Transaction, due: list[ScheduleRow]) -> list[tuple[ScheduleRow, lis
         if row.id not in live:
             row.catching_up = int(row.id in backfilling)
         elif row.id in started and to_micros(started[row.id]) <= row.decided_until:
+            # The live run has started, and its slot is among those already run or skipped.
             row.catching_up = 0
     return [(row, _advance(row, tx.now, row.id in live and not row.catching_up)) for row in due]
 

@@ -47,6 +47,7 @@ def start_undos(jobs: UnitOfWork, workflow_id: str, everything: bool) -> int:
     Without `everything`, only the work of failed members of groups that allow failures is undone.
     """
     tx = jobs.tx
+    # The column `touched` says whether an attempt may have had an effect.
     sql = "SELECT id, state, touched, options, ended_at FROM onward_jobs WHERE workflow = ?"
     members = {job_id: _Member(*fields) for job_id, *fields in tx.query(sql, workflow_id)}
     to_undo = set(members) if everything else _in_failed_regions(members)
@@ -55,6 +56,7 @@ def start_undos(jobs: UnitOfWork, workflow_id: str, everything: bool) -> int:
     due = []
     for job_id, kind, name, text, _ in _undos_last_first(tx, workflow_id, members):
         undo = FollowUp(*json.loads(text))
+        # The undo of a chain or group covers all its members, and any other undo its own job.
         work = [members[covered] for covered in undo.covers or [job_id] if covered in members]
         had_effect = kind == RecordKind.STEP_UNDO or any(
             member.state == State.SUCCEEDED or member.may_have_effects for member in work

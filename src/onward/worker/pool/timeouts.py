@@ -31,12 +31,13 @@ class TimeoutMonitor:
         started = jobs.started()
         if (since := jobs.waiting_since()) is not None:
             if now - since > RECALL_AFTER and (started or not has_lease):
+                # A prefetched job is stuck behind a slow one, so this runner gets no more ahead of time.
                 jobs.mark_slow()
                 jobs.pause(PAUSE_AFTER_RECALL)
                 self._dispatcher.recall(runner)
             elif now - since > UNRESPONSIVE_AFTER:  # it is frozen, or busy with what an earlier job left
                 self._dispatcher.retire(runner)
-        for serial in started:
+        for serial in started:  # a serial is the number under which a runner was handed a job
             if jobs.awaits_start(serial):  # its timeout counts from when its code begins
                 continue
             claim = jobs.claims[serial]
