@@ -176,17 +176,18 @@ class Attempt(AttemptState):
         if final and code_mismatches.is_mismatch(error):
             return code_mismatches.result_for(self, attempt_result, error, self._summary(error), self._called)
         delay, had_no_effect = None, not self._called
+        if "replay" in self.__dict__:  # first, as it may start the count of failures again
+            # If Onward ended the attempt, a fallback may be in doubt, so the step before it must stay failed.
+            if self.stop_reason is None:
+                self.replay.end_with(error)
+            else:
+                self.replay.failure_counts.raised_in(set(self.replay.stopped_steps), caught=set())
+                self.replay.post()
         misused = any(isinstance(member, StepMisuse) for member in members(error))
         if cause is Cause.RAISED and not final and not misused:
             delay, had_no_effect = self._retry_delay(error), had_no_effect or self.policy.stops_on(error)
         if "replay" in self.__dict__:
             had_no_effect = had_no_effect or self.replay.proves_harmless(error)
-            # If Onward ended the attempt, a fallback may be in doubt, so the step before it must stay failed.
-            if self.stop_reason is None:
-                self.replay.end_with(error)
-            else:
-                self.replay.failure_counts.raised_in(list(self.replay.stopped_steps))
-                self.replay.post()
             if delay is None and not final and self.replay.has_step_in_doubt:
                 cause = Cause.DOUBT
         summary = f"{type(error).__name__}: {self._summary(error)}".removesuffix(": ")

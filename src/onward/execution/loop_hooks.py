@@ -51,8 +51,8 @@ def _track_timers(loop: asyncio.AbstractEventLoop) -> None:
     ) -> asyncio.TimerHandle:
         if (started_by := branches.current.get()) is None:
             return call_at(when, callback, *args, context=context)
-        timer = started_by.add_timer(when - loop.time(), callback, args, context)
-        timer.handle, timer.task = call_at(when, timer, context=timer.context), asyncio.current_task(loop)
+        timer = started_by.add_timer(asyncio.current_task(loop), when - loop.time(), callback, args, context)
+        timer.handle = call_at(when, timer, context=timer.context)
         return timer.handle
 
     vars(loop)["call_at"] = call_tracked_at

@@ -67,6 +67,36 @@ def fail(*_):
     raise ConnectionError
 
 
+def fail_after_a_clean_up(ctx):
+    try:
+        ctx.step("call", fail)
+    finally:
+        ctx.step(f"alert-{ctx.attempt}", lambda: 1)
+
+
+def fail_together(ctx):
+    errors = []
+    for row in range(3):
+        try:
+            ctx.step(f"row-{row}", fail)
+        except ConnectionError as error:
+            errors.append(error)
+    raise ExceptionGroup("rows", errors)
+
+
+def test_a_job_that_skips_the_step_that_failed_counts_afresh_after_a_wait(app, box):
+    @app.task(retry=ONE_RETRY)
+    def subscription(ctx: Context):
+        for month in range(4):
+            if ctx.metadata.get("tried", -1) < month:
+                ctx.save("tried", month)
+                ctx.step(f"remind-{month}", fail)
+            ctx.sleep(f"month-{month}", 60)
+        return "done"
+
+    assert subscription.enqueue().result() == "done"
+
+
 @pytest.mark.parametrize(
     ("records", "fails"),
     [
@@ -74,6 +104,8 @@ def fail(*_):
         (lambda ctx: ctx.step(f"log-{ctx.attempt}", lambda: 1), lambda ctx: ctx.step("call", fail)),
         (lambda ctx: ctx.save("n", ctx.attempt), lambda ctx: ctx.step(f"call-{ctx.attempt}", fail)),
         (lambda ctx: ctx.sleep("once", 1), fail),
+        (lambda ctx: None, fail_after_a_clean_up),
+        (lambda ctx: None, fail_together),
         (new_wait, lambda ctx: ctx.step("call", fail)),
         (lambda ctx: None, lambda ctx: ctx.receive("never", 1)),
         (lambda ctx: time_out(ctx, "never"), fail),

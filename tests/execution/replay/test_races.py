@@ -651,3 +651,84 @@ def test_a_timeout_that_was_acted_on_outlasts_the_failure_of_its_task_group(app,
 
     order.enqueue().result()
     assert log == ["card", "invoice"]
+
+
+async def by_as_completed_with_timeout(work, seconds):
+    return await next(iter(asyncio.as_completed([work], timeout=seconds)))
+
+
+async def by_shielded_group(work, seconds):
+    async with asyncio.timeout(seconds), asyncio.TaskGroup() as group:
+        group.create_task(by_timeout(asyncio.gather(work), None))
+
+
+@pytest.mark.parametrize(
+    "within", [by_timeout, asyncio.wait_for, by_as_completed_with_timeout, by_shielded_group]
+)
+def test_each_timeout_of_a_job_that_resumes_from_a_save_has_its_own_deadline(app, box, log, within):
+    @app.task
+    async def subscription(ctx: Context):
+        for month in range(ctx.metadata.get("month", 0), 4):
+            try:
+                await within(ctx.areceive(f"paid-{month}"), 30_000 + ctx.attempt * 7)
+            except TimeoutError:
+                await ctx.astep(f"suspend-{month}", lambda month=month: log.append(month))
+            await ctx.asave("month", month + 1)
+
+    job = subscription.enqueue()
+    for month in range(3):
+        box.advance(20_000)
+        assert job.signal(f"paid-{month}")
+    box.advance(29_000)
+    assert log == []
+    box.advance(2000)
+    assert (job.info().state, log) == ("succeeded", [3])
+
+
+def test_a_timeout_beside_a_wait_does_not_wake_the_job(app, box):
+    @app.task
+    async def order(ctx: Context):
+        async def heartbeat():
+            while True:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(asyncio.Event().wait(), 10)
+
+        beating = asyncio.create_task(heartbeat())
+        try:
+            return await asyncio.gather(ctx.areceive("go"), asyncio.wait_for(asyncio.sleep(0.1, "io"), 60))
+        finally:
+            beating.cancel()
+
+    job = order.enqueue()
+    box.advance(900)
+    job.signal("go", 1)
+    assert (job.result(), len(job.info().attempts)) == ([1, "io"], 2)
+
+
+def test_a_timeout_that_ends_the_attempt_gives_the_retry_its_whole_time(app, box):
+    @app.task(retry=Retry.fixed(1, retries=1))
+    async def approval(ctx: Context):
+        return await asyncio.wait_for(ctx.areceive("answer"), 1000)
+
+    job = approval.enqueue()
+    box.advance(1900)
+    assert (job.signal("answer", "yes"), job.result()) == (True, "yes")
+
+
+def test_a_rerun_that_resumes_from_a_save_does_not_wait_for_the_steps_that_it_skips(app, box, monkeypatch):
+    monkeypatch.setattr(call_order, "MISSING_CALL_TIMEOUT", 1000)
+
+    @app.task(timeout=60)
+    async def import_rows(ctx: Context):
+        over = asyncio.Event()
+
+        async def rows():
+            for row in range(ctx.metadata.get("next", 0), 3):
+                await ctx.astep(f"row-{row}", lambda: 1)
+                await ctx.asave("next", row + 1)
+            over.set()
+
+        await asyncio.gather(ctx.astep("long", over.wait), rows())
+        await ctx.asleep("nap", 1)
+
+    assert import_rows.enqueue().result() is None

@@ -4,7 +4,7 @@ They are the job's branches: the parts of it that run side by side. `loop_hooks.
 """
 
 import asyncio
-import math
+import itertools
 import weakref
 from collections import Counter
 from collections.abc import Callable, Container, Iterable
@@ -12,6 +12,7 @@ from contextvars import Context, ContextVar, copy_context
 from typing import Any, Protocol
 
 from onward.execution.frames import awaiting_frames
+from onward.execution.replay.awaiters import awaiters_of
 
 HELD_TIMER_PAUSE = 0.005  # seconds after which a timeout that was held back tries to fire again
 
@@ -21,16 +22,6 @@ _ASYNCIO_WAITS = ("asyncio.tasks", "asyncio.taskgroups", "asyncio.locks", "async
 
 # Where new tasks and timers are noted: with the innermost recorded call, or else with the attempt.
 current: ContextVar["Branches | None"] = ContextVar("onward_branches", default=None)
-# The step or wait that this asyncio task, or the one that started it, last came back from.
-last_call: ContextVar["_Call | None"] = ContextVar("onward_last_call", default=None)
-
-
-class _Call(Protocol):
-    """What the name of a timeout needs of `RecordedCall`."""
-
-    @property
-    def id(self) -> str:
-        """The call's identity, which is the same in every attempt."""
 
 
 class TimerOrder(Protocol):
@@ -38,6 +29,9 @@ class TimerOrder(Protocol):
 
     def is_replaying(self) -> bool:
         """Whether the task is still getting outcomes that an earlier attempt got."""
+
+    def name_timeouts(self) -> None:
+        """Has the timeouts named that were set around calls which were already under way."""
 
     def timeout_fired(self, name: str) -> None:
         """Notes that the timeout of this name fires now."""
@@ -52,7 +46,10 @@ class Branches:
         self.timers: weakref.WeakSet[Timer] = weakref.WeakSet()  # a cancelled timer drops out by itself
         self.fired_count = 0  # how many timeouts have fired
         self.order: TimerOrder | None = None  # the order of this code's calls, once it has made one
-        self._timeouts_named: Counter[str] = Counter()
+        # The timeouts that surround no call yet, by the task that set them.
+        self.unnamed: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Timer]] = weakref.WeakKeyDictionary()
+        self._names_given: Counter[str] = Counter()
+        self._serials = itertools.count()
 
     def add_task(self, task: "asyncio.Future[Any]") -> None:
         """Tracks an asyncio task until it ends."""
@@ -60,34 +57,43 @@ class Branches:
         task.add_done_callback(self.tasks.discard)
 
     def add_timer(
-        self, length: float, callback: Callable[..., Any], args: tuple[Any, ...], context: Context | None
+        self,
+        task: Any,
+        length: float,
+        callback: Callable[..., Any],
+        args: tuple[Any, ...],
+        context: Context | None,
     ) -> "Timer":
         """Wraps the callback of a new timer of `length` seconds. The caller schedules what this returns."""
         timer = Timer(self, length, lambda: callback(*args), copy_context() if context is None else context)
         self.timers.add(timer)
-        if getattr(callback, "__module__", None) in _ASYNCIO_TIMEOUTS:
-            timer.name = self._name_timeout(max(length, 0))
+        timer.task, timer.serial = task, next(self._serials)
+        timer.is_timeout = getattr(callback, "__module__", None) in _ASYNCIO_TIMEOUTS
+        if timer.is_timeout and timer.task is not None:
+            self.unnamed.setdefault(timer.task, weakref.WeakSet()).add(timer)
         return timer
 
-    def _name_timeout(self, length: float) -> str:
-        """A name that a new timeout has in every attempt: the call before it, its length, and a count."""
-        stem = f"{call.id if (call := last_call.get()) else ''}.{math.ceil(min(length, 1e12))}"
-        self._timeouts_named[stem] += 1
-        return f"{stem}.{self._timeouts_named[stem]}"
+    def name_timeouts_around(self, task: Any, call_id: str) -> None:
+        """Names each timeout after the first call that it surrounds, so it has one name in every attempt."""
+        awaiters = awaiters_of(task)
+        timers = {timer for each in awaiters if each in self.unnamed for timer in self.unnamed.pop(each)}
+        timers.update(timer for timer in _timers_among(awaiters) if not timer.name)
+        for timer in sorted(timers, key=lambda timer: timer.serial):
+            if timer.is_pending and not timer.name:
+                self._names_given[call_id] += 1
+                timer.name = f"{call_id}.{self._names_given[call_id]}"
 
     def fire_early(self, name: str) -> bool:
         """Fires the timeout of this name now. False if it has not been set."""
         return _fire_first(timer for timer in self.timers if timer.name == name)
 
-    def timeouts_around(self, waiting: Container[object]) -> list["Timer"]:
-        """The timeouts of tasks that are `waiting`, or that wait for other tasks and not for I/O."""
-        tasks = self.tasks | {self.owner}
+    def timeouts_around(self, tasks: Iterable[Any]) -> list["Timer"]:
+        """The named timeouts that would stop the wait for one of these tasks."""
+        awaiters = set[object]().union(*map(awaiters_of, tasks))
         return [
             timer
             for timer in self.timers
-            if timer.name
-            and timer.is_pending
-            and (timer.task in waiting or _waits_for_other_tasks(timer.task, tasks))
+            if timer.name and timer.is_pending and (timer.task in awaiters or timer.handle in awaiters)
         ]
 
     def fire_held(self) -> bool:
@@ -100,6 +106,14 @@ class Branches:
         return any(timer.length <= within for timer in self.timers) or any(
             task not in blocked and not _waits_for_other_tasks(task, tasks) for task in tasks
         )
+
+
+def _timers_among(awaiters: Iterable[object]) -> list["Timer"]:
+    """The timers whose handles these include. That is how the timeout of `as_completed` shows."""
+    callbacks = (
+        getattr(each, "_callback", None) for each in awaiters if isinstance(each, asyncio.TimerHandle)
+    )
+    return [callback for callback in callbacks if isinstance(callback, Timer)]
 
 
 def _fire_first(timers: Iterable["Timer"]) -> bool:
@@ -124,7 +138,9 @@ class Timer:
 
     handle: asyncio.TimerHandle
     task: Any  # the asyncio task that set it
-    name = ""  # only a timeout has a name, which is the same in every attempt
+    serial = 0  # rises in the order in which timers are set
+    is_timeout = False  # and not a sleep or a callback
+    name = ""  # only a timeout around a step or wait has one
     is_stored = False  # its deadline is in the database, so it outlasts a suspension
     is_held = False  # it is due, and is held back until the replay is over
 
@@ -141,7 +157,7 @@ class Timer:
         if not self.is_pending:
             return
         # A slow replay must not let a timeout pass that did not pass the first time.
-        if self.name and self._branches.order and self._branches.order.is_replaying():
+        if self.is_timeout and self._branches.order and self._branches.order.is_replaying():
             self.is_held = True
             self.context.copy().run(self._call_again_soon)
         else:
@@ -152,15 +168,17 @@ class Timer:
         asyncio.get_running_loop().call_later(HELD_TIMER_PAUSE, self, context=self.context)
 
     def _fire(self) -> None:
-        self._branches.timers.discard(self)
-        if self.name:
-            if self._branches.order is not None:
-                self._branches.order.timeout_fired(self.name)
+        if self.is_timeout and (order := self._branches.order) is not None:
+            if not self.name:
+                order.name_timeouts()
+            if self.name:
+                order.timeout_fired(self.name)
             self._branches.fired_count += 1
+        self._branches.timers.discard(self)
         self._run()
 
     def fire_now(self) -> None:
         """Fires the timer ahead of its time, unless it has fired or been cancelled."""
         if self.is_pending:
-            self.handle.cancel()
             self.context.run(self._fire)
+            self.handle.cancel()

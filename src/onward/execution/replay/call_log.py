@@ -73,6 +73,7 @@ class CallLog:
         self._unsent = dict[RecordedCall, None]()  # an ordered set of the calls whose records have changed
         self.errors: list[BaseException] = []  # all that calls have raised in this attempt
         # Changes that must be stored before the next effect are counted. So are those known to be stored.
+        self.may_skip_calls = False  # the task has read saved metadata, and may resume from there
         self._needed_writes = self._confirmed_writes = 0
 
     def next_position(self, call: RecordedCall) -> int:

@@ -51,7 +51,12 @@ class CallOrder:
     def __init__(self, log: CallLog, recorded: list[RecordedCall], on_give_up: Callable[[], None]) -> None:
         """`recorded` has the calls of earlier attempts. `on_give_up` stores the log when one never comes."""
         self._log, self._on_give_up = log, on_give_up
-        expected = [call for call in recorded if call.concurrent and call.expected]
+        # How often a task saves may differ from one attempt to the next, so nothing waits for a save.
+        expected = [
+            call
+            for call in recorded
+            if call.concurrent and call.expected and call.kind != RecordKind.METADATA
+        ]
         # The starts and ends of earlier attempts that have yet to happen again, by position.
         self._pending = {
             position: call for call in expected for position in (call.start, call.end) if position
@@ -97,6 +102,11 @@ class CallOrder:
                 self._alone = call
             if call.can_wait:
                 self._under_way[call] = None
+
+    def name_timeouts(self) -> None:
+        """Names the timeouts that were set around calls which were already under way."""
+        for call in list(self._under_way):
+            call.name_timeouts_around()
 
     def timeout_fired(self, name: str) -> None:
         """Notes that an asyncio timeout fires now. That gets a position if calls are under way."""
@@ -238,6 +248,8 @@ class CallOrder:
         if call.branches is not None:
             # A timeout that passed the first time is fired now, and not waited for again.
             absent = self._pending[self._pending_positions[missing[0]]] if missing else None
+            if absent and absent.kind == RecordKind.TIMER:
+                self.name_timeouts()
             if (absent and call.branches.fire_early(absent.name)) or call.branches.fire_held():
                 return True
         # What is missing may come after a call that has been added to the code since.
@@ -262,6 +274,8 @@ class CallOrder:
         """Whether it is time to conclude that the code no longer does what `call` is waiting for."""
         waited = time.monotonic() - self._progress_at
         timeout = 0.0 if self._has_given_up else MISSING_CALL_TIMEOUT
+        if self._log.may_skip_calls:
+            timeout = min(timeout, MAX_REPLAY_GAP)
         if waited < timeout:
             return False
         missing = self._missing_indexes(call)

@@ -123,6 +123,11 @@ class RecordedCall(StoredCall):
         """Whether an earlier attempt cancelled it, and this one has yet to do so."""
         return self.is_repeat and self.outcome == CallOutcome.CANCELLED and self.cancellation is None
 
+    def name_timeouts_around(self) -> None:
+        """Lends its id to the new timeouts around it. A save's id may be another save's in a rerun."""
+        if self.branches is not None and self.branches.unnamed and self.kind != RecordKind.METADATA:
+            self.branches.name_timeouts_around(self.task, self.id)
+
     def may_have_acted(self) -> bool:
         """Whether it, or a step inside it, may have had an effect."""
         return self.may_have_effect or any(call.may_have_acted() for call in self.inner)

@@ -62,7 +62,8 @@ class Replay:
     @cached_property
     def metadata(self) -> dict[str, Any]:
         """What `ctx.save` has stored, in this attempt or an earlier one."""
-        saved = (record for record in self.records.values() if record.kind == RecordKind.METADATA)
+        saved = [record for record in self.records.values() if record.kind == RecordKind.METADATA]
+        self.log.may_skip_calls = bool(saved)
         return {record.name: self._attempt.decoded(record.value or "null") for record in saved}
 
     @property
@@ -156,11 +157,16 @@ class Replay:
         causes = _error_chain(last, with_context=False)
         fatal = [call for call in self.log.failures_in(scope) if id(call.raised) in causes]
         if not scope:
-            self.failure_counts.raised_in({call.key for call in fatal})
+            caught = {call.key for call in self.log.failures_in(scope) if call.acted_on}
+            self.failure_counts.raised_in({call.key for call in fatal}, caught)
+        deadlines = []
         if any(type(error) is TimeoutError and is_unwinding(error) for error in causes.values()):
-            fatal += self.log.timeout_behind(scope, fatal)
+            timeouts = self.log.timeout_behind(scope, fatal)
+            fatal += timeouts
+            # The retry gets the whole timeout again, so any deadline that was stored for it goes.
+            deadlines = [Record(*timeout.key, RecordStatus.ERASED.value) for timeout in timeouts]
         resets = self.log.forget_failures(scope, fatal, _error_chain(last, with_context=True))
-        self.post(reset for reset in resets if self._shows_failure((reset.kind, reset.name)))
+        self.post([*deadlines, *(reset for reset in resets if self._shows_failure((reset.kind, reset.name)))])
 
     def _shows_failure(self, key: RecordKey) -> bool:
         return key in self.records and self.records[key].status in (

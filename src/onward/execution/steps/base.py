@@ -149,7 +149,7 @@ class StepBase:
         """Stores or fires the asyncio timeouts around a suspension. True if the caller has to look again."""
         if (
             branches is None
-            or not branches.timers
+            or not any(timer.is_timeout for timer in branches.timers)
             or self._attempt.stop_reason is not None
             or self._replay.closed
         ):

@@ -20,8 +20,9 @@ async def fire_or_store(attempt: AttemptState, mode: Mode, branches: Branches) -
     fired.
     """
     replay = attempt.replay
-    waiting = {call.task for call in replay.order_in("").suspended}
-    around = branches.timeouts_around(waiting)
+    order = replay.order_in("")
+    order.name_timeouts()
+    around = branches.timeouts_around(call.task for call in order.suspended if call.task is not None)
     if not (timeouts := [timer for timer in around if not timer.is_stored]):
         replay.awaited.update(dict.fromkeys((RecordKind.TIMER.value, timer.name) for timer in around))
         return False

@@ -62,7 +62,9 @@ class CallRunner(StepBase):
             self._end(call)
         if kind == RecordKind.METADATA:
             return value
-        self._replay.failure_counts.passed(call.key, is_new_wait=call.is_wait and not is_done)
+        self._replay.failure_counts.completed(call.key)
+        if call.is_wait and not is_done:
+            self._replay.failure_counts.passed_wait()
         if call.cancellation is None:  # a cancelled task may drop the result, and make the call again
             self._replay.complete(call.key)
         return value
@@ -86,6 +88,7 @@ class CallRunner(StepBase):
             if call.branches is not None:
                 call.timers_fired_before = call.branches.fired_count
                 call.branches.order = order
+                call.name_timeouts_around()
             outer_branches = branches.current.set(inner)
         outer_call = enclosing_call.set(call)
         self._replay.under_way[call.key] = call
@@ -105,7 +108,6 @@ class CallRunner(StepBase):
             enclosing_call.reset(outer_call)
             if on_loop:
                 branches.current.reset(outer_branches)
-                branches.last_call.set(call)
 
     async def _run(self, call: RecordedCall, known: Record | None, run: _Work) -> Record:
         """Does the call's work, and returns its result.
@@ -122,8 +124,8 @@ class CallRunner(StepBase):
                 self._replay.log.note_save(call)
             else:
                 for failure in self._replay.log.note_beginning(call):
-                    is_new_wait = failure.is_wait and failure.outcome == CallOutcome.ERROR
-                    self._replay.failure_counts.passed(failure.key, is_new_wait)
+                    if failure.is_wait and failure.outcome == CallOutcome.ERROR:
+                        self._replay.failure_counts.passed_wait()
             return await run(call, known)
         except StepMisuse:
             raise
