@@ -78,10 +78,10 @@ def test_no_fault_excuses_an_effect_that_the_lookup_could_see_or_a_once_effect()
     [
         ("freeze supervisor", "mutex a", True),
         ("partition", "mutex a", False),
-        ("partition", "locked a", True),
+        ("partition", "locked a", False),
     ],
 )
-def test_a_partition_excuses_a_lock_and_never_a_limit(kind, resource, excused):
+def test_a_partition_excuses_neither_a_lock_nor_a_limit(kind, resource, excused):
     timeline = "1 mutex-1 1 start\n3 mutex-2 2 start\n4 mutex-2 2 left\n5 mutex-1 1 left"
     assert len(
         list(limits.limits_hold(evidence_of(timeline, [fault(kind, 1.5, 4.9)], resource=resource)))

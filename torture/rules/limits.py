@@ -26,14 +26,11 @@ def limits_hold(evidence: Evidence) -> Iterator[Violation]:
             inside = [hold for hold in inside if hold.until > newest.time] + [Hold(newest, until)]
             if len(inside) <= size:
                 continue
-            # A partition is no excuse under a limit: a worker stops such jobs before its lease can lapse.
-            partitions = resource.startswith("locked")
+            # A partition is no excuse: a worker stops such jobs before its lease can lapse.
             counted = [
                 first
                 for first, _ in inside
-                if not evidence.excuse(
-                    "a limit or lock was exceeded", first, newest.time, partitions=partitions
-                )
+                if not evidence.excuse("a limit or lock was exceeded", first, newest.time, partitions=False)
             ]
             if len(counted) > size:
                 others = ", ".join(f"{first.case} (attempt {first.attempt})" for first in counted)

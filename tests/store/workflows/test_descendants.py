@@ -7,6 +7,7 @@ import pytest
 
 from onward import Abort, Context, InvalidState, JobCancelled, chain, group
 from onward.client import bulk, workflow_builder
+from onward.model.claims import AttemptResult
 from onward.model.ids import new_ids
 from onward.model.records import Record
 from onward.model.states import Cause
@@ -336,3 +337,36 @@ def test_real_workers_stop_a_family_whose_parent_dies_and_finish_it_on_a_retry(p
     job.retry()
     job.result(timeout=30)
     assert sorted(project.notes("rows")) == [0, 1, 2] and not leftovers(jobs.app)
+
+
+@pytest.mark.parametrize("allow_failures", [False, True])
+def test_members_that_stop_together_after_the_retry_never_count_as_cancelled(
+    app, box_driver, work, allow_failures
+):
+    job = work.enqueue("parent")
+    (parent,) = box_driver.claim()
+    members = work.bind("a").on_failure(work.bind("refund")), work.bind("b")
+    spawned = spawn(app, parent, group(*members, allow_failures=allow_failures))
+    box_driver.fail(parent, retry_in=60.0)
+    running = box_driver.claim()
+    job.cancel()
+    job.retry()
+    box_driver.cycle(
+        attempt_results=[AttemptResult(claim.id, claim.token, Cause.CANCELLED) for claim in running]
+    )
+    assert sorted(box_driver.finish_all()) == ["a", "b", "parent"]
+    assert spawned.result(0) == [None, None] and not leftovers(app)
+
+
+def test_a_job_that_a_spawn_replaces_is_that_parents_child(app, box, later, log):
+    @app.task
+    def parent(ctx: Context, name):
+        ctx.spawn("child", later.using(replace="page").bind(name))
+        ctx.receive("never")
+
+    parent.enqueue("first")
+    second = parent.enqueue("second")
+    box.advance(1)
+    second.cancel()
+    box.run()
+    assert log == []

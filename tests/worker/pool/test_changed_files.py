@@ -90,3 +90,16 @@ def test_a_runner_that_loaded_old_code_and_reports_late_retires_no_newer_one(pro
     jobs.version.enqueue("next")
     assert project.wait_for("next")[0].pid == newer_runner
     assert worker.output.count("retiring") == 2
+
+
+def test_a_default_that_differs_in_each_runner_retires_none(project):
+    jobs = project.write("""
+        @app.task(limit=Limit(9, per="started"))
+        def work(started=time.time(), tags=frozenset("abcdef")):
+            wait_at("both")
+    """)
+    both = [jobs.work.enqueue(), jobs.work.enqueue()]
+    worker = project.worker("--processes", "2")
+    project.wait_for("both", 2)
+    project.open("both")
+    assert [job.result(30) for job in both] == [None, None] and "retiring" not in worker.output

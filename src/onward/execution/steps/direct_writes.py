@@ -81,7 +81,9 @@ def spawn(attempt: AttemptState, step: Record, new: Submission) -> tuple[Record,
             job_id = json.loads(known.value or "")
             return known, StoredJobId(job_id, job_id != new.id)
         (stored,) = insert.submit(tx, traced, attempt.claim.id)
-        style = "detached" if stored.duplicate else step.style  # a job that a key returned is no child
+        # A job that a key returned is no child, unless `replace=` has made it this call's.
+        is_child = not stored.duplicate or (new.key is not None and new.key.kind == "replace")
+        style = step.style if is_child else "detached"
         done = step._replace(value=json.dumps(stored.id), style=style)
         records.put(tx, [(attempt.claim.fence, [done])])
         propagate.cancel_late_child(tx, attempt.claim.id)

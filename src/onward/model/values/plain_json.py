@@ -31,7 +31,9 @@ def to_plain_json(value: Any) -> Any:
         return named if len(named) == len(value) else to_plain_json(list(value.items()))
     if (fields := _fields(value)) is not None:
         return to_plain_json(fields)
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, set | frozenset):  # sorted, as a set's own order differs between processes
+        return sorted(map(to_plain_json, value), key=lambda item: (repr(type(item)), _sort_key(item)))
+    if isinstance(value, list | tuple):
         return [to_plain_json(item) for item in value]
     if isinstance(value, date | time):
         return value.isoformat()
@@ -43,3 +45,7 @@ def to_plain_json(value: Any) -> Any:
         return value if value.bit_length() <= MAX_DECIMAL_INT_BITS else hex(value)
     is_json = value is None or isinstance(value, str) or (isinstance(value, float) and math.isfinite(value))
     return value if is_json else str(value)
+
+
+def _sort_key(item: Any) -> Any:
+    return item if isinstance(item, int | float | str) else repr(item)

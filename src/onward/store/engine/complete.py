@@ -11,7 +11,7 @@ from onward.store.concurrency import limits
 from onward.store.db.transaction import Row, Transaction
 from onward.store.jobs import state, task_specs
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
-from onward.store.workflows import waits
+from onward.store.workflows import cancellation, waits
 
 _STOPPED_FROM_OUTSIDE = (
     Cause.TIMED_OUT,
@@ -58,7 +58,10 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
     for job, attempt_result in owned:
         cause = Cause(attempt_result.cause)
         facts = full_facts.get(job.id) or _facts_from_row(job)
-        transition = decide(facts, cause, attempt_result.delay)
+        if job.cancel_reason == cancellation.RESTARTING:
+            transition = _restart(job, facts, cause, attempt_result.delay)
+        else:
+            transition = decide(facts, cause, attempt_result.delay)
         if attempt_result.started is not None:
             job.started_at = attempt_result.started + clock_offset
         started = job.started_at or jobs.tx.now
@@ -93,6 +96,16 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
             )
     jobs.tx.insert("onward_attempts", _ATTEMPT_COLUMNS, attempts)
     limits.release(jobs, released)
+
+
+def _restart(job: JobRow, facts: AttemptFacts, cause: Cause, retry_delay: float | None) -> Transition:
+    """For a job whose cancelled parent was retried while it ran. It never counts as cancelled.
+
+    Otherwise its failure handlers would start, and a group that allows failures would finish without it.
+    """
+    job.cancel_reason = None
+    transition = decide(replace(facts, cancel_requested=False), cause, retry_delay)
+    return replace(transition, state=State.QUEUED) if cause is Cause.CANCELLED else transition
 
 
 def uncount_attempt(job: JobRow) -> None:

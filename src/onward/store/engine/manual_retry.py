@@ -64,16 +64,6 @@ def retry(jobs: UnitOfWork, job: JobRow) -> None:
     _retry_descendants(jobs, job, retried, set(parents))
 
 
-def restart_stopped(jobs: UnitOfWork, changed: list[JobRow]) -> None:
-    """Retries the jobs that were still stopping when their cancelled parent was retried."""
-    for job in changed:
-        if job.state is State.CANCELLED and job.cancel_reason == cancellation.RESTARTING:
-            try:
-                retry(jobs, job)
-            except InvalidState:  # it, or a child, registered an undo in its last moments and rolls back
-                continue
-
-
 def _retry_descendants(jobs: UnitOfWork, asked: JobRow, retried: set[str], parents: set[str]) -> None:
     """Retries the jobs that were cancelled with these parents, and not those cancelled on their own."""
     tree = descendants.descendants(jobs.tx, parents)

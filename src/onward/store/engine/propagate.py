@@ -11,7 +11,6 @@ from onward.model.states import State
 from onward.model.task_spec import GROUP_TASK
 from onward.store.concurrency import locks, schedule_overlap
 from onward.store.db.transaction import Transaction
-from onward.store.engine import manual_retry
 from onward.store.jobs import events, state, unique_keys
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.schedules import run_results
@@ -47,7 +46,6 @@ def _propagate(jobs: UnitOfWork) -> None:
         changed = _flush_until_stable(jobs)
         unsearched.update((job.id, job) for job in changed)
         schedule_overlap.wake_next_runs(jobs, [job for job in changed if "schedule_id" in job.options])
-        manual_retry.restart_stopped(jobs, changed)
         if not jobs.has_changes:
             deadlocks.break_cycles(jobs, list(unsearched.values()))
             unsearched.clear()

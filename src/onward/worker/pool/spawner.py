@@ -122,7 +122,7 @@ class Spawner:
         if runner.retiring:
             return []
         has_new_code = self.versions.changes != self._manifest_changes
-        has_other_tasks = self.manifest is None or manifest.tasks != self.manifest.tasks
+        has_other_tasks = self.manifest is None or _comparable(manifest) != _comparable(self.manifest)
         if has_other_tasks and not has_new_code and runner.spawned_at < self._manifest_spawned_at:
             outdated = [runner]
         elif has_other_tasks or has_new_code or self._config.reload:
@@ -157,3 +157,14 @@ class Spawner:
             )
         runner.process.close()
         self.runners.remove(runner)
+
+
+def _comparable(manifest: Manifest) -> list[TaskSpec]:
+    """Its tasks without the values of defaults, since one such as `time.time()` differs in every runner."""
+    return [
+        task._replace(
+            parameters=[(name, kind, bool(default)) for name, kind, default in task.parameters],
+            gates=[limit._replace(default=None) for limit in task.gates],
+        )
+        for task in manifest.tasks
+    ]
