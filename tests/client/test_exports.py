@@ -35,10 +35,12 @@ def loaded_modules(code):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
 
 
+@pytest.mark.slow
 def test_importing_the_package_loads_none_of_its_modules():
     assert [name for name in loaded_modules("import onward") if name.startswith("onward.")] == []
 
 
+@pytest.mark.slow
 def test_the_embedded_worker_loads_none_of_the_workers_code():
     loaded = loaded_modules("import onward.client.embedded_worker")
     assert [name for name in loaded if name.startswith("onward.worker")] == []

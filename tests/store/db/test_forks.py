@@ -74,7 +74,7 @@ def test_a_child_that_exits_leaves_its_parents_transaction_alone(project):
     stored = run(
         project,
         """
-    with app.database.lend():
+    with app.database.user_transaction():
         work.enqueue("x" * 3_000_000)  # more than SQLite keeps in memory
         pid = os.fork()
         if pid == 0:
@@ -89,7 +89,7 @@ def test_a_child_that_exits_leaves_its_parents_transaction_alone(project):
 
 def test_a_child_does_not_keep_the_locks_of_a_parent_that_died(project):
     source = """
-    with app.database.lend() as (tx, _):
+    with app.database.user_transaction() as (tx, _):
         tx.take_global_lock()
         fork(lambda: wait_at("never"))
         while not notes("never"):
