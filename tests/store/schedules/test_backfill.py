@@ -1,5 +1,6 @@
 """A backfill runs the missing slots once, and leaves the live schedule alone."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
@@ -199,6 +200,13 @@ def test_bad_input_is_refused_with_its_cause(app, box, tick, trigger):
         app.schedules.backfill("s", datetime.min.replace(tzinfo=UTC), START)
     with pytest.raises(TypeError, match="rerun must be"):
         app.schedules.backfill("s", START, START, rerun="no")
+
+
+def test_no_slot_is_lost_to_a_clock_finer_than_microseconds(app, box, tick):
+    for name in map(str, range(50)):
+        box.engine.now = math.nextafter(box.engine.now, math.inf)
+        first = app.schedules.put(name, tick.bind(), every(10)).next_run
+        assert len(app.schedules.backfill(name, first - timedelta(seconds=30), first)) == 3
 
 
 def test_backfills_at_once_beside_live_slots_run_each_slot_once(project):

@@ -9,7 +9,9 @@ very edge of a gap compares exactly.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from onward.model.durations import utc
 from onward.store.db.transaction import Transaction
+from onward.triggers.clock import datetime_to_micros
 
 BEGINNING = -(10**17)  # A time before any slot.
 MAX_GAPS = 100_000  # For each schedule.
@@ -42,8 +44,12 @@ class Gap(NamedTuple):
 
 
 def to_micros(timestamp: float) -> int:
-    """Converts a Unix time in seconds to the whole microseconds that gaps use."""
-    return round(timestamp * 1_000_000)
+    """Converts a Unix time in seconds to the whole microseconds that gaps use.
+
+    It goes through a datetime, as timetables do. Multiplying the float can round to another microsecond, and
+    a slot would then fall between two gaps.
+    """
+    return datetime_to_micros(utc(timestamp), "a slot")
 
 
 def add(tx: Transaction, gaps: Sequence[Gap]) -> None:
