@@ -11,6 +11,7 @@ import pytest
 
 from onward import Abort, Context, JobFailed, Retry, SignalTimeout
 from onward.execution.replay import call_order
+from onward.testing.inline_attempt import InlineAttempt
 
 
 async def by_wait(contenders):
@@ -450,6 +451,36 @@ def test_a_save_that_lost_a_race_loses_it_again(app, box, log):
         return await act(ctx, log, await save())
 
     assert (order.enqueue().result(), log) == ("cancelled", ["cancelled"])
+
+
+@pytest.mark.parametrize("around", [lambda save: save, asyncio.gather], ids=["alone", "in_a_branch"])
+def test_a_timeout_that_passed_during_a_slow_save_passes_again(app, box, log, monkeypatch, around):
+    limits, astore = [], InlineAttempt.astore
+
+    def store_slowly(*args):
+        wait = astore(*args)
+
+        async def wait_out_the_first_timeout():
+            while not limits[0].expired():
+                await asyncio.sleep(0.005)
+            return await wait()
+
+        return wait_out_the_first_timeout
+
+    monkeypatch.setattr(InlineAttempt, "astore", store_slowly)
+
+    @app.task
+    async def order(ctx: Context):
+        try:
+            async with asyncio.timeout(0.05) as limit:
+                limits.append(limit)
+                await around(ctx.asave("place", 1))
+                await asyncio.sleep(0)
+        except TimeoutError:
+            return await act(ctx, log, "late")
+        return await act(ctx, log, "in time")
+
+    assert (order.enqueue().result(), log) == ("late", ["late"])
 
 
 def test_a_cancel_that_comes_together_with_a_postponed_timeout_still_stops_the_branch(app, box, log):

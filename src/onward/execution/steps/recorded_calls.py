@@ -255,9 +255,14 @@ class CallRunner(StepBase):
 
 
 def _keeps_result(call: RecordedCall) -> bool:
-    """Whether the task gets the result of this call although it has cancelled it."""
+    """Whether the task gets the result of this call although it has cancelled it.
+
+    A save never outlasts a timeout. A timeout around nothing but saves is not logged, so only the save's own
+    cancellation can tell a rerun that it passed.
+    """
     may_be_timeout = call.branches is not None and call.branches.fired_count > call.timers_fired_before
-    return call.is_repeat or (not call.is_wait and may_be_timeout)
+    is_step = not call.is_wait and call.kind != RecordKind.METADATA
+    return call.is_repeat or (is_step and may_be_timeout)
 
 
 def _redeliver_cancellation(task: Any, requests_before: int) -> None:
