@@ -649,6 +649,23 @@ def test_a_save_keeps_an_error_unless_its_handler_ends_the_attempt(app, box, log
     assert len(log) == calls
 
 
+def test_a_fallback_that_failed_safely_still_counts_if_it_saved(app, box, log):
+    @app.task
+    def order(ctx: Context):
+        def invoice():
+            ctx.save("how", "invoice")
+            if ctx.attempt == 1:
+                raise ConnectionRefusedError
+
+        try:
+            ctx.step("card", lambda: log.append("card") or 1 / (ctx.attempt - 1))
+        except ZeroDivisionError:
+            ctx.step("invoice", invoice, once=True, safe=ConnectionRefusedError)
+            return "invoice"
+
+    assert (order.enqueue().result(), log) == ("invoice", ["card"])
+
+
 def test_a_fallback_that_failed_safely_still_counts_if_a_step_inside_it_took_effect(app, box, log):
     @app.task
     def order(ctx: Context):

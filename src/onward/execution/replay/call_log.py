@@ -139,6 +139,8 @@ class CallLog:
 
     def note_save(self, call: RecordedCall) -> None:
         """Notes that the task saves metadata, which may describe the path that it took after a failure."""
+        if call.outer is not None:
+            call.outer.saved_inside = True
         with self.lock:
             for failure in self._scopes[call.scope].not_acted_on:
                 if not failure.saved_after and failure.kind != RecordKind.METADATA:

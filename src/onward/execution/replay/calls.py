@@ -82,6 +82,7 @@ class RecordedCall(StoredCall):
     raised: BaseException | None = None  # the error or cancellation that the task got
     failed_at: int = 0  # the position at which the task got it
     may_have_effect: bool = False  # it began its work, and nothing proves that it changed nothing
+    saved_inside: bool = False  # its function has saved metadata
     outer: "RecordedCall | None" = None  # the call whose function makes this one
     inner: list["RecordedCall"] = field(default_factory=list)  # the calls that its function has begun
 
@@ -129,8 +130,8 @@ class RecordedCall(StoredCall):
             self.branches.name_timeouts_around(self.task, self.id)
 
     def may_have_acted(self) -> bool:
-        """Whether it, or a step inside it, may have had an effect."""
-        return self.may_have_effect or any(call.may_have_acted() for call in self.inner)
+        """Whether it, or a step or save inside it, may have had an effect."""
+        return self.may_have_effect or self.saved_inside or any(call.may_have_acted() for call in self.inner)
 
     def forget_outcome(self) -> None:
         """Makes the call run again. Only the position of its start is kept."""
