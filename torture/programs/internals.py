@@ -5,7 +5,6 @@ process that happens, since a worker's supervisor commits most of what its runne
 """
 
 import asyncio
-import inspect
 import os
 import time
 import uuid
@@ -149,11 +148,15 @@ def disturb_sandbox(app: App, folder: Path) -> ExitStack:
     from onward.testing.inline_attempt import InlineAttempt
 
     original_write, original_store = app.database.write, InlineAttempt.astore
-    original_final_result = InlineAttempt.final_result
+    original_hosted = InlineAttempt.hosted
 
-    def final_result(attempt: Any, result: Any) -> Any:
-        attempt.has_ended = True
-        return original_final_result(attempt, result)
+    @contextmanager
+    def hosted(attempt: Any) -> Iterator[None]:
+        try:
+            with original_hosted(attempt):
+                yield
+        finally:
+            attempt.has_ended = True
 
     def write(work: Any, **options: Any) -> Any:
         # A worker makes a lost commit again. A Sandbox expects none, so it lacks that code.
@@ -174,7 +177,6 @@ def disturb_sandbox(app: App, folder: Path) -> ExitStack:
 
     patches = disturb_commits(app, folder, applies=lambda: current.attempt.get() is not None)
     patches.enter_context(_replaced(app.database, "write", write))
-    patches.enter_context(_replaced(InlineAttempt, "final_result", final_result))
-    if not inspect.iscoroutinefunction(original_store):  # it is one in 0.1.0, on which the checker is proved
-        patches.enter_context(_replaced(InlineAttempt, "astore", store))
+    patches.enter_context(_replaced(InlineAttempt, "hosted", hosted))
+    patches.enter_context(_replaced(InlineAttempt, "astore", store))
     return patches
