@@ -483,6 +483,33 @@ def test_a_timeout_that_passed_during_a_slow_save_passes_again(app, box, log, mo
     assert (order.enqueue().result(), log) == ("late", ["late"])
 
 
+def test_a_save_that_won_a_race_wins_it_again_however_slow_its_commit(app, box, log, monkeypatch):
+    monkeypatch.setattr(call_order, "MISSING_CALL_TIMEOUT", 0.02)
+    astore = InlineAttempt.astore
+
+    def store_slowly_on_reruns(attempt, *args):
+        wait = astore(attempt, *args)
+
+        async def wait_long():
+            await asyncio.sleep(0.2 if attempt.claim.attempt > 1 else 0)
+            return await wait()
+
+        return wait_long
+
+    monkeypatch.setattr(InlineAttempt, "astore", store_slowly_on_reruns)
+
+    @app.task
+    async def order(ctx: Context):
+        decided = asyncio.Event()
+        step = asyncio.ensure_future(ctx.astep("step", decided.wait))
+        winner = await by_wait_without_cancelling({"step": step, "save": ctx.asave("place", 1)})
+        decided.set()
+        await step
+        return await act(ctx, log, winner)
+
+    assert (order.enqueue().result(), log) == ("save", ["save"])
+
+
 def test_a_cancel_that_comes_together_with_a_postponed_timeout_still_stops_the_branch(app, box, log):
     @app.task
     async def order(ctx: Context):

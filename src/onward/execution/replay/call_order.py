@@ -51,7 +51,7 @@ class CallOrder:
     def __init__(self, log: CallLog, recorded: list[RecordedCall], on_give_up: Callable[[], None]) -> None:
         """`recorded` has the calls of earlier attempts. `on_give_up` stores the log when one never comes."""
         self._log, self._on_give_up = log, on_give_up
-        # How often a task saves may differ from one attempt to the next, so nothing waits for a save.
+        # How often a task saves may differ between attempts, so a save is awaited only once it has begun.
         expected = [
             call
             for call in recorded
@@ -276,7 +276,7 @@ class CallOrder:
         timeout = 0.0 if self._has_given_up else MISSING_CALL_TIMEOUT
         if self._log.may_skip_calls:
             timeout = min(timeout, MAX_REPLAY_GAP)
-        if waited < timeout:
+        if waited < timeout or self._is_repeating_save():
             return False
         missing = self._missing_indexes(call)
         original_seconds = (self._pending[self._pending_positions[missing[0]]] if missing else call).seconds
@@ -284,6 +284,13 @@ class CallOrder:
             return True
         blocked = {other.task for other in (*self._entries, *self.suspended)}
         return not call.branches.may_move(blocked, original_seconds)
+
+    def _is_repeating_save(self) -> bool:
+        """Whether a save of an earlier attempt is being stored again, which takes as long as its commit."""
+        return any(
+            call.kind == RecordKind.METADATA and call.end and call not in self._entries
+            for call in self._under_way
+        )
 
     def _give_up(self, call: RecordedCall) -> None:
         """Stops expecting what `call` waits for, in later attempts too."""
