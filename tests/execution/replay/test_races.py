@@ -434,6 +434,34 @@ def test_an_asyncio_timeout_goes_on_while_the_job_is_suspended(app, box, log, wi
     assert (job.result(), log) == (path, [path])
 
 
+def test_a_wait_that_timed_out_stays_closed_when_a_step_beside_it_runs_again(app, box, log):
+    @app.task(retry=Retry.fixed(60, retries=1))
+    async def order(ctx: Context):
+        async def approval():
+            try:
+                await asyncio.wait_for(ctx.areceive("approve"), 0.05)
+            except TimeoutError:
+                await ctx.astep("lapse", lambda: log.append("lapsed"))
+                lapsed.set()
+
+        async def refuse(first=None):
+            if first:
+                await first.wait()
+            raise ConnectionError
+
+        async def charge():
+            with suppress(ConnectionError):
+                await ctx.astep("charge", refuse)
+            await ctx.astep("charge", lambda: refuse(lapsed))
+
+        lapsed = asyncio.Event()
+        await asyncio.gather(approval(), charge())
+
+    job = order.enqueue()
+    box.advance(0)
+    assert (log, job.signal("approve")) == (["lapsed"], False)
+
+
 def test_a_save_that_lost_a_race_loses_it_again(app, box, log):
     @app.task
     async def order(ctx: Context):

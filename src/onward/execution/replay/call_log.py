@@ -223,8 +223,9 @@ class CallLog:
         # A cancellation goes with its cause: the error that made a TaskGroup cancel it, or a timeout.
         others = set(scope.failures).difference(forgotten)
         causes = [call for call in forgotten if call.outcome != CallOutcome.CANCELLED]
+        kept_timeouts = [call for call in others if call.kind == RecordKind.TIMER]
         for call in others:
-            if call.outcome == CallOutcome.CANCELLED and any(_is_during(cause, call) for cause in causes):
+            if call.outcome == CallOutcome.CANCELLED and _goes_with(call, causes, kept_timeouts):
                 call.starts_last = True  # in case it had another cause, which will cancel it again
                 forgotten.append(call)
         first = min(map(_failed_at, forgotten))
@@ -247,6 +248,12 @@ def _failed_at(call: RecordedCall) -> int:
 def _is_during(cause: RecordedCall, call: RecordedCall) -> bool:
     """Whether `cause` failed while `call` was under way."""
     return call.start < _failed_at(cause) < _failed_at(call)
+
+
+def _goes_with(call: RecordedCall, causes: list[RecordedCall], kept_timeouts: list[RecordedCall]) -> bool:
+    """Whether one of `causes` may have cancelled `call`, and no timeout that will fire again came later."""
+    during = [cause for cause in (*causes, *kept_timeouts) if _is_during(cause, call)]
+    return bool(during) and max(during, key=_failed_at) not in kept_timeouts
 
 
 def _records_to_store(call: RecordedCall) -> list[Record]:
