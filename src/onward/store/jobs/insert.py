@@ -37,7 +37,8 @@ def submit(
             _insert(tx, [new], parent)
         else:
             duplicates[new.id] = StoredJobId(holder, duplicate=True)
-    return [duplicates.get(new.id) or StoredJobId(new.id, duplicate=False) for new in submissions]
+    # Built by position, because a keyword argument for each job slows a bulk enqueue.
+    return [duplicates.get(new.id) or StoredJobId(new.id, False) for new in submissions]
 
 
 def _already_stored(tx: Transaction, submissions: Sequence[Submission]) -> set[str]:
