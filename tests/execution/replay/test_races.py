@@ -756,6 +756,95 @@ def test_a_timeout_that_was_acted_on_outlasts_the_failure_of_its_task_group(app,
     assert log == ["card", "invoice"]
 
 
+async def lose_to_a_timeout(ctx, primary):
+    with suppress(TimeoutError):
+        await asyncio.wait_for(primary, 0.2)
+
+
+async def lose_a_race(ctx, primary):
+    async def rival():
+        await ctx.astep("rival-1", lambda: asyncio.sleep(0.1))
+        await asyncio.sleep(0.1)
+        await ctx.astep("rival-2", lambda: None)
+
+    await by_wait({"primary": primary, "rival": rival()})
+
+
+@pytest.mark.parametrize("error_comes", ["as it begins", "as it unwinds"])
+@pytest.mark.parametrize("lose", [lose_to_a_timeout, lose_a_race])
+def test_a_cancelled_step_stays_so_when_an_unrelated_error_from_that_time_ends_the_attempt(
+    app, box, log, lose, error_comes
+):
+    @app.task(retry=Retry.fixed(1, retries=1))
+    async def order(ctx: Context):
+        first = ctx.attempt == 1
+        moments = {"as it begins": asyncio.Event(), "as it unwinds": asyncio.Event()}
+
+        async def card():
+            log.append("card")
+            moments["as it begins"].set()
+            try:
+                await asyncio.sleep(100 if first else 0)
+            finally:
+                moments["as it unwinds"].set()
+                await asyncio.sleep(0.05)
+
+        async def flaky():
+            if first:
+                await moments[error_comes].wait()
+                raise ConnectionError
+
+        beside = asyncio.ensure_future(ctx.astep("flaky", flaky))
+        await lose(ctx, ctx.astep("card", card))
+        await ctx.astep("invoice", lambda: log.append("invoice"))
+        await asyncio.sleep(0.2)
+        await beside
+
+    order.enqueue().result()
+    assert log == ["card", "invoice"]
+
+
+@each_race
+def test_a_race_keeps_its_winner_when_an_error_from_before_its_end_ends_the_attempt(app, box, log, race):
+    @app.task(retry=Retry.fixed(1, retries=1))
+    async def order(ctx: Context):
+        first = ctx.attempt == 1
+
+        async def invoice():
+            await asyncio.sleep(0.1)
+            await ctx.astep("invoice", lambda: None)
+
+        beside = asyncio.ensure_future(ctx.astep("flaky", lambda: 1 / (not first)))
+        card = ctx.astep("card", lambda: asyncio.sleep(0.5 if first else 0))
+        winner = await race({"card": card, "invoice": invoice()})
+        await ctx.astep(f"ship-{winner}", lambda: log.append(winner))
+        await beside
+
+    order.enqueue().result()
+    assert len(log) == 1
+
+
+def test_a_group_that_timed_out_runs_again_although_a_branch_beside_it_went_on(app, box):
+    @app.task(retry=Retry.fixed(1, retries=1))
+    async def order(ctx: Context):
+        first, ended = ctx.attempt == 1, asyncio.Event()
+
+        async def other():
+            await ended.wait()
+            await ctx.astep("other", lambda: None)
+
+        beside = asyncio.ensure_future(other())
+        try:
+            async with asyncio.timeout(0.05 if first else 1.5), asyncio.TaskGroup() as group:
+                group.create_task(ctx.astep("slow", lambda: asyncio.sleep(100 if first else 0)))
+        finally:
+            ended.set()
+            await beside
+        return "done"
+
+    assert order.enqueue().result() == "done"
+
+
 async def by_as_completed_with_timeout(work, seconds):
     return await next(iter(asyncio.as_completed([work], timeout=seconds)))
 

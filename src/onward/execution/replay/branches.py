@@ -45,6 +45,7 @@ class Branches:
         self.tasks: set[asyncio.Future[Any]] = set()
         self.timers: weakref.WeakSet[Timer] = weakref.WeakSet()  # a cancelled timer drops out by itself
         self.fired_count = 0  # how many timeouts have fired
+        self._fired: list[Timer] = []  # those of them that have a name, in order
         self.order: TimerOrder | None = None  # the order of this code's calls, once it has made one
         # The timeouts that surround no call yet, by the task that set them.
         self.unnamed: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Timer]] = weakref.WeakKeyDictionary()
@@ -96,6 +97,21 @@ class Branches:
             if timer.name and timer.is_pending and (timer.task in awaiters or timer.handle in awaiters)
         ]
 
+    def note_fired(self, timeout: "Timer") -> None:
+        """Counts a timeout that fires now."""
+        self.fired_count += 1
+        timeout.fired_number = self.fired_count
+        if timeout.name:
+            self._fired.append(timeout)
+
+    def fired_around(self, task: Any, fired_before: int) -> set[str]:
+        """The names of the timeouts around `task` that have fired since `fired_count` was `fired_before`."""
+        recent = list(
+            itertools.takewhile(lambda timer: timer.fired_number > fired_before, reversed(self._fired))
+        )
+        awaiters = awaiters_of(task) if recent else set()
+        return {timer.name for timer in recent if timer.task in awaiters}
+
     def fire_held(self) -> bool:
         """Fires a timeout that has passed and was held back for the replay. False if there is none."""
         return _fire_first(timer for timer in self.timers if timer.is_held)
@@ -139,6 +155,7 @@ class Timer:
     handle: asyncio.TimerHandle
     task: Any  # the asyncio task that set it
     serial = 0  # rises in the order in which timers are set
+    fired_number = 0  # for a timeout that has fired: how many had, itself included
     is_timeout = False  # and not a sleep or a callback
     name = ""  # only a timeout around a step or wait has one
     is_stored = False  # its deadline is in the database, so it outlasts a suspension
@@ -173,7 +190,7 @@ class Timer:
                 order.name_timeouts()
             if self.name:
                 order.timeout_fired(self.name)
-            self._branches.fired_count += 1
+            self._branches.note_fired(self)
         self._branches.timers.discard(self)
         self._run()
 

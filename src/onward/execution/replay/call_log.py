@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from onward.execution.replay.calls import ANY_SCOPE, CallOutcome, RecordedCall, RecordKey, calls_in
 from onward.model.records import Record, RecordKind, RecordStatus
+from onward.model.retry import members
 
 # The step whose function the running code is in, or None in the task's own function.
 enclosing_call: ContextVar[RecordedCall | None] = ContextVar("onward_enclosing_call", default=None)
@@ -23,6 +24,15 @@ class _Beginning(NamedTuple):
     call: RecordedCall
 
 
+class _LaterCall(NamedTuple):
+    """A call that the task made after some other call had failed."""
+
+    position: int
+    call: RecordedCall
+    was_done: bool  # an earlier attempt recorded its result
+    handling: BaseException | None  # the error in whose `except` or `finally` block it was made
+
+
 @dataclass
 class _CallScope:
     """The calls made directly by the task's function, or by one step's function."""
@@ -31,6 +41,9 @@ class _CallScope:
     failures: list[RecordedCall] = field(default_factory=list)  # those that this attempt has seen fail
     not_acted_on: list[RecordedCall] = field(default_factory=list)  # failures that no other step followed
     begun: list[_Beginning] = field(default_factory=list)  # since the first failure, in order
+    made: list[_LaterCall] = field(
+        default_factory=list
+    )  # likewise, but with the calls that are only replayed
 
     def may_run_again(self, failure: RecordedCall, being_handled: bool) -> bool:
         """Whether it is safe to run a failed call again, because nothing done since depends on it.
@@ -44,6 +57,18 @@ class _CallScope:
             return False
         later = itertools.takewhile(lambda begun: begun.position > failure.failed_at, reversed(self.begun))
         return not any(call.may_have_acted() and call.key != failure.key for _, call in later)
+
+    def last_effect(self, handled: Container[int]) -> _LaterCall | None:
+        """The last call that followed a failure and may have had an effect.
+
+        `handled` has the ids of the errors that ended the function. A call that raised one, or that was made
+        while handling one, does not count.
+        """
+        for made in reversed(self.made):
+            acted = made.was_done or made.call.may_have_acted() or made.call.kind == RecordKind.METADATA
+            if acted and not _is_among(made.handling, handled) and not _is_among(made.call.raised, handled):
+                return made
+        return None
 
 
 class CallLog:
@@ -117,6 +142,12 @@ class CallLog:
                 self._scopes[call.scope].not_acted_on.append(call)
             if not call.is_repeat:
                 self.changed(call)
+
+    def note_action(self, call: RecordedCall, was_done: bool, handling: BaseException | None) -> None:
+        """Notes that the task runs or replays this call, while it handles the error `handling`."""
+        if (scope := self._scopes.get(call.scope)) and scope.failures:
+            with self.lock:
+                scope.made.append(_LaterCall(next(self._positions), call, was_done, handling))
 
     def note_beginning(self, call: RecordedCall) -> list[RecordedCall]:
         """Notes that the call is about to run.
@@ -207,7 +238,7 @@ class CallLog:
                 for call in scope.failures
                 if call.key in fatal_keys or scope.may_run_again(call, id(call.raised) in handled)
             ]
-            return self._forget(scope, forgotten) if forgotten else []
+            return self._forget(scope, forgotten, handled) if forgotten else []
 
     def forget_unused_timeouts(self, scope_id: str) -> None:
         """Forgets the timeouts that put a step in doubt, so that it gets its time afresh."""
@@ -218,24 +249,29 @@ class CallLog:
                     call.forget_outcome()
                     self._unsent[call] = None
 
-    def _forget(self, scope: _CallScope, forgotten: list[RecordedCall]) -> list[Record]:
+    def _forget(
+        self, scope: _CallScope, forgotten: list[RecordedCall], handled: Container[int]
+    ) -> list[Record]:
         """Clears the outcomes of these calls, and returns the records that reset their steps and waits."""
-        # A cancellation goes with its cause: the error that made a TaskGroup cancel it, or a timeout.
-        others = set(scope.failures).difference(forgotten)
         causes = [call for call in forgotten if call.outcome != CallOutcome.CANCELLED]
-        kept_timeouts = [call for call in others if call.kind == RecordKind.TIMER]
-        for call in others:
-            if call.outcome == CallOutcome.CANCELLED and _goes_with(call, causes, kept_timeouts):
-                call.starts_last = True  # in case it had another cause, which will cancel it again
+        last_effect = scope.last_effect(handled)
+        for call in set(scope.failures).difference(forgotten):
+            if call.outcome == CallOutcome.CANCELLED and _goes_with(call, causes, last_effect):
                 forgotten.append(call)
         first = min(map(_failed_at, forgotten))
+        settled_until = last_effect.call.start if last_effect else 0
         resets = [reset for call in forgotten for reset in _reset_of(call)]
         for call in forgotten:
+            if call.outcome == CallOutcome.CANCELLED and call.concurrent:
+                call.starts_last = True  # it may have lost a race, which will cancel it again
             call.forget_outcome()
             self._unsent[call] = None
-        # The retry may take another path from there, so nothing waits for the calls that followed.
+        # The retry may take another path from the first failure, so nothing waits for the later calls.
+        # Those that led up to an effect are still waited for, so that a race among them keeps its winner.
+        rerun = set(forgotten)
         for call in scope.tracked:
-            if call.concurrent and call.expected and call.start > first:
+            may_differ = call.start > first and (call.start > settled_until or call in rerun)
+            if call.concurrent and call.expected and may_differ:
                 call.expected, self._unsent[call] = False, None
         return resets
 
@@ -250,10 +286,24 @@ def _is_during(cause: RecordedCall, call: RecordedCall) -> bool:
     return call.start < _failed_at(cause) < _failed_at(call)
 
 
-def _goes_with(call: RecordedCall, causes: list[RecordedCall], kept_timeouts: list[RecordedCall]) -> bool:
-    """Whether one of `causes` may have cancelled `call`, and no timeout that will fire again came later."""
-    during = [cause for cause in (*causes, *kept_timeouts) if _is_during(cause, call)]
-    return bool(during) and max(during, key=_failed_at) not in kept_timeouts
+def _goes_with(call: RecordedCall, causes: list[RecordedCall], last_effect: _LaterCall | None) -> bool:
+    """Whether the cancellation of `call` is to be forgotten together with the failures in `causes`.
+
+    A cancellation goes with its cause. That is known if it was a timeout. Otherwise it may have been an error
+    that made a `TaskGroup` cancel its members, or the task's own choice, as when a call loses a race. Then it
+    goes only if the task has not gone on from it. One that is kept in vain delays the retry a little.
+    """
+    if call.cancelled_by:
+        return {cause.name for cause in causes if cause.kind == RecordKind.TIMER}.issuperset(
+            call.cancelled_by
+        )
+    went_on = last_effect is not None and last_effect.position > call.failed_at
+    return not went_on and any(_is_during(cause, call) for cause in causes)
+
+
+def _is_among(error: BaseException | None, ids: Container[int]) -> bool:
+    """Whether `error` has one of these ids. `except*` makes a new group, so a group goes by its members."""
+    return error is not None and all(id(member) in ids for member in members(error))
 
 
 def _records_to_store(call: RecordedCall) -> list[Record]:

@@ -8,7 +8,7 @@ returned a result, as most do, needs no such record.
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -81,6 +81,9 @@ class RecordedCall(StoredCall):
     # What `CallLog` needs to decide whether a failed call may run again
     raised: BaseException | None = None  # the error or cancellation that the task got
     failed_at: int = 0  # the position at which the task got it
+    cancelled_by: Collection[
+        str
+    ] = ()  # the names of the timeouts around it that fired before it was cancelled
     may_have_effect: bool = False  # it began its work, and nothing proves that it changed nothing
     saved_inside: bool = False  # its function has saved metadata
     outer: "RecordedCall | None" = None  # the call whose function makes this one

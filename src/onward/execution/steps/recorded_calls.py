@@ -56,6 +56,8 @@ class CallRunner(StepBase):
                 known = await self._run(call, known, run)
             value = await self._decoded(known)
             await self._wait_until_next(call)
+            if is_done:
+                self._note_action(call, was_done=True)
             if call.cancellation is not None and not _keeps_result(call):
                 self._raise_cancellation(call, call.cancellation)
             call.outcome = CallOutcome.RESULT
@@ -120,6 +122,7 @@ class CallRunner(StepBase):
         try:
             if call.task is not None and (call.task.cancelling() or (call.branches and call.branches.tasks)):
                 await self._yield_before_start()
+            self._note_action(call, was_done=False)
             if call.kind == RecordKind.METADATA:
                 self._replay.log.note_save(call)
             else:
@@ -147,6 +150,11 @@ class CallRunner(StepBase):
         call.cancellation = raised
         await self._finish_storing()
         return done
+
+    def _note_action(self, call: RecordedCall, was_done: bool) -> None:
+        """Logs that the task runs or replays a call, unless that is the clean-up of a cancelled branch."""
+        if not isinstance(handling := sys.exception(), self._mode.cancellations):
+            self._replay.log.note_action(call, was_done, handling)
 
     async def _decoded(self, record: Record) -> Any:
         """Decodes a result. One that cannot be read ends the attempt, once the other steps have finished."""
@@ -210,6 +218,8 @@ class CallRunner(StepBase):
             return
         if call.outcome != CallOutcome.CANCELLED:
             call.outcome, call.is_repeat = CallOutcome.CANCELLED, False
+        if call.branches is not None:
+            call.cancelled_by = call.branches.fired_around(call.task, call.timers_fired_before)
         self._replay.log.note_failure(call, cancellation)
 
     async def _wait_to_be_cancelled_again(self, call: RecordedCall) -> None:
