@@ -5,13 +5,16 @@ the supervisor to take it back.
 """
 
 import os
+import select
 import struct
 from array import array
+from contextlib import suppress
 
 from onward.worker.platform import posix
 
 TICKET = struct.Struct("=Q")
-MAX_TICKETS = 2000  # what the smallest pipe holds
+MAX_TICKETS = 2000  # that may wait at once, so that one read takes them all back; a pipe may hold fewer
+_TICKETS_PER_WRITE = select.PIPE_BUF // TICKET.size  # a write of this size is made whole or not at all
 
 
 class TicketPipe:
@@ -20,10 +23,20 @@ class TicketPipe:
     def __init__(self) -> None:
         self.reader, self._writer = os.pipe()
         os.set_blocking(self.reader, False)
+        os.set_blocking(self._writer, False)
 
-    def issue(self, serials: range) -> None:
-        """Adds a ticket for each job."""
-        os.write(self._writer, array("Q", serials).tobytes())
+    def issue(self, serials: range) -> int:
+        """Adds tickets for as many of the first jobs as fit, and returns that number. It never waits.
+
+        Only writing tells how many fit. Linux gives a user who has many pipes open small ones, and frees
+        their space a page at a time.
+        """
+        issued = 0
+        with suppress(BlockingIOError):
+            while batch := serials[issued : issued + _TICKETS_PER_WRITE]:
+                os.write(self._writer, array("Q", batch).tobytes())
+                issued += len(batch)
+        return issued
 
     def count(self) -> int:
         """Returns how many tickets the runner has not taken."""

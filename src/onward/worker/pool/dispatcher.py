@@ -220,13 +220,14 @@ class Dispatcher:
         max_jobs = self._config.max_jobs
         quota = MAX_TICKETS if max_jobs is None else max_jobs - runner.jobs.total
         count = min(count, len(claims), quota)
-        if count <= 0 or (count := runner.jobs.limit_to_free_tickets(count)) <= 0:
+        if count <= 0:
             return
         batch = [claims.popleft() for _ in range(count)]
         tasks = {claim.task for claim in batch}
         cost_per_job = max(self._costs.get(self._tasks[task].name, SHORT_TASK) for task in tasks)
-        runner.hand_over(batch, is_async, cost_per_job, lease_end)
-        if max_jobs is not None and count == quota:
+        taken = runner.hand_over(batch, is_async, cost_per_job, lease_end)
+        claims.extendleft(reversed(batch[taken:]))
+        if max_jobs is not None and taken == quota:
             runner.mark_retiring()
 
     def take_overdue(self) -> list[Claim]:

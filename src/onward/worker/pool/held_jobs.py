@@ -47,8 +47,14 @@ class HeldJobs:
         self._handovers: deque[_Handover] = deque()
         self._running: dict[int, RunningJob] = {}
 
-    def add(self, claims: Sequence[Claim], is_async: bool, cost_per_job: float) -> int:
-        """Issues tickets for jobs that are being handed over. Returns the serial of the first."""
+    def add(self, claims: Sequence[Claim], is_async: bool, cost_per_job: float) -> range:
+        """Takes as many of the first jobs as the ticket pipe has room for, and returns their serials."""
+        first, count = self._next_serial, len(claims)
+        if len(self.claims) + count > MAX_TICKETS:  # otherwise they fit, which saves a system call
+            count = min(count, MAX_TICKETS - self._tickets.count())
+        serials = range(first, first + self._tickets.issue(range(first, first + count)))
+        if not serials:
+            return serials
         if not self.claims:
             self._handovers.clear()
             self.all_short = True
@@ -58,12 +64,11 @@ class HeldJobs:
             bool(claims[0].run_isolated),
             cost_per_job,
         )
-        first, self._next_serial = self._next_serial, self._next_serial + len(claims)
-        self.claims.update(zip(itertools.count(first), claims))
-        self.total += len(claims)
+        self._next_serial = serials.stop
+        self.claims.update(zip(serials, claims, strict=False))
+        self.total += len(serials)
         self._handovers.append(_Handover(self._next_serial - 1, self._clock.now()))
-        self._tickets.issue(range(first, self._next_serial))
-        return first
+        return serials
 
     def pop(self, serial: int) -> Claim:
         """Removes a job that has ended."""
@@ -76,12 +81,6 @@ class HeldJobs:
         serials = self._tickets.take_all()
         self.total -= len(serials)
         return [self.pop(serial) for serial in serials]
-
-    def limit_to_free_tickets(self, count: int) -> int:
-        """Returns how many of `count` more jobs the ticket pipe has room for."""
-        if len(self.claims) + count <= MAX_TICKETS:  # saves a system call
-            return count
-        return min(count, MAX_TICKETS - self._tickets.count())
 
     def started(self) -> list[int]:
         """Returns the serials of the jobs that have started. They start in the order of their tickets."""

@@ -99,10 +99,12 @@ class RunnerHandle:
 
     def hand_over(
         self, claims: Sequence[Claim], is_async: bool, cost_per_job: float, lease_end: float
-    ) -> None:
-        """Gives it jobs to run, which must all be sync or all be async."""
-        first_serial = self.jobs.add(claims, is_async, cost_per_job)
-        self.send(protocol.RunJobs(first_serial, list(map(tuple, claims)), is_async, lease_end))
+    ) -> int:
+        """Offers it jobs, which must all be sync or all be async. Returns how many of the first it took."""
+        if serials := self.jobs.add(claims, is_async, cost_per_job):
+            taken = list(map(tuple, claims[: len(serials)]))
+            self.send(protocol.RunJobs(serials.start, taken, is_async, lease_end))
+        return len(serials)
 
     def note_write(self, serial: int, request: int) -> None:
         """Notes a job's write. The first write of a job with `expires` asks whether it may start."""
