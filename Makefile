@@ -6,6 +6,7 @@ NEWER_PYTHON ?= $$(scripts/newest-python)
 VENV ?= .venv
 # More workers than cores, because most tests wait on other processes.
 WORKERS ?= 4
+BENCHMARKS ?= compare network
 ARGS ?=
 
 create = test -x $(@D)/bin/pip || $(or $(PYTHON),$(error Onward needs Python 3.11 or newer: set PYTHON)) -m venv $(@D)
@@ -52,7 +53,7 @@ lint: $(VENV)/.installed
 
 bench: .venv-bench/.installed .venv-peers/.installed
 	@$(programs) postgres redis-server
-	.venv-bench/bin/python -m benchmarks compare $(ARGS)
+	for name in $(BENCHMARKS); do .venv-bench/bin/python -m benchmarks $$name $(ARGS) || exit; done
 
 $(VENV)/.installed: EXTRAS = [dev]
 .venv-bench/.installed: EXTRAS = [postgres]

@@ -5,10 +5,11 @@ import importlib
 import sys
 from pathlib import Path
 
-from benchmarks.harness import BenchmarkRun
+from benchmarks.harness import ROOT, BenchmarkRun
 
 BENCHMARKS = {
     "compare": "Onward beside PgQueuer, Huey, DBOS, Celery and Dramatiq",
+    "network": "the share of slot time spent in jobs, 2 and 10 ms from the database, beside the peers",
     "backlog": "drain with 1,000,000 jobs queued, finished, due later or of unknown tasks",
     "async-waits": "1,000 async jobs that each wait a second",
     "memory": "resident memory over 200,000 jobs, a tenth of them raising",
@@ -18,12 +19,15 @@ BENCHMARKS = {
     "schedules": "start lateness and idle CPU with 10,000 schedules",
     "dashboard": "every page with 2,000,000 jobs stored, and what an open dashboard costs workers",
 }
+# The modules that are not named after their benchmark.
+MODULES = {"network": "network.slots"}
 
 
 def common_options(parser):
     parser.add_argument("--rounds", type=int, default=3, help="figures are medians of this many trials")
     parser.add_argument("--scale", type=float, default=1, help="multiplies job counts; 0.01 is a smoke test")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results", help="results folder")
+    parser.add_argument("--peers", type=Path, default=ROOT / ".venv-peers", help="the peers' environment")
     databases = ["sqlite", "postgres"]
     parser.add_argument("--databases", nargs="+", choices=databases, default=databases)
 
@@ -35,7 +39,8 @@ def main():
         names.add_parser(name, help=summary, add_help=False)
     chosen, rest = chooser.parse_known_args()
 
-    benchmark = importlib.import_module(f"benchmarks.{chosen.name.replace('-', '_')}")
+    module = MODULES.get(chosen.name, chosen.name.replace("-", "_"))
+    benchmark = importlib.import_module(f"benchmarks.{module}")
     parser = argparse.ArgumentParser(
         prog=f"{chooser.prog} {chosen.name}",
         description=benchmark.__doc__,

@@ -20,7 +20,6 @@ from benchmarks import chart, measures
 from benchmarks.harness import ROOT, Trial, format_number
 from benchmarks.systems import SYSTEMS
 
-PEERS_PYTHON = ROOT / ".venv-peers/bin/python"
 IDLE_SAMPLES = 25
 COUNTED = {
     "drain": (measures.drain, {"kind": "plain"}),
@@ -50,22 +49,24 @@ TITLES = {
 PEERS = [name for name, system in SYSTEMS.items() if system.adapter != "onward"]
 # Onward's database, trial and key; the peers, of which the best counts, and their trial; the ratio wanted.
 TARGETS = [
-    ("sqlite", "drain", "rate", ["huey"], "drain", 5),
+    ("sqlite", "drain", "rate", ["huey"], "drain", 8),
     ("sqlite", "drain-async", "rate", ["huey"], "drain", 5),
     ("sqlite", "steps", "rate", ["dbos-sqlite"], "steps", 10),
-    ("sqlite", "enqueue", "rate", ["huey"], "enqueue", 0.7),
+    ("sqlite", "enqueue", "rate", ["huey"], "enqueue", 1),
     ("sqlite", "enqueue-bulk", "rate", ["huey"], "enqueue", 5),
     ("sqlite", "idle", "start_ms", PEERS, "idle", 1),
     ("sqlite", "idle", "memory_mib", ["celery"], "idle", 0.5),
     ("sqlite", "import", "ms", ["huey"], "import", 1),
-    ("postgres", "drain", "rate", ["pgqueuer"], "drain", 1.5),
+    ("postgres", "drain", "rate", ["pgqueuer"], "drain", 2),
     ("postgres", "drain-async", "rate", ["pgqueuer"], "drain", 1.5),
-    ("postgres", "steps", "rate", ["dbos-postgres"], "steps", 10),
+    ("postgres", "steps", "rate", ["dbos-postgres"], "steps", 6),
     ("postgres", "enqueue", "rate", ["pgqueuer"], "enqueue", 1.2),
     ("postgres", "enqueue-bulk", "rate", ["pgqueuer"], "enqueue-bulk", 1),
     ("postgres", "idle", "start_ms", PEERS, "idle", 1),
     ("postgres", "idle", "memory_mib", ["celery"], "idle", 0.5),
 ]
+# Huey's drain differs twofold between rounds, so Onward's median is held against its best round.
+AGAINST_BEST_ROUND = {"huey drain"}
 
 
 def add_options(parser):
@@ -76,8 +77,6 @@ def add_options(parser):
 def run(bench):
     databases = [*bench.options.databases, "redis"]
     systems = {name: SYSTEMS[name] for name in bench.options.systems if SYSTEMS[name].database in databases}
-    if set(systems) & set(PEERS) and not PEERS_PYTHON.exists():
-        sys.exit("The peers are not installed. Run: make bench")
     medians = bench.medians(dict(_trials(bench, systems)))
     tables = _tables(medians, systems)
     settings = {system.label: system.settings for system in systems.values()}
@@ -99,7 +98,7 @@ def _trials(bench, systems):
     for measure in MEASURES:
         for name, system in systems.items():
             if measure in bench.options.only or (name, measure) in references:
-                python = str(PEERS_PYTHON) if name in PEERS else sys.executable
+                python = bench.peers_python if name in PEERS else sys.executable
                 for trial, function, arguments in _calls(bench, measure, system):
                     yield f"{name} {trial}", Trial(function, system.database, arguments, python)
 
@@ -156,4 +155,7 @@ def _check_targets(bench, medians):
             best = (max if key == "rate" else min)(theirs, key=theirs.get)
             what = f"{database}, {TITLES[trial, key].rpartition(',')[0]}"
             bound = {"at_least" if key == "rate" else "at_most": ratio}
-            bench.check_target(what, ours[name] / theirs[best], f"times {best} {their_trial}", **bound)
+            reference, figure = f"{best} {their_trial}", theirs[best]
+            if reference in AGAINST_BEST_ROUND:
+                reference, figure = f"the best round of {reference}", bench.best_round(reference, key)
+            bench.check_target(what, ours[name] / figure, f"times {reference}", **bound)

@@ -59,6 +59,20 @@ class BenchmarkRun(contextlib.ExitStack):
         """Returns a job count multiplied by `--scale`."""
         return max(round(count * self.options.scale), 10)
 
+    @property
+    def peers_python(self):
+        """The interpreter of the environment that holds the other queues."""
+        python = self.options.peers.absolute() / "bin/python"
+        if not python.exists():
+            sys.exit(
+                f"The peers are not installed in {self.options.peers}. Run `make bench`, or give --peers."
+            )
+        return str(python)
+
+    def best_round(self, trial, key):
+        """Returns the highest value that a figure had in any round of a trial that has run."""
+        return max(figures[key] for figures in self.results["samples"][trial]["rounds"])
+
     def medians(self, trials):
         """Run each named trial once a round, reversing the order each time; returns the figures' medians.
 
@@ -118,7 +132,9 @@ class BenchmarkRun(contextlib.ExitStack):
         ):
             # Installed code has its bytecode cached and its output buffered.
             env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "ONWARD_", "DBOS"))}
-            env |= {"PYTHONPATH": str(ROOT), "BENCH_FOLDER": folder, "BENCH_URL": url, "ONWARD_URL": url}
+            # Measure this checkout's source, whichever Onward the environment has installed.
+            env["PYTHONPATH"] = os.pathsep.join([str(ROOT / "src"), str(ROOT)])
+            env |= {"BENCH_FOLDER": folder, "BENCH_URL": url, "ONWARD_URL": url}
             command = [trial.python, "-m", "benchmarks.trial", *arguments]
             with subprocess.Popen(command, cwd=folder, env=env) as process:
                 try:

@@ -19,14 +19,14 @@ TRIAL_TIMEOUT = 600
 
 
 @contextmanager
-def running(*arguments):
+def running(*arguments, env=None):
     """Runs a worker, `python -m ARGUMENTS`, with its log in a file."""
-    with Process([sys.executable, "-m", *arguments], log=Path("worker.log")) as worker:
+    with Process([sys.executable, "-m", *arguments], log=Path("worker.log"), env=env) as worker:
         yield worker
 
 
-def onward_worker(module, *flags):
-    return running("onward", "worker", f"{module}:app", *flags)
+def onward_worker(module, *flags, env=None):
+    return running("onward", "worker", f"{module}:app", *flags, env=env)
 
 
 def batches(count):
@@ -38,8 +38,8 @@ def enqueue_numbered(app, task, count):
         app.enqueue_many([task.bind(number) for number in numbers])
 
 
-def wait(worker, condition):
-    """Poll every 2 ms, and return the time at which the check that succeeded began."""
+def wait(worker, condition, pause=0.002):
+    """Poll every `pause` seconds, and return the time at which the check that succeeded began."""
     deadline = time.monotonic() + TRIAL_TIMEOUT
     while True:
         now = time.monotonic()
@@ -47,7 +47,7 @@ def wait(worker, condition):
             return now
         if worker.returncode is not None or now > deadline:
             raise RuntimeError(f"The worker died or stalled. Its log ends:\n{worker.output[-3000:]}")
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 def wait_for_starts(worker, count):
