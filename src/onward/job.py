@@ -1,7 +1,7 @@
 """`Job`: a handle on one stored job."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar, cast
 
 from onward.client import current
@@ -14,10 +14,12 @@ from onward.model.failure import storable_text
 from onward.model.info import JobInfo, WorkflowInfo
 from onward.model.states import State
 from onward.model.values import Hints, decode, encode
+from onward.store.db.transaction import Transaction
 from onward.store.engine import admin, signals
 from onward.store.jobs import results
 from onward.store.queries import job_info, workflows
 
+T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
 
 # `result` polls the database. These are the seconds between two polls, which grow as it waits.
@@ -96,21 +98,21 @@ class Job(Generic[R_co]):
         if not isinstance(reason, str):
             raise TypeError(f"the reason must be a string, not {type(reason).__name__}")
         reason = storable_text(reason, 1000)
-        return self._app.database.write(lambda tx: admin.cancel(tx, self.id, reason), with_global_lock=True)
+        return self._change(lambda tx: admin.cancel(tx, self.id, reason))
 
     def retry(self) -> None:
         """Runs a failed or cancelled job again, or a scheduled one now.
 
         A job that runs again keeps its recorded steps, and gets a fresh retry budget.
         """
-        self._app.database.write(lambda tx: admin.retry(tx, self.id), with_global_lock=True)
+        self._change(lambda tx: admin.retry(tx, self.id))
 
     def delete(self) -> None:
         """Removes a job that is not running, with its history.
 
         On the job that a workflow's `enqueue` returned, this cancels and deletes the whole workflow.
         """
-        self._app.database.write(lambda tx: admin.delete(tx, self.id), with_global_lock=True)
+        self._change(lambda tx: admin.delete(tx, self.id))
 
     def signal(self, name: str, value: Any = None) -> bool:
         """Sends `value` to the job's `ctx.receive(name)`.
@@ -118,9 +120,7 @@ class Job(Generic[R_co]):
         Returns False if it is not accepted: a signal of this name came first, or the wait for it has ended.
         """
         name, stored = names.checked(name, "a signal's name"), encode(value, "value", hints=self._hints)
-        return self._app.database.write(
-            lambda tx: signals.send(tx, self.id, name, stored), with_global_lock=True
-        )
+        return self._change(lambda tx: signals.send(tx, self.id, name, stored))
 
     def resolve(self, step: str, happened: bool, result: Any = None) -> None:
         """Says whether a step that is in doubt had its effect, so that the job can go on.
@@ -133,7 +133,7 @@ class Job(Generic[R_co]):
             raise ValueError("a step that did not happen has no result")
         step = names.checked(step, "a step's name")
         stored = encode(result, "result", hints=self._hints) if happened else None
-        self._app.database.write(lambda tx: admin.resolve(tx, self.id, step, stored), with_global_lock=True)
+        self._change(lambda tx: admin.resolve(tx, self.id, step, stored))
 
     ainfo = async_version(info)
     aworkflow = async_version(workflow)
@@ -147,6 +147,10 @@ class Job(Generic[R_co]):
     def _hints(self) -> Hints:
         """The annotations in which to look up the classes of stored values."""
         return self._app.tasks.annotations
+
+    def _change(self, work: Callable[[Transaction], T]) -> T:
+        """Runs `work`, which changes this job, in a transaction of its own."""
+        return self._app.database.write(work, with_global_lock=True)
 
     def _decode(self, stored: str) -> R_co:
         return cast(R_co, decode(stored, self._hints))

@@ -22,6 +22,7 @@ class RecordKind(StrEnum):
     CALL = "call"  # an error, a cancellation or the order of one call of a step or wait
     FAILURE = "failure"  # where the job last failed
     START = "start"  # whether the code of a job with `expires` has begun
+    RESOLUTION = "resolution"  # a person said whether a step in doubt took effect
     MISMATCH = "mismatch"  # the job waits for a worker whose code fits it
 
 

@@ -38,6 +38,11 @@ class State(StrEnum):
 FINISHED = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED})
 
 
+def job_version(state: str, attempt: int) -> str:
+    """Returns what an action carries to say how it saw a job, such as `failed:3`."""
+    return f"{state}:{attempt}"
+
+
 class TransitionKind(StrEnum):
     """A way in which a job's state changes. `store/jobs/state.py` and `state_sql.py` apply each of them."""
 

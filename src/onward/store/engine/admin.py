@@ -3,6 +3,7 @@
 The actions on a job run under the global lock, and raise `InvalidState` if its state does not allow them.
 """
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -132,13 +133,16 @@ def resolve(tx: Transaction, job_id: str, step: str, result: str | None) -> None
     `result` is the step's stored result if it did, and None if it did not.
     """
     with changing(tx, job_id) as (jobs, job):
-        if job.state is not State.IN_DOUBT:
-            raise refusal(job, "resolve", "only a job that is in doubt has a step to settle")
         sql = (
             "SELECT name, ordinal FROM onward_records WHERE job_id = ? AND kind = 'step' "
             "AND status IN ('intent', 'unproven')"
         )
         in_doubt: dict[str, int] = dict(tx.query(sql, job.id))
+        # A job that was cancelled or failed inside a `once` step has a doubt too, but does not run again.
+        if job.state is not State.IN_DOUBT and not (
+            job.state in (State.FAILED, State.CANCELLED) and in_doubt
+        ):
+            raise refusal(job, "resolve", "only a job that is in doubt has a step to settle")
         if step not in in_doubt:
             advice = suggestion(step, in_doubt) or f" In doubt: {', '.join(map(repr, in_doubt))}."
             raise InvalidState(f"job {job.id} has no step {step!r} that is in doubt.{advice}")
@@ -148,8 +152,10 @@ def resolve(tx: Transaction, job_id: str, step: str, result: str | None) -> None
                 Record(kind.value, step, RecordStatus.ERASED.value)
                 for kind in (RecordKind.STEP, RecordKind.STEP_UNDO)
             ]
+        answer = json.dumps([step, result is not None])
+        resolution.append(Record(RecordKind.RESOLUTION.value, f"{job.token} {in_doubt[step]}", value=answer))
         records.put(tx, [(Fence(job.id, job.token, job.attempt), resolution)])
-        if len(in_doubt) == 1:
+        if len(in_doubt) == 1 and job.state is State.IN_DOUBT:
             state.resolve(jobs, job)
 
 

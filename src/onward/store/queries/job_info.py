@@ -12,7 +12,7 @@ from onward.model.failure import load_error
 from onward.model.info import AttemptInfo, JobInfo, LogLine, Progress, StepInfo
 from onward.model.records import REPLAYED_KINDS, RecordKind, RecordStatus
 from onward.model.redaction import Redactor
-from onward.model.states import Outcome, State
+from onward.model.states import Outcome, State, job_version
 from onward.model.task_spec import GROUP_TASK, JobOptions, load_options
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import code_gates
@@ -131,6 +131,7 @@ def _job_info(
         schedule=options.get("schedule"),
         scheduled_for=_utc_or_none(options.get("scheduled_for")),
         unserved=unserved,
+        version=job_version(state, job.attempt),
     )
 
 

@@ -126,12 +126,21 @@ CREATE INDEX onward_undelivered_held ON onward_undelivered (worker) WHERE worker
 CREATE INDEX onward_undelivered_listener ON onward_undelivered (listener, id);
 """
 
+_DASHBOARD = """
+-- Each of these indexes holds only rows that need a person, so a job that succeeds stays out of them.
+CREATE INDEX onward_jobs_failed ON onward_jobs (ended_at, id) WHERE state = 'failed';
+CREATE INDEX onward_workflows_blamed ON onward_workflows (id) WHERE blame IS NOT NULL;
+CREATE INDEX onward_records_begun ON onward_records (job_id) WHERE status IN ('intent', 'unproven');
+-- The types and defaults of the task's parameters, as JSON, for forms and commands that lack its code.
+ALTER TABLE onward_tasks ADD COLUMN parameter_types TEXT;
+"""
+
 _CODE_MISMATCHES = """
 -- The reasons for which a worker has refused jobs that do not fit its code, as a JSON list.
 ALTER TABLE onward_workers ADD COLUMN mismatches TEXT
 """
 
-_CHANGES = _STEP_RECORDS + _SCHEDULES + _COPIES + _LOCKS + _UNDELIVERED_EVENTS + _CODE_MISMATCHES
+_CHANGES = _STEP_RECORDS + _SCHEDULES + _COPIES + _LOCKS + _UNDELIVERED_EVENTS + _DASHBOARD + _CODE_MISMATCHES
 
 
 def statements(dialect: str) -> list[str]:
