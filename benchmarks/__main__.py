@@ -10,6 +10,8 @@ from benchmarks.harness import ROOT, BenchmarkRun
 BENCHMARKS = {
     "compare": "Onward beside PgQueuer, Huey, DBOS, Celery and Dramatiq",
     "network": "the share of slot time spent in jobs, 2 and 10 ms from the database, beside the peers",
+    "network-batches": "round trips to spawn and join 10,000 children, and to cancel 100,000 jobs",
+    "network-workflow": "heartbeats and a neighbour's rate beside a workflow of 100,000 members",
     "backlog": "drain with 1,000,000 jobs queued, finished, due later or of unknown tasks",
     "async-waits": "1,000 async jobs that each wait a second",
     "memory": "resident memory over 200,000 jobs, a tenth of them raising",
@@ -20,7 +22,11 @@ BENCHMARKS = {
     "dashboard": "every page with 2,000,000 jobs stored, and what an open dashboard costs workers",
 }
 # The modules that are not named after their benchmark.
-MODULES = {"network": "network.slots"}
+MODULES = {
+    "network": "network.slots",
+    "network-batches": "network.batches",
+    "network-workflow": "network.workflow",
+}
 
 
 def common_options(parser):

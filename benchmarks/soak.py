@@ -3,6 +3,7 @@
 A job's delay runs from when it should have been enqueued to its start, so a slow enqueue counts too.
 Keeping up means that in the last tenth of the run, 99% of the delays are under a second, and that no more
 jobs are ever stored than two minutes bring: the 30 s kept, a minute between prunings, and some slack.
+With `--old-snapshot` the run lasts two minutes, and those 99% are to start within 50 ms.
 """
 
 import contextlib
@@ -30,7 +31,7 @@ def plain(number):
 
 
 def add_options(parser):
-    parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--seconds", type=int, help="600, or 120 with --old-snapshot")
     parser.add_argument(
         "--old-snapshot", action="store_true", help="hold a snapshot open, which stops vacuum"
     )
@@ -38,11 +39,12 @@ def add_options(parser):
 
 
 def run(bench):
-    rate = bench.scaled(2_000)
-    arguments = {"rate": rate, "seconds": bench.options.seconds, "old_snapshot": bench.options.old_snapshot}
+    rate, old_snapshot = bench.scaled(2_000), bench.options.old_snapshot
+    seconds, max_delay_ms = (120, 50) if old_snapshot else (600, 1000)
+    arguments = {"rate": rate, "seconds": bench.options.seconds or seconds, "old_snapshot": old_snapshot}
     for found in bench.medians({"soak": Trial(soak, "postgres", arguments)}).values():
         bench.check_target(
-            f"{rate:,} jobs/s, late 99th percentile delay", found["late_p99_ms"], "ms", at_most=1000
+            f"{rate:,} jobs/s, late 99th percentile delay", found["late_p99_ms"], "ms", at_most=max_delay_ms
         )
         bench.check_target("Most stored", found["most_stored"], "jobs", at_most=rate * 120)
 

@@ -38,9 +38,9 @@ def enqueue_numbered(app, task, count):
         app.enqueue_many([task.bind(number) for number in numbers])
 
 
-def wait(worker, condition, pause=0.002):
+def wait(worker, condition, pause=0.002, timeout=TRIAL_TIMEOUT):
     """Poll every `pause` seconds, and return the time at which the check that succeeded began."""
-    deadline = time.monotonic() + TRIAL_TIMEOUT
+    deadline = time.monotonic() + timeout
     while True:
         now = time.monotonic()
         if condition():

@@ -1,0 +1,140 @@
+"""What a workflow of 100,000 members does to heartbeats and to a neighbour, with PostgreSQL 2 ms away.
+
+One worker runs the workflow: a group of no-op jobs, and then a last job. Another, of four slots, runs a
+backlog of 20 ms jobs from its own queue. Its rate in each phase is a share of its rate just before the
+workflow. A heartbeat is late by however much more than a second has passed since the one before.
+
+success   from before the workflow is built, until its result
+prune     then from the launch of a worker that keeps jobs for a second, until no member is stored
+rollback  from the start of a last job that fails, until every member's undo has run, one at a time
+cancel    from the launch of `onward cancel`, while the first members run, until all have ended
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+
+from benchmarks.harness import Trial
+from benchmarks.network.neighbour import Neighbour
+from benchmarks.network.proxy import DelayProxy
+from benchmarks.network.work import JOB_SECONDS, SLOTS, work
+from benchmarks.stamps import stamp, start_times
+from benchmarks.trial import onward_worker, wait
+from onward import Abort, App, JobCancelled, JobFailed, chain, group
+
+CASES = ["success", "rollback", "cancel"]
+PHASE_TIMEOUT = 3600
+# Stamps, counted from the end, since the neighbour's jobs have those from 0.
+MEMBER_STARTED, LAST_JOB_STARTED = -2, -3
+app = App(keep=float(os.environ.get("BENCH_KEEP", 86_400)))
+
+
+@app.task(queue="neighbour")
+def neighbour_job(number: int) -> None:
+    work(number)
+
+
+@app.task
+def member(number: int, slow: bool) -> None:
+    stamp(MEMBER_STARTED)
+    if slow:
+        time.sleep(JOB_SECONDS)
+
+
+@app.task
+def undo(number: int) -> None:
+    pass
+
+
+@app.task
+def last(fail: bool) -> None:
+    stamp(LAST_JOB_STARTED)
+    if fail:
+        raise Abort("refused")
+
+
+def add_options(parser):
+    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES, help="success includes prune")
+    parser.add_argument("--members", type=int, default=100_000)
+    parser.add_argument("--undos", type=int, help="how many of the members have an undo, if not all")
+    parser.add_argument("--delay", type=float, default=2, help="a round trip, in ms")
+    parser.set_defaults(rounds=1)
+
+
+def run(bench):
+    options = bench.options
+    members = bench.scaled(options.members)
+    sizes = {"members": members, "undos": min(options.undos or members, members), "delay": options.delay}
+    trials = {case: Trial(trial, "postgres", {"case": case, **sizes}) for case in options.only}
+    for case, found in bench.medians(trials).items():
+        for phase in ["success", "prune"] if case == "success" else [case]:
+            what = f"{phase} of {members:,} in {found[f'{phase} seconds']:.1f} s"
+            late, share = found[f"{phase} heartbeat_late_s"], found[f"{phase} neighbour_percent"]
+            bench.check_target(f"{what}, latest heartbeat", late, "s late", at_most=2)
+            bench.check_target(f"{what}, neighbour", share, "% of its rate", at_least=50)
+
+
+def trial(case, members, undos, delay):
+    app.counts()  # The first use creates the tables.
+    with DelayProxy(os.environ["BENCH_URL"], delay) as proxy, contextlib.ExitStack() as stack:
+
+        def start_worker(queue, **variables):
+            flags = ["--queues", queue, "--processes", str(SLOTS)]
+            return stack.enter_context(onward_worker(__name__, *flags, env=proxy.environment | variables))
+
+        def client(*arguments):
+            command = [sys.executable, *arguments]
+            return subprocess.check_output(command, env=proxy.environment, text=True).strip()
+
+        def enqueue():
+            code = f"from {__name__} import *; print(enqueue_workflow{case, members, undos}.id)"
+            return app.job(client("-c", code))
+
+        def until(condition):
+            wait(worker, condition, pause=0.1, timeout=PHASE_TIMEOUT)
+
+        def prune():
+            start_worker("default", BENCH_KEEP="1")
+            until(lambda: not app.jobs(task=member.name, limit=1))
+
+        def cancel():
+            client("-m", "onward", "cancel", job.id)
+            _wait_for_error(job, JobCancelled)
+            until(lambda: not app.jobs(task=member.name, state=["queued", "running", "waiting"], limit=1))
+
+        worker = start_worker("default")
+        neighbour = stack.enter_context(Neighbour(app, neighbour_job, start_worker("neighbour")))
+        if case == "success":
+            phases = {case: neighbour.measure(lambda: enqueue().result(PHASE_TIMEOUT))}
+            assert _count(member, "succeeded") == members
+            phases["prune"] = neighbour.measure(prune)
+        elif case == "rollback":
+            job = enqueue()
+            until(lambda: start_times[LAST_JOB_STARTED])
+            phases = {case: neighbour.measure(lambda: _wait_for_error(job, JobFailed))}
+            assert _count(undo, "succeeded") == undos
+        else:
+            job = enqueue()
+            until(lambda: start_times[MEMBER_STARTED])
+            phases = {case: neighbour.measure(cancel)}
+    return {f"{phase} {key}": value for phase, figures in phases.items() for key, value in figures.items()}
+
+
+def _wait_for_error(job, expected):
+    with contextlib.suppress(expected):
+        job.result(PHASE_TIMEOUT)
+        raise AssertionError("The workflow succeeded")
+
+
+def _count(task, state):
+    return sum(1 for _ in app.jobs(task=task.name, state=state, limit=None))
+
+
+def enqueue_workflow(case, members, undos):
+    calls = [member.bind(number, slow=case == "cancel") for number in range(members)]
+    if case == "rollback":
+        for number in range(undos):
+            calls[number].undo(undo.bind(number))
+    return chain(group(*calls), last.bind(fail=case == "rollback")).enqueue()
