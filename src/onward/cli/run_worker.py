@@ -16,7 +16,10 @@ _COUNT = click.IntRange(min=1)
 @click.option("--url", help="Use this database instead of the app's own.")
 @click.option("--queues", metavar="A,B", help="Serve only these queues.  [default: all]")
 @click.option(
-    "--processes", type=_COUNT, metavar="N", help="The most runners to start.  [default: CPUs, at least 4]"
+    "--processes",
+    type=_COUNT,
+    metavar="N",
+    help="The most runners to start.  [default: CPUs, at least 4 if memory allows]",
 )
 @click.option("--threads", type=_COUNT, metavar="N", help="Sync jobs per runner.  [default: 1]")
 @click.option("--async-jobs", type=_COUNT, metavar="N", help="Async jobs at once.  [default: 100]")

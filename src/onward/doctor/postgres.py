@@ -7,8 +7,10 @@ from onward.model.durations import format_duration
 from onward.store.db.transaction import Transaction
 from onward.store.db.url import DatabaseUrl
 from onward.store.tools import doctor
+from onward.text.format import format_count
 
 MAX_TRANSACTIONS_LISTED = 10
+MAX_TABLES_LISTED = 3
 
 # A setting, its bad value, how bad that is, and why.
 _RISKS = (
@@ -21,7 +23,12 @@ _RISKS = (
 
 
 def examine(tx: Transaction, location: DatabaseUrl, old_after: float) -> Iterator[Finding]:
-    """Yields the findings on durability, and on transactions open for over `old_after` seconds."""
+    """Yields the findings on rights, durability, and transactions open for over `old_after` seconds."""
+    if missing := doctor.missing_rights(tx):
+        message = f"this role lacks rights on {format_count(len(missing), 'table')} of Onward's"
+        fix = "Grant it SELECT, INSERT, UPDATE and DELETE on them."
+        examples = tuple(f"{table} ({rights})" for table, rights in missing[:MAX_TABLES_LISTED])
+        yield Finding("database", Status.PROBLEM, message, fix, len(missing), examples)
     settings = doctor.server_settings(tx)
     all_durable = (
         f"PostgreSQL {settings['server_version'].split()[0]} flushes each commit, and every table is logged"

@@ -1,18 +1,20 @@
 """A worker's options."""
 
-import os
-import sys
 from dataclasses import dataclass, field
 
+from onward.model import host_limits
 from onward.model.errors import ConfigurationError
 
 MIN_LEASE = 0.5
 MAX_LEASE = 86400
+MIN_DEFAULT_PROCESSES = 4  # even with fewer CPUs, as most jobs wait more than they compute
+MEMORY_PER_PROCESS = 128 * 2**20  # what the default allows each runner, under a memory limit
 
 
-def _cpu_count() -> int:
-    """Returns how many CPUs this process may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+def default_processes() -> int:
+    """Returns how many runners suit this machine, or this container's share of it."""
+    processes, memory = max(MIN_DEFAULT_PROCESSES, host_limits.cpu_count()), host_limits.memory_limit()
+    return processes if memory is None else max(1, min(processes, memory // MEMORY_PER_PROCESS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +24,7 @@ class WorkerConfig:
     target: str  # where to import the app from, as `module:name`
     url: str | None = field(default=None, repr=False)
     queues: list[str] | None = None
-    processes: int = field(default_factory=lambda: max(4, _cpu_count()))
+    processes: int = field(default_factory=default_processes)
     threads: int = 1
     async_jobs: int = 100
     grace: float = 25.0

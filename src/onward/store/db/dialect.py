@@ -15,6 +15,7 @@ class Capabilities(NamedTuple):
     advisory_locks: bool  # A transaction can lock a number of its choice.
     asynchronous_commit: bool  # A setting can let a commit return before it is on disk.
     writable_ctes: bool  # A WITH clause can write, so several changes fit in one statement.
+    roles: bool  # It has roles with rights, and schemas in which a search path finds the tables.
     reliable_notifications: bool  # A notification that is sent in a transaction arrives after its commit.
 
 
@@ -43,6 +44,7 @@ _CAPABILITIES = {
         advisory_locks=False,
         asynchronous_commit=False,
         writable_ctes=False,
+        roles=False,
         reliable_notifications=False,
     ),
     Dialect.POSTGRES: Capabilities(
@@ -50,6 +52,7 @@ _CAPABILITIES = {
         advisory_locks=True,
         asynchronous_commit=True,
         writable_ctes=True,
+        roles=True,
         reliable_notifications=True,
     ),
 }

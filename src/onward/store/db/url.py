@@ -13,7 +13,8 @@ DEFAULT_URL = "sqlite:///onward.db"
 _URL_EXAMPLES = (
     "Use sqlite:///relative.db, sqlite:////absolute.db or postgresql://user:password@host/database."
 )
-_POSTGRES_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
+_SQLALCHEMY_SCHEME = "postgresql+psycopg"
+_POSTGRES_SCHEMES = ("postgresql", "postgres", _SQLALCHEMY_SCHEME)
 _BOOLEANS = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
 _HOST = re.compile(r"(\[[\w:.%]+\]|([\w.~-]|%[2-7][0-9a-fA-F])*)(:[0-9]{0,5})?")
 
@@ -61,7 +62,7 @@ def parse_url(url: str | None) -> DatabaseUrl:
     if separator and scheme == "sqlite":
         return _parse_sqlite(rest)
     if separator and scheme in _POSTGRES_SCHEMES:
-        return _parse_postgres(rest)
+        return _parse_postgres(rest, plus_is_space=scheme == _SQLALCHEMY_SCHEME)
     # The rest of a URL that cannot be read may hold a password anywhere, so only its scheme is shown.
     named = (
         f"the scheme {scheme!r}" if separator and re.fullmatch(r"[\w+]{1,30}", scheme) else "no known scheme"
@@ -81,7 +82,7 @@ def _parse_sqlite(rest: str) -> DatabaseUrl:
     return DatabaseUrl(Dialect.SQLITE, path, f"sqlite:///{path}")
 
 
-def _parse_postgres(rest: str) -> DatabaseUrl:
+def _parse_postgres(rest: str, plus_is_space: bool) -> DatabaseUrl:
     """Parses what follows `://` in a PostgreSQL URL.
 
     Each part is escaped afresh, so that libpq splits the URL in the same way, and never quotes a piece of the
@@ -100,7 +101,7 @@ def _parse_postgres(rest: str) -> DatabaseUrl:
         )
     login = ":".join(map(_normalize_escapes, credentials.split(":", 1)))
     base = f"postgresql://{login}{at}{hosts}{slash}{_normalize_escapes(database)}"
-    options = _parse_options(query)
+    options = _parse_options(query.replace("+", " ") if plus_is_space else query)
     libpq_options = {name: value for name, value in options.items() if name not in ("notify", "prepare")}
     onward_options = {
         name: _parse_boolean(name, value) for name, value in options.items() if name not in libpq_options
@@ -116,7 +117,29 @@ def _parse_options(query: str) -> dict[str, str]:
         raise ConfigurationError(
             "each option in a PostgreSQL URL must be name=value. In a password, write & as %26."
         )
-    return {_normalize_escapes(name.strip().lower()): _normalize_escapes(value) for name, _, value in pairs}
+    options: dict[str, str] = {}
+    hosts, ports = [], []
+    for written_name, _, value in pairs:
+        name = _normalize_escapes(written_name.strip().lower())
+        if name == "options":  # For libpq a + is no space, but beside a flag it can mean nothing else.
+            value = re.sub(r"(?<=-c)\+|\+(?=-)", " ", value)
+        options[name] = _normalize_escapes(value)
+        if name == "host":
+            hosts.append(options[name])
+        elif name == "port":
+            ports.append(options[name])
+    return options | _merge_hosts(hosts, ports)
+
+
+def _merge_hosts(hosts: list[str], ports: list[str]) -> dict[str, str]:
+    """Turns SQLAlchemy's `host=a:1&host=b:2` into libpq's `host=a,b&port=1,2`. All values are escaped."""
+    with_port = [re.fullmatch(r"([\w.-]*)%3A(\d*)", host) for host in hosts]
+    if any(with_port):
+        if ports:
+            raise ConfigurationError("the PostgreSQL URL has both host=name:port and port=. Use one of them.")
+        hosts = [found[1] if found else host for found, host in zip(with_port, hosts, strict=True)]
+        ports = [found[2] if found else "" for found in with_port]
+    return {name: "%2C".join(values) for name, values in (("host", hosts), ("port", ports)) if values}
 
 
 def _with_options(base: str, options: dict[str, str]) -> str:

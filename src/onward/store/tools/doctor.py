@@ -140,6 +140,17 @@ def unlogged_tables(tx: Transaction) -> list[str]:
     )
 
 
+def missing_rights(tx: Transaction) -> list[tuple[str, str]]:
+    """Returns each table of Onward's on which the role lacks a right that it needs, with those rights."""
+    return tx.query(
+        "SELECT relname::text, string_agg(needed, ', ') FROM pg_class, "
+        "unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) needed WHERE relkind = 'r' "
+        "AND starts_with(relname, 'onward_') AND pg_table_is_visible(oid) "
+        "AND NOT has_table_privilege(oid, needed) AND (relname <> 'onward_schema' OR needed = 'SELECT') "
+        "GROUP BY 1 ORDER BY 1"
+    )
+
+
 def open_transactions(tx: Transaction) -> list[OpenTransaction]:
     """Returns the open transactions, oldest first. It leaves out their SQL, which may hold anyone's data."""
     return [OpenTransaction(*row) for row in tx.query(_OPEN_TRANSACTIONS)]

@@ -1,7 +1,9 @@
 """Brings a database's tables to the version that this code needs."""
 
+from contextlib import nullcontext
+
 from onward.model.errors import SchemaMismatch
-from onward.store.db import sealing
+from onward.store.db import schemas, sealing
 from onward.store.db.connection import Connection
 from onward.store.db.migrations import m0001_initial, m0002_production
 from onward.store.db.transaction import Transaction
@@ -13,7 +15,7 @@ VERSION = len(MIGRATIONS)
 
 def stored_version(tx: Transaction) -> int:
     """Returns the database's schema version, which is 0 if it has none of Onward's tables."""
-    if not tx.has_table("onward_schema"):
+    if not (schemas.home(tx) if tx.dialect.capabilities.roles else tx.has_table("onward_schema")):
         return 0
     return int(tx.value("SELECT coalesce(max(version), 0) FROM onward_schema"))
 
@@ -56,9 +58,12 @@ def apply_missing(tx: Transaction, location: DatabaseUrl) -> None:
     # A file that `onward copy` has sealed is migrated too, so that it stays readable. Sealing it again
     # afterwards covers its new tables.
     seal = sealing.unseal(tx)
-    for number, statements in enumerate(MIGRATIONS[version:], version + 1):
-        for statement in statements(tx.dialect):
-            tx.execute(statement)
-        tx.execute("INSERT INTO onward_schema (version, applied_at) VALUES (?, ?)", number, tx.now)
+    # New tables go beside the existing ones, even if another schema comes first on this role's path.
+    home = schemas.home(tx) if tx.dialect.capabilities.roles else None
+    with schemas.creating_in(tx, home) if home else nullcontext():
+        for number, statements in enumerate(MIGRATIONS[version:], version + 1):
+            for statement in statements(tx.dialect):
+                tx.execute(statement)
+            tx.execute("INSERT INTO onward_schema (version, applied_at) VALUES (?, ?)", number, tx.now)
     if seal is not None:
         sealing.seal(tx, location, seal)

@@ -4,9 +4,11 @@ import re
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg import pq
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from onward.model.errors import ConfigurationError, DatabaseUnavailable
+from onward.store.db.postgres import refusals
 from onward.store.db.url import DatabaseUrl
 
 MIN_VERSION = 12
@@ -21,7 +23,11 @@ _SOCKET_DEFAULTS = {
     "application_name": "onward",
 }
 
-# libpq gives no error code for a failed connection. These messages mean that trying again will not help.
+REFUSAL_TIMEOUT = 5.0
+
+# The SQLSTATE classes of a refusal that will be repeated: a wrong login, database, right or setting.
+_PERMANENT_CODES = ("28", "3D", "42", "22")
+# The same in English. libpq itself and PgBouncer give no telling code, and it spares a second login.
 _PERMANENT_FAILURES = (
     "authentication failed",
     "does not exist",
@@ -42,21 +48,42 @@ def connect(location: DatabaseUrl) -> psycopg.Connection[Any]:
 
     Raises `DatabaseUnavailable` if trying again may help, and `ConfigurationError` if not.
     """
-    settings: dict[str, Any] = {**_SOCKET_DEFAULTS, **_url_settings(location), "client_encoding": "utf8"}
+    settings: dict[str, Any] = {**_defaults(), **_url_settings(location), "client_encoding": "utf8"}
     try:
         driver = psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
     except UnicodeError:
         raise ConfigurationError(f"cannot connect to {location}: that is not a host's name") from None
     except psycopg.Error as error:
         reason = " ".join(str(error).partition("\nMultiple connection")[0].split())
-        error_class = (
-            ConfigurationError if re.search("|".join(_PERMANENT_FAILURES), reason) else DatabaseUnavailable
-        )
+        error_class = ConfigurationError if _is_permanent(error, reason, settings) else DatabaseUnavailable
         raise error_class(f"cannot connect to {location}: {location.masked(reason)}") from None
     if unsupported := _unsupported_reason(driver.info):
         driver.close()
         raise ConfigurationError(f"{location} cannot be used: {unsupported}")
     return driver
+
+
+def _defaults() -> dict[str, str]:
+    """Returns Onward's defaults, each replaced by what a `PG*` variable says."""
+    given = {option.keyword.decode(): option.val for option in pq.Conninfo.get_defaults()}
+    return {
+        name: (given.get(name) or default.encode()).decode() for name, default in _SOCKET_DEFAULTS.items()
+    }
+
+
+def _is_permanent(error: psycopg.Error, reason: str, settings: dict[str, Any]) -> bool:
+    """Whether a connection failed because of a mistake in the settings, and not because of an outage."""
+    if re.search("|".join(_PERMANENT_FAILURES), reason):
+        return True
+    if (failed := error.pgconn) is None:  # No server was reached.
+        return False
+    server = {
+        "host": failed.host.decode(),
+        "hostaddr": failed.hostaddr.decode(),
+        "port": failed.port.decode(),
+    }
+    code = refusals.sqlstate(make_conninfo(**settings | server), REFUSAL_TIMEOUT)
+    return failed.needs_password or (code or "").startswith(_PERMANENT_CODES)
 
 
 def _url_settings(location: DatabaseUrl) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from onward.model.errors import ConfigurationError
 from onward.store.db.sqlite.errors import translate_error
+from onward.store.db.sqlite.settings import NO_TEMPORARY_FILES
 from onward.store.db.sqlite.statements import SQLiteStatements, bind, translate
 from onward.store.db.transaction import Row
 from onward.store.db.url import DatabaseUrl
@@ -30,6 +31,7 @@ class ReadOnlyConnection(SQLiteStatements):
         # checkpoints the log. If there is none, open writable, because a read-only connection cannot remove
         # the empty log that it creates.
         self._driver = self._connect("ro" if os.path.exists(f"{location.target}-wal") else "rw", BUSY_TIMEOUT)
+        self.query(NO_TEMPORARY_FILES)
         self.query("PRAGMA query_only = ON")
 
     def _connect(self, mode: str, timeout: float) -> sqlite3.Connection:

@@ -9,6 +9,9 @@ from onward.store.db.sqlite.write_lock import WriteLock
 from onward.store.db.transaction import Transaction
 
 MIN_VERSION = (3, 37)
+# SQLite otherwise moves large sorts and statement journals to a temporary folder. A container with a
+# read-only root has none.
+NO_TEMPORARY_FILES = "PRAGMA temp_store = MEMORY"
 
 
 def check_version() -> None:
@@ -28,6 +31,7 @@ def configure(tx: Transaction, lock: WriteLock) -> None:
     """Checks that a new connection has the JSON functions, and makes it flush each commit to disk."""
     if sqlite3.sqlite_version_info < (3, 38) and "ENABLE_JSON1" not in tx.column("PRAGMA compile_options"):
         raise ConfigurationError("Onward needs SQLite's JSON functions, which Python's SQLite lacks")
+    tx.query(NO_TEMPORARY_FILES)
     tx.query("PRAGMA fullfsync = ON")
     tx.query("PRAGMA journal_size_limit = 67108864")
     _enable_wal_if_safe(tx, lock)
