@@ -1,11 +1,14 @@
 """Fixtures for all tests. Servers start on first use, one per pytest worker."""
 
+import compileall
 import contextlib
 import os
+import sys
 from types import SimpleNamespace
 
 import pytest
 
+import onward
 from tests.support import programs, quick
 from tests.support.driving import StoreDriver
 from tests.support.project import Project
@@ -19,6 +22,13 @@ def pytest_addoption(parser):
         "--through-pgbouncer", action="store_true", help="send every PostgreSQL `url` through PgBouncer"
     )
     parser.addoption("--quick", action="store_true", help="run only the tests that need no process or server")
+
+
+def pytest_configure(config):
+    """Caches bytecode, even under PYTHONDONTWRITEBYTECODE, so that no process of a test compiles Onward."""
+    sys.dont_write_bytecode = False
+    if not hasattr(config, "workerinput"):  # Once is enough, before any xdist worker starts.
+        compileall.compile_dir(onward.__path__[0], quiet=2)
 
 
 def pytest_collection_modifyitems(config, items):
