@@ -13,6 +13,7 @@ TYPE_CHECKING = False  # type checkers read it as true, and importing `typing` w
 if TYPE_CHECKING:
     from onward.app import App as App
     from onward.context import Context as Context
+    from onward.drafts import Draft as Draft
     from onward.job import Job as Job
     from onward.listeners import Event as Event
     from onward.model.deliveries import UndeliveredEvent as UndeliveredEvent
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from onward.model.retry import Retry as Retry
     from onward.model.states import Outcome as Outcome
     from onward.model.states import State as State
+    from onward.shared_tasks import shared_task as shared_task
     from onward.task import Task as Task
     from onward.triggers import Calendar as Calendar
     from onward.triggers import Trigger as Trigger
@@ -65,6 +67,7 @@ else:
     _EXPORTS = {
         "onward.app": ["App"],
         "onward.context": ["Context"],
+        "onward.drafts": ["Draft"],
         "onward.job": ["Job"],
         "onward.listeners": ["Event"],
         "onward.model.deliveries": ["UndeliveredEvent"],
@@ -105,6 +108,7 @@ else:
         "onward.model.limits": ["Limit", "Rate"],
         "onward.model.retry": ["Retry"],
         "onward.model.states": ["Outcome", "State"],
+        "onward.shared_tasks": ["shared_task"],
         "onward.task": ["Task"],
         "onward.triggers": ["Calendar", "Trigger", "cron", "every", "rrule"],
         "onward.workflow": ["Call", "chain", "group"],

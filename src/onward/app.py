@@ -2,13 +2,16 @@
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
+from onward import drafts, shared_tasks
 from onward.client import apps, enqueue, job_options, workflow_builder
 from onward.client.aio import async_version
 from onward.client.listing import Listing
+from onward.client.module_loads import current_load
 from onward.client.storage import AppStorage
 from onward.client.task_registry import TaskRegistry
 from onward.job import Job
@@ -22,7 +25,7 @@ from onward.store.db.url import DatabaseUrl, parse_url
 from onward.store.engine import admin
 from onward.store.jobs import results
 from onward.store.queries import search
-from onward.task import Task, TaskOptions
+from onward.task import Task, TaskOptions, checked_defaults
 from onward.workflow import Call, connection_of
 
 if TYPE_CHECKING:
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
     from onward.triggers import Trigger
 
 R = TypeVar("R")
+AnyTask = TypeVar("AnyTask", bound=Task[..., Any])
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -46,6 +50,8 @@ class App(Listing):
         include: More modules with tasks, schedules or listeners, for a worker to import.
         keep: How long succeeded and cancelled jobs stay, in seconds or as a `timedelta`.
         migrate: False leaves creating and upgrading tables to `onward migrate`.
+        defaults: Defaults for the options of `@app.task`, such as `{"timeout": 300}`.
+        propagate: Context variables whose values travel from an enqueue to each attempt of its job.
     """
 
     def __init__(
@@ -56,18 +62,24 @@ class App(Listing):
         include: Iterable[str] = (),
         keep: durations.Duration = timedelta(days=7),
         migrate: bool = True,
+        defaults: TaskOptions | None = None,
+        propagate: Iterable[ContextVar[Any]] = (),
     ) -> None:
         self.name = None if name is None else names.checked(name, "an app's name")
         self.include = job_options.checked_names(include, "a module's name")
         self.keep = durations.seconds(keep, "keep")
         self.migrate = migrate
+        self.defaults = checked_defaults(defaults)
+        self.propagate = drafts.checked_variables(propagate)
         self.schedules = Schedules(self)
         self.tasks: TaskRegistry = TaskRegistry(self)
         self.listeners = Listeners()
         self._storage = AppStorage(parse_url(url))
         # The module that made the app, where a worker is most likely to find it.
         self._module: str = sys._getframe(1).f_globals.get("__name__", "__main__")
+        self._load = current_load()
         apps.register(self)
+        shared_tasks.adopt(self)
 
     def __repr__(self) -> str:
         return f"<App {self.location}>"
@@ -107,9 +119,14 @@ class App(Listing):
         def declare(fn: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
             if fn is None:
                 return lambda fn: declare(fn, **options)
-            return self.tasks.register(Task(self, fn, options))
+            return self.tasks.register(Task(self, fn, options, self.defaults))
 
         return cast("Decorator", declare)
+
+    def add(self, task: AnyTask) -> AnyTask:
+        """Makes a `@shared_task` belong to this app, in a process that has several. Returns the task."""
+        shared_tasks.add(self, task)
+        return task
 
     def schedule(
         self, name: str, call: Call[Any], trigger: "Trigger", **options: Unpack[ScheduleOptions]
@@ -128,7 +145,7 @@ class App(Listing):
         A listener is a `def` or an `async def` that takes an `Event` or nothing. `task` and `queue` take a
         name or a shell-style pattern. The events are:
 
-        - `enqueued`, in the caller.
+        - `enqueued`, once the job is committed: in the caller where it can be, and otherwise in a worker.
         - `starting`, before each attempt, in the job's own thread or asyncio task. It may raise `Veto`.
         - `succeeded`, `retrying`, `recovered`, `failed`, `cancelled`, `vetoed`, `in_doubt` and `missed`,
           afterwards, in a worker. Each arrives at least once, so make the listener safe to run twice.
@@ -156,6 +173,21 @@ class App(Listing):
         if fn is None:
             return lambda fn: self.around(fn, task=task, queue=queue)  # type: ignore[call-overload]
         self.listeners.add_wrapper(fn, task, queue)
+        return fn
+
+    @overload
+    def before_enqueue(self, fn: F, /) -> F: ...
+    @overload
+    def before_enqueue(self, /, *, task: str | None = None, queue: str | None = None) -> Callable[[F], F]: ...
+    def before_enqueue(self, fn: Any = None, /, *, task: str | None = None, queue: str | None = None) -> Any:
+        """Declares a function that gets a `Draft` of each job, in the caller, before the job is stored.
+
+        It may change the draft's `queue`, `priority`, `labels` and `headers`. An error refuses the enqueue,
+        and reaches the caller. `task` and `queue` take a name or a shell-style pattern.
+        """
+        if fn is None:
+            return lambda fn: self.before_enqueue(fn, task=task, queue=queue)  # type: ignore[call-overload]
+        self.listeners.add_enqueue_hook(fn, task, queue)
         return fn
 
     # Enqueueing

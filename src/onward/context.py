@@ -74,6 +74,17 @@ class Context:
         return self._attempt.stop_asked
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """The job's labels."""
+        return tuple(self._attempt.options.get("labels", ()))
+
+    @property
+    def headers(self) -> Mapping[str, Any]:
+        """The job's headers, with those that it inherited."""
+        stored = self._attempt.options.get("headers", {})
+        return MappingProxyType({name: self._attempt.decoded(value) for name, value in stored.items()})
+
+    @property
     def scheduled_for(self) -> datetime | None:
         """The time for which a schedule enqueued this job, or `None` if no schedule did."""
         moment = self._attempt.options.get("scheduled_for")

@@ -6,29 +6,65 @@ Stored values can name `Event` by this module's path, so it must not move.
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onward.model.errors import Veto
 from onward.model.failure import ErrorInfo, describe_error, printable, storable_text
+from onward.model.job_details import DETAIL_FIELDS, JobDetails
 from onward.model.names import MAX_NAME_BYTES, module_name, suggestion
-from onward.model.new_jobs import StoredJobId, Submission
-from onward.model.task_spec import GROUP_TASK
+from onward.model.new_jobs import NewJob
 
 # These are stored in the transaction that changes the job, and a worker calls their listeners afterwards.
-STORED_EVENTS = ("vetoed", "succeeded", "retrying", "failed", "cancelled", "recovered", "in_doubt", "missed")
+# "enqueued" is stored only where the caller cannot call them itself.
+STORED_EVENTS = (
+    "enqueued",
+    "vetoed",
+    "succeeded",
+    "retrying",
+    "failed",
+    "cancelled",
+    "recovered",
+    "in_doubt",
+    "missed",
+)
 PROCESS_EVENTS = ("process_started", "process_stopping")
-EVENTS = ("enqueued", "starting", *STORED_EVENTS, *PROCESS_EVENTS)
+EVENTS = ("starting", *STORED_EVENTS, *PROCESS_EVENTS)
+
+
+class _ReadsDetails:
+    """Fills in an event's `DETAIL_FIELDS` when one is first used, as Python then finds its slot empty."""
+
+    __slots__ = ("_read_details",)
+
+    def _onward_fill_fields(self) -> None:
+        """Reads the details unless that is done. It is also called before an event is stored as a value."""
+        if (read := getattr(self, "_read_details", None)) is not None:
+            for name, value in read().decoded().items():
+                object.__setattr__(self, name, value)
+            with suppress(AttributeError):  # another thread was first
+                object.__delattr__(self, "_read_details")
+
+    if not TYPE_CHECKING:  # or type checkers would accept any attribute
+
+        def __getattr__(self, name):
+            if name not in DETAIL_FIELDS:
+                raise AttributeError(f"an event has no attribute {name!r}")
+            self._onward_fill_fields()
+            return object.__getattribute__(self, name)
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class Event(_ReadsDetails):
     """What happened to a job, as a listener receives it.
 
     `name` is the event, such as "failed". `attempt` and `error` are set where they apply. `process_started`
     and `process_stopping` concern no job, so their `job_id`, `task` and `queue` are empty.
+
+    `args`, `kwargs`, `labels` and `headers` are the job's, and "succeeded" has its `result`. Redacted
+    arguments are hidden in them, and they are empty if the job has been deleted.
     """
 
     name: str
@@ -37,10 +73,27 @@ class Event:
     queue: str = ""
     attempt: int = 0
     error: ErrorInfo | None = None
+    args: tuple[Any, ...] = field(default=(), repr=False, compare=False)
+    kwargs: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    labels: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    headers: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    result: Any = field(default=None, repr=False, compare=False)
+
+
+def with_details(event: Event, read: Callable[[], JobDetails]) -> Event:
+    """Returns a copy of the event that calls `read` for its `DETAIL_FIELDS`, if one is used."""
+    copy = object.__new__(Event)
+    for name in _OWN_FIELDS:
+        object.__setattr__(copy, name, getattr(event, name))
+    object.__setattr__(copy, "_read_details", read)
+    return copy
+
+
+_OWN_FIELDS = [name for name in Event.__dataclass_fields__ if name not in DETAIL_FIELDS]
 
 
 class Listener(NamedTuple):
-    """A function that was declared with `@app.on` or `@app.around`, and the jobs that it is for."""
+    """A function of `@app.on`, `@app.around` or `@app.before_enqueue`, and the jobs that it is for."""
 
     fn: Callable[..., Any]
     task: str | None  # a name or a shell-style pattern; None matches all
@@ -52,9 +105,13 @@ class Listener(NamedTuple):
         """Returns whether the task's name matches the listener's `task=`."""
         return self.task is None or task == self.task or fnmatchcase(task, self.task)
 
+    def wants_job(self, task: str, queue: str) -> bool:
+        """Returns whether a job matches the listener's `task=` and `queue=`."""
+        return self.wants_task(task) and (self.queue is None or fnmatchcase(queue, self.queue))
+
     def wants(self, event: Event) -> bool:
-        """Returns whether the event matches the listener's `task=` and `queue=`."""
-        return self.wants_task(event.task) and (self.queue is None or fnmatchcase(event.queue, self.queue))
+        """Returns whether the event's job matches the listener's `task=` and `queue=`."""
+        return self.wants_job(event.task, event.queue)
 
     def call(self, event: Event, fn: Callable[..., Any] | None = None) -> Any:
         """Calls the function, with the event if it takes one. `fn` is a decorated form to call instead."""
@@ -69,6 +126,9 @@ class Listeners:
         self.by_event: dict[str, list[Listener]] = {}
         self.wrappers: list[Listener] = []  # the generators of `@app.around`, outermost first
         self.wraps_attempts = False  # whether there is a wrapper or a listener for "starting"
+        self.enqueue_hooks: list[Listener] = []  # the functions of `@app.before_enqueue`
+        # Decorates a listener for the call with a stored event, as Django's app does to clean up.
+        self.for_stored_event: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda fn: fn
 
     def add(self, event: str, fn: Callable[..., Any], task: str | None, queue: str | None) -> None:
         """Adds a listener for an event. One whose name is taken gets `#2`, `#3` and so on after it."""
@@ -87,6 +147,16 @@ class Listeners:
             raise TypeError("@app.around takes a generator function that yields once, where the attempt runs")
         self.wrappers.append(_make_listener(fn, task, queue))
         self.wraps_attempts = True
+
+    def add_enqueue_hook(self, fn: Callable[..., Any], task: str | None, queue: str | None) -> None:
+        """Adds a function that gets a draft of each job."""
+        unfit = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+        if not callable(fn) or any(is_unfit(fn) for is_unfit in unfit) or not _takes_event(fn):
+            raise TypeError(
+                "@app.before_enqueue takes a plain `def` with one parameter, the draft. "
+                "aenqueue calls it in a thread."
+            )
+        self.enqueue_hooks.append(_make_listener(fn, task, queue))
 
     def stored_events_for(self, task: str) -> list[str]:
         """Returns the events that must be stored for this task's jobs, because a listener wants them."""
@@ -109,19 +179,16 @@ class Listeners:
                 if inspect.isawaitable(returned := listener.call(event)):
                     await returned
 
-    def notify_enqueued(self, submissions: Sequence[Submission], stored: Sequence[StoredJobId]) -> None:
-        """Sends an "enqueued" event for each new job, given the submissions and what storing each returned.
+    def hears_enqueued(self, job: NewJob) -> bool:
+        """Returns whether a listener wants this job's "enqueued" event."""
+        task, queue = job.template.task, job.template.queue
+        return any(listener.wants_job(task, queue) for listener in self.by_event.get("enqueued", ()))
 
-        There is none for a duplicate, nor for the job that only collects a group's results.
-        """
-        if "enqueued" not in self.by_event:
-            return
-        for submission, stored_id in zip(submissions, stored, strict=True):
-            if stored_id.duplicate:
-                continue
-            for job in submission.members:
-                if job.template.task != GROUP_TASK:
-                    self.notify(Event("enqueued", job.id, job.template.task, job.template.queue))
+    def notify_enqueued(self, jobs: Sequence[NewJob]) -> None:
+        """Calls the listeners of "enqueued" for these jobs, which have been committed."""
+        for job in jobs if "enqueued" in self.by_event else ():
+            event = Event("enqueued", job.id, job.template.task, job.template.queue)
+            self.notify(with_details(event, partial(JobDetails, job.args, job.template.options)))
 
     def by_name(self, event: Event) -> dict[str, Listener]:
         """Returns the listeners that want the event, by name and in the order of their declaration."""

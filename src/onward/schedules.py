@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
+from onward import drafts
 from onward.client import current, workflow_builder
 from onward.client.aio import async_version
 from onward.client.apps import AppLike
@@ -13,6 +14,7 @@ from onward.job import Job
 from onward.model import durations, names
 from onward.model.errors import ConfigurationError
 from onward.model.info import RunInfo, ScheduleInfo
+from onward.model.new_jobs import Submission
 from onward.model.schedule_rules import MISSED_POLICIES, OVERLAP_POLICIES, ScheduleDefinition, dump_call
 from onward.store.db.transaction import Transaction
 from onward.store.schedules import admin
@@ -51,12 +53,24 @@ class Schedules:
 
     def __init__(self, app: AppLike) -> None:
         self._app = app
-        self.declared: dict[str, ScheduleDefinition] = {}  # by `app.schedule`, for workers to store
+        # By `app.schedule`: each definition and its call, as they are before the app's hooks.
+        self.declared: dict[str, tuple[ScheduleDefinition, Submission]] = {}
+
+    def definitions(self) -> builtins.list[ScheduleDefinition]:
+        """Returns the declared schedules as a worker stores them. Internal.
+
+        The `before_enqueue` hooks see their calls only now, as a hook may be declared after a schedule.
+        """
+        return [self._prepared(definition, new) for definition, new in self.declared.values()]
+
+    def _prepared(self, definition: ScheduleDefinition, new: Submission) -> ScheduleDefinition:
+        return definition._replace(call=dump_call(drafts.prepare_scheduled(self._app, new, definition.name)))
 
     def _declare(self, name: str, call: Call[Any], trigger: "Trigger", options: ScheduleOptions) -> None:
-        """Adds a schedule to `declared`, for `App.schedule`."""
-        definition = self._define(name, call, trigger, options)
-        if self.declared.setdefault(definition.name, definition) != definition:
+        """Adds a declared schedule, for `App.schedule`."""
+        definition, new = self._define(name, call, trigger, options)
+        first, _ = self.declared.setdefault(definition.name, (definition, new))
+        if first != definition:
             raise ConfigurationError(f"the schedule {name!r} is declared twice. Give one another name.")
 
     def put(
@@ -68,7 +82,7 @@ class Schedules:
         any app fire it.
         """
         current.refuse_while_importing("storing a schedule")
-        definition = self._define(name, call, trigger, options)
+        definition = self._prepared(*self._define(name, call, trigger, options))
         if definition.name in self.declared:
             raise ConfigurationError(
                 f"the schedule {name!r} is declared in code. Change it there, or choose another name."
@@ -151,8 +165,8 @@ class Schedules:
 
     def _define(
         self, name: str, call: Call[Any], trigger: "Trigger", options: ScheduleOptions
-    ) -> ScheduleDefinition:
-        """Checks a schedule, and returns it in the form that is stored."""
+    ) -> tuple[ScheduleDefinition, Submission]:
+        """Checks a schedule, and returns it in the form that is stored, and its job or workflow."""
         from onward.triggers import Timetable
 
         if unknown := options.keys() - ScheduleOptions.__annotations__.keys():
@@ -168,7 +182,7 @@ class Schedules:
             raise ValueError(
                 "a scheduled call runs many times, so it cannot have key=, at= or a fixed time to expire"
             )
-        return ScheduleDefinition(
+        definition = ScheduleDefinition(
             name=names.checked(name, "a schedule's name"),
             timetable=json.dumps(timetable.definition(), sort_keys=True),
             call=dump_call(new),
@@ -176,6 +190,7 @@ class Schedules:
             missed=_parse_choice(options.get("missed", "once"), "missed", MISSED_POLICIES),
             overlap=_parse_choice(options.get("overlap", "skip"), "overlap", OVERLAP_POLICIES),
         )
+        return definition, new
 
 
 def _parse_choice(given: str, option: str, choices: tuple[str, ...]) -> str:

@@ -1,9 +1,9 @@
 """`Task`: a function that an app can run as a job."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import update_wrapper
-from typing import Any, Generic, NoReturn, ParamSpec, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, NoReturn, ParamSpec, TypedDict, TypeVar, Unpack, cast
 
 from onward.client import enqueue, job_options
 from onward.client.job_options import EnqueueOptions
@@ -56,7 +56,9 @@ class Task(Generic[P, R_co]):
     that its jobs are stored under.
     """
 
-    def __init__(self, app: CallApp, fn: Callable[..., Any], options: TaskOptions) -> None:
+    def __init__(
+        self, app: CallApp, fn: Callable[..., Any], options: TaskOptions, defaults: TaskOptions | None = None
+    ) -> None:
         _check_function(fn, options)
         update_wrapper(self, fn, updated=())
         self.app = app
@@ -65,6 +67,7 @@ class Task(Generic[P, R_co]):
             options["name"] if "name" in options else _default_name(fn), "a task's name"
         )
         self.signature = Signature(fn, self.name)
+        options = with_defaults(options, defaults or {}, self.signature.parameters)
         self.retry = job_options.retry_policy(options.get("retry", DEFAULT))
         self.spec = _build_spec(self, options)
         self.module_load = current_load()
@@ -89,7 +92,8 @@ class Task(Generic[P, R_co]):
 
         `queue`, `priority`, `retry` and `timeout` replace the task's own. `delay`, `at` and `expires` say
         when the job may start. `key`, `unique` and `replace` decide what a second enqueue does. The others
-        are `labels`, `lock` and `connection`. `onward.client.job_options.EnqueueOptions` describes each.
+        are `labels`, `headers`, `lock` and `connection`. `onward.client.job_options.EnqueueOptions` describes
+        each.
         """
         copy: Task[P, R_co] = object.__new__(type(self))
         copy.__dict__.update(self.__dict__)
@@ -136,13 +140,52 @@ class Task(Generic[P, R_co]):
         return TaskCall(self, stored_args, inputs)
 
 
-def _check_function(fn: Callable[..., Any], options: TaskOptions) -> None:
-    """Raises `TypeError` for an unknown option, or for a function that cannot be a task."""
+def checked_defaults(given: TaskOptions | None) -> TaskOptions:
+    """Returns a copy of `App(defaults=...)`, or raises if they would fit no task."""
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"defaults must be a dict of a task's options, not {type(given).__name__}")
+    defaults = cast(TaskOptions, dict(given or {}))
+    _check_option_names(defaults)
+    if own := defaults.keys() & {"name", "aliases"}:
+        raise TypeError(f"{min(own)} cannot have a default, as no two tasks can share it")
+    job_options.queue_name(defaults.get("queue", "default"))
+    job_options.checked_priority(defaults.get("priority", 0))
+    job_options.retry_policy(defaults.get("retry"))
+    job_options.timeout_seconds(defaults.get("timeout"))
+    if "redact" in defaults:
+        defaults["redact"] = job_options.checked_names(defaults["redact"], "an argument's name")
+    return defaults
+
+
+def with_defaults(
+    options: TaskOptions, defaults: TaskOptions, parameters: Sequence[inspect.Parameter]
+) -> TaskOptions:
+    """Returns a task's options over the defaults.
+
+    A default `redact` adds to the task's own, with those of its names that the task takes. Otherwise hiding
+    one more argument would reveal the others.
+    """
+    merged: TaskOptions = {**defaults, **options}
+    if "redact" in defaults:
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        taken = {parameter.name for parameter in parameters}
+        own = job_options.checked_names(options.get("redact", ()), "an argument's name")
+        merged["redact"] = [*own, *(name for name in defaults["redact"] if takes_any or name in taken)]
+    return merged
+
+
+def _check_option_names(options: TaskOptions) -> None:
+    """Raises `TypeError` for an option that tasks do not have."""
     if unknown := options.keys() - TaskOptions.__annotations__.keys():
         name = min(unknown)
         hint = names.suggestion(name, TaskOptions.__annotations__)
         hint = " It goes in task.using(...)." if name in EnqueueOptions.__annotations__ else hint
         raise TypeError(f"a task has no option {name!r}.{hint}")
+
+
+def _check_function(fn: Callable[..., Any], options: TaskOptions) -> None:
+    """Raises `TypeError` for an unknown option, or for a function that cannot be a task."""
+    _check_option_names(options)
     if not callable(fn) or isinstance(fn, Task):
         raise TypeError(
             f"@app.task takes a function, not {type(fn).__name__}. Options go by keyword: name=..."

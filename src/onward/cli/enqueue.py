@@ -33,6 +33,9 @@ from onward.text.parse import parse_deadline, parse_due_time, parse_value
     "--expires", type=ParsedType(parse_deadline, "when"), help="Cancel it if it has not started by then."
 )
 @click.option("--label", "labels", type=NAME, multiple=True, help="To search by. Can be repeated.")
+@click.option(
+    "--header", "headers", multiple=True, metavar="NAME=VALUE", help="For ctx.headers. Can be repeated."
+)
 @click.option("--key", help="While a job with this key is stored, return it instead.")
 @click.option("--unique", help="While a job that holds this is unfinished, return it instead.")
 @click.option("--replace", help="Overwrite the job that holds this, if it has not started.")
@@ -52,6 +55,8 @@ def enqueue(
     It needs --app only for a task that no worker has run with yet.
     """
     options = {name: value for name, value in flags.items() if value not in (None, ())}
+    if "headers" in options:
+        options["headers"] = dict(map(_parse_header, options["headers"]))
     if retries is not None:
         options["retry"] = Retry.exponential(retries=retries) if retries else None
     name = _full_task_name(app, task)
@@ -66,6 +71,14 @@ def enqueue(
         print_note(
             "It replaced the one that was waiting." if "replace" in options else "That job already existed."
         )
+
+
+def _parse_header(word: str) -> tuple[str, Any]:
+    """Parses one typed `NAME=VALUE`, whose value is JSON or a plain word."""
+    name, equals, text = word.partition("=")
+    if not equals:
+        raise ValueError("--header takes NAME=VALUE, such as --header locale=de")
+    return name.strip(), parse_value(text, f"the header {name.strip()}")
 
 
 def _full_task_name(app: App, typed: str) -> str:

@@ -70,6 +70,7 @@ class _JobPrinter:
         self._print_values("Arguments", self._named_arguments())
         self._print_attempts()
         self._print_steps()
+        self._print_values("Headers", info.headers.items())
         self._print_values("Metadata", info.metadata.items())
         self._print_values("Signals", info.signals.items())
         self._print_logs()

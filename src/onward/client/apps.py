@@ -4,8 +4,9 @@
 so that imports go one way.
 """
 
+from contextvars import ContextVar
 from typing import Any, Protocol
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 from onward.client.storage import AppStorage
 from onward.listeners import Listeners
@@ -26,6 +27,7 @@ class AppLike(Protocol):
     keep: float
     migrate: bool
     listeners: Listeners
+    propagate: dict[str, ContextVar[Any]]
     _storage: AppStorage
 
     @property
@@ -45,13 +47,18 @@ class AppLike(Protocol):
         """The app's database, which is opened on first use."""
 
 
-# Each member is an `App`, a class that this module cannot import.
-_apps: WeakSet[Any] = WeakSet()
+# An ordered set. Each key is an `App`, a class that this module cannot import.
+_apps: WeakKeyDictionary[Any, None] = WeakKeyDictionary()
 
 
 def register(app: AppLike) -> None:
     """Remembers an app for as long as something else refers to it."""
-    _apps.add(app)
+    _apps[app] = None
+
+
+def in_order_of_creation() -> list[Any]:
+    """Returns each `App` of this process, oldest first."""
+    return list(_apps)
 
 
 def apps_with_tasks() -> list[Any]:

@@ -5,20 +5,25 @@ inserts those.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+from onward import drafts
 from onward.client import current, job_options, tracing, workflow_builder
 from onward.client.apps import AppLike
 from onward.client.signature import check_against_stored
 from onward.job import Job
 from onward.model.ids import new_id, new_ids
-from onward.model.new_jobs import NewJob, StoredJobId, Submission
+from onward.model.new_jobs import NewJob, StoredJobId, Submission, newly_stored
 from onward.model.values import encode_arguments
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import insert, task_specs
+from onward.store.jobs import events, insert, task_specs
 from onward.workflow import Call, TaskCall
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from onward.store.db.external.adapters import Adapter, AfterCommit
+
+_Insert = Callable[[Transaction], list[StoredJobId]]
 
 
 def submissions_for(app: AppLike, calls: Sequence[Call[Any]]) -> list[Submission]:
@@ -54,6 +59,8 @@ def submit(app: AppLike, submissions: Sequence[Submission], connection: Any = No
     current.refuse_while_importing("enqueueing")
     if not submissions:
         return []
+    attempt = current.attempt.get()
+    submissions = drafts.prepare(app, submissions, None if attempt is None else attempt.options)
     if (telemetry := tracing.telemetry()) is None:
         return _insert(app, submissions, connection)
     with telemetry.enqueueing(submissions) as traced:
@@ -77,33 +84,80 @@ def _insert(app: AppLike, submissions: Sequence[Submission], connection: Any) ->
     attempt = current.attempt.get()
     parent = attempt.claim.id if attempt is not None and attempt.app.location == app.location else None
     first = submissions[0]
-    if len(submissions) == 1 and isinstance(first, NewJob) and first.template.is_plain:
-        _write(app, connection, lambda tx: insert.submit_one(tx, first, parent), one_statement=True)
-        stored = [StoredJobId(first.id, False)]
+    is_plain = len(submissions) == 1 and isinstance(first, NewJob) and first.template.is_plain
+
+    def work(tx: Transaction) -> list[StoredJobId]:
+        if is_plain and isinstance(first, NewJob):
+            insert.submit_one(tx, first, parent)
+            return [StoredJobId(first.id, False)]
+        return insert.submit(tx, submissions, parent)
+
+    # Only the spec that a worker stored names events. Such a task's code and listeners are not here.
+    heard_by_workers = (
+        isinstance(first, NewJob) and first.spec is not None and "enqueued" in first.spec.events
+    )
+    if heard_by_workers or "enqueued" in app.listeners.by_event:
+        stored = _write_and_notify(app, connection, work, submissions, heard_by_workers)
     else:
-        stored = _write(
-            app, connection, lambda tx: insert.submit(tx, submissions, parent), one_statement=False
-        )
+        stored = _write(app, connection, lambda _: work, is_plain)
     if attempt is not None and attempt.task.signature.takes_context and not current.inside_step.get():
         # No step records these jobs, so a rerun of the task would enqueue them again.
         attempt.replay.jobs_enqueued_outside_steps.update(job.id for job in stored if not job.duplicate)
-    app.listeners.notify_enqueued(submissions, stored)
     return [Job(app, job_id, duplicate) for job_id, duplicate in stored]
 
 
-def _write(app: AppLike, connection: Any, work: Callable[[Transaction], T], one_statement: bool) -> T:
-    """Runs `work` in the caller's transaction if there is one in the app's database, else in its own."""
+def _write_and_notify(
+    app: AppLike, connection: Any, work: _Insert, submissions: Sequence[Submission], heard_by_workers: bool
+) -> list[StoredJobId]:
+    """Runs `work`, and has the listeners hear of its jobs if and when those are committed.
+
+    This process calls them if it will learn of the commit. Otherwise the events are stored with the jobs, so
+    that they commit or roll back together, and a worker calls the listeners.
+    """
+    after_commit: AfterCommit | None = None
+
+    def work_for(adapter: "Adapter | None") -> _Insert:
+        nonlocal after_commit
+        if heard_by_workers:
+            after_commit = None
+        elif adapter is not None:
+            after_commit = adapter.after_commit()
+        else:
+            after_commit = None if app.database.is_inside_transaction() else lambda call: call()
+        return work if after_commit is not None else work_and_store_events
+
+    def work_and_store_events(tx: Transaction) -> list[StoredJobId]:
+        stored = work(tx)
+        new = newly_stored(submissions, stored)
+        heard = [job for job in new if heard_by_workers or app.listeners.hears_enqueued(job)]
+        events.insert(tx, list(map(events.enqueued, heard)))
+        return stored
+
+    stored = _write(app, connection, work_for, one_statement=False)
+    if after_commit is not None:
+        after_commit(partial(app.listeners.notify_enqueued, newly_stored(submissions, stored)))
+    return stored
+
+
+def _write(
+    app: AppLike, connection: Any, work_for: Callable[["Adapter | None"], _Insert], one_statement: bool
+) -> list[StoredJobId]:
+    """Inserts in the caller's transaction if there is one in the app's database, else in its own.
+
+    `work_for` gives the insert, once it is told the caller's connection or None.
+    """
     callers_connection = connection if connection is not None else _enclosing_transaction(app)
     if callers_connection is not None:
         from onward.store.db.external import adapters, enqueue
 
         try:
             adapter = adapters.adapter_for(callers_connection)
+            work = work_for(adapter)
             return enqueue.add(app.database, adapter, work, migrate=app.migrate, one_statement=one_statement)
         except enqueue.OtherDatabase:
             if connection is not None:  # the caller asked for it, so it must not be ignored
                 raise
-    return app.database.add(work, one_statement=one_statement)
+    return app.database.add(work_for(None), one_statement=one_statement)
 
 
 def _enclosing_transaction(app: AppLike) -> Any:

@@ -1,15 +1,16 @@
 """Checks the options of `Task.using`, and turns them into the form that is stored with a job."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from inspect import Parameter
 from typing import Any, TypedDict
 
-from onward.model import durations, names
+from onward.model import durations, inheritance, names
 from onward.model.durations import Duration
 from onward.model.new_jobs import JobTemplate, Key
 from onward.model.retry import NEVER, Retry
 from onward.model.task_spec import JobOptions, TaskSpec, dump_options
+from onward.model.values import encode
 
 MAX_LABELS = 100
 KEY_KINDS = ("key", "unique", "replace")
@@ -34,6 +35,8 @@ class EnqueueOptions(TypedDict, total=False):
     """The job is cancelled if it has not started by then. A duration counts from the enqueue."""
     labels: Iterable[str]
     """Up to 100 strings to search by."""
+    headers: Mapping[str, Any]
+    """Values for `ctx.headers`, 16 KiB in all. The jobs that follow from this one inherit them."""
     key: str | None
     """While a job of this task with this key is stored, you get it. Other arguments raise `KeyConflict`."""
     unique: str | None
@@ -46,10 +49,14 @@ class EnqueueOptions(TypedDict, total=False):
     """A connection with your own transaction. The job exists exactly when that commits."""
 
 
+class _StoredHeaders(dict[str, str]):
+    """Headers whose values have been checked and encoded."""
+
+
 def merge(earlier: EnqueueOptions, later: EnqueueOptions) -> EnqueueOptions:
     """Returns the options of two `using` calls together, with the later ones winning.
 
-    `delay` and `at` both say when a job is due, so either replaces the other.
+    `delay` and `at` both say when a job is due, so either replaces the other. Headers add up, name by name.
     """
     if unknown := later.keys() - EnqueueOptions.__annotations__.keys():
         name = min(unknown)
@@ -64,7 +71,11 @@ def merge(earlier: EnqueueOptions, later: EnqueueOptions) -> EnqueueOptions:
         chosen.pop("at", None)
     chosen.update(later)
     if "labels" in later:
-        chosen["labels"] = checked_names(later["labels"] or (), "a label")
+        chosen["labels"] = checked_labels(later["labels"])
+    if "headers" in later:
+        # In stored form from here on, so that a later change to one of the values changes no job.
+        chosen["headers"] = _StoredHeaders({**earlier.get("headers", {}), **stored_headers(later["headers"])})
+        inheritance.check_size(chosen["headers"], "headers")
     check_connection(later.get("connection"))
     return chosen
 
@@ -85,6 +96,27 @@ def checked_names(given: Iterable[str], what: str) -> tuple[str, ...]:
     return tuple(
         dict.fromkeys(names.checked(name, what) for name in ([given] if isinstance(given, str) else given))
     )
+
+
+def checked_labels(given: Iterable[str] | None) -> tuple[str, ...]:
+    """Returns a job's labels without repeats, or raises if one is no name or there are too many."""
+    labels = checked_names(given or (), "a label")
+    if len(labels) > MAX_LABELS:
+        raise ValueError(f"a job can have at most {MAX_LABELS} labels, not {len(labels)}")
+    return labels
+
+
+def stored_headers(headers: Mapping[str, Any] | None) -> dict[str, str]:
+    """Returns headers with each value in stored form, or raises if they cannot be stored."""
+    if isinstance(headers, _StoredHeaders):
+        return headers
+    if not isinstance(headers, Mapping | None):
+        raise TypeError(f"headers must be a dict of names and values, not {type(headers).__name__}")
+    stored = {}
+    for name, value in (headers or {}).items():
+        stored[str.__str__(names.checked(name, "a header's name"))] = encode(value, f"headers[{name!r}]")
+    inheritance.check_size(stored, "headers")
+    return stored
 
 
 def queue_name(queue: str) -> str:
@@ -164,9 +196,9 @@ def _stored_options(task: TaskSpec, chosen: EnqueueOptions) -> JobOptions:
     if "timeout" in chosen:
         options["timeout"] = timeout_seconds(chosen["timeout"]) or 0  # 0 lifts the task's timeout
     if labels := list(chosen.get("labels", ())):
-        if len(labels) > MAX_LABELS:
-            raise ValueError(f"a job can have at most {MAX_LABELS} labels, not {len(labels)}")
         options["labels"] = labels
+    if headers := stored_headers(chosen.get("headers")):
+        options["headers"] = headers
     if chosen.get("expires") is not None:
         options["expires"] = True
     if (lock := chosen.get("lock")) is not None:

@@ -33,10 +33,14 @@ class TaskRegistry(dict[str, Task[..., Any]]):
             if other.spec.gates and other not in replaced and not task.module_load.repeats(other.module_load):
                 _check_shared_limits(task, other)
         for other in replaced:
-            for name in (other.name, *other.spec.aliases):
-                self.pop(name, None)
+            self.remove(other.name)
         self.update(dict.fromkeys(stored_names, task))
         return task
+
+    def remove(self, name: str) -> None:
+        """Takes a task out, under its name and its aliases."""
+        for stored_name in (name, *(self[name].spec.aliases if name in self else ())):
+            self.pop(stored_name, None)
 
     def specs(self) -> list[TaskSpec]:
         """Returns each task's spec as a worker stores it, with the parts that depend on the whole app."""

@@ -43,7 +43,9 @@ class ActionResult:
 
 def enqueue(data: DashboardData, params: Params) -> ActionResult:
     """Enqueues a job from a task name, JSON arguments and options."""
-    params.allow_only("task", "args", "kwargs", "priority", "labels", *_NAMED_OPTIONS, *_TIMED_OPTIONS)
+    params.allow_only(
+        "task", "args", "kwargs", "priority", "labels", "headers", *_NAMED_OPTIONS, *_TIMED_OPTIONS
+    )
     args = params.value("args") if "args" in params else []
     kwargs = params.value("kwargs") if "kwargs" in params else {}
     if not isinstance(args, list) or not isinstance(kwargs, dict):
@@ -51,6 +53,7 @@ def enqueue(data: DashboardData, params: Params) -> ActionResult:
     options: dict[str, Any] = {name: params.text(name, exact=not params.from_form) for name in _NAMED_OPTIONS}
     options |= {name: params.read(name, parser) for name, parser in _TIMED_OPTIONS.items()}
     options["priority"] = params.number("priority", 1 - 2**31, 2**31 - 1)
+    options["headers"] = params.value("headers") if "headers" in params else None
     labels = params.texts("labels")
     options["labels"] = (
         [*filter(None, map(str.strip, ",".join(labels).split(",")))] if params.from_form else labels

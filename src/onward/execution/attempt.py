@@ -25,7 +25,7 @@ from onward.model.failure import describe_error, printable, redact
 from onward.model.retry import members
 from onward.model.states import Cause
 from onward.model.task_spec import load_options
-from onward.model.values import decode_arguments, encode
+from onward.model.values import decode, decode_arguments, encode
 
 T = TypeVar("T")
 
@@ -115,6 +115,9 @@ class Attempt(AttemptState):
                 if not self.options:
                     raise UnreadableValue("the job's stored options are corrupt")
                 inputs = self.options.get("given", inputs)
+                for name, stored in self.options.get("context", {}).items():
+                    if name in self.app.propagate:
+                        self.app.propagate[name].set(decode(stored, self.app.tasks.annotations))
             args, kwargs = self._args, self._kwargs = decode_arguments(
                 claim.args, signature.annotations, inputs
             )

@@ -1,14 +1,17 @@
 """Calls the listeners of stored events, in a runner or in the Sandbox."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from onward.listeners import Event, Listener, call_listener, log_failure
+from onward.listeners import Event, Listener, call_listener, log_failure, with_details
 from onward.model.claims import StoredEvent
 from onward.model.deliveries import DeliveryResult, MissedCall
 from onward.model.errors import OnwardError
 from onward.model.failure import HIDDEN, ErrorInfo, describe_error, dump_error, load_error, storable_text
+from onward.model.job_details import JobDetails
+from onward.store.queries.job_details import DetailsReader
 from onward.store.queries.redactors import redactors_of
 
 if TYPE_CHECKING:
@@ -18,11 +21,17 @@ MAX_ERROR_BYTES = 8192  # for each stored part of a listener's error
 UNKNOWN_LISTENER = "unknown"  # the event was stored for a listener that this code does not have
 
 
+def calls_for(app: "App", stored_events: Sequence[StoredEvent]) -> list["EventCalls"]:
+    """Returns the calls for each event of a batch. Their jobs are read together, if a listener needs them."""
+    reader = DetailsReader(app.database, (event.job_id for event in stored_events if event.job_id))
+    return [EventCalls(app, stored_event, reader) for stored_event in stored_events]
+
+
 class EventCalls:
     """One stored event, and the listeners in this process that are to be called with it."""
 
-    def __init__(self, app: "App", stored_event: StoredEvent) -> None:
-        self._app, self.stored_event = app, stored_event
+    def __init__(self, app: "App", stored_event: StoredEvent, reader: DetailsReader) -> None:
+        self._app, self.stored_event, self._reader = app, stored_event, reader
         task = app.tasks[stored_event.task].name if stored_event.task in app.tasks else stored_event.task
         self._event = Event(
             stored_event.kind,
@@ -86,10 +95,20 @@ class EventCalls:
                 "Restore it, or discard the event.",
             )
         try:
-            call_listener(hook, self._event)
+            hook = hook._replace(fn=self._app.listeners.for_stored_event(hook.fn))
+            # Each call gets an event of its own, so that what it reads is freed when it returns.
+            call_listener(hook, with_details(self._event, self._read_details))
         except (Exception, SystemExit) as error:
             return self._redacted(error)
         return None
+
+    def _read_details(self) -> JobDetails:
+        if not self._event.job_id:
+            return JobDetails()
+        details, task = self._reader.get(self._event.job_id), self._app.tasks.get(self._event.task)
+        # The job may have succeeded since an earlier event.
+        result = details.result if self._event.name == "succeeded" else None
+        return details._replace(result=result, redact=task.spec.redact if task else None)
 
     def _redacted(self, error: BaseException) -> ErrorInfo:
         """Describes a listener's error without the job's redacted arguments.

@@ -7,7 +7,8 @@ from typing import Any
 
 from onward.execution.attempt_state import AttemptState
 from onward.execution.sync_async import run_to_end
-from onward.listeners import Event
+from onward.listeners import Event, with_details
+from onward.model.job_details import JobDetails
 
 
 def around(attempt: AttemptState, call: Callable[[], Any]) -> Any:
@@ -35,7 +36,12 @@ async def _call_in_middleware(
     not make a success of the attempt. The other is `StopIteration`, which cannot leave a coroutine.
     """
     listeners, claim = attempt.app.listeners, attempt.claim
-    event = Event("starting", claim.id, attempt.task.name, claim.queue, claim.attempt)
+    event = with_details(
+        Event("starting", claim.id, attempt.task.name, claim.queue, claim.attempt),
+        lambda: JobDetails(
+            claim.args, claim.options, None, attempt.replay_data.inputs, attempt.task.spec.redact
+        ),
+    )
     if is_async:
         await listeners.anotify(event)
     else:

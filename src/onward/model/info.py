@@ -84,6 +84,7 @@ class JobInfo:
     schedule: str | None
     scheduled_for: datetime | None
     unserved: bool  # it is due, and no live worker can run it
+    headers: dict[str, Any] = field(default_factory=dict, repr=False)
     version: str = field(default="", repr=False)  # changes with its state and with each attempt
 
 

@@ -149,3 +149,14 @@ class StoredJobId(NamedTuple):
 
     id: str
     duplicate: bool
+
+
+def newly_stored(submissions: Sequence[Submission], stored: Sequence[StoredJobId]) -> list[NewJob]:
+    """Returns the jobs that an insert has added, without those that only collect a group's results."""
+    return [
+        job
+        for submission, stored_id in zip(submissions, stored, strict=True)
+        if not stored_id.duplicate
+        for job in submission.members
+        if job.template.task != GROUP_TASK
+    ]

@@ -86,8 +86,8 @@ class Redactor:
     def __init__(self, stored_args: str, redaction: Redaction, inputs: Sequence[str] = ()) -> None:
         self._redaction = redaction
         self._args, self._kwargs = readable_arguments(stored_args)
-        received = readable_arguments(stored_args, inputs) if inputs else (self._args, self._kwargs)
-        self._secrets = text_forms(named_arguments(*received, redaction)) if redaction else []
+        self._received = readable_arguments(stored_args, inputs) if inputs else (self._args, self._kwargs)
+        self._secrets = text_forms(named_arguments(*self._received, redaction)) if redaction else []
         self._corrupt = bool(redaction) and _is_corrupt(stored_args)
 
     @property
@@ -95,13 +95,17 @@ class Redactor:
         """The forms in which the redacted values may appear in text."""
         return self._secrets
 
-    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Returns the positional and the keyword arguments, with a marker for each redacted one."""
+    def arguments(self, with_inputs: bool = False) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Returns the positional and the keyword arguments, with a marker for each redacted one.
+
+        `with_inputs` puts the results of other jobs in place of the references to them.
+        """
         if self._corrupt:
             return (HIDDEN,), {}
+        args, kwargs = self._received if with_inputs else (self._args, self._kwargs)
         return (
-            tuple(HIDDEN if _hides_position(self._redaction, at) else v for at, v in enumerate(self._args)),
-            {name: HIDDEN if _hides_name(self._redaction, name) else v for name, v in self._kwargs.items()},
+            tuple(HIDDEN if _hides_position(self._redaction, at) else v for at, v in enumerate(args)),
+            {name: HIDDEN if _hides_name(self._redaction, name) else v for name, v in kwargs.items()},
         )
 
     def value(self, stored: str | None) -> Any:

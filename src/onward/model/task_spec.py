@@ -34,6 +34,10 @@ class JobOptions(TypedDict, total=False):
     labels: list[str]
     trace: dict[str, str]  # the OpenTelemetry context of whoever enqueued it
 
+    # What it carries for the user's code, as stored values by name. `model.inheritance` passes these on.
+    headers: dict[str, str]
+    context: dict[str, str]  # the context variables of `App(propagate=...)`
+
     # How its arguments are read.
     untyped: bool  # they are plain JSON, still to be fitted to the task's annotations
     inputs: bool  # its edges carry the results of earlier jobs into them
@@ -59,7 +63,7 @@ NO_OPTIONS: JobOptions = {}
 
 # The options whose type is checked on loading, because the store relies on it.
 _JSON_TYPES: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("retry", "trace"), dict),
+    **dict.fromkeys(("retry", "trace", "headers", "context"), dict),
     **dict.fromkeys(("timeout", "scheduled_for"), (int, float)),
     **dict.fromkeys(("redact", "labels", "given"), list),
     **dict.fromkeys(("lock", "workflow_lock", "exclusive", "undoes", "schedule", "schedule_id"), str),

@@ -64,7 +64,7 @@ class InlineExecutor:
         timeout = timeout if self._timeouts else None
         if not attempt.task.spec.is_async:
             with attempt.hosted(), _interrupted_after(timeout, attempt):
-                result = contextvars.copy_context().run(attempt.run)
+                result = _context_for(attempt).run(attempt.run)
                 if attempt.dead:
                     attempt.release_resources()
                 return result
@@ -72,6 +72,15 @@ class InlineExecutor:
         if self.callers_loop is not None:
             return asyncio.run_coroutine_threadsafe(_run_async(attempt, timeout), self.callers_loop).result()
         return self._runner.get_loop().run_until_complete(_run_async(attempt, timeout))
+
+
+def _context_for(attempt: InlineAttempt) -> contextvars.Context:
+    """Copies the test's context without the propagated variables, which a job gets from its enqueue alone."""
+    context, propagated = contextvars.Context(), attempt.app.propagate.values()
+    for variable, value in contextvars.copy_context().items():
+        if variable not in propagated:
+            context.run(variable.set, value)
+    return context
 
 
 @contextmanager
@@ -123,7 +132,7 @@ async def _run_async(attempt: InlineAttempt, timeout: float | None) -> AttemptRe
         threads = ThreadPoolExecutor(32, "onward-to-thread")
         cleanup.callback(threads.shutdown, wait=False)
         cleanup.enter_context(loop_hooks.tracking_thread_calls(loop, threads))
-        background.add_task(main := loop.create_task(attempt.arun()))
+        background.add_task(main := loop.create_task(attempt.arun(), context=_context_for(attempt)))
         if timeout is not None:
             cleanup.callback(loop.call_later(timeout, time_out, timeout).cancel)
         await asyncio.wait([main])

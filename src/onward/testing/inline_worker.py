@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from onward.execution.listener_calls import EventCalls
+from onward.execution.listener_calls import calls_for
 from onward.execution.progress_and_logs import JobLogHandler, redact_log_records
 from onward.listeners import Event
 from onward.model.capacity import Capacity
@@ -53,7 +53,7 @@ class InlineWorker:
 
     def announce(self) -> None:
         """Stores the app's tasks and schedules, if they have changed."""
-        specs, declared = self.app.tasks.specs(), list(self.app.schedules.declared.values())
+        specs, declared = self.app.tasks.specs(), self.app.schedules.definitions()
         if (specs, declared) == self._announced:
             return
         self._claim_config = ClaimConfig(self._record.id, self.app.identity, specs)
@@ -159,8 +159,9 @@ class InlineWorker:
                 ),
             )
             batch = Batch()
-            for stored_event in itertools.chain(*cycle_result.retries.values(), cycle_result.stored_events):
-                batch.add_delivery(EventCalls(self.app, stored_event).call_all())
+            stored_events = [*itertools.chain(*cycle_result.retries.values(), cycle_result.stored_events)]
+            for calls in calls_for(self.app, stored_events):
+                batch.add_delivery(calls.call_all())
             for claim in cycle_result.claims:
                 self._execute(claim, batch)
             # A job may have enqueued one that needs a lock, which only the timers give it.

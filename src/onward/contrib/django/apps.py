@@ -9,6 +9,7 @@ from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 
 from onward.contrib.django import app, configuration
+from onward.drafts import checked_variables
 from onward.store.db import migrations
 
 
@@ -20,6 +21,8 @@ class OnwardConfig(AppConfig):
 
     def ready(self) -> None:
         """Imports each app's `tasks` module and those in ONWARD["INCLUDE"], and hooks into `migrate`."""
+        # Only now, as the variables' modules may import models.
+        app.propagate = checked_variables(configuration.propagated_variables())
         autodiscover_modules("tasks")
         for module in app.project_modules:
             import_module(module)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -9,11 +10,12 @@ from urllib.parse import quote, urlencode
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
+from django.utils.module_loading import import_string
 
 from onward.model.errors import ConfigurationError
 from onward.model.names import suggestion
 
-_KEYS = ("DATABASE", "URL", "NAME", "INCLUDE", "KEEP", "MIGRATE")
+_KEYS = ("DATABASE", "URL", "NAME", "INCLUDE", "KEEP", "MIGRATE", "DEFAULTS", "PROPAGATE")
 _LIBPQ_NAMES = {"USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
 
 
@@ -31,6 +33,18 @@ def options() -> Mapping[str, Any]:
         hint = suggestion(str(key).upper(), _KEYS)
         raise ConfigurationError(f"the ONWARD setting has no key {key!r}.{hint} Keys: {', '.join(_KEYS)}")
     return given
+
+
+def propagated_variables() -> list[Any]:
+    """Returns the context variables of ONWARD["PROPAGATE"], which may be given by their dotted paths."""
+    given = options().get("PROPAGATE", ())
+    try:
+        return [
+            import_string(variable) if isinstance(variable, str) else variable
+            for variable in ([given] if isinstance(given, str | ContextVar) else given)
+        ]
+    except ImportError as error:
+        raise ConfigurationError(f"ONWARD['PROPAGATE'] names what cannot be imported: {error}") from error
 
 
 def alias() -> str:

@@ -11,7 +11,7 @@ from onward.app import App, F
 from onward.client.storage import AppStorage
 from onward.contrib.django import configuration
 from onward.contrib.django.connections import around_async_job, around_job, with_cleanup
-from onward.listeners import parse_event_name
+from onward.listeners import STORED_EVENTS, parse_event_name
 from onward.model.errors import ConfigurationError
 from onward.store.db.database import Database
 from onward.store.db.dialect import Dialect
@@ -35,8 +35,9 @@ class ProjectApp(App):
 
     def __init__(self) -> None:
         setting = configuration.options()
-        keys = ("NAME", "INCLUDE", "KEEP", "MIGRATE")
-        super().__init__("sqlite:///unused", **{key.lower(): setting[key] for key in keys if key in setting})
+        keys = ("NAME", "INCLUDE", "KEEP", "MIGRATE", "DEFAULTS")
+        options = {key.lower(): setting[key] for key in keys if key in setting}
+        super().__init__("sqlite:///unused", **options)
         self._storage = _ProjectStorage(self.location)
         self._module = APP_MODULE
         self.name = self.name or "django"
@@ -44,16 +45,18 @@ class ProjectApp(App):
         # and `OnwardConfig.ready` then imports these.
         self.project_modules = self.include
         self.include = (f"{APP_MODULE}.startup",)
+        self.listeners.for_stored_event = with_cleanup
         self.around(around_job)
         self.around(around_async_job)
 
     def on(self, event: str, *, task: str | None = None, queue: str | None = None) -> Callable[[F], F]:
         """Declares a listener as `App.on` does. A worker cleans up Django's connections around it."""
         declare: Callable[[Any], Any] = super().on(event, task=task, queue=queue)
-        runs_in_worker = parse_event_name(event) != "enqueued"
+        # The others are cleaned up around only when a worker calls them, as a request may hear "enqueued".
+        always_cleans_up = parse_event_name(event) not in STORED_EVENTS
 
         def declare_with_cleanup(fn: F) -> F:
-            declare(with_cleanup(fn) if runs_in_worker else fn)
+            declare(with_cleanup(fn) if always_cleans_up else fn)
             return fn
 
         return declare_with_cleanup

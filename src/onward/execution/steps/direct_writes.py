@@ -9,10 +9,11 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
+from onward import drafts
 from onward.client import tracing
 from onward.execution.attempt_state import AttemptState
 from onward.model.errors import DatabaseUnavailable
-from onward.model.new_jobs import StoredJobId, Submission
+from onward.model.new_jobs import StoredJobId, Submission, newly_stored
 from onward.model.records import Record, RecordStatus
 from onward.store.db.transaction import Transaction
 from onward.store.engine import propagate
@@ -73,6 +74,7 @@ def spawn(attempt: AttemptState, step: Record, new: Submission) -> tuple[Record,
 
     Returns the record, and whether a key made an existing job stand in for the new one.
     """
+    (new,) = drafts.prepare(attempt.app, [new], attempt.options)
 
     def work(tx: Transaction) -> tuple[Record, StoredJobId] | None:
         if (found := _look_up(tx, attempt, step)) is None:
@@ -92,7 +94,7 @@ def spawn(attempt: AttemptState, step: Record, new: Submission) -> tuple[Record,
     telemetry = tracing.telemetry()
     with telemetry.enqueueing([new]) if telemetry else nullcontext([new]) as traced:
         record, stored = retry_through_outage(attempt, work)
-    attempt.app.listeners.notify_enqueued([new], [stored])
+    attempt.app.listeners.notify_enqueued(newly_stored([new], [stored]))
     return record, stored.duplicate
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from onward import drafts
 from onward.client import workflow_builder
 from onward.client.aio import in_thread
 from onward.execution.interrupts import StopReason
@@ -303,7 +304,8 @@ class Steps(Waits):
             raise StepMisuse(
                 "a step's undo cannot take an .output. It gets the step's result as ctx.undone_result."
             )
-        stored = json.dumps(workflow_builder.stored_follow_up(call))
+        follow_up = workflow_builder.stored_follow_up(call)
+        stored = json.dumps(drafts.prepare_follow_up(self._attempt.app, follow_up, self._attempt.options))
         return [Record(RecordKind.STEP_UNDO.value, step.name, _DONE, stored, ordinal=step.ordinal)]
 
 

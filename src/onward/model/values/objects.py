@@ -52,6 +52,8 @@ def split_object(value: Any, kind: str) -> tuple[JsonObject, Sections]:
         return {}, {"fields": dict(zip(cls._fields, value, strict=True))}
     _check_rebuildable(cls)
     layout = _layout(cls, kind)
+    if hasattr(cls, "_onward_fill_fields"):  # an `Event`, which reads some of its fields on first use
+        value._onward_fill_fields()
     state = _instance_state(value, layout)
     fields = {name: state.pop(name) for name in layout.fields if name in state}
     header: JsonObject = {}

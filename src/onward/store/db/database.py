@@ -201,6 +201,10 @@ class Database(ABC):
         finally:
             self._user_pool.release(connection, connection.rollback())
 
+    def is_inside_transaction(self) -> bool:
+        """Whether the caller is inside `ctx.transaction`, so that what it adds is not committed yet."""
+        return self._current_transaction() is not None
+
     def refuse_inside_transaction(self, what: str) -> None:
         """Raises `StepMisuse`, naming the action `what`, if called inside `ctx.transaction`."""
         if self._current_transaction() is not None:

@@ -20,11 +20,13 @@ _TABLES_BY_JOB = (
     ("onward_joins", "joiner"),
 )
 
-# A job that its parent or a joiner may still ask about. A cancelled parent may yet be retried.
+# A job that its parent, a joiner or a listener may still ask about. A cancelled parent may yet be retried.
 _NEEDED = """(
     EXISTS (SELECT 1 FROM onward_jobs p WHERE p.id = j.parent AND p.state || '' <> 'succeeded'
         AND (p.state || '' <> 'cancelled' OR p.ended_at >= ?))
     OR EXISTS (SELECT 1 FROM onward_joins w WHERE w.target = j.id)
+    OR EXISTS (SELECT 1 FROM onward_events e WHERE e.job_id = j.id)
+    OR EXISTS (SELECT 1 FROM onward_undelivered u WHERE u.job_id = j.id)
 )"""
 
 # Ids rise with time, so only jobs made before the cut-off are looked at.

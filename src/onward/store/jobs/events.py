@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onward.model.claims import StoredEvent
 from onward.model.ids import new_ids
+from onward.model.new_jobs import NewJob
 from onward.store.db.transaction import Row, Transaction
 from onward.store.jobs import task_specs
 from onward.store.jobs.unit_of_work import UnitOfWork
@@ -39,7 +40,16 @@ def store(tx: Transaction, happened: Sequence[Row]) -> None:
         return
     new = list(map(NewEvent._make, happened))
     specs = task_specs.load(tx, {event.task for event in new})
-    wanted = [event for event in new if event.task in specs and event.kind in specs[event.task].events]
+    insert(tx, [event for event in new if event.task in specs and event.kind in specs[event.task].events])
+
+
+def enqueued(job: NewJob) -> NewEvent:
+    """Returns a job's "enqueued" event."""
+    return NewEvent("enqueued", job.id, job.template.task, job.template.queue, 0, None)
+
+
+def insert(tx: Transaction, wanted: Sequence[NewEvent]) -> None:
+    """Stores events that are known to have a listener."""
     rows = [(event_id, *event) for event_id, event in zip(new_ids(len(wanted)), wanted, strict=True)]
     tx.insert("onward_events", _COLUMNS, rows)
     tx.wakes_workers |= bool(rows)

@@ -114,6 +114,7 @@ def _job_info(
         cancel_reason=job.cancel_reason and redactor.text(job.cancel_reason),
         waiting_for=waiting_for and redactor.text(waiting_for),
         labels=tuple(map(redactor.text, options.get("labels", ()))),
+        headers={name: redactor.value(stored) for name, stored in options.get("headers", {}).items()},
         attempts=attempts,
         steps=[_step_info(record, state, redactor) for record in records if record.kind in REPLAYED_KINDS],
         metadata=values_of(RecordKind.METADATA),

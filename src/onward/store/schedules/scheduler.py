@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from onward.model.durations import utc
 from onward.model.failure import ErrorInfo, dump_error, storable_text
-from onward.model.new_jobs import StoredJobId, Submission
+from onward.model.new_jobs import StoredJobId, Submission, newly_stored
 from onward.model.schedule_rules import MAX_CATCH_UP, MISSED_AFTER, Firing, RunKind, choose_firings, load_call
 from onward.model.task_spec import JobOptions
 from onward.store.concurrency import schedule_overlap
@@ -167,7 +167,7 @@ def start(tx: Transaction, plans: Sequence[tuple[ScheduleRow, list[Firing]]]) ->
     tx.update(
         "onward_schedules", "id, next_at, wake_at, firings, problem, decided_until, catching_up", advances
     )
-    events.store(tx, missed)
+    events.store(tx, [*missed, *map(events.enqueued, newly_stored(calls, stored))])
     return stored
 
 

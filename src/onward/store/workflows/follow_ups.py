@@ -4,7 +4,7 @@ from onward.model.new_jobs import FollowUp
 from onward.model.states import State
 from onward.model.task_spec import JobOptions, dump_options, load_options
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import insert, state
+from onward.store.jobs import events, insert, state
 from onward.store.jobs.state_sql import NewJobRow
 from onward.store.jobs.unit_of_work import UnitOfWork
 
@@ -44,6 +44,7 @@ def start(jobs: UnitOfWork, rows: list[NewJobRow]) -> None:
     """Inserts the jobs, and wakes those that wait for no other."""
     labels = [(label, row.id) for row in rows for label in load_options(row.options).get("labels", ())]
     insert.insert_rows(jobs.tx, rows, labels)
+    events.store(jobs.tx, [("enqueued", row.id, row.task, row.queue, 0, None) for row in rows])
     for job in jobs.load(row.id for row in rows if not row.pending):
         state.wake(jobs, job)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from onward.execution.listener_calls import EventCalls
+from onward.execution.listener_calls import EventCalls, calls_for
 from onward.model.claims import StoredEvent
 from onward.model.deliveries import DeliveryKind, DeliveryUpdate
 from onward.worker.runner import threads
@@ -58,7 +58,7 @@ def deliver(
         report(DeliveryUpdate.STARTED, event.stored_event.id, listener)
         report(DeliveryUpdate.ENDED, event.stored_event.id, listener, event.call(listener))
 
-    events = [EventCalls(app, stored_event) for stored_event in stored_events]
+    events = calls_for(app, stored_events)
     report(
         DeliveryUpdate.PLANNED, [(event.stored_event.id, event.to_call, event.listeners) for event in events]
     )

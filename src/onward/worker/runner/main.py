@@ -125,7 +125,7 @@ class Runner:
             app.keep,
             app.migrate,
             app.tasks.specs(),
-            list(app.schedules.declared.values()),
+            app.schedules.definitions(),
         )
         if any(task.is_async for task in manifest.tasks):
             # Import asyncio now, so that the first async job starts at once.

@@ -3,7 +3,7 @@
 import sqlite3
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any, NamedTuple, assert_never
 
@@ -16,6 +16,8 @@ ASYNC_ONLY = "this connection is async, so await aenqueue or aenqueue_many inste
 _DIALECT_BY_VENDOR = {"sqlite": Dialect.SQLITE, "postgresql": Dialect.POSTGRES}
 # The drivers that Onward can use under SQLAlchemy, and how each marks a parameter.
 _SQLALCHEMY_DRIVERS = {"pysqlite": "?", "aiosqlite": "?", "psycopg": "%s", "psycopg2": "%s", "asyncpg": "$1"}
+
+AfterCommit = Callable[[Callable[[], None]], None]  # has a function called once a transaction has committed
 
 
 class Reply(NamedTuple):
@@ -60,6 +62,10 @@ class Adapter(ABC):
                 return is_in_postgres_transaction(self.driver)
             case _:
                 assert_never(self.dialect)
+
+    def after_commit(self) -> AfterCommit | None:
+        """Returns the library's way to act on the commit of what is written now, or None if it has none."""
+        return None
 
     def encodes_any_text(self) -> bool:
         """Whether any text can be sent. False for psycopg 3 with a `client_encoding` other than UTF8."""
@@ -149,6 +155,12 @@ class DjangoAdapter(_CursorAdapter):
         """The driver's connection that Django wraps, which is opened if need be."""
         self._connection.ensure_connection()
         return self._connection.connection
+
+    def after_commit(self) -> AfterCommit | None:
+        """Returns Django's `on_commit`, which does not work with autocommit off."""
+        connection = self._connection
+        works = connection.commit_on_exit if connection.in_atomic_block else connection.get_autocommit()
+        return connection.on_commit if works else None
 
     def _cursor(self) -> AbstractContextManager[Any]:
         return closing(self._connection.cursor())

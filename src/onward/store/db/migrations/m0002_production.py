@@ -124,6 +124,9 @@ CREATE INDEX onward_undelivered_due ON onward_undelivered (task, isolated, retry
     WHERE retry_at IS NOT NULL AND worker IS NULL;
 CREATE INDEX onward_undelivered_held ON onward_undelivered (worker) WHERE worker IS NOT NULL;
 CREATE INDEX onward_undelivered_listener ON onward_undelivered (listener, id);
+-- Pruning keeps the jobs whose events wait, since listeners read their arguments.
+CREATE INDEX onward_undelivered_job ON onward_undelivered (job_id);
+CREATE INDEX onward_events_job ON onward_events (job_id);
 """
 
 _DASHBOARD = """
