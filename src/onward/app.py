@@ -12,7 +12,7 @@ from onward.client import apps, enqueue, job_options, workflow_builder
 from onward.client.aio import async_version
 from onward.client.listing import Listing
 from onward.client.module_loads import current_load
-from onward.client.storage import AppStorage
+from onward.client.storage import AppStorage, EnvironmentStorage
 from onward.client.task_registry import TaskRegistry
 from onward.job import Job
 from onward.listeners import Listeners, parse_event_name
@@ -45,7 +45,8 @@ class App(Listing):
     has an async version with an `a` in front, such as `ajob`.
 
     Args:
-        url: The database. By default `$ONWARD_URL`, or else `sqlite:///onward.db`.
+        url: The database. By default `$ONWARD_URL`, which may be set until first use, or else
+            `sqlite:///onward.db`.
         name: The owner of the schedules that it declares. By default its `module:variable`.
         include: More modules with tasks, schedules or listeners, for a worker to import.
         keep: How long succeeded and cancelled jobs stay, in seconds or as a `timedelta`.
@@ -74,7 +75,7 @@ class App(Listing):
         self.schedules = Schedules(self)
         self.tasks: TaskRegistry = TaskRegistry(self)
         self.listeners = Listeners()
-        self._storage = AppStorage(parse_url(url))
+        self._storage = EnvironmentStorage() if url is None else AppStorage(parse_url(url))
         # The module that made the app, where a worker is most likely to find it.
         self._module: str = sys._getframe(1).f_globals.get("__name__", "__main__")
         self._load = current_load()

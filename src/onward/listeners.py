@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from onward.model.code.callables import describe
 from onward.model.errors import Veto
 from onward.model.failure import ErrorInfo, describe_error, printable, storable_text
 from onward.model.job_details import DETAIL_FIELDS, JobDetails
@@ -248,13 +249,14 @@ def _make_listener(fn: Callable[..., Any], task: str | None, queue: str | None) 
 def _takes_event(fn: Callable[..., Any]) -> bool:
     """Returns whether `fn` takes the event or no argument. Raises `TypeError` if it can take neither."""
     try:
-        signature = inspect.signature(fn)
+        called = describe(fn)
     except ValueError:  # a builtin, such as `print`
         return True
-    for arguments in ([None], []):
-        with suppress(TypeError):
-            signature.bind(*arguments)
-            return bool(arguments)
+    for signature in (called.signature, called.accepted):
+        for arguments in ([None], []):
+            with suppress(TypeError):
+                signature.bind(*arguments)
+                return bool(arguments)
     raise TypeError(f"a listener takes one argument, the event, or none; this one takes {signature}")
 
 

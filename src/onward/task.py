@@ -216,7 +216,7 @@ def _build_spec(task: Task[..., Any], options: TaskOptions) -> TaskSpec:
     return TaskSpec(
         name=task.name,
         aliases=aliases,
-        is_async=inspect.iscoroutinefunction(task.fn) or inspect.iscoroutinefunction(inspect.unwrap(task.fn)),
+        is_async=task.signature.is_async,
         queue=job_options.queue_name(options.get("queue", "default")),
         priority=job_options.checked_priority(options.get("priority", 0)),
         retry=task.retry.spec(),

@@ -1,12 +1,14 @@
 """An app's link to its database: where that is, and the open `Database` once it has been used."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from onward.client.aio import in_thread
+from onward.model.errors import ConfigurationError
 from onward.store.db.database import Database
 from onward.store.db.open import open_database
-from onward.store.db.url import DatabaseUrl
+from onward.store.db.url import DatabaseUrl, parse_url
 
 T = TypeVar("T")
 
@@ -51,3 +53,42 @@ class AppStorage:
     async def run_enqueue(self, enqueue: Callable[[], T]) -> T:
         """Calls the blocking part of an async enqueue in another thread."""
         return await in_thread(enqueue)
+
+
+class EnvironmentStorage(AppStorage):
+    """The database of an app that names none: `$ONWARD_URL`, or else the default file.
+
+    Programs often load their settings after their imports, so the variable may be set until first use.
+    """
+
+    def __init__(self) -> None:
+        self._given = _url_in_environment()
+        self._is_chosen = False  # `use` has settled it, so the variable no longer counts
+        super().__init__(parse_url(None))
+
+    @property
+    def location(self) -> DatabaseUrl:
+        """The URL of the database, which follows the variable if that was unset and nothing is open yet."""
+        if not (self._given or self._is_chosen or self.opened) and (given := _url_in_environment()):
+            self._location, self._given = parse_url(given), given
+        return self._location
+
+    def database(self, migrate: bool) -> Database:
+        """Returns the database. Raises `ConfigurationError` if the variable has come to name another."""
+        if not self._is_chosen and (given := _url_in_environment()) and given != self._given:
+            if (named := parse_url(given)).target != self.location.target:
+                raise ConfigurationError(
+                    f"ONWARD_URL now names {named}, but the app already has the database {self.location}. "
+                    "Set the variable before the app's module is imported, or pass the URL to App(...)."
+                )
+            self._given = given
+        return super().database(migrate)
+
+    def use(self, location: DatabaseUrl, database: Database | None = None) -> None:
+        """Switches to a database for good, whatever the variable says later."""
+        super().use(location, database)
+        self._is_chosen = True
+
+
+def _url_in_environment() -> str:
+    return os.environ.get("ONWARD_URL", "").strip()

@@ -133,7 +133,7 @@ class Attempt(AttemptState):
             self._called = True
             return self.task.fn(*context_argument, *args, **kwargs)
 
-        return call
+        return (lambda: _run_if_coroutine(call())) if signature.may_return_coroutine else call
 
     async def _wait_for_running_steps(self, mode: Mode) -> None:
         """Lets the steps that outlast the task's function finish, and keeps others from starting."""
@@ -245,6 +245,15 @@ class Attempt(AttemptState):
     def awaiting(self) -> Steps:
         """The steps and waits, for async code to await."""
         return self.steps_class(self, sync_async.Awaiting(self))
+
+
+def _run_if_coroutine(value: Any) -> Any:
+    """Runs a coroutine that a sync decorator has passed on from the `async def` that it wraps."""
+    if not inspect.iscoroutine(value):
+        return value
+    import asyncio
+
+    return asyncio.run(value)
 
 
 def _track_branches() -> None:

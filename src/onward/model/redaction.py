@@ -2,6 +2,7 @@
 
 import json
 from binascii import b2a_base64
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -34,7 +35,9 @@ def scalar_texts(pending: list[Any]) -> Iterator[str]:
     """Yields the text of each scalar in a list of values, however deeply nested. It empties the list."""
     while pending:
         value = pending.pop()
-        if isinstance(value, bytes):
+        if isinstance(value, bytearray):
+            pending.append(bytes(value))
+        elif isinstance(value, bytes):
             yield from (
                 repr(value)[2:-1],
                 value.decode(errors="replace"),
@@ -47,7 +50,7 @@ def scalar_texts(pending: list[Any]) -> Iterator[str]:
             pending.append(value.get_secret_value())
         elif isinstance(value, dict):
             pending.extend(value.values())
-        elif isinstance(value, list | tuple | set | frozenset):
+        elif isinstance(value, list | tuple | set | frozenset | deque):
             pending.extend(value)
         elif fields := getattr(value, "__dataclass_fields__", None) or getattr(
             type(value), "model_fields", None

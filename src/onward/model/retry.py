@@ -321,10 +321,12 @@ def _class_names(errors: ErrorClasses | None, what: str) -> tuple[str, ...]:
 def _check_delay_function(fn: DelayFunction) -> None:
     import inspect
 
+    from onward.model.code.callables import describe
+
     if not callable(fn) or inspect.iscoroutinefunction(fn):
         raise TypeError("Retry.custom takes a plain function, fn(failures, error), that is not async")
     try:
-        inspect.signature(fn).bind(1, None)
+        describe(fn).accepted.bind(1, None)
     except TypeError:
         raise TypeError("Retry.custom's function must take two arguments: (failures, error)") from None
     except ValueError:

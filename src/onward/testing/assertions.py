@@ -1,7 +1,6 @@
 """Finds the jobs for `Sandbox.enqueued`, and writes the message of a failed `assert_enqueued`."""
 
 import dataclasses
-import inspect
 import reprlib
 from typing import Any, cast
 
@@ -57,12 +56,9 @@ def _bound_arguments(task: Task[..., Any], stored: str) -> dict[str, Any] | None
     """Returns stored arguments by name and with defaults, so that it does not matter how they were passed."""
     try:
         args, kwargs = decode_arguments(stored, task.signature.annotations, ())
-        context = [None] if task.signature.takes_context else []
-        bound = inspect.signature(task.fn).bind(*context, *args, **kwargs)
+        return task.signature.by_name(args, kwargs)
     except (TypeError, ValueError):  # it takes another job's output
         return None
-    bound.apply_defaults()
-    return dict(bound.arguments)
 
 
 def describe_mismatch(app: App, what: object, fields: dict[str, Any], wanted: int, found: int) -> str:

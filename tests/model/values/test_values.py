@@ -2,7 +2,7 @@ import dataclasses
 import ipaddress
 import json
 import math
-from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from collections import namedtuple
 from dataclasses import InitVar, dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -216,16 +216,10 @@ def test_a_fixed_zone_of_another_library_keeps_its_offset():
     assert decode(encode(moment)).isoformat() == moment.isoformat()
 
 
-def subclass(base, *arguments):
-    return type("Sub", (base,), {})(*arguments)
-
-
 @pytest.mark.parametrize(
     "value",
     [
-        *(subclass(base) for base in (str, int, float, bytes, list, dict, tuple, set, Decimal)),
-        *(subclass(datetime, 2024, 1, 1), OrderedDict(), defaultdict(list), Counter(), deque(), bytearray()),
-        *(object(), len, Box, 1j, ValueError("hunter2"), ByIdentity(1), DictLike(1), iter("hunter2")),
+        *(object(), len, Box, ValueError("hunter2"), ByIdentity(1), DictLike(1), iter("hunter2")),
         datetime(2024, 1, 1, tzinfo=tz.gettz("Europe/Berlin")),
     ],
     ids=lambda value: type(value).__name__,
@@ -242,7 +236,7 @@ def test_what_would_change_is_refused_with_its_path(value):
     [
         ((1, {3: [len]}), {}, "second[3][0]"),
         ((1, 2, {len}), {}, "args[2]{an item}"),
-        ((), {"to": {subclass(str, "k"): 1}}, "to.keys()[0]"),
+        ((), {"to": {len: 1}}, "to.keys()[0]"),
         ((), {"a b": {(1,): len}}, "kwargs['a b'].values()[0]"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Finds a class by its stored name, without importing anything or running a module's code."""
+"""Finds a class by its stored name. It imports no module but one that the app's own code imports."""
 
 import sys
 import typing
@@ -7,6 +7,7 @@ from contextlib import suppress
 from enum import Enum
 from typing import Any
 
+from onward.model.code.imports import import_if_app_does
 from onward.model.mismatches import ClassMismatch
 from onward.model.names import class_name, module_name
 from onward.model.values.text import quoted
@@ -64,6 +65,21 @@ def loaded_classes(name: str) -> list[type]:
     return list(dict.fromkeys(found))
 
 
+def import_classes(name: str) -> list[type]:
+    """Like `loaded_classes`, after importing the module if the app's code does so late or for type checkers.
+
+    Raises `ClassMismatch` if that import fails.
+    """
+    if found := loaded_classes(name):
+        return found
+    try:
+        import_if_app_does(name.partition(":")[0])
+    except Exception as error:
+        problem = f"is in a module that fails to import, with {type(error).__name__}"
+        raise ClassMismatch(f"the stored class {quoted(name)} {problem}") from error
+    return loaded_classes(name)
+
+
 def is_name_ambiguous(cls: type, same_name: list[type]) -> bool:
     """Returns whether the class's stored name could mean another class, as when a factory has made two.
 
@@ -90,7 +106,10 @@ def _find_in_namespace(namespace: Mapping[str, Any], qualname: str) -> list[type
 
 
 class ClassFinder:
-    """Finds the classes of one stored value: in the loaded modules, or else in the task's annotations."""
+    """Finds the classes of one stored value: in their modules, or else in the task's annotations.
+
+    Without `hints`, as for a listing, it looks only in the modules that are loaded.
+    """
 
     def __init__(self, hints: Hints | None) -> None:
         self._hints = hints
@@ -104,7 +123,7 @@ class ClassFinder:
         return self._found[name, kind]
 
     def _search(self, name: str, kind: str) -> type:
-        named = loaded_classes(name)
+        named = loaded_classes(name) if self._hints is None else import_classes(name)
         fitting = [cls for cls in named if kind_of(cls) == kind]
         if len(fitting) == 1:
             return fitting[0]

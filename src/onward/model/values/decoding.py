@@ -10,6 +10,7 @@ from typing import Any
 
 from onward.model.errors import UnreadableValue
 from onward.model.values.classes import KINDS, ClassFinder, Hints, is_class, kind_of
+from onward.model.values.composites import COMPOSITES
 from onward.model.values.generics import build_type
 from onward.model.values.objects import SECTIONS, rebuild_object
 from onward.model.values.scalars import SCALARS, SECRETS, read_scalar
@@ -120,6 +121,8 @@ class Decoder:
         if tag == "dict":
             pairs = (expect(list, pair) for pair in expect(list, node["items"]))
             return {self._read(key): self._read(item) for key, item in pairs}
+        if tag in COMPOSITES:
+            return COMPOSITES[tag].build(*map(self._read, expect(list, node["parts"])))
         if tag in KINDS:
             cls = self._find_class(tag, node)
             sections = {

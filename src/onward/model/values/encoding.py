@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 from onward.model.errors import UnreadableValue, UnstorableValue
 from onward.model.names import class_name
 from onward.model.values.classes import ClassFinder, Hints, is_name_ambiguous, kind_of, loaded_classes
+from onward.model.values.composites import COMPOSITES, composite_tag
 from onward.model.values.generics import type_form
 from onward.model.values.objects import split_object
 from onward.model.values.scalars import SURROGATE_PAIR, scalar_tag, write_scalar
+from onward.model.values.subclasses import has_lost_factory, plain_value
 from onward.model.values.text import (
     MAX_BYTES,
     MAX_DECIMAL_INT_BITS,
@@ -31,7 +33,6 @@ Refer = Callable[[Any], int]  # gives the index, among a job's inputs, of a `Ref
 # A unit is one item or character. Neither takes over 30 bytes, so this many stay under MAX_BYTES.
 _PLAIN_UNITS = 500_000
 _SEQUENCES: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
-_BASES = (str, int, float, bytes, dict, list, tuple, set, frozenset)
 
 
 class Reference:
@@ -74,6 +75,7 @@ def encode_arguments(
         if _is_plain((kwargs,), _PLAIN_UNITS // 2):
             return "".join(encode_chunks({"args": args, "kwargs": kwargs}, 0))
     encoder = Encoder(refer, hints)
+    encoder.writes_arguments = True
     opening, closing = ('{"args":[', "}}") if kwargs else ("[", "]")
     encoder.put(opening)
     encoder.bytes_left -= len(closing) + (len('],"kwargs":{') if kwargs else 0)
@@ -145,6 +147,8 @@ class _WrittenPart(NamedTuple):
 class Encoder:
     """Encodes any value into the chunks in `out`, and stops as soon as it passes a limit."""
 
+    writes_arguments = False  # for those, fewer subclasses are stored as their plain values
+
     def __init__(
         self, refer: Refer | None = None, hints: Hints | None = None, bytes_left: int = MAX_BYTES
     ) -> None:
@@ -187,7 +191,7 @@ class Encoder:
             self.put(before + repr(value))
         elif value is None or cls is bool:
             self.put(before + ("null" if value is None else "true" if value else "false"))
-        elif cls is list or cls is dict or cls is tuple:
+        elif cls is list or cls is dict or cls is tuple or cls in self._identified:
             self._write_container(before, value, depth)
         elif issubclass(cls, Reference):
             if self._refer is None:
@@ -195,8 +199,10 @@ class Encoder:
             self.put(before + dump({TAG: "output", "index": self._refer(value)}))
         elif tag := scalar_tag(cls):
             self.put(before + dump(write_scalar(tag, value)))
-        else:
+        elif cls in _SEQUENCES or kind_of(cls) or composite_tag(cls):
             self._write_container(before, value, depth)
+        else:
+            self._write(before, plain_value(value, self.writes_arguments), depth)
 
     def _write_container(self, before: str, value: Any, depth: int) -> None:
         self.put(before)
@@ -213,10 +219,12 @@ class Encoder:
         self._in_progress.add(identity)
         if cls is list:
             self._write_items("[", value, "]", depth + 1)
-        elif cls is dict:
+        elif cls is dict or has_lost_factory(value, self.writes_arguments):
             self._write_dict(value, depth + 1)
         elif cls is tuple or cls is set or cls is frozenset:
             self._write_items(f'{{"{TAG}":"{_SEQUENCES[cls]}","items":[', value, "]}", depth + 1)
+        elif tag := composite_tag(cls):
+            self._write_items(f'{{"{TAG}":"{tag}","parts":[', COMPOSITES[tag].split(value), "]}", depth + 1)
         else:
             self._write_object(value, depth + 1)
         self._in_progress.remove(identity)
@@ -292,9 +300,7 @@ class Encoder:
 
     def _identify(self, cls: type) -> tuple[str, str]:
         """Returns a class's kind and stored name, or refuses a class that could not be found again."""
-        kind, name = kind_of(cls), class_name(cls)
-        if kind is None:
-            raise _unsupported(cls)
+        kind, name = kind_of(cls) or "", class_name(cls)
         same_name = loaded_classes(name)
         if is_name_ambiguous(cls, same_name) and not (
             kind == "model" and cls in same_name and type_form(cls)
@@ -331,18 +337,3 @@ def _attribute_step(name: str) -> str:
 
 def _too_large() -> CannotStore:
     return CannotStore("the whole value is over 16 MiB as stored text; pass large data by its path or id")
-
-
-def _unsupported(cls: type) -> CannotStore:
-    """Returns the error for a type that cannot be stored. A class can give advice in `_onward_instead`."""
-    if advice := getattr(cls, "_onward_instead", None):
-        return CannotStore(f"its type {cls.__name__} is not supported; {advice}")
-    for base in cls.__mro__[1:]:
-        if base in _BASES or scalar_tag(base):
-            name = base.__name__
-            return CannotStore(
-                f"its type {cls.__name__} would come back as {name}; convert it to a plain {name}"
-            )
-    return CannotStore(
-        f"its type {cls.__name__} is not supported; pass an id, plain data, a dataclass or a pydantic model"
-    )

@@ -8,8 +8,9 @@ from typing import Any
 
 from onward.model.errors import UnreadableValue
 from onward.model.failure import MAX_ERROR_CHARS
+from onward.model.mismatches import ClassMismatch
 from onward.model.names import class_name
-from onward.model.values.classes import is_name_ambiguous, loaded_classes
+from onward.model.values.classes import import_classes, is_name_ambiguous
 from onward.model.values.decoding import Decoder
 from onward.model.values.encoding import Encoder
 from onward.model.values.text import MAX_BYTES, JsonObject, corrupt, dump, expect, parse
@@ -192,7 +193,9 @@ def _instantiate_nearest(node: JsonObject) -> tuple[Exception, bool]:
     The second result says whether that is the error's own class.
     """
     for distance, name in enumerate(expect(list, node["classes"])):
-        same_name = loaded_classes(expect(str, name))
+        same_name: list[type] = []
+        with suppress(ClassMismatch):
+            same_name = import_classes(expect(str, name))
         for cls in same_name:
             if issubclass(cls, Exception) and not is_name_ambiguous(cls, same_name):
                 with suppress(TypeError, KeyError, ValueError):

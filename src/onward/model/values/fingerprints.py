@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from onward.model.values.composites import DICT_TAGS
 from onward.model.values.decoding import input_text, stored_arguments
 from onward.model.values.objects import SECTIONS
 from onward.model.values.text import TAG, expect, parse, quote, too_deep
@@ -76,6 +77,8 @@ class _Fingerprinter:
             return _hashed("set", sorted(map(self._token, items)))
         if tag == "dict" and type(items) is list and all(type(pair) is list for pair in items):
             return _hashed("dict", sorted([":".join(map(self._token, pair)) for pair in items]))
+        if tag in DICT_TAGS and type(node.get("parts")) is list and node["parts"]:
+            return self._token(node["parts"][0])
         if tag == "enum" and "equals" in node:
             return self._token(node["equals"])
         with suppress(ValueError, ArithmeticError):  # a corrupt part is taken as it stands

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import math
+from collections import deque
 from datetime import date, time, timedelta
 from enum import Enum
 from typing import Any
@@ -33,13 +34,13 @@ def to_plain_json(value: Any) -> Any:
         return to_plain_json(fields)
     if isinstance(value, set | frozenset):  # sorted, as a set's own order differs between processes
         return sorted(map(to_plain_json, value), key=lambda item: (repr(type(item)), _sort_key(item)))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         return [to_plain_json(item) for item in value]
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
-    if isinstance(value, bytes):
+    if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
     if isinstance(value, int):
         return value if value.bit_length() <= MAX_DECIMAL_INT_BITS else hex(value)
