@@ -44,7 +44,12 @@ async def run(ctx: Context, target, script):
         await connection.run_sync(perform, script)
 
     fn = awaited if target.startswith("async") else lambda connection: perform(connection, script)
-    await ctx.atransaction("step", fn, on=TARGETS[target])
+    try:
+        await ctx.atransaction("step", fn, on=TARGETS[target])
+    finally:
+        if target == "sync" and TARGETS[target].name == "postgresql":
+            with TARGETS[target].connect() as pooled:
+                note("read only", pooled.exec_driver_sql("SHOW transaction_read_only").scalar())
 """
 
 BOOK = "INSERT INTO books VALUES ('lost')"
@@ -132,8 +137,16 @@ def test_on_postgres(project, direct_postgres_url):
     }
     past_the_library = [BOOK, "driver.rollback()", f'driver.execute("{BOOK}")', "driver.commit()"]
     special = [("sync", past_the_library), ("alias", past_the_library)]
+    in_one_string = [BOOK, f"ROLLBACK; {BOOK}"]
+    special += [(target, in_one_string) for target in ("alias", "sync", "async psycopg")]
+    special += [(target, [BOOK, f"ROLLBACK; BEGIN; {BOOK}; COMMIT"]) for target in ("alias", "sync")]
+    special += [(target, [BOOK, "connection.close()", BOOK]) for target in ("alias", *engines)]
+    raw = 'driver.run_async(lambda raw: raw.execute("{}"))'.format
+    special += [("asyncpg", [BOOK, raw("ROLLBACK"), raw(BOOK)]), ("asyncpg", [BOOK, raw(f"ABORT; {BOOK}")])]
 
     errors = check(project, engines, [*ON_BOTH, [BOOK, "try COMMIT", BOOK]], special)
 
+    assert set(project.notes("read only")) == {"off"}
     for target in ["lent", "alias", *engines]:
         assert {errors[target, BOOK, "COMMIT"], errors[target, BOOK, "ROLLBACK", BOOK]} == {"StepMisuse"}
+    assert {errors[target, *in_one_string] for target in ("alias", "sync")} == {"StepMisuse"}

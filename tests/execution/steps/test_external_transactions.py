@@ -197,7 +197,7 @@ def test_a_frozen_attempt_that_wakes_does_not_repeat_the_work(books, project, fr
         job.result(90)
     else:
         blocked = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'transactionid' AND query LIKE ?"
-        wait_until(lambda: project.sql(blocked, ["INSERT INTO onward_receipts%"]), 90)
+        wait_until(lambda: project.sql(blocked, ["INSERT INTO %onward_receipts%"]), 90)
     project.open("frozen")
     for runner in first.runner_pids:  # Not its supervisor, which would stop the attempt.
         os.kill(runner, signal.SIGCONT)

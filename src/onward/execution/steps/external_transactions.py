@@ -18,8 +18,8 @@ from typing import Any, NoReturn
 
 from onward.client import current
 from onward.execution.attempt_state import AttemptState
-from onward.execution.steps.direct_writes import retry_through_outage
-from onward.model.errors import ConfigurationError, StepMisuse
+from onward.execution.steps.direct_writes import pause_for_outage, retry_through_outage
+from onward.model.errors import ConfigurationError, DatabaseUnavailable, StepMisuse
 from onward.model.records import Record
 from onward.model.states import CUT_OFF
 from onward.store.db.database import current_transactions
@@ -29,7 +29,8 @@ from onward.store.db.external.targets import Target, target_of
 from onward.store.db.external.transaction import ExternalTransaction, transaction_on
 from onward.store.db.transaction import Row, Transaction
 from onward.store.db.url import DatabaseUrl
-from onward.store.jobs import receipts, records
+from onward.store.jobs import receipt_tables, receipts, records
+from onward.store.jobs.receipt_tables import NoReceiptTable, ReceiptTables
 
 SWEEP_INTERVAL = 60.0  # seconds
 
@@ -39,6 +40,10 @@ _swept_at: dict[tuple[DatabaseUrl, str], float] = {}  # by Onward's database and
 
 class _RollBack(Exception):
     """Leaves a transaction without keeping its blank receipt."""
+
+
+class _ClaimUnknown(Exception):
+    """Leaves a transaction, to try again once Onward's own database answers."""
 
 
 class _Stage(Enum):
@@ -77,6 +82,7 @@ class ExternalRun:
         self._step_name, self._receipt_key = step.name, (attempt.claim.id, step.name)
         self._stage = _Stage.UNKNOWN
         self._result: str | None = None
+        self._tables = ReceiptTables([])
 
     def result(self, result_of: Callable[[Any], str]) -> str | None:
         """The stored result once the work has committed, now or earlier; None if the claim is lost.
@@ -105,28 +111,38 @@ class ExternalRun:
         _log.warning("step %r committed, and then %s was raised", self._step_name, type(error).__name__)
 
     def _fail_attempt(self, error: Exception) -> NoReturn:
-        self._attempt.fail(error, final=isinstance(error, StepMisuse | ConfigurationError))
+        is_mistake = isinstance(error, StepMisuse | ConfigurationError)
+        self._attempt.fail(error, final=is_mistake and not isinstance(error, NoReceiptTable))
 
     def _transact(self, result_of: Callable[[Any], str] | None) -> None:
         """Finds an earlier run's result, or else does the work. With no `result_of`, it only looks."""
+        while True:
+            try:
+                return self._transact_once(result_of)
+            except _ClaimUnknown:
+                pause_for_outage(self._attempt)
+
+    def _transact_once(self, result_of: Callable[[Any], str] | None) -> None:
         with suppress(_RollBack), self._with_table() as (tx, connection):
-            if not tx.adapter.in_transaction():
-                raise StepMisuse("on= needs transactions, and this engine is in AUTOCOMMIT mode")
-            if (earlier := receipts.take(tx, self._receipt_key)) is not None:
+            if (earlier := receipts.take(tx, self._tables, self._receipt_key)) is not None:
                 if earlier.result is None:
                     raise StepMisuse("this step's function once committed by itself, so it may be half done")
                 self._result = earlier.result
                 raise _RollBack
-            owner = self._attempt.app.database.read(self._check_claim)
+            try:
+                owner = self._attempt.app.database.read(self._check_claim)
+            except (DatabaseUnavailable, ConfigurationError):  # it has worked, as it gave the claim
+                raise _ClaimUnknown from None
             if owner is None or result_of is None:
                 raise _RollBack
             self._stage = _Stage.WORKING
+            tx.adapter.opened_as = self._tables.opened_as
             with (
                 self._target.guarded(tx.adapter, connection),
                 _joined(self._attempt.app.location, tx.adapter),
             ):
                 self._result = result_of(connection)
-            receipts.fill(tx, self._receipt_key, owner, self._result)
+            receipts.fill(tx, self._tables, self._receipt_key, owner, self._result)
             self._stage = _Stage.COMMITTING
 
     @contextmanager
@@ -136,11 +152,15 @@ class ExternalRun:
         A missing table is made in a transaction of its own, so that other jobs need not wait long for it.
         """
         for _ in range(2):
-            with self._target.transaction() as (tx, connection):
-                if receipts.table_exists(tx):
+            with self._target.transaction(for_step=True) as (tx, connection):
+                tables = receipt_tables.find(tx)
+                if not tx.adapter.in_transaction():
+                    raise StepMisuse("on= needs transactions, and this engine is in AUTOCOMMIT mode")
+                if tables is not None:
+                    self._tables = tables
                     yield tx, connection
                     return
-                receipts.create_table(tx)
+                receipt_tables.create(tx)
         raise ConfigurationError(f"the table onward_receipts did not last in {self._target.name}")
 
     def _check_claim(self, tx: Transaction) -> str | None:
@@ -153,7 +173,7 @@ class ExternalRun:
     def clean_up(self) -> None:
         """Removes the receipt. Call it only once the step's record is stored."""
         with _logging_clean_up_errors(), self._target.transaction() as (tx, _):
-            receipts.remove(tx, [self._receipt_key])
+            receipts.remove(tx, self._tables, [self._receipt_key])
 
 
 def sweep(attempt: AttemptState, target: Target) -> None:
@@ -166,10 +186,11 @@ def sweep(attempt: AttemptState, target: Target) -> None:
     with _logging_clean_up_errors():
         owner = database.read(receipts.owner)
         with target.transaction(writes=False) as (tx, _):
-            left = receipts.owned_by(tx, owner)
+            tables = receipt_tables.find(tx) or ReceiptTables([])
+            left = receipts.owned_by(tx, tables, owner)
         if left and (spent := database.read(lambda tx: receipts.obsolete(tx, left))):
             with target.transaction() as (tx, _):
-                receipts.remove(tx, spent)
+                receipts.remove(tx, tables, spent)
 
 
 @contextmanager

@@ -34,6 +34,10 @@ POSTGRES_FORBID_COMMIT = (
     f"DECLARE onward_commit_guard CURSOR WITH HOLD FOR SELECT concat('{_COMMITS_FOR_YOU}')::int"
 )
 POSTGRES_ALLOW_COMMIT = "CLOSE onward_commit_guard"
+# Nothing in a transaction can guard what follows its rollback. So the session is first made read-only by
+# default. This commits that setting, and begins a transaction like the old one, which could still write.
+POSTGRES_KEEP_SETTINGS = "COMMIT AND CHAIN"
+_READ_ONLY_TRANSACTION = "25006"  # a SQLSTATE
 
 
 def transaction_ended_error() -> StepMisuse:
@@ -99,6 +103,9 @@ def postgres_guard(driver: Any) -> Iterator[Callable[[], None]]:
         yield require_transaction
     except Exception as error:
         if _COMMITS_FOR_YOU in str(error) and not isinstance(error, StepMisuse):
+            raise transaction_ended_error() from error
+        code = getattr(error.__cause__, "sqlstate", None) or getattr(error, "sqlstate", None)
+        if code == _READ_ONLY_TRANSACTION and not is_in_postgres_transaction(driver):
             raise transaction_ended_error() from error
         raise
     finally:

@@ -10,20 +10,21 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from onward.model.errors import ConfigurationError
+from onward.store.db.role_and_path import COLUMNS, RoleAndPath
 from onward.store.db.transaction import Transaction
 
 _OWN_SCHEMA = "$user"
 
-_HOLDERS = """
+_HOLDERS = f"""
 SELECT n.nspname::text, has_schema_privilege(n.oid, 'USAGE'),
     has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'INSERT')
         AND has_table_privilege(c.oid, 'UPDATE') AND has_table_privilege(c.oid, 'DELETE'),
     EXISTS (SELECT 1 FROM pg_catalog.pg_roles WHERE rolname = n.nspname),
     EXISTS (SELECT 1 FROM pg_catalog.pg_class WHERE relname = 'onward_schema' AND relnamespace = n.oid),
-    current_user::text, current_setting('search_path')
+    {COLUMNS}
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relname = ?::text::name AND c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
-UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, current_user::text, current_setting('search_path')
+UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, {COLUMNS}
 """
 
 
@@ -46,8 +47,13 @@ class Lookup(NamedTuple):
     """Every schema that has a certain table, and the role and search path of the connection."""
 
     holders: dict[str, Holder]
-    role: str
+    settings: RoleAndPath
     search_path: list[str]  # As it is written, with `$user` and with schemas that do not exist.
+
+    @property
+    def role(self) -> str:
+        """The role whose rights count."""
+        return self.settings.role
 
     @property
     def depends_on_role(self) -> bool:
@@ -74,23 +80,32 @@ class Lookup(NamedTuple):
         return next((self.holders[name] for name in path if name in self.holders), None)
 
 
+class SchemaRights(NamedTuple):
+    """What a role may do with a schema."""
+
+    schema: str
+    may_use: bool
+    may_create: bool
+
+
 def look_up(tx: Transaction, table: str) -> Lookup:
     """Finds a table in all schemas, whether or not the role may use them."""
     rows = tx.query(_HOLDERS, table)
-    role, search_path = rows[0][-2:]
-    holders = sorted(Holder(*facts) for *facts, _, _ in rows if facts[0] is not None)
-    words = re.findall(r'"((?:[^"]|"")*)"|([^,\s]+)', search_path)
+    split = len(Holder._fields)
+    settings = RoleAndPath(*rows[0][split:])
+    holders = sorted(Holder(*row[:split]) for row in rows if row[0] is not None)
+    words = re.findall(r'"((?:[^"]|"")*)"|([^,\s]+)', settings.search_path)
     names = [quoted.replace('""', '"') or bare.lower() for quoted, bare in words]
-    return Lookup({holder.name: holder for holder in holders}, role, names)
+    return Lookup({holder.name: holder for holder in holders}, settings, names)
 
 
-def rights_on(tx: Transaction, names: list[str]) -> list[tuple[str, bool, bool]]:
-    """Returns those of the schemas that exist, in order, each with whether the role has USAGE and CREATE."""
+def rights_on(tx: Transaction, names: list[str]) -> list[SchemaRights]:
+    """Returns the role's rights on those of the schemas that exist, in their order."""
     sql = (
         "SELECT nspname::text, has_schema_privilege(oid, 'USAGE'), has_schema_privilege(oid, 'CREATE') "
         "FROM pg_catalog.pg_namespace WHERE nspname::text IN (?names)"
     )
-    return sorted(tx.query(sql, names), key=lambda row: names.index(row[0]))
+    return sorted(map(SchemaRights._make, tx.query(sql, names)), key=lambda row: names.index(row.schema))
 
 
 def home(tx: Transaction) -> str | None:

@@ -9,15 +9,13 @@ from typing import NamedTuple
 
 from onward.model.records import Fence, Record, RecordKind, RecordStatus
 from onward.store.db.postgres.statements import FLUSH_COMMIT
+from onward.store.db.role_and_path import switched_to
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import records
+from onward.store.jobs.receipt_tables import ReceiptTables
 
-_CREATION_LOCK = 0x6F6E7772637074  # An advisory lock's key: "onwrcpt" in ASCII.
-_TABLE = """
-CREATE TABLE IF NOT EXISTS onward_receipts (
-    job_id TEXT NOT NULL, step TEXT NOT NULL, owner TEXT, result TEXT, PRIMARY KEY (job_id, step)
-)
-"""
+# How many receipts one sweep looks at. It picks them at random, as some must stay for a long time.
+MAX_SWEPT = 200
 
 StepKey = tuple[str, str]  # A job's id and a step's name.
 
@@ -29,51 +27,41 @@ class Receipt(NamedTuple):
     result: str | None
 
 
-def table_exists(tx: Transaction) -> bool:
-    """Whether the user's database has the table of receipts."""
-    return tx.has_table("onward_receipts")
-
-
-def create_table(tx: Transaction) -> None:
-    """Creates the table of receipts in the user's database, unless it exists."""
-    if tx.dialect.capabilities.advisory_locks:  # IF NOT EXISTS alone fails when two create it at once.
-        tx.query(f"SELECT pg_advisory_xact_lock({_CREATION_LOCK})::text")
-    tx.execute(_TABLE)
-
-
-def take(tx: Transaction, key: StepKey) -> Receipt | None:
+def take(tx: Transaction, tables: ReceiptTables, key: StepKey) -> Receipt | None:
     """Returns an earlier run's receipt. If there is none, inserts a blank one and returns None."""
-    insert = "INSERT INTO onward_receipts (job_id, step) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
-    while not tx.query(insert, *key):
-        if found := tx.query("SELECT result FROM onward_receipts WHERE job_id = ? AND step = ?", *key):
-            return Receipt(*found[0])
+    for table in tables.names:
+        insert = f"INSERT INTO {table} (job_id, step) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
+        while not tx.query(insert, *key):
+            if found := tx.query(f"SELECT result FROM {table} WHERE job_id = ? AND step = ?", *key):
+                return Receipt(*found[0])
     return None
 
 
-def fill(tx: Transaction, key: StepKey, owner: str, result: str) -> None:
+def fill(tx: Transaction, tables: ReceiptTables, key: StepKey, owner: str, result: str) -> None:
     """Completes the blank receipt that this transaction holds."""
-    # Unlike an UPDATE, this reads no other row, so steps do not fail each other under SERIALIZABLE.
-    sql = (
-        "INSERT INTO onward_receipts (job_id, step, owner, result) VALUES (?, ?, ?, ?) "
-        "ON CONFLICT (job_id, step) DO UPDATE SET owner = excluded.owner, result = excluded.result"
-    )
     # Flush this commit. The step is recorded next, so a server crash must not lose its work.
-    if tx.dialect.capabilities.asynchronous_commit:
-        sql += f" RETURNING {FLUSH_COMMIT}"
-    tx.query(sql, *key, owner, result)
+    flush = f" RETURNING {FLUSH_COMMIT}" if tx.dialect.capabilities.asynchronous_commit else ""
+    with switched_to(tx, tables.opened_as):
+        for table in tables.names:
+            # Unlike an UPDATE, this reads no other row, so steps do not fail each other under SERIALIZABLE.
+            sql = (
+                f"INSERT INTO {table} (job_id, step, owner, result) VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (job_id, step) DO UPDATE SET owner = excluded.owner, result = excluded.result"
+            )
+            tx.query(sql + flush, *key, owner, result)
 
 
-def remove(tx: Transaction, keys: Sequence[StepKey]) -> None:
+def remove(tx: Transaction, tables: ReceiptTables, keys: Sequence[StepKey]) -> None:
     """Deletes receipts, in sorted order so that two transactions cannot deadlock."""
-    for key in sorted(keys):
-        tx.execute("DELETE FROM onward_receipts WHERE job_id = ? AND step = ?", *key)
+    for table in tables.names:
+        for key in sorted(keys):
+            tx.execute(f"DELETE FROM {table} WHERE job_id = ? AND step = ?", *key)
 
 
-def owned_by(tx: Transaction, owner: str) -> list[StepKey]:
-    """Returns the keys of all receipts that the jobs of one Onward database have left."""
-    if not table_exists(tx):
-        return []
-    return tx.query("SELECT job_id, step FROM onward_receipts WHERE owner = ?", owner)
+def owned_by(tx: Transaction, tables: ReceiptTables, owner: str) -> list[StepKey]:
+    """Returns the keys of receipts that the jobs of one Onward database have left, up to `MAX_SWEPT`."""
+    sql = "SELECT job_id, step FROM {} WHERE owner = ? ORDER BY random() LIMIT " + str(MAX_SWEPT)
+    return [key for table in tables.names for key in tx.query(sql.format(table), owner)]
 
 
 # The functions above run on the user's database. Those below read Onward's.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, assert_never
 from onward.model.errors import ConfigurationError
 from onward.store.db.commit_guard import Authorizer, is_in_postgres_transaction
 from onward.store.db.dialect import Dialect
+from onward.store.db.role_and_path import RoleAndPath
 from onward.store.db.transaction import Row
 
 ASYNC_ONLY = "this connection is async, so await aenqueue or aenqueue_many instead"
@@ -32,6 +33,9 @@ class Adapter(ABC):
 
     dialect: Dialect
     placeholder: str  # How the driver marks a parameter: "?", "%s" or "$1".
+    opened_as: RoleAndPath | None = (
+        None  # In `ctx.transaction(on=...)`: the settings before its function ran.
+    )
 
     @abstractmethod
     def run(self, sql: str, params: Row = ()) -> Reply:

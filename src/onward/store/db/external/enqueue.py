@@ -14,6 +14,7 @@ from onward.store.db.database import MAX_QUIET_MS, Database, current_transaction
 from onward.store.db.external.adapters import Adapter
 from onward.store.db.external.transaction import ExternalPostgres, ExternalSQLite, transaction_on
 from onward.store.db.postgres.statements import CHANNEL
+from onward.store.db.role_and_path import switched_to
 from onward.store.db.sqlite.database import wake_workers
 from onward.store.db.transaction import Transaction
 
@@ -75,7 +76,8 @@ def add(
     tx.reset(database.clock() if database.clock else None)
     if isinstance(tx, ExternalSQLite):
         return _add_to_sqlite(database, tx, work, migrate)
-    return _add_to_postgres(database, tx, work, one_statement)
+    with switched_to(tx, adapter.opened_as):
+        return _add_to_postgres(database, tx, work, one_statement)
 
 
 def _add_to_sqlite(

@@ -12,6 +12,7 @@ from onward.model.names import suggestion
 from onward.store.db import commit_guard
 from onward.store.db.dialect import Dialect
 from onward.store.db.external.adapters import Adapter, DjangoAdapter, SQLAlchemyAdapter, is_a
+from onward.store.db.external.read_only_session import ReadOnlySession
 from onward.store.db.external.transaction import ExternalSQLite, ExternalTransaction, transaction_on
 
 
@@ -22,17 +23,19 @@ class Target(ABC):
     takes_coroutines = True  # Whether the step's function may be async.
 
     @abstractmethod
-    def _begin(self) -> AbstractContextManager[tuple[Adapter, Any]]:
+    def _begin(self, for_step: bool) -> AbstractContextManager[tuple[Adapter, Any]]:
         """Begins a transaction through the library, and yields an adapter and the library's connection."""
 
     @contextmanager
-    def transaction(self, writes: bool = True) -> Iterator[tuple[ExternalTransaction, Any]]:
+    def transaction(
+        self, writes: bool = True, for_step: bool = False
+    ) -> Iterator[tuple[ExternalTransaction, Any]]:
         """Opens a transaction, which commits unless the block raises.
 
         It yields that transaction twice: as Onward's `Transaction`, and as the connection for the user's
-        function.
+        function. One that is `for_step` has a `ReadOnlySession` around it where that is possible.
         """
-        with self._begin() as (adapter, connection):
+        with self._begin(for_step) as (adapter, connection):
             tx = transaction_on(adapter)
             if writes and isinstance(tx, ExternalSQLite):
                 tx.begin_as_the_driver_would()
@@ -92,9 +95,18 @@ class _EngineTarget(Target):
         self._engine, self.name = engine, str(engine.url.set(query={}))
 
     @contextmanager
-    def _begin(self) -> Iterator[tuple[Adapter, Any]]:
-        with self._engine.begin() as connection, _commit_forbidden(connection):
-            yield SQLAlchemyAdapter(connection), connection
+    def _begin(self, for_step: bool) -> Iterator[tuple[Adapter, Any]]:
+        with self._engine.connect() as connection:
+            adapter, session = (
+                SQLAlchemyAdapter(connection),
+                ReadOnlySession(connection, connection.invalidate),
+            )
+            with session.cleaning_up():
+                if for_step and adapter.dialect is Dialect.POSTGRES:
+                    session.apply(connection.connection.dbapi_connection, adapter.driver)
+                with connection.begin(), _commit_forbidden(connection):
+                    yield adapter, connection
+                    session.remove_at_commit()
 
     def _before_each_statement(
         self, connection: Any, check: Callable[[], None]
@@ -111,14 +123,21 @@ class _AsyncEngineTarget(Target):
         self._engine, self.name, self._relay = engine, str(engine.url.set(query={})), Relay()
 
     @contextmanager
-    def _begin(self) -> Iterator[tuple[Adapter, Any]]:
+    def _begin(self, for_step: bool) -> Iterator[tuple[Adapter, Any]]:
         from onward.store.db.external.async_adapters import relayed_sqlalchemy
 
-        with (
-            self._relay.entered(self._engine.begin()) as connection,
-            _commit_forbidden(connection.sync_connection),
-        ):
-            yield relayed_sqlalchemy(connection, self._relay), connection
+        def call_on_loop(function: Callable[[], object]) -> None:
+            self._relay.call(lambda: connection.run_sync(lambda _: function()), interruptible=False)
+
+        with self._relay.entered(self._engine.connect()) as connection:
+            adapter, blocking = relayed_sqlalchemy(connection, self._relay), connection.sync_connection
+            session = ReadOnlySession(blocking, blocking.invalidate, call_on_loop)
+            with session.cleaning_up():
+                if for_step and adapter.dialect is Dialect.POSTGRES:
+                    session.apply(blocking.connection.dbapi_connection, adapter.driver)
+                with self._relay.entered(connection.begin()), _commit_forbidden(blocking):
+                    yield adapter, connection
+                    session.remove_at_commit()
 
     def _before_each_statement(
         self, connection: Any, check: Callable[[], None]
@@ -139,7 +158,7 @@ class _DjangoTarget(Target):
         self.name, self._job_thread = alias, threading.get_ident()
 
     @contextmanager
-    def _begin(self) -> Iterator[tuple[Adapter, Any]]:
+    def _begin(self, for_step: bool) -> Iterator[tuple[Adapter, Any]]:
         from django.db import connections, transaction
 
         connection: Any = connections[self.name]
@@ -148,9 +167,19 @@ class _DjangoTarget(Target):
         enclosing = [block for block in connection.atomic_blocks if not block._from_testcase]
         if enclosing or not (connection.in_atomic_block or connection.get_autocommit()):
             raise StepMisuse("ctx.transaction commits for you, so it cannot run inside atomic() or the like")
+
+        def discard() -> None:
+            connection.connection.close()
+            connection.close()
+
+        adapter, session = DjangoAdapter(connection), ReadOnlySession(connection, discard)
+        in_test_case = connection.in_atomic_block
         try:
-            with transaction.atomic(self.name):
-                yield DjangoAdapter(connection), connection
+            with session.cleaning_up(), transaction.atomic(self.name):
+                if for_step and adapter.dialect is Dialect.POSTGRES and not in_test_case:
+                    session.apply(adapter.driver, adapter.driver)
+                yield adapter, connection
+                session.remove_at_commit()
         finally:
             if threading.get_ident() != self._job_thread:
                 connection.close()

@@ -138,12 +138,30 @@ CREATE INDEX onward_records_begun ON onward_records (job_id) WHERE status IN ('i
 ALTER TABLE onward_tasks ADD COLUMN parameter_types TEXT;
 """
 
+_HOSTS = """
+-- For ctx.transaction(on=...) in this same database. A job may have created it already.
+CREATE TABLE IF NOT EXISTS onward_receipts (
+    job_id TEXT NOT NULL, step TEXT NOT NULL, owner TEXT, result TEXT, PRIMARY KEY (job_id, step)
+);
+-- Why the worker cannot make progress, or NULL if it can.
+ALTER TABLE onward_workers ADD COLUMN problem TEXT;
+"""
+
 _CODE_MISMATCHES = """
 -- The reasons for which a worker has refused jobs that do not fit its code, as a JSON list.
 ALTER TABLE onward_workers ADD COLUMN mismatches TEXT
 """
 
-_CHANGES = _STEP_RECORDS + _SCHEDULES + _COPIES + _LOCKS + _UNDELIVERED_EVENTS + _DASHBOARD + _CODE_MISMATCHES
+_CHANGES = (
+    _STEP_RECORDS
+    + _SCHEDULES
+    + _COPIES
+    + _LOCKS
+    + _UNDELIVERED_EVENTS
+    + _DASHBOARD
+    + _HOSTS
+    + _CODE_MISMATCHES
+)
 
 
 def statements(dialect: str) -> list[str]:
