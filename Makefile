@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 NEWER_PYTHON ?= $$(scripts/newest-python)
 VENV ?= .venv
 # More workers than cores, because most tests wait on other processes.
-WORKERS ?= 4
+WORKERS ?= 6
 BENCHMARKS ?= compare network network-batches
 ARGS ?=
 

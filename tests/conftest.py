@@ -2,6 +2,7 @@
 
 import compileall
 import contextlib
+import gc
 import os
 import sys
 from types import SimpleNamespace
@@ -38,6 +39,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(quick.is_quick, items)
 
 
+def pytest_collection_finish():
+    """Spares the garbage collector the tests and their modules, which stay to the end."""
+    gc.freeze()
+
+
 def pytest_terminal_summary(terminalreporter):
     """Warns loudly of tests that were skipped because a program is not installed."""
     reasons = [str(report.longrepr) for report in terminalreporter.stats.get("skipped", [])]
@@ -65,8 +71,18 @@ def _no_process_in_a_quick_test(request):
 @pytest.fixture(scope="session")
 def postgres_server():
     """The PostgreSQL server that tests share. Never stop it: that is what `own_postgres` is for."""
-    with Postgres(programs.require("postgres")) as server:
+    # Each dropped database is looked for in all of the buffers, so fewer of them make that quicker.
+    with Postgres(programs.require("postgres"), shared_buffers="32MB") as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def _migrated_postgres_url(postgres_server):
+    """A database that holds only Onward's empty tables."""
+    url = postgres_server.create_database()
+    with contextlib.closing(onward.App(url)) as app:
+        app.counts()
+    return url
 
 
 @pytest.fixture(scope="session")
@@ -84,9 +100,15 @@ def own_postgres():
 
 
 @pytest.fixture
-def direct_postgres_url(postgres_server):
-    """This test's empty database, which `postgres_url`, `pgbouncer` and `proxy` all lead to."""
-    url = postgres_server.create_database()
+def direct_postgres_url(request, postgres_server):
+    """This test's empty database, which `postgres_url`, `pgbouncer` and `proxy` all lead to.
+
+    For a `box` or a `driver` it has Onward's tables already, as copying them costs less than migrating.
+    """
+    has_tables = not {"box", "driver"}.isdisjoint(request.fixturenames)
+    url = postgres_server.create_database(
+        request.getfixturevalue("_migrated_postgres_url") if has_tables else None
+    )
     yield url
     postgres_server.drop_database(url)
 

@@ -137,6 +137,7 @@ class Postgres(Server):
         initdb = [self.program.with_name("initdb"), "--no-sync", "--encoding=UTF8", "--locale=C"]
         login = ["--username=onward", "--auth=scram-sha-256", f"--pwfile={self._write('pw', self.password)}"]
         assert self._spawn([*initdb, *login, "data"]).wait() == 0, self.log
+        self._major_version = int((self.folder / "data/PG_VERSION").read_text())
 
     def command(self):
         """Returns the command that starts it, on loopback unless the settings say otherwise."""
@@ -157,10 +158,13 @@ class Postgres(Server):
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else []
 
-    def create_database(self):
-        """Creates an empty database, and returns its URL."""
+    def create_database(self, copy_of=None):
+        """Creates a database, empty or a copy of the one at a URL, and returns its URL."""
         name = f"scratch_{secrets.token_hex(6)}"
-        self.admin(f"CREATE DATABASE {name} TEMPLATE template0")
+        template = urlsplit(copy_of).path[1:] if copy_of else "template0"
+        # From PostgreSQL 15 the default is to copy through the log, which takes twice the work.
+        strategy = "STRATEGY file_copy" if self._major_version >= 15 else ""
+        self.admin(f"CREATE DATABASE {name} TEMPLATE {template} {strategy}")
         return self.url_of(name)
 
     def drop_database(self, url):
