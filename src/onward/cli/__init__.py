@@ -1,5 +1,6 @@
 """The `onward` command. Its modules only parse options, call the library and print."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -69,6 +70,7 @@ def onward(**_: Any) -> None:
 
 def main() -> None:
     """Runs the command line, and exits with its status."""
+    gc.set_threshold(20_000)  # most of a command's time goes on imports, which leave no garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with reporting_errors():
