@@ -65,9 +65,10 @@ class Ledger:
         with self._lock, self._file.open("rb") as stream:
             stream.seek(self._bytes_read)
             for line in stream:
-                if line.endswith(b"\n"):
-                    self._entries.append(Entry(*json.loads(line)))
-                    self._bytes_read += len(line)
+                if not line.endswith(b"\n"):  # it is being written, and its rest would pass for a line
+                    break
+                self._entries.append(Entry(*json.loads(line)))
+                self._bytes_read += len(line)
             return list(self._entries)
 
     def find(self, kind: str, name: str) -> list[Entry]:

@@ -824,6 +824,26 @@ def test_a_race_keeps_its_winner_when_an_error_from_before_its_end_ends_the_atte
     assert len(log) == 1
 
 
+def test_a_retry_does_not_wait_for_the_second_try_of_a_step_whose_first_is_forgotten(app, box, monkeypatch):
+    monkeypatch.setattr(call_order, "MISSING_CALL_TIMEOUT", 1000)
+
+    @app.task(retry=Retry.fixed(1, retries=1), timeout=20)
+    async def order(ctx: Context):
+        first, done = ctx.attempt == 1, asyncio.Event()
+
+        async def charge():
+            try:
+                await ctx.astep("charge", lambda: 1 / 0)
+            except ZeroDivisionError:
+                await ctx.astep("charge", lambda: 1)
+            done.set()
+
+        await asyncio.gather(ctx.astep("beside", done.wait), charge())
+        return 1 / (not first)
+
+    assert order.enqueue().result() == 1
+
+
 def test_a_group_that_timed_out_runs_again_although_a_branch_beside_it_went_on(app, box):
     @app.task(retry=Retry.fixed(1, retries=1))
     async def order(ctx: Context):

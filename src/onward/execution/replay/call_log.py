@@ -268,9 +268,9 @@ class CallLog:
             self._unsent[call] = None
         # The retry may take another path from the first failure, so nothing waits for the later calls.
         # Those that led up to an effect are still waited for, so that a race among them keeps its winner.
-        rerun = set(forgotten)
+        rerun = {call.key for call in forgotten}
         for call in scope.tracked:
-            may_differ = call.start > first and (call.start > settled_until or call in rerun)
+            may_differ = call.start > first and (call.start > settled_until or call.key in rerun)
             if call.concurrent and call.expected and may_differ:
                 call.expected, self._unsent[call] = False, None
         return resets
