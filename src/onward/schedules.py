@@ -11,7 +11,7 @@ from onward.client import current, workflow_builder
 from onward.client.aio import async_version
 from onward.client.apps import AppLike
 from onward.job import Job
-from onward.model import durations, names
+from onward.model import names
 from onward.model.errors import ConfigurationError
 from onward.model.info import RunInfo, ScheduleInfo
 from onward.model.new_jobs import Submission
@@ -130,8 +130,6 @@ class Schedules:
 
         if not isinstance(rerun, bool):
             raise TypeError(f"rerun must be True or False, not {rerun!r:.60}")
-        if durations.timestamp(start, "start") > durations.timestamp(end, "end"):
-            raise ValueError("a backfill's start must not be after its end")
         stored = self._write(name, app, lambda tx, row: backfill.run(tx, row, start, end, rerun))
         return [Job(self._app, job_id, duplicate) for job_id, duplicate in stored]
 

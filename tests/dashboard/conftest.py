@@ -30,6 +30,12 @@ def site(project, serve):
 
 
 @pytest.fixture
+def board(driver, url, serve):
+    """A dashboard of the driver's database."""
+    return serve(url)
+
+
+@pytest.fixture
 def shop(project):
     """Tasks that end in each way that the dashboard has to show. They stop failing once `fixed` is noted."""
     return project.write("""

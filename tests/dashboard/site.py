@@ -1,6 +1,7 @@
 """A real dashboard on a loopback port of its own, and a client that follows no redirect."""
 
 import http.client
+import itertools
 import json
 import re
 import socket
@@ -15,8 +16,12 @@ import uvicorn
 from onward.dashboard import routes
 from tests.support.project import ONWARD
 
-PAGES = [path for path in routes.PAGES if "{" not in path and path not in ("/search", "/bulk", "/schedule")]
-READS = [path[1:] for path in routes.READS if "{" not in path]
+PAGES = [
+    path
+    for path in routes.PAGES
+    if "{" not in path and path not in ("/search", "/bulk", "/schedule", "/backfill")
+]
+READS = [path[1:] for path in routes.READS if "{" not in path and path != "/backfill"]
 
 
 class Reply(NamedTuple):
@@ -66,7 +71,19 @@ class Site:
             return Reply(reply.status, reply.headers, reply.read().decode())
 
     def get(self, path, **query):
-        return self.request("GET", path + (f"?{urlencode(query)}" if query else ""))
+        return self.request("GET", path + (f"?{urlencode(query, doseq=True)}" if query else ""))
+
+    def follow(self, path, **query):
+        """Gets the page to which an address redirects."""
+        return self.get(self.get(path, **query).headers["location"])
+
+    def submit(self, shown, action):
+        """Posts the first form with this action on a page loaded earlier, as its script does."""
+        tags = iter(shown.page.tags)
+        next(found for tag, found in tags if tag == "form" and found.get("action") == action)
+        inside = itertools.takewhile(lambda each: each[0] != "button", tags)
+        fields = [(found["name"], found["value"]) for _, found in inside if found.get("type") == "hidden"]
+        return self.request("POST", action, urlencode(fields), accept="application/json")
 
     def read(self, path, **query):
         reply = self.get(f"/api/{path}", **query)

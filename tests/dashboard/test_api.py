@@ -111,7 +111,7 @@ def test_trouble_is_found_grouped_and_put_right(project, shop, site):
     assert (last["parents"], undone["undoes"]) == ([first["id"]], first["id"])
     assert "The rollback is stuck at jobs.send" in site.get(f"/workflows/{first['id']}").page.words
     (group,) = site.read("failures")["groups"]
-    assert (group["error_type"], group["jobs"], len(group["messages"])) == ("ValueError", 5, 1)
+    assert (group["error_type"], group["jobs"], group["place"]) == ("ValueError", 5, "jobs.py, in attempt")
     assert site.found(error="MAILBOX 'bob'") == [failed[1].id]
     assert site.found(error_type="Value") == site.found(error="%") == []
     for text, location in [
@@ -139,8 +139,12 @@ def test_queues_schedules_limits_and_workers(project, shop, site):
     wait_until(lambda: blocked.info().state == in_line.info().state == "waiting")
 
     (limit,) = site.read("limits")["limits"]
-    assert limit["keys"] == [{"used": 1, "holders": [running.id], "waiting": 1, "next_job": blocked.id}]
-    assert site.read("limits")["locks"] == [{"name": "books", "holder": running.id, "waiting": 1}]
+    assert limit["keys"] == [
+        {"used": 1, "holders": [running.id], "waiting": 1, "next_job": blocked.id, "key": "a"}
+    ]
+    assert site.read("limits")["locks"] == [
+        {"name": "books", "holder": running.id, "held_by_workflow": False, "waiting": 1}
+    ]
     assert "jobs.export 'a'" in site.get("/limits").page.words
 
     assert site.post("queues/default/pause").json == {"changed": True}

@@ -90,7 +90,12 @@ def test_a_page_updates_around_what_is_being_typed(project, shop, site, page):
 
     page.get_by_role("link", name="Enqueue", exact=True).click()
     page.get_by_label("Task").select_option("jobs.add")
-    page.get_by_label("Arguments, as a list").fill("[2,\n 3]")
+    page.get_by_label("a int").fill("two")
+    page.get_by_label("b int").fill("3")
+    press(page, "Enqueue")
+    expect(page.get_by_role("alert")).to_contain_text("jobs.add: a: Input should be a valid integer")
+    expect(page.get_by_label("a int")).to_be_focused()
+    page.get_by_label("a int").fill("2")
     press(page, "Enqueue")
     expect(page.locator("[data-key=Result] pre")).to_have_text("5")
 
@@ -105,15 +110,16 @@ def test_keys_bulk_actions_and_a_phone(project, shop, site, page, monkeypatch):
 
     page.goto(f"{site.address}/jobs?task=jobs.price")
     expect(page.get_by_role("link", name="jobs.price")).to_be_visible()
-    page.keyboard.type("jx")
-    press(page, "Cancel")
-    press(page, "Yes, cancel")
+    page.keyboard.type("jxa")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    press(page, "Cancel 1 job")
     expect(page.get_by_role("status")).to_have_text("Cancelled 1 job.")
     assert old.info().state == "cancelled"
 
     page.goto(f"{site.address}/jobs?task=jobs.add")
     page.get_by_role("link", name="Delete all…").click()
-    page.get_by_role("button", name="Delete").click()
+    press(page, "Delete 35 jobs")
     expect(page.get_by_role("status")).to_have_text("Deleted 35 jobs.")
     assert [job.id for job in shop.app.jobs()] == [old.id]
 

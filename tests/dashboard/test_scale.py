@@ -9,7 +9,7 @@ from onward import chain, group
 from onward.dashboard import actions, counts, graph
 from onward.dashboard.caching import Cached
 from onward.store.db.sqlite.connection import SQLiteConnection
-from onward.store.queries import failures, search, workflows
+from onward.store.queries import causes, search, workflows
 from tests.dashboard.site import PAGES, READS
 from tests.support.marks import only_postgres, only_sqlite
 from tests.support.waiting import wait_until
@@ -41,10 +41,10 @@ def test_a_search_in_windows_finds_each_match_once(project, shop, site, small_st
 
 def test_a_bulk_action_goes_on_in_steps_and_spares_newer_jobs(project, shop, site, small_steps):
     shop.app.enqueue_many([shop.add.using(queue="xy"[number % 2]).bind(1) for number in range(40)])
-    page = site.get("/bulk", action="cancel", queue="x").page
-    assert "Counting stopped early" in page.words
-    before = next(found["value"] for _, found in page.tags if found.get("name") == "before")
-    newer, results = shop.add.using(queue="x").enqueue(1), []
+    question = site.get("/bulk", action="cancel", queue="x").page
+    assert "Still counting: 7 jobs so far" in question.words and "Count the older jobs" in question.words
+    results = [site.post("bulk/cancel", queue="x").json]
+    newer, before = shop.add.using(queue="x").enqueue(1), results[0]["next"]
     while before:
         results.append(site.post("bulk/cancel", queue="x", before=before).json)
         before = results[-1]["next"]
@@ -90,21 +90,23 @@ def test_the_work_of_a_page_does_not_grow_with_the_jobs(project, shop, serve, mo
         begin(connection)
 
     monkeypatch.setattr(SQLiteConnection, "begin_snapshot", counted)
-    monkeypatch.setattr(Cached, "latest", lambda _: None)
+    monkeypatch.setattr(Cached, "latest", lambda *_: None)
     monkeypatch.setattr(
         "onward.dashboard.caching.TTL_FACTOR", 0
     )  # or the clock would decide how much is read
     monkeypatch.setattr(search, "PAGE_TIMEOUT", -1)
     monkeypatch.setattr(search, "WINDOW", 200)
     monkeypatch.setattr(counts, "COUNT_CAP", 200)
-    monkeypatch.setattr(failures, "MAX_GROUPED_JOBS", 200)
+    monkeypatch.setattr(causes, "WINDOW", 200)
+    monkeypatch.setattr(search, "MAX_QUEUED_READ", 200)
     searches = ["task=none", "state=queued&queue=none", "state=failed&error=none", "label=all&task=none"]
     paths = [*PAGES, *(f"/api/{path}" for path in READS), "/metrics", *(f"/jobs?{text}" for text in searches)]
 
     def work_with(more):
         shop.app.enqueue_many([shop.add.using(labels=["all"]).bind(1) for _ in range(more)])
         project.sql(
-            "UPDATE onward_jobs SET state = CASE rowid % 3 WHEN 0 THEN 'queued' WHEN 1 THEN 'failed' "
+            "UPDATE onward_jobs SET ended_at = created_at, state = CASE rowid % 3 WHEN 0 THEN 'queued' "
+            "WHEN 1 THEN 'failed' "
             "ELSE 'succeeded' END"
         )
         site = serve(project.url)
@@ -120,7 +122,8 @@ def test_old_failures_are_reached_without_passing_newer_jobs(project, shop):
     shop.app.enqueue_many([shop.add.bind(1) for _ in range(9000)])
     oldest = "SELECT id FROM onward_jobs ORDER BY id LIMIT 3000"
     project.sql(
-        f"UPDATE onward_jobs SET state = CASE WHEN id IN ({oldest}) THEN 'failed' ELSE 'succeeded' END"
+        f"UPDATE onward_jobs SET ended_at = created_at, "
+        f"state = CASE WHEN id IN ({oldest}) THEN 'failed' ELSE 'succeeded' END"
     )
     project.sql("VACUUM ANALYZE")
 
@@ -129,10 +132,10 @@ def test_old_failures_are_reached_without_passing_newer_jobs(project, shop):
             "SELECT idx_tup_fetch + seq_tup_read FROM pg_stat_xact_user_tables WHERE relname = 'onward_jobs'"
         )
         before = tx.value(sql)
-        assert failures.group_failures(tx).groups[0].jobs == failures.MAX_GROUPED_JOBS
+        assert causes.latest_failures(tx).groups[0].jobs == causes.WINDOW
         return tx.value(sql) - before
 
-    assert failures.MAX_GROUPED_JOBS <= shop.app.database.read(rows_read, snapshot=True) < 3000
+    assert causes.WINDOW <= shop.app.database.read(rows_read, snapshot=True) < 3000
 
 
 @pytest.mark.parametrize("shape", ["group", "chain", "ladder"])

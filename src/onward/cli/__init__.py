@@ -17,6 +17,7 @@ _COMMAND_MODULES = {
     "worker": "run_worker",
     "enqueue": "enqueue",
     "jobs": "jobs",
+    "failures": "failures",
     "show": "show",
     "retry": "actions",
     "cancel": "actions",

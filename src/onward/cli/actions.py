@@ -1,8 +1,10 @@
 """`onward retry`, `cancel` and `delete`, for jobs named by id or chosen by filters."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -11,85 +13,119 @@ from onward.app import App
 from onward.cli.errors import print_error
 from onward.cli.filters import with_filter
 from onward.cli.jobs import no_match_message
-from onward.cli.options import json_option, with_app
+from onward.cli.options import json_option, version_option, with_app, yes_option
 from onward.cli.output import print_json, print_line, print_note
 from onward.client import bulk
-from onward.store.queries import search
+from onward.client.operations import plans
+from onward.client.operations.confirmation import checked_job_version
+from onward.store.queries.reach import JobAction
 from onward.store.queries.search import JobFilter
 from onward.text.format import format_count
 
 
-def _make_command(action: bulk.JobAction, description: str) -> click.Command:
+def _make_command(action: JobAction, description: str) -> click.Command:
     """Builds the command for one action. The three take the same options."""
 
     @click.command(action, help=description)
     @click.argument("ids", nargs=-1, metavar="[ID]...")
     @with_filter
     @click.option("--all", "everything", is_flag=True, help="Act without any filter.")
-    @click.option("--yes", "-y", is_flag=True, help="Do not ask first, as it does at a terminal.")
+    @version_option
+    @yes_option
     @json_option
     @with_app
     def command(
-        app: App, ids: tuple[str, ...], job_filter: JobFilter, everything: bool, yes: bool, as_json: bool
+        app: App,
+        ids: tuple[str, ...],
+        job_filter: JobFilter,
+        everything: bool,
+        version: str | None,
+        yes: bool,
+        as_json: bool,
     ) -> None:
         filtered = everything or job_filter != JobFilter()
         if bool(ids) == filtered:
             raise click.UsageError(
                 "give ids or filters, not both" if ids else "give ids, or filters such as --task, or --all"
             )
-        if ids:
-            result = _act_on_ids(app, action, ids, quiet=as_json)
-        else:
-            result = _act_on_filter(app, action, job_filter, ask=not yes, quiet=as_json)
+        if version is not None and len(ids) != 1:
+            raise click.UsageError("--if-version goes with one id")
+        previews = (
+            [_preview_named(app, action, ids, version)] if ids else plans.preview_all(app, action, job_filter)
+        )
+        outcome = plans.Outcome()
+        if not ids and not any(preview.plan.jobs for preview in previews):
+            wanted = bulk.with_default_states(action, job_filter)
+            print_error(f"there is nothing to {action}. {no_match_message(app, wanted)}")
+        elif yes or _is_confirmed(action, previews, named=bool(ids)):
+            _carry_out(app, action, previews, outcome, named=bool(ids), quiet=as_json)
         if as_json:
-            print_json(result)
-        if result.refused or not result.done:
+            print_json(outcome)
+        if outcome.refused or not (outcome.done or outcome.with_them):
             raise click.exceptions.Exit(1)
 
     return command
 
 
-def _act_on_ids(app: App, action: bulk.JobAction, ids: tuple[str, ...], quiet: bool) -> bulk.BulkResult:
-    """Acts on the named jobs. It prints only afterwards, so that a closed pipe cannot stop it halfway."""
-    result = bulk.act_on_ids(app, action, [word.strip().lower() for word in ids])
-    if not quiet:
-        for job_id in result.done:
-            print_line(f"{'Stopping' if job_id in result.stopping else bulk.PAST_TENSE[action]} {job_id}")
-    for refusal in result.refusals:
-        print_error(refusal)
-    return result.totals
+def _preview_named(app: App, action: JobAction, ids: tuple[str, ...], version: str | None) -> plans.Preview:
+    preview = plans.preview_ids(app, action, ids)
+    if version is None:
+        return preview
+    seen = dict.fromkeys(preview.plan.jobs, checked_job_version(version))
+    return preview._replace(plan=replace(preview.plan, jobs=seen))
 
 
-def _act_on_filter(
-    app: App, action: bulk.JobAction, job_filter: JobFilter, ask: bool, quiet: bool
-) -> bulk.BulkResult:
-    """Counts the matching jobs, asks first if at a terminal, and acts on them with a progress bar."""
-    with_states, result = bulk.with_default_states(action, job_filter), bulk.BulkResult()
-    total = app.database.read(lambda tx: search.count_matching(tx, with_states))
-    if not total:
-        print_error(f"there is nothing to {action}. {no_match_message(app, with_states)}")
-        return result
-    if (
-        ask
-        and sys.stdin.isatty()
-        and not click.confirm(f"{action.title()} {format_count(total, 'job')}?", err=True)
-    ):
-        return result
+def _is_confirmed(action: JobAction, previews: list[plans.Preview], named: bool) -> bool:
+    """Asks at a terminal. Jobs that were named by id need no question, unless others would go with them."""
+    others = Counter(
+        {job_id: what for preview in previews for job_id, what in preview.with_them.items()}.values()
+    )
+    if not sys.stdin.isatty() or (named and not others):
+        return True
+    states = sum((preview.states for preview in previews), Counter[str]())
+    for warning in plans.warnings(action, states, others):
+        print_note(warning)
+    return click.confirm(
+        f"{action.title()} {format_count(states.total() + others[action], 'job')}?", err=True
+    )
+
+
+def _carry_out(
+    app: App,
+    action: JobAction,
+    previews: list[plans.Preview],
+    outcome: plans.Outcome,
+    named: bool,
+    quiet: bool,
+) -> None:
+    """Acts with a progress bar, and prints only afterwards, so that a closed pipe cannot stop it halfway."""
+    results = [plans.BatchResult(refusals=previews[0].missing)]
+    outcome.refuse(previews[0].missing)
     try:
-        with _progress_bar(total) as show_progress:
-            for result in bulk.act_on_matching(app, action, job_filter):
-                show_progress(result.done + result.refused)
+        with _progress_bar(sum(len(preview.plan.jobs) for preview in previews)) as show_progress:
+            for preview in previews:
+                for result in plans.carry_out(app, preview.plan):
+                    result.add_to(outcome, action)
+                    results += [result] if named else []
+                    show_progress(outcome.done + outcome.refused)
     except BaseException:
         print_note(
-            f"{bulk.PAST_TENSE[action]} at least {format_count(result.done, 'job')} before this. "
+            f"{bulk.PAST_TENSE[action]} at least {format_count(outcome.done, 'job')} before this. "
             "Run it again for the rest."
         )
         raise
-    if not quiet:
-        print_line(f"{bulk.PAST_TENSE[action]} {format_count(result.done, 'job')}")
-    if result.refused:
-        print_error(f"{result.refused:,} refused. The first: {result.first_refusal}")
-    return result
+    for result in results if not quiet else ():
+        for job_id in sorted(result.done):
+            print_line(f"{'Stopping' if job_id in result.stopping else bulk.PAST_TENSE[action]} {job_id}")
+    if not quiet and (not named or outcome.with_them or outcome.cancelled):
+        print_line(outcome.describe(action))
+    if named:
+        for refusal in (refusal for result in results for refusal in result.refusals):
+            print_error(refusal)
+    elif outcome.refused:
+        print_error(f"{outcome.refused:,} refused. The first: {outcome.first_refusal}")
+    if outcome.is_empty and outcome.already:
+        print_error(plans.nothing_left(action))
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """`onward dashboard`: serves the dashboard from this process."""
 
+import os
 from typing import TYPE_CHECKING
 
 import click
 
-from onward.cli.options import with_app
+from onward.cli.options import option_value, with_app
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -23,5 +24,12 @@ def dashboard(app: "App", port: int | None, host: str, allow_host: tuple[str, ..
     """
     from onward.dashboard import server
 
+    # An empty dashboard of a new file would look as if all jobs were gone.
+    is_file = app.location.dialect.capabilities.local_file
+    if is_file and option_value("app") is None and not os.path.exists(app.location.target):
+        raise click.ClickException(
+            f"there is no database at {app.location.target}. Check the URL, "
+            "or create it with `onward migrate`."
+        )
     with server.listen(host.strip(), port) as listener:
         server.serve(app, listener, read_only, allow_host)

@@ -1,7 +1,6 @@
 """`onward enqueue`: enqueues a job from arguments typed on the command line."""
 
 from collections.abc import Iterable
-from inspect import Parameter
 from typing import Any
 
 import click
@@ -10,10 +9,10 @@ from onward.app import App
 from onward.cli.options import json_option, with_app
 from onward.cli.output import print_json, print_line, print_note
 from onward.cli.param_types import DURATION, NAME, NegativeNumbersCommand, ParsedType
+from onward.client.operations.typed_arguments import TaskParameters, Typed
 from onward.model.errors import UnknownTask
 from onward.model.names import suggestion
 from onward.model.retry import Retry
-from onward.model.task_spec import TaskSpec
 from onward.store.jobs import task_specs
 from onward.text.parse import parse_deadline, parse_due_time, parse_value
 
@@ -60,9 +59,7 @@ def enqueue(
     if retries is not None:
         options["retry"] = Retry.exponential(retries=retries) if retries else None
     name = _full_task_name(app, task)
-    app_specs = task_specs.by_stored_name(app.tasks.specs())
-    spec = app_specs.get(name) or app.database.read(lambda tx: task_specs.require(tx, name))
-    job = app.enqueue_json(name, *_parse_arguments(words, spec), **options)
+    job = app.enqueue_json(name, *TaskParameters(app, name).fit(*_split_words(words)), **options)
     if as_json:
         print_json({"id": job.id, "duplicate": job.duplicate})
         return
@@ -97,29 +94,16 @@ def _full_task_name(app: App, typed: str) -> str:
     raise UnknownTask(f"there is no task named {typed!r}.{advice}")
 
 
-def _parse_arguments(words: Iterable[str], spec: TaskSpec) -> tuple[list[Any], dict[str, Any]]:
-    """Parses the typed `VALUE` and `NAME=VALUE` words into positional and keyword arguments."""
-    args: list[Any] = []
-    kwargs: dict[str, Any] = {}
-    positional = [name for name, kind, _ in spec.parameters if kind <= Parameter.VAR_POSITIONAL]
+def _split_words(words: Iterable[str]) -> tuple[list[Typed], dict[str, Typed]]:
+    """Sorts the typed `VALUE` and `NAME=VALUE` words into positional and keyword arguments."""
+    args, kwargs = [], {}
     for word in words:
         name, equals, text = word.partition("=")
         name = name.strip().replace("-", "_")
         if not (equals and name.isidentifier()):
-            parameter = positional[min(len(args), len(positional) - 1)] if positional else None
-            args.append(_parse_argument(word, f"argument {len(args) + 1}", parameter in spec.spelled_out))
+            args.append(Typed(word))
         elif name in kwargs:
             raise ValueError(f"the argument {name} is given twice")
         else:
-            kwargs[name] = _parse_argument(text, f"the argument {name}", name in spec.spelled_out)
+            kwargs[name] = Typed(text)
     return args, kwargs
-
-
-def _parse_argument(word: str, what: str, keep_as_text: bool) -> Any:
-    """Parses one typed value as JSON or a plain word. `what` names it in an error.
-
-    With `keep_as_text`, for a parameter that takes text or a `Decimal`, a number or a bool stays as it was
-    typed.
-    """
-    value = parse_value(word, what)
-    return word.strip() if keep_as_text and type(value) in (int, float, bool) else value

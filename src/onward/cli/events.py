@@ -9,7 +9,7 @@ import click
 
 from onward.app import App
 from onward.cli.errors import print_error
-from onward.cli.options import database_options, existing_app_from_options, json_option, with_app
+from onward.cli.options import database_options, existing_app_from_options, json_option, with_app, yes_option
 from onward.cli.output import (
     Styled,
     print_json,
@@ -20,6 +20,7 @@ from onward.cli.output import (
     terminal_width,
 )
 from onward.client.bulk import PAST_TENSE
+from onward.client.operations import confirmation
 from onward.model.deliveries import UndeliveredEvent
 from onward.model.names import suggestion
 from onward.store.jobs.undelivered_events import EventAction
@@ -98,7 +99,7 @@ def _add_subcommand(action: EventAction, description: str) -> None:
     @click.argument("ids", nargs=-1, metavar="[ID]...")
     @_listener_option
     @click.option("--all", "everything", is_flag=True, help="Every undelivered event.")
-    @click.option("--yes", "-y", is_flag=True, help="Do not ask first, as it does at a terminal.")
+    @yes_option
     @json_option
     @with_app
     def command(
@@ -108,9 +109,14 @@ def _add_subcommand(action: EventAction, description: str) -> None:
             raise click.UsageError("give ids, or --listener, or --all")
         if not ids and not yes and sys.stdin.isatty():
             whose = "" if listener is None else f" of {listener}"
-            click.confirm(f"{action.title()} every undelivered event{whose}?", err=True, abort=True)
-        act = app.resend_events if action == "resend" else app.discard_events
-        done = act(*ids, listener=listener, all=everything)
+            count, version = confirmation.events_version(app, listener and listener.strip())
+            click.confirm(
+                f"{action.title()} {format_count(count, 'undelivered event')}{whose}?", err=True, abort=True
+            )
+            done = confirmation.act_on_seen_events(app, action, listener and listener.strip(), version)
+        else:
+            act = app.resend_events if action == "resend" else app.discard_events
+            done = act(*ids, listener=listener, all=everything)
         if as_json:
             print_json({"done": done})
         elif done:

@@ -19,6 +19,7 @@ _OPTIONS = (
     click.option("--queue", type=NAME, multiple=True, help="In this queue."),
     click.option("--label", type=NAME, multiple=True, help="With this label."),
     click.option("--error", metavar="TEXT", multiple=True, help="With this text in its error."),
+    click.option("--cause", type=NAME, multiple=True, help="With this cause, as `onward failures` lists it."),
     click.option("--since", type=_PAST_TIME, multiple=True, help="Enqueued since: 2h, or 2030-01-31T09:00."),
     click.option("--until", type=_PAST_TIME, multiple=True, help="Enqueued before: 7d, or 2030-01-31."),
 )
@@ -30,7 +31,9 @@ def with_filter(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(state: tuple[list[State], ...], **options: Any) -> None:
         states = tuple(dict.fromkeys(each for listed in state for each in listed))
-        given = {name: options.pop(name) for name in ("task", "queue", "label", "error", "since", "until")}
+        given = {
+            name: options.pop(name) for name in ("task", "queue", "label", "error", "cause", "since", "until")
+        }
         for name, values in given.items():
             if len(values) > 1:  # keeping only the last would act on jobs that were not meant
                 raise click.UsageError(f"give --{name} only once")

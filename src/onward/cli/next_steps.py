@@ -18,7 +18,7 @@ class NextStep(NamedTuple):
 
 def next_steps(info: JobInfo, workflow: WorkflowInfo | None, queue_paused: bool) -> Iterator[NextStep]:
     """Yields the suggestions for a job, if it needs anything."""
-    if info.state is State.IN_DOUBT:
+    if steps_in_doubt(info) and (info.state is State.IN_DOUBT or info.state.finished):
         yield from _for_doubt(info)
     elif (
         workflow is not None
@@ -47,8 +47,11 @@ def _is_queued_or_scheduled(info: JobInfo) -> bool:
 def _for_doubt(info: JobInfo) -> Iterator[NextStep]:
     for step in steps_in_doubt(info):
         command = f"resolve {info.id} {shlex.quote(step)}"
-        yield NextStep(f"Find out whether the step {step!r} took effect. If it did", f"{command} --happened")
-        yield NextStep("If it did not", f"{command} --not-happened")
+        seen = f"--if-version {info.version}"  # so that an old answer cannot settle a later doubt
+        yield NextStep(
+            f"Find out whether the step {step!r} took effect. If it did", f"{command} --happened {seen}"
+        )
+        yield NextStep("If it did not", f"{command} --not-happened {seen}")
 
 
 def _for_rollback(workflow: WorkflowInfo) -> Iterator[NextStep]:

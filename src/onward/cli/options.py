@@ -21,6 +21,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
+version_option = click.option(
+    "--if-version", "version", metavar="VERSION", help="Refuse unless it still has this version, as shown."
+)
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first, as it does at a terminal.")
+
 
 def _store_option(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
     """Keeps an option's value in `ctx.meta`, which the group and its commands share."""

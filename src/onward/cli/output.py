@@ -17,8 +17,8 @@ _WORDS_BY_COLOUR = {
     "green": "succeeded done live rolled_back",
     "red": "failed crashed timed_out error dead stuck",
     "magenta": "in_doubt",
-    "cyan": "running started",
-    "yellow": "scheduled waiting interrupted suspended paused stopping unwinding undoing",
+    "cyan": "running started in_progress",
+    "yellow": "scheduled waiting interrupted suspended paused stopping rolling_back partly_undone",
 }
 _COLOUR_BY_WORD = {word: colour for colour, words in _WORDS_BY_COLOUR.items() for word in words.split()}
 _GAP = "  "

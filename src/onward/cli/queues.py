@@ -31,6 +31,9 @@ def queues(app: App, as_json: bool) -> None:
     elif found:
         headers = ["QUEUE", "WORKERS", "RUNNING", "QUEUED", "LATER", "IN DOUBT", "FAILED", "OLDEST"]
         print_table(headers, map(_row, found), shrink=["QUEUE"])
+        for queue in found:
+            if queue.workers and queue.unserved_tasks:
+                print_note(f"No worker can run {', '.join(queue.unserved_tasks)} in {queue.name}.")
     else:
         print_line(f"There are no queues in {app.location} yet.")
 

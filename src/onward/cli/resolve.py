@@ -3,10 +3,10 @@
 import click
 
 from onward.app import App
-from onward.cli.options import json_option, with_app
+from onward.cli.options import json_option, version_option, with_app
 from onward.cli.output import print_json, print_line
+from onward.client.operations.confirmation import SeenJob
 from onward.model.info import JobInfo
-from onward.model.states import State
 from onward.text.parse import parse_value
 
 
@@ -21,6 +21,7 @@ def steps_in_doubt(info: JobInfo) -> list[str]:
 @click.option("--happened", is_flag=True, help="It took effect: go on without running it again.")
 @click.option("--not-happened", is_flag=True, help="It had no effect: run it again.")
 @click.option("--result", metavar="VALUE", help="With --happened: what the step returns, as JSON or a word.")
+@version_option
 @json_option
 @with_app
 def resolve(
@@ -30,6 +31,7 @@ def resolve(
     happened: bool,
     not_happened: bool,
     result: str | None,
+    version: str | None,
     as_json: bool,
 ) -> None:
     """Say whether a step that is in doubt took effect.
@@ -38,12 +40,18 @@ def resolve(
     """
     if happened == not_happened:
         raise click.UsageError("give either --happened or --not-happened")
-    job = app.job(job_id)
-    step = _only_step_in_doubt(job.info()) if step is None else step
-    job.resolve(step, happened, None if result is None else parse_value(result, "--result"))
+    info = app.job(job_id).info()
+    job = SeenJob(app, info.id, version or info.version)
+    step = _only_step_in_doubt(info) if step is None else step
+    job.resolve(job.stored_name(step), happened, None if result is None else parse_value(result, "--result"))
     remaining = steps_in_doubt(job.info())
     if as_json:
         print_json({"id": job.id, "step": step, "happened": happened, "in_doubt": remaining})
+        return
+    if info.state.finished:
+        print_line(
+            f"Step {step!r} is recorded as {'done' if happened else 'not done'}. The job stays {info.state}."
+        )
         return
     rest = f"Still in doubt: {', '.join(map(repr, remaining))}." if remaining else "The job goes on."
     print_line(f"Step {step!r} {'is recorded as done' if happened else 'will run again'}. {rest}")
@@ -51,7 +59,7 @@ def resolve(
 
 def _only_step_in_doubt(info: JobInfo) -> str:
     steps = steps_in_doubt(info)
-    if info.state is not State.IN_DOUBT or not steps:
+    if not steps:
         raise click.ClickException(f"job {info.id} is {info.state}, so it has no step to settle")
     if len(steps) > 1:
         raise click.ClickException(f"name the step to settle: {' or '.join(map(repr, steps))}")

@@ -1,5 +1,6 @@
 """`onward schedules`: lists schedules, and pauses, resumes, runs, backfills or deletes one."""
 
+import sys
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -7,11 +8,20 @@ from typing import Any
 import click
 
 from onward.app import App
-from onward.cli.options import database_options, existing_app_from_options, json_option, with_app
-from onward.cli.output import Styled, print_json, print_line, print_table, status
+from onward.cli.options import (
+    database_options,
+    existing_app_from_options,
+    json_option,
+    version_option,
+    with_app,
+    yes_option,
+)
+from onward.cli.output import Styled, print_json, print_line, print_note, print_table, status
+from onward.client.operations.confirmation import SeenSchedule
 from onward.model.info import RunInfo, ScheduleInfo
 from onward.model.schedule_rules import MISSED_AFTER
 from onward.text.format import format_count, format_relative_time
+from onward.text.parse import parse_slot_time
 
 
 @click.group(invoke_without_command=True, context_settings={"token_normalize_func": str.lower})
@@ -84,7 +94,7 @@ def _next_run(schedule: ScheduleInfo) -> Styled:
 
 
 def _run_state(run: RunInfo) -> Styled:
-    return status("skipped" if run.skipped else run.state or "removed")
+    return status("skipped" if run.skipped else run.verdict or run.state or "removed")
 
 
 def _schedule_action(name: str) -> Callable[[Callable[..., tuple[object, str]]], click.Command]:
@@ -145,24 +155,37 @@ def resume(app: App, name: str, owner: str | None) -> tuple[object, str]:
     return schedule, f"Resumed {name}; next run: {_next_run(schedule).text}"
 
 
+@version_option
 @_schedule_action("run")
-def run_now(app: App, name: str, owner: str | None) -> tuple[object, str]:
+def run_now(app: App, name: str, owner: str | None, version: str | None) -> tuple[object, str]:
     """Add a run now, and print its job's id."""
-    job = app.schedules.run_now(name, app=owner)
+    job = SeenSchedule(app, name, owner, version).run_now()
+    if job.duplicate:
+        print_note("No run was added: this unfinished job holds the call's key, and stands in for it.")
     return {"id": job.id, "duplicate": job.duplicate}, job.id
 
 
+@yes_option
 @click.option("--rerun", is_flag=True, help="Also run the slots that have run already.")
 @click.argument("end")
 @click.argument("start")
 @_schedule_action("backfill")
-def backfill(app: App, name: str, owner: str | None, start: str, end: str, rerun: bool) -> tuple[object, str]:
+def backfill(
+    app: App, name: str, owner: str | None, start: str, end: str, rerun: bool, yes: bool
+) -> tuple[object, str]:
     """Run the past slots from START to END, both included, that have not run.
 
     These are ISO 8601 times, in UTC unless they have an offset. A date as END stands for all of that day.
     """
-    first, last = _parse_time(start, "START"), _parse_time(end, "END", end_of_day=True)
-    jobs = app.schedules.backfill(name, first, last, rerun=rerun, app=owner)
+    first, last = parse_slot_time(start, "START", UTC), parse_slot_time(end, "END", UTC, end_of_day=True)
+    schedule, runs = SeenSchedule(app, name, owner, None), None
+    if not yes and sys.stdin.isatty():
+        schedule = SeenSchedule(app, name, owner, app.schedules.get(name, app=owner).version)
+        slots = schedule.backfill_slots(first, last, rerun)
+        if runs := len(slots):
+            click.confirm(f"Run {format_count(runs, 'slot')} of {name}?", err=True, abort=True)
+            last = slots[-1]  # a slot that falls due meanwhile was not confirmed
+    jobs = schedule.backfill(first, last, rerun, runs)
     if not jobs and rerun:
         raise click.ClickException(f"{name!r} has no past slot from {first} to {last}")
     if not jobs:  # no error, so that a script can repeat a backfill
@@ -171,18 +194,6 @@ def backfill(app: App, name: str, owner: str | None, start: str, end: str, rerun
             f"Queued nothing: no slot of {name} is missing in that time. --rerun repeats those that ran.",
         )
     return [job.id for job in jobs], f"Queued {format_count(len(jobs), 'run')} of {name}"
-
-
-def _parse_time(typed: str, what: str, end_of_day: bool = False) -> datetime:
-    """Parses an ISO 8601 time, in UTC by default. With `end_of_day`, a date means its last moment."""
-    text = typed.strip().upper()
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError(f"{what} must be a time such as 2030-01-31T09:00, not {typed[:60]!r}") from None
-    if end_of_day and len(text) <= len("2030-01-31"):
-        moment = moment.replace(hour=23, minute=59, second=59, microsecond=999_999)
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 @_schedule_action("delete")

@@ -17,7 +17,7 @@ from onward.cli.output import Styled, print_json, print_line, print_table, statu
 from onward.model.durations import format_duration
 from onward.model.failure import ErrorInfo, printable
 from onward.model.info import AttemptInfo, JobInfo, MemberInfo, Progress, StepInfo, WorkflowInfo
-from onward.model.states import Phase, State
+from onward.model.states import State, Verdict
 from onward.model.task_spec import GROUP_TASK
 from onward.model.values.plain_json import to_plain_json
 from onward.store.jobs import task_specs
@@ -27,12 +27,9 @@ from onward.text.format import format_relative_time, format_value
 _MAX_ITEMS, _MAX_CHARS, _MAX_LINES = 20, 1000, 30
 _BAR_WIDTH = 20
 _JOBS_PER_QUERY = 200
-_PHASE_DESCRIPTIONS = {
-    Phase.UNWINDING: "rolling back, once what runs has ended",
-    Phase.UNDOING: "rolling back",
-    Phase.STUCK: "its rollback is stuck",
-    Phase.ROLLED_BACK: "rolled back",
-    Phase.ABANDONED: "partly rolled back, as an undo was deleted",
+_VERDICT_DESCRIPTIONS = {
+    Verdict.STUCK: "its rollback is stuck",
+    Verdict.PARTLY_UNDONE: "partly rolled back, as an undo was deleted",
 }
 
 
@@ -90,6 +87,7 @@ class _JobPrinter:
         scheduled_for = f", for {_format_time(info.scheduled_for)}" if info.scheduled_for else ""
         fields = {
             "Id": info.id,
+            "Version": info.version,
             "Waits for": info.waiting_for,
             "Cancelled" if info.state.finished else "Stopping": info.cancel_reason,
             "Progress": info.progress and _progress_bar(info.progress),
@@ -212,7 +210,7 @@ class _JobPrinter:
             "  ",
             finished,
             " finished",
-            *([", ", _phase(workflow.phase)] if workflow.phase in _PHASE_DESCRIPTIONS else []),
+            *([", ", _verdict(workflow.verdict)] if workflow.verdict is not Verdict.IN_PROGRESS else []),
         )
         if len(states := Counter(member.state for member in jobs)) > 1:
             print_line("  ", tree.format_state_counts(states))
@@ -274,8 +272,8 @@ def _print_heading(title: str) -> None:
     print_line(Styled(title, bold=True))
 
 
-def _phase(phase: Phase) -> Styled:
-    return status(phase)._replace(text=_PHASE_DESCRIPTIONS[phase])
+def _verdict(verdict: Verdict) -> Styled:
+    return status(verdict)._replace(text=_VERDICT_DESCRIPTIONS.get(verdict, verdict.replace("_", " ")))
 
 
 def _format_time(moment: datetime) -> str:

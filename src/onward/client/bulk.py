@@ -1,7 +1,7 @@
 """Acts on many jobs or undelivered events at once, for the Python API, the command line and the dashboard.
 
 Jobs are retried, cancelled or deleted, and events are resent or discarded. They are chosen by their ids or
-by a filter, and all are changed in short transactions by `_write_in_batches`.
+by a filter, and all are changed in short transactions by `write_in_batches`.
 """
 
 import time
@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from onward.model.errors import InvalidState, JobNotFound
-from onward.model.ids import parse_id
+from onward.model.ids import id_after, parse_id
 from onward.model.states import FINISHED, State
 from onward.store.db.database import Database
 from onward.store.db.savepoints import savepoint
@@ -20,11 +20,11 @@ from onward.store.db.transaction import Transaction, chunks
 from onward.store.engine import admin
 from onward.store.jobs.undelivered_events import EventAction, resend_or_discard
 from onward.store.queries import search, undelivered_events
+from onward.store.queries.reach import JobAction
 from onward.store.queries.search import IdPage, JobFilter
 from onward.store.workflows import descendants
 
 T = TypeVar("T")
-JobAction = Literal["retry", "cancel", "delete"]
 
 JOB_BATCH_SIZE = 50  # each transaction holds the global lock, which workers need, so it stays short
 EVENT_BATCH_SIZE = 1000
@@ -121,8 +121,8 @@ def act_on_matching(
 
     while True:
         page = find_next(progress.before)
-        work = partial(_apply_to_matching, action, job_filter)
-        for done, refusals in _write_in_batches(write, work, chunks(page.ids, JOB_BATCH_SIZE)):
+        work = partial(apply_to_matching, action, job_filter)
+        for done, refusals in write_in_batches(write, work, chunks(page.ids, JOB_BATCH_SIZE)):
             progress.result = progress.result.plus(done, refusals)
             yield progress.result
         progress.before = page.older
@@ -135,22 +135,24 @@ def act_on_ids(app: HasDatabase, action: JobAction, ids: Iterable[str]) -> Resul
     write = partial(app.database.write, with_global_lock=True)
     batches = chunks(list(dict.fromkeys(ids)), JOB_BATCH_SIZE)
     result = ResultByIds([], set(), [])
-    for batch_result in _write_in_batches(write, partial(_apply_to_named, action), batches):
+    for batch_result in write_in_batches(write, partial(_apply_to_named, action), batches):
         result.done.extend(batch_result.done)
         result.stopping.update(batch_result.stopping)
         result.refusals.extend(batch_result.refusals)
     return result
 
 
-def act_on_events(app: HasDatabase, action: EventAction, ids: list[str], listener: str | None) -> int:
+def act_on_events(
+    app: HasDatabase, action: EventAction, ids: list[str], listener: str | None, up_to: str | None = None
+) -> int:
     """Resends or discards the undelivered events `ids`, or else those of `listener`, or else all.
 
-    Returns how many there were.
+    `up_to` leaves out the events with a later id. Returns how many there were.
     """
 
     def matching_batches() -> Iterator[list[str]]:
         find = partial(undelivered_events.find_ids, listener=listener, limit=EVENT_BATCH_SIZE)
-        before = None
+        before = up_to and id_after(up_to)
         while batch := app.database.read(partial(find, before=before)):
             yield batch
             before = batch[-1]
@@ -159,10 +161,10 @@ def act_on_events(app: HasDatabase, action: EventAction, ids: list[str], listene
         return resend_or_discard(tx, action, batch)
 
     batches = chunks(ids, EVENT_BATCH_SIZE) if ids else matching_batches()
-    return sum(_write_in_batches(partial(app.database.write, repeatable=True), work, batches))
+    return sum(write_in_batches(partial(app.database.write, repeatable=True), work, batches))
 
 
-def _write_in_batches(
+def write_in_batches(
     write: Callable[[Callable[[Transaction], T]], T],
     work: Callable[[Transaction, list[str]], T],
     batches: Iterable[Sequence[str]],
@@ -205,7 +207,7 @@ def _apply_to_named(action: JobAction, tx: Transaction, ids: list[str]) -> Resul
     return result
 
 
-def _apply_to_matching(
+def apply_to_matching(
     action: JobAction, job_filter: JobFilter, tx: Transaction, ids: list[str]
 ) -> tuple[int, list[str]]:
     """Applies an action to those of `ids` that still match. Returns how many changed, and the refusals."""

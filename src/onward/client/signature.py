@@ -1,6 +1,7 @@
 """Reads a task function's signature, and checks arguments against it."""
 
 import inspect
+import json
 import typing
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from onward.model.call_identity import default_fingerprints
 from onward.model.code.callables import POSITIONAL, VARIADIC, describe
 from onward.model.code.imports import late_import, note_task_module
 from onward.model.names import suggestion
+from onward.model.parameter_types import describe_parameter
 from onward.model.task_spec import ParameterSpec, Redaction
 from onward.model.values import encode
 
@@ -208,12 +210,15 @@ class Signature:
                 redaction.append((stars.get(parameter.kind, "") + name, self._position(parameter)))
         return redaction
 
-    def spelled_out(self) -> list[str]:
-        """Returns the parameters that take digits as typed, as `007` or `12.50` would change as a number."""
-        from decimal import Decimal
-
-        exact_types = (str, str | None, Decimal, Decimal | None)
-        return [p.name for p in self.parameters if self._resolve(p.annotation) in exact_types]
+    def parameter_types(self, redaction: Redaction) -> str:
+        """Returns the parameters' types and defaults as they are stored, for forms and commands."""
+        hidden = {name for name, _ in redaction}
+        return json.dumps(
+            [
+                describe_parameter(p.name, self._resolve(p.annotation), p.default, p.name in hidden)
+                for p in self.parameters
+            ]
+        )
 
     def parameter_specs(self) -> list[ParameterSpec]:
         """Returns the parameters as they are stored, for callers who do not have the code."""

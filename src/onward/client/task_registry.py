@@ -48,7 +48,7 @@ class TaskRegistry(dict[str, Task[..., Any]]):
         return [
             task.spec._replace(
                 events=self._app.listeners.stored_events_for(name),
-                spelled_out=task.signature.spelled_out(),
+                parameter_types=task.signature.parameter_types(task.spec.redact),
                 keep=self._app.keep,
             )
             for name, task in without_aliases.items()

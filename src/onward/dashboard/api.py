@@ -1,21 +1,33 @@
 """The GET handlers of the JSON API. Its POST handlers are in `actions`."""
 
-from collections import defaultdict
-from typing import Any
+from collections import Counter, defaultdict
+from enum import StrEnum
+from typing import Any, TypeVar
 
+from onward.client.operations import confirmation, plans
+from onward.client.operations.confirmation import SeenSchedule
 from onward.dashboard import actions
 from onward.dashboard.data import DashboardData
 from onward.dashboard.params import FILTER_NAMES, Params
+from onward.model.info import ScheduleInfo
 from onward.model.metrics import HISTOGRAM_BOUNDS
 from onward.model.retry import Retry
-from onward.model.states import Outcome, Phase, State
+from onward.model.states import Outcome, Phase, State, Verdict
 from onward.model.task_spec import TaskSpec
 from onward.store.queries import undelivered_events
 from onward.store.queries.limits import limits_in_use, locks_in_use
 from onward.store.queries.metrics import Amounts, totals_by_task_queue
+from onward.store.queries.reach import JobAction
+from onward.store.queries.schedules import without_worker
 from onward.store.queries.workflows import list_workflows, load_graph, members_of
+from onward.store.schedules import admin as schedule_admin
+from onward.text import parse
+
+E = TypeVar("E", bound=StrEnum)
 
 DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE = 50, 1000
+KEYS_PER_LIMIT = 5  # where every limit is listed
+NEXT_RUNS = 5
 
 
 def _page_size(params: Params) -> int:
@@ -51,11 +63,35 @@ def job(data: DashboardData, params: Params, id: str) -> object:
     return data.app.job(id).info()
 
 
+def plan(action: JobAction, data: DashboardData, params: Params) -> object:
+    """Returns what an action would do to some jobs, and the plan with which to do exactly that."""
+    preview = preview_action(action, data, params)
+    others = Counter(preview.with_them.values())
+    return {
+        "jobs": len(preview.plan.jobs),
+        "states": dict(preview.states),
+        "with_them": others[action],
+        "cancelled": others.total() - others[action],
+        "warnings": [*plans.warnings(action, preview.states, others), *preview.missing],
+        "plan": preview.plan.dump(),
+        "next": preview.older,
+    }
+
+
+def preview_action(action: JobAction, data: DashboardData, params: Params, *others: str) -> plans.Preview:
+    """Plans an action on the jobs that a request names by `ids`, or chooses with filters."""
+    if "ids" in params:
+        params.allow_only("ids", *others)
+        return plans.preview_ids(data.app, action, actions.chosen_ids(params))
+    params.allow_only(*FILTER_NAMES, "before", *others)
+    return plans.preview_matching(data.app, action, params.job_filter(), params.cursor())
+
+
 def failures(data: DashboardData, params: Params) -> object:
-    """Returns a page of failed jobs, grouped by task and error."""
-    params.allow_only("before")
-    groups, older = data.failure_groups(data.counts(), params.cursor())
-    return {"groups": groups, "next": older}
+    """Returns a page of failed jobs, grouped by cause."""
+    params.allow_only("limit", "before")
+    page = data.failures(data.counts(), params.start("before"), _page_size(params))
+    return {"groups": page.groups, "complete": page.complete, "next": page.next}
 
 
 def events(data: DashboardData, params: Params) -> dict[str, Any]:
@@ -63,18 +99,29 @@ def events(data: DashboardData, params: Params) -> dict[str, Any]:
     params.allow_only("listener", "limit", "before")
     listener, limit, before = params.text("listener"), _page_size(params), params.cursor()
     found = data.read(lambda tx: undelivered_events.list_events(tx, listener, before, limit + 1))
-    return {"events": found[:limit], "next": found[limit - 1].id if len(found) > limit else None}
+    count, version = confirmation.events_version(data.app, listener)
+    return {
+        "events": found[:limit],
+        "next": found[limit - 1].id if len(found) > limit else None,
+        "count": count,
+        "version": version,
+    }
 
 
 def workflows(data: DashboardData, params: Params, default_size: int = DEFAULT_PAGE_SIZE) -> dict[str, Any]:
-    """Returns a page of the workflows in the given phases."""
-    params.allow_only("phase", "limit", "before")
-    phases = {word.strip().lower() for text in params.texts("phase") for word in text.split(",")}
-    if not phases <= set(Phase):
-        raise ValueError(f"phase must be among {', '.join(Phase)}")
+    """Returns a page of the workflows with the given phases and verdicts."""
+    params.allow_only("phase", "verdict", "limit", "before")
+    phases, verdicts = _choices(params, "phase", Phase), _choices(params, "verdict", Verdict)
     limit = _page_size(params) if "limit" in params else default_size
-    found = data.read(lambda tx: list_workflows(tx, list(map(Phase, phases)), limit + 1, params.cursor()))
-    return {"workflows": found[:limit], "next": found[limit - 1].id if len(found) > limit else None}
+    found, older = data.read(lambda tx: list_workflows(tx, phases, verdicts, limit, params.cursor()))
+    return {"workflows": found, "next": older}
+
+
+def _choices(params: Params, name: str, kind: type[E]) -> list[E]:
+    words = {word.strip().lower() for text in params.texts(name) for word in text.split(",")}
+    if not words <= set(kind):
+        raise ValueError(f"{name} must be among {', '.join(kind)}")
+    return list(map(kind, words))
 
 
 def workflow(data: DashboardData, params: Params, id: str) -> object:
@@ -84,6 +131,7 @@ def workflow(data: DashboardData, params: Params, id: str) -> object:
     return {
         "id": summary.id,
         "phase": summary.phase,
+        "verdict": summary.verdict,
         "lock": summary.lock,
         "blame": summary.blame,
         "members": members,
@@ -95,16 +143,48 @@ def schedules(data: DashboardData, params: Params) -> dict[str, Any]:
     params.allow_only("limit", "after", "after_app")
     after = params.text("after", exact=True) or "", params.text("after_app", exact=True) or ""
     found, last = data.schedules(after, _page_size(params))
-    return {"schedules": found, "next": last and {"after": last.name, "after_app": last.app}}
+    return {
+        "schedules": found,
+        "unserved": _unserved(data, found),
+        "next": last and {"after": last.name, "after_app": last.app},
+    }
+
+
+def _unserved(data: DashboardData, found: list[ScheduleInfo]) -> list[str | None]:
+    """Says for each schedule, in order, what no live worker would do for it."""
+    problems = data.read(lambda tx: without_worker(tx, found))
+    return [problems.get((each.name, each.app)) for each in found]
 
 
 def schedule(data: DashboardData, params: Params, name: str) -> dict[str, Any]:
-    """Returns one schedule and its latest runs."""
-    app, app_schedules = actions.schedule_app(params, "limit"), data.app.schedules
+    """Returns one schedule, its next slots, and a page of its runs."""
+    app, limit = actions.schedule_app(params, "limit", "before"), _page_size(params)
+    before = params.number("before", 1, 10**12 - 1) or 10**12
+    (found,), next_runs, runs = data.app.schedules._read(
+        name,
+        app,
+        lambda tx, row: (
+            schedule_admin.describe(tx, [row]),
+            schedule_admin.next_slots(row, NEXT_RUNS),
+            schedule_admin.history(tx, row, limit + 1, before),
+        ),
+    )
     return {
-        "schedule": app_schedules.get(name, app=app),
-        "runs": app_schedules.history(name, _page_size(params), app=app),
+        "schedule": found,
+        "unserved": _unserved(data, [found])[0],
+        "next_runs": next_runs,
+        "runs": runs[:limit],
+        "next": runs[limit - 1].number if len(runs) > limit else None,
     }
+
+
+def backfill(data: DashboardData, params: Params) -> object:
+    """Returns the slots that a backfill would run now."""
+    app, name = actions.schedule_app(params, "start", "end", "rerun"), params.required("name", exact=True)
+    start, end = (parse.parse_due_time(params.required(edge)) for edge in ("start", "end"))
+    version = data.app.schedules.get(name, app=app).version
+    slots = SeenSchedule(data.app, name, app, None).backfill_slots(start, end, bool(params.flag("rerun")))
+    return {"slots": slots, "runs": len(slots), "version": version}
 
 
 def queues(data: DashboardData, params: Params) -> object:
@@ -114,8 +194,23 @@ def queues(data: DashboardData, params: Params) -> object:
 
 
 def limits(data: DashboardData, params: Params) -> dict[str, Any]:
-    """Returns the limits, rates and locks, with the jobs that hold them."""
-    return data.read(lambda tx: {"limits": limits_in_use(tx), "locks": locks_in_use(tx)})
+    """Returns the limits and rates with their busiest keys, and the busiest locks.
+
+    With `id`, it returns a page of one limit's keys, and no locks. Otherwise `start` pages through the locks.
+    """
+    params.allow_only("id", "limit", "start")
+    only, size, start = params.text("id", exact=True), _page_size(params), params.start()
+    if only is not None:
+        found = data.read(lambda tx: limits_in_use(tx, size, only, start))
+        older = found.items[0].next if found.items else None
+        return {"limits": found.items, "locks": [], "next": older, "partly_ranked": found.partial}
+    found, locks = data.read(lambda tx: (limits_in_use(tx, KEYS_PER_LIMIT), locks_in_use(tx, size, start)))
+    return {
+        "limits": found.items,
+        "locks": locks.items,
+        "next": locks.next,
+        "partly_ranked": found.partial or locks.partial,
+    }
 
 
 def workers(data: DashboardData, params: Params) -> dict[str, Any]:
@@ -129,10 +224,19 @@ def tasks(data: DashboardData, params: Params) -> dict[str, Any]:
     for (task, _), queue_amounts in data.read(totals_by_task_queue).items():
         for measure, amount in queue_amounts.items():
             amounts[task][measure] += amount
-    live = data.live_workers()
+    live, counts = data.live_workers(), data.counts()
+    queues = defaultdict(set)  # in which each task has jobs waiting to run
+    for count in (*counts.by_state[State.QUEUED], *counts.by_state[State.SCHEDULED]):
+        queues[count.task].add(count.queue)
     return {
         "tasks": [
-            _describe_task(spec, amounts[name]) | {"workers": sum(name in worker.tasks for worker in live)}
+            _describe_task(spec, amounts[name])
+            | {
+                "workers": sum(
+                    any(worker.serves(name, queue) for queue in queues[name] or [spec.queue])
+                    for worker in live
+                )
+            }
             for name, spec in data.tasks().items()
         ]
     }

@@ -22,12 +22,12 @@ _background_lock = threading.Lock()  # several background reads at once would sl
 class Cached(Generic[T]):
     """The result of a read, kept for a time in proportion to how long the read took."""
 
-    def __init__(self, read: Callable[[], T]) -> None:
-        self._read = read
+    def __init__(self, read: Callable[[], T], background_ttl_factor: int = BACKGROUND_TTL_FACTOR) -> None:
+        self._read, self._background_ttl_factor = read, background_ttl_factor
         self._read_lock = threading.Lock()
         self._value: T | None = None
-        self._fresh_until = self._usable_until = float("-inf")
-        self._version = 0
+        self._fresh_until = self._stale_since = float("-inf")
+        self._version = self._forgotten_at = 0
 
     def get(self) -> T:
         """Returns the value, and first reads it again if it is no longer fresh."""
@@ -36,26 +36,32 @@ class Cached(Generic[T]):
                 return self._refresh(TTL_FACTOR)
             return self._value
 
-    def latest(self) -> T | None:
+    def latest(self, max_staleness: float = MAX_STALENESS) -> T | None:
         """Returns the last value, or None if there is no usable one, without waiting.
 
         If the value is not fresh, it starts a thread that reads it again.
         """
         if time.monotonic() >= self._fresh_until and self._read_lock.acquire(blocking=False):
             threading.Thread(target=self._refresh_in_background, name="onward-count", daemon=True).start()
-        return self._value if time.monotonic() < self._usable_until else None
+        return self._value if time.monotonic() < self._stale_since + max_staleness else None
 
     def expire(self) -> None:
         """Makes the next call read the value again."""
         self._version += 1
         self._fresh_until = float("-inf")
 
+    def forget(self) -> None:
+        """Like `expire`, and `latest` returns nothing until a read that began afterwards has ended."""
+        self.expire()
+        self._forgotten_at, self._stale_since = self._version, float("-inf")
+
     def _refresh(self, ttl_factor: int) -> T:
         started, version = time.monotonic(), self._version
         self._value = value = self._read()
         now = time.monotonic()
         ttl = min(ttl_factor * (now - started), MAX_STALENESS)
-        self._usable_until = now + ttl + MAX_STALENESS
+        if version >= self._forgotten_at:
+            self._stale_since = now + ttl
         if version == self._version:  # if it was expired meanwhile, the read may predate the change
             self._fresh_until = now + ttl
         return value
@@ -63,7 +69,7 @@ class Cached(Generic[T]):
     def _refresh_in_background(self) -> None:
         try:
             with _background_lock:
-                self._refresh(BACKGROUND_TTL_FACTOR)
+                self._refresh(self._background_ttl_factor)
         except OnwardError as error:
             self._fresh_until = time.monotonic() + MAX_STALENESS / 10
             logging.getLogger("onward.dashboard").warning("could not count the jobs: %s", error)

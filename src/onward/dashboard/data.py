@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from onward.dashboard import charts
 from onward.dashboard.caching import Cached
@@ -16,7 +16,7 @@ from onward.model.states import State
 from onward.model.task_spec import TaskSpec
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
-from onward.store.queries import failures, queues, search, undelivered_events, workers, workflows
+from onward.store.queries import attention, causes, queues, search, undelivered_events, workers, workflows
 from onward.store.queries.counts import TaskQueueCount
 from onward.store.queries.search import JobFilter
 from onward.store.queries.summaries import JobSummary, load_summaries
@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_ATTENTION_ITEMS = 4  # of each kind
+MAX_FAILURES_AGE = 20.0  # seconds for which groups that are no longer fresh are still shown
+FAILURES_TTL_FACTOR = (
+    10  # grouping all failures is repeated sooner than a count, but only while their page is open
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +39,23 @@ class Attention:
     """The problems that will not go away until a person acts."""
 
     live_workers: int
-    in_doubt: list[failures.StepInDoubt]
+    in_doubt: list[attention.StepInDoubt]
+    ended_in_doubt: list[attention.StepInDoubt]  # of jobs that were cancelled or failed inside a `once` step
     stuck_rollbacks: int
-    stuck_undos: list[failures.StuckUndo]
+    stuck_undos: list[attention.StuckUndo]
     unserved: list[TaskQueueCount]  # queued jobs that no live worker can run
     paused_queues: list[str]
     broken_schedules: list[tuple[str, str, str]]  # name, app and problem
     undelivered_events: UndeliveredCounts
+
+
+class FailurePage(NamedTuple):
+    """Some groups of failures."""
+
+    groups: list[causes.FailureGroup]
+    next: int | None  # the position of the next page
+    jobs: int  # how many failed jobs were grouped
+    complete: bool  # if not, older failures may add to each group, or make more groups
 
 
 class DashboardData:
@@ -53,7 +67,8 @@ class DashboardData:
     def __init__(self, app: "App") -> None:
         self.app = app
         self._counter = JobCounter(lambda: app.database)
-        self._failures = Cached(partial(self.read, failures.group_failures))
+        self._latest_failures = Cached(partial(self.read, causes.latest_failures))
+        self._all_failures = Cached(lambda: causes.all_failures(app.database), FAILURES_TTL_FACTOR)
         self._undelivered = Cached(partial(self.read, undelivered_events.counts))
         self._history = {
             span: Cached(partial(self.read, partial(charts.history, span))) for span in charts.SPANS
@@ -66,7 +81,8 @@ class DashboardData:
     def expire_caches(self) -> None:
         """Drops the cached counts and failures, so that whoever has just made a change sees it."""
         self._counter.expire()
-        self._failures.expire()
+        self._latest_failures.expire()
+        self._all_failures.forget()
         self._undelivered.expire()
 
     def counts(self) -> JobCounts:
@@ -84,11 +100,19 @@ class DashboardData:
             raise ValueError(f"span must be one of {', '.join(self._history)}")
         return self._history[span].get()
 
-    def failure_groups(self, counts: JobCounts, before: str | None = None) -> failures.FailurePage:
-        """Returns a page of grouped failures. The first page is cached when there are many."""
-        if before is None and counts.of(State.FAILED).jobs > failures.MAX_GROUPED_JOBS // 10:
-            return self._failures.get()
-        return self.read(lambda tx: failures.group_failures(tx, before))
+    def failures(self, counts: JobCounts, start: int, size: int, whole: bool = True) -> FailurePage:
+        """Returns `size` groups of failures from the position `start`.
+
+        Of many failures only the latest are grouped at once. With `whole`, a thread groups the rest.
+        """
+        is_few = counts.of(State.FAILED).jobs <= causes.WINDOW // 5
+        found = self.read(causes.latest_failures) if is_few else self._latest_failures.get()
+        if whole and not found.complete:
+            found = self._all_failures.latest(MAX_FAILURES_AGE) or found
+        groups = self.read(lambda tx: causes.with_messages(tx, found.groups[start : start + size]))
+        return FailurePage(
+            groups, start + size if start + size < len(found.groups) else None, found.jobs, found.complete
+        )
 
     def jobs(
         self, job_filter: JobFilter, limit: int, before: str | None
@@ -138,12 +162,13 @@ class DashboardData:
         return self.read(
             lambda tx: Attention(
                 live_workers=len(live),
-                in_doubt=failures.steps_in_doubt(tx, MAX_ATTENTION_ITEMS),
-                stuck_rollbacks=failures.count_stuck_rollbacks(tx),
-                stuck_undos=failures.stuck_undos(tx, MAX_ATTENTION_ITEMS),
+                in_doubt=attention.steps_in_doubt(tx, MAX_ATTENTION_ITEMS),
+                ended_in_doubt=attention.doubts_of_ended_jobs(tx, MAX_ATTENTION_ITEMS),
+                stuck_rollbacks=attention.count_stuck_rollbacks(tx),
+                stuck_undos=attention.stuck_undos(tx, MAX_ATTENTION_ITEMS),
                 unserved=sorted(unserved, key=lambda count: -count.jobs),
                 paused_queues=sorted(queues.paused_queues(tx)),
-                broken_schedules=failures.broken_schedules(tx, MAX_ATTENTION_ITEMS),
+                broken_schedules=attention.broken_schedules(tx, MAX_ATTENTION_ITEMS),
                 undelivered_events=undelivered,
             )
         )

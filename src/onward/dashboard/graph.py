@@ -39,6 +39,7 @@ class GraphNode:
     undo: bool  # its members are undos
     undoable: bool = False  # one of its members has registered an undo
     counts: Counter[str] = field(default_factory=Counter)  # of its members, by state
+    marks: Counter[str] = field(default_factory=Counter)  # of its members, by what `undo_marks` says
 
     @property
     def title(self) -> str:
@@ -80,6 +81,8 @@ def draw(graph: WorkflowGraph) -> Drawing:
     node_of = {member.id: node.number for node in nodes for member in node.members}
     for job_id in graph.undoable & node_of.keys():
         nodes[node_of[job_id]].undoable = True
+    for job_id, mark in undo_marks(graph).items():
+        nodes[node_of[job_id]].marks[mark] += 1
     edges = {
         (node_of[parent], node_of[child])
         for child, parent in graph.edges
@@ -100,6 +103,26 @@ def draw(graph: WorkflowGraph) -> Drawing:
         bottom + MARGIN,
         undos_at,
     )
+
+
+def undo_marks(graph: WorkflowGraph) -> dict[str, str]:
+    """Says, by id, whether the work of each member has been undone, if the workflow has run any undos."""
+    if not (graph.undoes or graph.skipped_undos):
+        return {}
+    states = {member.id: member.state for member in graph.members}
+    outcomes = defaultdict(set)  # for each member, whether its undos have succeeded
+    for undo, work in graph.undoes.items():
+        for member in graph.covered.get(work, [work]):
+            outcomes[member].add(states[undo] == "succeeded")
+    marks = {}
+    for member, state in states.items():
+        if outcomes[member] == {True}:
+            marks[member] = "undone"
+        elif True in outcomes[member]:
+            marks[member] = "partly undone"
+        elif outcomes[member] or (member in graph.undoable and state == "succeeded" and graph.has_failed):
+            marks[member] = "still stands"
+    return marks
 
 
 def _place(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
@@ -11,6 +11,7 @@ from uuid import UUID
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from onward.client.operations import typed_arguments
 from onward.model import names
 from onward.model.states import State
 from onward.model.values import MAX_BYTES
@@ -21,7 +22,21 @@ T = TypeVar("T")
 
 MAX_BODY_BYTES = MAX_BYTES + 1024 * 1024
 MAX_FIELDS = 2000
-FILTER_NAMES = ("state", "id", "task", "queue", "label", "error", "error_type", "worker", "since", "until")
+FILTER_NAMES = (
+    "state",
+    "id",
+    "task",
+    "queue",
+    "label",
+    "error",
+    "error_type",
+    "cause",
+    "worker",
+    "workflow",
+    "open_doubt",
+    "since",
+    "until",
+)
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -32,8 +47,8 @@ class Params:
     typed. Otherwise they came from JSON, and each is the value itself.
     """
 
-    def __init__(self, given: dict[str, Any], from_form: bool) -> None:
-        self._given, self.from_form = given, from_form
+    def __init__(self, given: dict[str, Any], from_form: bool, body: bytes = b"") -> None:
+        self._given, self.from_form, self._body = given, from_form, body
 
     @classmethod
     def from_query(cls, text: str | bytes) -> "Params":
@@ -51,10 +66,13 @@ class Params:
         given = _parse_json(body, "the body") if body.strip() else {}
         if not isinstance(given, dict):
             raise TypeError(f"the body must be a JSON object, not {type(given).__name__}")
-        return cls(given, from_form=False)
+        return cls(given, from_form=False, body=body)
 
     def __contains__(self, name: str) -> bool:
         return self._given.get(name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._given)
 
     def allow_only(self, *known: str) -> None:
         """Refuses any parameter but these, so that a misspelt filter is not taken for no filter."""
@@ -120,6 +138,18 @@ class Params:
         text = self.required(name)
         return _parse_json(text, name) if text.startswith(("{", "[", '"')) else parse.parse_value(text, name)
 
+    def arguments(self, name: str) -> Any:
+        """Returns a parameter that holds a task's arguments as JSON, with each number as it was written."""
+        if name not in self:
+            return None
+        if self.from_form:
+            return _parse_json(self.required(name), name, typed_arguments.parse_json)
+        return _parse_json(self._body, "the body", typed_arguments.parse_json)[name]
+
+    def start(self, name: str = "start") -> int:
+        """Returns the position at which a page of a list starts."""
+        return self.number(name, 0, 10**9) or 0
+
     def cursor(self) -> str | None:
         """Returns `before`, the id below which a page starts, or None."""
         return self.read("before", lambda text: str(UUID(text)))
@@ -130,11 +160,15 @@ class Params:
             dict.fromkeys(State.parse(word) for text in self.texts("state") for word in text.split(","))
         )
 
+    def filters(self) -> dict[str, str]:
+        """Returns the job filters as they were typed, to be shown or sent again."""
+        return {name: ",".join(self.texts(name)) for name in FILTER_NAMES if name in self}
+
     def job_filter(self) -> JobFilter:
         """Returns the filter that the parameters in `FILTER_NAMES` describe."""
         given: dict[str, Any] = {
             name: names.checked(text, name)
-            for name in ("task", "queue", "label", "error", "error_type", "worker")
+            for name in ("task", "queue", "label", "error", "error_type", "cause", "worker", "workflow")
             if (text := self.text(name)) is not None
         }
         given |= {
@@ -142,10 +176,10 @@ class Params:
             for name in ("since", "until")
         }
         if (part := self.text("id")) is not None:
-            if not is_id_part(part):
+            if not is_id_part(part := without_ellipsis(part)):
                 raise ValueError(f"id must be a job's id, or at least 4 of its characters, not {part[:80]!r}")
             given["id" if len(part.replace("-", "")) == 32 else "id_part"] = part.lower()
-        return JobFilter(self.states(), **given)
+        return JobFilter(self.states(), open_doubt=bool(self.flag("open_doubt")), **given)
 
 
 def is_id_part(text: str) -> bool:
@@ -153,14 +187,20 @@ def is_id_part(text: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-fA-F-]{4,36}", text))
 
 
-def _parse_float(digits: str) -> float | str:
-    """Parses a JSON float. Many JSON writers spell one with 17 digits, and mean no extra precision."""
-    return float(digits) if f"{float(digits):.17g}" == digits else parse.exact_number(digits)
+def without_ellipsis(text: str) -> str:
+    """Returns the characters of a short id, which is printed as `…2dead23b`."""
+    return text.strip("…. ")
 
 
-def _parse_json(text: str | bytes, what: str) -> Any:
+def _parse_plain_json(text: str | bytes, what: str) -> Any:
+    return parse.parse_json(text, what, parse.json_float)
+
+
+def _parse_json(
+    text: str | bytes, what: str, parser: Callable[[str | bytes, str], Any] = _parse_plain_json
+) -> Any:
     try:
-        return parse.parse_json(text, what, parse_float=_parse_float)
+        return parser(text, what)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"{what} is not JSON: {error.msg} at line {error.lineno}, column {error.colno}"

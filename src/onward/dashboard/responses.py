@@ -3,12 +3,13 @@
 import json
 import logging
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from onward.client.operations.typed_arguments import WrongArgument
 from onward.dashboard.templating import UrlBuilder, environment
 from onward.model import errors
 from onward.model.values.plain_json import to_plain_json
@@ -69,13 +70,26 @@ def json_response(value: object, status: int = 200) -> Response:
 
 def page_response(request: Request, page: Page) -> Response:
     """Renders a page as HTML."""
+    query = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
     text = environment.get_template(f"pages/{page.template}.html").render(
         page.context,
         url=url_builder(request),
         path=relative_path(request),
+        here=f"{relative_path(request)}?{urlencode(query)}".removesuffix("?"),
+        query=query,
         writable=not getattr(request.state, "onward_read_only", True),
     )
     return Response(text.encode(errors="backslashreplace"), page.status, media_type="text/html")
+
+
+def status_of(error: Exception) -> int:
+    """Returns the HTTP status of an expected error, or 0."""
+    return next((status for classes, status in _STATUSES if isinstance(error, classes)), 0)
+
+
+def wrong_field(error: Exception) -> str | None:
+    """Returns the task's parameter whose value an error is about, if it is about one."""
+    return error.parameter if isinstance(error, WrongArgument) else None
 
 
 def error_response(request: Request, error: Exception) -> Response:
@@ -83,7 +97,7 @@ def error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, _DETAILS.get(error.detail, error.detail)
         error_type = _ERROR_TYPES.get(status, "Refused")
-    elif status := next((status for classes, status in _STATUSES if isinstance(error, classes)), 0):
+    elif status := status_of(error):
         message, error_type = str(error)[:2000], type(error).__name__
     else:
         logging.getLogger("onward.dashboard").error(
@@ -91,7 +105,8 @@ def error_response(request: Request, error: Exception) -> Response:
         )
         status, message, error_type = 500, "the dashboard failed; its log says why", "InternalError"
     if wants_json(request):
-        response = json_response({"error": {"type": error_type, "message": message}}, status)
+        field = {"field": name} if (name := wrong_field(error)) else {}
+        response = json_response({"error": {"type": error_type, "message": message, **field}}, status)
     else:
         context = {"title": _TITLES.get(status, "That did not work"), "message": message, "status": status}
         context |= {"wrong_token": "token" in request.query_params, "location": None}

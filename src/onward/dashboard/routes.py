@@ -11,12 +11,15 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from onward.dashboard import actions, api, job_pages, metrics, pages, responses
+from onward.dashboard import actions, api, metrics, responses
 from onward.dashboard.auth import AccessMiddleware, AccessPolicy
+from onward.dashboard.counts import JobCounts
 from onward.dashboard.data import DashboardData
+from onward.dashboard.pages import bulk, general, job, jobs, schedules, workflows
 from onward.dashboard.params import Params, read_body
 from onward.dashboard.responses import Page
 from onward.dashboard.templating import ASSETS
+from onward.model.errors import KeyConflict
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -26,22 +29,23 @@ Responder = Callable[[Request, bytes], Response]
 
 # HTML pages. A handler returns a `Page`, or a path to redirect to.
 PAGES: dict[str, Handler] = {
-    "/": pages.overview,
-    "/search": job_pages.search,
-    "/jobs": job_pages.jobs,
-    "/bulk": job_pages.confirm_bulk,
-    "/jobs/{id}": job_pages.job,
-    "/failures": pages.failures,
-    "/events": pages.events,
-    "/workflows": pages.workflows,
-    "/workflows/{id}": pages.workflow,
-    "/schedules": pages.schedules,
-    "/schedule": pages.schedule,
-    "/queues": pages.queues,
-    "/limits": pages.limits,
-    "/tasks": pages.tasks,
-    "/workers": pages.workers,
-    "/enqueue": pages.enqueue,
+    "/": general.overview,
+    "/search": jobs.search,
+    "/jobs": jobs.jobs,
+    "/bulk": bulk.confirm,
+    "/jobs/{id}": job.job,
+    "/failures": general.failures,
+    "/events": general.events,
+    "/workflows": workflows.workflows,
+    "/workflows/{id}": workflows.workflow,
+    "/schedules": schedules.schedules,
+    "/schedule": schedules.schedule,
+    "/backfill": schedules.backfill,
+    "/queues": general.queues,
+    "/limits": general.limits,
+    "/tasks": general.tasks,
+    "/workers": general.workers,
+    "/enqueue": general.enqueue,
 }
 # The GET routes of the JSON API, under `/api`.
 READS: dict[str, Handler] = {
@@ -49,12 +53,16 @@ READS: dict[str, Handler] = {
     "/history": api.history,
     "/jobs": api.jobs,
     "/jobs/{id}": api.job,
+    "/plans/retry": partial(api.plan, "retry"),
+    "/plans/cancel": partial(api.plan, "cancel"),
+    "/plans/delete": partial(api.plan, "delete"),
     "/failures": api.failures,
     "/events": api.events,
     "/workflows": api.workflows,
     "/workflows/{id}": api.workflow,
     "/schedules": api.schedules,
     "/schedules/{name:path}": api.schedule,
+    "/backfill": api.backfill,
     "/queues": api.queues,
     "/limits": api.limits,
     "/tasks": api.tasks,
@@ -114,6 +122,8 @@ def _route(method: str, path: str, respond: Responder) -> Route:
     """Makes a route that calls `respond` in a thread, and turns any error into a response."""
 
     async def endpoint(request: Request) -> Response:
+        # The path under which the dashboard is mounted may have parameters too, which no handler takes.
+        request.scope["path_params"] = {name: request.path_params[name] for name in route.param_convertors}
         try:
             return await run_in_threadpool(
                 respond, request, await read_body(request) if method == "POST" else b""
@@ -121,7 +131,8 @@ def _route(method: str, path: str, respond: Responder) -> Route:
         except Exception as error:
             return responses.error_response(request, error)
 
-    return Route(path, endpoint, methods=[method])
+    route = Route(path, endpoint, methods=[method])
+    return route
 
 
 def _serve_asset(request: Request, _: bytes) -> Response:
@@ -145,8 +156,12 @@ def _serve_page(data: DashboardData, handler: Handler, request: Request, _: byte
     page: Page | str = handler(data, _query(request), counts, **request.path_params)
     if isinstance(page, str):
         return RedirectResponse(responses.url_builder(request).base + page, 303)
+    return _with_layout(data, request, page, counts)
+
+
+def _with_layout(data: DashboardData, request: Request, page: Page, counts: JobCounts) -> Response:
     return responses.page_response(
-        request, page._replace(context=page.context | pages.layout_context(data, counts))
+        request, page._replace(context=page.context | general.layout_context(data, counts))
     )
 
 
@@ -173,13 +188,24 @@ def _change_by_form(
     """Applies a change that a form posted, and answers the page's script with JSON, or else with a page."""
     params = Params.from_query(body)
     path_params = {"name": params.required("name", exact=True)} if name_in_form else request.path_params
-    result = _apply_change(data, handler, params, path_params)
+    try:
+        result = _apply_change(data, handler, params, path_params)
+    except (ValueError, TypeError, KeyConflict) as error:
+        if handler is not actions.enqueue or responses.wants_json(request):
+            raise
+        page = general.enqueue(data, params, counts := data.counts())  # again, with what was typed
+        refusal = {"problem": str(error), "wrong_field": responses.wrong_field(error)}
+        return _with_layout(
+            data, request, Page(page.template, page.context | refusal, responses.status_of(error)), counts
+        )
     location = result.location and responses.url_builder(request).base + result.location
     answer = {"message": result.message, "location": location, "again": result.again}
     if responses.wants_json(request):
-        return responses.json_response(answer | {"partly": bool(result.body.get("refused"))})
-    job = request.path_params.get("id")
-    answer["location"] = location or responses.url_builder(request)(f"/jobs/{job}" if job else "/")
+        return responses.json_response(
+            answer | {"totals": result.totals, "partly": bool(result.body.get("refused"))}
+        )
+    job_id = request.path_params.get("id")
+    answer["location"] = location or responses.url_builder(request)(f"/jobs/{job_id}" if job_id else "/")
     return responses.page_response(
         request, Page("notice", answer | {"title": "Working" if result.again else "Done", "status": 200})
     )

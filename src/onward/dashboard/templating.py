@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from datetime import UTC, datetime
+import re
+from datetime import UTC, datetime, tzinfo
 from importlib.resources import files
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -57,6 +59,26 @@ class UrlBuilder(NamedTuple):
 def shorten(text: str, size: int) -> str:
     """Returns the first `size` characters of a text, with an ellipsis if there were more."""
     return text if len(text) <= size else f"{text[:size]}…"
+
+
+def sentence(text: str) -> str:
+    """Makes a sentence of a message. A name at its start, such as `shop.pay(amount)`, keeps its case."""
+    if re.match("[a-z]+ ", text):
+        text = text[0].upper() + text[1:]
+    return text if text[-1:] in ".?" else f"{text}."
+
+
+def zone_named(name: str) -> tzinfo:
+    """Returns a time zone by its name, or UTC if it is not known here."""
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        return UTC
+
+
+def format_in_zone(moment: datetime, zone: str) -> str:
+    """Formats a time as the clocks of a zone show it."""
+    return f"{moment.astimezone(zone_named(zone)):%a %Y-%m-%d %H:%M:%S %Z}"
 
 
 def pretty(value: Any) -> str:
@@ -120,5 +142,7 @@ environment.filters.update(
     words=lambda name: str(name).replace("_", " "),
     stamp=lambda moment: f"{moment:%Y-%m-%d %H:%M:%S} UTC",
     clock=lambda moment: f"{moment:%H:%M:%S}.{moment.microsecond // 1000:03}",
-    sentence=lambda text: text[:1].upper() + text[1:] + ("" if text[-1:] in ".?" else "."),
+    sentence=sentence,
+    in_zone=format_in_zone,
+    brief=lambda value: shorten(format_value(value, 4), 80),
 )

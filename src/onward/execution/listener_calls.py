@@ -118,7 +118,7 @@ class EventCalls:
         if (job_id := self.stored_event.job_id) is None:
             return describe_error(error)
         with suppress(OnwardError):
-            found = self._app.database.read(lambda tx: redactors_of(tx, [job_id], [self.stored_event.task]))
+            found = self._app.database.read(lambda tx: redactors_of(tx, [job_id]))
             if job_id in found:
                 return describe_error(error, found[job_id].secrets)
         task = self._app.tasks.get(self.stored_event.task)

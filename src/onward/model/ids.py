@@ -31,6 +31,13 @@ def first_id_at(moment: float) -> str:
     return f"{time_digits[:8]}-{time_digits[8:]}-0000-0000-000000000000"
 
 
+def id_after(earlier: str) -> str:
+    """Returns the lowest id that sorts after `earlier`."""
+    import uuid
+
+    return str(uuid.UUID(int=min(uuid.UUID(earlier).int + 1, 2**128 - 1)))
+
+
 def parse_id(text: object) -> str:
     """Returns a job id in its canonical form, or raises `JobNotFound` if `text` is not a UUID."""
     import uuid

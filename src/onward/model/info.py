@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from onward.model.failure import ErrorInfo
-from onward.model.states import Outcome, Phase, State
+from onward.model.states import Outcome, Phase, State, Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +107,7 @@ class WorkflowInfo:
     phase: Phase
     lock: str | None
     members: list[MemberInfo] = field(repr=False)  # parents before children, undos last
+    verdict: Verdict = Verdict.IN_PROGRESS
 
     @property
     def progress(self) -> Progress:
@@ -123,7 +124,8 @@ class QueueInfo:
     paused: bool
     counts: dict[State, int]  # of unfinished and failed jobs
     oldest_due_at: datetime | None
-    workers: int
+    workers: int  # how many would claim one of its jobs now
+    unserved_tasks: tuple[str, ...] = ()  # those with unfinished jobs here that no worker would claim
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,6 +159,8 @@ class RunInfo:
     job_id: str | None
     state: State | None  # None if it was skipped, or its job is no longer stored
     skipped: str | None
+    verdict: Verdict | None = None  # if it is a workflow, whose `state` is only that of its last job
+    number: int = 0  # its place in the schedule's history
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,3 +178,5 @@ class ScheduleInfo:
     next_run: datetime | None
     last_run: RunInfo | None
     problem: str | None  # why a worker could not fire it
+    zone: str = "UTC"  # the name of its trigger's time zone
+    version: str = field(default="", compare=False)  # for an action to say how it saw the schedule

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from onward.model.redaction import Redactor
+from onward.model.redaction import Redactor, merge_secrets, secrets_in
 from onward.model.task_spec import Redaction, load_options
 
 DETAIL_FIELDS = ("args", "kwargs", "labels", "headers", "result")
@@ -22,7 +22,9 @@ class JobDetails(NamedTuple):
         """Returns the value of each of `DETAIL_FIELDS`, with the redacted arguments hidden."""
         options = load_options(self.options)
         hidden = [*options.get("redact", ()), *(self.redact or ())]
-        redactor = Redactor(self.args, hidden, options.get("given", self.inputs))
+        inputs = options.get("given", self.inputs)
+        secrets = merge_secrets([secrets_in(self.args, hidden, inputs), options.get("secrets", ())])
+        redactor = Redactor(self.args, hidden, secrets, inputs=inputs)
         args, kwargs = redactor.arguments(with_inputs=True)
         return {
             "args": args,

@@ -11,6 +11,7 @@ from onward.model.errors import UnreadableValue
 from onward.model.failure import HIDDEN, SHORT_SECRET, ErrorInfo, redact
 from onward.model.task_spec import Redaction
 from onward.model.values import readable, readable_arguments, stored_arguments
+from onward.model.values.text import TAG
 
 MAX_SECRETS = 20_000  # looking for more would take too long, so then all text is hidden
 
@@ -70,6 +71,21 @@ def named_arguments(args: list[Any], kwargs: dict[str, Any], redaction: Redactio
     return by_position + [value for name, value in kwargs.items() if _hides_name(redaction, name)]
 
 
+def secrets_in(stored_args: str, redaction: Redaction, inputs: Sequence[str] = ()) -> list[str]:
+    """Returns the text forms of a job's redacted arguments. `inputs` are the results that they refer to."""
+    if not redaction:
+        return []
+    return text_forms(named_arguments(*readable_arguments(stored_args, inputs), redaction))
+
+
+def merge_secrets(lists: Iterable[Iterable[str]]) -> list[str]:
+    """Returns several results of `text_forms` as one."""
+    merged = set[str]().union(*lists)
+    if "" in merged or len(merged) > MAX_SECRETS:
+        return [""]
+    return sorted(merged, key=len, reverse=True)
+
+
 def _hides_position(redaction: Redaction, index: int) -> bool:
     return any(
         at is not None and (index >= at if name.startswith("*") else index == at) for name, at in redaction
@@ -83,15 +99,20 @@ def _hides_name(redaction: Redaction, keyword: str) -> bool:
 class Redactor:
     """Decodes one job's stored values for display, with its redacted arguments hidden.
 
-    `inputs` are the stored results that its arguments refer to.
+    `secrets` are the texts to hide, as `text_forms` gives them. By default they are those of its own
+    arguments. `inputs` are the stored results that its arguments refer to.
     """
 
-    def __init__(self, stored_args: str, redaction: Redaction, inputs: Sequence[str] = ()) -> None:
-        self._redaction = redaction
-        self._args, self._kwargs = readable_arguments(stored_args)
-        self._received = readable_arguments(stored_args, inputs) if inputs else (self._args, self._kwargs)
-        self._secrets = text_forms(named_arguments(*self._received, redaction)) if redaction else []
-        self._corrupt = bool(redaction) and _is_corrupt(stored_args)
+    def __init__(
+        self,
+        stored_args: str,
+        redaction: Redaction,
+        secrets: list[str] | None = None,
+        *,
+        inputs: Sequence[str] = (),
+    ) -> None:
+        self._stored_args, self._redaction, self._inputs = stored_args, redaction, inputs
+        self._secrets = secrets_in(stored_args, redaction, inputs) if secrets is None else secrets
 
     @property
     def secrets(self) -> list[str]:
@@ -103,13 +124,26 @@ class Redactor:
 
         `with_inputs` puts the results of other jobs in place of the references to them.
         """
-        if self._corrupt:
-            return (HIDDEN,), {}
-        args, kwargs = self._received if with_inputs else (self._args, self._kwargs)
-        return (
-            tuple(HIDDEN if _hides_position(self._redaction, at) else v for at, v in enumerate(args)),
-            {name: HIDDEN if _hides_name(self._redaction, name) else v for name, v in kwargs.items()},
-        )
+        text, inputs = self._stored_args, self._inputs if with_inputs else ()
+        if self._redaction or self._secrets:
+            try:
+                args, kwargs = stored_arguments(text)
+            except UnreadableValue:
+                return (HIDDEN,), {}
+            args = [
+                self._argument(data, _hides_position(self._redaction, at)) for at, data in enumerate(args)
+            ]
+            kwargs = {
+                name: self._argument(data, _hides_name(self._redaction, name))
+                for name, data in kwargs.items()
+            }
+            text, inputs = json.dumps({"args": args, "kwargs": kwargs}), list(map(self.stored, inputs))
+        args, kwargs = readable_arguments(text, inputs)
+        return tuple(args), kwargs
+
+    def _argument(self, data: Any, is_named: bool) -> Any:
+        """Hides one argument in stored form, or any redacted argument that it repeats."""
+        return HIDDEN if is_named else json.loads(self.stored(json.dumps(data)))
 
     def value(self, stored: str | None) -> Any:
         """Decodes a stored value, such as a result, and hides any redacted argument that it repeats."""
@@ -141,17 +175,11 @@ class Redactor:
 
     def _redact_data(self, data: Any) -> Any:
         if isinstance(data, dict):
+            if data.get(TAG) == "output":  # it stands for another job's result, and holds nothing
+                return data
             return {redact(self._secrets, key): self._redact_data(item) for key, item in data.items()}
         if isinstance(data, list):
             return [self._redact_data(item) for item in data]
         if isinstance(data, str):
             return redact(self._secrets, data)
         return HIDDEN if str(data) in self._secrets else data
-
-
-def _is_corrupt(stored_args: str) -> bool:
-    try:
-        stored_arguments(stored_args)
-    except UnreadableValue:
-        return True
-    return False

@@ -145,6 +145,19 @@ class Phase(StrEnum):
     CLOSED = "closed"  # it ended with nothing to undo
 
 
+class Verdict(StrEnum):
+    """What has come of a workflow as a whole. It agrees with what `result()` returns or raises."""
+
+    IN_PROGRESS = "in_progress"
+    SUCCEEDED = "succeeded"  # even if a member that was allowed to fail has been undone
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    ROLLING_BACK = "rolling_back"
+    STUCK = "stuck"
+    ROLLED_BACK = "rolled_back"
+    PARTLY_UNDONE = "partly_undone"
+
+
 # The phases in which a rollback is under way.
 ROLLING_BACK = frozenset({Phase.UNWINDING, Phase.UNDOING})
 # The phases in which a workflow has ended, its rollback included.

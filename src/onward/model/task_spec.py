@@ -31,6 +31,7 @@ class JobOptions(TypedDict, total=False):
 
     # How it is shown, found and traced.
     redact: Redaction  # the arguments to hide
+    secrets: list[str]  # redacted values of the job that enqueued it, which this job repeats
     labels: list[str]
     trace: dict[str, str]  # the OpenTelemetry context of whoever enqueued it
 
@@ -65,7 +66,7 @@ NO_OPTIONS: JobOptions = {}
 _JSON_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("retry", "trace", "headers", "context"), dict),
     **dict.fromkeys(("timeout", "scheduled_for"), (int, float)),
-    **dict.fromkeys(("redact", "labels", "given"), list),
+    **dict.fromkeys(("redact", "secrets", "labels", "given"), list),
     **dict.fromkeys(("lock", "workflow_lock", "exclusive", "undoes", "schedule", "schedule_id"), str),
 }
 
@@ -133,12 +134,16 @@ class TaskSpec(NamedTuple):
     redact: Redaction
     parameters: list[ParameterSpec]
     events: list[str]  # the kinds of event that have a listener
-    spelled_out: Sequence[str] = ()  # the parameters for which the command line keeps digits as text
+    spelled_out: Sequence[str] = ()  # only from format 1: the parameters that keep digits as text
     keep: float = 0.0  # how long its app keeps finished jobs; other apps' workers respect it
+    parameter_types: str | None = None  # a JSON list of `ParameterType`, which has a column of its own
 
     def dump(self) -> str:
         """The spec as stored JSON."""
-        return json.dumps(self._asdict())
+        fields = self._asdict()
+        if self.parameter_types is None:  # a worker of format 1 cannot read a spec with this key
+            del fields["parameter_types"]
+        return json.dumps(fields)
 
     @classmethod
     def load(cls, text: str) -> "TaskSpec":

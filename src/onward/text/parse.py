@@ -28,10 +28,11 @@ _AMOUNT = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 _AMOUNT_WITH_UNIT = re.compile(rf"{_AMOUNT}\s*([a-z]+)\s*")
 
 
-def parse_value(word: str, what: str) -> Any:
+def parse_value(word: str, what: str, parse_number: Callable[[str], object] | None = None) -> Any:
     """Parses `word` as JSON, or else returns it as a string. `what` names it in errors.
 
     Text that starts like JSON but is not valid is refused, because it is probably a typing mistake.
+    `parse_number` is given the digits of each number, to make something else of them.
     """
     stripped = word.strip()
     if stripped.lower() in _CONSTANTS:
@@ -39,7 +40,7 @@ def parse_value(word: str, what: str) -> Any:
     if not (NUMBER.fullmatch(stripped) or stripped.startswith(("{", "[", '"'))):
         return word
     try:
-        return parse_json(stripped, what, parse_float=exact_number)
+        return parse_json(stripped, what, parse_number or exact_number, parse_number or int)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"{what} starts like JSON but is not: {error.msg} at character {error.pos + 1}. "
@@ -47,10 +48,15 @@ def parse_value(word: str, what: str) -> Any:
         ) from None
 
 
-def parse_json(text: str | bytes, what: str, parse_float: Callable[[str], object]) -> Any:
+def parse_json(
+    text: str | bytes,
+    what: str,
+    parse_float: Callable[[str], object],
+    parse_int: Callable[[str], object] = int,
+) -> Any:
     """Parses JSON, and refuses what is nested too deeply. The caller words any `JSONDecodeError`."""
     try:
-        return json.loads(text, parse_float=parse_float)
+        return json.loads(text, parse_float=parse_float, parse_int=parse_int)
     except RecursionError:
         raise ValueError(f"{what} is nested more than {MAX_DEPTH} levels deep") from None
 
@@ -61,6 +67,11 @@ def exact_number(digits: str) -> float | str:
     A `Decimal` argument can then be made exactly from that text.
     """
     return float(digits) if Decimal(repr(float(digits))) == Decimal(digits) else digits
+
+
+def json_float(digits: str) -> float | str:
+    """Like `exact_number`, for JSON from a program. Many spell a float with 17 digits, and mean no more."""
+    return float(digits) if f"{float(digits):.17g}" == digits else exact_number(digits)
 
 
 def _try_parse_duration(text: str) -> float | None:
@@ -113,3 +124,17 @@ def parse_past_time(text: str, zone: tzinfo | None = None) -> datetime:
         return datetime.now(UTC) - timedelta(seconds=duration)
     moment = _parse_iso_time(text, "a duration such as 2h, or a time such as 2030-01-31T09:00")
     return moment.replace(tzinfo=moment.tzinfo or zone).astimezone()
+
+
+def parse_slot_time(typed: str, what: str, zone: tzinfo, end_of_day: bool = False) -> datetime:
+    """Parses one end of a backfill. A time without an offset is in `zone`.
+
+    With `end_of_day`, a date alone means its last moment.
+    """
+    try:
+        moment = datetime.fromisoformat(text := typed.strip().upper())
+    except ValueError:
+        raise ValueError(f"{what} must be a time such as 2030-01-31T09:00, not {typed[:60]!r}") from None
+    if end_of_day and len(text) <= len("2030-01-31"):
+        moment = moment.replace(hour=23, minute=59, second=59, microsecond=999_999)
+    return moment if moment.tzinfo else moment.replace(tzinfo=zone)

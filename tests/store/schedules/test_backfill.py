@@ -197,7 +197,7 @@ def test_the_oldest_gaps_are_forgotten_and_count_as_run(app, box_driver, tick, m
 def test_bad_input_is_refused_with_its_cause(app, box, tick, trigger):
     app.schedules.put("s", tick.bind(), trigger)
     with pytest.raises(ValueError, match="at most 1,000"):
-        app.schedules.backfill("s", datetime.min.replace(tzinfo=UTC), START)
+        app.schedules.backfill("s", datetime(1970, 1, 1, tzinfo=UTC), START)
     with pytest.raises(TypeError, match="rerun must be"):
         app.schedules.backfill("s", START, START, rerun="no")
 

@@ -59,3 +59,23 @@ def _raise_if_a_member_is_in_doubt(tx: Transaction, workflow_id: str) -> None:
     )
     for job_id, step in tx.query(sql, workflow_id):
         raise JobInDoubt(job_id, step)
+
+
+def verdict_sql(workflow: str, last_job: str) -> str:
+    """An SQL expression for a workflow's `Verdict`, by the same rules as `result_of`.
+
+    The arguments are what the query calls the workflow's row and that of its last job.
+    """
+    return f"""CASE
+        WHEN {workflow}.phase = 'stuck' THEN 'stuck'
+        WHEN {workflow}.phase IN ('unwinding', 'undoing') THEN
+            CASE WHEN {workflow}.blame IS NULL THEN 'in_progress' ELSE 'rolling_back' END
+        WHEN {last_job}.state = 'succeeded' THEN 'succeeded'
+        WHEN {workflow}.phase = 'rolled_back' THEN 'rolled_back'
+        WHEN {workflow}.phase = 'abandoned' THEN 'partly_undone'
+        WHEN {last_job}.state = 'failed' THEN 'failed'
+        WHEN {last_job}.state = 'cancelled' THEN
+            CASE WHEN {last_job}.blame IS NOT NULL AND {last_job}.error IS NOT NULL
+                THEN 'failed' ELSE 'cancelled' END
+        ELSE 'in_progress'
+    END"""

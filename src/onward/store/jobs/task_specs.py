@@ -15,8 +15,14 @@ def by_stored_name(specs: Iterable[TaskSpec]) -> dict[str, TaskSpec]:
 
 def save(tx: Transaction, specs: Iterable[TaskSpec]) -> None:
     """Stores the specs under their names and aliases, in place of earlier ones."""
-    rows = sorted((name, spec.dump()) for name, spec in by_stored_name(specs).items())
-    tx.insert("onward_tasks", "name, spec", rows, "ON CONFLICT (name) DO UPDATE SET spec = excluded.spec")
+    rows = [
+        (name, spec._replace(parameter_types=None).dump(), spec.parameter_types)
+        for name, spec in sorted(by_stored_name(specs).items())
+    ]
+    conflict = (
+        "ON CONFLICT (name) DO UPDATE SET spec = excluded.spec, parameter_types = excluded.parameter_types"
+    )
+    tx.insert("onward_tasks", "name, spec, parameter_types", rows, conflict)
 
 
 def load(tx: Transaction, names: Iterable[str]) -> dict[str, TaskSpec]:
@@ -40,3 +46,9 @@ def require(tx: Transaction, name: str) -> TaskSpec:
         advice = suggestion(name, known) or " Start a worker that has it, once."
         raise UnknownTask(f"no worker has stored a task named {name!r}.{advice}")
     return known[name.strip()]
+
+
+def require_with_types(tx: Transaction, name: str) -> TaskSpec:
+    """Like `require`, with the types of the task's parameters."""
+    types = tx.value("SELECT parameter_types FROM onward_tasks WHERE name = ?", name.strip())
+    return require(tx, name)._replace(parameter_types=types)

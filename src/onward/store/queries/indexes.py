@@ -7,6 +7,7 @@ the other holds all the rest by (state, id).
 from uuid import UUID
 
 from onward.model.states import State
+from onward.store.db.dialect import Dialect
 
 # Bounds below and above every id.
 FIRST_ID, LAST_ID = str(UUID(int=0)), str(UUID(int=2**128 - 1))
@@ -29,3 +30,24 @@ def newest_in(state: State) -> str:
     """
     below = f"(state, id) < ('{state}', ?) AND state >= '{state}'"
     return f"state <> 'queued' AND {below} ORDER BY state DESC, id DESC"
+
+
+def among(dialect: Dialect, column: str, subquery: str) -> str:
+    """Returns the condition that `column` is one of the ids that a correlated subquery gives.
+
+    With a LIMIT in the subquery, a join on it reads a few rows for each outer row, in one statement.
+    """
+    return {"sqlite": "{} IN ({})", "postgres": "{} = ANY(ARRAY({}))"}[dialect].format(column, subquery)
+
+
+def size_of(dialect: Dialect, column: str) -> str:
+    """Returns an expression for the size in bytes of a text column, which is 0 for NULL."""
+    size = {"sqlite": "length(CAST({} AS BLOB))", "postgres": "octet_length({})"}[dialect]
+    return f"coalesce({size.format(column)}, 0)"
+
+
+def id_in_options(dialect: Dialect, option: str) -> str:
+    """Returns an expression for the id that a job's options hold under a key, without reading the rest."""
+    key = f'"{option}":"'  # within a JSON string the quotes are escaped, so no user's text looks like this
+    position = {"sqlite": "instr", "postgres": "strpos"}[dialect] + f"(options, '{key}')"
+    return f"CASE WHEN {position} > 0 THEN substr(options, {position} + {len(key)}, 36) END"

@@ -17,7 +17,7 @@ from onward.model.task_spec import GROUP_TASK, JobOptions, load_options
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import code_gates
 from onward.store.queries.queues import paused_queues
-from onward.store.queries.redactors import RedactorSource, build_redactors, redact_group_result
+from onward.store.queries.redactors import build_redactors, redact_group_result
 from onward.store.queries.workers import live_workers
 
 # The columns that are read from `onward_jobs` and from `onward_records`.
@@ -50,9 +50,7 @@ def load_job_info(tx: Transaction, ids: list[str]) -> list[JobInfo]:
     )
     for record in map(_RecordColumns._make, tx.query(sql, ids)):
         records[record.job_id].append(record)
-    redactors = build_redactors(
-        tx, [RedactorSource(job.id, job.task, job.args, job.options) for job in jobs.values()]
-    )
+    redactors = build_redactors(tx, {job.id: job.args for job in jobs.values()})
     queued = [job for job in jobs.values() if job.state == State.QUEUED]
     workers, paused = (live_workers(tx), paused_queues(tx)) if queued else ([], set())
     unserved = {job.id for job in queued if not any(worker.serves(job.task, job.queue) for worker in workers)}

@@ -1,40 +1,93 @@
-"""Reads which jobs hold each limit, rate and lock, and how many wait for it."""
+"""Reads which jobs hold each limit, rate and lock, and how many wait for it.
+
+Each list is ranked within a window of `MAX_RANKED` keys or locks, so that its cost does not grow with their
+number. A page is addressed by its position, because a name may hold a redacted value.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
-from onward.model.task_spec import LimitSpec
+from onward.model.failure import HIDDEN
+from onward.model.task_spec import LimitSpec, TaskSpec
+from onward.model.values import readable
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
+from onward.store.queries.indexes import among
+from onward.store.queries.redactors import redactors_of
+from onward.store.queries.summaries import JobSummary, load_summaries
 
-MAX_KEYS = 20
-MAX_LOCKS = 100
-MAX_WAITING = 1000
+T = TypeVar("T")
+
+MAX_RANKED = 2000
+MAX_WAITING = 1000  # counting the jobs that wait for one key or lock stops here
+MAX_HOLDERS = 10
+
+_HELD = "(until IS NULL OR until > ?)"
+_WAITING = f"SELECT count(*) FROM (SELECT 1 FROM onward_jobs WHERE gate = w.name LIMIT {MAX_WAITING}) capped"
+_NEXT_JOB = "SELECT id FROM onward_jobs WHERE gate = w.name ORDER BY priority DESC, due_at, id LIMIT 1"
+
+# The keys at which jobs wait come before those that are only held.
+_KEYS = f"""
+SELECT name, ({_WAITING}), (SELECT count(*) FROM onward_holds WHERE gate = w.name AND {_HELD}), ({_NEXT_JOB})
+FROM (
+    SELECT name, 0 AS rank FROM onward_gates WHERE name >= ? AND name <= ?
+    UNION ALL
+    SELECT DISTINCT gate, 1 FROM onward_holds h WHERE gate >= ? AND gate <= ? AND {_HELD}
+        AND NOT EXISTS (SELECT 1 FROM onward_gates WHERE name = h.gate)
+    ORDER BY 2, 1 LIMIT {MAX_RANKED + 1} OFFSET ?
+) w
+"""
+
+# Each step to the next lock is one look into the index, however many jobs wait for the last.
+_LOCKS = f"""
+WITH RECURSIVE locks (name) AS (
+    SELECT min(lock) FROM onward_turns
+    UNION ALL
+    SELECT (SELECT min(lock) FROM onward_turns WHERE lock > name) FROM locks WHERE name IS NOT NULL
+)
+SELECT name,
+    (SELECT count(*) FROM (SELECT 1 FROM onward_turns WHERE lock = w.name LIMIT {MAX_WAITING + 1}) capped)
+FROM (SELECT name FROM locks WHERE name IS NOT NULL LIMIT {MAX_RANKED + 1} OFFSET ?) w
+"""
+_HOLDERS_OF_LOCKS = """
+SELECT name, holder, (SELECT 1 FROM onward_workflows w WHERE w.id = holder AND w.lock = name), waiter FROM (
+    SELECT value AS name,
+        (SELECT owner FROM onward_turns WHERE lock = value AND granted = 1
+            ORDER BY since, owner LIMIT 1) AS holder,
+        (SELECT owner FROM onward_turns WHERE lock = value AND granted = 0
+            ORDER BY since, owner LIMIT 1) AS waiter
+    FROM {names} n
+) held
+"""
+_EACH_NAME = {"sqlite": "json_each(?)", "postgres": "(SELECT unnest(?::text[]) AS value)"}
 
 
 @dataclass(slots=True)
 class KeyUse:
-    """The use of a limit for one value of its `per` argument, or of the whole limit if it has none.
+    """The use of a limit for one value of its `per` argument, or of the whole limit if it has none."""
 
-    Only a digest of the value is stored, so people recognise it by its jobs.
-    """
-
-    used: int = 0
-    holders: list[str] = field(default_factory=list)
-    waiting: int = 0  # up to `MAX_WAITING`
-    next_job: str | None = None
+    used: int
+    waiting: int  # up to `MAX_WAITING`
+    next_job: str | None
+    holders: list[str] = field(
+        default_factory=list
+    )  # up to `MAX_HOLDERS`; for a rate, jobs that started lately
+    key: Any = None  # the value, redacted. Only a digest is stored, so it is read from one of its jobs
 
 
 @dataclass(frozen=True, slots=True)
 class LimitUse:
     """A limit or rate, the tasks that share it, and its current use."""
 
+    id: str  # `limit:NAME` or `rate:NAME`
     name: str
     size: int
     seconds: float | None  # the window of a rate
     per: str | None
     tasks: list[str]
     keys: list[KeyUse]  # those that are in use, the busiest first
+    next: int | None  # the `start` of the next page of its keys, if there may be one
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,58 +95,125 @@ class LockUse:
     """A lock that is held, and how many wait for it."""
 
     name: str
-    holder: str  # a job, or the last job of a workflow
+    holder: str | None  # a job or a workflow
+    held_by_workflow: bool
     waiting: int
 
 
-def limits_in_use(tx: Transaction) -> list[LimitUse]:
-    """Returns every limit and rate that a stored task declares."""
+@dataclass(frozen=True, slots=True)
+class Ranked(Generic[T]):
+    """One page of a ranked list."""
+
+    items: list[T]
+    next: int | None  # the `start` of the next page
+    partial: bool  # there are more than `MAX_RANKED`, so a later page may have busier ones
+
+
+def limits_in_use(tx: Transaction, size: int, only: str | None = None, start: int = 0) -> Ranked[LimitUse]:
+    """Returns every limit and rate that a stored task declares, each with its `size` busiest keys.
+
+    With `only`, which is a limit's id, it returns that one, with its keys from the position `start`.
+    """
+    specs = task_specs.load_all(tx)
     tasks: dict[str, set[str]] = defaultdict(set)
-    by_name = {}
-    for spec in task_specs.load_all(tx).values():
+    declared = {}
+    for spec in specs.values():
         for limit in spec.gates:
-            name = f"{'limit' if limit.window is None else 'rate'}:{limit.name}"
-            by_name[name] = limit
-            tasks[name].add(spec.name)
-    return [
+            if only in (None, limit_id := f"{limit.option}:{limit.name}"):
+                declared[limit_id] = limit
+                tasks[limit_id].add(spec.name)
+    if not declared:
+        return Ranked([], None, False)
+    # A key is stored as `ID:DIGEST`, and ";" is the character after ":".
+    bounds = min(declared), f"{max(declared)};"
+    window_start = start - start % MAX_RANKED
+    rows = tx.query(_KEYS, tx.now, *bounds, *bounds, tx.now, window_start)
+    partial = len(rows) > MAX_RANKED
+    ranked: dict[str, list[tuple[str, KeyUse]]] = defaultdict(list)
+    for gate, waiting, used, next_job in sorted(
+        rows[:MAX_RANKED], key=lambda row: (-row[1], -row[2], row[0])
+    ):
+        if waiting or used:
+            limit_id = gate if gate in declared else gate.rpartition(":")[0]
+            ranked[limit_id].append((gate, KeyUse(used, waiting, next_job)))
+    first = start - window_start
+    shown = {limit_id: dict(ranked[limit_id][first : first + size]) for limit_id in declared}
+    _add_holders(tx, {gate: use for keys in shown.values() for gate, use in keys.items()})
+    _add_keys(
+        tx, specs, [(declared[limit_id], use) for limit_id in shown for use in shown[limit_id].values()]
+    )
+    limits = [
         LimitUse(
-            limit.name,
-            limit.size,
-            limit.window,
-            limit.per,
-            sorted(tasks[name]),
-            _busiest_keys(tx, name, limit),
+            id=limit_id,
+            name=limit.name,
+            size=limit.size,
+            seconds=limit.window,
+            per=limit.per,
+            tasks=sorted(tasks[limit_id]),
+            keys=list(shown[limit_id].values()),
+            next=_next_start(start, size, len(ranked[limit_id]), partial and only is not None),
         )
-        for name, limit in sorted(by_name.items())
+        for limit_id, limit in sorted(declared.items())
     ]
+    return Ranked(limits, None, partial or window_start > 0)
 
 
-def _busiest_keys(tx: Transaction, name: str, limit: LimitSpec) -> list[KeyUse]:
-    # A key is stored as `NAME:DIGEST`, and ";" is the character after ":".
-    first, last = (name, name) if limit.per is None else (f"{name}:", f"{name};")
-    keys: dict[str, KeyUse] = defaultdict(KeyUse)
-    sql = f"SELECT name FROM onward_gates WHERE name >= ? AND name <= ? ORDER BY name LIMIT {MAX_KEYS}"
-    for key in tx.column(sql, first, last):
-        waiting = "SELECT id FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id"
-        keys[key].next_job = tx.value(f"{waiting} LIMIT 1", key)
-        keys[key].waiting = tx.value(f"SELECT count(*) FROM ({waiting} LIMIT {MAX_WAITING}) capped", key)
-    held = "FROM onward_holds WHERE gate >= ? AND gate <= ? AND (until IS NULL OR until > ?)"
-    sql = f"SELECT gate {held} GROUP BY gate ORDER BY count(*) DESC, gate LIMIT {MAX_KEYS}"
-    for key in sorted({*keys, *tx.column(sql, first, last, tx.now)}):
-        keys[key].used = tx.value(f"SELECT count(*) {held}", key, key, tx.now)
-        if limit.window is None:
-            keys[key].holders = tx.column(f"SELECT job_id {held} LIMIT 3", key, key, tx.now)
-    return sorted(keys.values(), key=lambda use: (-use.waiting, -use.used))[:MAX_KEYS]
+def _next_start(start: int, size: int, in_window: int, more_windows: bool) -> int | None:
+    if start % MAX_RANKED + size < in_window:
+        return start + size
+    return start - start % MAX_RANKED + MAX_RANKED if more_windows else None
 
 
-def locks_in_use(tx: Transaction) -> list[LockUse]:
-    """Returns up to `MAX_LOCKS` held locks, those with the most waiters first."""
-    found: list[LockUse] = []
-    next_lock = "SELECT lock FROM onward_turns WHERE lock > ? ORDER BY lock LIMIT 1"
-    contenders = f"SELECT 1 FROM onward_turns WHERE lock = ? LIMIT {MAX_WAITING + 1}"
-    holder = "SELECT owner FROM onward_turns WHERE lock = ? AND granted = 1 ORDER BY since, owner LIMIT 1"
-    name = ""
-    while len(found) < MAX_LOCKS and (name := tx.value(next_lock, name)) is not None:
-        contender_count = tx.value(f"SELECT count(*) FROM ({contenders}) capped", name)
-        found.append(LockUse(name, tx.value(holder, name), contender_count - 1))
-    return sorted(found, key=lambda lock: -lock.waiting)
+def _add_holders(tx: Transaction, keys: dict[str, KeyUse]) -> None:
+    first = f"SELECT job_id FROM onward_holds WHERE gate = n.value AND {_HELD} LIMIT {MAX_HOLDERS}"
+    sql = (
+        f"SELECT n.value, j.id FROM {_EACH_NAME[tx.dialect]} n "
+        f"JOIN onward_jobs j ON {among(tx.dialect, 'j.id', first)} ORDER BY j.id"
+    )
+    for gate, job_id in tx.query(sql, list(keys), tx.now) if keys else ():
+        keys[gate].holders.append(job_id)
+
+
+def _add_keys(tx: Transaction, specs: dict[str, TaskSpec], uses: list[tuple[LimitSpec, KeyUse]]) -> None:
+    samples = [
+        (limit, use, use.next_job or next(iter(use.holders), None)) for limit, use in uses if limit.per
+    ]
+    jobs = {job.id: job for job in load_summaries(tx, [job_id for _, _, job_id in samples if job_id])}
+    for limit, use, job_id in samples:
+        if (job := jobs.get(job_id or "")) is not None and job.task in specs:
+            # Each task that shares a limit has the argument in a place of its own.
+            for own in specs[job.task].gates:
+                if (own.option, own.name) == (limit.option, limit.name):
+                    use.key = _argument(job, own)
+
+
+def _argument(job: JobSummary, limit: LimitSpec) -> Any:
+    if job.args is None or job.kwargs is None:
+        return None
+    if limit.position is not None and limit.position < len(job.args):
+        return job.args[limit.position]
+    return job.kwargs.get(str(limit.per), readable(limit.default or "null"))
+
+
+def locks_in_use(tx: Transaction, size: int, start: int = 0) -> Ranked[LockUse]:
+    """Returns `size` held locks from the position `start`, those with the most waiters first."""
+    window_start = start - start % MAX_RANKED
+    rows = tx.query(_LOCKS, window_start)
+    ranked = sorted(rows[:MAX_RANKED], key=lambda row: -row[1])
+    contenders: dict[str, int] = dict(ranked[start - window_start :][:size])
+    held = (
+        tx.query(_HOLDERS_OF_LOCKS.format(names=_EACH_NAME[tx.dialect]), list(contenders))
+        if contenders
+        else []
+    )
+    redactors = redactors_of(
+        tx, [owner for _, holder, _, waiter in held for owner in (holder, waiter) if owner]
+    )
+    locks = []
+    for name, holder, is_workflow, waiter in held:
+        shown = name
+        for owner in filter(None, (holder, waiter)):
+            shown = redactors[owner].text(shown) if owner in redactors else HIDDEN
+        locks.append(LockUse(shown, holder, bool(is_workflow), contenders[name] - bool(holder)))
+    partial = len(rows) > MAX_RANKED
+    return Ranked(locks, _next_start(start, size, len(ranked), partial), partial or window_start > 0)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from onward.model.durations import utc
-from onward.model.info import QueueInfo
+from onward.model.info import QueueInfo, WorkerInfo
 from onward.model.states import State
-from onward.model.task_spec import TaskSpec
+from onward.model.task_spec import GROUP_TASK, TaskSpec
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
 from onward.store.queries.counts import TOTAL_ONLY_STATES, TaskQueueCount, count_by_task_queue
@@ -40,9 +40,14 @@ def describe_queues(
     """
     jobs: dict[str, dict[State, int]] = defaultdict(lambda: dict.fromkeys(_COUNTED_STATES, 0))
     due_times = defaultdict(list)
+    pending_tasks, own_tasks = defaultdict(set), defaultdict(set)  # by queue
+    for spec in specs:
+        own_tasks[spec.queue].add(spec.name)
     for state in _COUNTED_STATES:
         for count in counts[state]:
             jobs[count.queue][state] += count.jobs
+            if state in (State.QUEUED, State.SCHEDULED, State.WAITING) and count.task != GROUP_TASK:
+                pending_tasks[count.queue].add(count.task)
             if state is State.QUEUED and count.oldest_due is not None:
                 due_times[count.queue].append(count.oldest_due)
     paused, workers = paused_queues(tx), live_workers(tx)
@@ -52,10 +57,20 @@ def describe_queues(
             paused=name in paused,
             counts=jobs[name],
             oldest_due_at=utc(min(due_times[name])) if name in due_times else None,
-            workers=sum(worker.queues is None or name in worker.queues for worker in workers),
+            workers=sum(
+                _serves_queue(worker, name, pending_tasks[name] or own_tasks[name]) for worker in workers
+            ),
+            unserved_tasks=tuple(
+                task for task in sorted(pending_tasks[name]) if not any(w.serves(task, name) for w in workers)
+            ),
         )
-        for name in sorted({*jobs, *paused, *(spec.queue for spec in specs)})
+        for name in sorted({*jobs, *paused, *own_tasks})
     ]
+
+
+def _serves_queue(worker: WorkerInfo, queue: str, tasks: set[str]) -> bool:
+    """Returns whether a worker would claim one of `tasks` from a queue, or any task if the queue has none."""
+    return any(worker.serves(task, queue) for task in tasks or worker.tasks)
 
 
 def paused_queues(tx: Transaction) -> set[str]:

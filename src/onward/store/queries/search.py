@@ -7,8 +7,9 @@ a bounded cost although most filters have no index.
 
 import json
 import re
+import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
@@ -20,11 +21,27 @@ from onward.model.ids import first_id_at, parse_id
 from onward.model.states import State
 from onward.store.db.database import Database
 from onward.store.db.transaction import Transaction
+from onward.store.queries import causes
 from onward.store.queries.indexes import FIRST_ID, LAST_ID, newest_in, state_is
 
 WINDOW = 2500  # how many rows of an index `find_page` reads at a time
 PAGE_TIMEOUT = 0.06  # seconds after which `find_page` starts no further window
 MAX_CLOCK_SKEW = 300.0  # an id holds the time by the enqueuer's clock, and `created_at` by the database's
+
+MAX_QUEUED_READ = 20_000  # the most queued jobs of one task or queue that a search reads whole
+
+_BEGUN_STEP = "SELECT 1 FROM onward_records WHERE job_id = id AND status IN ('intent', 'unproven') LIMIT 1"
+
+# The tasks that have queued jobs, at the cost of one look into the index for each.
+_QUEUED_TASKS = """
+WITH RECURSIVE tasks (name) AS (
+    SELECT min(task) FROM onward_jobs WHERE state = 'queued'
+    UNION ALL
+    SELECT (SELECT min(task) FROM onward_jobs WHERE state = 'queued' AND task > name) FROM tasks
+    WHERE name IS NOT NULL
+)
+SELECT name FROM tasks WHERE name IS NOT NULL
+"""
 
 Conditions = dict[str, object]  # SQL conditions, each with the value of its one parameter
 
@@ -44,14 +61,24 @@ class JobFilter:
     id_part: str | None = None  # lower-case hex digits and hyphens, anywhere in the id
     error_type: str | None = None
     worker: str | None = None
+    workflow: str | None = None  # the id of the workflow that it is a member of
+    cause: str | None = None  # as a `FailureGroup` gives it
+    open_doubt: bool = False  # it has begun a `once` step whose outcome is not known
+    among: tuple[str, ...] | None = None  # any of these ids
 
     def __post_init__(self) -> None:
         for name in ("task", "queue", "label", "error"):
             if getattr(self, name) is not None:
                 names.checked(getattr(self, name), name)
+        if self.cause is not None:
+            if not re.fullmatch("[0-9a-f]{12}", cause := self.cause.strip().lower()):
+                raise ValueError(
+                    f"a cause is 12 hex digits, as the list of failures gives it, not {cause[:60]!r}"
+                )
+            object.__setattr__(self, "cause", cause)
 
     def conditions(self) -> Conditions:
-        """Returns the conditions on `onward_jobs` for every field but `states` and `label`."""
+        """Returns the conditions on `onward_jobs` for every field but `states`, `label` and `cause`."""
         # An error is stored as a JSON list that starts with its type.
         error_prefix = self.error_type and json.dumps([self.error_type]).removesuffix("]")
         values = {
@@ -64,6 +91,9 @@ class JobFilter:
             f"substr(error, 1, {len(error_prefix or '')}) = ?": error_prefix,
             "CAST(id AS text) LIKE ?": self.id_part and f"%{self.id_part}%",
             "worker = ?": self.worker,
+            "CAST(workflow AS text) || '' = ?": self.workflow and parse_id(self.workflow),
+            f"({_BEGUN_STEP}) = ?": 1 if self.open_doubt else None,
+            "CAST(id AS text) IN (?names)": None if self.among is None else list(self.among),
         }
         return {condition: value for condition, value in values.items() if value is not None}
 
@@ -77,7 +107,13 @@ class IdPage(NamedTuple):
 
 def find_ids(tx: Transaction, job_filter: JobFilter, limit: int, before: str | None = None) -> list[str]:
     """Returns the newest `limit` matching ids below `before`. Fewer means that there are no more."""
-    return _search(tx, job_filter, limit, before or LAST_ID, window=None).ids
+    if job_filter.cause is None:
+        return _search(tx, job_filter, limit, before or LAST_ID, window=None).ids
+    page = IdPage([], before or LAST_ID)
+    while page.older is not None and len(page.ids) < limit:
+        found = _search(tx, job_filter, limit - len(page.ids), page.older, WINDOW)
+        page = IdPage(page.ids + found.ids, found.older)
+    return page.ids
 
 
 def find_page(database: Database, job_filter: JobFilter, limit: int, before: str | None = None) -> IdPage:
@@ -110,11 +146,14 @@ def still_matching(tx: Transaction, job_filter: JobFilter, ids: list[str]) -> li
     """Returns those of `ids` that match the filter now, oldest first."""
     source, params = _matching_rows(job_filter, None, ids)
     rows = tx.query(f"SELECT id, state FROM {source} ORDER BY id", *params)
-    return [job_id for job_id, state in rows if not job_filter.states or state in job_filter.states]
+    in_state = [job_id for job_id, state in rows if not job_filter.states or state in job_filter.states]
+    return _with_cause(tx, job_filter, in_state)
 
 
 def count_matching(tx: Transaction, job_filter: JobFilter) -> int:
     """Counts the jobs that match the filter."""
+    if job_filter.cause is not None:
+        return len(find_ids(tx, job_filter, sys.maxsize))
     total = 0
     for state in set(job_filter.states) or (None,):
         source, params = _matching_rows(job_filter, state)
@@ -127,12 +166,6 @@ def exists(tx: Transaction, job_id: str) -> bool:
     return bool(tx.query("SELECT 1 FROM onward_jobs WHERE id = ?", job_id))
 
 
-def cursor_above_newest(tx: Transaction) -> str:
-    """Returns a `before` that includes every job that is stored now, and none that is enqueued later."""
-    newest = tx.value("SELECT id FROM onward_jobs ORDER BY id DESC LIMIT 1") or FIRST_ID
-    return str(UUID(int=UUID(newest).int + 1))
-
-
 def time_of_id(job_id: str) -> datetime:
     """Returns when an id was made. Its first 48 bits are milliseconds since the epoch."""
     return utc(min(UUID(job_id).int >> 80, 2**47) / 1000)
@@ -143,6 +176,9 @@ def _search(tx: Transaction, job_filter: JobFilter, limit: int, before: str, win
     if job_filter.id is not None:
         matching = still_matching(tx, job_filter, [parse_id(job_filter.id)])
         return IdPage([job_id for job_id in matching if job_id < before], None)
+    wanted = limit
+    if job_filter.cause is not None:  # it is tested afterwards, on every row of a window
+        limit = window = min(window or WINDOW, causes.WINDOW)
     by_state = job_filter.states and job_filter.label is None
     pages = [
         _walk_index(tx, job_filter, state, limit, before, window)
@@ -151,7 +187,15 @@ def _search(tx: Transaction, job_filter: JobFilter, limit: int, before: str, win
     # The result is complete only down to the id that every walk has reached.
     reached = max((page.older for page in pages if page.older), default=None)
     ids = {job_id for page in pages for job_id in page.ids if job_id >= (reached or FIRST_ID)}
-    return IdPage(sorted(ids, reverse=True)[:limit], reached)
+    return IdPage(_with_cause(tx, job_filter, sorted(ids, reverse=True))[:wanted], reached)
+
+
+def _with_cause(tx: Transaction, job_filter: JobFilter, ids: list[str]) -> list[str]:
+    """Returns those of `ids` that have the filter's cause, if it names one."""
+    if job_filter.cause is None or not ids:
+        return ids
+    found = causes.causes_of(tx, ids)
+    return [job_id for job_id in ids if found.get(job_id) == job_filter.cause]
 
 
 def _walk_index(
@@ -162,10 +206,10 @@ def _walk_index(
     if job_filter.states:
         # The `|| ''` keeps the planner from choosing an index for this condition.
         conditions["state || '' IN (?names)"] = list(map(str, [state] if state else job_filter.states))
-    if state is State.QUEUED and (queued := _all_queued_if_few(tx, job_filter.task)) is not None:
-        conditions["id IN (?ids)"] = [job_id for job_id in queued if job_id < before]
-        sql = f"SELECT id FROM onward_jobs WHERE {_all_of(conditions)}"
-        return IdPage(tx.column(sql, *conditions.values()), None)
+    if state is State.QUEUED and (queued := _all_queued_if_few(tx, job_filter, window)) is not None:
+        ids = sorted((job_id for job_id in queued if job_id < before), reverse=True)
+        reached = ids[window - 1] if window is not None and len(ids) > window else None
+        return IdPage(still_matching(tx, replace(job_filter, cause=None), ids[:window]), reached)
 
     matches = _all_of(conditions)
     if job_filter.label is not None:
@@ -175,7 +219,7 @@ def _walk_index(
         walk_params = [job_filter.label, before, job_filter.label]
         matches = f"(SELECT 1 FROM onward_jobs WHERE id = job_id AND {matches}) = 1"
     else:
-        table, key, columns = "onward_jobs", "id", "id, state, task, queue, created_at, worker"
+        table, key, columns = "onward_jobs", "id", "id, state, task, queue, created_at, worker, workflow"
         if job_filter.error is not None or job_filter.error_type is not None:
             columns += ", error"
         walk = "id < ? ORDER BY id DESC" if state is None or state is State.QUEUED else newest_in(state)
@@ -190,16 +234,21 @@ def _walk_index(
     return IdPage(tx.column(sql, *walk_params, *conditions.values(), limit), reached)
 
 
-def _all_queued_if_few(tx: Transaction, task: str | None) -> list[str] | None:
-    """Returns the ids of the queued jobs (of `task`, if given), or None if they exceed a window.
+def _all_queued_if_few(tx: Transaction, job_filter: JobFilter, window: int | None) -> list[str] | None:
+    """Returns the ids of the queued jobs of the filter's task and queue, or None if they are too many.
 
     The index of queued jobs is not in the order of ids, so it helps only where it can be read whole.
     """
-    of_task, params = ("AND task = ?", [task]) if task else ("", [])
-    rows = f"FROM onward_jobs WHERE {state_is(State.QUEUED)} {of_task}"
-    if tx.query(f"SELECT 1 {rows} LIMIT 1 OFFSET {WINDOW}", *params):
+    conditions: Conditions = {}
+    if job_filter.task or job_filter.queue:
+        conditions["task IN (?names)"] = [job_filter.task] if job_filter.task else tx.column(_QUEUED_TASKS)
+    if job_filter.queue:
+        conditions["queue = ?"] = job_filter.queue
+    rows = f"FROM onward_jobs WHERE {state_is(State.QUEUED)} AND {_all_of(conditions)}"
+    most = MAX_QUEUED_READ if conditions and window is not None else WINDOW
+    if tx.query(f"SELECT 1 {rows} LIMIT 1 OFFSET {most}", *conditions.values()):
         return None
-    return tx.column(f"SELECT id {rows}", *params)
+    return tx.column(f"SELECT id {rows}", *conditions.values())
 
 
 def _matching_rows(

@@ -11,13 +11,13 @@ from onward.model.durations import utc
 from onward.model.failure import ErrorInfo, load_error, storable_text
 from onward.model.info import Progress
 from onward.model.redaction import Redactor
-from onward.model.states import State
-from onward.model.task_spec import TaskSpec, load_options
+from onward.model.states import State, job_version
+from onward.model.task_spec import load_options
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import task_specs
-from onward.store.queries.redactors import redaction_of, redactor_of
+from onward.store.queries.redactors import MAX_BYTES_FOR_A_LIST, build_redactors
 
 MAX_ARGUMENTS_LENGTH = 4000
+MAX_OPTIONS_LENGTH = 4000
 ERROR_HEAD_LENGTH = 700
 ERROR_HEAD = f"substr(error, 1, {ERROR_HEAD_LENGTH})"
 
@@ -47,13 +47,27 @@ class JobSummary:
     started_at: datetime | None
     ended_at: datetime | None
     workflow_id: str | None
+    worker: str | None  # of its latest attempt
+    version: str
+    has_open_doubt: bool  # it has ended inside a `once` step, which may have taken effect
 
 
 _SummaryColumns = namedtuple(
     "_SummaryColumns",
     "id task state queue priority attempt args_head options error_head cancel_reason workflow "
-    "created_at due_at started_at ended_at",
+    "created_at due_at started_at ended_at worker has_open_doubt progress",
 )
+
+_SELECT = f"""
+SELECT id, task, state, queue, priority, attempt, substr(args, 1, {MAX_ARGUMENTS_LENGTH + 1}),
+    substr(options, 1, {MAX_OPTIONS_LENGTH + 1}), {ERROR_HEAD}, cancel_reason, workflow,
+    created_at, due_at, started_at, ended_at, worker,
+    CASE WHEN ended_at IS NOT NULL THEN (
+        SELECT 1 FROM onward_records WHERE job_id = id AND status IN ('intent', 'unproven') LIMIT 1
+    ) END,
+    (SELECT value FROM onward_records WHERE job_id = id AND kind = 'progress')
+FROM onward_jobs WHERE id IN (?ids)
+"""
 
 
 def error_from_head(head: str | None) -> ErrorInfo | None:
@@ -64,32 +78,30 @@ def error_from_head(head: str | None) -> ErrorInfo | None:
 
 
 def load_summaries(tx: Transaction, ids: list[str]) -> list[JobSummary]:
-    """Returns the summary of each job in the order of `ids`, without those that are no longer stored.
-
-    It reads a large value whole only where it must redact it.
-    """
-    sql = (
-        f"SELECT id, task, state, queue, priority, attempt, substr(args, 1, {MAX_ARGUMENTS_LENGTH + 1}), "
-        f"options, {ERROR_HEAD}, cancel_reason, workflow, created_at, due_at, started_at, ended_at "
-        "FROM onward_jobs WHERE id IN (?ids)"
-    )
-    rows = [_SummaryColumns(*row) for row in tx.query(sql, ids)]
-    specs = task_specs.load(tx, {row.task for row in rows})
-    sql = "SELECT job_id, value FROM onward_records WHERE job_id IN (?ids) AND kind = 'progress'"
-    progress = {job_id: Progress(*json.loads(value)) for job_id, value in tx.query(sql, ids)}
-    by_id = {row.id: _summary(tx, row, specs.get(row.task), progress.get(row.id)) for row in rows}
+    """Returns the summary of each job in the order of `ids`, without those that are no longer stored."""
+    if not ids:
+        return []
+    rows = [_SummaryColumns(*row) for row in tx.query(_SELECT, ids)]
+    redactors = build_redactors(tx, {row.id: row.args_head for row in rows}, MAX_BYTES_FOR_A_LIST)
+    labels = {row.id: load_options(row.options).get("labels", []) for row in rows}
+    if cut := [row.id for row in rows if len(row.options or "") > MAX_OPTIONS_LENGTH]:
+        for job_id, label in tx.query("SELECT job_id, label FROM onward_labels WHERE job_id IN (?ids)", cut):
+            labels[job_id].append(label)
+    errors = {row.id: error_from_head(row.error_head) for row in rows}
+    # The whole error is read before it is redacted, because the head may end in the middle of a secret.
+    if with_secrets := [row.id for row in rows if row.error_head and redactors[row.id].secrets]:
+        for job_id, text in tx.query("SELECT id, error FROM onward_jobs WHERE id IN (?ids)", with_secrets):
+            error = load_error(text)
+            message = redactors[job_id].text(error.message) if error else ""
+            errors[job_id] = error and ErrorInfo(error.type, message[:ERROR_HEAD_LENGTH])
+    by_id = {row.id: _summary(row, redactors[row.id], labels[row.id], errors[row.id]) for row in rows}
     return [by_id[job_id] for job_id in ids if job_id in by_id]
 
 
 def _summary(
-    tx: Transaction, row: _SummaryColumns, spec: TaskSpec | None, progress: Progress | None
+    row: _SummaryColumns, redactor: Redactor, labels: list[str], error: ErrorInfo | None
 ) -> JobSummary:
-    options = load_options(row.options)
-    too_large = len(row.args_head) > MAX_ARGUMENTS_LENGTH
-    redaction = redaction_of(options, spec)
-    redactor = redactor_of(tx, row.id) if too_large and redaction else Redactor(row.args_head, redaction)
-    args, kwargs = (None, None) if too_large else redactor.arguments()
-    must_redact_error = redaction and row.error_head
+    args, kwargs = (None, None) if len(row.args_head) > MAX_ARGUMENTS_LENGTH else redactor.arguments()
     return JobSummary(
         id=row.id,
         task=row.task,
@@ -99,19 +111,16 @@ def _summary(
         attempt=row.attempt,
         args=args,
         kwargs=kwargs,
-        labels=tuple(map(redactor.text, options.get("labels", ()))),
-        error=_redacted_error(tx, row.id, redactor) if must_redact_error else error_from_head(row.error_head),
+        labels=tuple(map(redactor.text, labels)),
+        error=error,
         cancel_reason=row.cancel_reason and redactor.text(row.cancel_reason),
-        progress=progress,
+        progress=row.progress and Progress(*json.loads(row.progress)),
         created_at=utc(row.created_at),
         due_at=utc(row.due_at),
         started_at=None if row.started_at is None else utc(row.started_at),
         ended_at=None if row.ended_at is None else utc(row.ended_at),
         workflow_id=row.workflow,
+        worker=row.worker,
+        version=job_version(row.state, row.attempt),
+        has_open_doubt=bool(row.has_open_doubt),
     )
-
-
-def _redacted_error(tx: Transaction, job_id: str, redactor: Redactor) -> ErrorInfo | None:
-    """Reads the whole error before it redacts, because the head may end in the middle of a secret."""
-    error = load_error(tx.value("SELECT error FROM onward_jobs WHERE id = ?", job_id))
-    return error and ErrorInfo(error.type, redactor.text(error.message)[:ERROR_HEAD_LENGTH])

@@ -7,7 +7,7 @@ from onward.model.deliveries import UndeliveredCounts, UndeliveredEvent
 from onward.model.durations import utc
 from onward.model.failure import load_error
 from onward.store.db.transaction import Row, Transaction
-from onward.store.queries.indexes import LAST_ID
+from onward.store.queries.indexes import FIRST_ID, LAST_ID
 from onward.store.queries.redactors import redactors_of
 
 _EventColumns = namedtuple(
@@ -43,6 +43,13 @@ def counts_by_listener(tx: Transaction) -> list[ListenerCounts]:
     ]
 
 
+def count_up_to(tx: Transaction, listener: str | None, newest: str | None) -> tuple[int, str]:
+    """Counts the events up to the id `newest`, or up to the newest stored, and returns that id too."""
+    newest = newest or next(iter(find_ids(tx, listener, None, 1)), FIRST_ID)
+    where, params = ("", []) if listener is None else ("AND listener = ?", [listener])
+    return tx.value(f"SELECT count(*) FROM onward_undelivered WHERE id <= ? {where}", newest, *params), newest
+
+
 def _newest(tx: Transaction, columns: str, listener: str | None, before: str | None, limit: int) -> list[Row]:
     where, params = "id < ?", [before or LAST_ID]
     if listener is not None:
@@ -63,7 +70,7 @@ def list_events(
     columns = ", ".join(_EventColumns._fields)
     rows = [_EventColumns(*row) for row in _newest(tx, columns, listener, before, limit)]
     # Errors are redacted before they are stored, but `redact` may have named an argument only later.
-    redactors = redactors_of(tx, [row.job_id for row in rows if row.job_id], {row.task for row in rows})
+    redactors = redactors_of(tx, [row.job_id for row in rows if row.job_id])
     events = []
     for row in rows:
         error, last_error = load_error(row.error), load_error(row.last_error)

@@ -1,5 +1,7 @@
 """Reads and changes schedules for `app.schedules`, the command line and the dashboard."""
 
+from datetime import UTC, datetime, tzinfo
+from itertools import islice
 from typing import NamedTuple
 
 from onward.model.durations import utc
@@ -8,15 +10,17 @@ from onward.model.info import RunInfo, ScheduleInfo
 from onward.model.names import suggestion
 from onward.model.new_jobs import StoredJobId
 from onward.model.schedule_rules import Firing, RunKind, ScheduleDefinition
-from onward.model.states import State
+from onward.model.states import State, Verdict
 from onward.store.db.transaction import Transaction
+from onward.store.jobs.results import verdict_sql
 from onward.store.schedules import definitions, schedule_rows, scheduler, slot_gaps
 from onward.store.schedules.schedule_rows import LIVE_KINDS, RUN_TIME, ScheduleRow
 
-_SELECT_RUNS = (
-    "SELECT r.slot, r.job_id, r.skipped, (SELECT state FROM onward_jobs WHERE id = r.job_id), r.schedule "
-    "FROM onward_runs r"
-)
+_SELECT_RUNS = f"""
+SELECT r.slot, r.job_id, r.skipped, j.state, CASE WHEN w.id IS NOT NULL THEN {verdict_sql("w", "j")} END,
+    r.number, r.schedule
+FROM {{runs}} LEFT JOIN onward_jobs j ON j.id = r.job_id LEFT JOIN onward_workflows w ON w.id = j.workflow
+"""
 
 
 class _RunRow(NamedTuple):
@@ -26,11 +30,17 @@ class _RunRow(NamedTuple):
     job_id: str | None
     skipped: str | None  # Why the slot got no run of its own.
     state: str | None  # None if there is no such job, or no longer.
+    verdict: str | None
+    number: int
     schedule_id: str
 
     def info(self) -> RunInfo:
         """Returns the entry as users see it."""
-        return RunInfo(utc(self.slot), self.job_id, State(self.state) if self.state else None, self.skipped)
+        state, verdict = (
+            State(self.state) if self.state else None,
+            Verdict(self.verdict) if self.verdict else None,
+        )
+        return RunInfo(utc(self.slot), self.job_id, state, self.skipped, verdict, self.number)
 
 
 def find(
@@ -42,7 +52,7 @@ def find(
     one. A retired schedule is returned only if there is no other.
     """
     where = "name = ? FOR UPDATE" if lock else "name = ?"
-    rows = [row for row in schedule_rows.load(tx, where, name) if app in (None, row.app)]
+    rows = [row for row in schedule_rows.load(tx, where, name, with_call=lock) if app in (None, row.app)]
     rows = [row for row in rows if not row.retired] or rows
     rows = [row for row in rows if row.app == preferred] or rows
     if not rows:
@@ -101,16 +111,22 @@ def delete(tx: Transaction, row: ScheduleRow) -> None:
     tx.execute("DELETE FROM onward_slot_gaps WHERE schedule = ?", row.id)
 
 
-def history(tx: Transaction, row: ScheduleRow, limit: int) -> list[RunInfo]:
-    """Returns the latest `limit` entries of a schedule's history, newest first."""
-    sql = f"{_SELECT_RUNS} WHERE r.schedule = ? ORDER BY r.number DESC LIMIT ?"
-    return [_RunRow(*run).info() for run in tx.query(sql, row.id, limit)]
+def history(tx: Transaction, row: ScheduleRow, limit: int, before: int = 2**62) -> list[RunInfo]:
+    """Returns the latest `limit` entries of a schedule's history below the number `before`, newest first."""
+    sql = (
+        _SELECT_RUNS.format(runs="onward_runs r")
+        + "WHERE r.schedule = ? AND r.number < ? ORDER BY r.number DESC LIMIT ?"
+    )
+    return [_RunRow(*run).info() for run in tx.query(sql, row.id, before, limit)]
 
 
 def page(tx: Transaction, after: tuple[str, str] = ("", ""), limit: int = 2**31 - 1) -> list[ScheduleInfo]:
     """Returns up to `limit` schedules, ordered by name and then app, that come after the pair `after`."""
     return describe(
-        tx, schedule_rows.load(tx, "(name, app) > (?, ?) ORDER BY name, app LIMIT ?", *after, limit)
+        tx,
+        schedule_rows.load(
+            tx, "(name, app) > (?, ?) ORDER BY name, app LIMIT ?", *after, limit, with_call=False
+        ),
     )
 
 
@@ -120,10 +136,8 @@ def describe(tx: Transaction, rows: list[ScheduleRow]) -> list[ScheduleInfo]:
         "SELECT number FROM onward_runs WHERE schedule = s.id AND skipped IS NULL "
         f"AND kind IN {LIVE_KINDS} ORDER BY number DESC LIMIT 1"
     )
-    sql = (
-        f"{_SELECT_RUNS} JOIN onward_schedules s ON r.schedule = s.id AND r.number = ({latest}) "
-        "WHERE s.id IN (?ids)"
-    )
+    last_runs = f"onward_schedules s JOIN onward_runs r ON r.schedule = s.id AND r.number = ({latest})"
+    sql = _SELECT_RUNS.format(runs=last_runs) + "WHERE s.id IN (?ids)"
     runs = map(_RunRow._make, tx.query(sql, [row.id for row in rows]))
     last = {run.schedule_id: run.info() for run in runs}
     return [
@@ -139,9 +153,42 @@ def describe(tx: Transaction, rows: list[ScheduleRow]) -> list[ScheduleInfo]:
             next_run=None if row.next_at is None else utc(row.next_at),
             last_run=last.get(row.id),
             problem=row.problem,
+            zone=str(zone_of(row)),
+            version=f"{row.firings}:{row.digest[:8]}",
         )
         for row in rows
     ]
+
+
+def change_since(tx: Transaction, row: ScheduleRow, version: str) -> str | None:
+    """Says how a person or a deploy has changed a schedule since it had `version`, or returns None."""
+    firings, _, digest = version.strip().partition(":")
+    if not (firings.isdecimal() and len(firings) < 19 and digest):
+        raise ValueError(f"{version[:60]!r} is not a schedule's version. Read it from the schedule")
+    if not row.digest.startswith(digest):
+        return "it has another definition"
+    sql = "SELECT kind FROM onward_runs WHERE schedule = ? AND number > ? AND kind <> 'live' LIMIT 1"
+    if (kind := tx.value(sql, row.id, int(firings))) is None:
+        return None
+    return "it has been run by hand" if kind == RunKind.MANUAL else "it has been backfilled"
+
+
+def zone_of(row: ScheduleRow) -> tzinfo:
+    """Returns the time zone of a schedule's trigger, or UTC if that cannot be read here."""
+    try:
+        return row.times().trigger.zone
+    except Exception:  # as in `_describe_trigger`
+        return UTC
+
+
+def next_slots(row: ScheduleRow, count: int) -> list[datetime]:
+    """Returns the next `count` times at which a schedule will fire."""
+    if row.next_at is None:
+        return []
+    try:
+        return [utc(row.next_at), *islice(row.times().between(utc(row.next_at)), count - 1)]
+    except Exception:  # as in `_describe_trigger`
+        return [utc(row.next_at)]
 
 
 def _describe_trigger(row: ScheduleRow) -> str:

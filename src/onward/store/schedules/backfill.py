@@ -5,6 +5,7 @@ schedule's row.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -14,7 +15,7 @@ from onward.model.schedule_rules import MAX_CATCH_UP, Firing, RunKind
 from onward.store.db.transaction import Transaction
 from onward.store.schedules import scheduler, slot_gaps
 from onward.store.schedules.schedule_rows import ScheduleRow
-from onward.store.schedules.slot_gaps import to_micros
+from onward.store.schedules.slot_gaps import Gap, to_micros
 from onward.triggers import Timetable
 from onward.triggers.clock import datetime_to_micros, micros_to_datetime
 
@@ -24,18 +25,13 @@ MAX_GAPS_READ = 10 * MAX_CATCH_UP
 
 def run(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime, rerun: bool) -> list[StoredJobId]:
     """Enqueues the missing slots from `start` to `end`, or with `rerun` all of them. Oldest first."""
-    first, last = datetime_to_micros(start, "start"), min(datetime_to_micros(end, "end"), to_micros(tx.now))
+    first, last = _range(tx, start, end)
     if first > last:
         return []
     fired = _bring_up_to_date(tx, row, last)
     runs = {slot: job for slot, job in fired.items() if first <= slot <= last}
-    gaps = slot_gaps.overlapping(tx, row.id, first, last, MAX_GAPS_READ)
-    if len(gaps) == MAX_GAPS_READ:
-        raise _too_long_error(gaps[MAX_CATCH_UP - 1].first)
-    missing = _collect_within_limit(
-        slot for gap in gaps for slot in _slots(row, max(first, gap.first), min(last, gap.last))
-    )
-    kinds = dict.fromkeys(missing, RunKind.BACKFILL)
+    gaps = _gaps(tx, row, first, last)
+    kinds = dict.fromkeys(_slots_in(row, gaps, first, last), RunKind.BACKFILL)
     if rerun:
         every_slot = _collect_within_limit(_slots(row, first, last))
         kinds = {slot: kinds.get(slot, RunKind.RERUN) for slot in every_slot if slot not in runs}
@@ -43,6 +39,44 @@ def run(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime, rerun
     firings = [Firing(micros_to_datetime(slot).timestamp(), kind=kind) for slot, kind in kinds.items()]
     runs.update(zip(kinds, scheduler.start(tx, [(row, firings)]), strict=True))
     return [runs[slot] for slot in sorted(runs)]
+
+
+def preview(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime, rerun: bool) -> list[datetime]:
+    """Returns the slots that `run` would enqueue now. It changes nothing, and so needs no lock."""
+    first, last = _range(tx, start, end)
+    if first > last:
+        return []
+    undecided = replace(row).skip_until(last)  # the slots that no worker has come to yet
+    gaps = [Gap(row.id, first, last)] if rerun else [*_gaps(tx, row, first, last), *undecided]
+    return [micros_to_datetime(slot) for slot in sorted(set(_slots_in(row, gaps, first, last)))]
+
+
+def _range(tx: Transaction, start: datetime, end: datetime) -> tuple[int, int]:
+    """Returns the first and last moment of a backfill, which ends now at the latest."""
+    for moment in (start, end):
+        if isinstance(moment, datetime) and moment.year < 1970:
+            raise ValueError(
+                f"a backfill cannot reach back to the year {moment.year}. "
+                "Write all four digits of one from 1970 on"
+            )
+    first, last = datetime_to_micros(start, "start"), datetime_to_micros(end, "end")
+    if first > last:
+        raise ValueError("a backfill's start must not be after its end")
+    return first, min(last, to_micros(tx.now))
+
+
+def _gaps(tx: Transaction, row: ScheduleRow, first: int, last: int) -> list[Gap]:
+    gaps = slot_gaps.overlapping(tx, row.id, first, last, MAX_GAPS_READ)
+    if len(gaps) == MAX_GAPS_READ:
+        raise _too_long_error(gaps[MAX_CATCH_UP - 1].first)
+    return gaps
+
+
+def _slots_in(row: ScheduleRow, gaps: list[Gap], first: int, last: int) -> list[int]:
+    ranges = ((max(first, gap.first), min(last, gap.last)) for gap in gaps)
+    return _collect_within_limit(
+        slot for low, high in ranges if low <= high for slot in _slots(row, low, high)
+    )
 
 
 def _bring_up_to_date(tx: Transaction, row: ScheduleRow, until: int) -> dict[int, StoredJobId]:

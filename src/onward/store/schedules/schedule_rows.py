@@ -69,11 +69,15 @@ class ScheduleRow:
         return [Gap(self.id, first, until)]
 
 
-def load(tx: Transaction, where: str, *params: object) -> list[ScheduleRow]:
-    """Returns the schedules that the SQL in `where` selects. It may end in ORDER BY or FOR UPDATE."""
+def load(tx: Transaction, where: str, *params: object, with_call: bool = True) -> list[ScheduleRow]:
+    """Returns the schedules that the SQL in `where` selects. It may end in ORDER BY or FOR UPDATE.
+
+    A call can be large, so rows that are only shown go without it. They must not be saved.
+    """
+    columns = COLUMNS if with_call else COLUMNS.replace(" call,", " '',")
     return [
         ScheduleRow(*row)
-        for row in tx.query(f"SELECT {COLUMNS} FROM onward_schedules WHERE {where}", *params)
+        for row in tx.query(f"SELECT {columns} FROM onward_schedules WHERE {where}", *params)
     ]
 
 
