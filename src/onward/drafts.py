@@ -97,7 +97,7 @@ def prepare(
         parent_options
         or app.propagate
         or app.listeners.enqueue_hooks
-        or NewWorkflow in set(map(type, submissions))
+        or NewWorkflow in map(type, submissions)
     ):
         preparer = _Preparer(app, _surroundings(app, parent_options))
         return [preparer.submission(new) for new in submissions]

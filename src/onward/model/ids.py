@@ -8,21 +8,28 @@ from onward.model.errors import JobNotFound
 _last_tick = 0
 
 
-def new_ids(count: int) -> list[str]:
-    """Returns `count` new ids. Ids sort in the order in which this process made them."""
+def _start_ids() -> tuple[str, int]:
+    """Returns all but the last group of digits of some new ids, and the first one's last group."""
     global _last_tick
     # A tick is 1/4096 ms: the UUID's 48 bits of milliseconds, followed by 12 bits of fraction.
-    _last_tick = tick = max(time.time_ns() * 4096 // 1_000_000, _last_tick + 1)
+    tick = time.time_ns() * 4096 // 1_000_000
+    _last_tick = tick = tick if tick > _last_tick else _last_tick + 1
     random_bits = int.from_bytes(os.urandom(8))
-    time_digits = f"{tick:015x}"
-    prefix = f"{time_digits[:8]}-{time_digits[8:12]}-7{time_digits[12:]}-{0x8000 | random_bits >> 50:x}-"
-    first = random_bits & 0x7FFF_FFFF_FFFF
-    return [f"{prefix}{serial:012x}" for serial in range(first, first + count)]
+    time_and_version = tick >> 12 << 16 | 0x7000 | tick & 0xFFF
+    groups = (time_and_version << 16 | 0x8000 | random_bits >> 50).to_bytes(10).hex("-", 2)
+    return groups.replace("-", "", 1), random_bits & 0x7FFF_FFFF_FFFF
+
+
+def new_ids(count: int) -> list[str]:
+    """Returns `count` new ids. Ids sort in the order in which this process made them."""
+    prefix, first = _start_ids()
+    return [f"{prefix}-{serial.to_bytes(6).hex()}" for serial in range(first, first + count)]
 
 
 def new_id() -> str:
     """Returns one new id."""
-    return new_ids(1)[0]
+    prefix, serial = _start_ids()
+    return f"{prefix}-{serial.to_bytes(6).hex()}"
 
 
 def first_id_at(moment: float) -> str:

@@ -52,6 +52,7 @@ class ClaimCandidate(NamedTuple):
 
 _COLUMNS = ", ".join(NewJobRow._fields).replace("has_dependents", "linked")
 _PLAIN_COLUMNS = ", ".join(name for name in NewJobRow._fields if name not in NewJobRow._field_defaults)
+_REQUIRED_COLUMNS = _PLAIN_COLUMNS.replace(" options, parent,", "")
 
 _POSTGRES_INSERT_ONE = f"""
 INSERT INTO onward_jobs ({_PLAIN_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?,
@@ -136,11 +137,16 @@ def insert(tx: Transaction, rows: Sequence[NewJobRow]) -> None:
 
 def insert_plain(tx: Transaction, template: JobTemplate, new: Sequence[NewJob], parent: str | None) -> None:
     """Inserts queued jobs that share a plain template. One job takes one statement, clock included."""
-    shared = template.task, template.queue, template.priority, template.options, parent
     if tx.dialect == "sqlite":
-        rest = (*shared, tx.now, tx.now, "queued")
-        tx.insert("onward_jobs", _PLAIN_COLUMNS, [(job.id, job.args, *rest) for job in new])
-    elif len(new) == 1 and not tx.has_read_clock:
+        now = tx.now
+        columns = _REQUIRED_COLUMNS
+        rest: tuple[object, ...] = (template.task, template.queue, template.priority, now, now, "queued")
+        if template.options is not None or parent is not None:  # the driver is slow to bind a None
+            columns, rest = _REQUIRED_COLUMNS + ", options, parent", (*rest, template.options, parent)
+        tx.insert("onward_jobs", columns, [(job.id, job.args, *rest) for job in new])
+        return
+    shared = template.task, template.queue, template.priority, template.options, parent
+    if len(new) == 1 and not tx.has_read_clock:
         (job,) = new
         tx.execute(_POSTGRES_INSERT_ONE, job.id, job.args, *shared)
     else:

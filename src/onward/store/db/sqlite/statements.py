@@ -18,6 +18,11 @@ def translate(sql: str) -> str:
     return re.sub(r"\bFOR UPDATE( SKIP LOCKED)?", "", sql)
 
 
+@lru_cache(maxsize=128)
+def _insert_sql(table: str, columns: str, count: int, on_conflict: str) -> str:
+    return f"INSERT INTO {table} ({columns}) VALUES ({', '.join('?' * count)}) {on_conflict}"
+
+
 def bind(params: Sequence[object]) -> list[object]:
     """Prepares parameters for the driver, with each list as the JSON that `translate` expects."""
     return [json.dumps(param) if type(param) is list else param for param in params]
@@ -45,8 +50,7 @@ class SQLiteStatements(Transaction):
     def insert(self, table: str, columns: str, rows: Sequence[Row], on_conflict: str = "") -> None:
         """Inserts the rows with one prepared statement."""
         if rows:
-            placeholders = ", ".join("?" * len(rows[0]))
-            self.execute_many(f"INSERT INTO {table} ({columns}) VALUES ({placeholders}) {on_conflict}", rows)
+            self.execute_many(_insert_sql(table, columns, len(rows[0]), on_conflict), rows)
 
     def update(self, table: str, columns: str, rows: Sequence[Row]) -> None:
         """Updates the rows with one prepared statement."""
