@@ -150,7 +150,7 @@ class Job(Generic[R_co]):
 
     def _change(self, work: Callable[[Transaction], T]) -> T:
         """Runs `work`, which changes this job, in a transaction of its own."""
-        return self._app.database.write(work, with_global_lock=True)
+        return self._app.database.write(work)
 
     def _decode(self, stored: str) -> R_co:
         return cast(R_co, decode(stored, self._hints))

@@ -87,7 +87,7 @@ class Schedules:
             raise ConfigurationError(
                 f"the schedule {name!r} is declared in code. Change it there, or choose another name."
             )
-        self._app.database.write(lambda tx: admin.put(tx, definition), with_global_lock=True, repeatable=True)
+        self._app.database.write(lambda tx: admin.put(tx, definition), repeatable=True)
         return self.get(name, app=RUN_TIME)
 
     def list(self) -> builtins.list[ScheduleInfo]:
@@ -157,9 +157,7 @@ class Schedules:
     def _write(self, name: str, app: str | None, work: Callable[[Transaction, ScheduleRow], T]) -> T:
         """Calls `work` with the schedule's locked row, in a write transaction."""
         name, own_app = names.checked(name, "a schedule's name"), self._app.identity
-        return self._app.database.write(
-            lambda tx: work(tx, admin.find(tx, name, app, own_app)), with_global_lock=True
-        )
+        return self._app.database.write(lambda tx: work(tx, admin.find(tx, name, app, own_app)))
 
     def _define(
         self, name: str, call: Call[Any], trigger: "Trigger", options: ScheduleOptions

@@ -12,7 +12,7 @@ from onward.model.capacity import Capacity
 from onward.model.claims import AttemptResult
 from onward.model.states import Cause
 from onward.model.values.decoding import stored_arguments
-from onward.store.engine import cycle, prune, workers
+from onward.store.engine import cycle, due, propagate, prune, workers
 from onward.store.engine.claim import ClaimConfig
 from onward.store.engine.rescue import rescue
 from onward.store.jobs import task_specs
@@ -21,7 +21,7 @@ START = datetime(2040, 1, 2, tzinfo=UTC)  # a Monday, at which the sandboxes of 
 
 _LEFTOVERS = " UNION ALL ".join(
     [
-        *(f"SELECT '{table}' FROM onward_{table}" for table in ("turns", "gates", "joins")),
+        *(f"SELECT '{table}' FROM onward_{table}" for table in ("turns", "gates", "joins", "deferred")),
         "SELECT 'holds' FROM onward_holds WHERE span IS NULL",
         "SELECT 'jobs' FROM onward_jobs WHERE ended_at IS NULL OR gate IS NOT NULL OR wake_at IS NOT NULL",
         "SELECT 'keys' FROM onward_keys WHERE kind = 'unique'",
@@ -76,9 +76,21 @@ class StoreDriver:
         """Runs one worker transaction, which stores `batch` and claims up to `capacity` jobs."""
         claim_config = ClaimConfig(worker, self.app.identity, self.app.tasks.specs(), queues)
         request = cycle.CycleRequest(capacity=self._capacity(capacity), timers=timers)
-        return self.database.write(
+        result = self.database.write(
             lambda tx: cycle.run(tx, claim_config, cycle.Batch(**batch), request, tx.now)
         )
+        self.run_deferred()
+        return result
+
+    def run_deferred(self):
+        """Does the work that earlier transactions have left, as a worker does at once."""
+
+        def work(tx):
+            with propagate.unit_of_work(tx) as jobs:
+                return due.run_deferred(jobs)
+
+        while self.database.write(work):
+            pass
 
     def claim(self, capacity=1, **options):
         """Claims up to `capacity` jobs in one transaction, and returns the claims."""
@@ -122,7 +134,7 @@ class StoreDriver:
             workers.insert_placeholder(tx, {worker}, 15)
             return rescue(tx, workers.Heartbeat(worker, 0, 15), proven_dead=True)
 
-        return self.database.write(work, with_global_lock=True)
+        return self.database.write(work)
 
     def prune(self):
         """Runs one whole pass of pruning."""

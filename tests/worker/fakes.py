@@ -51,7 +51,7 @@ class FakeProcess:
 
     def __init__(self):
         self.tickets = TicketPipe()
-        self._runner_tickets = Tickets(self.tickets.reader)
+        self.runner_tickets = Tickets(self.tickets.reader)
         self._decoder, self._outgoing, self._messages = protocol.MessageDecoder(), [], []
         self.disconnected = self.closed = self.dump_requested = False
         self.code, self.dump = None, ""
@@ -62,7 +62,7 @@ class FakeProcess:
         return [message for message in self._messages if type(message) is message_type]
 
     def start(self, serial):
-        assert self._runner_tickets.take(serial)
+        assert self.runner_tickets.take(serial)
 
     def say(self, message):
         self._outgoing.append(message if isinstance(message, bytes) else protocol.encode(message))
@@ -163,11 +163,11 @@ class DirectCalls:
         self._database, self.read = database, database.read
         self.failures, self.writes = [], 0
 
-    def write(self, work, with_global_lock=False):
+    def write(self, work, lock_timeout=None):
         self.writes += 1
         if self.failures:
             raise self.failures.pop(0)
-        return self._database.write(work, with_global_lock=with_global_lock)
+        return self._database.write(work, lock_timeout=lock_timeout)
 
     write_statement = write
 

@@ -110,7 +110,7 @@ def act_on_matching(
     stops soon after that many seconds, and `progress.before` says whether any jobs are left to search.
     """
     job_filter, progress = with_default_states(action, job_filter), progress or BulkProgress()
-    write = partial(app.database.write, with_global_lock=True)
+    write = app.database.write
     started = time.monotonic()
 
     def find_next(before: str | None) -> IdPage:
@@ -132,7 +132,7 @@ def act_on_matching(
 
 def act_on_ids(app: HasDatabase, action: JobAction, ids: Iterable[str]) -> ResultByIds:
     """Applies an action to the named jobs, in their order. An id that no job has counts as a refusal."""
-    write = partial(app.database.write, with_global_lock=True)
+    write = app.database.write
     batches = chunks(list(dict.fromkeys(ids)), JOB_BATCH_SIZE)
     result = ResultByIds([], set(), [])
     for batch_result in write_in_batches(write, partial(_apply_to_named, action), batches):

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 
 from onward.model.task_spec import TaskSpec
 
@@ -28,20 +29,29 @@ class Capacity:
     async_prefetch: float = 0.0  # the same for async work
     # The expected seconds for one job, by task name. Only these tasks may be prefetched.
     costs: Mapping[str, float] = field(default_factory=dict)
+    # For a task with a limit, how many more of its jobs may be claimed if any is to be prefetched.
+    spare_slots: Mapping[str, int] = field(default_factory=dict)
 
     def copy(self) -> "Capacity":
         """Returns a copy that can be used up without changing this one."""
-        return replace(self)
+        return Capacity(*_fields_of(self))
 
     def is_open(self) -> bool:
         """Returns whether the worker could take any job at all."""
         slots = self.idle_runners or self.free_threads or (self.has_loop and self.free_async)
         return bool(slots or (self.costs and (self.sync_prefetch > 0 or self.async_prefetch > 0)))
 
+    def room_for(self, task: TaskSpec, wanted: int) -> int:
+        """Returns how many of `wanted` jobs of `task` would fit, without using the capacity up."""
+        return self.copy().take(task, wanted)
+
     def take(self, task: TaskSpec, wanted: int) -> int:
         """Uses up capacity for at most `wanted` jobs of `task`, and returns how many fit."""
         taken = self._take_async(wanted) if task.is_async else self._take_sync(wanted)
         cost = self.costs.get(task.name)
+        if (spare := self.spare_slots.get(task.name)) is not None:
+            wanted = max(taken, min(wanted, spare))
+            self.spare_slots = {**self.spare_slots, task.name: spare - wanted}
         if taken == wanted or cost is None:
             return taken
         if task.is_async:
@@ -97,3 +107,7 @@ class Capacity:
             if len(full_kinds) == 2 or self.must_drain_for(task):
                 break
         return counts
+
+
+# Quicker than `dataclasses.replace`, and a claim makes a copy for each task that has jobs.
+_fields_of = attrgetter(*(each.name for each in fields(Capacity)))

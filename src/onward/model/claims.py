@@ -16,6 +16,8 @@ class ReplayData(NamedTuple):
     # When the job expires, on the clock that times the worker's lease. None once it has started.
     start_by: float | None = None
     under_workflow_lock: bool = False  # whether the job is an undo whose workflow holds a lock
+    # For a job with a rate: when, on the lease's clock, a start would no longer be within the rate.
+    stale_at: float | None = None
 
 
 class Claim(NamedTuple):

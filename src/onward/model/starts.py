@@ -22,3 +22,13 @@ def deadline(claim: Claim) -> float | None:
 def with_deadline(claim: Claim, start_by: float | None) -> Claim:
     """Returns the claim with a time by which it must start. None says that it has started."""
     return claim._replace(replay_data=tuple(ReplayData(*claim.replay_data or ())._replace(start_by=start_by)))
+
+
+def stale_at(claim: Claim) -> float | None:
+    """Returns when it is too late to start a job that has a rate, on the clock that times the lease."""
+    return None if claim.replay_data is None else ReplayData(*claim.replay_data).stale_at
+
+
+def with_stale_at(claim: Claim, moment: float) -> Claim:
+    """Returns the claim with a time after which its runner is to hand it back."""
+    return claim._replace(replay_data=tuple(ReplayData(*claim.replay_data or ())._replace(stale_at=moment)))

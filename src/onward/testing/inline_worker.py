@@ -67,7 +67,7 @@ class InlineWorker:
             workers.store_code(tx, record, specs, declared)
             definitions.reconcile(tx, record.app)
 
-        self.database.write(store, with_global_lock=True)
+        self.database.write(store)
         self._announced = specs, declared
 
     def close(self) -> None:
@@ -185,6 +185,4 @@ class InlineWorker:
 
     def _commit(self, batch: Batch, request: CycleRequest) -> CycleResult:
         # By a clock that always reads zero, an attempt takes no virtual time.
-        return self.database.write(
-            lambda tx: cycle.run(tx, self._claim_config, batch, request, 0.0), with_global_lock=True
-        )
+        return self.database.write(lambda tx: cycle.run(tx, self._claim_config, batch, request, 0.0))

@@ -76,6 +76,7 @@ class RunJobs(NamedTuple):
     claims: list[Fields]
     is_async: bool
     lease_end: float
+    waiting_list: str | None = None  # the path of that file, if it is new
 
 
 class ExtendLease(NamedTuple):

@@ -90,7 +90,7 @@ def test_a_child_that_exits_leaves_its_parents_transaction_alone(project):
 def test_a_child_does_not_keep_the_locks_of_a_parent_that_died(project):
     source = """
     with app.database.user_transaction() as (tx, _):
-        tx.take_global_lock()
+        tx.query("SELECT id FROM onward_jobs FOR UPDATE")
         fork(lambda: wait_at("never"))
         while not notes("never"):
             time.sleep(0.01)

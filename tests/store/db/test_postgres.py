@@ -152,6 +152,7 @@ def test_only_a_client_that_adds_jobs_may_pause_in_a_transaction(direct_postgres
     database = App(direct_postgres_url).database
 
     def dawdle(tx):
+        tx.value("SELECT 0")  # the transaction begins with its first statement
         time.sleep(0.3)
         return tx.value("SELECT 1")
 

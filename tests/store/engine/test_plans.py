@@ -14,7 +14,7 @@ from onward.model.states import State
 from onward.store.db.postgres import connection as postgres
 from onward.store.db.postgres import prepared
 from onward.store.db.sqlite.connection import SQLiteConnection
-from onward.store.engine import claim, due, workers
+from onward.store.engine import due, task_queues, workers
 from onward.store.jobs import results
 from onward.store.queries import job_info, search
 from tests.support import servers
@@ -81,7 +81,7 @@ def busy_moment(driver):
 
     def look(tx):
         due.next_due(tx, "app")
-        claim.ready_queues(tx)
+        task_queues.ready_queues(tx)
         workers.check_claims(tx, [third.id])
         workers.claims_held_by(tx, "w")
         workers.missing_workers(tx)
@@ -112,11 +112,16 @@ def metered(driver, monkeypatch):
 
         return counted
 
-    def on_postgres(self, sql, params, run=postgres.PostgresConnection._run):
-        before = int(self.script(meter).get_value(0, 0))
-        answer = run(self, sql, params)
-        work[sql] = max(work.get(sql, 0), int(self.script(meter).get_value(0, 0)) - before)
-        return answer
+    def on_postgres(self, run=postgres.PostgresConnection._send_unsent):
+        def count():
+            return int(self._client.run_script(meter.encode()).get_value(0, 0))
+
+        for statement in list(self._unsent):  # one at a time, to meter each
+            sql, before = statement.command.sql.decode(), count()
+            self._unsent = [statement]
+            run(self)
+            if sql != "COMMIT" and not sql.startswith("BEGIN"):  # the counters start again with these
+                work[sql] = max(work.get(sql, 0), count() - before)
 
     with monkeypatch.context() as patch:
         if driver.app.location.dialect == "sqlite":
@@ -126,7 +131,7 @@ def metered(driver, monkeypatch):
             oids = [oid for (oid,) in driver.sql("SELECT oid FROM pg_class WHERE relname ~ '^onward'")]
             counters = "pg_stat_get_xact_tuples_returned(o) + pg_stat_get_xact_blocks_fetched(o)"
             meter = f"SELECT sum({counters}) FROM unnest(ARRAY{oids}::oid[]) o"
-            patch.setattr(postgres.PostgresConnection, "_run", on_postgres)
+            patch.setattr(postgres.PostgresConnection, "_send_unsent", on_postgres)
         yield work
 
 

@@ -72,7 +72,7 @@ def succeed_in_sql(jobs, job_id):
 
 def park_in_sql(jobs, job_id):
     queued = state_sql.lock_first_queued(jobs.tx, "work", "default", 9)
-    state_sql.park(jobs, dict.fromkeys(queued, "limit:other"))
+    state_sql.park(jobs, dict.fromkeys(queued(), "limit:other"))
 
 
 def replace_in_sql(jobs, job_id):
@@ -120,7 +120,7 @@ def test_a_row_makes_the_transitions_of_the_table_and_refuses_all_others(driver,
 
 SQL_TRANSITIONS = [
     (TransitionKind.QUEUE, lambda jobs, job_id: state_sql.queue(jobs, [job_id])),
-    (TransitionKind.CLAIM, lambda jobs, _: state_sql.claim(jobs, "w", "work", "default", 9)),
+    (TransitionKind.CLAIM, lambda jobs, _: state_sql.claim(jobs, "w", {("work", "default"): 9})),
     (TransitionKind.CLAIM, lambda jobs, _: state_sql.claim_parked(jobs, "w", "g", 9)),
     (TransitionKind.PARK, park_in_sql),
     (TransitionKind.SUCCEED, succeed_in_sql),
@@ -175,7 +175,7 @@ def test_a_direct_statement_makes_loaded_rows_stale(driver):
     def claim_behind_the_row(tx):
         with propagate.unit_of_work(tx) as jobs:
             stale = jobs.get(job_id)
-            state_sql.claim(jobs, "w", "work", "default", 1)
+            state_sql.claim(jobs, "w", {("work", "default"): 1})
             assert jobs.get(job_id).state is State.RUNNING
             with pytest.raises(ForbiddenChange, match="stale"):
                 state.cancel(jobs, stale, "why")

@@ -1,9 +1,12 @@
-"""Enforces limits and rates, at claim time and under the global lock.
+"""Enforces limits and rates, at claim time.
 
 Each limit or rate has a number of slots, and a name that the tables call its gate. A claim holds a slot of a
 limit while it runs, and one of a rate until the window has passed. A job that finds no free slot is parked as
 `waiting`, outside the claim index, with the gate in its row. Waking it reserves nothing: it is checked again
 when it is claimed, so waking too many is harmless.
+
+A transaction locks a gate before it takes a slot there, parks a job or changes the gate's row, and does so
+as late as it can. Giving a slot up needs no lock. `gate_wakeups` wakes the jobs that wait.
 """
 
 from collections import Counter, defaultdict
@@ -11,22 +14,31 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from onward.model.errors import UnreadableValue
-from onward.model.states import State
 from onward.model.task_spec import JobOptions, TaskSpec
 from onward.model.values import argument_fingerprint
 from onward.store.concurrency import schedule_overlap
-from onward.store.db.transaction import Row, Transaction
-from onward.store.jobs import state
+from onward.store.db.lock_order import LockKind
+from onward.store.db.transaction import Row
 from onward.store.jobs.unit_of_work import UnitOfWork
 
 # A rate's window runs from the job's start. Until that is known, it is taken to be this long after the claim.
 START_SLACK = 0.25
 _START_UNCERTAINTY = 0.05  # how far off a job's start may be, once its attempt has reported it
 _CLOCK_UNCERTAINTY = 0.005  # how far off a worker's reading of the database's clock may be
-# A woken job may never be claimed, if it is cancelled or its queue paused, so its gate is checked again.
-_RECHECK_AFTER = 1.0
-# Where a free slot was not taken, this many more jobs are woken, in case their limit no longer applies.
-_EXTRA_WAKES = 100
+
+_ANY_NUMBER = 1_000_000
+
+_HOLD_COLUMNS = "job_id, token, gate, owner, span, until"
+
+# For each gate: how many slots are taken, one of their owners, and when the next of a rate becomes free.
+_TAKEN = """
+SELECT gate, count(*), min(owner), min(until) FROM onward_holds
+WHERE gate IN (?names) AND (until IS NULL OR until > ?) GROUP BY gate
+"""
+_HOLDS = """
+SELECT job_id, token, gate, span, (SELECT 1 FROM onward_gates WHERE name = gate) FROM onward_holds
+WHERE job_id IN (?ids)
+"""
 
 
 class SlotRequest(NamedTuple):
@@ -56,6 +68,7 @@ class _Hold(NamedTuple):
     token: int
     gate: str
     window: float | None
+    has_waiters: int | None
 
 
 def slot_requests(
@@ -84,13 +97,15 @@ class SlotLedger:
 
     def __init__(self, jobs: UnitOfWork, start_slack: float) -> None:
         self._start_slack = start_slack
-        jobs.tx.take_global_lock()
         self._jobs, self._tx = jobs, jobs.tx
         self._taken: Counter[str] = Counter()
         self._owners: dict[str, str] = {}  # one for each gate; a schedule's gate never has more
         # For each schedule whose runs may not overlap, its leader: the one run that may start jobs now.
         self._leaders: dict[str, str | None] = {}
         self._giving_way: set[str] = set()  # backfilled runs, which wait even for a later run that leads
+        self._next_free: dict[str, float] = {}  # when each rate next frees a slot
+        self._stored_sizes: dict[str, int] = {}  # of the gates at which jobs were already waiting
+        self.busy: set[str] = set()  # the gates that could not be locked, and so count as full
         self._new_holds: list[Row] = []
         self._sizes: dict[str, int] = {}  # of the gates at which a slot was taken
         self._full: dict[str, SlotRequest] = {}
@@ -108,17 +123,23 @@ class SlotLedger:
         self._giving_way |= schedule_overlap.giving_way(self._tx, runs)
 
     def _load_gates(self, unknown: list[SlotRequest]) -> None:
-        names = list({request.gate for request in unknown})
-        self._taken.update(dict.fromkeys(names, 0))
-        sql = (
-            "SELECT gate, count(*), min(owner) FROM onward_holds "
-            "WHERE gate IN (?names) AND (until IS NULL OR until > ?) GROUP BY gate"
-        )
-        for gate, count, owner in self._tx.query(sql, names, self._tx.now):
+        tx, freed = self._tx, self._jobs.freed_gates
+        wanted = {request.gate for request in unknown}
+        self._taken.update(dict.fromkeys(wanted, 0))
+        # Locking the freed gates too keeps to the order of locks, and spares them a round trip of their own.
+        names = list(locked := tx.lock_unless_busy(LockKind.GATE, wanted.union(freed)))
+        self.busy |= wanted - locked
+        stored = tx.query_later("SELECT name, size FROM onward_gates WHERE name IN (?names)", names)
+        for gate, count, owner, next_free in tx.query(_TAKEN, list(wanted), tx.now):
             self._taken[gate], self._owners[gate] = count, owner
+            if next_free is not None:
+                self._next_free[gate] = next_free
+        self._stored_sizes.update(stored())
+        for gate in locked - self._stored_sizes.keys():
+            freed.pop(gate, None)
         runs = defaultdict(set)
         for request in unknown:
-            if request.gate.startswith(schedule_overlap.GATE_PREFIX):
+            if request.gate.startswith(schedule_overlap.GATE_PREFIX) and request.gate in locked:
                 runs[request.gate.removeprefix(schedule_overlap.GATE_PREFIX)].add(request.owner)
         self._leaders |= {
             schedule_overlap.GATE_PREFIX + name: run
@@ -127,6 +148,8 @@ class SlotLedger:
 
     def blocking_gate(self, requests: list[SlotRequest]) -> str | None:
         """The first gate at which a job must wait, or None if it can have all its slots."""
+        if busy := next((request.gate for request in requests if request.gate in self.busy), None):
+            return busy
         if (full := next(filter(self._is_blocked, requests), None)) is None:
             return None
         self._full[full.gate] = full
@@ -136,6 +159,22 @@ class SlotLedger:
                 request for request in requests if not request.per_key and request.gate not in self._leaders
             )
         return full.gate
+
+    def spare_slots(self, requests: list[SlotRequest]) -> int:
+        """How many more jobs with these requests may hold a slot before they start. It may be negative.
+
+        They get only the lower half of a limit, and none of one for which jobs wait, so that they keep no job
+        from starting.
+        """
+        spare = []
+        for request in requests:
+            if request.window is not None:
+                continue
+            if request.gate in self._stored_sizes or request.gate in self._full or request.gate in self.busy:
+                spare.append(-request.size)
+            elif not request.per_key:
+                spare.append(request.size // 2 - self._taken[request.gate])
+        return min(spare, default=_ANY_NUMBER)
 
     def _is_blocked(self, request: SlotRequest) -> bool:
         leader = self._leaders.get(request.gate)
@@ -150,17 +189,20 @@ class SlotLedger:
             self._owners[request.gate] = request.owner
             self._sizes[request.gate] = request.size
             until = None if request.window is None else self._tx.now + request.window + self._start_slack
+            if until is not None:
+                self._next_free.setdefault(request.gate, until)
             self._new_holds.append((job_id, token, request.gate, request.owner, request.window, until))
 
     def save(self) -> None:
         """Stores the slots that were taken, and when to check again the gates at which jobs wait."""
         tx = self._tx
-        tx.insert("onward_holds", "job_id, token, gate, owner, span, until", self._new_holds)
-        tx.update("onward_gates", "name, size", list(self._sizes.items()))  # a deploy may have changed it
-        full = [
-            (gate, request.size, request.window and _next_expiry(tx, gate))
-            for gate, request in self._full.items()
+        tx.insert("onward_holds", _HOLD_COLUMNS, self._new_holds)
+        # A deploy may have changed a size.
+        resized = [
+            (gate, size) for gate, size in self._sizes.items() if self._stored_sizes.get(gate, size) != size
         ]
+        tx.update("onward_gates", "name, size", resized)
+        full = [(gate, request.size, self._next_free.get(gate)) for gate, request in self._full.items()]
         conflict = "ON CONFLICT (name) DO UPDATE SET size = excluded.size, check_at = excluded.check_at"
         tx.insert("onward_gates", "name, size, check_at", full, conflict)
         free = {request.gate: tx.now for request in self._passed_up if not self._is_blocked(request)}
@@ -172,66 +214,29 @@ class SlotLedger:
 
 
 def release(jobs: UnitOfWork, released: list[ReleasedSlot]) -> None:
-    """Frees the slots of ended claims, and wakes jobs that wait for them.
+    """Frees the slots of ended claims, and notes their gates in `jobs.freed_gates`.
 
     The slot of a rate stays taken until the window has passed, counted from when the job really started.
     """
-    tx, by_claim = jobs.tx, {(claim.job_id, claim.token): claim for claim in released}
     if not released:
         return
-    tx.take_global_lock()
-    sql = "SELECT job_id, token, gate, span FROM onward_holds WHERE job_id IN (?ids)"
-    rows = tx.query(sql, [claim.job_id for claim in released])
-    holds = [hold for hold in map(_Hold._make, rows) if (hold.job_id, hold.token) in by_claim]
-    if not holds:
-        return
-    sql = "DELETE FROM onward_holds WHERE job_id IN (?ids) AND span IS NULL"
-    tx.execute(sql, [hold.job_id for hold in holds])
+    tx, job_ids = jobs.tx, [claim.job_id for claim in released]
+    rows = tx.query_later(_HOLDS, job_ids)
+    tx.execute_later("DELETE FROM onward_holds WHERE job_id IN (?ids) AND span IS NULL", job_ids)
+    jobs.awaiting_answers.append(lambda: _note_freed(jobs, released, list(map(_Hold._make, rows()))))
+
+
+def _note_freed(jobs: UnitOfWork, released: list[ReleasedSlot], holds: list[_Hold]) -> None:
+    by_claim = {(claim.job_id, claim.token): claim for claim in released}
+    of_rates = []
     for hold in holds:
+        if (claim := by_claim.get((hold.job_id, hold.token))) is None:
+            continue
+        if not hold.gate.startswith(schedule_overlap.GATE_PREFIX):
+            jobs.freed_gates[hold.gate] = bool(hold.has_waiters)
         if hold.window is not None:
-            claim = by_claim[hold.job_id, hold.token]
             latest_start = min(claim.ended, claim.started + _START_UNCERTAINTY)
             until = latest_start + hold.window + _CLOCK_UNCERTAINTY if claim.ran else 0.0
-            sql = "UPDATE onward_holds SET until = ? WHERE job_id = ? AND token = ? AND gate = ?"
-            tx.execute(sql, until, hold.job_id, hold.token, hold.gate)
-    if names := list({hold.gate for hold in holds if not hold.gate.startswith(schedule_overlap.GATE_PREFIX)}):
-        gates = tx.query("SELECT name, size FROM onward_gates WHERE name IN (?names)", names)
-        _wake_parked(jobs, gates, extra=0)
-
-
-def wake_due(jobs: UnitOfWork) -> None:
-    """Wakes jobs at the gates whose time for another check has come."""
-    sql = "SELECT name, size FROM onward_gates WHERE check_at <= ? ORDER BY check_at LIMIT 200"
-    if jobs.tx.query(sql, jobs.tx.now):
-        jobs.tx.take_global_lock()
-        _wake_parked(jobs, jobs.tx.query(sql, jobs.tx.now), _EXTRA_WAKES)
-
-
-def _wake_parked(jobs: UnitOfWork, gates: list[Row], extra: int) -> None:
-    """Wakes a job for each free slot at these gates, each of which is given as its name and size."""
-    tx = jobs.tx
-    for gate, size in gates:
-        expired = tx.execute("DELETE FROM onward_holds WHERE gate = ? AND until <= ?", gate, tx.now)
-        free = max(0, size - tx.value("SELECT count(*) FROM onward_holds WHERE gate = ?", gate))
-        woken = free + extra if free and not expired else free
-        sql = "SELECT id FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id LIMIT ?"
-        waiting = tx.column(sql, gate, woken + 1)
-        for job in jobs.load(waiting[:woken]):
-            if job.state is State.WAITING and job.gate == gate:
-                state.wake(jobs, job)
-        if len(waiting) <= woken:
-            tx.execute("DELETE FROM onward_gates WHERE name = ?", gate)
-            continue
-        times = [_next_expiry(tx, gate), tx.now + _RECHECK_AFTER if free else None]
-        tx.execute(
-            "UPDATE onward_gates SET check_at = ? WHERE name = ?",
-            min(filter(None, times), default=None),
-            gate,
-        )
-
-
-def _next_expiry(tx: Transaction, gate: str) -> float | None:
-    """When the next slot of a rate becomes free, if any is taken."""
-    sql = "SELECT min(until) FROM onward_holds WHERE gate = ? AND until > ?"
-    moment: float | None = tx.value(sql, gate, tx.now)
-    return moment
+            of_rates.append((hold.job_id, hold.token, hold.gate, "", hold.window, until))
+    conflict = "ON CONFLICT (job_id, token, gate) DO UPDATE SET until = excluded.until"
+    jobs.tx.insert("onward_holds", _HOLD_COLUMNS, of_rates, conflict)

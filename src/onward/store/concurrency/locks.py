@@ -1,13 +1,14 @@
 """Enforces `lock=`: one job or workflow holds a lock until it has ended, and the others wait in line.
 
-A job joins the line when it falls due, under the global lock. Enqueueing takes no part, so a caller's open
-transaction can hold up nobody.
+A job joins the line when it falls due. A transaction that reads or changes a line first locks its name.
+Enqueueing takes no part, so a caller's open transaction can hold up nobody.
 """
 
 from typing import NamedTuple
 
 from onward.model.states import State
 from onward.model.task_spec import JobOptions
+from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
@@ -56,6 +57,11 @@ def _requests_of(job_id: str, workflow: str | None, options: JobOptions) -> list
     return [LockRequest(owner, lock) for owner, lock in wanted if lock is not None]
 
 
+def names_in(options: JobOptions) -> list[str]:
+    """The names of the locks that a job with these options needs."""
+    return [lock for _, lock in _requests_of("", None, options)]
+
+
 def acquire(tx: Transaction, due: list[JobRow]) -> None:
     """Takes the locks of jobs that have fallen due.
 
@@ -63,11 +69,11 @@ def acquire(tx: Transaction, due: list[JobRow]) -> None:
     """
     if not (needing := [job for job in due if "lock" in job.options or "workflow_lock" in job.options]):
         return
-    tx.take_global_lock()
     needing.sort(key=lambda job: (job.due_at, job.id))
     wanted = [(job, _requests_of(job.id, job.workflow, job.options)) for job in needing]
     owners = list({owner for _, requests in wanted for owner, _ in requests})
     locks = list({lock for _, requests in wanted for _, lock in requests})
+    tx.lock(LockKind.LOCK, locks)
     sql = "SELECT owner, lock, granted FROM onward_turns WHERE owner IN (?ids)"
     rows = tx.query(f"{sql} UNION ALL {_first_in_line(tx)}", owners, locks)
     granted = {(owner, lock): flag for owner, lock, flag in rows if flag is not None}
@@ -110,23 +116,27 @@ def release(jobs: UnitOfWork, requests: list[LockRequest]) -> None:
     """Removes these requests from their lines, and passes on the locks that were held."""
     if not requests:
         return
-    tx, leaving = jobs.tx, set(requests)
-    tx.take_global_lock()
-    sql = f"DELETE FROM onward_turns WHERE owner IN (?ids) RETURNING {_COLUMNS}"
-    removed = tx.query(sql, [owner for owner, _ in requests])
+    tx, names = jobs.tx, list({lock for _, lock in requests})
+    tx.lock(LockKind.LOCK, names)
     # A workflow and its last job share an id, so one of them may have a request that is to stay.
-    staying = [(owner, lock, *rest) for owner, lock, *rest in removed if (owner, lock) not in leaving]
-    tx.insert("onward_turns", _COLUMNS, staying)
-    if freed := [lock for owner, lock, granted, _ in removed if granted and (owner, lock) in leaving]:
-        _grant_to_next(jobs, freed)
+    sql = (
+        "DELETE FROM onward_turns WHERE owner IN (?ids) AND CAST(owner AS TEXT) || lock IN (?names) "
+        "RETURNING lock, granted"
+    )
+    removed = tx.query_later(
+        sql, [owner for owner, _ in requests], [owner + lock for owner, lock in requests]
+    )
+    next_in_line = tx.query(_first_in_line(tx), names)
+    freed = {lock for lock, granted in removed() if granted}
+    _grant(jobs, [LockRequest(owner, lock) for owner, lock, _ in next_in_line if owner and lock in freed])
 
 
-def _grant_to_next(jobs: UnitOfWork, locks: list[str]) -> None:
-    """Grants each of these free locks to the first in its line, and wakes that owner's jobs."""
-    tx = jobs.tx
-    grants = [(owner, lock, 1, tx.now) for owner, lock, _ in tx.query(_first_in_line(tx), locks) if owner]
-    if not grants:
+def _grant(jobs: UnitOfWork, requests: list[LockRequest]) -> None:
+    """Grants these requests for free locks, and wakes their owners' jobs."""
+    if not requests:
         return
+    tx = jobs.tx
+    grants = [(owner, lock, 1, tx.now) for owner, lock in requests]
     tx.insert("onward_turns", _COLUMNS, grants, "ON CONFLICT (owner, lock) DO UPDATE SET granted = 1")
     idle = {_gate(owner): owner for owner, *_ in grants}
     for job in jobs.find("SELECT id FROM onward_jobs WHERE gate IN (?names)", list(idle)):

@@ -13,6 +13,7 @@ from itertools import takewhile
 from onward.model.schedule_rules import RunKind
 from onward.model.states import Outcome, State
 from onward.store.concurrency import locks
+from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
@@ -55,7 +56,7 @@ def record_ends(tx: Transaction, finished: list[JobRow]) -> None:
     A workflow's run lasts through its rollback, unless an undo has failed for good.
     """
     if runs := {_run_of(job): job.options["schedule_id"] for job in finished if "schedule_id" in job.options}:
-        tx.execute(_ENDED, list(set(runs.values())), list(runs))
+        tx.execute_later(_ENDED, list(set(runs.values())), list(runs))
 
 
 def busy_runs(tx: Transaction, ids: list[str]) -> tuple[dict[str, list[str]], set[str]]:
@@ -164,9 +165,11 @@ def wake_next_runs(jobs: UnitOfWork, changed: list[JobRow]) -> None:
             queued_runs.add(_run_of(job))
     if not moving:
         return
-    jobs.tx.take_global_lock()
+    # Each transaction looks after making its changes, and they take turns, so the last sees them all.
+    gates = [GATE_PREFIX + schedule for schedule in moving]
+    jobs.tx.lock(LockKind.GATE, gates)
     sql = "SELECT name FROM onward_gates WHERE name IN (?names)"
-    for gate in jobs.tx.column(sql, [GATE_PREFIX + schedule for schedule in moving]):
+    for gate in jobs.tx.column(sql, gates):
         _wake_next_run(jobs, gate, moving[gate.removeprefix(GATE_PREFIX)])
 
 
@@ -174,7 +177,7 @@ def _wake_next_run(jobs: UnitOfWork, gate: str, moving: set[str]) -> None:
     """Wakes the parked jobs of a schedule's next run, unless a job of the schedule is running."""
     tx = jobs.tx
     if (first := tx.value(_FIRST_PARKED, gate)) is None:
-        tx.execute("DELETE FROM onward_gates WHERE name = ?", gate)
+        tx.execute_later("DELETE FROM onward_gates WHERE name = ?", gate)
         return
     if tx.query("SELECT 1 FROM onward_holds WHERE gate = ? LIMIT 1", gate):
         return
@@ -188,4 +191,5 @@ def _wake_next_run(jobs: UnitOfWork, gate: str, moving: set[str]) -> None:
     sql = "SELECT id FROM onward_jobs WHERE {run} IN (?ids) AND gate || '' = ?"
     parked = f"{sql.format(run='id')} UNION {sql.format(run='workflow')}"
     for job in jobs.find(parked, runs, gate, runs, gate):
-        state.wake(jobs, job)
+        if job.gate == gate:
+            state.wake(jobs, job)

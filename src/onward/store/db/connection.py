@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from onward.model.errors import DatabaseUnavailable, SchemaMismatch
+from onward.store.db.lock_order import LockRequests
 from onward.store.db.transaction import Transaction
 from onward.store.db.url import DatabaseUrl
 
@@ -14,17 +15,32 @@ class Disconnected(DatabaseUnavailable):
     """A connection that once worked was lost. A new one may work at once."""
 
 
+class LockBusy(DatabaseUnavailable):
+    """Another transaction held a lock for longer than this one would wait."""
+
+
 class Connection(Transaction):
     """A connection that Onward opened itself. Outside `begin` and `commit`, each statement commits alone."""
 
     survives_fork: bool  # Whether the process may fork while this connection is open.
 
     @abstractmethod
-    def begin(self, with_global_lock: bool, only_adds: bool = False) -> None:
+    def begin(
+        self, with_global_lock: bool, only_adds: bool = False, lock_timeout: float | None = None
+    ) -> None:
         """Starts a write transaction.
 
-        One that `only_adds` jobs holds up no worker, so it may pause for longer between statements.
+        `with_global_lock` keeps every other out, as a migration must. One that `only_adds` jobs holds up no
+        worker, so it may pause for longer between statements. `lock_timeout` shortens its waits for rows and
+        names.
         """
+
+    def lock_requests(self) -> LockRequests:
+        """The locks that the open transaction has asked for."""
+        return LockRequests()
+
+    def lock_all(self, earlier: LockRequests) -> None:
+        """Takes, in order, the locks that an earlier try at the transaction asked for."""
 
     @abstractmethod
     def begin_snapshot(self) -> None:

@@ -9,7 +9,8 @@ from typing import Any, Protocol, TypeVar
 
 from onward.model.errors import DatabaseUnavailable, OnwardError, SchemaMismatch, StepMisuse
 from onward.store.db import migrations
-from onward.store.db.connection import Connection, Disconnected
+from onward.store.db.connection import Connection, Disconnected, LockBusy
+from onward.store.db.lock_order import LockRequests
 from onward.store.db.pool import ConnectionPool
 from onward.store.db.savepoints import savepoint
 from onward.store.db.transaction import Conflict, Transaction
@@ -120,15 +121,21 @@ class Database(ABC):
         return self._run(run_once)
 
     def write(
-        self, work: Callable[[Transaction], T], *, with_global_lock: bool = False, repeatable: bool = False
+        self,
+        work: Callable[[Transaction], T],
+        *,
+        with_global_lock: bool = False,
+        repeatable: bool = False,
+        lock_timeout: float | None = None,
     ) -> T:
         """Runs `work` in one transaction, and runs it again after a conflict.
 
         If the connection is lost during the commit, the commit may have happened. Only `repeatable` work is
-        run again then.
+        run again then. It raises `LockBusy` after waiting `lock_timeout` for a row or a name.
+        `with_global_lock` stops all other writers, and is only for work on the whole database.
         """
         self.refuse_inside_transaction("changing a job")
-        return self._write(work, with_global_lock, repeatable, only_adds=False)
+        return self._write(work, with_global_lock, repeatable, only_adds=False, lock_timeout=lock_timeout)
 
     def write_statement(self, work: Callable[[Transaction], T]) -> T:
         """Runs `work` that is safe to repeat, and that takes a single statement on PostgreSQL.
@@ -138,21 +145,31 @@ class Database(ABC):
         return self.write(work, repeatable=True)
 
     def _write(
-        self, work: Callable[[Transaction], T], with_global_lock: bool, repeatable: bool, only_adds: bool
+        self,
+        work: Callable[[Transaction], T],
+        with_global_lock: bool,
+        repeatable: bool,
+        only_adds: bool,
+        lock_timeout: float | None = None,
     ) -> T:
         committing = False
+        earlier_requests: LockRequests | None = None
 
         def run_once(connection: Connection) -> T:
-            nonlocal with_global_lock, committing
-            connection.repeated = committing
-            connection.begin(with_global_lock, only_adds and not with_global_lock)
+            nonlocal earlier_requests, committing
+            connection.repeated = was_committing = committing
+            connection.begin(with_global_lock, only_adds, lock_timeout)
             try:
+                if earlier_requests is not None:
+                    connection.lock_all(earlier_requests)
                 result = work(connection)
-            except Conflict:
-                with_global_lock = True
+                committing = True
+                connection.commit()
+            except (Conflict, LockBusy) as error:
+                committing, earlier_requests = was_committing, connection.lock_requests()
+                if isinstance(error, LockBusy) and earlier_requests.gave_up_early:
+                    raise Conflict("a lock was busy that could not be taken in order") from None
                 raise
-            committing = True
-            connection.commit()
             return result
 
         return self._run(run_once, lambda: repeatable or not committing)

@@ -2,15 +2,21 @@
 
 SQL is written once, with `?` for a parameter and `IN (?ids)` or `IN (?names)` for a list of ids or of
 other text. `FOR UPDATE` and `SKIP LOCKED` mean nothing on SQLite, which has one writer at a time.
+
+Across a network, each wait for an answer costs a round trip. So `execute_later`, `query_later`, `insert`,
+`update` and `lock` may hold their statements back, until an answer is needed or the transaction commits.
+Statements still run in the order of the calls, but the error of one may be raised by a later call.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
 from onward.store.db.dialect import Dialect
+from onward.store.db.lock_order import LockKind
 
 Row = tuple[Any, ...]
+LaterRows = Callable[[], list[Row]]  # returns a query's rows, and waits for them if they have not come
 T = TypeVar("T")
 
 
@@ -22,6 +28,7 @@ class Transaction(ABC):
     """Runs SQL in one transaction, on either database."""
 
     dialect: Dialect
+    round_trip = 0.0  # the least time in which the database has lately answered, in seconds
 
     def __init__(self) -> None:
         self.reset()
@@ -31,6 +38,8 @@ class Transaction(ABC):
         self._now = now
         self.wakes_workers = False  # workers are to be notified when it commits
         self.repeated = False  # an earlier try at this same work may have committed
+        self.task_specs: dict[str, LaterRows] = {}  # the queries that have asked for each task's spec
+        self.skips_busy = False  # work whose lock is busy is to be put off, where that is possible
 
     @property
     def now(self) -> float:
@@ -68,9 +77,33 @@ class Transaction(ABC):
     def has_table(self, name: str) -> bool:
         """Whether the database has a table of this name."""
 
-    @abstractmethod
-    def take_global_lock(self) -> None:
-        """Takes the one lock under which jobs affect each other: by edges, joins, limits and locks."""
+    def execute_later(self, sql: str, *params: object) -> None:
+        """Runs a statement whose outcome the caller does not need."""
+        self.execute(sql, *params)
+
+    def query_later(self, sql: str, *params: object) -> LaterRows:
+        """Starts a query, so that it shares a round trip with the statements that follow."""
+        rows = self.query(sql, *params)
+        return lambda: rows
+
+    # With one writer at a time there is nothing to lock, so by default these do nothing.
+
+    def lock(self, kind: LockKind, keys: Collection[str]) -> None:  # noqa: B027
+        """Locks the rows with these ids, or these names, until the transaction ends."""
+
+    def before_locking(self, kind: LockKind, keys: Collection[str]) -> None:  # noqa: B027
+        """Says that the next statement itself locks the rows with these ids."""
+
+    def try_lock(self, kind: LockKind, names: Collection[str]) -> set[str]:
+        """Locks those of these names that are free, and returns them. It may stop after some hundreds."""
+        return set(names)
+
+    def lock_unless_busy(self, kind: LockKind, names: Collection[str]) -> set[str]:
+        """Like `lock`, or with `skips_busy` like `try_lock`. Returns the names that it has locked."""
+        if self.skips_busy and names:
+            return self.try_lock(kind, names)
+        self.lock(kind, names)
+        return set(names)
 
     def value(self, sql: str, *params: object) -> Any:
         """The first column of a query's first row, or None if it has no row."""

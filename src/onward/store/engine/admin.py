@@ -1,6 +1,6 @@
 """What people do to a job or a queue: cancel, retry, delete, resolve, pause and resume.
 
-The actions on a job run under the global lock, and raise `InvalidState` if its state does not allow them.
+The actions on a job lock it and its workflow, and raise `InvalidState` if its state does not allow them.
 """
 
 import json

@@ -1,6 +1,7 @@
 """The checks between claiming a job and handing it to the worker: expiry, limits, rates and overlap."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from onward.model.capacity import TaskQueue
 from onward.model.claims import Claim
@@ -10,88 +11,113 @@ from onward.store.db.transaction import Transaction
 from onward.store.engine import complete, expiry
 from onward.store.jobs import state, state_sql
 from onward.store.jobs.state_sql import ClaimCandidate
-from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
+from onward.store.jobs.unit_of_work import UnitOfWork
 from onward.store.workflows import dependencies
 
 # How far into a queue each round of `_park_backlog` looks.
 _PARKING_DEPTHS = (16, 128, 1024)
+BUSY_GATE_PAUSE = 0.25  # how long a job is parked if another transaction will not let go of its gate
+
+
+@dataclass(slots=True)
+class Admission:
+    """What became of new claims."""
+
+    admitted: list[Claim]
+    blocked: set[TaskQueue] = field(default_factory=set)  # those in which a claim was refused
+    busy: set[TaskQueue] = field(default_factory=set)  # those of them whose shared gate could not be locked
+    spare_slots: dict[str, int] = field(default_factory=dict)  # by task; see `SlotLedger.spare_slots`
 
 
 def admit(
     jobs: UnitOfWork, tasks: Mapping[str, TaskSpec], claims: list[Claim], start_slack: float
-) -> tuple[list[Claim], set[TaskQueue]]:
-    """Returns the claims that may start, and the task queues in which one was refused.
+) -> Admission:
+    """Decides which claims may start.
 
     A refused job is cancelled if it has expired, and otherwise parked until a slot is free.
     """
     limited_tasks = {name for name in {claim.task for claim in claims} if tasks[name].gates}
-    checked = [
-        claim
-        for claim in claims
-        if claim.task in limited_tasks or (claim.options is not None and _needs_check(claim))
-    ]
-    if not checked:
-        return claims, set()
-    rows = jobs.load(claim.id for claim in checked)
-    refused = {job.id: job for job in rows if _has_expired(job, jobs.tx.now)}
-    for job in refused.values():
+    options = {claim.id: load_options(claim.options) for claim in claims if _may_need_check(claim)}
+    exclusive = {job_id for job_id, given in options.items() if "exclusive" in given}
+    if not (limited_tasks or options):
+        return Admission(claims)
+    # Loading a job would lock its workflow, for which the other members' workers then wait.
+    sql = "SELECT id, workflow, CASE WHEN attempt = 1 THEN expires_at END FROM onward_jobs WHERE id IN (?ids)"
+    rows = jobs.tx.query(sql, list(options)) if options else []
+    runs = {job_id: workflow for job_id, workflow, _ in rows}
+    expiries = {job_id: expires_at for job_id, _, expires_at in rows if expires_at is not None}
+    expired = {job_id for job_id, expires_at in expiries.items() if expires_at <= jobs.tx.now}
+    for job in jobs.load(expired):
         complete.uncount_attempt(job)
         state.cancel(jobs, job, expiry.EXPIRED)
-    limited = [
-        (job, claim)
-        for job, claim in zip(rows, checked, strict=True)
-        if job.id not in refused and (job.task in limited_tasks or "exclusive" in job.options)
-    ]
-    with_slots = _take_slots(jobs, tasks, limited, refused, start_slack) if limited else set()
-    admitted = [
-        claim._replace(has_dependents=1) if claim.id in with_slots else claim
-        for claim in claims
-        if claim.id not in refused
-    ]
-    expiries = {job.id: job.expires_at for job in rows if job.attempt == 1 and job.expires_at is not None}
+    admission = Admission([claim for claim in claims if claim.id not in expired])
+    admission.blocked = {(claim.task, claim.queue) for claim in claims if claim.id in expired}
+    if limited := [each for each in admission.admitted if each.task in limited_tasks or each.id in exclusive]:
+        _take_slots(jobs, limits.SlotLedger(jobs, start_slack), tasks, limited, runs, admission)
     if expiries:
-        admitted = expiry.expect_starts(jobs.tx, admitted, expiries)
-    return admitted, {(job.task, job.queue) for job in refused.values()}
+        admission.admitted = expiry.expect_starts(jobs.tx, admission.admitted, expiries)
+    return admission
 
 
-def _needs_check(claim: Claim) -> bool:
+def _may_need_check(claim: Claim) -> bool:
     """Whether the job's own options can stop it from starting."""
+    if claim.options is None:
+        return False
     options = load_options(claim.options)
     return "expires" in options or "exclusive" in options
 
 
-def _has_expired(job: JobRow, now: float) -> bool:
-    return job.attempt == 1 and job.expires_at is not None and job.expires_at <= now
-
-
 def _take_slots(
     jobs: UnitOfWork,
+    ledger: limits.SlotLedger,
     tasks: Mapping[str, TaskSpec],
-    limited: list[tuple[JobRow, Claim]],
-    refused: dict[str, JobRow],
-    start_slack: float,
-) -> set[str]:
-    """Gives claims their slots, and returns the ids of those jobs. The others are parked and `refused`."""
-    ledger = limits.SlotLedger(jobs, start_slack)
+    limited: list[Claim],
+    workflows: Mapping[str, str | None],
+    admission: Admission,
+) -> None:
+    """Gives claims their slots. Those that get none are parked, and leave `admission.admitted`."""
     candidates = [
-        ClaimCandidate(job.id, job.task, job.token, claim.args, claim.options, job.workflow)
-        for job, claim in limited
+        ClaimCandidate(claim.id, claim.task, claim.token, claim.args, claim.options, workflows.get(claim.id))
+        for claim in limited
     ]
-    with_slots, blocked = set(), set()
-    for (job, _), requests in zip(limited, _slot_requests(jobs.tx, ledger, tasks, candidates), strict=True):
+    with_slots, refused = set(), {}
+    with_requests = list(zip(limited, _slot_requests(jobs.tx, ledger, tasks, candidates), strict=True))
+    for claim, requests in with_requests:
         if (gate := ledger.blocking_gate(requests)) is None:
-            ledger.hold(job.id, job.token, requests)
-            with_slots.add(job.id)
+            ledger.hold(claim.id, claim.token, requests)
+            with_slots.add(claim.id)
         else:
-            complete.uncount_attempt(job)
-            state.park(jobs, job, gate)
-            refused[job.id] = job
-            blocked.add((job.task, job.queue))
+            refused[claim] = gate
+            admission.blocked.add((claim.task, claim.queue))
+        if any(request.gate in ledger.busy and not request.per_key for request in requests):
+            admission.busy.add((claim.task, claim.queue))
+    for claim, requests in with_requests:
+        spare = ledger.spare_slots(requests)
+        admission.spare_slots[claim.task] = min(spare, admission.spare_slots.get(claim.task, spare))
     jobs.mark_has_dependents(list(with_slots))  # their ends must free the slots
-    for task, queue in blocked:
-        _park_backlog(jobs, ledger, tasks, task, queue)
+    _park(jobs, {claim: gate for claim, gate in refused.items() if gate in ledger.busy}, BUSY_GATE_PAUSE)
+    if at_full := {claim: gate for claim, gate in refused.items() if gate not in ledger.busy}:
+        _park(jobs, at_full)
+        _park_backlog(jobs, ledger, tasks, {(claim.task, claim.queue) for claim in at_full})
     ledger.save()
-    return with_slots
+    admission.admitted = [
+        claim._replace(has_dependents=1) if claim.id in with_slots else claim
+        for claim in admission.admitted
+        if claim not in refused
+    ]
+
+
+def _park(jobs: UnitOfWork, gates: Mapping[Claim, str], pause: float | None = None) -> None:
+    """Takes claims back and parks their jobs. Only a schedule's are loaded, as its next run may now lead."""
+    until = None if pause is None else jobs.tx.now + pause
+    of_schedules = {
+        claim.id: gate for claim, gate in gates.items() if "schedule_id" in load_options(claim.options)
+    }
+    if others := {claim: gate for claim, gate in gates.items() if claim.id not in of_schedules}:
+        state_sql.park_claimed(jobs, others, until)
+    for job in jobs.load(of_schedules):
+        complete.uncount_attempt(job)
+        state.park(jobs, job, of_schedules[job.id], until)
 
 
 def _slot_requests(
@@ -119,13 +145,18 @@ def _slot_requests(
 
 
 def _park_backlog(
-    jobs: UnitOfWork, ledger: limits.SlotLedger, tasks: Mapping[str, TaskSpec], task: str, queue: str
+    jobs: UnitOfWork, ledger: limits.SlotLedger, tasks: Mapping[str, TaskSpec], task_queues: set[TaskQueue]
 ) -> None:
-    """Parks the blocked jobs at the front of a task queue in bulk, for as long as most of them are."""
+    """Parks the blocked jobs at the front of task queues in bulk, for as long as most of them are."""
     for depth in _PARKING_DEPTHS:
-        candidates = state_sql.lock_first_queued(jobs.tx, task, queue, depth)
+        asked = {each: state_sql.lock_first_queued(jobs.tx, *each, depth) for each in task_queues}
+        fronts = {each: front() for each, front in asked.items()}
+        candidates = [job for front in fronts.values() for job in front]
         gates = map(ledger.blocking_gate, _slot_requests(jobs.tx, ledger, tasks, candidates))
-        blocked = {job: gate for job, gate in zip(candidates, gates, strict=True) if gate}
+        blocked = {
+            job: gate for job, gate in zip(candidates, gates, strict=True) if gate and gate not in ledger.busy
+        }
         state_sql.park(jobs, blocked)
-        if len(blocked) * 2 < depth:
-            return
+        task_queues = {
+            each for each, front in fronts.items() if 2 * sum(job in blocked for job in front) >= depth
+        }

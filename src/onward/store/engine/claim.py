@@ -1,14 +1,15 @@
 """Claims jobs for a worker: by priority and then by age, and never more than it has capacity for.
 
-A task queue is the jobs of one task in one queue. The claim index keeps each of them in order.
+A task queue is the jobs of one task in one queue. A claim takes two round trips, however many of
+them there are: one to read their fronts, and one to take the jobs.
 """
 
 import heapq
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
 
 from onward.model.capacity import Capacity, TaskQueue
 from onward.model.claims import Claim, ReplayData
@@ -16,48 +17,20 @@ from onward.model.mismatches import KnownMismatches
 from onward.model.task_spec import TaskSpec, load_options
 from onward.store.concurrency import limits
 from onward.store.db.transaction import Row, Transaction
-from onward.store.engine import admission
+from onward.store.engine import admission, task_queues
+from onward.store.engine.task_queues import Fronts
 from onward.store.jobs import code_gates, records, state_sql, task_specs
 from onward.store.jobs.unit_of_work import UnitOfWork
 from onward.store.schedules import scheduler
 from onward.store.workflows import dependencies
 
 _MAX_CLAIMS = 1000  # in one cycle
+_DEPTH_GROWTH = 8  # how much further each round reads into the task queues that give many jobs
 # A task queue whose blocked jobs took longer than this to park is left alone for a while, so that parking
 # gets only this share of a worker's time while other task queues have jobs.
 _SLOW_PARKING = 0.005
 _PARKING_SHARE = 0.08
 _MAX_BACKOFF = 0.5
-
-# Hops through the claim index from one task queue to the next, so its cost does not grow with their jobs.
-_NEXT = """
-SELECT {column} FROM onward_jobs WHERE state = 'queued' AND {after} ORDER BY task, queue LIMIT 1
-"""
-_TASK_QUEUES = f"""
-WITH RECURSIVE tasks (task) AS (
-    SELECT ({_NEXT.format(column="task", after="task > ''")})
-    UNION ALL
-    SELECT ({_NEXT.format(column="task", after="task > t.task")}) FROM tasks t WHERE t.task IS NOT NULL
-), queues (task, queue) AS (
-    SELECT t.task, ({_NEXT.format(column="queue", after="task = t.task")}) FROM tasks t
-    UNION ALL
-    SELECT l.task, ({_NEXT.format(column="queue", after="task = l.task AND queue > l.queue")})
-    FROM queues l WHERE l.queue IS NOT NULL
-), {code_gates.GATES_CTE}
-SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = queues.queue), NULL
-FROM queues WHERE queue IS NOT NULL
-UNION ALL
-SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = parked.queue), gate FROM parked
-"""
-
-_FRONT = """
-SELECT -priority, due_at, id FROM onward_jobs WHERE state = 'queued' AND task = ? AND queue = ?
-ORDER BY priority DESC, due_at, id LIMIT ?
-"""
-
-_FRONT_AT_GATE = """
-SELECT -priority, due_at, id FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id LIMIT ?
-"""
 
 _UNDER_WORKFLOW_LOCK = """
 SELECT id FROM onward_jobs j
@@ -81,167 +54,200 @@ class ClaimConfig:
         self.tasks = task_specs.by_stored_name(specs)
         self.start_slack = limits.START_SLACK
         self.backoff_until: dict[TaskQueue, float] = {}
+        self.busy_until: dict[TaskQueue, float] = {}  # another transaction holds on to their gate
+        self.recent: dict[TaskQueue, str | None] = {}  # the task queues that had jobs at the last claim
         self.queues = None if queues is None else frozenset(queues)
         self.tasks_with_listeners = [name for name, task in self.tasks.items() if task.events]
         self.tasks_with_success_listeners = {
             name for name, task in self.tasks.items() if "succeeded" in task.events
         }
 
-    def back_off(self, task_queues: Iterable[TaskQueue], spent: float) -> None:
+    def back_off(self, blocked: Iterable[TaskQueue], spent: float) -> None:
         """Leaves these task queues alone for a while, if parking their blocked jobs took long.
 
         Parking a long backlog of blocked jobs must not slow the jobs that can run.
         """
         if spent > _SLOW_PARKING:
             until = time.monotonic() + min(spent / _PARKING_SHARE, _MAX_BACKOFF)
-            self.backoff_until |= dict.fromkeys(task_queues, until)
+            self.backoff_until |= dict.fromkeys(blocked, until)
+
+    def to_try(self, with_jobs: Iterable[TaskQueue]) -> list[TaskQueue]:
+        """Those of these task queues to claim from now."""
+        now = time.monotonic()
+        available = [each for each in with_jobs if self.busy_until.get(each, 0.0) < now]
+        chosen = [each for each in available if self.backoff_until.get(each, 0.0) < now] or available
+        # A long backlog of jobs that need other code must not hold up other task queues, so those go first.
+        turned_down = self.mismatches.take_recent_task_queues()
+        return [each for each in chosen if each not in turned_down] or chosen
 
     def serves(self, task: str, queue: str) -> bool:
         """Whether the worker has this task and takes jobs from this queue."""
         return task in self.tasks and (self.queues is None or queue in self.queues)
 
 
-class ReadyQueue(NamedTuple):
-    """A task queue that has jobs to claim."""
+@dataclass(slots=True)
+class Claimed:
+    """What one round of claiming has given."""
 
-    task: str
-    queue: str
-    paused: int | None
-    gate: str | None  # if its jobs are parked until a worker with other code takes them
-
-
-def ready_queues(tx: Transaction) -> list[ReadyQueue]:
-    """Every task queue that has queued jobs, and an entry for each gate of jobs that need other code."""
-    return list(map(ReadyQueue._make, tx.query(_TASK_QUEUES)))
+    claims: list[Claim]  # in the order in which to start them
+    may_have_more: list[TaskQueue]
+    spare_slots: dict[str, int]  # for each task with a limit, how many more of its jobs may be prefetched
 
 
-def claimable_task_queues(tx: Transaction, claim_config: ClaimConfig) -> list[TaskQueue]:
-    """The task queues that have jobs for this worker."""
-    return list(_gates_by_task_queue(tx, claim_config))
+class QueueSurvey:
+    """The queries with which a claim begins. They share a round trip with whatever is asked next."""
+
+    def __init__(self, tx: Transaction, claim_config: ClaimConfig, capacity: Capacity | None = None) -> None:
+        self._claim_config = claim_config
+        self._ready = task_queues.ask_ready(tx)
+        # Across a network it pays to ask at once for the fronts of the task queues that had jobs last time.
+        expected = claim_config.recent if capacity and not tx.dialect.capabilities.local_file else {}
+        self.depth = _first_depth(_max_claims(claim_config, expected, capacity)) if capacity else 0
+        self.fronts = task_queues.ask_fronts(tx, expected if len(expected) > 1 else {}, self.depth)
+
+    def gate_of(self) -> dict[TaskQueue, str | None]:
+        """The task queues that have jobs for this worker, each with its gate if its jobs need other code.
+
+        Such a task queue has the gate in place of the queue's name.
+        """
+        claim_config = self._claim_config
+        return {
+            (task, gate or queue): gate
+            for task, queue, paused, gate in self._ready()
+            if not paused
+            and claim_config.serves(task, queue)
+            and (gate is None or claim_config.mismatches.causes.isdisjoint(code_gates.causes_at(gate)))
+        }
 
 
-def _gates_by_task_queue(tx: Transaction, claim_config: ClaimConfig) -> dict[TaskQueue, str | None]:
-    """The task queues that have jobs for this worker, each with its gate if its jobs need other code.
-
-    Such a task queue has the gate in place of the queue's name.
-    """
-    return {
-        (task, gate or queue): gate
-        for task, queue, paused, gate in ready_queues(tx)
-        if not paused
-        and claim_config.serves(task, queue)
-        and (gate is None or claim_config.mismatches.causes.isdisjoint(code_gates.causes_at(gate)))
-    }
-
-
-def claim(
-    jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity
-) -> tuple[list[Claim], list[TaskQueue]]:
-    """Returns new claims in the order to start them, and the task queues that may have more jobs."""
-    tx, gate_of = jobs.tx, _gates_by_task_queue(jobs.tx, claim_config)
+def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, survey: QueueSurvey) -> Claimed:
+    """Claims as many jobs as fit, of those that the survey finds."""
+    tx = jobs.tx
+    gate_of = claim_config.recent = survey.gate_of()
     claims: list[Claim] = []
-    may_have_more = set(gate_of)
-    task_queues = [
-        task_queue
-        for task_queue in gate_of
-        if claim_config.backoff_until.get(task_queue, 0.0) < time.monotonic()
-    ]
-    task_queues = task_queues or list(gate_of)
-    # A long backlog of jobs that need other code must not hold up other task queues, so those go first.
-    turned_down = claim_config.mismatches.take_recent_task_queues()
-    task_queues = [task_queue for task_queue in task_queues if task_queue not in turned_down] or task_queues
-    while task_queues:
+    may_have_more, spare_slots = set(gate_of), dict[str, int]()
+    candidates = claim_config.to_try(gate_of)
+    fronts = _Fronts(tx, survey.fronts(), survey.depth)
+    while candidates:
         left = capacity.copy()
         for task, count in Counter(claim.task for claim in claims).items():
             left.take(claim_config.tasks[task], count)
-        taken: list[Claim] = []
         shares = _shares(
-            tx,
-            claim_config,
-            {task_queue: gate_of[task_queue] for task_queue in task_queues},
-            left,
-            may_have_more,
+            fronts, claim_config, {each: gate_of[each] for each in candidates}, left, may_have_more
         )
-        for task_queue, count in shares.items():
-            if (gate := gate_of[task_queue]) is None:
-                claimed = state_sql.claim(jobs, claim_config.worker, *task_queue, count)
-            else:
-                claimed = state_sql.claim_parked(jobs, claim_config.worker, gate, count)
-            taken += claimed
-            if len(claimed) < count:
-                may_have_more.discard(task_queue)
+        taken = _take(jobs, claim_config.worker, shares, gate_of, may_have_more)
         began = time.monotonic()
-        admitted, blocked = admission.admit(jobs, claim_config.tasks, taken, claim_config.start_slack)
-        claims += admitted
-        if not blocked:
+        outcome = admission.admit(jobs, claim_config.tasks, taken, claim_config.start_slack)
+        claims += outcome.admitted
+        spare_slots |= outcome.spare_slots
+        if not outcome.blocked:
             break
-        claim_config.back_off(blocked, time.monotonic() - began)
+        claim_config.back_off(outcome.blocked, time.monotonic() - began)
+        claim_config.busy_until |= dict.fromkeys(outcome.busy, time.monotonic() + admission.BUSY_GATE_PAUSE)
         # The capacity that refused jobs left goes to the other task queues. `blocked` names queues and no
         # gates, so the jobs that wait for other code get one round only.
-        task_queues = [
-            task_queue
-            for task_queue in task_queues
-            if task_queue not in blocked and gate_of[task_queue] is None
-        ]
-        may_have_more |= blocked
+        candidates = [each for each in candidates if each not in outcome.blocked and gate_of[each] is None]
+        fronts = _Fronts(tx, {}, 0)
+        may_have_more |= outcome.blocked
         tx.wakes_workers = True
     if len({(claim.task, claim.queue) for claim in claims}) > 1:
         claims.sort(key=lambda claim: (-claim.priority, claim.due_at, claim.id))
-    return _with_replay_data(tx, claims), list(may_have_more)
+    return Claimed(_with_replay_data(tx, claims), list(may_have_more), spare_slots)
+
+
+def _take(
+    jobs: UnitOfWork,
+    worker: str,
+    shares: dict[TaskQueue, int],
+    gate_of: dict[TaskQueue, str | None],
+    may_have_more: set[TaskQueue],
+) -> list[Claim]:
+    """Claims each task queue's share. Those that have fewer jobs leave `may_have_more`."""
+    queued = {each: count for each, count in shares.items() if gate_of[each] is None}
+    taken = state_sql.claim(jobs, worker, queued) if queued else []
+    if len(taken) < sum(queued.values()):
+        counts = Counter((claim.task, claim.queue) for claim in taken)
+        may_have_more -= {each for each, count in queued.items() if counts[each] < count}
+    for each, count in shares.items():
+        if (gate := gate_of[each]) is not None:
+            taken += (parked := state_sql.claim_parked(jobs, worker, gate, count))
+            if len(parked) < count:
+                may_have_more.discard(each)
+    return taken
+
+
+def _max_claims(
+    claim_config: ClaimConfig, wanted: Iterable[TaskQueue], capacity: Capacity
+) -> dict[TaskQueue, int]:
+    """How many jobs of each task queue would fit, if it were the only one."""
+    return {(task, queue): capacity.room_for(claim_config.tasks[task], _MAX_CLAIMS) for task, queue in wanted}
+
+
+def _first_depth(max_claims: dict[TaskQueue, int]) -> int:
+    """How far to read into each task queue at first. Where there are many, most give few jobs or none."""
+    return max(2, 2 * max(max_claims.values(), default=0) // max(1, len(max_claims)) + 1)
+
+
+class _Fronts:
+    """The first jobs of task queues, read only as far as they are wanted."""
+
+    def __init__(self, tx: Transaction, known: Fronts, depth: int) -> None:
+        self._tx, self.rows = tx, known
+        self._depths = dict.fromkeys(known, depth)
+
+    def read(self, gate_of: dict[TaskQueue, str | None], depth: int) -> None:
+        """Reads these task queues to this depth, in one round trip."""
+        if gate_of:
+            self.rows |= task_queues.ask_fronts(self._tx, gate_of, depth)()
+            self._depths |= dict.fromkeys(gate_of, depth)
+
+    def is_whole(self, task_queue: TaskQueue) -> bool:
+        """Whether all of a task queue's jobs have been read."""
+        return len(self.rows[task_queue]) < self._depths[task_queue]
+
+    def first(self, gate_of: dict[TaskQueue, str | None], count: int, depth: int) -> list[Row]:
+        """The first `count` jobs of these task queues together. Each row ends with its task queue."""
+        while True:
+            merged = heapq.nsmallest(count, ((*row, each) for each in gate_of for row in self.rows[each]))
+            # A task queue whose last known job comes before the last of these may have more that do.
+            inside = Counter(each for *_, each in merged[: count - 1])
+            cut_short = {
+                each: gate_of[each]
+                for each, seen in inside.items()
+                if seen == len(self.rows[each]) and not self.is_whole(each)
+            }
+            if not cut_short:
+                return merged
+            depth = min(count, max(depth * _DEPTH_GROWTH, count * _DEPTH_GROWTH // len(cut_short)))
+            self.read(cut_short, depth)
 
 
 def _shares(
-    tx: Transaction,
+    fronts: _Fronts,
     claim_config: ClaimConfig,
-    task_queues: dict[TaskQueue, str | None],
+    gate_of: dict[TaskQueue, str | None],
     capacity: Capacity,
     may_have_more: set[TaskQueue],
 ) -> dict[TaskQueue, int]:
     """How many jobs to claim from each task queue. Those that this empties leave `may_have_more`."""
-    spec_of = {(task, queue): claim_config.tasks[task] for task, queue in task_queues}
-    max_claims = {task_queue: capacity.copy().take(spec, _MAX_CLAIMS) for task_queue, spec in spec_of.items()}
-    if len(task_queues) == 1 or not any(max_claims.values()):
-        return {task_queue: count for task_queue, count in max_claims.items() if count}
-    # Many task queues mostly give a few jobs each, so read a short way into all, and further where needed.
-    first_depth = max(4, 2 * max(max_claims.values()) // len(task_queues))
-    fronts = {
-        task_queue: _QueueFront(tx, task_queue, gate, first_depth) for task_queue, gate in task_queues.items()
-    }
-    sync = [task_queue for task_queue, spec in spec_of.items() if not spec.is_async]
-    asynchronous = [task_queue for task_queue, spec in spec_of.items() if spec.is_async]
-    # One more than can fit shows that a kind, sync or async, is left waiting.
-    heads = (
-        islice(
-            heapq.merge(*(fronts[task_queue] for task_queue in kind)),
-            max(max_claims[task_queue] for task_queue in kind) + 1,
-        )
-        for kind in (sync, asynchronous)
-        if kind
-    )
-    in_order = (task_queue for _priority, _due_at, _id, task_queue in heapq.merge(*heads))
+    max_claims = _max_claims(claim_config, gate_of, capacity)
+    if len(gate_of) == 1 or not any(max_claims.values()):
+        return {each: count for each, count in max_claims.items() if count}
+    depth = _first_depth(max_claims)
+    fronts.read({each: gate for each, gate in gate_of.items() if each not in fronts.rows}, depth)
+    heads = []
+    for is_async in (False, True):
+        kind = {
+            each: gate for each, gate in gate_of.items() if claim_config.tasks[each[0]].is_async == is_async
+        }
+        if kind:  # one more than can fit shows that a kind, sync or async, is left waiting
+            heads.append(fronts.first(kind, max(max_claims[each] for each in kind) + 1, depth))
+    in_order = (each for _priority, _due_at, _id, each in heapq.merge(*heads))
     shares = capacity.share(islice(in_order, _MAX_CLAIMS), claim_config.tasks)
     may_have_more -= {
-        task_queue for task_queue, front in fronts.items() if front.length == shares[task_queue]
+        each for each in gate_of if fronts.is_whole(each) and len(fronts.rows[each]) == shares[each]
     }
     return shares
-
-
-class _QueueFront:
-    """A task queue's jobs in order, read without locks and only as far as they are wanted."""
-
-    def __init__(self, tx: Transaction, task_queue: TaskQueue, gate: str | None, first_depth: int) -> None:
-        self._query = (_FRONT, *task_queue) if gate is None else (_FRONT_AT_GATE, gate)
-        self._tx, self._task_queue, self._first_depth = tx, task_queue, first_depth
-        self.length: int | None = None  # how many jobs there are, once all have been read
-
-    def __iter__(self) -> Iterator[Row]:
-        seen, depth = 0, self._first_depth
-        while self.length is None:
-            rows = self._tx.query(*self._query, depth)
-            if len(rows) < depth:
-                self.length = len(rows)
-            yield from ((*row, self._task_queue) for row in rows[seen:])
-            seen, depth = depth, depth * 4
 
 
 def _with_replay_data(tx: Transaction, claims: list[Claim]) -> list[Claim]:

@@ -39,6 +39,7 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
     results' times into the database's.
     """
     rows = {job.id: job for job in jobs.load(attempt_result.job_id for attempt_result in attempt_results)}
+    task_specs.expect(jobs.tx, {job.task for job in rows.values()})  # for their events
     first_of_each: dict[tuple[str, int], AttemptResult] = {}
     for attempt_result in attempt_results:
         first_of_each.setdefault((attempt_result.job_id, attempt_result.token), attempt_result)

@@ -1,18 +1,24 @@
 """One transaction of a worker: records what has happened, acts on what is due, and claims more jobs."""
 
 from collections import defaultdict
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from onward.model.capacity import Capacity, TaskQueue
 from onward.model.claims import AttemptResult, Claim, LoggedTransition, StoredEvent, Success
 from onward.model.deliveries import DeliveryKind, DeliveryResult
 from onward.model.states import Cause
 from onward.model.write_buffer import Write
+from onward.store.concurrency import gate_wakeups
+from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 from onward.store.engine import code_mismatches, due, propagate
-from onward.store.engine.claim import ClaimConfig, claim
+from onward.store.engine.claim import ClaimConfig, QueueSurvey, claim
 from onward.store.jobs import events, records, state_sql, undelivered_events
 from onward.store.jobs.unit_of_work import UnitOfWork
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -55,6 +61,30 @@ class Batch:
             *((fence.job_id, fence.token) for fence, _ in self.writes),
         }
 
+    def job_ids(self) -> set[str]:
+        """The ids of the jobs that have ended or written something."""
+        return {job_id for job_id, _ in self.claims()}
+
+    def ids_with_consequences(self) -> set[str]:
+        """The ids of the jobs whose ends may change other rows than their own."""
+        with_dependents = {ended.id for ended, _, _, _ in self.successes if ended.has_dependents}
+        return with_dependents | {result.job_id for result in self.attempt_results}
+
+    def take_jobs(self, job_ids: Container[str]) -> "Batch":
+        """Removes all that it has of these jobs, and returns that as a batch of its own."""
+        taken = Batch()
+        self.writes, taken.writes = _partition(self.writes, lambda write: write[0].job_id in job_ids)
+        self.successes, taken.successes = _partition(self.successes, lambda success: success[0].id in job_ids)
+        self.attempt_results, taken.attempt_results = _partition(
+            self.attempt_results, lambda result: result.job_id in job_ids
+        )
+        return taken
+
+    def extend(self, later: "Batch") -> None:
+        """Adds what another batch has, behind its own."""
+        for name in self.__slots__:
+            getattr(self, name).extend(getattr(later, name))
+
     def by_job(self) -> list["Batch"]:
         """Splits it into a batch for each job and one for the events, so that each can be stored alone."""
         pieces: defaultdict[str, Batch] = defaultdict(Batch)
@@ -68,6 +98,11 @@ class Batch:
         return [*pieces.values(), Batch(acked=self.acked, requeued=self.requeued, deliveries=self.deliveries)]
 
 
+def _partition(items: list[T], matches: Callable[[T], bool]) -> tuple[list[T], list[T]]:
+    """The items that do not match, and those that do."""
+    return [item for item in items if not matches(item)], list(filter(matches, items))
+
+
 @dataclass(slots=True)
 class CycleRequest:
     """What a worker wants from a cycle, besides having its batch stored."""
@@ -77,6 +112,7 @@ class CycleRequest:
     stored_events: bool = False  # claim new events for listeners
     events_of_all_tasks: bool = False  # also the events of tasks that have no listener in this code
     retries: dict[DeliveryKind, str] = field(default_factory=dict)  # claim a task's undelivered events
+    skips_busy: bool = False  # leave out the claims and wake-ups whose locks others hold
 
 
 @dataclass(slots=True)
@@ -93,6 +129,8 @@ class CycleResult:
     )
     stored_events: list[StoredEvent] = field(default_factory=list)
     retries: dict[DeliveryKind, list[StoredEvent]] = field(default_factory=dict)
+    spare_slots: dict[str, int] = field(default_factory=dict)  # as in `claim.Claimed`
+    round_trip: float = 0.0  # as in `Transaction`
     made_work: bool = False  # it queued something, or set a timer
 
 
@@ -103,45 +141,68 @@ def run(
 
     `clock` is the monotonic clock as the transaction began, by which the batch's times are read.
     """
-    offset = tx.now - clock
-    result = CycleResult(offset)
-    if batch.writes:
-        result.current_claims = records.write(tx, batch.writes)
-    if batch.successes or batch.attempt_results:
-        with propagate.unit_of_work(tx) as jobs:
-            result.plain, others = _record_plain_successes(jobs, claim_config, batch.successes, offset)
-            if ended := [*map(_as_attempt_result, others), *batch.attempt_results]:
-                code_mismatches.end_claims(jobs, ended, offset)
-        result.changes += jobs.changes
-    if request.timers:
-        with propagate.unit_of_work(tx) as jobs:
+    tx.skips_busy = request.skips_busy
+    plain, ended = _split_successes(claim_config, batch)
+    if ended and batch.writes:  # all at once, to keep to the order of locks
+        tx.lock(LockKind.WORKFLOW, ended_ids := [attempt_result.job_id for attempt_result in ended])
+        tx.lock(LockKind.JOB, [*ended_ids, *(fence.job_id for fence, _ in batch.writes)])
+    # If nothing here can queue a job, the queues can be read in the very first round trip.
+    reads_early = request.capacity is not None and not (ended or request.timers)
+    survey = QueueSurvey(tx, claim_config, request.capacity) if reads_early else None
+    current_claims = records.write_later(tx, batch.writes) if batch.writes else set
+    with propagate.unit_of_work(tx) as jobs:
+        jobs.load(attempt_result.job_id for attempt_result in ended)
+        result = CycleResult(tx.now - clock, round_trip=tx.round_trip)
+        find_missed = state_sql.succeed(jobs, plain, result.clock_offset) if plain else list
+        if ended:
+            code_mismatches.end_claims(jobs, ended, result.clock_offset)
+            propagate.catch_up(jobs)
+        if tx.dialect.capabilities.local_file:  # the answer is at hand, and what it frees can be claimed
+            _end_missed(jobs, plain, find_missed(), result)
+        if request.timers:
             due.fire(jobs, claim_config.app)
-        result.changes += jobs.changes
-    _exchange_events(tx, claim_config, batch, request, result)
-    if request.capacity is not None:
-        capacity = request.capacity.copy()
-        if result.stored_events or result.retries:  # their listeners need a runner too
-            capacity.idle_runners = max(0, capacity.idle_runners - 1)
-        with propagate.unit_of_work(tx) as jobs:
-            result.claims, result.task_queues = claim(jobs, claim_config, capacity)
-        result.changes += jobs.changes
-    result.made_work = tx.wakes_workers
+            propagate.catch_up(jobs)
+        gate_wakeups.wake_where_awaited(jobs)
+        _exchange_events(tx, claim_config, batch, request, result)
+        if request.capacity is not None:
+            _claim(jobs, claim_config, request.capacity.copy(), None if tx.wakes_workers else survey, result)
+        if not tx.dialect.capabilities.local_file:
+            _end_missed(jobs, plain, find_missed(), result)
+    result.current_claims, result.changes, result.made_work = current_claims(), jobs.changes, tx.wakes_workers
     return result
 
 
-def _record_plain_successes(
-    jobs: UnitOfWork, claim_config: ClaimConfig, successes: list[Success], offset: float
-) -> tuple[list[Success], list[Success]]:
-    """Records in one update the successes from which nothing follows. Returns those, and the rest."""
+def _split_successes(claim_config: ClaimConfig, batch: Batch) -> tuple[list[Success], list[AttemptResult]]:
+    """Returns the successes from which nothing follows, and all the other ends of attempts."""
     with_listeners = claim_config.tasks_with_success_listeners
     others = []
-    for success in successes:
+    for success in batch.successes:
         ended, _, _, _ = success
         if ended.has_dependents or ended.task in with_listeners:
             others.append(success)
-    plain = _without(successes, others)
-    missed = state_sql.succeed(jobs, plain, offset) if plain else []
-    return _without(plain, missed), others + missed
+    return _without(batch.successes, others), [*map(_as_attempt_result, others), *batch.attempt_results]
+
+
+def _end_missed(jobs: UnitOfWork, plain: list[Success], missed: list[Success], result: CycleResult) -> None:
+    """Ends the successes that seemed plain, but whose jobs were joined or cancelled after their claim."""
+    result.plain = _without(plain, missed)
+    if missed:
+        code_mismatches.end_claims(jobs, list(map(_as_attempt_result, missed)), result.clock_offset)
+        propagate.catch_up(jobs)
+
+
+def _claim(
+    jobs: UnitOfWork,
+    claim_config: ClaimConfig,
+    capacity: Capacity,
+    survey: QueueSurvey | None,
+    result: CycleResult,
+) -> None:
+    if result.stored_events or result.retries:  # their listeners need a runner too
+        capacity.idle_runners = max(0, capacity.idle_runners - 1)
+    claimed = claim(jobs, claim_config, capacity, survey or QueueSurvey(jobs.tx, claim_config, capacity))
+    result.claims, result.task_queues = claimed.claims, claimed.may_have_more
+    result.spare_slots = claimed.spare_slots
 
 
 def _as_attempt_result(success: Success) -> AttemptResult:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from onward.model.states import State
 from onward.model.task_spec import GROUP_TASK
-from onward.store.concurrency import locks, schedule_overlap
+from onward.store.concurrency import gate_wakeups, locks, schedule_overlap
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import events, state, unique_keys
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
@@ -26,7 +26,8 @@ def unit_of_work(tx: Transaction) -> Iterator[UnitOfWork]:
     """
     jobs = UnitOfWork(tx)
     yield jobs
-    _propagate(jobs)
+    catch_up(jobs)
+    gate_wakeups.wake_at_freed(jobs)
 
 
 def cancel_late_child(tx: Transaction, parent_id: str) -> None:
@@ -36,8 +37,8 @@ def cancel_late_child(tx: Transaction, parent_id: str) -> None:
             cancellation.cancel_descendants(jobs, jobs.load([parent_id]))
 
 
-def _propagate(jobs: UnitOfWork) -> None:
-    """Applies the consequences of all changes, and theirs in turn, and then stores the events.
+def catch_up(jobs: UnitOfWork) -> None:
+    """Applies the consequences of all changes so far, and theirs in turn, and then stores the events.
 
     It is a loop and not a recursion, as one job's end can set off a chain of any length.
     """
@@ -47,8 +48,10 @@ def _propagate(jobs: UnitOfWork) -> None:
         unsearched.update((job.id, job) for job in changed)
         schedule_overlap.wake_next_runs(jobs, [job for job in changed if "schedule_id" in job.options])
         if not jobs.has_changes:
-            deadlocks.break_cycles(jobs, list(unsearched.values()))
+            deadlocks.check(jobs, list(unsearched.values()))
             unsearched.clear()
+    while jobs.awaiting_answers:
+        jobs.awaiting_answers.pop()()
     events.store_for(jobs)
 
 
@@ -106,14 +109,17 @@ def _propagate_ends(jobs: UnitOfWork, finished: list[JobRow]) -> None:
     phases.promote_to_workflow(jobs, [job for job in finished if job.state is not State.SUCCEEDED])
     if not (with_dependents := [job for job in finished if job.has_dependents]):
         return
-    jobs.tx.take_global_lock()
+    # What the later parts need is asked for first, so that it shares one round trip.
+    members = [job for job in with_dependents if job.workflow is not None]
+    workflows = phases.ask_for(jobs.tx, list({str(job.workflow) for job in members}))
+    joined = joins.ask_which_are_joined(jobs.tx, [job.id for job in with_dependents])
     outermost = [job for job in with_dependents if job.workflow in (None, job.id)]
     unique_keys.release_unique(jobs.tx, outermost)
+    run_results.record(jobs.tx, outermost)
     locks.release_outdated(jobs, with_dependents)
     locks.release_own(jobs, with_dependents)
-    run_results.record(jobs.tx, outermost)
-    if members := [job for job in with_dependents if job.workflow is not None]:
+    if members:
         dependencies.update_dependants(jobs, members)
-        phases.count_finished(jobs, members)
+        phases.count_finished(jobs, members, workflows())
     schedule_overlap.record_ends(jobs.tx, with_dependents)
-    joins.wake_joiners(jobs, [job.id for job in with_dependents])
+    joins.wake_joiners(jobs, joined())

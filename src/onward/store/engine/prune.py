@@ -68,9 +68,9 @@ class _Ended(NamedTuple):
 def remove_jobs(tx: Transaction, ids: list[str]) -> None:
     """Deletes jobs with their attempts, records, labels, keys, edges and joins."""
     for some in chunks(ids, 10 * _BATCH_SIZE):
-        tx.execute("DELETE FROM onward_jobs WHERE id IN (?ids)", list(some))
+        tx.execute_later("DELETE FROM onward_jobs WHERE id IN (?ids)", list(some))
         for table, column in _TABLES_BY_JOB:
-            tx.execute(f"DELETE FROM {table} WHERE {column} IN (?ids)", list(some))
+            tx.execute_later(f"DELETE FROM {table} WHERE {column} IN (?ids)", list(some))
 
 
 def remove_workflows(tx: Transaction, ids: list[str]) -> None:
@@ -83,12 +83,10 @@ def prune_some(tx: Transaction, keep: float, cursor: PruneCursor) -> PruneCursor
     """Prunes one batch. Returns where to go on, or None at the end of the round."""
     cutoff = tx.now - keep if cursor.cutoff is None else cursor.cutoff
     sql = _SWEEPS[cursor.sweep]
-    if sql is _OLD_WORKFLOWS:
-        tx.take_global_lock()
     seen = tx.query(sql, cutoff, cutoff, cursor.after, first_id_at(cutoff + 1))
     if sql is _OLD_WORKFLOWS:
         if old_ids := [workflow_id for workflow_id, is_old in seen if is_old]:
-            _prune_workflows(tx, old_ids)
+            _prune_workflows(tx, old_ids, cutoff)
     elif old := [_Ended(job_id, task, ended_at) for job_id, is_old, task, ended_at in seen if is_old]:
         _prune_jobs(tx, old, cutoff)
     if seen:
@@ -111,7 +109,10 @@ def _prune_jobs(tx: Transaction, old: list[_Ended], cutoff: float) -> None:
     remove_jobs(tx, tx.column(sql, list(ids - _with_live_family(tx, "id", ids)), cutoff))
 
 
-def _prune_workflows(tx: Transaction, ids: list[str]) -> None:
+def _prune_workflows(tx: Transaction, ids: list[str], cutoff: float) -> None:
+    # Looked at again under lock, as someone may just have retried a member.
+    sql = "SELECT id FROM onward_workflows WHERE id IN (?ids) AND ended_at < ? FOR UPDATE SKIP LOCKED"
+    ids = tx.column(sql, ids, cutoff)
     sql = "SELECT workflow, task, max(ended_at) FROM onward_jobs WHERE workflow IN (?ids) GROUP BY 1, 2"
     old = set(ids) - _kept_longer(tx, list(map(_Ended._make, tx.query(sql, ids))))
     remove_workflows(tx, list(old - _with_live_family(tx, "workflow", old)))

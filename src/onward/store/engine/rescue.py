@@ -1,8 +1,11 @@
 """Takes jobs and events back from a worker that has died or fallen silent."""
 
+from collections.abc import Collection
+
 from onward.model.claims import AttemptResult, LoggedTransition
 from onward.model.failure import ErrorInfo
 from onward.model.states import Cause
+from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 from onward.store.engine import complete, expiry, propagate, workers
 from onward.store.engine.workers import Heartbeat
@@ -10,10 +13,13 @@ from onward.store.jobs import events, records
 from onward.store.schedules import definitions
 
 
-def rescue(tx: Transaction, heartbeat: Heartbeat, proven_dead: bool) -> list[LoggedTransition]:
+def rescue(
+    tx: Transaction, heartbeat: Heartbeat, proven_dead: bool, only_waited: Collection[str] = ()
+) -> list[LoggedTransition]:
     """Ends the claims of the worker that sent `heartbeat`, frees its events, and deletes its row.
 
-    It does nothing if the worker has sent another heartbeat since, or another rescuer came first.
+    It does nothing if the worker has sent another heartbeat since, or another rescuer came first. The jobs in
+    `only_waited` are known not to have started, and are charged no attempt.
     """
     worker = heartbeat.worker
     sql = "DELETE FROM onward_workers WHERE id = ? AND beats = ? RETURNING app"
@@ -23,7 +29,9 @@ def rescue(tx: Transaction, heartbeat: Heartbeat, proven_dead: bool) -> list[Log
     error = ErrorInfo("WorkerLost", f"worker {worker} {fate}")
     claims = sorted(workers.claims_held_by(tx, worker))
     job_ids = [job_id for job_id, _ in claims]
-    unstarted = expiry.never_started(tx, job_ids)
+    tx.lock(LockKind.WORKFLOW, job_ids)
+    tx.lock(LockKind.JOB, job_ids)
+    unstarted = expiry.never_started(tx, job_ids).union(only_waited)
     attempt_results = [
         AttemptResult(job_id, token, Cause.UNSTARTED)
         if job_id in unstarted

@@ -5,11 +5,12 @@ A runner's write is fenced: it is kept only if its claim's token is still the jo
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from onward.model.records import COUNTS_RESET, Fence, Record, RecordKind, RecordStatus
 from onward.model.write_buffer import Write
+from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Row, Transaction
 
 # A record's own columns are the fields of `Record`. Before them come its job, its attempt and its time.
@@ -37,7 +38,7 @@ _OVERWRITE = (
 # The fence and the write in one statement, which needs no transaction around it.
 # Each element of the JSON array holds the fields of a `Fence` (0 to 2), and then those of a `Record`.
 _POSTGRES_FENCED_WRITE = f"""
-WITH owned AS MATERIALIZED ({_CURRENT_CLAIMS}), kept AS (
+WITH owned AS MATERIALIZED ({_CURRENT_CLAIMS} {{skip}}), kept AS (
     INSERT INTO onward_records ({COLUMNS})
     SELECT (r->>0)::uuid, (r->>2)::int, date_part('epoch', statement_timestamp()),
         r->>3, r->>4, r->>5, r->>6, r->>7, (r->>8)::int, (r->>9)::float8, r->>10
@@ -46,6 +47,8 @@ WITH owned AS MATERIALIZED ({_CURRENT_CLAIMS}), kept AS (
 )
 SELECT id, token FROM owned
 """
+_FENCED_WRITE = _POSTGRES_FENCED_WRITE.format(skip="")
+_FENCED_WRITE_UNLESS_LOCKED = _POSTGRES_FENCED_WRITE.format(skip="SKIP LOCKED")
 _SIMPLE_KINDS = (RecordKind.STEP.value, RecordKind.METADATA.value, RecordKind.CALL.value)
 _MAX_SIMPLE_CHARS = 64 * 1024
 
@@ -60,7 +63,9 @@ class _Key(NamedTuple):
 
 def lock_current_claims(tx: Transaction, fences: Iterable[Fence]) -> set[tuple[str, int]]:
     """The id and token of each of these jobs that is running, locked until the commit."""
-    return set(tx.query(_CURRENT_CLAIMS, [fence.job_id for fence in fences]))
+    job_ids = [fence.job_id for fence in fences]
+    tx.before_locking(LockKind.JOB, job_ids)
+    return set(tx.query(_CURRENT_CLAIMS, job_ids))
 
 
 def write(tx: Transaction, writes: Sequence[Write]) -> set[tuple[str, int]]:
@@ -68,6 +73,17 @@ def write(tx: Transaction, writes: Sequence[Write]) -> set[tuple[str, int]]:
     current = lock_current_claims(tx, (fence for fence, _ in writes))
     put(tx, [(fence, records) for fence, records in writes if (fence.job_id, fence.token) in current])
     return current
+
+
+def write_later(tx: Transaction, writes: Sequence[Write]) -> Callable[[], set[tuple[str, int]]]:
+    """Like `write`, but simple writes share a round trip with what follows. Call the result for claims."""
+    if not (tx.dialect.capabilities.writable_ctes and are_simple(writes)):
+        current = write(tx, writes)
+        return lambda: current
+    job_ids = [fence.job_id for fence, _ in writes]
+    tx.before_locking(LockKind.JOB, job_ids)
+    rows = tx.query_later(_FENCED_WRITE, job_ids, _as_json(writes))
+    return lambda: set(rows())
 
 
 def are_simple(writes: Sequence[Write]) -> bool:
@@ -89,12 +105,17 @@ def are_simple(writes: Sequence[Write]) -> bool:
 def write_simple(tx: Transaction, writes: Sequence[Write]) -> set[tuple[str, int]]:
     """Does what `write` does, in one statement on PostgreSQL, which saves a transaction's round trips.
 
-    It is for `Database.write_statement`, and only for writes that pass `are_simple`.
+    It is for `Database.write_statement`, and only for writes that pass `are_simple`. It waits for no lock,
+    so a claim that it does not return may still be current. Give such writes to `write`.
     """
     if not tx.dialect.capabilities.writable_ctes:
         return write(tx, writes)
-    rows = json.dumps([fence + record for fence, records in writes for record in records], ensure_ascii=False)
-    return set(tx.query(_POSTGRES_FENCED_WRITE, [fence.job_id for fence, _ in writes], rows))
+    job_ids = [fence.job_id for fence, _ in writes]
+    return set(tx.query(_FENCED_WRITE_UNLESS_LOCKED, job_ids, _as_json(writes)))
+
+
+def _as_json(writes: Sequence[Write]) -> str:
+    return json.dumps([fence + record for fence, records in writes for record in records], ensure_ascii=False)
 
 
 def put(tx: Transaction, writes: Sequence[Write]) -> None:
@@ -113,7 +134,7 @@ def put(tx: Transaction, writes: Sequence[Write]) -> None:
     if recovered := [
         key.job_id for key in rows if key.kind == COUNTS_RESET.kind and key.name == COUNTS_RESET.name
     ]:
-        tx.execute(
+        tx.execute_later(
             "UPDATE onward_jobs SET failures = 0, crashes = 0, alone = 0 WHERE id IN (?ids)", recovered
         )
     if undoable := [key.job_id for key in rows if key.kind == RecordKind.STEP_UNDO]:
@@ -127,18 +148,17 @@ def _erase(tx: Transaction, keys: list[_Key]) -> None:
         names[job_id, kind].append(name)
     for (job_id, kind), some in names.items():
         sql = "DELETE FROM onward_records WHERE job_id = ? AND kind = ? AND name IN (?names)"
-        tx.execute(sql, job_id, kind, some)
+        tx.execute_later(sql, job_id, kind, some)
 
 
 def _mark_undoable(tx: Transaction, job_ids: list[str]) -> None:
     """Notes that the workflows of these jobs now have something to undo."""
     sql = (
-        "SELECT w.id FROM onward_jobs j JOIN onward_workflows w ON w.id = j.workflow "
-        "WHERE j.id IN (?ids) AND w.undoable = 0"
+        "UPDATE onward_workflows SET undoable = 1 "
+        "WHERE id IN (SELECT workflow FROM onward_jobs WHERE id IN (?ids)) AND undoable = 0"
     )
-    if workflow_ids := tx.column(sql, job_ids):
-        tx.take_global_lock()
-        tx.execute("UPDATE onward_workflows SET undoable = 1 WHERE id IN (?ids)", workflow_ids)
+    tx.before_locking(LockKind.WORKFLOW, job_ids)
+    tx.execute_later(sql, job_ids)
 
 
 def get(tx: Transaction, job_id: str, kind: str, name: str) -> Record | None:

@@ -18,7 +18,7 @@ SELECT options, linked FROM onward_jobs WHERE id = ? AND attempt = 0 AND ended_a
 def overwrite(tx: Transaction, holder: str, new: NewJob, parent: str | None) -> bool:
     """Gives the job `holder` all of `new` but its id. Returns False if it has started or ended.
 
-    It may run in a caller's transaction, which must not take the global lock. So if the job waits for a lock,
+    It may run in a caller's transaction, which must hold up no other job. So if the job waits for a lock,
     a worker updates that later, in `locks.release_outdated`.
     """
     if not (found := tx.query(_UNSTARTED, holder)):

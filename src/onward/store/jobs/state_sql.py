@@ -6,16 +6,17 @@ only rows in a state that `model.states.TRANSITIONS` allows. The other transitio
 `state || ''` keeps the planner off the index of states where the ids are the better way to the rows.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from onward.model.capacity import TaskQueue
 from onward.model.claims import Claim, Success
 from onward.model.new_jobs import JobTemplate, NewJob
 from onward.model.states import TRANSITIONS, State, TransitionKind
 from onward.store.db.postgres.statements import texts_per_statement
 from onward.store.db.sqlite.statements import SQLiteStatements
-from onward.store.db.transaction import Transaction, chunks
+from onward.store.db.transaction import LaterRows, Transaction, chunks
 from onward.store.jobs.unit_of_work import ForbiddenChange, UnitOfWork
 
 
@@ -90,7 +91,10 @@ UPDATE onward_jobs SET {_SET_RUNNING} WHERE rowid IN (SELECT rowid {_FIRST_QUEUE
 # The choice is made once. As a plain subquery it could run again and claim more than the limit.
 _POSTGRES_CLAIM = f"""
 WITH chosen AS MATERIALIZED (
-    SELECT id {_FIRST_QUEUED} FOR UPDATE SKIP LOCKED
+    SELECT id FROM unnest(?::text[], ?::text[], ?::text[]) wanted (of_task, in_queue, count), LATERAL (
+        SELECT id FROM onward_jobs WHERE state = 'queued' AND task = of_task AND queue = in_queue
+        {_IN_CLAIM_ORDER} LIMIT count::int FOR UPDATE SKIP LOCKED
+    ) front
 ), claimed AS (
     UPDATE onward_jobs SET {_SET_RUNNING}
     WHERE id = ANY(ARRAY(SELECT id FROM chosen))
@@ -113,12 +117,13 @@ WHERE id = ? AND token = ? AND state = 'running' AND linked = 0 AND cancel_reaso
 # Instead `width_bucket` finds a row's position among the sorted ids, which is its position in each array.
 _POSITION = "width_bucket(id, $1::uuid[])"
 _POSTGRES_SUCCEED = f"""
-UPDATE onward_jobs SET state = 'succeeded', error = NULL,
+WITH recorded AS (UPDATE onward_jobs SET state = 'succeeded', error = NULL,
     result = (SELECT string_to_array($3, chr(10)))[{_POSITION}],
     started_at = ($4::bigint[])[{_POSITION}] / 1e6::float8 + $6,
     ended_at = ($5::bigint[])[{_POSITION}] / 1e6::float8 + $6
 WHERE id = ANY($1::uuid[]) AND token = ($2::int[])[{_POSITION}] AND state || '' = 'running'
     AND linked = 0 AND cancel_reason IS NULL
+RETURNING 1) SELECT count(*) FROM recorded
 """
 _MAX_SUCCESSES_PER_STATEMENT = 500  # finding a result takes longer the further into its array it lies
 
@@ -164,16 +169,20 @@ def replace(tx: Transaction, row: NewJobRow) -> None:
 
 def queue(jobs: UnitOfWork, ids: list[str]) -> None:
     """Queues waiting or scheduled jobs whose time has come, and which nothing else can hold back."""
-    jobs.for_direct_sql().execute(_QUEUE, ids)
+    jobs.for_direct_sql().execute_later(_QUEUE, ids)
     jobs.tx.wakes_workers = True
 
 
-def claim(jobs: UnitOfWork, worker: str, task: str, queue: str, count: int) -> list[Claim]:
-    """Marks the first `count` queued jobs of a task and queue as running, and returns them in order."""
+def claim(jobs: UnitOfWork, worker: str, counts: Mapping[TaskQueue, int]) -> list[Claim]:
+    """Marks as running the first so many queued jobs of each task and queue, and returns them in order."""
     tx = jobs.for_direct_sql()
     if tx.dialect == "postgres":
-        return list(map(Claim._make, tx.query(_POSTGRES_CLAIM, task, queue, count, worker, tx.now)))
-    claims = list(map(Claim._make, tx.query(_SQLITE_CLAIM, worker, tx.now, task, queue, count)))
+        tasks, queues = map(list, zip(*counts, strict=True))
+        rows = tx.query(_POSTGRES_CLAIM, tasks, queues, list(map(str, counts.values())), worker, tx.now)
+        return list(map(Claim._make, rows))
+    claims: list[Claim] = []
+    for (task, queue), count in counts.items():
+        claims += map(Claim._make, tx.query(_SQLITE_CLAIM, worker, tx.now, task, queue, count))
     claims.sort(key=attrgetter("due_at", "id"))
     claims.sort(key=attrgetter("priority"), reverse=True)
     return claims
@@ -188,10 +197,22 @@ def claim_parked(jobs: UnitOfWork, worker: str, gate: str, count: int) -> list[C
     return [claims[job_id] for job_id in chosen if job_id in claims]
 
 
-def lock_first_queued(tx: Transaction, task: str, queue: str, count: int) -> list[ClaimCandidate]:
-    """Locks and returns the jobs that `claim` would take next, so that `park` may be given them."""
+def lock_first_queued(
+    tx: Transaction, task: str, queue: str, count: int
+) -> Callable[[], list[ClaimCandidate]]:
+    """Locks the jobs that `claim` would take next, for `park`. Call the result for them."""
     sql = f"SELECT {', '.join(ClaimCandidate._fields)} {_FIRST_QUEUED} FOR UPDATE SKIP LOCKED"
-    return list(map(ClaimCandidate._make, tx.query(sql, task, queue, count)))
+    rows = tx.query_later(sql, task, queue, count)
+    return lambda: list(map(ClaimCandidate._make, rows()))
+
+
+def park_claimed(jobs: UnitOfWork, gates: Mapping[Claim, str], until: float | None = None) -> None:
+    """Takes back claims that this transaction made, and parks their jobs, at most `until` a time."""
+    rows = [
+        (each.id, State.WAITING.value, gate, until, each.attempt - 1, None, None)
+        for each, gate in gates.items()
+    ]
+    jobs.for_direct_sql().update("onward_jobs", "id, state, gate, wake_at, attempt, started_at, worker", rows)
 
 
 def park(jobs: UnitOfWork, gates: Mapping[ClaimCandidate, str]) -> None:
@@ -200,8 +221,10 @@ def park(jobs: UnitOfWork, gates: Mapping[ClaimCandidate, str]) -> None:
     jobs.for_direct_sql().update("onward_jobs", "id, state, gate", rows)
 
 
-def succeed(jobs: UnitOfWork, successes: Sequence[Success], clock_offset: float) -> list[Success]:
-    """Ends running jobs with their results, and returns the successes that it could not record.
+def succeed(
+    jobs: UnitOfWork, successes: Sequence[Success], clock_offset: float
+) -> Callable[[], list[Success]]:
+    """Ends running jobs with their results. Call what it returns for the successes that it could not record.
 
     Those are the ones whose claim is lost, or whose job has dependents or is being cancelled.
     `clock_offset` turns their times into the database's.
@@ -209,8 +232,12 @@ def succeed(jobs: UnitOfWork, successes: Sequence[Success], clock_offset: float)
     tx = jobs.for_direct_sql()
     if isinstance(tx, SQLiteStatements):
         recorded = _succeed_on_sqlite(tx, successes, clock_offset)
-    else:
-        recorded = _succeed_on_postgres(tx, successes, clock_offset)
+        return lambda: _unrecorded(tx, successes, recorded)
+    counts = _succeed_on_postgres(tx, successes, clock_offset)
+    return lambda: _unrecorded(tx, successes, sum(count for rows in counts for (count,) in rows()))
+
+
+def _unrecorded(tx: Transaction, successes: Sequence[Success], recorded: int) -> list[Success]:
     if recorded == len(successes):
         return []
     claims = [each for each, _, _, _ in successes]
@@ -231,12 +258,14 @@ def _succeed_on_sqlite(tx: SQLiteStatements, successes: Sequence[Success], clock
     return tx.execute_many(_SQLITE_SUCCEED, rows)
 
 
-def _succeed_on_postgres(tx: Transaction, successes: Sequence[Success], clock_offset: float) -> int:
-    recorded = 0
+def _succeed_on_postgres(
+    tx: Transaction, successes: Sequence[Success], clock_offset: float
+) -> list[LaterRows]:
+    counts = []
     size = min(_MAX_SUCCESSES_PER_STATEMENT, texts_per_statement([result for _, result, _, _ in successes]))
     for chunk in chunks(sorted(successes, key=_job_id), size):
         claims, results, starts, ends = zip(*chunk, strict=True)
-        recorded += tx.execute(
+        count = tx.query_later(
             _POSTGRES_SUCCEED,
             "{" + ",".join([each.id for each in claims]) + "}",
             _integer_array([each.token for each in claims]),
@@ -245,7 +274,8 @@ def _succeed_on_postgres(tx: Transaction, successes: Sequence[Success], clock_of
             _integer_array([int(moment * 1e6) for moment in ends]),
             clock_offset,
         )
-    return recorded
+        counts.append(count)
+    return counts
 
 
 def _job_id(success: Success) -> str:

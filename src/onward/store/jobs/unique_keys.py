@@ -91,13 +91,13 @@ def release_unique(tx: Transaction, finished: list[JobRow]) -> None:
     A job that may yet be retried keeps its key under a name that nobody else asks for.
     """
     if succeeded := [job.id for job in finished if job.state is State.SUCCEEDED]:
-        tx.execute("DELETE FROM onward_keys WHERE job_id IN (?ids) AND kind = 'unique'", succeeded)
+        tx.execute_later("DELETE FROM onward_keys WHERE job_id IN (?ids) AND kind = 'unique'", succeeded)
     if unsuccessful := [job.id for job in finished if job.state is not State.SUCCEEDED]:
         sql = (
             "UPDATE onward_keys SET kind = 'lapsed', name = CAST(job_id AS TEXT) || name "
             "WHERE job_id IN (?ids) AND kind = 'unique'"
         )
-        tx.execute(sql, unsuccessful)
+        tx.execute_later(sql, unsuccessful)
 
 
 def retake_unique(tx: Transaction, job_ids: list[str]) -> None:

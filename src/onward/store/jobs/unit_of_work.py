@@ -1,6 +1,6 @@
 """Job rows as one transaction sees and changes them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -8,6 +8,7 @@ from onward.model.claims import LoggedTransition
 from onward.model.failure import ErrorInfo, Failure, dump_error, load_error
 from onward.model.states import State
 from onward.model.task_spec import JobOptions, load_options
+from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 
 # The columns that `flush` writes, and those that it does not, both in the order of `JobRow`'s fields.
@@ -103,15 +104,26 @@ class UnitOfWork:
         self.schedules_to_check: set[str] = set()  # their parked runs may be able to start
         self.workflows_to_conclude: set[str] = set()  # their undos may now be due
         self.deadlock_suspects: set[tuple[str, str]] = set()  # each a `deadlocks.WaitNode`
+        # The limits and rates at which a slot was freed, each with whether jobs were seen waiting there.
+        self.freed_gates: dict[str, bool] = {}
+        # The second halves of work whose queries are to share a round trip with those that follow.
+        self.awaiting_answers: list[Callable[[], None]] = []
         self._rows: dict[str, JobRow] = {}
         self._changed: dict[str, JobRow] = {}
         self._stored_as_succeeded: set[str] = set()
 
-    def load(self, ids: Iterable[str]) -> list[JobRow]:
-        """The rows that exist, locked, in the order asked for. Each is read only once."""
+    def load(self, ids: Iterable[str], skip_locked: bool = False) -> list[JobRow]:
+        """The rows that exist, in the order asked for. Each is read only once.
+
+        It locks them, and before that their workflows. With `skip_locked` it leaves out the jobs that another
+        transaction has locked.
+        """
         wanted = dict.fromkeys(ids)
         if missing := [job_id for job_id in wanted if job_id not in self._rows]:
-            rows = self.tx.query(f"{_SELECT} WHERE id IN (?ids) ORDER BY id FOR UPDATE", missing)
+            self.tx.lock(LockKind.WORKFLOW, missing)
+            self.tx.before_locking(LockKind.JOB, () if skip_locked else missing)
+            lock = "FOR UPDATE SKIP LOCKED" if skip_locked else "FOR UPDATE"
+            rows = self.tx.query(f"{_SELECT} WHERE id IN (?ids) ORDER BY id {lock}", missing)
             loaded = [JobRow(*row) for row in rows]
             self._rows.update((job.id, job) for job in loaded)
             self._note_stored(loaded)
@@ -158,7 +170,8 @@ class UnitOfWork:
 
     def mark_has_dependents(self, ids: list[str]) -> None:
         """Takes jobs, loaded or not, off the fast path for successes, which looks at no other row."""
-        self.tx.execute("UPDATE onward_jobs SET linked = 1 WHERE id IN (?ids) AND linked = 0", ids)
+        if ids:
+            self.tx.execute_later("UPDATE onward_jobs SET linked = 1 WHERE id IN (?ids) AND linked = 0", ids)
         for job in filter(None, map(self._rows.get, ids)):
             job.has_dependents = 1
 

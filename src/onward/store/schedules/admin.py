@@ -67,6 +67,7 @@ def find(
 
 def put(tx: Transaction, definition: ScheduleDefinition) -> None:
     """Creates or replaces a schedule at run time. Refuses a name that some app's code declares."""
+    definitions.lock(tx)
     sql = "SELECT app FROM onward_schedules WHERE name = ? AND app <> ? AND retired = 0"
     if owner := tx.value(sql, definition.name, RUN_TIME):
         raise InvalidState(

@@ -10,12 +10,18 @@ from dataclasses import astuple
 
 from onward.model.ids import new_id
 from onward.model.schedule_rules import MISSED_AFTER, ScheduleDefinition
+from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 from onward.store.schedules import schedule_rows, slot_gaps
 from onward.store.schedules.schedule_rows import COLUMNS, RUN_TIME, ScheduleRow
 from onward.store.schedules.slot_gaps import Gap, to_micros
 
 DECLARATION_RETENTION = 30 * 86400.0  # Seconds to keep a declaration that no worker has any more.
+
+
+def lock(tx: Transaction) -> None:
+    """Keeps other transactions from changing any definition. A schedule can move between apps."""
+    tx.lock(LockKind.DEFINITIONS, [""])
 
 
 def install(
@@ -29,7 +35,7 @@ def install(
     A schedule stays paused if it was, and keeps its timing unless its timetable has changed. `first_seen`
     says, by digest, when each definition that comes from code was first declared.
     """
-    tx.take_global_lock()
+    lock(tx)
     names = [definition.name for definition in definitions]
     rows = schedule_rows.load(tx, "app IN (?names) AND name IN (?names) FOR UPDATE", [app, RUN_TIME], names)
     stored = {row.name: row for row in rows if row.app == app}
@@ -116,7 +122,7 @@ def reconcile(tx: Transaction, app: str) -> None:
 
     Every worker of the app comes to the same answer, so old and new code do not overwrite each other.
     """
-    tx.take_global_lock()
+    lock(tx)
     by_worker = tx.column("SELECT schedules FROM onward_workers WHERE app = ?", app)
     if not by_worker:
         return

@@ -5,6 +5,7 @@ A run that is cancelled before it starts leaves a gap, so that a backfill can ru
 
 from onward.model.schedule_rules import RunKind
 from onward.model.states import State
+from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 from onward.store.jobs.unit_of_work import JobRow
 from onward.store.schedules import slot_gaps
@@ -31,6 +32,9 @@ AND NOT EXISTS (SELECT 1 FROM onward_jobs WHERE workflow = r.job_id AND (attempt
 def record(tx: Transaction, finished: list[JobRow]) -> None:
     """Updates the schedules of the runs among `finished`, which are single jobs and workflows' last jobs."""
     runs = [job for job in finished if "schedule_id" in job.options]
+    if not runs:
+        return
+    tx.lock(LockKind.SCHEDULE, _schedules_of(runs))
     if succeeded := [job for job in runs if job.state is State.SUCCEEDED]:
         _store_previous_results(tx, succeeded)
     # Only a run that was cancelled and then retried has a gap to remove.

@@ -26,7 +26,7 @@ RETRY_BROKEN_AFTER = 10.0  # Seconds until a timetable that could not be read is
 # A gap is a stretch of slots that did not run, kept for backfills. The oldest go after this many firings.
 TRIM_GAPS_EVERY = 10_000
 
-_FIRST_WAKE = "SELECT min(wake_at) FROM onward_schedules WHERE app = ? AND wake_at IS NOT NULL"
+NEXT_DUE = "SELECT min(wake_at) FROM onward_schedules WHERE app = ? AND wake_at IS NOT NULL"
 
 # Backfills are counted apart, so that a long one does not push the live runs out of the history.
 _TRIM_HISTORY = f"""
@@ -50,11 +50,6 @@ class _HistoryEntry(NamedTuple):
     going: int  # 1 until the run is known to have ended.
     kind: str
     gives_way: int  # 1 for a backfilled run, which lets live runs go first.
-
-
-def next_due(tx: Transaction, app: str) -> list[float | None]:
-    """Returns when the app's schedules are next due, and when those that were stored at run time are."""
-    return list(tx.query(f"SELECT ({_FIRST_WAKE}), ({_FIRST_WAKE})", app, RUN_TIME)[0])
 
 
 def fire_due(tx: Transaction, app: str) -> None:
@@ -155,7 +150,7 @@ def start(tx: Transaction, plans: Sequence[tuple[ScheduleRow, list[Firing]]]) ->
                 ("missed", None, row.task, queue, 0, dump_error(ErrorInfo("ScheduleMissed", message)))
             )
         if row.firings % HISTORY_SIZE == 0:
-            tx.execute(_TRIM_HISTORY, row.id, row.firings - HISTORY_SIZE, row.id)
+            tx.execute_later(_TRIM_HISTORY, row.id, row.firings - HISTORY_SIZE, row.id)
         if row.firings % TRIM_GAPS_EVERY == 0:
             slot_gaps.forget_oldest(tx, row.id)
     tx.insert("onward_runs", ", ".join(_HistoryEntry._fields), history)

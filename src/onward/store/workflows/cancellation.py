@@ -69,8 +69,6 @@ def _lock_descendants(jobs: UnitOfWork, job_ids: Collection[str]) -> tuple[Tree,
     while True:
         tree = descendants(jobs.tx, job_ids)
         found = [child.id for some in tree.values() for child in some if not State(child.state).finished]
-        if found:
-            jobs.tx.take_global_lock()
         rows = jobs.load(sorted(found))
         # A job can spawn until its row is locked. If it is then cancelled, its children are looked up again
         # anyway. If it has finished meanwhile, only reading the tree again finds them.

@@ -2,7 +2,10 @@
 
 A cycle is closed by something that begins to wait, so the search starts only from what a transaction has
 changed. It reads the graph outwards from there, with a few queries for each lock or workflow on the way
-and none for each job. It needs the waiting jobs to hold still, which the global lock ensures.
+and none for each job.
+
+Two transactions can each close half of a cycle, and neither sees the other's half. So where transactions run
+side by side, the search is deferred until after the commit.
 """
 
 from collections import defaultdict
@@ -16,7 +19,8 @@ from onward.model.failure import ErrorInfo, dump_error
 from onward.model.states import ROLLING_BACK, Phase, State
 from onward.store.concurrency import locks, schedule_overlap
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import state
+from onward.store.jobs import deferred, state
+from onward.store.jobs.deferred import DeferredKind
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.workflows import joins
 
@@ -99,22 +103,37 @@ class _JobFacts(NamedTuple):
     awaits_signal: int | None
 
 
-def break_cycles(jobs: UnitOfWork, changed: list[JobRow]) -> None:
-    """Fails one job of each deadlock that these changes have closed. All changes must be flushed.
+def check(jobs: UnitOfWork, changed: list[JobRow]) -> None:
+    """Looks, now or after the commit, for deadlocks that these changes have closed. They must be flushed.
 
     If a job fails, the caller is to propagate that and call again, as one failure may not be enough.
     """
     starts = _starting_points(jobs.tx, changed)
     starts |= {WaitNode(*suspect) for suspect in jobs.deadlock_suspects}
     jobs.deadlock_suspects.clear()
-    if not starts:
-        return
-    jobs.tx.take_global_lock()
-    graph = _WaitGraph(jobs.tx)
-    graph.explore(starts)
-    stuck = _stuck(graph.waits)
+    if starts and jobs.tx.dialect.capabilities.local_file:
+        break_cycles(jobs, starts)
+    elif starts:
+        deferred.add(jobs.tx, DeferredKind.FIND_DEADLOCKS, starts)
+
+
+def break_cycles(jobs: UnitOfWork, starts: set[WaitNode]) -> None:
+    """Fails one job of each deadlock for which these nodes wait. All changes must be flushed.
+
+    Jobs move while the graph is read, which can make one seem stuck. So it is read again with those locked.
+    """
+    locked: set[str] = set()
+    while True:
+        graph = _WaitGraph(jobs.tx)
+        graph.explore(starts)
+        stuck = _stuck(graph.waits)
+        if not (unlocked := {node.id for node in stuck} - locked):
+            break
+        jobs.load(unlocked)
+        locked |= unlocked
+        if jobs.tx.dialect.capabilities.local_file:
+            break
     if cycles := _cycles(stuck):
-        jobs.load(node.id for cycle in cycles for node in cycle)
         for cycle in cycles:
             _fail_one(jobs, graph, cycle)
         jobs.deadlock_suspects.update(stuck)
@@ -135,7 +154,7 @@ def _starting_points(tx: Transaction, changed: list[JobRow]) -> set[WaitNode]:
         else:
             only_if_joined.append(job.id)
     if only_if_joined:
-        starts += tx.column("SELECT DISTINCT target FROM onward_joins WHERE target IN (?ids)", only_if_joined)
+        starts += joins.ask_which_are_joined(tx, only_if_joined)()
     # Any change in a run may leave it with only jobs that wait, or make another run the leading one.
     gates = {
         schedule_overlap.GATE_PREFIX + job.options["exclusive"]

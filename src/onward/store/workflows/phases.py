@@ -1,7 +1,9 @@
 """Moves a workflow through its phases: counts its finished jobs, rolls it back on failure, and closes it."""
 
 from collections import defaultdict
-from dataclasses import astuple, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
 
 from onward.model.states import Phase, State
 from onward.model.task_spec import dump_options
@@ -12,6 +14,7 @@ from onward.store.workflows import cancellation, descendants, failure_handlers, 
 from onward.store.workflows.dependencies import failed_first, root_cause
 
 _COLUMNS = "id, phase, unfinished, undoable, skipped, blame, lock, ended_at"
+_values_of = attrgetter(*_COLUMNS.split(", "))
 
 
 @dataclass(slots=True)
@@ -28,12 +31,16 @@ class WorkflowRow:
     ended_at: float | None = None
 
 
+def ask_for(tx: Transaction, ids: list[str]) -> Callable[[], list[WorkflowRow]]:
+    """Starts the query of `load`. Call the result for its answer."""
+    sql = f"SELECT {_COLUMNS} FROM onward_workflows WHERE id IN (?ids) ORDER BY id FOR UPDATE"
+    rows = tx.query_later(sql, ids) if ids else list
+    return lambda: [WorkflowRow(*row) for row in rows()]
+
+
 def load(tx: Transaction, ids: list[str]) -> list[WorkflowRow]:
-    """The rows of those of these workflows that exist."""
-    return [
-        WorkflowRow(*row)
-        for row in tx.query(f"SELECT {_COLUMNS} FROM onward_workflows WHERE id IN (?ids)", ids)
-    ]
+    """The rows of those of these workflows that exist. A workflow is locked along with its jobs."""
+    return ask_for(tx, ids)()
 
 
 def workflow_of(tx: Transaction, job: JobRow) -> WorkflowRow | None:
@@ -43,7 +50,7 @@ def workflow_of(tx: Transaction, job: JobRow) -> WorkflowRow | None:
 
 def save(tx: Transaction, workflows: list[WorkflowRow]) -> None:
     """Writes changed rows back."""
-    tx.update("onward_workflows", _COLUMNS, [astuple(workflow) for workflow in workflows])
+    tx.update("onward_workflows", _COLUMNS, list(map(_values_of, workflows)))
 
 
 def unfinished_members(jobs: UnitOfWork, workflow_id: str) -> list[JobRow]:
@@ -68,18 +75,17 @@ def promote_to_workflow(jobs: UnitOfWork, unsuccessful: list[JobRow]) -> None:
             job.options = {**job.options, "workflow_lock": lock}
             del job.options["lock"]
         workflow = WorkflowRow(job.id, Phase.OPEN, unfinished=1, undoable=1, lock=lock)
-        jobs.tx.insert("onward_workflows", _COLUMNS, [astuple(workflow)])
+        jobs.tx.insert("onward_workflows", _COLUMNS, [_values_of(workflow)])
         job.options_text = dump_options(job.options)
         jobs.write_columns("id, workflow, linked, options", [job])
 
 
-def count_finished(jobs: UnitOfWork, finished: list[JobRow]) -> None:
-    """Counts finished jobs in their workflows, starts their failure handlers, and calls `advance`."""
+def count_finished(jobs: UnitOfWork, finished: list[JobRow], workflows: list[WorkflowRow]) -> None:
+    """Counts finished jobs in their `workflows`, starts their failure handlers, and calls `advance`."""
     failure_handlers.start_handlers(jobs, [job for job in finished if job.state is not State.SUCCEEDED])
     by_workflow = defaultdict(list)
     for job in finished:
         by_workflow[str(job.workflow)].append(job)
-    workflows = load(jobs.tx, list(by_workflow))
     for workflow in workflows:
         for job in failed_first(by_workflow[workflow.id]):
             _count_one(jobs, workflow, job)
@@ -128,7 +134,7 @@ def conclude_undoable(jobs: UnitOfWork) -> list[str]:
         "AND (phase = 'open' OR NOT EXISTS (SELECT 1 FROM onward_joins WHERE joiner = w.id))"
     )
     workflows = list(filter(_may_start_undos, (WorkflowRow(*row) for row in tx.query(sql, ids))))
-    if stopping := _stopping_descendants(tx, workflows):
+    if stopping := _lock_stopping_descendants(jobs, workflows):
         joins.register(jobs, stopping)
         jobs.deadlock_suspects.update(("workflow", workflow_id) for workflow_id in stopping)
     for workflow in workflows:
@@ -142,6 +148,17 @@ def conclude_undoable(jobs: UnitOfWork) -> list[str]:
 
 def _may_start_undos(workflow: WorkflowRow) -> bool:
     return bool(workflow.undoable) and workflow.phase in (Phase.OPEN, Phase.UNWINDING)
+
+
+def _lock_stopping_descendants(jobs: UnitOfWork, workflows: list[WorkflowRow]) -> dict[str, list[str]]:
+    """Like `_stopping_descendants`, but locks them, so that none ends before it has been joined."""
+    locked: set[str] = set()
+    while True:
+        stopping = _stopping_descendants(jobs.tx, workflows)
+        if not (new := {job_id for some in stopping.values() for job_id in some} - locked):
+            return stopping
+        jobs.load(new)
+        locked |= new
 
 
 def _stopping_descendants(tx: Transaction, workflows: list[WorkflowRow]) -> dict[str, list[str]]:

@@ -101,7 +101,6 @@ def suspend(jobs: UnitOfWork, job: JobRow, awaited: Sequence[tuple[str, str]]) -
     """Sets a running job aside for its waits, each a kind and a name. If one is over, it runs again."""
     tx = jobs.tx
     if targets := [name for kind, name in awaited if kind == RecordKind.JOIN]:
-        tx.take_global_lock()
         # Loading locks the targets, so that none can end between this check and the registration.
         for target in jobs.load(targets):
             target.has_dependents = 1

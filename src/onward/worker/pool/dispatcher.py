@@ -15,27 +15,24 @@ from onward.model.task_spec import TaskSpec, load_options
 from onward.model.worker_config import WorkerConfig
 from onward.worker.clock import Clock
 from onward.worker.platform.ticket_pipe import MAX_TICKETS
-from onward.worker.pool.held_jobs import SHORT_TASK
+from onward.worker.pool.prefetch import PrefetchPlan
 from onward.worker.pool.runner_handle import RunnerHandle
 
-PREFETCH_SECONDS = 0.020  # of work that may queue in a runner
 TINY_TASK = 0.0002  # more runners would only slow these down, as storing them costs more than running them
-MIN_COST = 0.00002
-RECALL_AFTER = 0.1  # how long a claimed job may wait to start before it is offered elsewhere
+RECALL_AFTER = 0.1  # how long a claimed job may wait to start before it is offered elsewhere, at least
 PREFETCH_PAUSE = 1.0  # after claiming a job that must not be prefetched
-DURATION_DECAY = 0.8  # the weight that a task's average duration keeps after each run
 
 
 class Dispatcher:
-    """Holds claimed jobs in `backlog` until a runner takes them, and learns how long each task takes."""
+    """Holds claimed jobs in `backlog` until a runner takes them."""
 
     def __init__(self, config: WorkerConfig, runners: list[RunnerHandle], clock: Clock) -> None:
         self._config, self._runners, self._clock = config, runners, clock
         self.backlog: deque[Claim] = deque()
         self._tasks: Mapping[str, TaskSpec] = {}
         self._backlog_deadline = 0.0
-        self._durations: dict[str, float] = {}  # a moving average for each task
-        self._costs: dict[str, float] = {}  # the durations of the tasks that may be prefetched
+        self.plan = PrefetchPlan(config.threads, config.async_jobs)
+        self.waiting_list_prefix: str | None = None
         self._no_prefetch_until = 0.0
 
     def set_tasks(self, tasks: Mapping[str, TaskSpec]) -> None:
@@ -43,20 +40,19 @@ class Dispatcher:
         self._tasks = tasks
 
     def measure(self, name: str, duration: float, runs: int = 1) -> None:
-        """Learns from `runs` of a task that took `duration` on average.
+        """Learns from `runs` of a task that took `duration` on average."""
+        if (task := self._tasks.get(name)) is not None:
+            self.plan.measure(task, duration, runs)
 
-        A task with a limit, a rate or `recover=False` is not measured, so it is never prefetched.
-        """
-        task = self._tasks.get(name)
-        if task is None or task.gates or not task.recover:
-            return
-        weight = DURATION_DECAY**runs
-        average = self._durations.get(task.name, duration) * weight + duration * (1 - weight)
-        self._durations[task.name] = min(average, 10 * SHORT_TASK)  # so one very slow run is soon forgotten
-        if average < SHORT_TASK:
-            self._costs[task.name] = max(average, MIN_COST)
-        else:
-            self._costs.pop(task.name, None)
+    def note_spare_slots(self, spare_slots: Mapping[str, int]) -> None:
+        """Notes how many more jobs of these tasks their limits allow to be prefetched."""
+        for name in spare_slots.keys() & self._tasks.keys():
+            self.plan.spare_slots[self._tasks[name].name] = spare_slots[name]
+
+    @property
+    def recall_after(self) -> float:
+        """How long a job may wait in a runner before it is taken back."""
+        return max(RECALL_AFTER, 2 * self.plan.longest_wait)
 
     def measure_all(self, successes: list[Success]) -> None:
         """Learns from the durations of jobs that succeeded."""
@@ -95,7 +91,8 @@ class Dispatcher:
     def _prefetch_seconds(self, runner: RunnerHandle) -> float:
         """Returns how much more work may queue: none until half has run, so that claims come in batches."""
         queued = max(0, -self._free_slots(runner)) * runner.jobs.cost_per_job
-        return PREFETCH_SECONDS - queued if runner.jobs.all_short and queued <= PREFETCH_SECONDS / 2 else 0.0
+        window = self.plan.window
+        return window - queued if runner.jobs.all_short and queued <= window / 2 else 0.0
 
     def _may_prefetch(self) -> bool:
         return self._clock.now() > self._no_prefetch_until
@@ -109,7 +106,7 @@ class Dispatcher:
         if async_runners:
             async_prefetch = self._prefetch_seconds(async_runners[0])
         else:
-            async_prefetch = PREFETCH_SECONDS if idle else 0.0
+            async_prefetch = self.plan.window if idle else 0.0
         capacity = Capacity(
             idle_runners=len(idle),
             threads=self._config.threads,
@@ -118,9 +115,10 @@ class Dispatcher:
             has_threads=any(runner.jobs.claims and not runner.jobs.is_async for runner in self._runners),
             has_loop=bool(async_runners),
             can_grow=len(self._runners) < self._config.processes,
-            sync_prefetch=sum(map(self._prefetch_seconds, sync_runners)) + PREFETCH_SECONDS * len(idle),
+            sync_prefetch=sum(map(self._prefetch_seconds, sync_runners)) + self.plan.window * len(idle),
             async_prefetch=async_prefetch,
-            costs=self._costs.copy() if self._may_prefetch() else {},
+            costs=self.plan.costs.copy() if self._may_prefetch() else {},
+            spare_slots=self.plan.spare_slots.copy(),
         )
         return capacity if capacity.is_open() else None
 
@@ -142,14 +140,14 @@ class Dispatcher:
             return not busy and self._free_async_slots() > 0
         if any(self._free_slots(runner) > 0 for runner in busy):
             return False
-        is_tiny = self._costs.get(task.name, TINY_TASK) < TINY_TASK
+        is_tiny = self.plan.costs.get(task.name, TINY_TASK) < TINY_TASK
         return not (is_tiny and any(runner.jobs.all_short for runner in busy))
 
     def accept(self, claims: list[Claim]) -> None:
         """Adds claimed jobs to the backlog."""
         now = self._clock.now()
         self.backlog += claims
-        self._backlog_deadline = now + RECALL_AFTER
+        self._backlog_deadline = now + self.recall_after
         if _any_must_not_be_prefetched(claims):
             self._no_prefetch_until = now + PREFETCH_PAUSE
 
@@ -204,17 +202,27 @@ class Dispatcher:
 
     def _queue_behind_short_jobs(self, claims: deque[Claim], is_async: bool, lease_end: float) -> None:
         """Spreads prefetched jobs so that the runners of short jobs all hold about as many."""
-        all_short = all(self._tasks[task].name in self._costs for task in {claim.task for claim in claims})
+        all_short = all(
+            self._tasks[task].name in self.plan.costs for task in {claim.task for claim in claims}
+        )
         runners = [runner for runner in self._busy_runners(is_async) if runner.jobs.all_short]
         if not all_short or not runners:
             return
         runners.sort(key=lambda runner: len(runner.jobs.claims))
         share = math.ceil((len(claims) + sum(len(runner.jobs.claims) for runner in runners)) / len(runners))
         for runner in runners:
-            self._hand_over(runner, claims, share - len(runner.jobs.claims), is_async, lease_end)
+            self._hand_over(
+                runner, claims, share - len(runner.jobs.claims), is_async, lease_end, self.waiting_list_prefix
+            )
 
     def _hand_over(
-        self, runner: RunnerHandle, claims: deque[Claim], count: int, is_async: bool, lease_end: float
+        self,
+        runner: RunnerHandle,
+        claims: deque[Claim],
+        count: int,
+        is_async: bool,
+        lease_end: float,
+        list_prefix: str | None = None,
     ) -> None:
         """Moves up to `count` jobs from the front of `claims` to a runner."""
         max_jobs = self._config.max_jobs
@@ -223,9 +231,9 @@ class Dispatcher:
         if count <= 0:
             return
         batch = [claims.popleft() for _ in range(count)]
-        tasks = {claim.task for claim in batch}
-        cost_per_job = max(self._costs.get(self._tasks[task].name, SHORT_TASK) for task in tasks)
-        taken = runner.hand_over(batch, is_async, cost_per_job, lease_end)
+        costs = [self.plan.costs.get(self._tasks[task].name) for task in {claim.task for claim in batch}]
+        cost_per_job = max(filter(None, costs)) if all(costs) else None
+        taken = runner.hand_over(batch, is_async, cost_per_job, lease_end, list_prefix)
         claims.extendleft(reversed(batch[taken:]))
         if max_jobs is not None and taken == quota:
             runner.mark_retiring()

@@ -3,6 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,8 +11,7 @@ from onward.model import starts
 from onward.model.claims import Claim
 from onward.worker.clock import Clock
 from onward.worker.platform.ticket_pipe import MAX_TICKETS, TicketPipe
-
-SHORT_TASK = 0.005  # only jobs of tasks that usually take less are prefetched
+from onward.worker.platform.waiting_list import WaitingList
 
 
 @dataclass(slots=True)
@@ -41,14 +41,18 @@ class HeldJobs:
         self.is_async = False
         self.is_isolated = False  # it holds a job that must run alone
         self.all_short = True  # so more jobs may queue behind them
-        self.cost_per_job = 0.0  # the usual duration of the slowest task in the last handover
+        self.cost_per_job = 0.0  # what the costliest job of the last handover takes of the prefetch window
         self.paused_until = 0.0  # it gets no more jobs before then, unless it becomes idle
         self._next_serial = 0
         self._handovers: deque[_Handover] = deque()
         self._running: dict[int, RunningJob] = {}
+        self._waiting_list: WaitingList | None = None
 
-    def add(self, claims: Sequence[Claim], is_async: bool, cost_per_job: float) -> range:
-        """Takes as many of the first jobs as the ticket pipe has room for, and returns their serials."""
+    def add(self, claims: Sequence[Claim], is_async: bool, cost_per_job: float | None) -> range:
+        """Takes as many of the first jobs as the ticket pipe has room for, and returns their serials.
+
+        `cost_per_job` is None if nothing may queue behind them.
+        """
         first, count = self._next_serial, len(claims)
         if len(self.claims) + count > MAX_TICKETS:  # otherwise they fit, which saves a system call
             count = min(count, MAX_TICKETS - self._tickets.count())
@@ -58,17 +62,32 @@ class HeldJobs:
         if not self.claims:
             self._handovers.clear()
             self.all_short = True
-        self.all_short = self.all_short and cost_per_job < SHORT_TASK
+        self.all_short = self.all_short and cost_per_job is not None
         self.is_async, self.is_isolated, self.cost_per_job = (
             is_async,
             bool(claims[0].run_isolated),
-            cost_per_job,
+            cost_per_job or 0.0,
         )
         self._next_serial = serials.stop
         self.claims.update(zip(serials, claims, strict=False))
         self.total += len(serials)
         self._handovers.append(_Handover(self._next_serial - 1, self._clock.now()))
         return serials
+
+    def list_waiting(self, path: str) -> str | None:
+        """Writes down which jobs have not started. Returns `path` if it has had to make the file there."""
+        is_new, count = self._waiting_list is None, self._tickets.count()
+        with suppress(OSError):
+            self._waiting_list = self._waiting_list or WaitingList(path)
+            waiting = itertools.islice(self.claims.values(), len(self.claims) - count, None)
+            self._waiting_list.write(self._next_serial - count, [claim.id for claim in waiting])
+        return path if is_new and self._waiting_list else None
+
+    def remove_waiting_list(self) -> None:
+        """Deletes the file that `list_waiting` made."""
+        if self._waiting_list is not None:
+            self._waiting_list.remove()
+            self._waiting_list = None
 
     def pop(self, serial: int) -> Claim:
         """Removes a job that has ended."""
@@ -79,6 +98,8 @@ class HeldJobs:
     def recall(self) -> list[Claim]:
         """Removes and returns the jobs that have not started."""
         serials = self._tickets.take_all()
+        if serials:  # they may start in another runner now
+            self.remove_waiting_list()
         self.total -= len(serials)
         return [self.pop(serial) for serial in serials]
 

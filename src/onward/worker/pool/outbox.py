@@ -10,6 +10,7 @@ from onward.model.states import Cause
 from onward.model.write_buffer import WriteBuffer
 from onward.store.engine.cycle import Batch
 from onward.worker.clock import Clock
+from onward.worker.pool.blocked_batches import BlockedBatches
 from onward.worker.pool.runner_handle import RunnerHandle
 from onward.worker.protocol import Fields
 
@@ -32,6 +33,8 @@ class Outbox:
         self.batch = Batch()
         self.writes = WriteBuffer()
         self.pending_replies: list[PendingReply] = []
+        self.blocked = BlockedBatches(clock)
+        self._blocked_replies: list[PendingReply] = []
         self._first_posted_at = 0.0
 
     def write(self, runner: RunnerHandle, claim: Claim, records: list[Fields], request: int) -> None:
@@ -77,7 +80,29 @@ class Outbox:
         batch, replies = self.batch, self.pending_replies
         batch.writes = self.writes.take_all()
         self.batch, self.pending_replies = Batch(), []
+        if self.blocked.pieces:
+            self.blocked.divert(batch)
+            self._blocked_replies += replies
+            replies = self.take_blocked_replies(batch)
         return batch, replies
+
+    def set_aside(self, batch: Batch, replies: list[PendingReply]) -> None:
+        """Keeps what met a busy lock, to be tried in pieces."""
+        self.blocked.set_aside(batch)
+        self._blocked_replies += replies
+
+    def take_blocked_replies(self, batch: Batch) -> list[PendingReply]:
+        """Removes and returns the replies that wait for this batch, of those that were set aside."""
+        job_ids, waiting = batch.job_ids(), self._blocked_replies
+        self._blocked_replies = [reply for reply in waiting if reply.fence.job_id not in job_ids]
+        return [reply for reply in waiting if reply.fence.job_id in job_ids]
+
+    def unstored(self) -> Batch:
+        """Returns all the results and events that it holds, those that are set aside included."""
+        everything = Batch()
+        for batch in (self.batch, *(piece.batch for piece in self.blocked.pieces)):
+            everything.extend(batch)
+        return everything
 
     def take_awaited_writes(self) -> tuple[Batch, list[PendingReply]]:
         """Like `take_all`, for only the writes that jobs wait for."""
@@ -88,7 +113,13 @@ class Outbox:
     def rest_can_wait(self) -> bool:
         """Whether, apart from awaited writes, it holds only successes that no other job depends on."""
         batch = self.batch
-        if self.writes.has_posted or batch.attempt_results or batch.acked or batch.requeued:
+        if (
+            self.writes.has_posted
+            or batch.attempt_results
+            or batch.acked
+            or batch.requeued
+            or self.blocked.pieces
+        ):
             return False
         return not any(claim.has_dependents for claim, _, _, _ in batch.successes)
 

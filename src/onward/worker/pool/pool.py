@@ -116,7 +116,7 @@ class RunnerPool:
         """Whether anything is running, waiting to run, or waiting to be stored."""
         if self.outbox.due_at() is not None or self.callbacks.unfinished() or self.dispatcher.backlog:
             return True
-        return not all(runner.idle for runner in self.runners)
+        return bool(self.outbox.blocked.pieces) or not all(runner.idle for runner in self.runners)
 
     def stop_where(
         self, matches: Callable[[Claim], bool], cause: Cause, reason: str, timeout: float = STOP_TIMEOUT
@@ -301,4 +301,5 @@ class RunnerPool:
         for serial, result in results.items():
             self._end_job(runner, serial, result)
         self._capacity_freed = True
+        runner.jobs.remove_waiting_list()
         self.spawner.remove(runner, exit_code)

@@ -98,12 +98,21 @@ class RunnerHandle:
         return messages
 
     def hand_over(
-        self, claims: Sequence[Claim], is_async: bool, cost_per_job: float, lease_end: float
+        self,
+        claims: Sequence[Claim],
+        is_async: bool,
+        cost_per_job: float | None,
+        lease_end: float,
+        list_prefix: str | None = None,
     ) -> int:
-        """Offers it jobs, which must all be sync or all be async. Returns how many of the first it took."""
+        """Offers it jobs, which must all be sync or all be async. Returns how many of the first it took.
+
+        For prefetched jobs, `list_prefix` says where to keep the runner's waiting list.
+        """
         if serials := self.jobs.add(claims, is_async, cost_per_job):
+            new_list = self.jobs.list_waiting(f"{list_prefix}{self.process.pid}") if list_prefix else None
             taken = list(map(tuple, claims[: len(serials)]))
-            self.send(protocol.RunJobs(serials.start, taken, is_async, lease_end))
+            self.send(protocol.RunJobs(serials.start, taken, is_async, lease_end, new_list))
         return len(serials)
 
     def note_write(self, serial: int, request: int) -> None:

@@ -8,7 +8,7 @@ from onward.model.stopped_attempts import STOP_TIMEOUT, timeout_reason
 from onward.model.task_spec import TaskSpec, load_options
 from onward.worker.clock import Clock
 from onward.worker.log import WorkerLog
-from onward.worker.pool.dispatcher import RECALL_AFTER, Dispatcher
+from onward.worker.pool.dispatcher import Dispatcher
 from onward.worker.pool.runner_handle import RunnerHandle
 
 LOG_RUNNING_AFTER = 0.25  # a shorter job's only line in the log is that of its end
@@ -30,7 +30,7 @@ class TimeoutMonitor:
         now, jobs = self._clock.now(), runner.jobs
         started = jobs.started()
         if (since := jobs.waiting_since()) is not None:
-            if now - since > RECALL_AFTER and (started or not has_lease):
+            if now - since > self._dispatcher.recall_after and (started or not has_lease):
                 # A prefetched job is stuck behind a slow one, so this runner gets no more ahead of time.
                 jobs.mark_slow()
                 jobs.pause(PAUSE_AFTER_RECALL)

@@ -145,6 +145,8 @@ class Runner:
                 self._channel.handle_reply(message)
             case protocol.RunJobs():
                 self._channel.extend_lease(message.lease_end)
+                if message.waiting_list is not None:
+                    self._tickets.note_starts_in(message.waiting_list)
                 executor = self._async_executor() if message.is_async else self._sync
                 executor.add_jobs(zip(itertools.count(message.first_serial), message.claims))
             case protocol.ExtendLease():

@@ -1,4 +1,4 @@
-"""Confirms the first start of a job with `expires`, before any of its code runs."""
+"""Checks, before any of a job's code runs, that it is not too late: for its `expires`, or for its rate."""
 
 from onward.model import clocks, starts
 from onward.model.claims import AttemptResult, Claim
@@ -9,22 +9,26 @@ from onward.worker.runner.channel import Channel
 def confirm_start(channel: Channel, serial: int, claim: Claim) -> bool:
     """Stores that the job starts, and returns whether it may run. If not, it has been handed back."""
     if (deadline := starts.deadline(claim)) is None:
-        return True
+        return _start_or_hand_back(channel, serial, claim, True)
     stored = clocks.lease_clock() < deadline and channel.store(serial, [starts.CONFIRMED])()
-    return _start_or_hand_back(channel, serial, claim, stored, deadline)
+    return _start_or_hand_back(channel, serial, claim, stored and _is_in_time(channel, deadline))
 
 
 async def aconfirm_start(channel: Channel, serial: int, claim: Claim) -> bool:
     """Like `confirm_start`, on the event loop."""
     if (deadline := starts.deadline(claim)) is None:
-        return True
+        return _start_or_hand_back(channel, serial, claim, True)
     stored = clocks.lease_clock() < deadline and await channel.astore(serial, [starts.CONFIRMED])()
-    return _start_or_hand_back(channel, serial, claim, stored, deadline)
+    return _start_or_hand_back(channel, serial, claim, stored and _is_in_time(channel, deadline))
 
 
-def _start_or_hand_back(channel: Channel, serial: int, claim: Claim, stored: bool, deadline: float) -> bool:
+def _is_in_time(channel: Channel, deadline: float) -> bool:
     # The write may have waited through an outage, so the time and the lease are checked after it.
-    if stored and clocks.lease_clock() < deadline and channel.leased():
+    return clocks.lease_clock() < deadline and channel.leased()
+
+
+def _start_or_hand_back(channel: Channel, serial: int, claim: Claim, may_start: bool) -> bool:
+    if may_start and ((stale_at := starts.stale_at(claim)) is None or clocks.lease_clock() < stale_at):
         return True
     channel.send_ended(serial, AttemptResult(claim.id, claim.token, Cause.UNSTARTED))
     return False

@@ -2,9 +2,11 @@
 
 import os
 import threading
+from contextlib import suppress
 
 from onward.worker.platform import posix
 from onward.worker.platform.ticket_pipe import TICKET
+from onward.worker.platform.waiting_list import StartNotes
 
 
 class Tickets:
@@ -15,6 +17,13 @@ class Tickets:
         self._last_taken = -1
         # A thread may still be trying recalled jobs while the event loop starts others.
         self._lock = threading.Lock()
+        self._notes: StartNotes | None = None
+
+    def note_starts_in(self, path: str) -> None:
+        """From now on notes each ticket that is taken in the runner's waiting list, if that can be opened."""
+        with self._lock, suppress(OSError):
+            self._notes = StartNotes(path)
+            self._notes.note(self._last_taken)
 
     def take(self, serial: int) -> bool:
         """Takes the ticket of the job with this serial number. False if the supervisor has recalled it."""
@@ -24,6 +33,8 @@ class Tickets:
                     (self._last_taken,) = TICKET.unpack(os.read(self._pipe, TICKET.size))
                 except BlockingIOError:
                     return False
+                if self._notes is not None:
+                    self._notes.note(self._last_taken)
                 if self._last_taken < serial:
                     raise RuntimeError("a job was dropped before it started")
             return self._last_taken == serial

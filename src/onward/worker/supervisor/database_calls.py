@@ -50,9 +50,9 @@ class DatabaseCalls:
         self._watchdog_error: BaseException | None = None
         threading.Thread(target=self._watchdog_loop, name="onward-watchdog", daemon=True).start()
 
-    def write(self, work: Callable[[Transaction], T], with_global_lock: bool = False) -> T:
+    def write(self, work: Callable[[Transaction], T], lock_timeout: float | None = None) -> T:
         """Runs `work` in a transaction that may write."""
-        return self._call(lambda: self._database.write(work, with_global_lock=with_global_lock))
+        return self._call(lambda: self._database.write(work, lock_timeout=lock_timeout))
 
     def write_statement(self, work: Callable[[Transaction], T]) -> T:
         """Runs `work`, which makes a single statement that commits by itself."""

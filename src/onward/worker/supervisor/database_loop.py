@@ -54,6 +54,7 @@ class DatabaseLoop:
                 database.connect().close()  # a wrong path fails here, before anything is made beside it
         self._liveness = liveness_file.LivenessFile(self._url, self.worker_id)
         pool.spawner.share_liveness_lock(self._liveness.descriptor)
+        pool.dispatcher.waiting_list_prefix = self._liveness.waiting_list_prefix
         self._database = DatabaseCalls(database, self._check_runners)
         self._poller = Poller(
             self._database, pool, ClaimConfig(self.worker_id, manifest.name, []), log, clock
@@ -109,9 +110,8 @@ class DatabaseLoop:
 
     def is_finished(self) -> bool:
         """Whether shutdown is complete, or has waited long enough for a database that is down."""
-        return self._shutdown.is_done() or (
-            self._outage.reason is not None and self._shutdown.is_out_of_time()
-        )
+        is_held_up = self._outage.reason is not None or bool(self._pool.outbox.blocked.pieces)
+        return self._shutdown.is_done() or (is_held_up and self._shutdown.is_out_of_time())
 
     def deregister(self) -> None:
         """Removes the worker's row and lock file, and raises if it did not stop cleanly.
@@ -119,8 +119,9 @@ class DatabaseLoop:
         If any result is not stored, both stay, so that another worker rescues those jobs.
         """
         if self._pool.is_busy():
+            reason = self._outage.reason or "another transaction holds a lock that they need"
             raise DatabaseUnavailable(
-                f"stopped with outcomes unrecorded, so those jobs will run again: {self._outage.reason}"
+                f"stopped with outcomes unrecorded, so those jobs will run again: {reason}"
             )
         if self.is_registered and self._outage.reason is None:
             with suppress(OnwardError):

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from onward.store.db.url import DatabaseUrl
-from onward.worker.platform import file_locks
+from onward.worker.platform import file_locks, waiting_list
 
 _SUFFIX = ".alive"
 _STALE_AFTER = 7 * 86400  # after which an unlocked file that nobody rescued is removed
@@ -64,6 +64,12 @@ class LivenessFile:
                     os.write(self.descriptor, file_locks.file_identity(path))
                 self._remove_stale(self.folder)
 
+    @property
+    def waiting_list_prefix(self) -> str | None:
+        """Where the runners' waiting lists go, or None if nobody could trust them."""
+        has_file = self.folder is not None and self.descriptor is not None
+        return waiting_list.path_prefix(str(self.folder), self._worker) if has_file else None
+
     def touch(self) -> None:
         """Gives a sign of life that needs no write to the database."""
         if self.descriptor is not None:
@@ -71,8 +77,9 @@ class LivenessFile:
                 os.utime(self.descriptor)
 
     def remove(self, worker: str | None = None) -> None:
-        """Deletes the lock file of `worker`, or by default this worker's own."""
+        """Deletes the lock file and waiting lists of `worker`, or by default this worker's own."""
         if self.folder is not None:
+            waiting_list.remove_all(self.folder, worker or self._worker)
             with suppress(OSError):
                 os.unlink(_path(self.folder, worker or self._worker))
 
@@ -84,4 +91,5 @@ class LivenessFile:
                 and entry.stat().st_mtime < time.time() - _STALE_AFTER
                 and file_locks.lock_is_free(entry.path)
             ):
+                waiting_list.remove_all(folder, entry.name.removesuffix(_SUFFIX))
                 os.unlink(entry.path)

@@ -1,32 +1,25 @@
 """Decides when to commit and when to claim.
 
 A cycle is one transaction that stores what the runners have done, fires due timers, and claims jobs and
-events. A poll only reads whether a cycle would find work. The database refuses a commit if it fails for
-any reason but an outage.
+events. A poll only reads whether a cycle would find work.
 """
 
-from dataclasses import replace
-
 from onward.model.capacity import TaskQueue
-from onward.model.claims import AttemptResult, Claim, LoggedTransition
+from onward.model.claims import LoggedTransition
 from onward.model.deliveries import DeliveryKind
-from onward.model.errors import OnwardError
-from onward.model.failure import ErrorInfo, storable_text
 from onward.model.metrics import Metrics
-from onward.model.states import Cause, Outcome
-from onward.store.concurrency import limits
+from onward.model.states import Outcome
 from onward.store.db.transaction import Transaction
-from onward.store.engine import cycle, due
-from onward.store.engine.claim import ClaimConfig, claimable_task_queues
+from onward.store.engine import due
+from onward.store.engine.claim import ClaimConfig, QueueSurvey
 from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
 from onward.store.jobs import records
 from onward.worker.clock import NEVER, Clock
 from onward.worker.log import WorkerLog
-from onward.worker.pool.dispatcher import RECALL_AFTER
 from onward.worker.pool.event_delivery import Delivery
-from onward.worker.pool.outbox import PendingReply, send_replies
 from onward.worker.pool.pool import RunnerPool
-from onward.worker.supervisor.database_calls import OUTAGES, DatabaseCalls
+from onward.worker.supervisor.committer import Committer
+from onward.worker.supervisor.database_calls import DatabaseCalls
 from onward.worker.supervisor.event_retries import EventRetries
 
 POLL_SOON = 0.005
@@ -51,7 +44,7 @@ class Poller:
         clock: Clock,
     ) -> None:
         self._database, self._pool, self._log, self._clock = database, pool, log, clock
-        self.claim_config = claim_config
+        self._committer = Committer(database, pool, claim_config, self._apply, log, clock)
         self.poll_interval = 0.1
         self.metrics = Metrics()
         self.recovery_at = 0.0  # when the last job that crashed or was interrupted here may run again
@@ -64,7 +57,15 @@ class Poller:
         self._timer_retry = MIN_TIMER_RETRY
         self._timer_due = False
         self._steps_first_until = 0.0
-        self._expects_global_lock = False  # the last cycle needed it for its claims, so the next may too
+
+    @property
+    def claim_config(self) -> ClaimConfig:
+        """What the worker claims with. It is replaced when the code changes."""
+        return self._committer.claim_config
+
+    @claim_config.setter
+    def claim_config(self, claim_config: ClaimConfig) -> None:
+        self._committer.claim_config = claim_config
 
     def expect_work(self, quiet_period: float = 0.0) -> None:
         """Notes that jobs or events may be waiting, and that more may come unannounced for `quiet_period`."""
@@ -83,6 +84,7 @@ class Poller:
             return self._steps_first_until
         if (commit_at := self._pool.outbox.due_at()) is None:
             commit_at = NEVER
+        commit_at = min(commit_at, self._pool.outbox.blocked.due_at())
         if not claiming:
             return commit_at
         if self._may_have_jobs and self._pool.dispatcher.capacity():
@@ -114,23 +116,12 @@ class Poller:
 
     def tick(self, claiming: bool) -> None:
         """Stores what is due. If `claiming`, it also fires timers, claims and polls."""
+        self._committer.retry_blocked()
         writes = self._pool.outbox.writes.awaited
         if not self._steps_come_first() or not records.are_simple(writes):
             self._cycle_and_poll(claiming)
-        elif writes:
-            self._store_steps()
-
-    def _store_steps(self) -> None:
-        batch, replies = self._pool.outbox.take_awaited_writes()
-        try:
-            valid_claims = self._database.write_statement(lambda tx: records.write_simple(tx, batch.writes))
-        except OnwardError as error:
-            self._pool.outbox.put_back(batch, replies)
-            self._steps_first_until = 0.0  # a full cycle finds out whose write it was
-            if isinstance(error, OUTAGES):
-                raise
-        else:
-            send_replies(replies, valid_claims)
+        elif writes and not self._committer.store_steps():
+            self._steps_first_until = 0.0
 
     def _cycle_and_poll(self, claiming: bool) -> None:
         now, pool = self._clock.now(), self._pool
@@ -159,102 +150,15 @@ class Poller:
             self._poll()
 
     def _cycle(self, request: CycleRequest) -> None:
-        batch, replies = self._pool.outbox.take_all()
-        try:
-            result = self._commit(batch, request)
-        except OUTAGES:
-            self._pool.outbox.put_back(batch, replies)
-            raise
-        except OnwardError as error:
-            self._log.write_once("error", f"a commit was refused, and is tried again in parts: {error}")
-            self._cycle_in_parts(batch, replies, request)
-        else:
-            send_replies(replies, result.current_claims)
-            self._apply(result, request)
-            self._steps_first_until = self._clock.now() + STEPS_FIRST_FOR if replies else 0.0
+        had_replies = bool(self._pool.outbox.pending_replies)
+        for failed in self._committer.cycle(request):
+            if failed.timers:
+                self._timers_at = self._timers_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
+            else:
+                self._events_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
+        self._steps_first_until = self._clock.now() + STEPS_FIRST_FOR if had_replies else 0.0
 
-    def _commit(self, batch: Batch, request: CycleRequest) -> CycleResult:
-        began = 0.0
-
-        def work(tx: Transaction) -> CycleResult:
-            nonlocal began
-            began = self._clock.now()
-            return cycle.run(tx, self.claim_config, batch, request, began)
-
-        with_global_lock = self._expects_global_lock or any(
-            claim.has_dependents for claim, _, _, _ in batch.successes
-        )
-        result = self._database.write(work, with_global_lock=with_global_lock)
-        if batch.deliveries or batch.requeued or request.retries:
-            self._event_retries.invalidate()
-            self._poll_at = min(self._poll_at, self._clock.now() + POLL_SOON)
-        if batch.requeued:
-            self._may_have_events = True
-        any_has_dependents = any(claim.has_dependents for claim in result.claims)
-        self._expects_global_lock = any_has_dependents and not batch.writes
-        if any_has_dependents:
-            result.claims = self._still_within_rate(result.claims, self._clock.now() - began)
-        return result
-
-    def _still_within_rate(self, claimed: list[Claim], lag: float) -> list[Claim]:
-        """Hands back jobs with a rate after a slow commit, as they would start later than the rate allowed.
-
-        Returns the other claims.
-        """
-        late, tasks = lag + RECALL_AFTER > self.claim_config.start_slack, self.claim_config.tasks
-        self.claim_config.start_slack = limits.START_SLACK + 2 * lag
-        too_late = {
-            claim.id for claim in claimed if late and any(limit.window for limit in tasks[claim.task].gates)
-        }
-        self._pool.outbox.hand_back(claim for claim in claimed if claim.id in too_late)
-        return [claim for claim in claimed if claim.id not in too_late]
-
-    def _cycle_in_parts(self, batch: Batch, replies: list[PendingReply], request: CycleRequest) -> None:
-        """Repeats a refused cycle in parts, so that one bad write, timer or event cannot block the rest."""
-        valid_claims: set[tuple[str, int]] = set()
-        try:
-            for part in batch.by_job():
-                self._apply(result := self._commit_or_fail(part), CycleRequest())
-                valid_claims |= result.current_claims
-        except OnwardError:
-            self._pool.outbox.put_back(batch, replies)
-            raise
-        send_replies(replies, valid_claims)
-        if request.timers and not self._try_cycle(CycleRequest(timers=True)):
-            self._timers_at = self._timers_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
-        event_request = replace(request, capacity=None, timers=False)
-        if (request.stored_events or request.retries) and not self._try_cycle(event_request):
-            self._events_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
-        if request.capacity is not None:
-            claim_request = CycleRequest(capacity=self._pool.dispatcher.capacity())
-            self._apply(self._commit(Batch(), claim_request), claim_request)
-
-    def _try_cycle(self, request: CycleRequest) -> bool:
-        """Runs a cycle that stores no results. Returns False if the database refused it."""
-        try:
-            self._apply(self._commit(Batch(), request), request)
-        except OUTAGES:
-            raise
-        except OnwardError:
-            return False
-        return True
-
-    def _commit_or_fail(self, part: Batch) -> CycleResult:
-        """Stores one job's part of a batch. If that is refused, it stores a failed attempt instead."""
-        try:
-            return self._commit(part, CycleRequest())
-        except OUTAGES:
-            raise
-        except OnwardError as error:
-            reason = storable_text(f"the database refused what this attempt reported: {error}", 1000)
-            refusal = ErrorInfo("OutcomeRefused", reason)
-            failures = [
-                AttemptResult(job_id, token, Cause.RAISED, error=refusal, summary=refusal.message)
-                for job_id, token in part.claims()
-            ]
-            return self._commit(Batch(attempt_results=failures), CycleRequest())
-
-    def _apply(self, result: CycleResult, request: CycleRequest) -> None:
+    def _apply(self, result: CycleResult, batch: Batch, request: CycleRequest) -> None:
         """Hands what a cycle claimed to the pool, and logs what it stored."""
         now, pool = self._clock.now(), self._pool
         if result.stored_events:
@@ -264,7 +168,12 @@ class Poller:
         if result.claims:
             pool.dispatcher.accept(result.claims)
         pool.dispatch()
+        if batch.deliveries or batch.requeued or request.retries:
+            self._event_retries.invalidate()
+            self._poll_at = min(self._poll_at, now + POLL_SOON)
         self._schedule_next(result, request, now)
+        if batch.requeued:
+            self._may_have_events = True
         if result.plain:
             self._log.succeeded(result.plain)
             self.metrics.add_successes(result.plain, result.clock_offset)
@@ -313,9 +222,9 @@ class Poller:
         """Looks for due jobs and timers. It only reads, so it delays no writer."""
 
         def read(tx: Transaction) -> tuple[list[TaskQueue], float]:
+            survey, times = QueueSurvey(tx, self.claim_config), due.ask_times(tx, self.claim_config.app)
             self._event_retries.refresh(tx, list(self.claim_config.tasks))
-            due_at = due.next_due(tx, self.claim_config.app)
-            return claimable_task_queues(tx, self.claim_config), NEVER if due_at is None else due_at - tx.now
+            return list(survey.gate_of()), NEVER if (due_at := times().first) is None else due_at - tx.now
 
         began = self._clock.now()
         self._task_queues, until_due = self._database.read(read)

@@ -86,10 +86,6 @@ class ExternalPostgres(ExternalTransaction, postgres.PostgresStatements):
         yield
         self.query(change, name, previous)
 
-    def take_global_lock(self) -> None:
-        """Always fails, because a slow caller that held this lock would hold up every worker."""
-        raise AssertionError("a caller's transaction must not hold the lock that workers share")
-
 
 def transaction_on(adapter: Adapter) -> ExternalSQLite | ExternalPostgres:
     """Returns the `Transaction` for the adapter's dialect. It begins nothing."""

@@ -147,6 +147,17 @@ CREATE TABLE IF NOT EXISTS onward_receipts (
 ALTER TABLE onward_workers ADD COLUMN problem TEXT;
 """
 
+_DEFERRED_WORK = """
+-- Work that one transaction has left to a later one. `subjects` is a JSON list.
+CREATE TABLE onward_deferred (
+    id {id} NOT NULL PRIMARY KEY,
+    due_at {time} NOT NULL,
+    kind TEXT NOT NULL,
+    subjects TEXT NOT NULL
+) {table};
+CREATE INDEX onward_deferred_due ON onward_deferred (due_at);
+"""
+
 _CODE_MISMATCHES = """
 -- The reasons for which a worker has refused jobs that do not fit its code, as a JSON list.
 ALTER TABLE onward_workers ADD COLUMN mismatches TEXT
@@ -160,6 +171,7 @@ _CHANGES = (
     + _UNDELIVERED_EVENTS
     + _DASHBOARD
     + _HOSTS
+    + _DEFERRED_WORK
     + _CODE_MISMATCHES
 )
 

@@ -1,6 +1,6 @@
 """One connection to PostgreSQL, and its transactions."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -14,10 +14,12 @@ from psycopg.rows import tuple_row
 from onward.model.errors import OnwardError, StepMisuse
 from onward.store.db import commit_guard
 from onward.store.db.connection import Connection, detach_fd
+from onward.store.db.lock_order import LockKind, LockRequests
 from onward.store.db.postgres import settings
 from onward.store.db.postgres.connect import connect
 from onward.store.db.postgres.errors import READ_ONLY_TRANSACTION, SERIALIZATION_FAILURE, disconnected_error
-from onward.store.db.postgres.libpq import LibpqClient, Parameters
+from onward.store.db.postgres.libpq import Command, LibpqClient
+from onward.store.db.postgres.locking import Locker
 from onward.store.db.postgres.prepared import PreparedStatements
 from onward.store.db.postgres.row_loading import RowLoaders
 from onward.store.db.postgres.statements import (
@@ -28,10 +30,23 @@ from onward.store.db.postgres.statements import (
     as_text,
     translate,
 )
-from onward.store.db.transaction import Conflict, Row
+from onward.store.db.transaction import Conflict, LaterRows, Row
 from onward.store.db.url import DatabaseUrl
 
 _WRITE_KEYWORDS = ("INSERT", "UPDATE", "DELETE", "WITH")
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_MAX_UNSENT_BYTES = 4 * 1024 * 1024
+
+# The timeout is set first, so that it applies to the global lock too.
+_START = (
+    f"SELECT set_config('lock_timeout', ?, true), pg_advisory_xact_lock{{mode}}({GLOBAL_LOCK_ID}) IS NULL, "
+    f"{CLOCK_MICROSECONDS}"
+)
+_START_SHARING, _START_ALONE = _START.format(mode="_shared"), _START.format(mode="")
+_START_ADDING = (
+    f"SELECT set_config('idle_in_transaction_session_timeout', '{settings.ENQUEUE_IDLE_TIMEOUT_MS}', true), "
+    f"{CLOCK_MICROSECONDS}"
+)
 
 
 @lru_cache(maxsize=512)
@@ -39,11 +54,24 @@ def _encode_statement(sql: str) -> bytes:
     return translate(sql).encode()
 
 
+class _Unsent:
+    """A statement that waits for the next round trip, and then holds its result."""
+
+    __slots__ = ("command", "result")
+    result: PGresult
+
+    def __init__(self, sql: str, params: tuple[object, ...]) -> None:
+        values = [None if (value := as_text(param)) is None else value.encode() for param in params]
+        self.command = Command(_encode_statement(sql), values)
+
+
 class PostgresConnection(PostgresStatements, Connection):
     """A connection to a PostgreSQL server.
 
     It normally applies Onward's settings once, and prepares its statements. Behind a pooler, for a task's
     use or with `prepare=off`, it leaves the session alone and applies the settings in each transaction.
+
+    In its own transactions it holds statements back until an answer is needed, and sends them as a pipeline.
     """
 
     survives_fork = True
@@ -57,7 +85,8 @@ class PostgresConnection(PostgresStatements, Connection):
         self._transformer = Transformer(RowLoaders())
         self._prepared: PreparedStatements | None = None
         self._transaction_settings = ""
-        self._holds_global_lock = self._has_unsafe_defaults = False
+        self._has_unsafe_defaults = False
+        self._lock_timeout_ms = settings.lock_timeout_ms(timeout)
         try:
             self._configure(timeout, for_user)
         except BaseException:
@@ -75,79 +104,142 @@ class PostgresConnection(PostgresStatements, Connection):
             self.script(settings.for_session(timeout))
             self._prepared = PreparedStatements(self._client)
 
+    def reset(self, now: float | None = None) -> None:
+        """Prepares for a new transaction, and drops what the last one left unsent."""
+        super().reset(now)
+        self._unsent: list[_Unsent] = []
+        self._unsent_bytes = 0
+        self._locker: Locker | None = None  # set while one of Onward's own write transactions is open
+        self._clock_row: LaterRows | None = None
+
     def query(self, sql: str, *params: object) -> list[Row]:
         """Runs a statement and returns its rows."""
-        self._transformer.set_pgresult(result := self._run(sql, params))
-        return self._transformer.load_rows(0, result.ntuples, tuple)
+        return self._rows_of(self._run(sql, params))
 
     def execute(self, sql: str, *params: object) -> int:
         """Runs a statement and returns how many rows it changed."""
         return self._run(sql, params).command_tuples or 0
 
+    def execute_later(self, sql: str, *params: object) -> None:
+        """Holds a statement back until the next round trip, unless it has to commit by itself."""
+        if self._locker is None:
+            self._run(sql, params)
+        else:
+            self._hold_back(sql, params)
+
+    def query_later(self, sql: str, *params: object) -> LaterRows:
+        """Holds a query back until the next round trip."""
+        if self._locker is None and not sql.lstrip().startswith("SELECT"):
+            return super().query_later(sql, *params)
+        statement = self._hold_back(sql, params)
+
+        def rows() -> list[Row]:
+            if not hasattr(statement, "result"):
+                self._send_unsent()
+            return self._rows_of(statement.result)
+
+        return rows
+
+    def _rows_of(self, result: PGresult) -> list[Row]:
+        if not result.ntuples:
+            return []
+        self._transformer.set_pgresult(result)
+        return self._transformer.load_rows(0, result.ntuples, tuple)
+
     def script(self, sql: str) -> PGresult:
         """Runs statements without parameters in one round trip, and returns the last result."""
+        if self._unsent:
+            self._send_unsent()
         try:
             return self._client.run_script(sql.encode())
         except psycopg.OperationalError as error:
             raise disconnected_error(self._location, str(error)) from None
 
-    def _run(self, sql: str, params: tuple[object, ...]) -> PGresult:
-        statement = _encode_statement(sql)
-        values = [None if (value := as_text(param)) is None else value.encode() for param in params]
+    def _hold_back(self, sql: str, params: tuple[object, ...] = ()) -> _Unsent:
+        if self._unsent_bytes > _MAX_UNSENT_BYTES:
+            self._send_unsent()
+        self._unsent.append(statement := _Unsent(sql, params))
+        self._unsent_bytes += sum(len(value) for value in statement.command.values or () if value)
+        return statement
+
+    def _send_unsent(self) -> None:
+        """Makes one round trip with all that was held back. Raises the error of the first that fails."""
+        statements, self._unsent, self._unsent_bytes = self._unsent, [], 0
         try:
-            if self._prepared is not None:
-                return self._prepared.run(statement, values)
-            idle = self.pgconn.transaction_status == pq.TransactionStatus.IDLE
-            if self._has_unsafe_defaults and idle and sql.lstrip().startswith(_WRITE_KEYWORDS):
-                return self._run_in_own_transaction(statement, values)
-            return self._client.run_unprepared(statement, values)
+            results = (self._prepared or self._client).run([statement.command for statement in statements])
         except psycopg.OperationalError as error:
             raise disconnected_error(self._location, str(error)) from None
+        for statement, result in zip(statements, results, strict=False):
+            statement.result = self._client.check(result)
 
-    def _run_in_own_transaction(self, statement: bytes, values: Parameters) -> PGresult:
-        """Runs a single write with Onward's isolation level and durability, still in one round trip."""
-        if not psycopg.Pipeline.is_supported():  # libpq has pipelines from version 14 on.
-            self.begin(with_global_lock=False)
-            result = self._client.run_unprepared(statement, values)
-            self.commit()
-            return result
-        try:
-            _begin, _flush, result, _commit = self._client.run_pipeline(
-                [
-                    (b"BEGIN ISOLATION LEVEL READ COMMITTED", []),
-                    (f"SELECT {FLUSH_COMMIT}".encode(), []),
-                    (statement, values),
-                    (b"COMMIT", []),
-                ]
-            )
-        except BaseException:
-            self.close()  # Replies are still on their way, so the connection cannot be reused.
-            raise
-        return result
+    def _run(self, sql: str, params: tuple[object, ...]) -> PGresult:
+        # A write that commits by itself gets Onward's isolation level and durability, in one round trip.
+        needs_transaction = (
+            self._has_unsafe_defaults
+            and self._locker is None
+            and self.pgconn.transaction_status == pq.TransactionStatus.IDLE
+            and sql.lstrip().startswith(_WRITE_KEYWORDS)
+        )
+        if needs_transaction:
+            if self._unsent:
+                self._send_unsent()
+            self._hold_back(_BEGIN)
+            self._hold_back(f"SELECT {FLUSH_COMMIT}")
+        statement = self._hold_back(sql, params)
+        if needs_transaction:
+            self._hold_back("COMMIT")
+        self._send_unsent()
+        return statement.result
 
-    def begin(self, with_global_lock: bool, only_adds: bool = False) -> None:
-        """Begins a transaction, takes the global lock if asked, and reads the clock, in one round trip."""
-        lock = f"SELECT pg_advisory_xact_lock({GLOBAL_LOCK_ID});" if with_global_lock else ""
-        start = f"BEGIN ISOLATION LEVEL READ COMMITTED;{self._transaction_settings}"
-        if self._prepared is not None:
-            start += self._prepared.discard_plans_sql()
-        if only_adds:
-            start += f"SET LOCAL idle_in_transaction_session_timeout = {settings.ENQUEUE_IDLE_TIMEOUT_MS};"
-        clock = self.script(f"{start}{lock}SELECT {CLOCK_MICROSECONDS}").get_value(0, 0)
-        self._holds_global_lock = with_global_lock
-        if self._now is None and clock is not None:
-            self._now = int(clock) / 1e6
+    def begin(
+        self, with_global_lock: bool, only_adds: bool = False, lock_timeout: float | None = None
+    ) -> None:
+        """Begins a transaction and reads the clock. Both share a round trip with the first statement."""
+        timeout_ms = self._lock_timeout_ms if lock_timeout is None else max(1, int(lock_timeout * 1000))
+        self._locker, self.round_trip = Locker(self, timeout_ms), self._client.round_trip
+        self._hold_back(_BEGIN)
+        if self._transaction_settings:
+            self._hold_back(self._transaction_settings)
+        if self._prepared is not None and self._prepared.plans_are_stale():
+            self._hold_back("DISCARD PLANS")
+        if with_global_lock:
+            self._clock_row = self.query_later(_START_ALONE, str(timeout_ms))
+            self._send_unsent()
+        elif only_adds:
+            self._clock_row = self.query_later(_START_ADDING)
+        else:
+            self._clock_row = self.query_later(_START_SHARING, str(timeout_ms))
 
-    def take_global_lock(self) -> None:
-        """Takes the global lock if it is free, and raises `Conflict` if not.
+    def _read_clock(self) -> float:
+        if self._clock_row is None:
+            return super()._read_clock()
+        ((*_, microseconds),) = self._clock_row()
+        return int(microseconds) / 1e6
 
-        Waiting for it with rows locked could deadlock with its holder. The retry takes the lock first.
-        """
-        if not self._holds_global_lock and not self.value(
-            f"SELECT pg_try_advisory_xact_lock({GLOBAL_LOCK_ID})"
-        ):
-            raise Conflict("another transaction is coordinating")
-        self._holds_global_lock = True
+    def lock(self, kind: LockKind, keys: Collection[str]) -> None:
+        """Locks rows, or takes advisory locks on names."""
+        if keys:
+            self._current_locker().lock(kind, keys)
+
+    def before_locking(self, kind: LockKind, keys: Collection[str]) -> None:
+        """Sets how long the next statement may wait, by whether it keeps to the order of locks."""
+        self._current_locker().before_locking(kind, keys)
+
+    def try_lock(self, kind: LockKind, names: Collection[str]) -> set[str]:
+        """Takes the advisory locks that are free."""
+        return self._current_locker().try_lock(kind, names) if names else set()
+
+    def lock_requests(self) -> LockRequests:
+        """The locks that the open transaction has asked for."""
+        return self._current_locker().requests
+
+    def lock_all(self, earlier: LockRequests) -> None:
+        """Takes, in order, the locks that an earlier try at the transaction asked for."""
+        self._current_locker().lock_all(earlier)
+
+    def _current_locker(self) -> Locker:
+        # A task's own transaction keeps its timeout: with 0, the locker changes none.
+        return self._locker or Locker(self, 0)
 
     def begin_snapshot(self) -> None:
         """Begins a read-only transaction at REPEATABLE READ."""
@@ -156,11 +248,19 @@ class PostgresConnection(PostgresStatements, Connection):
     def commit(self) -> None:
         """Commits, or raises if the server rolled the transaction back instead."""
         # After a failed statement, the server answers a COMMIT with ROLLBACK, and with no error.
-        if self.script("COMMIT").command_status != b"COMMIT":
+        if self._unsent:
+            commit = self._hold_back("COMMIT")
+            self._send_unsent()
+            result = commit.result
+        else:
+            result = self.script("COMMIT")
+        self._locker = self._clock_row = None
+        if result.command_status != b"COMMIT":
             raise OnwardError(f"{self._location} rolled back a transaction in which a statement had failed")
 
     def rollback(self) -> bool:
         """Rolls back any open transaction, and returns whether the connection can be reused."""
+        self._unsent, self._locker, self._clock_row = [], None, None
         try:
             if self.pgconn.transaction_status in (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR):
                 self.script("ROLLBACK")

@@ -4,7 +4,7 @@ from psycopg import pq
 from psycopg.pq.abc import PGconn, PGresult
 
 from onward.model.errors import ConfigurationError, DatabaseUnavailable, OnwardError
-from onward.store.db.connection import Disconnected, missing_tables_error
+from onward.store.db.connection import Disconnected, LockBusy, missing_tables_error
 from onward.store.db.transaction import Conflict
 from onward.store.db.url import DatabaseUrl
 
@@ -12,11 +12,12 @@ from onward.store.db.url import DatabaseUrl
 SERIALIZATION_FAILURE = "40001"
 READ_ONLY_TRANSACTION = "25006"
 _UNDEFINED_TABLE = "42P01"
+_LOCK_TIMEOUT = "55P03"
 _CONFLICT_CODES = (SERIALIZATION_FAILURE, "40P01", "23505")  # The others: deadlock and duplicate key.
 # The session has ended or is no longer of use, but a new one may work.
 _RECONNECT_CODES = ("08", "57P", READ_ONLY_TRANSACTION, "25P03", "26000", "42P05", "0A000")
 # The server is short of resources, or a wait timed out.
-_TRANSIENT_CODES = ("53", "55P03", "57014", "58", "55000")
+_TRANSIENT_CODES = ("53", "57014", "58", "55000")
 _ADVICE_BY_CODE = {
     "42501": "Grant this role the right, or run `onward migrate` as a role that has it.",
     "3F000": "Create the first schema that the search_path names.",
@@ -39,6 +40,8 @@ def translate_error(result: PGresult | None, pgconn: PGconn, location: DatabaseU
         return Conflict(message)
     if code.startswith(_RECONNECT_CODES):
         return disconnected_error(location, message)
+    if code == _LOCK_TIMEOUT:
+        return LockBusy(f"{location} cannot be used now: {message}")
     if code.startswith(_TRANSIENT_CODES):
         return DatabaseUnavailable(f"{location} cannot be used now: {message}")
     if code in _ADVICE_BY_CODE:

@@ -4,9 +4,13 @@ It uses psycopg's low-level wrapper. That is quicker than a cursor, and lets Onw
 has gone silent, which no setting does when a proxy keeps the socket alive.
 """
 
+import math
 import select
+import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import psycopg
 from psycopg import pq
 from psycopg.pq.abc import PGconn, PGresult
 
@@ -15,6 +19,20 @@ from onward.store.db.postgres.errors import translate_error
 from onward.store.db.url import DatabaseUrl
 
 Parameters = list[bytes | None]
+
+# A pipeline is cut into parts of about this size. Only between parts does the server's timeout for a silent
+# client run, and a client can stall while it sends more than one packet's worth.
+_PART_BYTES = 8192
+_ROUND_TRIP_CREEP = 1.002
+_FAILED = (pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_ABORTED)
+
+
+class Command(NamedTuple):
+    """One message to the server. With a `name` and no `values`, it prepares the statement under that name."""
+
+    sql: bytes
+    values: Parameters | None
+    name: bytes | None = None
 
 
 class LibpqClient:
@@ -25,67 +43,106 @@ class LibpqClient:
         self.socket = pgconn.socket
         self._poll = select.poll()
         self._poll.register(self.socket, select.POLLIN)
+        self.round_trip = math.inf  # the quickest recent answer, in seconds
+        self._has_pipelines = psycopg.Pipeline.is_supported()  # libpq has them from version 14 on
 
     def run_script(self, sql: bytes) -> PGresult:
         """Runs statements without parameters in one round trip, and returns the last result."""
+        began = time.monotonic()
         self._pgconn.send_query(sql)
-        return self._read_result()
+        result = self._read_result()
+        self._note_answer(began)
+        return self.check(result)
 
-    def prepare(self, name: bytes, sql: bytes) -> None:
-        """Stores a statement in the server's session, under `name`."""
-        self._pgconn.send_prepare(name, sql)
-        self._read_result()
+    def run(self, commands: Sequence[Command]) -> list[PGresult | None]:
+        """Runs commands in one round trip, and returns their results for `check`.
 
-    def run_prepared(self, name: bytes, values: Parameters) -> PGresult:
-        """Runs a statement that `prepare` has stored."""
-        self._pgconn.send_query_prepared(name, values)
-        return self._read_result()
-
-    def run_unprepared(self, sql: bytes, values: Parameters) -> PGresult:
-        """Runs one statement, and leaves nothing in the server's session."""
-        self._send_unprepared(sql, values)
-        return self._read_result()
-
-    def run_pipeline(self, statements: Sequence[tuple[bytes, Parameters]]) -> list[PGresult]:
-        """Runs statements in one round trip, and returns the result of each.
-
-        After an error the connection must be closed, because replies are still on their way.
+        After an error the later commands fail or are skipped, and the list may be shorter.
         """
-        self._pgconn.enter_pipeline_mode()
-        for sql, values in statements:
-            self._send_unprepared(sql, values)
-        self._pgconn.pipeline_sync()
-        results = [self._read_result() for _ in statements]
-        while self._pgconn.is_busy():
-            self._wait(select.POLLIN)
-        self._pgconn.get_result()  # This one marks the end of the pipeline.
-        self._pgconn.exit_pipeline_mode()
+        began = time.monotonic()
+        results = self._run(commands)
+        self._note_answer(began)
         return results
 
-    def _send_unprepared(self, sql: bytes, values: Parameters) -> None:
-        # Ask for binary results. Statements go unprepared where Onward does not control the session's
-        # settings, and those can change a text result, for example by rounding floats.
-        self._pgconn.send_query_params(sql, values, result_format=pq.Format.BINARY)
+    def _note_answer(self, began: float) -> None:
+        # It creeps upwards, so that it follows a move to a server that is further away.
+        self.round_trip = min(self.round_trip * _ROUND_TRIP_CREEP, time.monotonic() - began)
 
-    def _read_result(self) -> PGresult:
-        """Reads all results of the command that was sent. Returns the last, or raises the first error."""
-        pgconn, last, failed = self._pgconn, None, None
-        while pgconn.flush():
-            self._wait(select.POLLIN | select.POLLOUT)
-        while True:
-            while pgconn.is_busy():
-                self._wait(select.POLLIN)
-            if (result := pgconn.get_result()) is None:
+    def _run(self, commands: Sequence[Command]) -> list[PGresult | None]:
+        if len(commands) > 1 and self._has_pipelines:
+            try:
+                return self._run_pipeline(commands)
+            except BaseException:
+                self._pgconn.finish()  # Replies are still on their way, so the connection cannot be reused.
+                raise
+        results = []
+        for command in commands:
+            self._send(command)
+            results.append(self._read_result())
+            if not has_succeeded(results[-1]):
                 break
-            last = result
-            if result.status == pq.ExecStatus.FATAL_ERROR and failed is None:
-                failed = result
-        if failed is not None or last is None:
-            raise translate_error(failed, pgconn, self._location)
-        return last
+        return results
+
+    def check(self, result: PGresult | None) -> PGresult:
+        """Returns the result of a command that succeeded, and raises the error of one that did not."""
+        if result is None or not has_succeeded(result):
+            raise translate_error(result, self._pgconn, self._location)
+        return result
+
+    def _run_pipeline(self, commands: Sequence[Command]) -> list[PGresult | None]:
+        pgconn = self._pgconn
+        pgconn.enter_pipeline_mode()
+        starts_part, size = set(), 0
+        for index, command in enumerate(commands):
+            length = sum(len(value) for value in command.values or () if value)
+            if index and size + length > _PART_BYTES:
+                pgconn.pipeline_sync()
+                starts_part.add(index)
+                size = 0
+            self._send(command)
+            size += length
+        pgconn.pipeline_sync()
+        results: list[PGresult | None] = []
+        for index in range(len(commands)):
+            if index in starts_part:
+                self._next_result()  # This one marks the end of a part.
+            results.append(self._read_result())
+        self._next_result()
+        pgconn.exit_pipeline_mode()
+        return results
+
+    def _send(self, command: Command) -> None:
+        if command.name is None:
+            # Ask for binary results. Statements go unprepared where Onward does not control the session's
+            # settings, and those can change a text result, for example by rounding floats.
+            self._pgconn.send_query_params(command.sql, command.values, result_format=pq.Format.BINARY)
+        elif command.values is None:
+            self._pgconn.send_prepare(command.name, command.sql)
+        else:
+            self._pgconn.send_query_prepared(command.name, command.values)
+
+    def _read_result(self) -> PGresult | None:
+        """Reads all results of one command. Returns the first that is an error, or else the last."""
+        while self._pgconn.flush():
+            self._wait(select.POLLIN | select.POLLOUT)
+        kept = None
+        while (result := self._next_result()) is not None:
+            if kept is None or has_succeeded(kept):
+                kept = result
+        return kept
+
+    def _next_result(self) -> PGresult | None:
+        while self._pgconn.is_busy():
+            self._wait(select.POLLIN)
+        return self._pgconn.get_result()
 
     def _wait(self, events: int) -> None:
         self._poll.modify(self.socket, events)
         if not self._poll.poll(self._timeout * 1000):
             raise DatabaseUnavailable(f"{self._location} did not answer within {self._timeout:g} s")
         self._pgconn.consume_input()
+
+
+def has_succeeded(result: PGresult | None) -> bool:
+    """Whether the command that gave this result ran without an error."""
+    return result is not None and result.status not in _FAILED

@@ -2,11 +2,12 @@
 
 import hashlib
 import time
+from collections.abc import Sequence
 from functools import lru_cache
 
 from psycopg.pq.abc import PGresult
 
-from onward.store.db.postgres.libpq import LibpqClient, Parameters
+from onward.store.db.postgres.libpq import Command, LibpqClient, has_succeeded
 
 # All three are in seconds.
 MAX_PLAN_AGE = 10.0
@@ -23,28 +24,38 @@ class PreparedStatements:
         self._planned_at = time.monotonic()
         self._was_slow = False
 
-    def run(self, sql: bytes, values: Parameters) -> PGresult:
-        """Runs a statement, and prepares it first if this session has not seen it."""
-        name = _name_for(sql)
-        if name not in self._names:
-            self._client.prepare(name, sql)
-            self._names.add(name)
+    def run(self, statements: Sequence[Command]) -> list[PGresult | None]:
+        """Runs statements in one round trip, and prepares on the way those that this session has not seen."""
+        commands, unknown = [], set()
+        for sql, values, _ in statements:
+            if (name := _name_for(sql)) not in self._names and name not in unknown:
+                unknown.add(name)
+                commands.append(Command(sql, None, name))
+            commands.append(Command(sql, values, name))
         began = time.monotonic()
-        result = self._client.run_prepared(name, values)
-        if time.monotonic() - began > SLOW_STATEMENT:
-            self._was_slow = True
-        return result
+        results = self._client.run(commands)
+        took = time.monotonic() - began
+        self._was_slow |= took - self._client.round_trip > SLOW_STATEMENT
+        if not unknown:
+            return results
+        kept = []
+        for command, result in zip(commands, results, strict=False):
+            if command.values is None and command.name is not None and has_succeeded(result):
+                self._names.add(command.name)
+            else:  # a statement's own result, or the error that came of preparing it
+                kept.append(result)
+        return kept
 
-    def discard_plans_sql(self) -> str:
-        """Returns SQL that discards the cached plans if they are old, or else "". The caller must run it.
+    def plans_are_stale(self) -> bool:
+        """Whether the cached plans are old. If so, the caller must discard them.
 
         A plan that was made for an empty table must not last, and queues fill faster than they are analysed.
         """
         max_age = MAX_PLAN_AGE_IF_SLOW if self._was_slow else MAX_PLAN_AGE
         if time.monotonic() - self._planned_at < max_age:
-            return ""
+            return False
         self._planned_at, self._was_slow = time.monotonic(), False
-        return "DISCARD PLANS;"
+        return True
 
 
 @lru_cache(maxsize=512)

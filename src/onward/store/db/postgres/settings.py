@@ -1,6 +1,6 @@
 """The server settings under which Onward's statements run, for a whole session or for one transaction."""
 
-from onward.store.db.postgres.statements import FLUSH_COMMIT, FLUSHING_COMMIT_MODE
+from onward.store.db.postgres.statements import FLUSHING_COMMIT_MODE
 
 # How long the server keeps the locks of a client that has gone silent inside a transaction.
 IDLE_TIMEOUT_MS = 10_000
@@ -25,27 +25,34 @@ _DISABLED_PLANNER_FEATURES = (
     "jit",
 )
 
-_SESSION_ONLY = ("plan_cache_mode = force_generic_plan", "default_transaction_isolation = 'read committed'")
+_SESSION_ONLY = {"plan_cache_mode": "force_generic_plan", "default_transaction_isolation": "read committed"}
 
 
 def for_session(timeout: float) -> str:
-    """Returns SQL that applies the settings until the connection closes."""
-    commands = "".join(f"SET {setting};" for setting in [*_common(timeout), *_SESSION_ONLY])
-    return f"{commands}SELECT set_config('synchronous_commit', {FLUSHING_COMMIT_MODE}, false)"
+    """Returns a statement that applies the settings until the connection closes."""
+    return _select_settings({**_common(timeout), **_SESSION_ONLY}, is_local="false")
 
 
 def for_transaction(timeout: float) -> str:
-    """Returns SQL that applies the settings until the open transaction ends."""
-    commands = "".join(f"SET LOCAL {setting};" for setting in _common(timeout))
-    return f"{commands}SELECT {FLUSH_COMMIT};"
+    """Returns a statement that applies the settings until the open transaction ends."""
+    return _select_settings(_common(timeout), is_local="true")
 
 
-def _common(timeout: float) -> list[str]:
-    return [
-        *(f"{name} = off" for name in _DISABLED_PLANNER_FEATURES),
-        "extra_float_digits = 3",
-        "statement_timeout = 0",
-        # Half of the client's timeout, in milliseconds, so that the server is the first to give up.
-        f"lock_timeout = {int(timeout * 500)}",
-        f"idle_in_transaction_session_timeout = {IDLE_TIMEOUT_MS}",
-    ]
+def lock_timeout_ms(timeout: float) -> int:
+    """Returns half of the client's timeout, so that the server is the first to give up."""
+    return int(timeout * 500)
+
+
+def _select_settings(settings: dict[str, object], is_local: str) -> str:
+    calls = [f"set_config('{name}', '{value}', {is_local})" for name, value in settings.items()]
+    return f"SELECT {', '.join(calls)}, set_config('synchronous_commit', {FLUSHING_COMMIT_MODE}, {is_local})"
+
+
+def _common(timeout: float) -> dict[str, object]:
+    return {
+        **dict.fromkeys(_DISABLED_PLANNER_FEATURES, "off"),
+        "extra_float_digits": 3,
+        "statement_timeout": 0,
+        "lock_timeout": lock_timeout_ms(timeout),
+        "idle_in_transaction_session_timeout": IDLE_TIMEOUT_MS,
+    }

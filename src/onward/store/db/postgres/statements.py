@@ -17,7 +17,7 @@ CLOCK_MICROSECONDS = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
 # Every value of synchronous_commit but `off` flushes the commit, and those are left as they are.
 FLUSHING_COMMIT_MODE = "coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on')"
 FLUSH_COMMIT = f"set_config('synchronous_commit', {FLUSHING_COMMIT_MODE}, true)"
-GLOBAL_LOCK_ID = 0x6F6E77617264  # the id of the global advisory lock: "onward" in ASCII
+GLOBAL_LOCK_ID = 0x6F6E77617264  # "onward" in ASCII. Every writer shares this lock, and a migration takes it
 CHANNEL = "onward"  # for LISTEN and NOTIFY
 _MAX_ROWS = 2000  # in one statement
 _MAX_CHARS = 64 * 1024 * 1024  # far below the 1 GB that one parameter may hold
@@ -70,14 +70,14 @@ class PostgresStatements(Transaction):
         """Inserts the rows, sending many at a time as one JSON parameter."""
         source = f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, ?)"
         for _, text in _as_json(columns.split(", "), rows, keyed=False):
-            self.execute(f"INSERT INTO {table} ({columns}) {source} {on_conflict}", text)
+            self.execute_later(f"INSERT INTO {table} ({columns}) {source} {on_conflict}", text)
 
     def update(self, table: str, columns: str, rows: Sequence[Row]) -> None:
         """Updates the rows, sending many at a time as one JSON parameter."""
         key, _, others = columns.partition(", ")
         for chunk, text in _as_json(columns.split(", "), rows, keyed=True):
             keys = _dump([{key: row[0]} for row in chunk])
-            self.execute(_UPDATE.format(table=table, key=key, others=others), text, keys)
+            self.execute_later(_UPDATE.format(table=table, key=key, others=others), text, keys)
 
 
 def _as_json(names: list[str], rows: Sequence[Row], keyed: bool) -> Iterator[tuple[Sequence[Row], str]]:

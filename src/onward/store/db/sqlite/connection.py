@@ -124,7 +124,9 @@ class SQLiteConnection(SQLiteStatements, Connection):
         finally:
             self._write_lock.release()
 
-    def begin(self, with_global_lock: bool, only_adds: bool = False) -> None:
+    def begin(
+        self, with_global_lock: bool, only_adds: bool = False, lock_timeout: float | None = None
+    ) -> None:
         """Takes the write lock and begins. With one writer at a time, that is the global lock too."""
         self._write_lock.acquire()
         self.execute("BEGIN IMMEDIATE")

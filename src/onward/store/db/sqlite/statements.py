@@ -40,9 +40,6 @@ class SQLiteStatements(Transaction):
     def _read_clock(self) -> float:
         return time.time()
 
-    def take_global_lock(self) -> None:
-        """Does nothing, because SQLite has only one writer at a time."""
-
     def has_table(self, name: str) -> bool:
         """Looks the table up in `sqlite_master`."""
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", name))

@@ -38,9 +38,9 @@ class ClaimChecker:
             self.stop_invalid(running, self._database.read(lambda tx: workers.check_claims(tx, job_ids)))
 
     def begin_check(self) -> set[ClaimKey]:
-        """Returns the claims of the running jobs for the caller to check, in place of any scheduled check."""
+        """Returns the claims for the caller to check, prefetched ones too, in place of a scheduled check."""
         self.check_at = NEVER
-        return claim_keys(self._pool.running())
+        return claim_keys(self._pool.claims())
 
     def stop_invalid(self, checked: set[ClaimKey], valid: ValidClaims) -> None:
         """Kills the checked jobs whose claims were lost, and asks those that were cancelled to stop."""

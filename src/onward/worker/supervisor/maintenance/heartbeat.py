@@ -44,10 +44,7 @@ class HeartbeatSender:
         """Stores the tasks and schedules that the worker's code has, and makes a heartbeat due."""
         digests = [definition.digest for definition in manifest.schedules]
         record = self._record._replace(tasks=task_names, schedules=digests)
-        self._database.write(
-            lambda tx: workers.store_code(tx, record, manifest.tasks, manifest.schedules),
-            with_global_lock=True,
-        )
+        self._database.write(lambda tx: workers.store_code(tx, record, manifest.tasks, manifest.schedules))
         self._record = record
         self.lease.renew_soon()
 
@@ -81,4 +78,4 @@ class HeartbeatSender:
 
     def deregister(self) -> None:
         """Removes the worker's row."""
-        self._database.write(lambda tx: workers.unregister(tx, self._record.id), with_global_lock=True)
+        self._database.write(lambda tx: workers.unregister(tx, self._record.id))

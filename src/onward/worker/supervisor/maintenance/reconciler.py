@@ -38,8 +38,9 @@ class Reconciler:
         if self._clock.now() < self._reconcile_at:
             return
         outbox, worker = self._pool.outbox, self._record.id
-        held_claims = claim_keys(self._pool.claims()) | outbox.batch.claims()
-        held_events = outbox.batch.event_ids()
+        unstored = outbox.unstored()
+        held_claims = claim_keys(self._pool.claims()) | unstored.claims()
+        held_events = unstored.event_ids()
         for callback in self._pool.callbacks.unfinished():
             if isinstance(callback, Delivery):
                 held_events.update(callback.events)

@@ -7,6 +7,7 @@ from onward.store.engine.workers import Heartbeat, WorkerRecord
 from onward.store.schedules import definitions
 from onward.worker.clock import Clock
 from onward.worker.log import WorkerLog
+from onward.worker.platform import waiting_list
 from onward.worker.supervisor import liveness_file
 from onward.worker.supervisor.database_calls import DatabaseCalls, log_refusal
 from onward.worker.supervisor.liveness_file import LivenessFile
@@ -62,9 +63,7 @@ class Rescuer:
                 alive.discard(heartbeat.worker)
         if alive != self._schedules_updated_for:  # a schedule is active while a live worker declares it
             with log_refusal(self._log, "updating the schedules"):
-                self._database.write(
-                    lambda tx: definitions.reconcile(tx, self._record.app), with_global_lock=True
-                )
+                self._database.write(lambda tx: definitions.reconcile(tx, self._record.app))
                 self._schedules_updated_for = alive
             self._poller.expect_work()
 
@@ -96,9 +95,11 @@ class Rescuer:
         return _SignOfLife(heartbeat.beats, 0.0)
 
     def _rescue(self, heartbeat: Heartbeat, proven_dead: bool) -> None:
-        transitions = self._database.write(
-            lambda tx: rescue(tx, heartbeat, proven_dead), with_global_lock=True
+        folder = self._liveness.folder
+        only_waited = (
+            waiting_list.never_started(folder, heartbeat.worker) if proven_dead and folder else set()
         )
+        transitions = self._database.write(lambda tx: rescue(tx, heartbeat, proven_dead, only_waited))
         if proven_dead:
             self._liveness.remove(heartbeat.worker)
         self._poller.report_transitions(transitions)

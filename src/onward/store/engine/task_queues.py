@@ -1,0 +1,90 @@
+"""Reads which task queues have jobs, and which jobs are at their fronts. It takes no locks.
+
+A task queue is the jobs of one task in one queue. The claim index keeps each of them in order.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from onward.model.capacity import TaskQueue
+from onward.store.db.transaction import Row, Transaction
+from onward.store.jobs import code_gates
+
+# Hops through the claim index from one task queue to the next, so its cost does not grow with their jobs.
+_NEXT = """
+SELECT {column} FROM onward_jobs WHERE state = 'queued' AND {after} ORDER BY task, queue LIMIT 1
+"""
+_TASK_QUEUES = f"""
+WITH RECURSIVE tasks (task) AS (
+    SELECT ({_NEXT.format(column="task", after="task > ''")})
+    UNION ALL
+    SELECT ({_NEXT.format(column="task", after="task > t.task")}) FROM tasks t WHERE t.task IS NOT NULL
+), queues (task, queue) AS (
+    SELECT t.task, ({_NEXT.format(column="queue", after="task = t.task")}) FROM tasks t
+    UNION ALL
+    SELECT l.task, ({_NEXT.format(column="queue", after="task = l.task AND queue > l.queue")})
+    FROM queues l WHERE l.queue IS NOT NULL
+), {code_gates.GATES_CTE}
+SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = queues.queue), NULL
+FROM queues WHERE queue IS NOT NULL
+UNION ALL
+SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = parked.queue), gate FROM parked
+"""
+
+_IN_ORDER = "ORDER BY priority DESC, due_at, id LIMIT ?"
+_FRONT = "SELECT -priority, due_at, id FROM onward_jobs WHERE state = 'queued' AND task = {} AND queue = {} "
+_FRONT_OF_ONE = _FRONT.format("?", "?") + _IN_ORDER
+_FRONT_AT_GATE = f"SELECT -priority, due_at, id FROM onward_jobs WHERE gate = ? {_IN_ORDER}"
+_POSTGRES_FRONTS = f"""
+SELECT number, front.* FROM unnest(?::text[], ?::text[]) WITH ORDINALITY wanted (of_task, in_queue, number),
+LATERAL ({_FRONT.format("of_task", "in_queue")} {_IN_ORDER}) front
+"""
+
+Fronts = dict[TaskQueue, list[Row]]  # the first jobs of each, as rows that sort in the order of claiming
+
+
+class ReadyQueue(NamedTuple):
+    """A task queue that has jobs to claim."""
+
+    task: str
+    queue: str
+    paused: int | None
+    gate: str | None  # if its jobs are parked until a worker with other code takes them
+
+
+def ask_ready(tx: Transaction) -> Callable[[], list[ReadyQueue]]:
+    """Starts the query of `ready_queues`. Call the result for its answer."""
+    rows = tx.query_later(_TASK_QUEUES)
+    return lambda: list(map(ReadyQueue._make, rows()))
+
+
+def ready_queues(tx: Transaction) -> list[ReadyQueue]:
+    """Every task queue that has queued jobs, and an entry for each gate of jobs that need other code."""
+    return ask_ready(tx)()
+
+
+def ask_fronts(tx: Transaction, gate_of: Mapping[TaskQueue, str | None], depth: int) -> Callable[[], Fronts]:
+    """Starts reading the first `depth` jobs of these task queues. Call the result for them.
+
+    A task queue with a gate stands for the jobs that are parked there until other code takes them.
+    """
+    together = [each for each, gate in gate_of.items() if gate is None] if tx.dialect == "postgres" else []
+    tasks, queues = [task for task, _ in together], [queue for _, queue in together]
+    rows = tx.query_later(_POSTGRES_FRONTS, tasks, queues, depth) if together else list
+    singly = {
+        each: tx.query_later(_FRONT_AT_GATE, gate, depth)
+        if gate
+        else tx.query_later(_FRONT_OF_ONE, *each, depth)
+        for each, gate in gate_of.items()
+        if gate or not together
+    }
+
+    def answer() -> Fronts:
+        by_number = defaultdict(list)
+        for number, negative_priority, due_at, job_id in rows():
+            by_number[number].append((negative_priority, due_at, job_id))
+        fronts = {each: by_number[number] for number, each in enumerate(together, 1)}
+        return fronts | {each: front() for each, front in singly.items()}
+
+    return answer

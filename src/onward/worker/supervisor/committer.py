@@ -1,0 +1,191 @@
+"""Runs a worker's cycles, and stores as much as it can when a lock is busy or a commit is refused.
+
+The database refuses a commit if it fails for any reason but an outage or a busy lock.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from onward.model import starts
+from onward.model.claims import AttemptResult, Claim
+from onward.model.errors import OnwardError
+from onward.model.failure import ErrorInfo, storable_text
+from onward.model.states import Cause
+from onward.store.concurrency import limits
+from onward.store.db.connection import LockBusy
+from onward.store.db.transaction import Transaction
+from onward.store.engine import cycle
+from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
+from onward.store.jobs import records
+from onward.worker.clock import Clock
+from onward.worker.log import WorkerLog
+from onward.worker.pool.outbox import PendingReply, send_replies
+from onward.worker.pool.pool import RunnerPool
+from onward.worker.supervisor.database_calls import OUTAGES, DatabaseCalls
+
+# How long a cycle waits for a lock. That is far longer than another worker's cycle holds one.
+LOCK_TIMEOUT = 0.25
+LOCK_TIMEOUT_ROUND_TRIPS = 40
+BLOCKED_SHARE = 0.25  # of that time, for results that have met a busy lock before
+SKIP_BUSY_FOR = 2.0  # after a busy lock, claims and timers wait for no lock for this long
+
+
+class Committer:
+    """Commits batches. It gives `on_commit` the result of each cycle, with the request that it served."""
+
+    def __init__(
+        self,
+        database: DatabaseCalls,
+        pool: RunnerPool,
+        claim_config: ClaimConfig,
+        on_commit: Callable[[CycleResult, Batch, CycleRequest], None],
+        log: WorkerLog,
+        clock: Clock,
+    ) -> None:
+        self._database, self._pool, self._log, self._clock = database, pool, log, clock
+        self._outbox, self._on_commit = pool.outbox, on_commit
+        self.claim_config = claim_config
+        self._lock_timeout = LOCK_TIMEOUT
+        self._skip_busy_until = 0.0
+
+    def store_steps(self) -> bool:
+        """Stores the simple writes that jobs wait for, in one statement. False if a cycle must do it."""
+        batch, replies = self._outbox.take_awaited_writes()
+        try:
+            stored = self._database.write_statement(lambda tx: records.write_simple(tx, batch.writes))
+        except OUTAGES:
+            self._outbox.put_back(batch, replies)
+            raise
+        except OnwardError:
+            stored = set()
+        if is_whole := batch.claims() <= stored:
+            send_replies(replies, stored)
+        else:  # a cycle finds out whose write was refused, or whose job is lost or only locked
+            self._outbox.put_back(batch, replies)
+        return is_whole
+
+    def cycle(self, request: CycleRequest) -> list[CycleRequest]:
+        """Stores all that the outbox has, and serves a request. Returns the parts of it that failed."""
+        batch, replies = self._outbox.take_all()
+        try:
+            self._commit(batch, replies, request)
+        except LockBusy:
+            self._note_busy_lock()
+            self._outbox.set_aside(batch, replies)
+        except OUTAGES:
+            self._outbox.put_back(batch, replies)
+            raise
+        except OnwardError as error:
+            self._log.write_once("error", f"a commit was refused, and is tried again in parts: {error}")
+            self._store_by_job(batch, replies)
+        else:
+            return []
+        return self._serve_in_parts(request)
+
+    def retry_blocked(self) -> None:
+        """Tries to store one of the pieces that were set aside, if it is time."""
+        if (piece := self._outbox.blocked.next_due()) is None:
+            return
+        try:
+            result = self._run(piece.batch, CycleRequest(), BLOCKED_SHARE * self._lock_timeout)
+        except LockBusy:
+            self._note_busy_lock()
+            self._outbox.blocked.note_blocked(piece)
+            return
+        except OUTAGES:
+            raise
+        except OnwardError:
+            self._outbox.blocked.remove(piece)
+            self._store_by_job(piece.batch, self._outbox.take_blocked_replies(piece.batch))
+            return
+        self._outbox.blocked.remove(piece)
+        send_replies(self._outbox.take_blocked_replies(piece.batch), result.current_claims)
+        self._on_commit(result, piece.batch, CycleRequest())
+
+    def _note_busy_lock(self) -> None:
+        self._skip_busy_until = self._clock.now() + SKIP_BUSY_FOR
+
+    def _commit(self, batch: Batch, replies: list[PendingReply], request: CycleRequest) -> CycleResult:
+        result = self._run(batch, request, self._lock_timeout)
+        send_replies(replies, result.current_claims)
+        self._on_commit(result, batch, request)
+        return result
+
+    def _run(self, batch: Batch, request: CycleRequest, lock_timeout: float) -> CycleResult:
+        began = lease_time = 0.0
+        claim_config, dispatcher = self.claim_config, self._pool.dispatcher
+        request.skips_busy = self._clock.now() < self._skip_busy_until
+
+        def work(tx: Transaction) -> CycleResult:
+            nonlocal began, lease_time
+            began, lease_time = self._clock.now(), self._clock.lease_time()
+            return cycle.run(tx, claim_config, batch, request, began)
+
+        result = self._database.write(work, lock_timeout)
+        self._lock_timeout = max(LOCK_TIMEOUT, LOCK_TIMEOUT_ROUND_TRIPS * result.round_trip)
+        if result.claims:
+            took = self._clock.now() - began
+            dispatcher.plan.measure_cycle(took, result.round_trip)
+            if result.spare_slots:  # some have a limit or a rate
+                dispatcher.note_spare_slots(result.spare_slots)
+                result.claims = self._with_rate_deadlines(
+                    result.claims, lease_time + claim_config.start_slack
+                )
+                claim_config.start_slack = limits.START_SLACK + 2 * took + dispatcher.plan.longest_wait
+        return result
+
+    def _with_rate_deadlines(self, claims: list[Claim], stale_at: float) -> list[Claim]:
+        """Has the jobs with a rate handed back if they would start later than their slots allow for."""
+        tasks = self.claim_config.tasks
+        with_rate = {
+            name
+            for name in {claim.task for claim in claims}
+            if any(limit.window for limit in tasks[name].gates)
+        }
+        return [
+            starts.with_stale_at(claim, stale_at) if claim.task in with_rate else claim for claim in claims
+        ]
+
+    def _store_by_job(self, batch: Batch, replies: list[PendingReply]) -> None:
+        """Stores a refused batch one job at a time, so that one bad write cannot block the rest."""
+        valid_claims: set[tuple[str, int]] = set()
+        try:
+            for part in batch.by_job():
+                valid_claims |= self._store_or_fail(part).current_claims
+        except OnwardError:
+            self._outbox.put_back(batch, replies)
+            raise
+        send_replies(replies, valid_claims)
+
+    def _store_or_fail(self, part: Batch) -> CycleResult:
+        """Stores one job's part of a batch. If that is refused, it stores a failed attempt instead."""
+        try:
+            return self._commit(part, [], CycleRequest())
+        except OUTAGES:
+            raise
+        except OnwardError as error:
+            reason = storable_text(f"the database refused what this attempt reported: {error}", 1000)
+            refusal = ErrorInfo("OutcomeRefused", reason)
+            failures = [
+                AttemptResult(job_id, token, Cause.RAISED, error=refusal, summary=refusal.message)
+                for job_id, token in part.claims()
+            ]
+            return self._commit(Batch(attempt_results=failures), [], CycleRequest())
+
+    def _serve_in_parts(self, request: CycleRequest) -> list[CycleRequest]:
+        """Fires timers, claims events and claims jobs, each by itself. Returns the parts that failed."""
+        parts = [CycleRequest(timers=True)] if request.timers else []
+        if request.stored_events or request.retries:
+            parts.append(replace(request, capacity=None, timers=False))
+        failed = []
+        for part in parts:
+            try:
+                self._commit(Batch(), [], part)
+            except OnwardError as error:
+                if isinstance(error, OUTAGES) and not isinstance(error, LockBusy):
+                    raise
+                failed.append(part)
+        if request.capacity is not None:
+            self._commit(Batch(), [], CycleRequest(capacity=self._pool.dispatcher.capacity()))
+        return failed

@@ -1,0 +1,98 @@
+"""A cycle takes a few round trips to PostgreSQL, however many jobs it carries."""
+
+import pytest
+
+from onward import Limit, Rate, chain
+from onward.model.capacity import Capacity
+from onward.model.records import Record
+from onward.store.engine import cycle
+from onward.store.engine.claim import ClaimConfig
+from tests.support import counting
+from tests.support.driving import StoreDriver, names
+
+
+@pytest.fixture
+def driver(postgres_url):
+    driver = StoreDriver(postgres_url)
+    yield driver
+    driver.close()
+
+
+def of_many_tasks(driver, count):
+    tasks = [driver.app.task(name=f"task-{n}")(lambda n: None) for n in range(count // 4)]
+    return [tasks[n % len(tasks)].bind(n) for n in range(count)]
+
+
+def with_task(**options):
+    def calls(driver, count):
+        task = driver.app.task(name="task", **options)(lambda n: None)
+        return [task.bind(n) for n in range(count)]
+
+    return calls
+
+
+def with_options(options_of):
+    return lambda driver, count: [driver.work.using(**options_of(n)).bind(n) for n in range(count)]
+
+
+# For each kind of work: its calls, and the most round trips of a cycle that ends some and claims more.
+WORK = {
+    "plain": (with_task(), 3),
+    "many tasks": (of_many_tasks, 3),
+    "unique": (with_options(lambda n: {"unique": str(n)}), 5),
+    "own lock": (with_options(lambda n: {"lock": str(n)}), 5),
+    "limit": (with_task(limit=Limit(1000)), 6),
+    "limit for each key": (with_task(limit=Limit(1, per="n")), 6),
+    "rate": (with_task(rate=Rate(1000, 1)), 6),
+    "chains": (lambda driver, count: [chain(*map(driver.work.bind, "abc")) for _ in range(count)], 6),
+}
+
+
+@pytest.mark.parametrize("kind", WORK)
+def test_a_cycle_takes_a_fixed_number_of_round_trips(driver, kind):
+    make_calls, most = WORK[kind]
+    driver.app.enqueue_many(make_calls(driver, 200))
+    config = ClaimConfig("w", driver.app.identity, driver.app.tasks.specs())
+
+    def run(ending, slots, timers=False):
+        batch = cycle.Batch(successes=[(claim, "null", driver.now, driver.now) for claim in ending])
+        batch.writes = [(claim.fence, [Record("step", "last", value="1")]) for claim in ending]
+        request = cycle.CycleRequest(Capacity(idle_runners=slots), timers)
+        with counting.round_trips() as trips:
+            claims = driver.database.write(lambda tx: cycle.run(tx, config, batch, request, tx.now)).claims
+        assert len(claims) == slots
+        return claims, sum("pg_notify" not in repr(trip) for trip in trips)
+
+    claims, _ = run([], 2, timers=True)
+    claims, with_few = run(claims, 50)
+    _, with_many = run(claims, 50)
+    assert max(with_few, with_many) <= most
+
+
+@pytest.mark.parametrize("kind", ["own lock", "one lock", "rates"])
+def test_timers_take_no_round_trip_for_each_job(driver, kind):
+    rated = driver.app.task(name="rated", rate=Rate(1, 5, per="n"))(lambda n: None)
+
+    def trips_for(count):
+        if kind == "rates":
+            driver.app.enqueue_many(rated.bind(f"{count}-{n // 2}") for n in range(2 * count))
+            driver.succeed(*driver.claim(2 * count))
+            driver.skip(10)
+        else:
+            lock_of = str if kind == "own lock" else lambda _: "shared"
+            driver.app.enqueue_many(driver.work.using(lock=lock_of(n)).bind(n) for n in range(count))
+        with counting.round_trips() as trips:
+            claims = driver.claim(count)
+        assert len(claims) == (1 if kind == "one lock" else count)
+        driver.succeed(*claims)
+        driver.finish_all()
+        return sum("pg_notify" not in repr(trip) for trip in trips)
+
+    assert trips_for(40) == trips_for(2)
+
+
+def test_jobs_are_claimed_in_order_however_they_are_spread_over_tasks(driver):
+    tasks = [driver.app.task(name=f"task-{n}")(lambda n: None) for n in range(30)]
+    driver.app.enqueue_many(task.bind("low") for task in tasks for _ in range(5))
+    driver.app.enqueue_many(tasks[n % 2].using(priority=1).bind(n) for n in range(45))
+    assert names(driver.claim(50)) == [*range(45), *["low"] * 5]
