@@ -32,10 +32,10 @@ test-newer:
 	@python=$(NEWER_PYTHON) && $(MAKE) --no-print-directory test PYTHON="$$python" \
 		VENV=".venv-$$("$$python" -c 'import platform; print(platform.python_version())')"
 
-# Only what needs Django 6, and so Python 3.12 or later.
+# Only what needs Django 6, and so Python 3.12 or later, or pytest-django, which would block other tests' queries.
 test-django-tasks: .venv-django/.installed
 	@$(programs) postgres || true
-	.venv-django/bin/python -m pytest tests/contrib/test_django_tasks.py $(ARGS)
+	.venv-django/bin/python -m pytest tests/contrib/test_django_tasks.py tests/contrib/test_django_tests.py $(ARGS)
 
 torture: $(VENV)/.installed
 	@$(programs) postgres ip || true
@@ -66,7 +66,7 @@ $(VENV)/.installed .venv-demo/.installed .venv-bench/.installed: pyproject.toml 
 .venv-django/.installed: pyproject.toml constraints.txt
 	@echo "Setting up $(@D)"
 	@python=$(NEWER_PYTHON) && "$$python" -m venv $(@D)
-	@$(install) --constraint constraints.txt --editable '.[postgres]' django pytest pytest-timeout
+	@$(install) --constraint constraints.txt --editable '.[postgres]' django pytest pytest-django pytest-timeout
 	@touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt

@@ -1,10 +1,13 @@
 import json
+import logging
+import reprlib
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from pydantic import SecretStr
+from pydantic import BaseModel, Field, SecretStr
+from sqlalchemy import create_engine
 
 from onward import App, Context, JobFailed, group
 from onward.model.failure import redact
@@ -137,3 +140,65 @@ def test_a_value_that_only_resembles_a_secret_is_shown_as_it_is():
 def test_with_too_many_secrets_to_look_for_all_text_is_hidden():
     many = redactor([f"card-{number}" for number in range(MAX_SECRETS + 10)])
     assert many.text("declined card-0") == many.value('"card-0"') == HIDDEN
+
+
+class Loose(BaseModel, extra="allow"):
+    _pin: str = ""
+
+
+class Payment(BaseModel):
+    card: str = Field(pattern="^x")
+    amount: int
+
+
+TOKEN = "".join(f"{n:x}Qz" for n in range(100, 180))
+PAYER = {"card": "4242424242424242", "holder": "Ada Augusta Lovelace"}
+
+
+def loose():
+    model = Loose(iban="NO9386011117947")
+    model._pin = "pin-8817"
+    return model
+
+
+@pytest.mark.parametrize(
+    ("secret", "quote", "pieces"),
+    [
+        (loose(), lambda m: int(f"{m.iban} {m._pin}"), ["NO93", "8817"]),
+        (PAYER, lambda p: Payment(**p), ["4242", "Lovelace"]),
+        (PAYER, lambda p: int(p.pop("card") + "!"), ["4242"]),
+        (TOKEN[:52], lambda t: Payment(card=t, amount=1), ["Qz"]),
+        (TOKEN, int, ["Qz"]),
+        (TOKEN, lambda t: int(reprlib.repr(t)), ["Qz"]),
+        (TOKEN, lambda t: create_engine("sqlite://").connect().exec_driver_sql("nonsense ?", (t,)), ["Qz"]),
+    ],
+    ids=["extras", "pydantic dict", "taken out", "pydantic text", "int", "reprlib", "sqlalchemy"],
+)
+def test_no_piece_of_a_secret_is_left_by_the_library_that_quotes_it(secret, quote, pieces, caplog):
+    app = App("sqlite:///unused.db")
+
+    @app.task(redact=["value"], retry=None)
+    def use(value):
+        try:
+            quote(value)
+        except Exception as error:
+            logging.getLogger("shop").error("%s", error)
+            raise
+
+    with Sandbox(app) as box:
+        job = use.enqueue(secret)
+        box.run()
+        ((stored,),) = box.connect().execute("SELECT error FROM onward_jobs")
+        info = job.info()
+    messages = [
+        json.loads(stored)[1],
+        info.error.message,
+        info.logs[0].message,
+        caplog.records[0].getMessage(),
+    ]
+    assert all(HIDDEN in message for message in messages)
+    assert [piece for piece in pieces for message in messages if piece in message] == []
+
+
+def test_text_beside_an_ellipsis_stays_unless_it_is_part_of_a_secret():
+    assert redact(["loading-key-1"], "still load, and lo... or ...y-1") == "still load, and lo... or ...y-1"

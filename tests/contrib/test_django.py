@@ -120,40 +120,93 @@ def test_async_jobs_spare_each_others_cursors_and_listeners_get_live_connections
     assert [count for count, _ in project.notes("heard")] == [3, 3]
 
 
-TESTS = """
-import django.test
-from onward.testing import Sandbox
-from shop.tasks import *
+@only_postgres
+def test_an_async_jobs_slow_call_holds_up_no_other_job(project):
+    tasks = """
+        from asgiref.sync import sync_to_async
 
-class Sandboxed(django.test.TestCase):
-    def test_a_job_sees_the_tests_rows(self):
-        with Sandbox(app) as box:
-            Order.objects.create(name="a")
-            jobs = ship.enqueue("a"), book.enqueue()
-            box.run()
-            assert [job.result(0) for job in jobs] == [1, 2]
+        @app.task(retry=None)
+        async def slow():
+            await sync_to_async(wait_at)("slow query")
 
-class Direct(django.test.TransactionTestCase):
-    def test_jobs_go_to_the_tests_database(self):
-        if connection.vendor == "sqlite":
-            self.assertRaisesRegex(ConfigurationError, "in memory.*Sandbox", ship.enqueue, "a")
-        else:
-            assert ship.enqueue("a").info().state == "queued" and "test_" in str(app.location)
-"""
+        @app.task(retry=None)
+        async def plain(): ...
 
-
-def test_djangos_test_runner_never_touches_the_real_database(project):
-    book = """
-    @app.task
-    def book(ctx: Context):
-        ctx.transaction("book", lambda _: Order.objects.create(name="b").name, on="default")
-        return Order.objects.count()
+        @app.task(retry=None)
+        async def count():
+            await Order.objects.acount()
+            await asyncio.sleep(0.01)
+            return await sync_to_async(threading.get_ident)()
     """
-    site = DjangoSite(project, SHIP + book)
-    project.write(TESTS, "shop/tests", app=None, load=False)
-    assert "Ran 2 tests" in site.manage("test", "--noinput")
-    with contextlib.closing(App(project.url)) as app:
-        assert app.jobs() == []
+    DjangoSite(project, tasks, ONWARD={"ASYNC_THREADS": 3}).run("""
+        with app.worker(processes=1):
+            held = slow.enqueue()
+            while not notes("slow query"):
+                time.sleep(0.02)
+            plain.enqueue().result(30)
+            count.enqueue().result(30)
+            _ledger.open("slow query")
+            held.result(30)
+            threads = {job.result(30) for job in app.enqueue_many(count.bind() for _ in range(20))}
+            assert len(threads) <= 3
+        assert len(held.info().attempts) == 1
+    """)
+
+
+def test_hooks_callbacks_and_flush_follow_the_projects_transactions(project):
+    tasks = """
+        from contextvars import ContextVar
+
+        user = ContextVar("user")
+
+        @app.on("enqueued")
+        def hear(event):
+            note("heard", [*event.args, os.getpid()])
+
+        @app.task
+        def greet(name):
+            return user.get(None)
+
+        @app.task(retry=None)
+        def book(ctx: Context):
+            def work(_):
+                transaction.on_commit(lambda: {}["no such key"])
+                transaction.on_commit(lambda: greet.enqueue("after the error"))
+            ctx.transaction("book", work, on="default")
+    """
+    onward = {"PROPAGATE": ["shop.tasks.user"], "DEFAULTS": {"queue": "shop"}}
+    DjangoSite(project, tasks, ONWARD=onward).run("""
+        user.set("ada")
+        with transaction.atomic():
+            kept = greet.using(key="k").enqueue("kept")
+            with transaction.atomic():
+                greet.enqueue("rolled back")
+                transaction.set_rollback(True)
+            assert notes("heard") == []
+        assert notes("heard") == [["kept", os.getpid()]]
+        booked = book.enqueue()
+        call_command("onward", "worker", "--burst", "--processes", "1")
+        assert (kept.result(0), kept.info().queue, booked.result(0)) == ("ada", "shop", None)
+        assert [info.args for info in app.jobs(task=greet.name)] == [("after the error",), ("kept",)]
+        assert any("KeyError: 'no such key'" in line.message for line in booked.info().logs)
+
+        app.schedules.put("nightly", greet.bind("x"), every(3600))
+        call_command("flush", interactive=False)
+        assert (app.jobs(), app.schedules.list()) == ([], [])
+        assert not greet.using(key="k").enqueue("other arguments").duplicate
+    """)
+
+
+@only_sqlite
+def test_a_path_that_manage_py_adds_reaches_the_runners_wherever_it_is(project):
+    site = DjangoSite(project, "import vendored\n" + "@app.task\ndef work(): note('ran')")
+    (folder := project.folder / "prefix" / "apps").mkdir(parents=True)
+    (folder / "vendored.py").touch()
+    manage = project.folder / "manage.py"
+    start = f"import sys; sys.prefix = {str(folder.parent)!r}; sys.path.append({str(folder)!r})\n"
+    manage.write_text(start + manage.read_text())
+    site.run("work.enqueue(); call_command('onward', 'worker', '--burst', '--processes', '1')")
+    assert len(project.notes("ran")) == 1
 
 
 @only_sqlite

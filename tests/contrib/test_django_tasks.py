@@ -74,7 +74,7 @@ def test_tasks_join_atomic_run_and_report_their_results(project):
         assert awaited.return_value == [1, awaited.id, 1]
         assert [(r.status, r.attempts, [e.exception_class for e in r.errors]) for r in results[2:]] == [
             ("FAILED", 1, [json.JSONDecodeError]),
-            ("FAILED", 1, [Abort]),
+            ("FAILED", 1, [TypeError]),
             ("SUCCESSFUL", 2, [ZeroDivisionError]),
             ("FAILED", 1, [JobTimeout]),
         ]
@@ -108,3 +108,100 @@ def test_manage_py_serves_them_with_the_backends_options(project):
     """)
     site.manage("onward", "worker", "--burst")
     assert len(project.notes("reminded")) == 1
+
+
+def test_tasks_behave_as_on_djangos_own_backends(project):
+    tasks = """
+        import functools
+        from django.tasks import task, signals
+        from django.utils.html import format_html
+
+        def hear(task_result, **_):
+            note(task_result.id, task_result.status)
+        signals.task_finished.connect(hear)
+
+        @task
+        def bold(text):
+            return {"html": format_html("<b>{}</b>", text)}
+
+        def with_client(fn):
+            @functools.wraps(fn)
+            def wrapper(*args, **kwargs):
+                return fn("client", *args, **kwargs)
+            return wrapper
+
+        @task
+        @with_client
+        def supplied(client, n):
+            return [client, n]
+
+        @task
+        def leave():
+            sys.exit(1)
+
+        @task
+        async def aleave():
+            raise SystemExit
+
+        @task
+        def too_large():
+            return "x" * 17_000_000
+
+        def same(n):
+            return n
+
+        plain, patient = task(same), task(same, timeout=30, priority=9)
+
+        @task(backend="immediate")
+        def elsewhere():
+            return "ran"
+
+        @task
+        def nap(seconds, token=""):
+            time.sleep(seconds)
+
+        @app.before_enqueue(task="*.supplied")
+        def reroute(draft):
+            draft.queue, draft.priority = "unlisted", 1000
+    """
+    slow = {
+        **TASKS["default"],
+        "QUEUES": ["default", "bulk"],
+        "OPTIONS": {"timeout": 0.2, "redact": ["token"]},
+    }
+    immediate = {"BACKEND": "django.tasks.backends.immediate.ImmediateBackend"}
+    site = DjangoSite(project, tasks, TASKS={**TASKS, "slow": slow, "immediate": immediate})
+    site.run("""
+        import pytest
+        from django.tasks.exceptions import InvalidTask
+
+        for clash in (lambda: task(with_client(same)), lambda: task(same, recover=False)):
+            pytest.raises(InvalidTask, clash)
+        pytest.raises(TypeError, supplied.enqueue, "client", 1)
+        for each in (nap, nap.using(run_after=datetime.now(UTC)), nap.using(backend="slow", priority=3)):
+            first = each.enqueue(0)
+            assert each.get_result(first.id) == first
+
+        good = [
+            bold.enqueue(format_html("<i>{}</i>", "hi")),
+            supplied.enqueue(1),
+            patient.enqueue(5),
+            elsewhere.using(backend="default").enqueue(),
+            elsewhere.using(backend="slow").enqueue(),
+            nap.using(backend="slow", queue_name="bulk").enqueue(0, token="hunter2"),
+            nap.enqueue(0.3),
+        ]
+        bad = [leave.enqueue(), aleave.enqueue(), too_large.enqueue(), nap.using(backend="slow").enqueue(60)]
+        call_command("onward", "worker", "--burst", "--processes", "2")
+        for result in good + bad:
+            result.refresh()
+        assert [result.return_value for result in good] == [
+            {"html": "<b>&lt;i&gt;hi&lt;/i&gt;</b>"}, ["client", 1], 5, "ran", "ran", None, None
+        ]
+        assert nap.get_result(good[5].id).kwargs == {"token": "[redacted]"}
+        assert nap.get_result(good[5].id).backend == "slow"
+        assert [(result.errors[0].exception_class, notes(result.id)) for result in bad] == [
+            (SystemExit, ["FAILED"]), (SystemExit, ["FAILED"]),
+            (UnstorableValue, ["FAILED"]), (JobTimeout, [])
+        ]
+    """)

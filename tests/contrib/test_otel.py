@@ -180,3 +180,22 @@ def test_baggage_is_not_stored_and_a_damaged_context_stops_no_job(project, recei
 def test_nothing_is_stored_while_no_provider_is_set(project):
     project.write("from opentelemetry import trace\n@app.task\ndef work(): ...").work.enqueue()
     assert project.sql("SELECT options FROM onward_jobs") == [(None,)]
+
+
+@only_sqlite
+@pytest.mark.parametrize("given", ["", "team=a, service.instance.id=pod-7"])
+def test_each_runner_has_an_instance_id_of_its_own(project, given):
+    jobs = project.write("""
+        from opentelemetry.sdk.resources import OTELResourceDetector
+
+        @app.task
+        def tell():
+            note("resource", dict(OTELResourceDetector().detect().attributes))
+            wait_at("both")
+    """)
+    jobs.app.enqueue_many([jobs.tell.bind(), jobs.tell.bind()])
+    project.worker("--processes", "2", env={"OTEL_RESOURCE_ATTRIBUTES": given})
+    project.wait_for("resource", 2)
+    first, second = project.notes("resource")
+    assert first["service.instance.id"] != second["service.instance.id"]
+    assert not given or (first["team"], first["service.instance.id"][:6]) == ("a", "pod-7-")

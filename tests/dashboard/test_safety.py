@@ -171,3 +171,17 @@ def test_an_outage_is_explained_without_the_password(own_postgres, serve):
         assert reply.status == 503 and own_postgres.password not in reply.text
     own_postgres.start()
     assert site.get("/").status == 200
+
+
+@only_sqlite
+def test_an_http_error_from_the_callers_check_keeps_its_status_whatever_its_detail(project, serve):
+    from fastapi import HTTPException
+
+    def authorize(request):
+        raise HTTPException(401, detail={"code": "<expired>"}, headers={"WWW-Authenticate": "Bearer"})
+
+    site = serve(project.url, authorize=authorize)
+    for path in ("/", "/api/jobs"):
+        reply = site.request("GET", path)
+        assert (reply.status, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
+    assert "expired" in reply.text

@@ -5,10 +5,13 @@ tracing needs no set-up in Onward, and costs other programs next to nothing.
 """
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
+
+from onward.model.ids import new_id
 
 if TYPE_CHECKING:
     from onward.client.running_attempt import RunningAttempt
@@ -48,6 +51,24 @@ def telemetry() -> TelemetryHooks | None:
     if _hooks is None and ("opentelemetry.trace" in sys.modules or "opentelemetry.metrics" in sys.modules):
         _hooks = importlib.import_module(_PLUGIN).if_configured()
     return _hooks
+
+
+def name_this_instance() -> None:
+    """Gives a runner a `service.instance.id` of its own. Call it before the app makes its providers.
+
+    Older SDKs make none, and one from the environment is the same in every runner. A backend would then take
+    the runners' counters for one series that jumps back and forth.
+    """
+    key, variable = "service.instance.id", "OTEL_RESOURCE_ATTRIBUTES"
+    pairs = [pair.partition("=") for pair in os.environ.get(variable, "").split(",") if pair.strip()]
+    given = next((f"{value.strip()}-" for name, _, value in pairs if name.strip() == key), "")
+    others = ["".join(pair) for pair in pairs if pair[0].strip() != key]
+
+    def set_id() -> None:
+        os.environ[variable] = ",".join([*others, f"{key}={given}{new_id()}"])
+
+    set_id()
+    os.register_at_fork(after_in_child=set_id)
 
 
 def observe_queues(app: object) -> None:

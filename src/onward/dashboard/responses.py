@@ -95,7 +95,9 @@ def wrong_field(error: Exception) -> str | None:
 def error_response(request: Request, error: Exception) -> Response:
     """Turns an error into a response. An unexpected error is logged, and its text is not shown."""
     if isinstance(error, HTTPException):
-        status, message = error.status_code, _DETAILS.get(error.detail, error.detail)
+        # FastAPI allows any JSON as the detail.
+        detail = error.detail if isinstance(error.detail, str) else json.dumps(error.detail, default=str)
+        status, message = error.status_code, _DETAILS.get(detail, detail)
         error_type = _ERROR_TYPES.get(status, "Refused")
     elif status := status_of(error):
         message, error_type = str(error)[:2000], type(error).__name__

@@ -121,6 +121,8 @@ class Attempt(AttemptState):
             args, kwargs = self._args, self._kwargs = decode_arguments(
                 claim.args, signature.annotations, inputs
             )
+            if "redact" in self.options or self.task.spec.redact:
+                _ = self.secrets  # now, as the task may take a secret out of its argument and then quote it
             code_mismatches.check_parameters(signature, args, kwargs)
             if "untyped" in self.options:
                 args, kwargs = signature.convert_json(args, kwargs)

@@ -5,10 +5,14 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 
 MAX_ERROR_CHARS = 64 * 1024
 HIDDEN = "[redacted]"
 SHORT_SECRET = 3  # the length of the shortest real secrets, such as a card's security code
+# Lengths of the piece that is left of a shortened secret. Below `_LONG_PIECE` it counts only beside a mark.
+_MIN_PIECE, _LONG_PIECE, _MAX_PIECE = 4, 32, 4096
+_CUT_MARK = re.compile(r"( ?\[?(?:\.\.\.|\u2026)\]? ?)")
 _PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TRUNCATION_MARK = "\n[... cut ...]\n"
 
@@ -57,15 +61,52 @@ def redact(secrets: Iterable[str], text: str) -> str:
     """Replaces each of the `secrets` in `text` with a marker.
 
     A short secret is replaced only where it is a whole word. An empty secret means that all text is hidden.
+    What is left of a secret that a library has shortened is replaced too.
     """
+    has_cuts = "..." in text or "\u2026" in text
     for secret in secrets:
         if not secret:
             return text and HIDDEN
         if len(secret) > SHORT_SECRET:
             text = text.replace(secret, HIDDEN)
+            if has_cuts and (secret[:_MIN_PIECE] in text or secret[-_MIN_PIECE:] in text):
+                text = _redact_beside_cuts(secret, text)
+            if len(secret) > _LONG_PIECE and secret[:_LONG_PIECE] in text:
+                text = _redact_long_starts(secret, text)
         elif secret in text:
             text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", HIDDEN, text)
     return text
+
+
+def _redact_beside_cuts(secret: str, text: str) -> str:
+    """Replaces a start of the secret before each mark such as `...`, and an end of it after one."""
+    pieces = _CUT_MARK.split(text)  # the marks are at the odd positions
+    for position in range(1, len(pieces), 2):
+        before, after = pieces[position - 1], pieces[position + 1]
+        if length := _overlap(before[-_MAX_PIECE:], secret[:_MAX_PIECE]):
+            pieces[position - 1] = before[:-length] + HIDDEN
+        if length := _overlap(secret[-_MAX_PIECE:], after[:_MAX_PIECE]):
+            pieces[position + 1] = HIDDEN + after[length:]
+    return "".join(pieces)
+
+
+def _overlap(first: str, second: str) -> int:
+    """Returns the length of the longest end of `first` that starts `second`, or 0 if that is short."""
+    at = first.find(second[:_MIN_PIECE]) if len(second) >= _MIN_PIECE else -1
+    while at >= 0 and not second.startswith(first[at:]):
+        at = first.find(second[:_MIN_PIECE], at + 1)
+    return 0 if at < 0 else len(first) - at
+
+
+def _redact_long_starts(secret: str, text: str) -> str:
+    """Replaces each long start of the secret. Python's messages stop after 200 characters, with no mark."""
+    kept: list[str] = []
+    position = 0
+    while (at := text.find(secret[:_LONG_PIECE], position)) >= 0:
+        kept += text[position:at], HIDDEN
+        pairs = zip(secret, text[at : at + len(secret)], strict=False)
+        position = at + sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return "".join(kept) + text[position:]
 
 
 def describe_error(error: BaseException, secrets: Iterable[str] = ()) -> ErrorInfo:

@@ -45,6 +45,11 @@ def id_after(earlier: str) -> str:
     return str(uuid.UUID(int=min(uuid.UUID(earlier).int + 1, 2**128 - 1)))
 
 
+def time_of(job_id: str) -> float:
+    """Returns the Unix time at which an id was made, to the millisecond."""
+    return int(job_id[:8] + job_id[9:13], 16) / 1000
+
+
 def parse_id(text: object) -> str:
     """Returns a job id in its canonical form, or raises `JobNotFound` if `text` is not a UUID."""
     import uuid

@@ -34,8 +34,13 @@ def text_forms(values: Iterable[Any]) -> list[str]:
 
 def scalar_texts(pending: list[Any]) -> Iterator[str]:
     """Yields the text of each scalar in a list of values, however deeply nested. It empties the list."""
+    seen: dict[int, Any] = {}  # a task may have made its arguments refer to each other
     while pending:
         value = pending.pop()
+        if not isinstance(value, str | int | float):
+            if id(value) in seen:
+                continue
+            seen[id(value)] = value
         if isinstance(value, bytearray):
             pending.append(bytes(value))
         elif isinstance(value, bytes):
@@ -53,10 +58,14 @@ def scalar_texts(pending: list[Any]) -> Iterator[str]:
             pending.extend(value.values())
         elif isinstance(value, list | tuple | set | frozenset | deque):
             pending.extend(value)
-        elif fields := getattr(value, "__dataclass_fields__", None) or getattr(
-            type(value), "model_fields", None
-        ):
+        elif (
+            fields := getattr(value, "__dataclass_fields__", getattr(type(value), "model_fields", None))
+        ) is not None:
             pending.extend(getattr(value, name, None) for name in fields)
+            # All else that it holds: a model's extras and private attributes, or what `__post_init__` set.
+            for holder in ("__dict__", "__pydantic_extra__", "__pydantic_private__"):
+                others = getattr(value, holder, None) or {}
+                pending.extend(others[name] for name in others if name not in fields and name[:2] != "__")
         elif (
             value is not None
             and not isinstance(value, bool)
@@ -153,7 +162,7 @@ class Redactor:
         """Hides the redacted arguments in a stored value, and returns it still in stored form."""
         if self._secrets == [""]:
             return json.dumps(HIDDEN)
-        if not any(secret in stored for secret in self._secrets):
+        if not any(secret in stored for secret in self._secrets) and self.text(stored) == stored:
             return stored
         try:
             return json.dumps(self._redact_data(json.loads(stored)))

@@ -386,3 +386,78 @@ def test_a_scoped_session_is_the_callers_own(url, app, ship):
     ship.using(connection=by_thread).enqueue("blocking")
     by_thread.commit()
     assert names(app) == ["blocking", "task", "thread"]
+
+
+def test_a_session_that_binds_its_tables_is_joined_or_told_what_to_pass(app, ship, url, cleanup):
+    from sqlalchemy.ext.asyncio import AsyncSession
+    from sqlalchemy.orm import Session
+
+    orders, other = (sqlalchemy.Table(name, sqlalchemy.MetaData()) for name in ("orders", "other"))
+    engine = callers.AlchemyConnection(url, cleanup).connection.engine
+    awaiting = callers.AsyncAlchemyConnection(url, cleanup)
+    app.counts()
+    for ending in ("rollback", "commit"):
+        with Session(binds={orders: engine, other: engine}) as session:
+            ship.using(connection=session).enqueue(ending)
+            getattr(session, ending)()
+        session = AsyncSession(binds={orders: awaiting.connection.engine})
+        awaiting.enqueue(ship.using(connection=session), f"async {ending}")
+        awaiting.wait(getattr(session, ending)())
+    assert names(app) == ["async commit", "commit"]
+    several = Session(binds={orders: engine, other: sqlalchemy.create_engine("sqlite://")})
+    with pytest.raises(ConfigurationError, match=r"2 engines.*bind_arguments"):
+        ship.using(connection=several).enqueue("unclear")
+
+
+@only_postgres
+@pytest.mark.parametrize("options", [{"yield_per": 100}, {"stream_results": True}])
+def test_a_connection_that_streams_its_results_is_joined(app, ship, url, cleanup, options):
+    connection = callers.AlchemyConnection(url, cleanup).connection.execution_options(**options)
+    ship.using(connection=connection).enqueue("plain")
+    ship.using(connection=connection, key="k", labels=["a"]).enqueue("keyed")
+    assert names(app) == []
+    connection.commit()
+    assert names(app) == ["keyed", "plain"]
+
+
+@only_postgres
+@pytest.mark.parametrize("kind", [callers.Psycopg, callers.AsyncPsycopg])
+def test_a_pipeline_is_joined_if_it_has_a_transaction(app, ship, url, cleanup, kind):
+    caller = kind(url, cleanup)
+
+    @contextlib.contextmanager
+    def pipeline():
+        block = caller.connection.pipeline()
+        caller.wait(block.__aenter__() if caller.is_async else block.__enter__())
+        yield
+        caller.wait((block.__aexit__ if caller.is_async else block.__exit__)(None, None, None))
+
+    for ending in ("rollback", "commit"):
+        with pipeline():
+            caller.execute(f"INSERT INTO orders VALUES ('{ending}')")
+            caller.enqueue(ship.using(connection=caller.connection), ending)
+            caller.enqueue(ship.using(connection=caller.connection, key="k"), f"keyed {ending}")
+            getattr(caller, ending)()
+    assert (names(app), sql(url, "SELECT name FROM orders")) == (["commit", "keyed commit"], [("commit",)])
+    caller.wait(caller.connection.set_autocommit(True))
+    with pipeline(), pytest.raises(ConfigurationError, match=r"connection\.transaction"):
+        caller.enqueue(ship.using(connection=caller.connection), "refused")
+
+
+@only_sqlite
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="sqlite3 has autocommit= from Python 3.12")
+@pytest.mark.parametrize("autocommit", [True, False])
+def test_aiosqlite_with_autocommit_set_loses_nothing(app, ship, url, autocommit):
+    from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+
+    async def order():
+        arguments = {"autocommit": autocommit, "check_same_thread": True}
+        engine = create_async_engine(callers.engine_url(url, ("aiosqlite", "")), connect_args=arguments)
+        async with AsyncSession(engine) as session:
+            await ship.using(connection=session).aenqueue("a")
+            await session.execute(sqlalchemy.text("INSERT INTO orders VALUES ('a')"))
+            await session.commit()
+        await engine.dispose()
+
+    asyncio.run(order())
+    assert (names(app), sql(url, "SELECT name FROM orders")) == (["a"], [("a",)])

@@ -8,7 +8,7 @@ from django.db import connections
 from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 
-from onward.contrib.django import app, configuration
+from onward.contrib.django import app, configuration, under_test
 from onward.drafts import checked_variables
 from onward.store.db import migrations
 
@@ -43,17 +43,4 @@ def _migrate(using: str, **_: Any) -> None:
     database = open_database(app.location)
     database.read(migrations.stored_version)  # the first use creates or upgrades the tables
     database.close()
-    _close_before_dropping(connection.creation)
-
-
-def _close_before_dropping(creation: Any) -> None:
-    """Makes Django close Onward's connections before it drops a test database.
-
-    PostgreSQL will not drop a database while Onward is connected, and Django sends no signal beforehand.
-    """
-
-    def destroy_test_db(*args: Any, **kwargs: Any) -> None:
-        app.close()
-        type(creation).destroy_test_db(creation, *args, **kwargs)
-
-    creation.destroy_test_db = destroy_test_db
+    under_test.watch_test_database(connection, app.close)

@@ -1,45 +1,48 @@
 """A backend for `django.tasks`, which came with Django 6.
 
-When a Django task is declared, it gets an Onward task whose name is its dotted path. So a worker never
-imports anything by a name that it read from the database.
+Each Django task gets an Onward task for each Onward backend, with that backend's options. On the backend that
+it was declared for, the name is its dotted path, and on another it is `path@alias`. So a worker never imports
+anything by a name that it read from the database.
 
 Users' settings name `OnwardBackend` by this module's path, so it must not move.
 """
 
-import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
-from inspect import Parameter, Signature, iscoroutinefunction, signature
-from typing import Any
+import sys
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, cast
 
-from asgiref.sync import sync_to_async
-from django.tasks import TaskContext, TaskResult, TaskResultStatus
+from django.tasks import task_backends
 from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.base import Task, TaskError
-from django.tasks.exceptions import TaskResultDoesNotExist
-from django.tasks.signals import task_enqueued, task_finished, task_started
+from django.tasks.base import Task
+from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
+from django.tasks.signals import task_enqueued
 from django.utils import timezone
 from django.utils.json import normalize_json
 
-from onward.context import Context
-from onward.contrib.django import app
+from onward.client.module_loads import ModuleLoad, current_load
+from onward.contrib.django import app, task_attempts, task_results
 from onward.job import Job
 from onward.model.durations import Duration
-from onward.model.errors import Abort, ConfigurationError, JobNotFound
-from onward.model.info import AttemptInfo, JobInfo
+from onward.model.errors import ConfigurationError, JobNotFound
 from onward.model.limits import Limit, Rate
 from onward.model.retry import Retry
-from onward.model.states import Outcome, State
+from onward.model.states import State
+from onward.task import TaskOptions, checked_defaults, with_defaults
 
 _OPTIONS = ("retry", "timeout", "limit", "rate", "recover", "redact")
-_STATUSES = {
-    State.RUNNING: TaskResultStatus.RUNNING,
-    State.SUCCEEDED: TaskResultStatus.SUCCESSFUL,
-    State.FAILED: TaskResultStatus.FAILED,
-    State.CANCELLED: TaskResultStatus.FAILED,
-}
+# The options that all uses of one function share, as a job cannot carry its own.
+_SHARED_OPTIONS = ("takes_context", "limit", "rate", "recover", "redact")
 
-_declared: dict[str, Any] = {}  # each Django task as it was first declared, by its dotted path
+
+class _Declaration(NamedTuple):
+    """A Django task as it was declared."""
+
+    task: Any
+    load: ModuleLoad
+
+
+_declarations: dict[str, _Declaration] = {}  # by dotted path
+_by_stored_name: dict[str, Any] = {}  # the Django task behind each Onward task, with that one's backend
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,11 +72,12 @@ class OnwardBackend(BaseTaskBackend):
 
     def __init__(self, alias: str, params: Any) -> None:
         super().__init__(alias, params)
-        self._defaults: dict[str, Any] = {"retry": None} | {k.lower(): v for k, v in self.options.items()}
-        for unknown in self._defaults.keys() - _OPTIONS:
+        given = {name.lower(): value for name, value in self.options.items()}
+        for unknown in given.keys() - _OPTIONS:
             raise ConfigurationError(
                 f"TASKS[{alias!r}]['OPTIONS'] has no key {unknown!r}. Keys: {', '.join(_OPTIONS)}"
             )
+        self._defaults = checked_defaults(cast(TaskOptions, {"retry": app.defaults.get("retry")} | given))
 
     def validate_task(self, task: Any) -> None:
         """Validates a task and, the first time, declares its Onward task.
@@ -81,35 +85,42 @@ class OnwardBackend(BaseTaskBackend):
         Django calls this when a task is declared, so a worker knows each task that it has imported.
         """
         super().validate_task(task)
-        if _declared.setdefault(task.module_path, task) is task and task.module_path not in app.tasks:
-            own = {name: value for name in _OPTIONS if (value := getattr(task, name, None)) is not None}
-            options = {**self._defaults, **own, "queue": task.queue_name, "priority": int(task.priority)}
-            app.task(name=task.module_path, **options)(_wrap_task_function(task, self))
+        self._declare(_declared_form(task))
+
+    def _declare(self, declared: Any) -> str:
+        """Declares the Onward task that runs `declared` on this backend, once. Returns its name."""
+        path = declared.module_path
+        # A task of another kind of backend has its plain name on the first of Onward's.
+        home = declared.backend if isinstance(declared, OnwardTask) else _onward_backends()[0].alias
+        name = path if self.alias == home else f"{path}@{self.alias}"
+        if name in _by_stored_name and _by_stored_name[name].func is declared.func:
+            return name
+        on_this_backend = task_results.changed(declared, backend=self.alias)
+        fn, parameters = task_attempts.job_function(on_this_backend, type(self))
+        own = {option: value for option in _OPTIONS if (value := getattr(declared, option, None)) is not None}
+        for option in own.keys() & {"limit", "rate"}:  # a task's own is counted once across its backends
+            own[option] = replace(own[option], name=own[option].name or path)
+        own |= {"name": name, "queue": declared.queue_name, "priority": int(declared.priority)}
+        app.task(**with_defaults(cast(TaskOptions, own), self._defaults, parameters))(fn)
+        _by_stored_name[name] = on_this_backend
+        return name
 
     def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
         """Stores a job for the task, and returns its `TaskResult`. Inside `atomic()`, it joins that."""
         self.validate_task(task)
+        declared = _declared_form(task)
         args, kwargs = normalize_json(args), normalize_json(kwargs)
         due = task.run_after
         if due is not None and timezone.is_naive(due):
             due = timezone.make_aware(due)
-        onward_task = app.tasks[task.module_path].using(
-            queue=task.queue_name, priority=int(task.priority), at=due
-        )
-        result: Any = TaskResult(
-            task=task,
-            id=onward_task.enqueue(*args, **kwargs).id,
-            status=TaskResultStatus.READY,
-            enqueued_at=timezone.now(),
-            started_at=None,
-            last_attempted_at=None,
-            finished_at=None,
-            args=args,
-            kwargs=kwargs,
-            backend=self.alias,
-            errors=[],
-            worker_ids=[],
-        )
+        options: dict[str, Any] = {"queue": task.queue_name, "priority": int(task.priority), "at": due}
+        for option in ("retry", "timeout"):  # these may differ between two declarations of one function
+            if (own := getattr(task, option, None)) != getattr(declared, option, None):
+                options[option] = (
+                    (dict(app.defaults) | dict(self._defaults)).get(option) if own is None else own
+                )
+        job = app.tasks[self._declare(declared)].using(**options).enqueue(*args, **kwargs)
+        result = task_results.of_new_job(task, job.id, args, kwargs)
         task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -119,138 +130,56 @@ class OnwardBackend(BaseTaskBackend):
             info = app.job(result_id).info()
         except JobNotFound:
             raise TaskResultDoesNotExist(result_id) from None
-        if info.task not in _declared:
+        if info.task not in _by_stored_name:
+            declare_all()
+        if info.task not in _by_stored_name:
             raise TaskResultDoesNotExist(f"job {info.id} is of {info.task}, which is no Django task here")
-        result = _task_result(info, self.alias, info.args, info.kwargs)
+        result = task_results.of_job(_by_stored_name[info.task], info, info.args, info.kwargs)
         if info.state is State.SUCCEEDED:
             object.__setattr__(result, "_return_value", Job(app, info.id).result(0))
         return result
 
 
-def _task_result(info: JobInfo, backend: str, args: Any, kwargs: Any) -> Any:
-    """Returns Django's `TaskResult` for a job, without its return value."""
-    run_after = info.due_at if info.due_at > info.created_at and not info.attempts else None
-    task = _declared[info.task].using(
-        priority=info.priority, queue_name=info.queue, run_after=run_after, backend=backend
-    )
-    starts = [_project_time(attempt.started_at) for attempt in info.attempts] or [None]
-    result: Any = TaskResult(
-        task=task,
-        id=info.id,
-        status=_STATUSES.get(info.state, TaskResultStatus.READY),
-        enqueued_at=_project_time(info.created_at),
-        started_at=starts[0],
-        last_attempted_at=starts[-1],
-        finished_at=_project_time(info.ended_at),
-        args=list(args),
-        kwargs=kwargs,
-        backend=backend,
-        errors=[_task_error(info, attempt) for attempt in info.attempts if attempt.error is not None],
-        worker_ids=[attempt.worker for attempt in info.attempts],
-    )
-    if info.state is State.CANCELLED:
-        result.errors.append(
-            TaskError(exception_class_path="onward.JobCancelled", traceback=info.cancel_reason or "")
+def declare_all() -> None:
+    """Declares each loaded Django task on each Onward backend, since `using(backend=...)` can choose any."""
+    tasks = [
+        value
+        for module in list(sys.modules.values())
+        for value in list(getattr(module, "__dict__", {}).values())
+        if issubclass(type(value), Task)  # `isinstance` would evaluate lazy objects
+    ]
+    for task in tasks:
+        _declarations.setdefault(task.module_path, _Declaration(_original(task), current_load()))
+    for backend in _onward_backends():
+        for declaration in list(_declarations.values()):
+            backend._declare(declaration.task)
+
+
+def _onward_backends() -> list[OnwardBackend]:
+    return [backend for backend in task_backends.all() if isinstance(backend, OnwardBackend)]
+
+
+def _original(task: Any) -> Any:
+    """Returns the task that this one is a `using` copy of, if its module has that, and otherwise itself."""
+    found = getattr(sys.modules.get(task.func.__module__), task.func.__qualname__, None)
+    return found if isinstance(found, Task) and found.func is task.func else task
+
+
+def _declared_form(task: Any) -> Any:
+    """Returns the task as it was declared. Raises `InvalidTask` if its jobs would run something else."""
+    path = task.module_path
+    known = _declarations.get(path)
+    if known is None or (known.task.func is not task.func and current_load().repeats(known.load)):
+        known = _declarations[path] = _Declaration(_original(task), current_load())
+    if known.task.func is not task.func:
+        raise InvalidTask(
+            f"Two tasks have the path {path}, so the jobs of one would run the other. "
+            "Give each a function of its own, defined with `def`."
         )
-    return result
-
-
-def _project_time(time: Any) -> Any:
-    """Returns the time as the project's other times are: naive unless USE_TZ is set."""
-    return time if time is None or timezone.is_aware(timezone.now()) else timezone.make_naive(time)
-
-
-def _task_error(info: JobInfo, attempt: AttemptInfo) -> TaskError:
-    """Returns Django's `TaskError` for a failed attempt. After a timeout or crash, the class is Onward's."""
-    assert attempt.error is not None
-    default_path = "onward.JobTimeout" if attempt.outcome is Outcome.TIMED_OUT else "onward.OnwardError"
-    return TaskError(
-        exception_class_path=info.metadata.get(f"error of attempt {attempt.number}", default_path),
-        traceback=attempt.error.traceback or str(attempt.error),
-    )
-
-
-class _DjangoAttempt:
-    """One attempt of a Django task, which sends Django's signals. Making one sends `task_started`."""
-
-    def __init__(self, ctx: Context, backend: OnwardBackend, args: Any, kwargs: Any) -> None:
-        self._ctx, self._sender = ctx, type(backend)
-        self._result = _task_result(Job(app, ctx.job_id).info(), backend.alias, args, kwargs)
-        # What Django's task takes before the caller's arguments.
-        self.context_args: list[Any] = (
-            [TaskContext(task_result=self._result)] if self._result.task.takes_context else []
-        )
-        task_started.send(self._sender, task_result=self._result)
-
-    def succeeded(self, value: Any) -> None:
-        """Sends `task_finished` with the task's return value."""
-        object.__setattr__(self._result, "_return_value", value)
-        self._finish(TaskResultStatus.SUCCESSFUL)
-
-    def failed(self, error: Exception) -> None:
-        """Saves the error's class with the job, and sends `task_finished` with the error."""
-        importable = next(cls for cls in type(error).__mro__ if "." not in cls.__qualname__)
-        path = f"{importable.__module__}.{importable.__qualname__}"
-        # A stored error has no import path, which Django's `TaskError` needs. `_task_error` reads this.
-        self._ctx.save(f"error of attempt {self._ctx.attempt}", path)
-        trace = "".join(traceback.format_exception(error))
-        self._result.errors.append(TaskError(exception_class_path=path, traceback=trace))
-        try:
-            raise error
-        except Exception:  # Django's log line takes its traceback from the error that is being handled
-            self._finish(TaskResultStatus.FAILED)
-
-    def _finish(self, status: TaskResultStatus) -> None:
-        object.__setattr__(self._result, "status", status)
-        object.__setattr__(self._result, "finished_at", timezone.now())
-        # A receiver's error must not turn work that is done into a failure, and so into a retry.
-        task_finished.send_robust(self._sender, task_result=self._result)
-
-
-def _wrap_task_function(task: Any, backend: OnwardBackend) -> Callable[..., Any]:
-    """Returns the function of the Onward task, which calls Django's and sends its signals."""
-
-    def run(ctx: Context, /, *args: Any, **kwargs: Any) -> Any:
-        attempt = _DjangoAttempt(ctx, backend, args, kwargs)
-        try:
-            value = _as_json(task.func(*attempt.context_args, *args, **kwargs))
-        except Exception as error:
-            attempt.failed(error)
-            raise
-        attempt.succeeded(value)
-        return value
-
-    async def arun(ctx: Context, /, *args: Any, **kwargs: Any) -> Any:
-        attempt = await sync_to_async(_DjangoAttempt)(ctx, backend, args, kwargs)
-        try:
-            value = _as_json(await task.func(*attempt.context_args, *args, **kwargs))
-        except Exception as error:
-            await sync_to_async(attempt.failed)(error)
-            raise
-        await sync_to_async(attempt.succeeded)(value)
-        return value
-
-    wrapper = arun if iscoroutinefunction(task.func) else run
-    wrapper.__module__, wrapper.__doc__ = task.func.__module__, task.func.__doc__
-    wrapper.__signature__ = _wrapper_signature(task)  # type: ignore[union-attr]
-    return wrapper
-
-
-def _wrapper_signature(task: Any) -> Signature:
-    """Returns the signature of Django's function, with Onward's `Context` first instead of Django's.
-
-    With it, wrong arguments are refused when the task is enqueued.
-    """
-    own = list(signature(task.func).parameters.values())
-    if task.takes_context:
-        own = own[1:]
-    ctx = Parameter("onward_context", Parameter.POSITIONAL_ONLY, annotation=Context)
-    return Signature([ctx, *(parameter.replace(annotation=Parameter.empty) for parameter in own)])
-
-
-def _as_json(value: Any) -> Any:
-    """Returns a task's return value as JSON, or fails the job for good."""
-    try:
-        return normalize_json(value)
-    except (TypeError, ValueError) as error:  # the work is done, so a retry would repeat it
-        raise Abort(f"django.tasks can only return JSON: {error}") from error
+    for option in _SHARED_OPTIONS:
+        if getattr(task, option, None) != getattr(known.task, option, None):
+            raise InvalidTask(
+                f"{path} is declared twice, with different values of {option}. "
+                "Give each a function of its own, defined with `def`."
+            )
+    return known.task

@@ -15,7 +15,7 @@ from django.utils.module_loading import import_string
 from onward.model.errors import ConfigurationError
 from onward.model.names import suggestion
 
-_KEYS = ("DATABASE", "URL", "NAME", "INCLUDE", "KEEP", "MIGRATE", "DEFAULTS", "PROPAGATE")
+_KEYS = ("DATABASE", "URL", "NAME", "INCLUDE", "KEEP", "MIGRATE", "DEFAULTS", "PROPAGATE", "ASYNC_THREADS")
 _LIBPQ_NAMES = {"USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
 
 
@@ -45,6 +45,14 @@ def propagated_variables() -> list[Any]:
         ]
     except ImportError as error:
         raise ConfigurationError(f"ONWARD['PROPAGATE'] names what cannot be imported: {error}") from error
+
+
+def async_threads() -> int:
+    """Returns how many threads a runner may have for the sync calls of async jobs."""
+    count = options().get("ASYNC_THREADS", 10)
+    if type(count) is not int or count < 1:
+        raise ConfigurationError(f"ONWARD['ASYNC_THREADS'] must be a whole number from 1 up, not {count!r}")
+    return count
 
 
 def alias() -> str:

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from asgiref.sync import sync_to_async
 from django.db import connections
 
 from onward.app import App, F
 from onward.client.storage import AppStorage
-from onward.contrib.django import configuration
+from onward.contrib.django import configuration, under_test
 from onward.contrib.django.connections import around_async_job, around_job, with_cleanup
 from onward.listeners import STORED_EVENTS, parse_event_name
 from onward.model.errors import ConfigurationError
 from onward.store.db.database import Database
 from onward.store.db.dialect import Dialect
 from onward.store.db.url import DatabaseUrl, parse_url
+
+if TYPE_CHECKING:
+    from onward.client.embedded_worker import EmbeddedWorker, WorkerOptions
 
 T = TypeVar("T")
 
@@ -35,10 +38,12 @@ class ProjectApp(App):
 
     def __init__(self) -> None:
         setting = configuration.options()
+        configuration.async_threads()  # refuses a bad value now, and not in the first async job
+        under_test.adopt_test_databases()
         keys = ("NAME", "INCLUDE", "KEEP", "MIGRATE", "DEFAULTS")
         options = {key.lower(): setting[key] for key in keys if key in setting}
         super().__init__("sqlite:///unused", **options)
-        self._storage = _ProjectStorage(self.location)
+        self._storage = _ProjectStorage(self.location, setting.get("URL"))
         self._module = APP_MODULE
         self.name = self.name or "django"
         # The project's modules need Django to be set up. So a worker imports only `startup`, which does that,
@@ -61,11 +66,20 @@ class ProjectApp(App):
 
         return declare_with_cleanup
 
+    def worker(self, **options: Unpack["WorkerOptions"]) -> "EmbeddedWorker":
+        """Runs a worker as `App.worker` does. In a test, its jobs use the test's databases."""
+        under_test.pass_test_databases_on()
+        return super().worker(**options)
+
 
 class _ProjectStorage(AppStorage):
     """Follows Django's settings, which a test runner changes after the app was made."""
 
     _override: DatabaseUrl | None = None  # from `use`, while that differs from the settings
+
+    def __init__(self, location: DatabaseUrl, own_url: object) -> None:
+        super().__init__(location)
+        self._own_url = own_url  # ONWARD["URL"] as the project set it, before any `override_settings`
 
     @property
     def location(self) -> DatabaseUrl:
@@ -79,6 +93,8 @@ class _ProjectStorage(AppStorage):
 
     def database(self, migrate: bool) -> Database:
         """Returns the database, and opens it again if the settings have changed."""
+        if self._override is None and under_test.is_testing():
+            self._refuse_real_database()
         if (location := self.location) is _IN_MEMORY:
             raise ConfigurationError(
                 "the project's SQLite database is in memory, where Onward cannot reach it. In tests, use "
@@ -88,6 +104,16 @@ class _ProjectStorage(AppStorage):
             self.close()
             self.opened = None
         return super().database(migrate)
+
+    def _refuse_real_database(self) -> None:
+        """Raises unless the settings lead to a database that is meant for the running test."""
+        if (url := configuration.options().get("URL")) is None:
+            under_test.refuse_if_queries_are_blocked(configuration.alias())
+        elif url == self._own_url:
+            raise ConfigurationError(
+                "Django makes no test database for ONWARD['URL'], so this test would use the real one. Use "
+                "onward.testing.Sandbox(app), or name another URL with override_settings."
+            )
 
     def framework_transaction(self) -> Any:
         """Returns Django's connection if it is inside `atomic()` or has autocommit off, else None."""

@@ -108,7 +108,9 @@ class ExternalRun:
             self._fail_attempt(error)
         if self._result is None:
             raise error
-        _log.warning("step %r committed, and then %s was raised", self._step_name, type(error).__name__)
+        _log.warning(
+            "step %r committed, and then %s was raised", self._step_name, type(error).__name__, exc_info=error
+        )
 
     def _fail_attempt(self, error: Exception) -> NoReturn:
         is_mistake = isinstance(error, StepMisuse | ConfigurationError)

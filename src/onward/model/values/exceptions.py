@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import BuiltinFunctionType, GetSetDescriptorType, MemberDescriptorType
-from typing import Any
+from typing import Any, NamedTuple
 
 from onward.model.errors import UnreadableValue
 from onward.model.failure import MAX_ERROR_CHARS
@@ -13,11 +13,21 @@ from onward.model.names import class_name
 from onward.model.values.classes import import_classes, is_name_ambiguous
 from onward.model.values.decoding import Decoder
 from onward.model.values.encoding import Encoder
+from onward.model.values.library_errors import (
+    Snapshot,
+    is_stand_in,
+    snapshot_of,
+    storable_attributes,
+    with_settable_attributes,
+)
 from onward.model.values.text import MAX_BYTES, JsonObject, corrupt, dump, expect, parse
 
 _MAX_DETAIL_BYTES = MAX_BYTES // 4
 _MAX_NESTING = 8  # of errors within errors
 _NATIVE_DESCRIPTORS = (MemberDescriptorType, GetSetDescriptorType)
+_SEQUENCES = {"list": list, "tuple": tuple}
+
+_Rebuilt = dict[int, Exception]  # the errors so far, by the number that later parts refer to them by
 
 
 def encode_error(error: BaseException) -> str:
@@ -41,7 +51,7 @@ def decode_error(text: str) -> Exception:
     """
     data = parse(text)
     try:
-        return _rebuild(data)
+        return _rebuild(data, {})
     except UnreadableValue:
         raise
     except Exception:
@@ -58,21 +68,22 @@ def _try_format(show: Callable[[Any], str], thing: Any) -> str | None:
 
 def _outline(error: BaseException) -> JsonObject:
     """Returns the least that is stored of any error: its class and base classes, and its message."""
-    ancestry = [class_name(cls) for cls in type(error).__mro__ if issubclass(cls, Exception)]
+    ancestry = [
+        class_name(cls) for cls in type(error).__mro__ if issubclass(cls, Exception) and not is_stand_in(cls)
+    ]
     return {"classes": ancestry, "message": _try_format(str, error) or ""}
 
 
 def _descriptors(cls: type) -> dict[str, Any]:
     """Returns the attributes that live outside `__dict__`: slots, and built-in ones such as `errno`."""
-    return {
+    members = {
         name: member
         for base in reversed(cls.__mro__)
         if base not in (BaseException, BaseExceptionGroup)
         for name, member in vars(base).items()
-        if type(member) in _NATIVE_DESCRIPTORS
-        and not name.startswith("__")
-        and (base, name) != (AttributeError, "obj")
+        if not name.startswith("__") and (base, name) != (AttributeError, "obj")
     }
+    return {name: member for name, member in members.items() if type(member) in _NATIVE_DESCRIPTORS}
 
 
 def _attributes(error: BaseException) -> Iterator[tuple[str, Any]]:
@@ -90,20 +101,30 @@ def _validation_error_class() -> Any:
     return getattr(sys.modules.get("pydantic_core"), "ValidationError", None)
 
 
+class _TextIfNeeded(NamedTuple):
+    """A value that is stored as the text that it prints, if it cannot be stored as it is."""
+
+    value: Any
+
+
 class _ErrorEncoder:
     """Converts an error to JSON data, and leaves out the details that pass the size or depth limit."""
 
     def __init__(self) -> None:
         self._bytes_left = _MAX_DETAIL_BYTES
-        self._in_progress: set[int] = set()
+        self._seen: list[BaseException] = []  # an error's position is its number
 
     def encode(self, error: BaseException, depth: int) -> JsonObject:
         """Returns the JSON data for an error that is nested `depth` levels inside the outermost one."""
         node = _outline(error)
         self._bytes_left -= len(node["message"]) + 1000
-        if self._bytes_left < 0 or depth > _MAX_NESTING or id(error) in self._in_progress:
+        # An error may hold itself, as Django's `ValidationError` does, or hold another one twice.
+        if (number := next((n for n, seen in enumerate(self._seen) if seen is error), None)) is not None:
+            return node | {"same_as": number}
+        if self._bytes_left < 0 or depth > _MAX_NESTING:
             return node
-        self._in_progress.add(id(error))
+        node["number"] = len(self._seen)
+        self._seen.append(error)
         if isinstance(error, BaseExceptionGroup):
             node["title"] = error.message
             node["members"] = [self.encode(member, depth + 1) for member in error.exceptions]
@@ -111,23 +132,50 @@ class _ErrorEncoder:
             node |= self._encode_validation_error(error, depth)
         else:
             node["args"] = [self._encode_part(arg, depth) or _placeholder_data(arg) for arg in error.args]
-        node["attributes"] = {name: self._encode_part(part, depth) for name, part in _attributes(error)}
+        attributes = dict(_attributes(error))
+        with suppress(Exception):
+            attributes |= storable_attributes(error, _TextIfNeeded)
+        node["attributes"] = {
+            name: self._encode_attribute(name, part, depth) for name, part in attributes.items()
+        }
         if error.__cause__ is not None:
             node["cause"] = self.encode(error.__cause__, depth + 1)
-        self._in_progress.remove(id(error))
         return node
+
+    def _encode_attribute(self, name: str, part: Any, depth: int) -> JsonObject | None:
+        if (stored := self._encode_part(part, depth)) is not None:
+            return stored
+        with suppress(Exception):
+            if (snapshot := snapshot_of(name, part)) is not None:
+                return {"snapshot": list(snapshot)}
+        return None
 
     def _encode_part(self, part: Any, depth: int) -> JsonObject | None:
         """Returns the JSON data for an argument or attribute, or None if it cannot be stored."""
         if issubclass(type(part), Exception):
             return {"error": self.encode(part, depth + 1)}
-        encoder = Encoder(bytes_left=self._bytes_left)
-        try:
-            encoder.write_root("", "", part)
-        except Exception:
+        if type(part) is _TextIfNeeded:
+            return self._encode_part(part.value, depth) or _placeholder_data(part.value)
+        if type(part) is not dict or _TextIfNeeded not in map(type, part.values()):
+            with suppress(Exception):
+                encoder = Encoder(bytes_left=self._bytes_left)
+                encoder.write_root("", "", part)
+                self._bytes_left = encoder.bytes_left
+                return {"value": parse("".join(encoder.out))}
+        return self._encode_container(part, depth + 1) if depth < 2 * _MAX_NESTING else None
+
+    def _encode_container(self, part: Any, depth: int) -> JsonObject | None:
+        """Returns the JSON data for a list, tuple or dict of errors, or None if it cannot be stored."""
+        if type(part) is not dict and type(part) not in _SEQUENCES.values():
             return None
-        self._bytes_left = encoder.bytes_left
-        return {"value": parse("".join(encoder.out))}
+        seen_before, stored = len(self._seen), []
+        for item in (each for pair in part.items() for each in pair) if type(part) is dict else part:
+            self._bytes_left -= 100
+            if self._bytes_left < 0 or (encoded := self._encode_part(item, depth)) is None:
+                del self._seen[seen_before:]  # nothing may refer to what is left out
+                return None
+            stored.append(encoded)
+        return {"container": type(part).__name__, "items": stored}
 
     def _encode_validation_error(self, error: Any, depth: int) -> JsonObject:
         lines = [
@@ -157,10 +205,17 @@ class _Placeholder(str):
         return self.original_repr
 
 
-def _restore(part: JsonObject) -> Any:
-    """Rebuilds an argument or attribute: a nested error, a value, or a placeholder."""
+def _restore(part: JsonObject, rebuilt: _Rebuilt) -> Any:
+    """Rebuilds an argument or attribute: a nested error, a value, a container of errors, or a stand-in."""
     if "error" in part:
-        return _rebuild(part["error"])
+        return _rebuild(part["error"], rebuilt)
+    if "container" in part:
+        items = [_restore(item, rebuilt) for item in part["items"]]
+        if part["container"] == "dict":
+            return dict(zip(items[::2], items[1::2], strict=True))
+        return _SEQUENCES[part["container"]](items)
+    if "snapshot" in part:
+        return Snapshot(*part["snapshot"])
     if "value" in part:
         return Decoder().read_root(part["value"])
     placeholder = _Placeholder(expect(str, part["str"]))
@@ -168,26 +223,32 @@ def _restore(part: JsonObject) -> Any:
     return placeholder
 
 
-def _rebuild(node: JsonObject) -> Exception:
+def _rebuild(node: JsonObject, rebuilt: _Rebuilt) -> Exception:
+    if node.get("same_as") in rebuilt:
+        return rebuilt[node["same_as"]]
     message = expect(str, node["message"])
-    error, exact = _instantiate_nearest(node)
+    error, exact = _instantiate_nearest(node, rebuilt)
+    if "number" in node:
+        rebuilt[node["number"]] = error
     intact = "members" in node or "lines" in node
     if "args" in node:
         with suppress(UnreadableValue):
-            vars(BaseException)["args"].__set__(error, [_restore(part) for part in node["args"]])
+            vars(BaseException)["args"].__set__(error, [_restore(part, rebuilt) for part in node["args"]])
             intact = True
-    lost = _set_attributes(error, node.get("attributes", {}))
+    lost = _set_attributes(error, node.get("attributes", {}), rebuilt)
     if "cause" in node:
-        vars(BaseException)["__cause__"].__set__(error, _rebuild(node["cause"]))
+        vars(BaseException)["__cause__"].__set__(error, _rebuild(node["cause"], rebuilt))
     if _try_format(str, error) is None:  # its __str__ needs an attribute that could not be kept
         vars(error).update(dict.fromkeys(lost))
     if not (exact and intact) and _try_format(str, error) != message:
-        text = _restore({"str": message, "repr": message}) if isinstance(error, KeyError) else message
+        text = (
+            _restore({"str": message, "repr": message}, rebuilt) if isinstance(error, KeyError) else message
+        )
         vars(BaseException)["args"].__set__(error, [text])
     return error
 
 
-def _instantiate_nearest(node: JsonObject) -> tuple[Exception, bool]:
+def _instantiate_nearest(node: JsonObject, rebuilt: _Rebuilt) -> tuple[Exception, bool]:
     """Returns an instance of the nearest class that is loaded and can be made.
 
     The second result says whether that is the error's own class.
@@ -199,17 +260,20 @@ def _instantiate_nearest(node: JsonObject) -> tuple[Exception, bool]:
         for cls in same_name:
             if issubclass(cls, Exception) and not is_name_ambiguous(cls, same_name):
                 with suppress(TypeError, KeyError, ValueError):
-                    return _new_instance(cls, node), distance == 0
+                    return _new_instance(cls, node, rebuilt), distance == 0
     return Exception(), False
 
 
-def _new_instance(cls: Any, node: JsonObject) -> Any:
+def _new_instance(cls: Any, node: JsonObject, rebuilt: _Rebuilt) -> Any:
     """Creates an instance without running any of the class's Python code."""
     if issubclass(cls, BaseExceptionGroup):
-        return BaseExceptionGroup.__new__(cls, node["title"], [_rebuild(part) for part in node["members"]])
+        return BaseExceptionGroup.__new__(
+            cls, node["title"], [_rebuild(part, rebuilt) for part in node["members"]]
+        )
     if cls is _validation_error_class():
-        lines = [_validation_line(cls, line) for line in node["lines"]]
+        lines = [_validation_line(cls, line, rebuilt) for line in node["lines"]]
         return cls.from_exception_data(node["title"], lines, hide_input="input_value=" not in node["message"])
+    cls = with_settable_attributes(cls)
     for base in cls.__mro__:
         if type(new := vars(base).get("__new__")) is BuiltinFunctionType:
             with suppress(TypeError):  # with several bases, only one fits the instance's layout
@@ -217,11 +281,11 @@ def _new_instance(cls: Any, node: JsonObject) -> Any:
     raise TypeError(cls)
 
 
-def _validation_line(cls: Any, line: JsonObject) -> JsonObject:
+def _validation_line(cls: Any, line: JsonObject, rebuilt: _Rebuilt) -> JsonObject:
     from pydantic_core import PydanticCustomError
 
-    context = {name: _restore(part) for name, part in line["ctx"].items()}
-    details = {"type": line["type"], "loc": tuple(line["loc"]), "input": _restore(line["input"])}
+    context = {name: _restore(part, rebuilt) for name, part in line["ctx"].items()}
+    details = {"type": line["type"], "loc": tuple(line["loc"]), "input": _restore(line["input"], rebuilt)}
     with suppress(Exception):
         known = details | ({"ctx": context} if context else {})
         if cls.from_exception_data("", [known]).errors()[0]["msg"] == line["msg"]:
@@ -229,15 +293,15 @@ def _validation_line(cls: Any, line: JsonObject) -> JsonObject:
     return details | {"type": PydanticCustomError(line["type"], line["msg"], context or None)}
 
 
-def _set_attributes(error: Exception, attributes: JsonObject) -> list[str]:
+def _set_attributes(error: Exception, attributes: JsonObject, rebuilt: _Rebuilt) -> list[str]:
     """Sets the attributes that can be restored, and returns the names of the rest."""
     descriptors, lost = _descriptors(type(error)), []
     for name, part in attributes.items():
         try:
             if name in descriptors:
-                descriptors[name].__set__(error, _restore(part))
+                descriptors[name].__set__(error, _restore(part, rebuilt))
             else:
-                vars(error)[name] = _restore(part)
+                vars(error)[name] = _restore(part, rebuilt)
         except (UnreadableValue, AttributeError, TypeError):
             lost.append(name)
     return lost

@@ -55,6 +55,7 @@ def main(descriptor: int) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     reporter = SourceReporter(channel)
     loaded_sources.watch_imports(reporter.on_load)
+    tracing.name_this_instance()
     try:
         app = load_app(setup.target, setup.modules)
         if setup.url is not None:

@@ -4,7 +4,7 @@ import sqlite3
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, assert_never
 
 from onward.model.errors import ConfigurationError
@@ -17,6 +17,8 @@ ASYNC_ONLY = "this connection is async, so await aenqueue or aenqueue_many inste
 _DIALECT_BY_VENDOR = {"sqlite": Dialect.SQLITE, "postgresql": Dialect.POSTGRES}
 # The drivers that Onward can use under SQLAlchemy, and how each marks a parameter.
 _SQLALCHEMY_DRIVERS = {"pysqlite": "?", "aiosqlite": "?", "psycopg": "%s", "psycopg2": "%s", "asyncpg": "$1"}
+# A caller's connection may stream its results, and a server-side cursor cannot run a write.
+_PLAIN_EXECUTION = {"stream_results": False, "yield_per": None}
 
 AfterCommit = Callable[[Callable[[], None]], None]  # has a function called once a transaction has committed
 
@@ -85,11 +87,27 @@ class Adapter(ABC):
 
     def begins_before_writing(self) -> bool:
         """Whether this is sqlite3's default mode, where only a write such as INSERT opens a transaction."""
-        return (
-            self.dialect == Dialect.SQLITE
-            and self.driver.isolation_level is not None
-            and getattr(self.driver, "autocommit", None) is not True
+        return self.dialect == Dialect.SQLITE and is_in_default_mode(self.driver)
+
+
+def is_in_default_mode(driver: sqlite3.Connection) -> bool:
+    """Whether sqlite3 begins a transaction before a write, and ends it on `commit()`."""
+    return driver.isolation_level is not None and getattr(driver, "autocommit", None) is not True
+
+
+def is_in_pipeline(driver: Any) -> bool:
+    """Whether a psycopg connection is in pipeline mode, where a statement has no result until a sync.
+
+    With autocommit, a sync would commit the caller's earlier statements without the job, so that is refused.
+    """
+    if not driver.pgconn.pipeline_status:
+        return False
+    if driver.autocommit and not driver._num_transactions:
+        raise ConfigurationError(
+            "this connection is in a pipeline with autocommit on, so there is no transaction for the job to "
+            "join. Put the pipeline's work inside `with connection.transaction():`."
         )
+    return True
 
 
 class _CursorAdapter(Adapter):
@@ -106,13 +124,18 @@ class _CursorAdapter(Adapter):
     @abstractmethod
     def _cursor(self) -> AbstractContextManager[Any]: ...
 
+    def _waiting_for_results(self) -> AbstractContextManager[Any]:
+        """Returns a block after which the statements in it have their results."""
+        return nullcontext()
+
     def run(self, sql: str, params: Row = ()) -> Reply:
         """Runs one statement on a new cursor."""
         with self._cursor() as cursor:
-            if params:
-                cursor.execute(sql, params)
-            else:  # Given parameters, even none, some drivers would read each % as a placeholder.
-                cursor.execute(sql)
+            with self._waiting_for_results():
+                if params:
+                    cursor.execute(sql, params)
+                else:  # Given parameters, even none, some drivers would read each % as a placeholder.
+                    cursor.execute(sql)
             return Reply(cursor.fetchall() if cursor.description else [], cursor.rowcount)
 
     def run_many(self, sql: str, rows: Sequence[Row]) -> int:
@@ -143,6 +166,10 @@ class PsycopgAdapter(_CursorAdapter):
 
         # Avoid `connection.cursor()`, because the caller may have changed its row type or its placeholders.
         return psycopg.Cursor(self._connection, row_factory=psycopg.rows.tuple_row)
+
+    def _waiting_for_results(self) -> AbstractContextManager[Any]:
+        # The end of a nested pipeline is a sync.
+        return self._connection.pipeline() if is_in_pipeline(self._connection) else nullcontext()
 
 
 class DjangoAdapter(_CursorAdapter):
@@ -190,13 +217,13 @@ class SQLAlchemyAdapter(Adapter):
     def run(self, sql: str, params: Row = ()) -> Reply:
         """Runs one statement through SQLAlchemy, without compiling it."""
         with _parameters_hidden():
-            result = self._connection.exec_driver_sql(sql, [params] if params else None)
+            result = self._connection.exec_driver_sql(sql, [params] if params else None, _PLAIN_EXECUTION)
             return Reply(result.fetchall(), 0) if result.returns_rows else Reply([], result.rowcount)
 
     def run_many(self, sql: str, rows: Sequence[Row]) -> int:
         """Runs a statement for all rows in one call to SQLAlchemy."""
         with _parameters_hidden():
-            return int(self._connection.exec_driver_sql(sql, list(rows)).rowcount)
+            return int(self._connection.exec_driver_sql(sql, list(rows), _PLAIN_EXECUTION).rowcount)
 
 
 @contextmanager
@@ -275,4 +302,21 @@ def adapter_for(connection: Any) -> Adapter:
     if is_django(connection):
         return DjangoAdapter(connection)
     is_session = not is_a(connection, "sqlalchemy.engine", "Connection")
-    return SQLAlchemyAdapter(connection.connection() if is_session else connection)
+    return SQLAlchemyAdapter(session_connection(connection) if is_session else connection)
+
+
+def session_connection(session: Any) -> Any:
+    """Returns the `Connection` that holds the transaction of a SQLAlchemy session, or of a scoped one."""
+    from sqlalchemy.exc import UnboundExecutionError
+
+    session = session() if is_a(session, "sqlalchemy.orm", "scoped_session") else session
+    with suppress(UnboundExecutionError):
+        return session.connection()
+    # It binds each model or table by itself. SQLAlchemy 2.0 keeps those under a private name.
+    engines = set((getattr(session, "binds", None) or getattr(session, "_Session__binds", {})).values())
+    if len(engines) != 1:
+        raise ConfigurationError(
+            f"this session has {len(engines)} engines, so it is unclear which one the job is to join. "
+            'Pass session.connection(bind_arguments={"mapper": Model}), with a model in the app\'s database.'
+        )
+    return session.connection(bind_arguments={"bind": engines.pop()})

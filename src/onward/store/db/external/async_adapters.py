@@ -9,7 +9,7 @@ import sqlite3
 import threading
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from onward.model.own_thread import run_in_own_thread
@@ -23,6 +23,9 @@ from onward.store.db.external.adapters import (
     SQLiteAdapter,
     is_a,
     is_django,
+    is_in_default_mode,
+    is_in_pipeline,
+    session_connection,
 )
 from onward.store.db.transaction import Row
 
@@ -125,7 +128,9 @@ class _AsyncPsycopgAdapter(_AsyncAdapter):
         import psycopg
 
         async with psycopg.AsyncCursor(self._connection, row_factory=psycopg.rows.tuple_row) as cursor:
-            await cursor.execute(sql, params or None)
+            # The end of a nested pipeline is a sync, after which the statement has its result.
+            async with self._connection.pipeline() if is_in_pipeline(self._connection) else nullcontext():
+                await cursor.execute(sql, params or None)
             return Reply(await cursor.fetchall() if cursor.description else [], cursor.rowcount)
 
 
@@ -177,7 +182,9 @@ class RelayedAdapter(Adapter):
         self._call_on_loop(lambda: self._inner.control(sql), interruptible=False)
 
     def begins_before_writing(self) -> bool:
-        """Asks the wrapped adapter, on the loop."""
+        """Asks sqlite3's connection, in the thread that owns it."""
+        if is_a(driver := self.driver, "aiosqlite", "Connection"):  # which does not show `autocommit`
+            return bool(self._relay.call(lambda: driver._execute(is_in_default_mode, driver._conn)))
         return self._call_on_loop(self._inner.begins_before_writing)
 
     def set_authorizer(self, driver: Any, authorizer: Authorizer | None) -> None:
@@ -206,7 +213,8 @@ async def run_in_thread(connection: Any, work: Callable[[Any], T]) -> T:
     ):
         connection = connection()  # Get the session now, as its scope is the current thread or task.
     if is_a(connection, "sqlalchemy.ext.asyncio", "AsyncSession"):
-        connection = await connection.connection()
+        blocking = await connection.run_sync(session_connection)
+        connection = await connection.connection(bind_arguments={"bind": blocking.engine})
     relay = Relay()
     return await relay.serve(lambda: work(_usable_from_thread(connection, relay)))
 

@@ -1,10 +1,12 @@
 """The user's own database, as `ctx.transaction(on=...)` names it: a SQLAlchemy engine or a Django alias."""
 
+import logging
 import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any, NoReturn, assert_never
 
 from onward.model.errors import StepMisuse
@@ -180,8 +182,14 @@ class _DjangoTarget(Target):
                     session.apply(adapter.driver, adapter.driver)
                 yield adapter, connection
                 session.remove_at_commit()
+                if not in_test_case:  # where the test decides whether they run
+                    connection.run_on_commit[:] = [
+                        (savepoints, partial(_call_logging_errors, callback), robust)
+                        for savepoints, callback, robust in connection.run_on_commit
+                    ]
         finally:
-            if threading.get_ident() != self._job_thread:
+            # A connection that is still in a transaction is a `TestCase`'s, which all threads share.
+            if threading.get_ident() != self._job_thread and not connection.in_atomic_block:
                 connection.close()
 
     @contextmanager
@@ -192,6 +200,18 @@ class _DjangoTarget(Target):
 
         with connection.execute_wrapper(checked):
             yield
+
+
+def _call_logging_errors(callback: Callable[[], Any]) -> None:
+    """Calls one of a step's `on_commit` callbacks.
+
+    The step has committed and will not run again. So an error must neither tell the task that the step
+    failed, nor keep the later callbacks from their only chance to run.
+    """
+    try:
+        callback()
+    except Exception:
+        logging.getLogger("onward").exception("an on_commit callback failed after its step had committed")
 
 
 def target_of(on: Any, awaited: bool) -> Target:

@@ -2,13 +2,16 @@
 
 import argparse
 import os
+import site
 import sys
+import sysconfig
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
 from onward.cli import onward
 from onward.cli.errors import reporting_errors
+from onward.contrib.django import app, under_test
 from onward.contrib.django.project import APP_MODULE
 
 
@@ -36,6 +39,9 @@ class Command(BaseCommand):
         if args and args[0].strip().lower() == "worker":
             arguments = ["worker", target, *args[1:]]
             _export_python_path()
+            if under_test.is_testing():
+                app.counts()  # raises if the test may not use the database
+                under_test.pass_test_databases_on()
         with reporting_errors():
             status = onward.main(arguments if args else ["--help"], "manage.py onward", standalone_mode=False)
         if status:
@@ -47,6 +53,9 @@ def _export_python_path() -> None:
 
     The processes that run jobs start afresh, without what manage.py has put on the path.
     """
-    added = [os.path.abspath(path) for path in sys.path if not path.startswith((sys.prefix, sys.base_prefix))]
+    # Python finds its own folders by itself. A project may be anywhere else, even below `sys.prefix`.
+    library = sysconfig.get_path("stdlib")
+    own = {library, sysconfig.get_config_var("DESTSHARED"), *site.getsitepackages()}
+    added = [os.path.abspath(path) for path in sys.path if path not in own]
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, dict.fromkeys([sys.path[0], *added, *inherited])))
