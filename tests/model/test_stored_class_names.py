@@ -8,6 +8,7 @@ from onward.model.names import class_name
 HOMES = {
     "onward.app": ["App"],
     "onward.context": ["Context"],
+    "onward.drafts": ["Draft"],
     "onward.job": ["Job"],
     "onward.listeners": ["Event"],
     "onward.model.deliveries": ["UndeliveredEvent"],

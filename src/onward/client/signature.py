@@ -16,7 +16,7 @@ from onward.model.code.imports import late_import, note_task_module
 from onward.model.names import suggestion
 from onward.model.parameter_types import describe_parameter
 from onward.model.task_spec import ParameterSpec, Redaction
-from onward.model.values import encode
+from onward.model.values import encode, from_json
 
 _MAX_CACHED_SHAPES = 256
 
@@ -167,7 +167,7 @@ class Signature:
             return value
         try:
             with suppress(pydantic.PydanticUserError):  # an annotation that describes no data
-                return pydantic.TypeAdapter(annotation).validate_python(value)
+                return from_json.convert(annotation, value)
         except pydantic.ValidationError as error:
             # pydantic's own message quotes the value, which may be a secret.
             problems = (

@@ -24,8 +24,9 @@ SCALARS = {
     "datetime": ("date", "datetime", "time", "timedelta"),
     "uuid": ("UUID",),
 }
-_LISTS = (list, set, frozenset, abc.Sequence, abc.MutableSequence, abc.Set)
+_LISTS = (list, set, frozenset, abc.Sequence, abc.MutableSequence, abc.Set, abc.Iterable)
 _DICTS = (dict, abc.Mapping, abc.MutableMapping)
+_TEXT_CLASSES = ("SecretStr", "SecretBytes", "PurePath", "PaymentCardNumber")  # written as text, digits too
 _BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length")
 _MAX_DEPTH = 5
 _MAX_SHOWN = 200
@@ -110,19 +111,24 @@ def _choice(values: list[Any]) -> Shape:
 def _bounded(shape: Shape, metadata: abc.Sequence[Any]) -> Shape:
     """Adds the numeric bounds and lengths that `Annotated` or a field gives."""
     bounds: dict[str, Any] = {}
+    is_changed = False
     for item in (part for given in metadata for part in getattr(given, "metadata", [given])):
-        if hasattr(item, "func") or hasattr(item, "__get_pydantic_core_schema__"):
+        if type(item).__name__ == "AfterValidator":
+            is_changed = True  # it gets only what the type accepts, but the bounds may be for its result
+        elif hasattr(item, "func") or hasattr(item, "__get_pydantic_core_schema__"):
             return ANY  # a validator may accept what the type does not
         bounds |= {
             name: value for name in _BOUNDS if type(value := getattr(item, name, None)) in (int, float)
         }
-    return shape | {"bounds": bounds} if bounds else shape
+    return shape | {"bounds": bounds} if bounds and not is_changed else shape
 
 
 def _class_shape(cls: type, depth: int) -> Shape:
     if issubclass(cls, enum.Enum):
         takes_more = issubclass(cls, enum.Flag) or "_missing_" in vars(cls)
         return ANY if takes_more else _choice([member.value for member in cls])
+    if any(base.__name__ in _TEXT_CLASSES for base in cls.__mro__):
+        return {"type": "str"}
     if (decorators := getattr(cls, "__pydantic_decorators__", None)) is not None:
         has_validators = decorators.field_validators or decorators.model_validators or decorators.validators
         fields = getattr(cls, "model_fields", None)
