@@ -24,7 +24,7 @@ quick: lint
 
 # Where a program cannot be installed, the tests say what they skipped.
 test: $(VENV)/.installed
-	@$(programs) postgres pgbouncer chromium || true
+	@$(programs) postgres pgbouncer chromium npm || true
 	$(VENV)/bin/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 # The same suite on another Python: the newest that is installed, or NEWER_PYTHON=PATH.

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from onward.client import job_options
+from onward.client import current, job_options
 from onward.client.apps import AppLike
 from onward.model import inheritance
 from onward.model.inheritance import Inheritance
 from onward.model.new_jobs import FollowUp, JobTemplate, NewJob, NewWorkflow, Submission
+from onward.model.passed_secrets import with_repeated_secrets
 from onward.model.task_spec import GROUP_TASK, JobOptions, dump_options, load_options
 from onward.model.values import decode, encode, readable_arguments
 
@@ -92,6 +93,8 @@ def prepare(
 
     `parent_options` are those of the job that enqueues them, if a job does.
     """
+    if (attempt := current.attempt.get()) is not None and attempt.secrets:
+        submissions = [with_repeated_secrets(new, attempt.secrets) for new in submissions]
     # This runs for every enqueue, and most have nothing to add.
     if (
         parent_options

@@ -3,10 +3,45 @@
 from contextlib import ExitStack, closing
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from onward import App
 from onward.dashboard import create
 from tests.dashboard.site import serving
+from tests.support import programs
+
+PATIENCE = 60_000
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = programs.require("chromium")
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def new_page(browser):
+    """Opens a page as another person. A script's error, or whatever the policy stops, fails the test."""
+    faults = []
+    with ExitStack() as cleanup:
+
+        def open_page():
+            context = cleanup.enter_context(browser.new_context())
+            context.set_default_timeout(PATIENCE)
+            page = context.new_page()
+            page.on("pageerror", faults.append)
+            page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
+            return page
+
+        yield open_page
+    assert not faults
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()
 
 
 @pytest.fixture

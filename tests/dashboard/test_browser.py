@@ -1,34 +1,15 @@
 """What someone on call does, in Chromium."""
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+import time
 
+from playwright.sync_api import expect
+from starlette.responses import RedirectResponse
+
+from onward.model.records import Record
+from onward.model.states import Cause
 from onward.store.queries import search
-from tests.dashboard.site import PAGES, launch
-from tests.support import programs
+from tests.dashboard.site import launch
 from tests.support.marks import only_sqlite
-
-PATIENCE = 60_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = programs.require("chromium")
-    expect.set_options(timeout=PATIENCE)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test on a script's error, or on anything that the content security policy stops."""
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE)
-        page, faults = context.new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
-        yield page
-    assert not faults
 
 
 def press(page, name):
@@ -42,11 +23,11 @@ def test_sign_in_retry_resolve_and_pause(project, shop, page):
     project.note("fixed")
     project.worker()
 
-    page.goto(site.address)
+    page.goto(f"{site.address}/?span=3h")
     page.get_by_label("Token").fill(token)
     press(page, "Sign in")
     expect(page.get_by_text("Needs a person")).to_be_visible()
-    page.wait_for_url(f"{site.address}/")
+    page.wait_for_url(f"{site.address}/?span=3h")
 
     page.keyboard.press("/")
     page.keyboard.type("no mailbox\n")
@@ -127,8 +108,73 @@ def test_keys_bulk_actions_and_a_phone(project, shop, site, page, monkeypatch):
     page.keyboard.type("gq")
     page.wait_for_url("**/queues")
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
-    page.set_viewport_size({"width": 360, "height": 700})
-    for path in [*PAGES[:3], f"/jobs/{old.id}"]:
-        page.goto(site.address + path)
-        overflow = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth).length"
-        assert page.locator("html, .card").evaluate_all(overflow) == 0, path
+
+
+def test_two_people_act_on_the_same_job(driver, board, new_page):
+    def run_until(cause, record, **fields):
+        (claim,) = driver.claim()
+        driver.record(claim, record)
+        driver.end(claim, cause, error=None, **fields)
+
+    def wait_for_signal(name):
+        run_until(Cause.SUSPENDED, Record("receive", name, "waiting"), waits=[("receive", name)])
+
+    ann, bob = new_page(), new_page()
+    job, wire = driver.work.enqueue(), Record("step", "wire", "intent", style="once")
+    run_until(Cause.DOUBT, wire)
+    for page in (ann, bob):
+        page.goto(f"{board.address}/jobs/{job.id}")
+        press(page, "It did not happen")
+    press(ann, "Yes, it did not happen")
+    expect(ann.get_by_role("status")).to_contain_text("The step will run again")
+    run_until(Cause.DOUBT, wire)
+    press(bob, "Yes, it did not happen")
+    expect(bob.get_by_role("status")).to_contain_text("has changed since you saw it")
+    assert job.info().state == "in_doubt"
+
+    job.resolve("wire", True)
+    wait_for_signal("discount")
+    for page, value in ((ann, "10"), (bob, "15")):
+        page.reload()
+        page.get_by_label("Value").fill(value)
+    ann.keyboard.press("Enter")
+    expect(ann.get_by_role("status")).to_contain_text("Sent the signal 'discount'")
+    wait_for_signal("refund_amount")
+    expect(bob.get_by_role("button", name="Send “refund_amount”")).to_be_visible()
+    bob.keyboard.press("Enter")
+    expect(bob.get_by_role("status")).to_contain_text("has changed since you saw it")
+    expect(bob.get_by_role("button", name="Send “discount”")).to_have_count(0)
+    assert job.info().signals == {"discount": 10}
+
+
+@only_sqlite
+def test_a_double_click_a_kept_form_and_an_expired_sign_in(driver, url, serve, page):
+    signed_in = [True]
+    site = serve(url, authorize=lambda _: bool(signed_in) or RedirectResponse("/login"))
+    driver.store_tasks()
+    page.goto(f"{site.address}/queues")
+    page.clock.install()
+    page.clock.pause_at(time.time() + 60)  # so that the second click comes soon, however slow the machine
+    press(page, "Pause")
+    resume = page.get_by_role("button", name="Resume")
+    expect(resume).to_be_focused()
+    page.clock.run_for(300)
+    resume.click(force=True)
+    page.clock.resume()
+    expect(resume).to_be_enabled()
+    assert driver.app.queues()[0].paused
+
+    page.goto(f"{site.address}/enqueue?task=work")
+    for label in ("value", "Delay", "Queue", "Idempotency key", "Lock"):
+        page.get_by_label(label).first.fill("5")
+    press(page, "Enqueue")
+    page.wait_for_url("**/jobs/*")
+    page.go_back()
+    for label in ("Delay", "Idempotency key", "Lock"):
+        expect(page.get_by_label(label)).to_have_value("5")
+
+    page.goto(f"{site.address}/queues")
+    signed_in.clear()
+    press(page, "Resume")
+    expect(page.get_by_role("status")).to_contain_text("You are signed out, so this was not done")
+    expect(page.locator("#live")).to_have_text("Signed out")

@@ -9,6 +9,7 @@ PACKAGES = {
     "postgres": "postgresql",
     "pgbouncer": "pgbouncer",
     "chromium": "chromium",
+    "npm": "npm",
     "redis-server": "redis-server",
 }
 

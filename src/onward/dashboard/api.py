@@ -228,17 +228,17 @@ def tasks(data: DashboardData, params: Params) -> dict[str, Any]:
     queues = defaultdict(set)  # in which each task has jobs waiting to run
     for count in (*counts.by_state[State.QUEUED], *counts.by_state[State.SCHEDULED]):
         queues[count.task].add(count.queue)
+
+    def workers_for(spec: TaskSpec) -> int:
+        """Counts those that would claim its jobs, in the queue where they are fewest."""
+        return min(
+            sum(worker.serves(spec.name, queue) for worker in live)
+            for queue in queues[spec.name] or [spec.queue]
+        )
+
+    specs = data.tasks().values()
     return {
-        "tasks": [
-            _describe_task(spec, amounts[name])
-            | {
-                "workers": sum(
-                    any(worker.serves(name, queue) for queue in queues[name] or [spec.queue])
-                    for worker in live
-                )
-            }
-            for name, spec in data.tasks().items()
-        ]
+        "tasks": [_describe_task(spec, amounts[spec.name]) | {"workers": workers_for(spec)} for spec in specs]
     }
 
 

@@ -220,7 +220,7 @@ class Attempt(AttemptState):
 
     def _summary(self, error: BaseException) -> str:
         """The error's message in one line for the worker's log, where no argument may appear."""
-        arguments = redaction.text_forms([self._args, self._kwargs])
+        arguments = redaction.merge_secrets([redaction.text_forms([self._args, self._kwargs]), self.secrets])
         try:
             message = str(error)
         except Exception:

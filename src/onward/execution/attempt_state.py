@@ -16,11 +16,12 @@ from onward.execution.progress_and_logs import ProgressAndLogs
 from onward.execution.replay.state import Replay, enclosing_steps
 from onward.model import redaction
 from onward.model.claims import AttemptResult, Claim, ReplayData
-from onward.model.errors import UnreadableValue
+from onward.model.errors import OnwardError, UnreadableValue
 from onward.model.retry import Retry
 from onward.model.states import Cause
 from onward.model.task_spec import NO_OPTIONS, JobOptions
 from onward.model.values import decode
+from onward.store.queries import secrets
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -86,13 +87,26 @@ class AttemptState(ABC):
 
     @cached_property
     def secrets(self) -> list[str]:
-        """The text forms of the redacted arguments, which are removed from errors and log lines."""
+        """The text forms of the redacted values that it may hold. Errors and log lines go without them."""
         hidden = [*self.task.spec.redact, *self.options.get("redact", ())]
-        return (
+        own = (
             redaction.text_forms(redaction.named_arguments(self._args, self._kwargs, hidden))
             if hidden
             else []
         )
+        return redaction.merge_secrets([own, self.options.get("secrets", ()), self._secrets_of_relatives()])
+
+    def _secrets_of_relatives(self) -> list[str]:
+        """Reads the redacted values that other jobs may have passed to this one, if there can be any."""
+        gets_results = not self.options.keys().isdisjoint(("inputs", "undoes", "failure"))
+        if not gets_results or not any(task.spec.redact for task in self.app.tasks.values()):
+            return []
+        vars(self)["secrets"] = secrets.EVERYTHING.secrets  # for a line that the driver logs during the read
+        try:
+            found = self.app.database.read(lambda tx: secrets.load_hidden(tx, [self.claim.id]), snapshot=True)
+        except OnwardError:
+            return secrets.EVERYTHING.secrets
+        return found.get(self.claim.id, secrets.NOTHING).secrets
 
     def decoded(self, stored: str) -> Any:
         """Decodes a stored value. One that cannot be read fails the attempt."""

@@ -144,7 +144,8 @@ class _TracedAttempt:
 
     @cached_property
     def _arguments(self) -> list[str]:
-        return redaction.text_forms(readable_arguments(self._attempt.claim.args))
+        own = redaction.text_forms(readable_arguments(self._attempt.claim.args))
+        return redaction.merge_secrets([own, self._attempt.secrets])
 
     def start_step(self, step: Record) -> Span:
         """Starts the span of a step or wait."""

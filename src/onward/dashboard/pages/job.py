@@ -54,7 +54,9 @@ def job(data: DashboardData, params: Params, counts: JobCounts, id: str) -> Page
                 if step.status == "in_doubt" and info.state in (State.IN_DOUBT, State.FAILED, State.CANCELLED)
             ],
             "awaited": [
-                step.name for step in info.steps if step.kind == "receive" and step.status == "waiting"
+                step.name
+                for step in info.steps
+                if step.kind == "receive" and step.status == "waiting" and step.name not in info.signals
             ],
         },
     )

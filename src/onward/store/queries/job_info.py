@@ -17,7 +17,7 @@ from onward.model.task_spec import GROUP_TASK, JobOptions, load_options
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import code_gates
 from onward.store.queries.queues import paused_queues
-from onward.store.queries.redactors import build_redactors, redact_group_result
+from onward.store.queries.redactors import build_redactors
 from onward.store.queries.workers import live_workers
 
 # The columns that are read from `onward_jobs` and from `onward_records`.
@@ -56,8 +56,6 @@ def load_job_info(tx: Transaction, ids: list[str]) -> list[JobInfo]:
     unserved = {job.id for job in queued if not any(worker.serves(job.task, job.queue) for worker in workers)}
     infos = []
     for job in (jobs[job_id] for job_id in ids if job_id in jobs):
-        if job.task == GROUP_TASK and job.result is not None:
-            job = job._replace(result=redact_group_result(tx, job.id, job.result))
         options, redactor = load_options(job.options), redactors[job.id]
         waiting_for = _waiting_for(job, options, records[job.id], job.id in unserved, job.queue in paused)
         infos.append(

@@ -1,21 +1,12 @@
 """Builds the `Redactor` of a stored job. Whatever shows a job's text or values must pass them through it."""
 
-import json
-from collections import defaultdict
-
 from onward.model.failure import HIDDEN
 from onward.model.redaction import Redactor
-from onward.model.task_spec import GROUP_TASK
-from onward.store.db.transaction import Transaction, chunks
+from onward.store.db.transaction import Transaction
 from onward.store.jobs import results
 from onward.store.queries import secrets
 
 MAX_BYTES_FOR_A_LIST = 20 * 2**20  # enough for the largest arguments of one job
-
-_MEMBERS_THAT_MAY_REDACT = f"""
-SELECT e.child, e.position, j.id, j.task FROM onward_edges e JOIN onward_jobs j ON j.id = e.parent
-WHERE e.child IN (?ids) AND e.position >= 0 AND (j.task = '{GROUP_TASK}' OR {secrets.may_redact_sql("j")})
-"""
 
 
 def redactor_of(tx: Transaction, job_id: str) -> Redactor:
@@ -38,33 +29,6 @@ def build_redactors(
     """Returns a redactor that can also show the arguments, for each job whose stored arguments are given."""
     hidden = secrets.load_hidden(tx, list(stored_args), max_bytes) if stored_args else {}
     return {job_id: Redactor(stored_args[job_id], *each) for job_id, each in hidden.items()}
-
-
-def redact_group_result(tx: Transaction, group_id: str, stored: str) -> str:
-    """Returns a group's stored result, with each member's part redacted as that member's own result is."""
-    if not (members := tx.query(_MEMBERS_THAT_MAY_REDACT, [group_id])):
-        return stored
-    try:
-        whole = json.loads(stored)
-        # The lists within `whole` that each group gave. A group can be a member of several others.
-        result_lists = {group_id: [whole]}
-        while members:  # one level of nested groups at a time
-            nested_lists = defaultdict(list)
-            for batch in chunks(members, 1000):
-                own = secrets.load_own(tx, [job_id for _, _, job_id, _ in batch])
-                for group, position, job_id, task in batch:
-                    for values in result_lists[group]:
-                        value = values[position]
-                        if task != GROUP_TASK:
-                            redactor = Redactor("[]", *own.get(job_id, secrets.EVERYTHING))
-                            values[position] = json.loads(redactor.stored(json.dumps(value)))
-                        elif isinstance(value, list):  # a group that failed gives a `Failure` instead
-                            nested_lists[job_id].append(value)
-            result_lists = nested_lists
-            members = tx.query(_MEMBERS_THAT_MAY_REDACT, list(result_lists)) if result_lists else []
-        return json.dumps(whole)
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return json.dumps(HIDDEN)
 
 
 def unredacted_step_name(tx: Transaction, job_id: str, shown: str) -> str:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from onward.model.redaction import merge_secrets, secrets_in
 from onward.model.task_spec import (
-    GROUP_TASK,
     JobOptions,
     Redaction,
     TaskSpec,
@@ -32,13 +31,13 @@ MAX_CHILDREN = 50
 MAX_GENERATIONS = 8
 
 _LINES = f"""
-WITH RECURSIVE line (job, id, task, parent, workflow, depth) AS (
-    SELECT id, id, task, parent, workflow, 0 FROM onward_jobs WHERE id IN (?ids)
+WITH RECURSIVE line (job, id, parent, workflow, depth) AS (
+    SELECT id, id, parent, workflow, 0 FROM onward_jobs WHERE id IN (?ids)
     UNION ALL
-    SELECT l.job, j.id, j.task, j.parent, j.workflow, l.depth + 1 FROM line l
+    SELECT l.job, j.id, j.parent, j.workflow, l.depth + 1 FROM line l
     LEFT JOIN onward_jobs j ON j.id = l.parent WHERE l.parent IS NOT NULL AND l.depth < {MAX_GENERATIONS}
 )
-SELECT job, id, task, workflow, CASE WHEN depth = 0 THEN (
+SELECT job, id, workflow, CASE WHEN depth = 0 THEN (
     SELECT {{joined}} FROM (
         SELECT value FROM onward_records WHERE job_id = line.id AND kind = 'step'
         AND style IN ('spawn', 'detached') AND status = 'done' LIMIT {MAX_CHILDREN}
@@ -77,12 +76,12 @@ NOTHING = Hidden([], [])
 EVERYTHING = Hidden([], [""])
 
 
-def redaction_of(options: JobOptions, spec: TaskSpec | None) -> Redaction:
+def _redaction_of(options: JobOptions, spec: TaskSpec | None) -> Redaction:
     """Returns what a job redacts: what it was enqueued with, and what its task names now."""
     return [*options.get("redact", ()), *(spec.redact if spec else ())]
 
 
-def may_redact_sql(job: str) -> str:
+def _may_redact(job: str) -> str:
     """Returns a condition that holds for each job, called `job` in the query, that has secrets of its own."""
     # A stored spec has `"redact": [[` if it names an argument.
     tasks = """SELECT name FROM onward_tasks WHERE spec LIKE '%"redact": [[%'"""
@@ -93,7 +92,7 @@ def may_redact_sql(job: str) -> str:
 def load_hidden(tx: Transaction, ids: list[str], max_bytes: int = MAX_BYTES) -> dict[str, Hidden]:
     """Returns, by id, what each of these jobs hides. Jobs that are no longer stored are left out."""
     relatives, too_many = _relatives(tx, ids)
-    own = load_own(tx, list(dict.fromkeys([*relatives, *set[str]().union(*relatives.values())])), max_bytes)
+    own = _load_own(tx, list(dict.fromkeys([*relatives, *set[str]().union(*relatives.values())])), max_bytes)
     merged: dict[frozenset[str], list[str]] = {}  # the members of a workflow share one list
     hidden = {}
     for job_id, related in relatives.items():
@@ -105,14 +104,14 @@ def load_hidden(tx: Transaction, ids: list[str], max_bytes: int = MAX_BYTES) -> 
     return hidden
 
 
-def load_own(tx: Transaction, ids: list[str], max_bytes: int = MAX_BYTES) -> dict[str, Hidden]:
+def _load_own(tx: Transaction, ids: list[str], max_bytes: int = MAX_BYTES) -> dict[str, Hidden]:
     """Returns the secrets of those jobs that have any of their own. The first ids are read first."""
     inputs_size = (
         f"SELECT sum({size_of(tx.dialect, 'p.result')}) FROM onward_edges e "
         "JOIN onward_jobs p ON p.id = e.parent WHERE e.child = j.id AND e.position >= 0"
     )
     size = f"{size_of(tx.dialect, 'args')} + {size_of(tx.dialect, 'options')} + coalesce(({inputs_size}), 0)"
-    sql = f"SELECT id, {size} FROM onward_jobs j WHERE id IN (?ids) AND {may_redact_sql('j')}"
+    sql = f"SELECT id, {size} FROM onward_jobs j WHERE id IN (?ids) AND {_may_redact('j')}"
     sizes: dict[str, int] = dict(tx.query(sql, ids))
     own, affordable = dict.fromkeys(sizes, EVERYTHING), []
     for job_id in ids:
@@ -128,7 +127,7 @@ def load_own(tx: Transaction, ids: list[str], max_bytes: int = MAX_BYTES) -> dic
     specs = task_specs.load(tx, {task for _, task, _, _ in rows})
     inputs = dependencies.inputs_of(tx, [job_id for job_id, _, _, options in rows if "inputs" in options])
     for job_id, task, args, options in rows:
-        redaction = redaction_of(options, specs.get(task))
+        redaction = _redaction_of(options, specs.get(task))
         secrets = secrets_in(args, redaction, options.get("given", inputs.get(job_id, ())))
         own[job_id] = Hidden(redaction, merge_secrets([secrets, options.get("secrets", ())]))
     return own
@@ -138,14 +137,12 @@ def _relatives(tx: Transaction, ids: list[str]) -> tuple[dict[str, set[str]], se
     """Returns each job's relatives, itself among them, and the jobs that have too many to read."""
     relatives: dict[str, set[str]] = defaultdict(set)
     workflows: dict[str, set[str]] = defaultdict(set)  # for each workflow, the jobs that it is related to
-    members = {}  # the workflow of each of `ids`, except of groups, which hide their parts one by one
-    for job_id, related, task, workflow, children in tx.query(
-        _LINES.format(joined=_JOINED_IDS[tx.dialect]), ids
-    ):
+    members = {}  # the workflow of each of `ids` that has one
+    for job_id, related, workflow, children in tx.query(_LINES.format(joined=_JOINED_IDS[tx.dialect]), ids):
         relatives[job_id].update([related, *(children or "").split()])
         if workflow is not None:
             workflows[workflow].add(job_id)
-            if related == job_id and task != GROUP_TASK:
+            if related == job_id:
                 members[job_id] = workflow
     first_members = _first_members(tx, list(workflows))
     for workflow, jobs in workflows.items():
@@ -182,7 +179,7 @@ def _add_exchanges(tx: Transaction, workflow_of: dict[str, str], relatives: dict
     # The sources are too many to follow, so any member that has secrets counts as one.
     takes_a_result = "SELECT 1 FROM onward_edges WHERE child = j.id AND position >= 0 LIMIT 1"
     takers = tx.column(f"SELECT id FROM onward_jobs j WHERE id IN (?ids) AND ({takes_a_result}) = 1", ids)
-    sql = f"SELECT workflow, id FROM onward_jobs j WHERE workflow IN (?ids) AND {may_redact_sql('j')} LIMIT ?"
+    sql = f"SELECT workflow, id FROM onward_jobs j WHERE workflow IN (?ids) AND {_may_redact('j')} LIMIT ?"
     found = tx.query(sql, list({workflow_of[job_id] for job_id in takers}), MAX_EDGES + 1)
     holders = _by_first(found)
     for job_id in takers:

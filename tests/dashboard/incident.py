@@ -1,0 +1,140 @@
+"""A project in the middle of an incident, with something for every page to show.
+
+Each job that holds `SECRET` has it from an argument that `redact` names, in its own call or another job's.
+"""
+
+from onward import chain, group
+from tests.support.waiting import wait_until
+
+SECRET = "canary-4242"
+
+TASKS = """
+    from datetime import date
+
+    log = logging.getLogger("shop")
+
+    @app.on("failed", task="jobs.pay_by_card")
+    def page_someone(event):
+        raise OSError(f"the pager refused {event.error.message}")
+
+    @app.task(retry=None, queue="mail", aliases=["mail.send"])
+    def send(to: str, copies: int = 1, on: date | None = None, *attachments: str):
+        raise ConnectionError(f"HTTP {503 if copies == 1 else 402} from https://mail.example/{to}")
+
+    @app.task
+    def write(store: str):
+        return store
+
+    @app.task(retry=None)
+    def withdraw(store: str):
+        if store == "cache":
+            raise TimeoutError("the cache is in maintenance")
+
+    @app.task(retry=Retry.fixed(0, retries=1))
+    def ship(ctx: Context, order: dict):
+        def book():
+            raise LookupError("no courier is free")
+        try:
+            ctx.step("book the express courier", book)
+        except LookupError:
+            ctx.step("book the post", lambda: {"parcel": list(range(60))})
+        ctx.save("weight", 2.5)
+        ctx.step("print the label", lambda: order["postcode"])
+
+    @app.task
+    def pay(ctx: Context, amount: Decimal):
+        ctx.step("wire", lambda: 1 / 0, once=True)
+
+    @app.task
+    def approve(ctx: Context):
+        return ctx.receive("discount"), ctx.receive("refund_amount")
+
+    @app.task(redact="card")
+    def tokenize(card: str, memo: str = ""):
+        return f"token of {card}"
+
+    @app.task(retry=None)
+    def use(ctx: Context, token, ending="return"):
+        log.warning("using %s", token)
+        ctx.step(f"check {token}", lambda: [token])
+        ctx.save(f"seen {token}", token)
+        if ending == "fail":
+            raise ValueError(f"refused {token.split()[-1]}")
+        if ending == "doubt":
+            ctx.step(f"wire {token}", lambda: 1 / 0, once=True)
+        return ctx.receive(f"answer {token}") if ending == "wait" else token
+
+    @app.task(redact="card", retry=None)
+    def pay_by_card(ctx: Context, card: str, ending: str):
+        child = use.using(labels=[f"card:{card}"], lock=f"child {ending} {card}")
+        ctx.spawn("use", child.bind(f"card {card}", ending))
+        if ending == "fail":
+            raise ValueError(f"declined {card}")
+
+    @app.task(limit=Limit(1, per="account"), redact="card")
+    def export(ctx: Context, account: str, card: str = ""):
+        ctx.progress(1, 4)
+        wait_at("exported")
+
+    ledger = chain(write.bind("ledger"), send.bind("cfo"), write.bind("sent"))
+    app.schedule("nightly ledger", ledger, cron("30 2 * * *", tz="Europe/Berlin"))
+"""
+
+
+def stage(project, preamble=""):
+    """Runs the jobs, leaves a worker on those that block, and returns the module and the pages to look at."""
+    jobs = project.write(preamble + TASKS)
+
+    def undoable(store):
+        return jobs.write.bind(store).undo(jobs.withdraw.bind(store))
+
+    def passed_on(ending):
+        token = jobs.tokenize.using(labels=[SECRET], headers={"card": SECRET}).bind(
+            SECRET, f"pay with {SECRET}"
+        )
+        call = jobs.use.bind(token.output, ending)
+        return call.undo(jobs.use.bind(token.output, "fail")) if ending == "fail" else call
+
+    labelled = jobs.send.using(labels=["merchant:acme", "campaign:spring-2030"])
+    jobs.app.enqueue_many([labelled.bind(f"customer{number}", 1 + number % 2) for number in range(7)])
+    shown = [
+        jobs.ship.using(headers={"locale": "de"}).enqueue({"id": 7, "city": "Oslo"}),
+        jobs.pay.enqueue(1840),
+        jobs.approve.enqueue(),
+        jobs.write.using(delay=86400).enqueue("later"),
+    ]
+    flows = [
+        chain(
+            undoable("warehouse"), undoable("cache"), undoable("search"), jobs.send.bind("buyer")
+        ).enqueue(),
+        chain(jobs.write.bind("a"), group(*(jobs.send.bind(str(number)) for number in range(12)))).enqueue(),
+        chain(undoable("warehouse"), jobs.send.bind("buyer")).enqueue(),
+    ]
+    for ending in ("return", "fail", "doubt", "wait"):
+        passed_on(ending).enqueue(
+            lock=f"a lock with a long name, for the workflow that is to {ending}: {SECRET}"
+        )
+        parent = jobs.pay_by_card.using(key=f"{ending} {SECRET}").enqueue(SECRET, ending)
+    project.drain()
+    parent.delete()  # its child must go on hiding the card
+    jobs.app.schedules.run_now("nightly ledger")
+    project.drain()
+    jobs.write.using(queue="reports").enqueue("nobody")
+    blocked = [jobs.export.enqueue(account, SECRET) for account in ("acme", SECRET) for _ in range(2)]
+    project.worker("--queues", "default", "--processes", "3")
+    project.wait_for("exported", 2)
+    wait_until(
+        lambda: (
+            {job.info().state for job in blocked} == {"running", "waiting"}
+            and blocked[-1].info().state == "waiting"
+        )
+    )
+    return jobs, [
+        *(f"/jobs/{job.id}" for job in shown),
+        *(f"/workflows/{flow.id}" for flow in flows),
+        f"/bulk?action=delete&ids={flows[2].id}",
+        "/schedule?name=nightly+ledger",
+        "/backfill?name=nightly+ledger&start=2024-03-29T00:00&end=2024-04-02T00:00",
+        "/enqueue?task=jobs.send",
+        "/jobs/none",
+    ]

@@ -1,0 +1,66 @@
+"""A redacted value shows nowhere, whichever field it has flowed into."""
+
+import textwrap
+
+from onward import group
+from onward.store.queries import secrets
+from tests.cli.conftest import onward  # noqa: F401
+from tests.contrib.otel_receiver import SETUP
+from tests.contrib.test_otel import receiver  # noqa: F401
+from tests.dashboard import incident
+from tests.dashboard.incident import SECRET
+from tests.dashboard.site import PAGES, READS
+from tests.support.driving import first_argument
+
+
+def test_a_canary_is_in_no_page_route_command_log_trace_or_metric(project, site, onward, receiver):  # noqa: F811
+    tracing = f'    if "pytest" not in sys.modules:\n{textwrap.indent(SETUP, " " * 8)}\n'
+    jobs, pages = incident.stage(project, tracing)
+    stored = jobs.app.jobs(limit=1000)
+    holders = {job_id for (job_id,) in project.sql("SELECT id FROM onward_jobs WHERE task <> 'jobs.send'")}
+    infos = [info for info in stored if info.id in set(map(str, holders))]
+
+    shown = {"info": repr([(info, info.args, info.result, info.steps, info.logs) for info in stored])}
+    paths = [*PAGES, *(f"/api/{path}" for path in READS), "/metrics", "/jobs?state=waiting", *pages]
+    for info in infos:
+        paths += [f"{api}/jobs/{info.id}" for api in ("", "/api")]
+        paths += [f"{api}/workflows/{info.id}" for api in ("", "/api") if info.id == info.workflow_id]
+        for flag in ("--full", "--json"):
+            shown[info.id, flag] = onward("show", info.id, flag)
+        if info.state == "in_doubt":
+            shown[info.id, "refusal"] = site.post(f"jobs/{info.id}/resolve", step="wire", happened=True).text
+            shown[info.id, "command"] = onward("resolve", info.id, "wire", "--happened")
+    shown |= {path: site.get(path).text for path in [*paths, "/bulk?action=cancel&state=waiting"]}
+    for command in ("jobs", "failures", "events", "queues", "schedules"):
+        shown[command] = onward(command), onward(command, "--json")
+    shown |= {log.name: log.read_text() for log in project.folder.glob("output-*.log")}
+    shown["traces"] = repr(spans := receiver.spans())
+
+    assert {
+        where: str(text).partition(SECRET)[0][-200:] for where, text in shown.items() if SECRET in str(text)
+    } == {}
+    assert any(span.name.startswith("step check") for span in spans)
+    assert shown["/limits"].count("[redacted]") >= 5 and "refused [redacted]" in shown["/failures"]
+    (doubted, _) = jobs.app.jobs("in_doubt", "jobs.use")
+    assert onward("resolve", doubted.id, "--happened").code == 0
+
+
+def test_a_large_workflow_follows_its_results(driver, monkeypatch):
+    monkeypatch.setattr(secrets, "MAX_MEMBERS", 2)
+    source = driver.app.task(name="source", redact="card")(lambda card: card)
+    fillers = [driver.work.bind(number) for number in range(5)]
+    middle = driver.work.bind(source.bind(SECRET).output)
+    flow = driver.work.bind(group(*fillers, driver.work.bind(middle.output)).output).enqueue()
+    while claims := driver.claim():
+        driver.succeed(
+            claims[0], result='"plain"' if isinstance(first_argument(claims[0]), int) else f'"for {SECRET}"'
+        )
+
+    for max_edges in (2000, 2):
+        monkeypatch.setattr(secrets, "MAX_EDGES", max_edges)
+        results = [driver.app.job(member.id).info().result for member in flow.workflow().members]
+        assert (
+            results.count("for [redacted]") == 4
+            and results.count("plain") == 5
+            and SECRET not in str(results)
+        )
