@@ -27,12 +27,14 @@ if TYPE_CHECKING:
     from onward.model.errors import JobNotFound as JobNotFound
     from onward.model.errors import JobTimeout as JobTimeout
     from onward.model.errors import KeyConflict as KeyConflict
+    from onward.model.errors import MailboxFull as MailboxFull
     from onward.model.errors import OnwardError as OnwardError
     from onward.model.errors import RetryAfter as RetryAfter
     from onward.model.errors import ScheduleNotFound as ScheduleNotFound
     from onward.model.errors import SchemaMismatch as SchemaMismatch
     from onward.model.errors import SignalTimeout as SignalTimeout
     from onward.model.errors import StepMisuse as StepMisuse
+    from onward.model.errors import StreamFull as StreamFull
     from onward.model.errors import UnknownTask as UnknownTask
     from onward.model.errors import UnreadableValue as UnreadableValue
     from onward.model.errors import UnstorableValue as UnstorableValue
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from onward.model.failure import Failure as Failure
     from onward.model.info import AttemptInfo as AttemptInfo
     from onward.model.info import JobInfo as JobInfo
+    from onward.model.info import JobStatus as JobStatus
     from onward.model.info import Progress as Progress
     from onward.model.info import QueueInfo as QueueInfo
     from onward.model.info import RunInfo as RunInfo
@@ -50,6 +53,9 @@ if TYPE_CHECKING:
     from onward.model.info import WorkflowInfo as WorkflowInfo
     from onward.model.limits import Limit as Limit
     from onward.model.limits import Rate as Rate
+    from onward.model.messages import Arrival as Arrival
+    from onward.model.messages import MessageInfo as MessageInfo
+    from onward.model.messages import StreamItem as StreamItem
     from onward.model.retry import Retry as Retry
     from onward.model.states import Outcome as Outcome
     from onward.model.states import State as State
@@ -82,12 +88,14 @@ else:
             "JobNotFound",
             "JobTimeout",
             "KeyConflict",
+            "MailboxFull",
             "OnwardError",
             "RetryAfter",
             "ScheduleNotFound",
             "SchemaMismatch",
             "SignalTimeout",
             "StepMisuse",
+            "StreamFull",
             "UnknownTask",
             "UnreadableValue",
             "UnstorableValue",
@@ -97,6 +105,7 @@ else:
         "onward.model.info": [
             "AttemptInfo",
             "JobInfo",
+            "JobStatus",
             "Progress",
             "QueueInfo",
             "RunInfo",
@@ -106,6 +115,7 @@ else:
             "WorkflowInfo",
         ],
         "onward.model.limits": ["Limit", "Rate"],
+        "onward.model.messages": ["Arrival", "MessageInfo", "StreamItem"],
         "onward.model.retry": ["Retry"],
         "onward.model.states": ["Outcome", "State"],
         "onward.shared_tasks": ["shared_task"],

@@ -267,6 +267,9 @@ class App(Listing):
             raise results.not_found(parsed_id)
         return Job(self, parsed_id)
 
+    def _run_again(self, job_id: str) -> Job[Any]:
+        return enqueue.run_again(self, job_id)
+
     def pause(self, queue: str) -> bool:
         """Stops workers from taking jobs from `queue`. Returns False if it was paused already.
 

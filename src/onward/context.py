@@ -3,12 +3,14 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import datetime
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Protocol, TypeVar, cast, overload
 
 from onward.client.running_attempt import RunningAttempt
 from onward.model import names
 from onward.model.durations import Duration, utc
 from onward.model.failure import Failure
+from onward.model.messages import Arrival
+from onward.model.retry import Retry
 from onward.model.states import CUT_OFF
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 T_co = TypeVar("T_co", covariant=True)
 Errors = type[Exception] | Iterable[type[Exception]]
+Names = str | Iterable[str]
 Lookup = Callable[[], Any]
 
 
@@ -108,17 +111,15 @@ class Context:
     @property
     def metadata(self) -> Mapping[str, Any]:
         """What `save` has stored, in this attempt or an earlier one."""
-        return MappingProxyType(self._attempt.replay.metadata)
+        return MappingProxyType(self._attempt.replay.read_metadata())
 
     def idempotency_key(self, name: str) -> str:
-        """A key for another system's API, shaped like a UUID and the same on every attempt of this job."""
-        import uuid
+        """A key for another system's API, shaped like a UUID and the same on every attempt of one run."""
+        return self._attempt.step_keys.idempotency_key(names.checked(name, "an idempotency key's name"))
 
-        return str(uuid.uuid5(uuid.UUID(self.job_id), names.checked(name, "an idempotency key's name")))
-
-    def progress(self, done: float, total: float | None = None) -> None:
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Reports how much of its work the job has done. It does not wait for the database."""
-        self._attempt.progress_and_logs.progress(done, total)
+        self._attempt.progress_and_logs.progress(done, total, message)
 
     def save(self, key: str, value: Any) -> None:
         """Stores a value in `metadata`, for later attempts to read.
@@ -140,13 +141,22 @@ class Context:
         once: bool = False,
         safe: Errors = (),
         undo: "Call[Any] | None" = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        aliases: Names = (),
     ) -> T:
         """Runs `fn` unless its result is recorded.
 
         `check` looks up whether the effect has already happened. `once` parks the job in doubt rather than
         risk a second run, unless the error is one of `safe`. `undo` takes the effect back on rollback.
+        `retry` and `timeout` hold for this step alone. `aliases` are its earlier names, oldest first.
         """
-        return cast(T, self._attempt.blocking(lambda steps: steps.step(name, fn, check, once, safe, undo)))
+        return cast(
+            T,
+            self._attempt.blocking(
+                lambda steps: steps.step(name, fn, check, once, safe, undo, retry, timeout, aliases)
+            ),
+        )
 
     @overload
     async def astep(
@@ -158,6 +168,9 @@ class Context:
         once: bool = False,
         safe: Errors = (),
         undo: "Call[Any] | None" = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        aliases: Names = (),
     ) -> T: ...
     @overload
     async def astep(
@@ -169,6 +182,9 @@ class Context:
         once: bool = False,
         safe: Errors = (),
         undo: "Call[Any] | None" = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        aliases: Names = (),
     ) -> T: ...
     async def astep(
         self,
@@ -179,44 +195,73 @@ class Context:
         once: bool = False,
         safe: Errors = (),
         undo: "Call[Any] | None" = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        aliases: Names = (),
     ) -> Any:
         """The async form of `step`. `fn` and `check` may be sync or async."""
-        return await self._attempt.awaiting().step(name, fn, check, once, safe, undo)
+        return await self._attempt.awaiting().step(name, fn, check, once, safe, undo, retry, timeout, aliases)
 
     def transaction(
-        self, name: str, fn: Callable[[Any], T], *, on: Any = None, undo: "Call[Any] | None" = None
+        self,
+        name: str,
+        fn: Callable[[Any], T],
+        *,
+        on: Any = None,
+        undo: "Call[Any] | None" = None,
+        aliases: Names = (),
     ) -> T:
         """Runs a step exactly once: what `fn(connection)` writes commits together with the step's record.
 
         `on` is a SQLAlchemy engine or a Django alias. Without it, `connection` is to Onward's own database.
         """
-        return cast(T, self._attempt.blocking(lambda steps: steps.transaction(name, fn, on, undo)))
+        return cast(T, self._attempt.blocking(lambda steps: steps.transaction(name, fn, on, undo, aliases)))
 
     @overload
     async def atransaction(
-        self, name: str, fn: _Awaited[[Any], R, T], *, on: Any = None, undo: "Call[Any] | None" = None
+        self,
+        name: str,
+        fn: _Awaited[[Any], R, T],
+        *,
+        on: Any = None,
+        undo: "Call[Any] | None" = None,
+        aliases: Names = (),
     ) -> T: ...
     @overload
     async def atransaction(
-        self, name: str, fn: Callable[[Any], T], *, on: Any = None, undo: "Call[Any] | None" = None
+        self,
+        name: str,
+        fn: Callable[[Any], T],
+        *,
+        on: Any = None,
+        undo: "Call[Any] | None" = None,
+        aliases: Names = (),
     ) -> T: ...
     async def atransaction(
-        self, name: str, fn: Callable[[Any], Any], *, on: Any = None, undo: "Call[Any] | None" = None
+        self,
+        name: str,
+        fn: Callable[[Any], Any],
+        *,
+        on: Any = None,
+        undo: "Call[Any] | None" = None,
+        aliases: Names = (),
     ) -> Any:
         """The async form of `transaction`.
 
         `fn` runs in a thread, and gets the same blocking connection as in `transaction`. On an async
         SQLAlchemy engine it is an `async def`, and gets an `AsyncConnection`.
         """
-        return await self._attempt.awaiting().transaction(name, fn, on, undo)
+        return await self._attempt.awaiting().transaction(name, fn, on, undo, aliases)
 
-    def spawn(self, name: str, call: "Call[T]", *, detach: bool = False) -> "Job[T]":
+    def spawn(self, name: str, call: "Call[T]", *, detach: bool = False, aliases: Names = ()) -> "Job[T]":
         """Enqueues a job or workflow exactly once. It is cancelled with this job, unless `detach` is set."""
-        return cast("Job[T]", self._attempt.blocking(lambda steps: steps.spawn(name, call, detach)))
+        return cast("Job[T]", self._attempt.blocking(lambda steps: steps.spawn(name, call, detach, aliases)))
 
-    async def aspawn(self, name: str, call: "Call[T]", *, detach: bool = False) -> "Job[T]":
+    async def aspawn(
+        self, name: str, call: "Call[T]", *, detach: bool = False, aliases: Names = ()
+    ) -> "Job[T]":
         """The async form of `spawn`."""
-        return cast("Job[T]", await self._attempt.awaiting().spawn(name, call, detach))
+        return cast("Job[T]", await self._attempt.awaiting().spawn(name, call, detach, aliases))
 
     def join(self, job: "Job[T]") -> T:
         """Suspends until `job` has finished, then returns or raises as its `result()` would."""
@@ -226,18 +271,92 @@ class Context:
         """The async form of `join`."""
         return cast(T, await self._attempt.awaiting().join(job))
 
-    def sleep(self, name: str, duration: Duration) -> None:
+    def sleep(self, name: str, duration: Duration, *, aliases: Names = ()) -> None:
         """Suspends until `duration` after this was first reached."""
-        self._attempt.blocking(lambda steps: steps.sleep(name, duration))
+        self._attempt.blocking(lambda steps: steps.sleep(name, duration, aliases))
 
-    async def asleep(self, name: str, duration: Duration) -> None:
+    async def asleep(self, name: str, duration: Duration, *, aliases: Names = ()) -> None:
         """The async form of `sleep`."""
-        await self._attempt.awaiting().sleep(name, duration)
+        await self._attempt.awaiting().sleep(name, duration, aliases)
 
-    def receive(self, name: str, timeout: Duration | None = None) -> Any:
+    def receive(self, name: str, timeout: Duration | None = None, *, aliases: Names = ()) -> Any:
         """Suspends until `Job.signal(name)`, and returns its value. Raises `SignalTimeout`."""
-        return self._attempt.blocking(lambda steps: steps.receive(name, timeout))
+        return self._attempt.blocking(lambda steps: steps.receive(name, timeout, aliases))
 
-    async def areceive(self, name: str, timeout: Duration | None = None) -> Any:
+    async def areceive(self, name: str, timeout: Duration | None = None, *, aliases: Names = ()) -> Any:
         """The async form of `receive`."""
-        return await self._attempt.awaiting().receive(name, timeout)
+        return await self._attempt.awaiting().receive(name, timeout, aliases)
+
+    def message(self, topic: str, timeout: Duration | None = None) -> Any:
+        """Suspends until `Job.send(topic)`, and returns the topic's next message. Raises `SignalTimeout`."""
+        return self._attempt.blocking(lambda steps: steps.message(topic, timeout))
+
+    async def amessage(self, topic: str, timeout: Duration | None = None) -> Any:
+        """The async form of `message`. A call that is cancelled takes no message."""
+        return await self._attempt.awaiting().message(topic, timeout)
+
+    def close(self, topic: str) -> list[Any]:
+        """Refuses later messages on this topic, and returns those that are unread."""
+        return self._attempt.blocking(lambda steps: steps.close(topic))
+
+    async def aclose(self, topic: str) -> list[Any]:
+        """The async form of `close`."""
+        return await self._attempt.awaiting().close(topic)
+
+    def first(
+        self,
+        name: str,
+        *,
+        signals: Names = (),
+        messages: Names = (),
+        jobs: "Iterable[Job[Any]]" = (),
+        timeout: Duration | None = None,
+        aliases: Names = (),
+    ) -> Arrival:
+        """Suspends until one of these signals, topics or jobs has something, and returns the earliest.
+
+        It consumes only that one. A job that failed raises as in `join`, and a timeout `SignalTimeout`.
+        """
+        return self._attempt.blocking(
+            lambda steps: steps.first(name, signals, messages, jobs, timeout, aliases)
+        )
+
+    async def afirst(
+        self,
+        name: str,
+        *,
+        signals: Names = (),
+        messages: Names = (),
+        jobs: "Iterable[Job[Any]]" = (),
+        timeout: Duration | None = None,
+        aliases: Names = (),
+    ) -> Arrival:
+        """The async form of `first`."""
+        return await self._attempt.awaiting().first(name, signals, messages, jobs, timeout, aliases)
+
+    def emit(self, value: Any) -> None:
+        """Adds `value` to the job's stream, for `Job.stream`. It does not wait for the database."""
+        self._attempt.blocking(lambda steps: steps.emit(value))
+
+    async def aemit(self, value: Any) -> None:
+        """Like `emit`, but leaves the event loop free if the database has fallen far behind."""
+        await self._attempt.awaiting().emit(value)
+
+    def patched(self, name: str) -> bool:
+        """False in a job that had gone past this point before the call existed, and True in any other.
+
+        The answer is recorded, without waiting for the database, so async code may call it too.
+        """
+        return self._attempt.blocking(lambda steps: steps.patched(name))
+
+    async def apatched(self, name: str) -> bool:
+        """The async form of `patched`."""
+        return await self._attempt.awaiting().patched(name)
+
+    def restart(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        """Ends this run, and starts the task afresh with these arguments and no recorded steps or undos."""
+        self._attempt.blocking(lambda steps: steps.restart(args, kwargs))
+
+    async def arestart(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        """The async form of `restart`. Steps that run beside it finish first."""
+        await self._attempt.awaiting().restart(args, kwargs)

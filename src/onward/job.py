@@ -1,23 +1,27 @@
 """`Job`: a handle on one stored job."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
-from onward.client import current
-from onward.client.aio import async_version, in_thread
+from onward.client import callers_transaction, current
+from onward.client.aio import async_version, in_thread, iterate_in_thread
 from onward.client.apps import AppLike
+from onward.client.stream_reading import StreamFollower
 from onward.model import names
 from onward.model.durations import Duration, seconds
 from onward.model.errors import StepMisuse
 from onward.model.failure import storable_text
-from onward.model.info import JobInfo, WorkflowInfo
+from onward.model.ids import new_id
+from onward.model.info import JobInfo, JobStatus, WorkflowInfo
+from onward.model.messages import MessageInfo, StreamItem, checked_topic
 from onward.model.states import State
 from onward.model.values import Hints, decode, encode
 from onward.store.db.transaction import Transaction
 from onward.store.engine import admin, signals
-from onward.store.jobs import results
-from onward.store.queries import job_info, workflows
+from onward.store.jobs import mailboxes, results
+from onward.store.queries import job_info, messages, workflows
 
 T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
@@ -61,7 +65,7 @@ class Job(Generic[R_co]):
         """
         max_wait = _timeout_seconds(timeout)
         if (drive := self._app.database.drive) is not None:
-            drive(self.id, max_wait, None)  # a Sandbox has no worker, so it runs the jobs now
+            drive(self.id, max_wait, None, None)  # a Sandbox has no worker, so it runs the jobs now
         intervals = self._poll_intervals(max_wait)
         while (stored := self._stored_result()) is None:
             time.sleep(next(intervals))
@@ -73,7 +77,7 @@ class Job(Generic[R_co]):
 
         max_wait = _timeout_seconds(timeout)
         if (drive := self._app.database.drive) is not None:
-            await in_thread(drive, self.id, max_wait, asyncio.get_running_loop())
+            await in_thread(drive, self.id, max_wait, asyncio.get_running_loop(), None)
         intervals = self._poll_intervals(max_wait)
         while (stored := await in_thread(self._stored_result)) is None:
             await asyncio.sleep(next(intervals))
@@ -85,6 +89,35 @@ class Job(Generic[R_co]):
         if not found:
             raise results.not_found(self.id)
         return found[0]
+
+    def status(self) -> JobStatus:
+        """Returns the job's state, attempt and progress, in one small read."""
+        return self._app.database.read(lambda tx: messages.status(tx, self.id))
+
+    def stream(self, after: int = 0, timeout: Duration | None = None) -> Iterator[StreamItem]:
+        """Yields what the job emits beyond the position `after`, and ends when the job has finished.
+
+        Raises `TimeoutError` if it has waited `timeout` for the next item.
+        """
+        return iter(StreamFollower(self._app, self.id, after, _timeout_seconds(timeout)))
+
+    def astream(self, after: int = 0, timeout: Duration | None = None) -> AsyncIterator[StreamItem]:
+        """The async version of `stream`, for `async for`."""
+        return aiter(StreamFollower(self._app, self.id, after, _timeout_seconds(timeout)))
+
+    def messages(self) -> Iterator[MessageInfo]:
+        """Yields all the messages that the job has not read, by topic and in order. It takes none."""
+        cursor = messages.MessageCursor()
+        while True:
+            read_page = partial(messages.unread_page, job_id=self.id, cursor=cursor)
+            page, cursor = self._app.database.read(read_page, snapshot=True)
+            if not page:
+                return
+            yield from page
+
+    def amessages(self) -> AsyncIterator[MessageInfo]:
+        """The async version of `messages`, for `async for`."""
+        return iterate_in_thread(self.messages(), 10)
 
     def workflow(self) -> WorkflowInfo | None:
         """Returns the workflow that this job is part of, with its members and progress, or None."""
@@ -122,6 +155,43 @@ class Job(Generic[R_co]):
         name, stored = names.checked(name, "a signal's name"), encode(value, "value", hints=self._hints)
         return self._change(lambda tx: signals.send(tx, self.id, name, stored))
 
+    def send(self, topic: str, value: Any = None, *, key: str | None = None, connection: Any = None) -> bool:
+        """Adds `value` to the job's mailbox, for `ctx.message(topic)`.
+
+        Returns False if the job has had a message with this `key`. Raises `InvalidState` if the job has
+        finished or closed the topic, and `MailboxFull`. With `connection`, it commits with the caller's rows.
+        """
+        current.refuse_while_importing("sending a message")
+        key = None if key is None else names.checked(key, "a message's key")
+        stored = encode(value, "value", hints=self._hints)
+        new = mailboxes.NewMessage(new_id(), self.id, checked_topic(topic), stored, key)
+        try:
+            callers_transaction.add(
+                self._app, connection, lambda _: partial(mailboxes.append, new=new), False
+            )
+        except mailboxes.DuplicateKey:
+            return False
+        return True
+
+    async def asend(
+        self, topic: str, value: Any = None, *, key: str | None = None, connection: Any = None
+    ) -> bool:
+        """The async version of `send`. Its `connection` may be an async one."""
+        if connection is None:
+            return await self._app._storage.run_enqueue(lambda: self.send(topic, value, key=key))
+        from onward.store.db.external.async_adapters import run_in_thread
+
+        return await run_in_thread(
+            connection, lambda blocking: self.send(topic, value, key=key, connection=blocking)
+        )
+
+    def run_again(self) -> "Job[R_co]":
+        """Enqueues a fresh copy of this finished job, or of its whole workflow, and returns it.
+
+        The copy has no recorded steps, and new idempotency keys, so all its effects happen again.
+        """
+        return cast(Job[R_co], self._app._run_again(self.id))
+
     def resolve(self, step: str, happened: bool, result: Any = None) -> None:
         """Says whether a step that is in doubt had its effect, so that the job can go on.
 
@@ -136,6 +206,8 @@ class Job(Generic[R_co]):
         self._change(lambda tx: admin.resolve(tx, self.id, step, stored))
 
     ainfo = async_version(info)
+    astatus = async_version(status)
+    arun_again = async_version(run_again)
     aworkflow = async_version(workflow)
     acancel = async_version(cancel)
     aretry = async_version(retry)

@@ -46,6 +46,9 @@ class AppLike(Protocol):
     def database(self) -> Database:
         """The app's database, which is opened on first use."""
 
+    def _run_again(self, job_id: str) -> Any:
+        """Does what `Job.run_again` describes, which takes modules that `onward.job` cannot import."""
+
 
 # An ordered set. Each key is an `App`, a class that this module cannot import.
 _apps: WeakKeyDictionary[Any, None] = WeakKeyDictionary()

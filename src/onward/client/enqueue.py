@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onward import drafts
-from onward.client import current, job_options, tracing, workflow_builder
+from onward.client import callers_transaction, current, job_options, tracing, workflow_builder
 from onward.client.apps import AppLike
 from onward.client.signature import check_against_stored
 from onward.job import Job
@@ -17,7 +17,7 @@ from onward.model.ids import new_id, new_ids
 from onward.model.new_jobs import NewJob, StoredJobId, Submission, newly_stored
 from onward.model.values import encode_arguments
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import events, insert, task_specs
+from onward.store.jobs import copies, events, insert, task_specs
 from onward.workflow import Call, TaskCall
 
 if TYPE_CHECKING:
@@ -79,6 +79,15 @@ async def asubmit(app: AppLike, build: Callable[[], Sequence[Submission]], conne
     return await run_in_thread(connection, lambda blocking: submit(app, build(), blocking))
 
 
+def run_again(app: AppLike, job_id: str) -> Job[Any]:
+    """Enqueues a fresh copy of a finished job or of its whole workflow, and links the two."""
+    app.database.refuse_inside_transaction("run_again")
+    new, original_id = app.database.read(lambda tx: copies.copy_of(tx, job_id), snapshot=True)
+    (job,) = submit(app, [new])
+    callers_transaction.add(app, None, lambda _: lambda tx: copies.link(tx, original_id, job.id), False)
+    return job
+
+
 def _insert(app: AppLike, submissions: Sequence[Submission], connection: Any) -> list[Job[Any]]:
     """Inserts the submissions, as children of the running job if there is one, and notifies listeners."""
     attempt = current.attempt.get()
@@ -99,7 +108,7 @@ def _insert(app: AppLike, submissions: Sequence[Submission], connection: Any) ->
     if heard_by_workers or "enqueued" in app.listeners.by_event:
         stored = _write_and_notify(app, connection, work, submissions, heard_by_workers)
     else:
-        stored = _write(app, connection, lambda _: work, is_plain)
+        stored = callers_transaction.add(app, connection, lambda _: work, is_plain)
     if attempt is not None and attempt.task.signature.takes_context and not current.inside_step.get():
         # No step records these jobs, so a rerun of the task would enqueue them again.
         attempt.replay.jobs_enqueued_outside_steps.update(job.id for job in stored if not job.duplicate)
@@ -133,36 +142,7 @@ def _write_and_notify(
         events.insert(tx, list(map(events.enqueued, heard)))
         return stored
 
-    stored = _write(app, connection, work_for, one_statement=False)
+    stored = callers_transaction.add(app, connection, work_for, one_statement=False)
     if after_commit is not None:
         after_commit(partial(app.listeners.notify_enqueued, newly_stored(submissions, stored)))
     return stored
-
-
-def _write(
-    app: AppLike, connection: Any, work_for: Callable[["Adapter | None"], _Insert], one_statement: bool
-) -> list[StoredJobId]:
-    """Inserts in the caller's transaction if there is one in the app's database, else in its own.
-
-    `work_for` gives the insert, once it is told the caller's connection or None.
-    """
-    callers_connection = connection if connection is not None else _enclosing_transaction(app)
-    if callers_connection is not None:
-        from onward.store.db.external import adapters, enqueue
-
-        try:
-            adapter = adapters.adapter_for(callers_connection)
-            work = work_for(adapter)
-            return enqueue.add(app.database, adapter, work, migrate=app.migrate, one_statement=one_statement)
-        except enqueue.OtherDatabase:
-            if connection is not None:  # the caller asked for it, so it must not be ignored
-                raise
-    return app.database.add(work_for(None), one_statement=one_statement)
-
-
-def _enclosing_transaction(app: AppLike) -> Any:
-    """Returns the connection of an open `ctx.transaction(on=...)` or framework transaction, or None."""
-    joinable = current.joinable.get()
-    if joinable and app.location in joinable:
-        return joinable[app.location]
-    return app._storage.framework_transaction()

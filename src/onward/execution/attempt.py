@@ -143,6 +143,17 @@ class Attempt(AttemptState):
         while (self.replay.running or self.replay.busy_calls) and not self.stop_asked:
             await mode.pause()
         thread_tracer.remove(self.replay)
+        if (pending := self.replay.pending_spawns) and not self.stop_asked:
+            try:
+                await mode.offload(lambda _: pending.store())
+            except BaseException as error:
+                if not self.stop_asked:  # otherwise the rerun makes those spawns again
+                    self.stop_reason = StopReason(Cause.RAISED, error)
+        if self.timed_out_step is not None:
+            # Only the host can end what that step has left running.
+            with self.host.step_deadline(self.serial, *self.timed_out_step, 0.0):
+                while not self.stop_asked:
+                    await mode.pause()
 
     def _result(self, value: Any, error: BaseException | None) -> AttemptReturn:
         """Works out how the attempt ended, from what the task returned or raised and from any stop reason."""
@@ -169,7 +180,11 @@ class Attempt(AttemptState):
         if cause is None:
             return None
         attempt_result = AttemptResult(self.claim.id, self.claim.token, cause, self.started, time.monotonic())
+        if cause is Cause.RESTARTED:
+            self.replay.post()
+            return attempt_result._replace(result=self.next_arguments)
         if error is None:
+            self.replay.settle_stream()
             self.replay.post()
             return attempt_result._replace(waits=list(self.replay.awaited))
         if cause is Cause.VETOED:
@@ -193,6 +208,8 @@ class Attempt(AttemptState):
             delay, had_no_effect = self._retry_delay(error), had_no_effect or self.policy.stops_on(error)
         if "replay" in self.__dict__:
             had_no_effect = had_no_effect or self.replay.proves_harmless(error)
+            if cause is Cause.RAISED and self.replay.is_spent(error):
+                delay = None
             if delay is None and not final and self.replay.has_step_in_doubt:
                 cause = Cause.DOUBT
         summary = f"{type(error).__name__}: {self._summary(error)}".removesuffix(": ")

@@ -25,6 +25,7 @@ from onward.store.queries import secrets
 
 if TYPE_CHECKING:
     from onward.app import App
+    from onward.execution.step_keys import StepKeys
 
 # A task that catches `AttemptStopped` this often, beyond twice for each of its steps, is given up as stuck.
 MAX_SWALLOWED_STOPS = 50
@@ -44,6 +45,8 @@ class AttemptState(ABC):
     interruptible = False  # the task's own code is running, and an exception may be raised into it
     interrupted = False  # such an exception, or a cancellation, has been sent
     thread = 0  # the identifier of the thread that runs the task's function
+    next_arguments: str | None = None  # in stored form, once the task has called `ctx.restart`
+    timed_out_step: tuple[str, float] | None = None  # the name and timeout of one that has left work running
     _stop_count = 0  # how often `AttemptStopped` has been raised
     _main: Any = None  # the asyncio task of an async job
     _cancelled_main = False
@@ -108,6 +111,19 @@ class AttemptState(ABC):
             return secrets.EVERYTHING.secrets
         return found.get(self.claim.id, secrets.NOTHING).secrets
 
+    @cached_property
+    def redactor(self) -> redaction.Redactor:
+        """Hides the redacted arguments in stored values."""
+        return redaction.Redactor("[]", [], self.secrets)
+
+    @cached_property
+    def step_keys(self) -> "StepKeys":
+        """The idempotency keys of the job's steps."""
+        from onward.execution.step_keys import StepKeys  # it imports uuid, which few jobs need
+
+        keys = StepKeys(self.claim.id, self.options.get("run", 1))
+        return cast(StepKeys, vars(self).setdefault("step_keys", keys))
+
     def decoded(self, stored: str) -> Any:
         """Decodes a stored value. One that cannot be read fails the attempt."""
         try:
@@ -141,11 +157,13 @@ class AttemptState(ABC):
     def set_stop_reason(self, stop_reason: StopReason) -> StopReason:
         """Decides how the attempt ends, and returns the reason that now holds.
 
-        The first reason holds, except that an error replaces a suspension. The steps that enclose the caller
-        count as stopped from here on.
+        The first reason holds, except that a restart replaces a suspension, and an error replaces both. The
+        steps that enclose the caller count as stopped from here on.
         """
-        if self.stop_reason is None or (
-            self.stop_reason.cause is Cause.SUSPENDED and stop_reason.error is not None
+        if (
+            self.stop_reason is None
+            or (self.stop_reason.cause is Cause.SUSPENDED and stop_reason.cause is not Cause.SUSPENDED)
+            or (self.stop_reason.cause is Cause.RESTARTED and stop_reason.error is not None)
         ):
             self.stop_reason = stop_reason
         self.replay.stopped_steps.update(enclosing_steps.get())

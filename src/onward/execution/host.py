@@ -1,6 +1,7 @@
 """What an attempt needs of whoever runs it."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import NoReturn, Protocol
 
 from onward.model.claims import AttemptResult, Claim
@@ -26,6 +27,14 @@ class Host(Protocol):
     def post(self, serial: int, records: Sequence[Record]) -> None:
         """Has the records stored soon, and no later than the attempt's result. Nobody waits for them."""
 
+    def step_deadline(
+        self, serial: int, step: str, timeout: float, stop_after: float
+    ) -> AbstractContextManager[bool]:
+        """Stops the attempt if a step's block takes over `stop_after` seconds. False if timeouts are off.
+
+        The job then runs again, with a record which says that the step ran past its `timeout`.
+        """
+
     def leased(self) -> bool:
         """Whether it is certain that no other worker has taken this one's jobs."""
 
@@ -39,3 +48,7 @@ class HostedAttempt(Protocol):
     claim: Claim
     serial: int
     host: Host
+
+    @property
+    def secrets(self) -> list[str]:
+        """The text forms of its redacted arguments."""

@@ -33,5 +33,8 @@ class Mode(Protocol):
     async def pause(self) -> None:
         """Waits for a moment between two checks of a condition."""
 
+    async def sleep(self, seconds: float) -> None:
+        """Waits for this long."""
+
     async def let_others_run(self) -> None:
         """Gives the job's other asyncio tasks time to reach their next step."""

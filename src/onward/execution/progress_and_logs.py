@@ -15,6 +15,7 @@ from onward.text.log_format import json_line, text_line
 FIRST_LINES = LAST_LINES = 100  # how many of its first and of its last log lines an attempt keeps
 ATTEMPTS_WITH_LINES = 25  # beyond this many, a later attempt's lines overwrite an earlier one's
 LINE_BYTES = 4096  # the most that is kept of one line
+MESSAGE_BYTES = 1000  # the most that is kept of a progress message
 MAX_IMMEDIATE_REPORTS = 1000  # an attempt's later reports are collected, and sent together
 REPORT_INTERVAL = 0.05  # seconds for which they are collected
 
@@ -30,15 +31,19 @@ class ProgressAndLogs:
         self._lock = threading.RLock()  # several threads of a job may report at once
         self._timer: threading.Timer | None = None
 
-    def progress(self, done: float, total: float | None) -> None:
+    def progress(self, done: float, total: float | None, message: str | None = None) -> None:
         """Reports how much of its work the job has done. It replaces the previous report."""
         for number in (done, 0 if total is None else total):
             if not isinstance(number, int | float) or not 0 <= number < 1e300:
                 raise ValueError(f"progress takes numbers of zero or more, not {number!r}")
-        record = Record(
-            RecordKind.PROGRESS.value, "progress", RecordStatus.DONE.value, json.dumps([done, total])
+        if not isinstance(message, str | None):
+            raise TypeError(f"a progress message must be a string, not {type(message).__name__}")
+        report: list[object] = [done, total]
+        if message is not None:
+            report.append(storable_text(redact(self._attempt.secrets, message), MESSAGE_BYTES))
+        self._report(
+            Record(RecordKind.PROGRESS.value, "progress", RecordStatus.DONE.value, json.dumps(report))
         )
-        self._report(record)
 
     def log(self, level: str, logger: str, message: str) -> None:
         """Keeps one log line. After the first lines, new ones overwrite the oldest of the last lines."""

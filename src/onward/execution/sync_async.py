@@ -87,6 +87,10 @@ class Blocking:
         """Sleeps for `PAUSE` seconds."""
         time.sleep(PAUSE)
 
+    async def sleep(self, seconds: float) -> None:
+        """Blocks this thread."""
+        time.sleep(seconds)
+
     async def let_others_run(self) -> None:
         """Does nothing, since other threads run anyway."""
 
@@ -163,6 +167,10 @@ class Awaiting:
         except asyncio.CancelledError:
             if not self._attempt.replay.closed:
                 raise
+
+    async def sleep(self, seconds: float) -> None:
+        """Leaves the event loop free."""
+        await sys.modules["asyncio"].sleep(seconds)
 
     async def let_others_run(self) -> None:
         """Yields to the event loop several times."""

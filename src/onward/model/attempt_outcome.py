@@ -21,6 +21,8 @@ _OUTCOMES = {
     Cause.CANCELLED: Outcome.CANCELLED,
     Cause.VETOED: Outcome.CANCELLED,
     Cause.SUSPENDED: Outcome.SUSPENDED,
+    Cause.RESTARTED: Outcome.RESTARTED,
+    Cause.STEP_TIMED_OUT: Outcome.TIMED_OUT,
     Cause.DOUBT: Outcome.FAILED,
 }
 
@@ -67,7 +69,7 @@ def decide(facts: AttemptFacts, cause: Cause, retry_delay: float | None = None) 
     `retry_delay` is what the retry policy chose after an error or a timeout. None means no more retries.
     """
     transition = _transition_for(facts, cause, retry_delay)
-    if transition.outcome in CUT_OFF and not facts.recover:
+    if transition.outcome in CUT_OFF and not facts.recover and cause is not Cause.STEP_TIMED_OUT:
         transition = replace(
             transition, state=State.FAILED, delay=0.0, why="recover=False forbids another attempt"
         )
@@ -105,8 +107,10 @@ def _transition_for(facts: AttemptFacts, cause: Cause, retry_delay: float | None
             return Transition(State.QUEUED, outcome, counts, _death_backoff(counts.deaths))
         case Cause.SUSPECT:
             return Transition(State.QUEUED, outcome, replace(counts, run_isolated=True))
-        case Cause.NEIGHBOUR | Cause.SHUTDOWN | Cause.UNSTARTED:
+        case Cause.NEIGHBOUR | Cause.SHUTDOWN | Cause.UNSTARTED | Cause.STEP_TIMED_OUT:
             return Transition(State.QUEUED, outcome, counts)
+        case Cause.RESTARTED:
+            return Transition(State.QUEUED, outcome, FailureCounts())
         case Cause.CANCELLED | Cause.VETOED:
             return Transition(State.CANCELLED, outcome, counts)
         case Cause.SUSPENDED:
@@ -132,5 +136,7 @@ def event_for(transition: Transition, cause: Cause) -> str | None:
     if transition.state is State.IN_DOUBT:
         return "in_doubt"
     if transition.state is not State.QUEUED or transition.outcome is None:
+        return None
+    if cause in (Cause.RESTARTED, Cause.STEP_TIMED_OUT):  # the job itself has not failed
         return None
     return "retrying" if cause in (Cause.RAISED, Cause.TIMED_OUT) else "recovered"

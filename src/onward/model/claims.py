@@ -57,7 +57,7 @@ class AttemptResult(NamedTuple):
     cause: str  # a `Cause`
     started: float | None = None
     ended: float | None = None
-    result: str | None = None
+    result: str | None = None  # after `ctx.restart`, the stored arguments of the next run
     error: ErrorInfo | None = None
     delay: float | None = None  # the retry policy's wait; None means no more retries
     had_no_effect: bool = False  # the error proves that the attempt had no effect

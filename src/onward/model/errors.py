@@ -44,12 +44,20 @@ class InvalidState(OnwardError):
     """The action does not fit the job's state."""
 
 
+class MailboxFull(InvalidState):
+    """A topic holds as many unread messages as it may. The message was not sent."""
+
+
 class KeyConflict(OnwardError):
     """A job with this key exists, with other arguments."""
 
 
 class StepMisuse(OnwardError):
     """A task used its context in a way that a rerun could not repeat safely."""
+
+
+class StreamFull(StepMisuse):
+    """One run of a job has emitted as much as it may. The item was not added."""
 
 
 class JobFailed(OnwardError):
@@ -77,11 +85,17 @@ class JobCancelled(OnwardError):
 class JobInDoubt(OnwardError):
     """A `once` step may or may not have taken effect, and someone must say which."""
 
-    def __init__(self, job_id: str, step: str) -> None:
-        super().__init__(job_id, step)
-        self.job_id, self.step = job_id, step
+    def __init__(self, job_id: str, step: str, reason: str | None = None) -> None:
+        """`reason` is given if the step has not begun, and may be an earlier one under a new name."""
+        super().__init__(job_id, step, *filter(None, [reason]))
+        self.job_id, self.step, self.reason = job_id, step, reason
 
     def __str__(self) -> str:
+        if self.reason:
+            return (
+                f"job {self.job_id} is in doubt about step {self.step!r}: {self.reason} "
+                "Then settle it with Job.resolve or `onward resolve`."
+            )
         return (
             f"job {self.job_id} is in doubt: step {self.step!r} may or may not have taken effect. "
             "Find out, then settle it with Job.resolve or `onward resolve`."
@@ -89,7 +103,7 @@ class JobInDoubt(OnwardError):
 
 
 class SignalTimeout(OnwardError, TimeoutError):
-    """`ctx.receive` waited its whole timeout."""
+    """`ctx.receive`, `ctx.message` or `ctx.first` waited its whole timeout."""
 
 
 class JobTimeout(OnwardError, TimeoutError):

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from onward.model.failure import ErrorInfo
+from onward.model.messages import MessageInfo
 from onward.model.states import Outcome, Phase, State, Verdict
 
 
@@ -25,7 +26,7 @@ class StepInfo:
     """A step or a wait that a job has recorded."""
 
     name: str
-    kind: str  # plain, checked, once, transaction, spawn, detached (a spawn), sleep, receive or join
+    kind: str  # plain, checked, once, transaction, spawn, detached (a spawn), close, or the kind of wait
     status: str  # done, error, waiting, timed_out, cancelled, started or in_doubt
     result: Any
     attempt: int
@@ -44,11 +45,41 @@ class LogLine:
     message: str
 
 
-class Progress(NamedTuple):
-    """How much work is done, out of a total that may be unknown."""
-
+class _Amounts(NamedTuple):
     done: float
     total: float | None
+
+
+class Progress(_Amounts):
+    """How much work is done, out of a total that may be unknown.
+
+    It is a pair. Its `message` is only an attribute, so `done, total = progress` works.
+    """
+
+    message: str | None = None
+
+    def __new__(cls, done: float, total: float | None, message: str | None = None) -> Self:
+        """Makes the pair, and gives it the message."""
+        progress = super().__new__(cls, done, total)
+        progress.message = message
+        return progress
+
+    def _asdict(self) -> dict[str, Any]:
+        """Its fields by name, with the message if it has one."""
+        return super()._asdict() | ({} if self.message is None else {"message": self.message})
+
+    def __repr__(self) -> str:
+        message = "" if self.message is None else f", message={self.message!r}"
+        return f"Progress(done={self.done!r}, total={self.total!r}{message})"
+
+
+@dataclass(frozen=True, slots=True)
+class JobStatus:
+    """How far a job has got. `attempt` is 0 until it has started."""
+
+    state: State
+    attempt: int
+    progress: Progress | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +116,14 @@ class JobInfo:
     scheduled_for: datetime | None
     unserved: bool  # it is due, and no live worker can run it
     headers: dict[str, Any] = field(default_factory=dict, repr=False)
+    messages: list[MessageInfo] = field(
+        default_factory=list, repr=False, kw_only=True
+    )  # the first unread ones
+    unread_messages: int = field(default=0, kw_only=True)  # how many there are in all
+    stream_length: int = field(default=0, kw_only=True)  # the position of the last item that it has emitted
+    run: int = field(default=1, kw_only=True)  # each `ctx.restart` begins another
+    copy_of: str | None = field(default=None, kw_only=True)  # the job on which `run_again` made this one
+    copies: tuple[str, ...] = field(default=(), kw_only=True)  # the jobs that `run_again` made of this one
     version: str = field(default="", repr=False)  # changes with its state and with each attempt
 
 

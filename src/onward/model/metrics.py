@@ -48,7 +48,7 @@ class Metrics:
                     self.totals[*task_queue, "failed"] += 1
                 continue
             self.totals[*task_queue, f"outcome:{transition.outcome}"] += 1
-            if transition.state in (State.FAILED, State.QUEUED):
+            if transition.state in (State.FAILED, State.QUEUED) and transition.outcome != Outcome.RESTARTED:
                 self.totals[*task_queue, "failed" if transition.state == State.FAILED else "retried"] += 1
             self._observe(*task_queue, "duration", [transition.duration or 0.0])
             self._observe(*task_queue, "delay", [transition.waited or 0.0])

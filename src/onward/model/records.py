@@ -11,6 +11,17 @@ class RecordKind(StrEnum):
     SLEEP = "sleep"
     RECEIVE = "receive"
     JOIN = "join"
+    MESSAGE = "message"  # one call of `ctx.message`
+    FIRST = "first"
+    AWAITED = "awaited"  # a signal or topic that is to wake the job from its latest suspension
+    RETRY = "retry"  # how often a step with its own retry policy has failed, and when it is tried again
+    STEP_TIMEOUT = "step_timeout"  # a step was stopped at its timeout, and has yet to raise that
+    PATCH = "patch"  # the answer of `ctx.patched`
+    UNMATCHED = "unmatched"  # a `once` step was put in doubt because another had gone from the code
+    RESTART = "restart"  # the job's first arguments and options, once `ctx.restart` has replaced them
+    COPY = "copy"  # a job that `run_again` made of this one
+    STREAM = "stream"  # how far the job's stream has got, and which of its items a rerun does not repeat
+    STREAM_ITEM = "stream_item"  # in a write only: it is stored in a table of its own
     SIGNAL = "signal"
     METADATA = "metadata"
     PROGRESS = "progress"
@@ -18,6 +29,7 @@ class RecordKind(StrEnum):
     STEP_UNDO = "step_undo"
     CALL_UNDO = "call_undo"
     HANDLER = "handler"
+    HANDLED = "handled"  # a failure handler that has been started, kept for `run_again`
     TIMER = "timer"  # the deadline of an asyncio timeout around a wait
     CALL = "call"  # an error, a cancellation or the order of one call of a step or wait
     FAILURE = "failure"  # where the job last failed
@@ -26,8 +38,9 @@ class RecordKind(StrEnum):
     MISMATCH = "mismatch"  # the job waits for a worker whose code fits it
 
 
+WAIT_KINDS = (RecordKind.SLEEP, RecordKind.RECEIVE, RecordKind.JOIN, RecordKind.MESSAGE, RecordKind.FIRST)
 # The kinds whose stored outcome a later attempt is given, instead of making the call again.
-REPLAYED_KINDS = (RecordKind.STEP, RecordKind.SLEEP, RecordKind.RECEIVE, RecordKind.JOIN)
+REPLAYED_KINDS = (RecordKind.STEP, *WAIT_KINDS)
 
 
 class RecordStatus(StrEnum):
@@ -53,7 +66,8 @@ class Record(NamedTuple):
     style: str | None = None  # of a step: plain, checked, once, transaction, spawn or detached (a spawn)
     ordinal: int = 0
     until: float | None = None  # of a wait: when it ends or times out
-    detail: str | None = None  # of a spawn: what identifies its call
+    detail: str | None = None  # of a spawn: what identifies its call; of a wait: what can end it, or did
+    within_step: str | None = None  # the step in whose function it was made; "" for none, None if unknown
 
 
 # This is never stored. Writing it resets the job's retry and crash counts, because the job has got past the

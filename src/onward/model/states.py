@@ -109,6 +109,7 @@ class Outcome(StrEnum):
     INTERRUPTED = "interrupted"
     CANCELLED = "cancelled"
     SUSPENDED = "suspended"
+    RESTARTED = "restarted"
 
 
 # The outcomes of an attempt whose code was stopped from outside, at a point that nobody knows.
@@ -129,6 +130,8 @@ class Cause(StrEnum):
     CANCELLED = "cancelled"
     VETOED = "vetoed"  # it was refused before its code ran
     SUSPENDED = "suspended"
+    RESTARTED = "restarted"  # it called `ctx.restart`
+    STEP_TIMED_OUT = "step_timed_out"  # it was stopped at a step's timeout, which the rerun raises there
     DOUBT = "doubt"  # it met a `once` step that began and has no outcome
     UNSTARTED = "unstarted"  # the claim was given back, and counts as no attempt
 

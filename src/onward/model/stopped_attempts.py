@@ -6,6 +6,7 @@ from onward.model.claims import AttemptResult, Claim
 from onward.model.durations import format_duration
 from onward.model.errors import JobTimeout
 from onward.model.failure import ErrorInfo, storable_text
+from onward.model.records import Record, RecordKind
 from onward.model.retry import Retry
 from onward.model.states import Cause
 
@@ -13,6 +14,7 @@ STOP_TIMEOUT = 2.0  # seconds from asking a job's code to stop until it is kille
 
 _ERROR_TYPES = {
     Cause.TIMED_OUT: "JobTimeout",
+    Cause.STEP_TIMED_OUT: "TimeoutError",
     Cause.CANCELLED: "JobCancelled",
     Cause.CRASHED: "ProcessCrashed",
 }
@@ -21,6 +23,21 @@ _ERROR_TYPES = {
 def timeout_reason(timeout: float) -> str:
     """The error message of an attempt that ran for longer than `timeout` seconds."""
     return f"it ran past its timeout of {format_duration(timeout)}"
+
+
+def step_timeout_reason(step: str, timeout: float) -> str:
+    """The error message of a step that ran for longer than `timeout` seconds."""
+    return f"step {step!r} ran past its timeout of {format_duration(timeout)}"
+
+
+def step_timeout_record(step: str, timeout: float) -> Record:
+    """The record from which a rerun learns that the step is to raise `TimeoutError`."""
+    return Record(RecordKind.STEP_TIMEOUT.value, step, value=step_timeout_reason(step, timeout))
+
+
+def step_stop_reason(timeout: float) -> str:
+    """Why such an attempt was stopped. It is logged, so it lacks the name, which may hold an argument."""
+    return f"a step ran past its timeout of {format_duration(timeout)}"
 
 
 def stopped_at(stack: str) -> str:

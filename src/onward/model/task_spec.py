@@ -43,6 +43,10 @@ class JobOptions(TypedDict, total=False):
     untyped: bool  # they are plain JSON, still to be fitted to the task's annotations
     inputs: bool  # its edges carry the results of earlier jobs into them
 
+    # Where it comes from, if not from an enqueue.
+    run: int  # counts its runs from 1, once `ctx.restart` has started another
+    copy_of: str  # the id of the job on which `run_again` was called
+
     # Its place in a workflow.
     workflow_lock: str  # the lock that the whole workflow holds
     region: str  # which member of a group that allows failures it is part of; absent if it must succeed
@@ -67,6 +71,7 @@ _JSON_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("retry", "trace", "headers", "context"), dict),
     **dict.fromkeys(("timeout", "scheduled_for"), (int, float)),
     **dict.fromkeys(("redact", "secrets", "labels", "given"), list),
+    "run": int,
     **dict.fromkeys(("lock", "workflow_lock", "exclusive", "undoes", "schedule", "schedule_id"), str),
 }
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from onward.client import current
@@ -16,6 +17,7 @@ from onward.execution.attempt import AttemptReturn
 from onward.execution.frames import awaiting_frames, stack_text, thread_frames
 from onward.execution.interrupter import Interrupter
 from onward.execution.sync_async import YIELD_ITERATIONS
+from onward.model.claims import AttemptResult
 from onward.model.stopped_attempts import STOP_TIMEOUT
 from onward.model.task_spec import load_options
 from onward.testing.inline_attempt import InlineAttempt
@@ -63,12 +65,18 @@ class InlineExecutor:
         timeout = load_options(attempt.claim.options).get("timeout", attempt.task.spec.timeout)
         timeout = timeout if self._timeouts else None
         if not attempt.task.spec.is_async:
-            with attempt.hosted(), _interrupted_after(timeout, attempt):
+
+            def time_out() -> AttemptResult:
+                return attempt.time_out(timeout or 0.0, stack_text(thread_frames(attempt.thread)))
+
+            attempt.deadline = partial(_interrupted_after, attempt) if self._timeouts else None
+            with attempt.hosted(), _interrupted_after(attempt, timeout, time_out):
                 result = _context_for(attempt).run(attempt.run)
                 if attempt.dead:
                     attempt.release_resources()
                 return result
             return None  # `hosted` has swallowed a stop that came just as the task returned
+        attempt.deadline = partial(_cancelled_after, attempt) if self._timeouts else None
         if self.callers_loop is not None:
             return asyncio.run_coroutine_threadsafe(_run_async(attempt, timeout), self.callers_loop).result()
         return self._runner.get_loop().run_until_complete(_run_async(attempt, timeout))
@@ -84,8 +92,10 @@ def _context_for(attempt: InlineAttempt) -> contextvars.Context:
 
 
 @contextmanager
-def _interrupted_after(timeout: float | None, attempt: InlineAttempt) -> Iterator[None]:
-    """Stops the sync job that runs in the block once `timeout` seconds have passed."""
+def _interrupted_after(
+    attempt: InlineAttempt, timeout: float | None, time_out: Callable[[], AttemptResult]
+) -> Iterator[None]:
+    """Calls `time_out` and stops the sync job if the block takes longer than `timeout` seconds."""
     if timeout is None:
         yield
         return
@@ -93,7 +103,7 @@ def _interrupted_after(timeout: float | None, attempt: InlineAttempt) -> Iterato
 
     def enforce_timeout() -> None:
         if not ended.wait(timeout):
-            attempt.time_out(timeout, stack_text(thread_frames(attempt.thread)))
+            time_out()
         while not ended.is_set():
             interrupter.interrupt(attempt)
             ended.wait(INTERRUPT_INTERVAL)
@@ -110,6 +120,34 @@ def _interrupted_after(timeout: float | None, attempt: InlineAttempt) -> Iterato
         yield
 
 
+@contextmanager
+def _cancelled_after(
+    attempt: InlineAttempt, timeout: float, time_out: Callable[[], AttemptResult]
+) -> Iterator[None]:
+    """Calls `time_out` and stops the async job if the block takes longer than `timeout` seconds."""
+    loop, ended = attempt.loop, threading.Event()
+
+    def stop() -> None:
+        if not ended.is_set():
+            _stop_async(attempt, time_out())
+
+    def arm() -> None:
+        if not ended.is_set():
+            attempt.timers.append(loop.call_later(timeout, stop))
+
+    loop.call_soon_threadsafe(arm, context=contextvars.Context())  # outside the job, whose timers are tracked
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+def _stop_async(attempt: InlineAttempt, attempt_result: AttemptResult) -> None:
+    """Cancels an async job, and kills it if that does not end it soon."""
+    attempt.cancel()
+    attempt.timers.append(attempt.loop.call_later(STOP_TIMEOUT, attempt.kill, attempt_result))
+
+
 async def _run_async(attempt: InlineAttempt, timeout: float | None) -> AttemptReturn:
     """Runs an async job on this loop. If it is stopped, waits until all that it started has ended."""
     loop, background = asyncio.get_running_loop(), attempt.background
@@ -121,20 +159,23 @@ async def _run_async(attempt: InlineAttempt, timeout: float | None) -> AttemptRe
             loop.call_soon_threadsafe(background.cancel_tasks)
 
     def time_out(seconds: float) -> None:
-        attempt_result = attempt.time_out(seconds, stack_text(awaiting_frames(main)))
-        attempt.cancel()
-        cleanup.callback(loop.call_later(STOP_TIMEOUT, attempt.kill, attempt_result).cancel)
+        _stop_async(attempt, attempt.time_out(seconds, stack_text(awaiting_frames(main))))
 
-    attempt.on_death = on_death
+    def cancel_timers() -> None:
+        for timer in attempt.timers:
+            timer.cancel()
+
+    attempt.on_death, attempt.loop = on_death, loop
     loop_hooks.track_tasks(loop)
     with attempt.hosted(), _silencing_task_errors(attempt), ExitStack() as cleanup:
         # Each attempt gets new threads for `to_thread`, since `check_idempotent` can trace only new ones.
         threads = ThreadPoolExecutor(32, "onward-to-thread")
         cleanup.callback(threads.shutdown, wait=False)
+        cleanup.callback(cancel_timers)
         cleanup.enter_context(loop_hooks.tracking_thread_calls(loop, threads))
         background.add_task(main := loop.create_task(attempt.arun(), context=_context_for(attempt)))
         if timeout is not None:
-            cleanup.callback(loop.call_later(timeout, time_out, timeout).cancel)
+            attempt.timers.append(loop.call_later(timeout, time_out, timeout))
         await asyncio.wait([main])
         while attempt.stop_asked and (running := [task for task in background.tasks if not task.done()]):
             background.cancel_tasks()

@@ -10,7 +10,7 @@ import gc
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
@@ -23,7 +23,14 @@ from onward.model.claims import AttemptResult, Claim
 from onward.model.failure import ErrorInfo, is_onward_file
 from onward.model.records import Record
 from onward.model.states import Cause
-from onward.model.stopped_attempts import stopped_at, stopped_result, timed_out_result, timeout_reason
+from onward.model.stopped_attempts import (
+    step_stop_reason,
+    step_timeout_record,
+    stopped_at,
+    stopped_result,
+    timed_out_result,
+    timeout_reason,
+)
 from onward.model.write_buffer import Write, WriteBuffer
 
 if TYPE_CHECKING:
@@ -58,6 +65,8 @@ _JOB_EXCEPTIONS = (
 class InlineAttempt(Attempt):
     """An attempt in the Sandbox. It is its own `Host`, and writes straight to the Sandbox's database."""
 
+    loop: asyncio.AbstractEventLoop  # that of an async job
+
     def __init__(self, worker: AttemptStore, claim: Claim) -> None:
         super().__init__(worker.app, claim, 0, self)
         self._worker = worker
@@ -70,6 +79,11 @@ class InlineAttempt(Attempt):
         module = self.task.fn.__module__
         # The task's own package counts as the user's code even if it is installed.
         self._task_package = f"{module if module.startswith('onward.') else module.partition('.')[0]}."
+        # The executor sets this. It calls its second argument if the block outlasts its first, in seconds.
+        self.deadline: Callable[[float, Callable[[], AttemptResult]], AbstractContextManager[None]] | None = (
+            None
+        )
+        self.timers: list[asyncio.TimerHandle] = []  # the executor's, on the loop of an async job
         self.on_death: Callable[[], None] = lambda: None
 
     # The attempt is its own `Host`
@@ -113,6 +127,22 @@ class InlineAttempt(Attempt):
         if not self.dead:
             with self._buffer_lock:
                 self.writes.post(self.claim.fence, records)
+
+    @contextmanager
+    def step_deadline(self, serial: int, step: str, timeout: float, stop_after: float) -> Iterator[bool]:
+        """Stops the attempt if the block takes longer than `stop_after` real seconds."""
+
+        def time_out() -> AttemptResult:
+            if self.forced_result is None:
+                self.post(serial, [step_timeout_record(step, timeout)])
+                self.forced_result = stopped_result(
+                    self.claim, Cause.STEP_TIMED_OUT, step_stop_reason(timeout)
+                )
+            self.ask_to_stop()
+            return self.forced_result
+
+        with nullcontext() if self.deadline is None else self.deadline(stop_after, time_out):
+            yield self.deadline is not None
 
     def leased(self) -> bool:
         """Always true, since no other worker can take the Sandbox's jobs."""

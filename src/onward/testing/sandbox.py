@@ -185,11 +185,15 @@ class Sandbox:
         """Like `drive`, in another thread and with async jobs on the caller's event loop."""
         return await asyncio.to_thread(self.drive, work, asyncio.get_running_loop())
 
-    def _wait_for(self, job_id: str, timeout: float | None, loop: Loop) -> None:
-        """Stands in for the workers that `Job.result` would wait for."""
+    def _wait_for(
+        self, job_id: str, timeout: float | None, loop: Loop, has_news: Callable[[], bool] | None
+    ) -> None:
+        """Stands in for the workers that `Job.result` would wait for, or with `has_news`, `Job.stream`."""
         engine = self.engine
 
         def has_finished() -> bool:
+            if has_news is not None:
+                return has_news()
             with suppress(OnwardError):
                 return engine.database.read(lambda tx: results.result_of(tx, job_id)) is not None
             return True
@@ -203,6 +207,8 @@ class Sandbox:
         if not has_finished():
             info = self.app.job(job_id).info()
             when = "cannot finish" if timeout is None else f"did not finish within {timeout:g} s"
+            if has_news is not None:
+                when = "emits no more" if timeout is None else f"emitted nothing within {timeout:g} s"
             why = f"waiting for {info.waiting_for}" if info.waiting_for else info.state
             raise TimeoutError(f"job {job_id} {when} in this sandbox: it is {why}")
 

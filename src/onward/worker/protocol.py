@@ -198,6 +198,15 @@ class PostRecords(NamedTuple):
     records: list[Fields]
 
 
+class StepDeadline(NamedTuple):
+    """Says that a step with a timeout has begun, or with no `stop_after`, that it has ended."""
+
+    serial: int
+    step: str
+    timeout: float
+    stop_after: float | None  # the seconds from now after which the job is to be stopped
+
+
 # From a runner to the supervisor: about listeners and retry policies.
 
 
@@ -246,7 +255,7 @@ class RetryPolicyAnswer(NamedTuple):
 
 
 ToRunner = Setup | RunJobs | ExtendLease | WriteReply | StopJob | DeliverEvents | AskRetryPolicy | Quit
-JobReport = JobEnded | JobStuck | JobStack | JobStopped | WriteRecords | PostRecords
+JobReport = JobEnded | JobStuck | JobStack | JobStopped | WriteRecords | PostRecords | StepDeadline
 DeliveryReport = DeliveryPlanned | ListenerStarted | ListenerEnded | ListenerPostponed | DeliveryDispatched
 ToSupervisor = (
     RunnerReady | LoadFailed | SourcesLoaded | JobDone | JobReport | DeliveryReport | RetryPolicyAnswer

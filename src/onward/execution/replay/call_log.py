@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from onward.execution.replay.calls import ANY_SCOPE, CallOutcome, RecordedCall, RecordKey, calls_in
@@ -100,6 +101,16 @@ class CallLog:
         # Changes that must be stored before the next effect are counted. So are those known to be stored.
         self.may_skip_calls = False  # the task has read saved metadata, and may resume from there
         self._needed_writes = self._confirmed_writes = 0
+
+    @cached_property
+    def earlier_keys(self) -> set[RecordKey]:
+        """The steps and waits of which earlier attempts logged a call."""
+        return {call.key for call in list(self._recorded.values())}
+
+    @cached_property
+    def concurrent_keys(self) -> set[RecordKey]:
+        """Those of them that ran beside another call, and that a rerun is to make again."""
+        return {call.key for call in list(self._recorded.values()) if call.concurrent and call.expected}
 
     def next_position(self, call: RecordedCall) -> int:
         """Returns the position of something that happens to `call` now, and notes the time in the call."""

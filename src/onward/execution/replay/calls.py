@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from onward.model.records import Record, RecordKind, RecordStatus
+from onward.model.records import WAIT_KINDS, Record, RecordKind, RecordStatus
 
 if TYPE_CHECKING:
     from onward.execution.replay.branches import Branches
@@ -77,6 +77,7 @@ class RecordedCall(StoredCall):
     step: Record = Record("", "")  # noqa: RUF009  # the record of its step or wait, without a result
     stored: bool = False  # the database has, or is being sent, a record of the call
     status_sent: bool = False  # the step's own record shows its failure
+    result_to_post: Record | None = None  # a wait's result that is stored only once the task gets it
 
     # What `CallLog` needs to decide whether a failed call may run again
     raised: BaseException | None = None  # the error or cancellation that the task got
@@ -114,8 +115,8 @@ class RecordedCall(StoredCall):
 
     @property
     def is_wait(self) -> bool:
-        """Whether it is a sleep, a receive or a join, and not a step or a save."""
-        return self.kind in (RecordKind.SLEEP, RecordKind.RECEIVE, RecordKind.JOIN)
+        """Whether it is a wait, such as a sleep or a join, and not a step or a save."""
+        return self.kind in WAIT_KINDS
 
     @property
     def failed(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 from onward.execution.host import HostedAttempt
 from onward.execution.interrupts import is_unwinding
@@ -12,10 +12,15 @@ from onward.execution.replay.call_log import CallLog
 from onward.execution.replay.call_order import CallOrder
 from onward.execution.replay.calls import RecordedCall, RecordKey
 from onward.execution.replay.failure_counts import FailurePlace
+from onward.execution.replay.history import History
+from onward.execution.replay.inbox import Inbox
+from onward.execution.replay.spawned_jobs import JoinedJobs, PendingSpawns
+from onward.execution.replay.stream_writer import StreamWriter
 from onward.model.claims import ReplayData
 from onward.model.errors import StepMisuse
 from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.retry import members
+from onward.model.task_spec import JobOptions
 
 # The steps whose functions this code runs in, outermost first.
 enclosing_steps: ContextVar[tuple[RecordKey, ...]] = ContextVar("onward_enclosing", default=())
@@ -23,6 +28,8 @@ enclosing_steps: ContextVar[tuple[RecordKey, ...]] = ContextVar("onward_enclosin
 
 class _ReplayingAttempt(HostedAttempt, Protocol):
     """What `Replay` needs of its attempt."""
+
+    options: JobOptions
 
     @property
     def replay_data(self) -> ReplayData:
@@ -40,9 +47,10 @@ class Replay:
 
     def __init__(self, attempt: _ReplayingAttempt) -> None:
         self._attempt = attempt
-        stored = (Record(*row) for row in attempt.replay_data.records)
+        stored = [Record(*row) for row in attempt.replay_data.records]
         self.records = {(record.kind, record.name): record for record in stored}
         self.log = CallLog(self.records.values())
+        self.history = History(stored, self.log)
         self.failure_counts = FailurePlace(attempt, self.records)
         self.under_way: dict[RecordKey, RecordedCall] = {}  # the calls that have no outcome yet
         self.running: set[RecordKey] = set()  # the steps and waits that are doing their work now
@@ -53,6 +61,10 @@ class Replay:
             set()
         )  # enqueued outside any step, and so again by a rerun
         self.safe_errors: list[BaseException] = []  # errors of steps that prove that they had no effect
+        self.spent_errors: list[BaseException] = []  # errors that a step's own retry policy has given up on
+        self.spawn_count = 0  # how many children this attempt has enqueued
+        self.pending_spawns: PendingSpawns | None = None
+        self._stream: StreamWriter | None = None
         self.closed = False  # the task's function has ended, so no further step may start
         self.call_count = 0  # how many steps and waits the task has come to
         self._completed: set[RecordKey] = set()
@@ -65,6 +77,28 @@ class Replay:
         saved = [record for record in self.records.values() if record.kind == RecordKind.METADATA]
         self.log.may_skip_calls = bool(saved)
         return {record.name: self._attempt.decoded(record.value or "null") for record in saved}
+
+    def read_metadata(self) -> dict[str, Any]:
+        """The metadata, for the task. From here on it may resume from a checkpoint, and so skip calls."""
+        self.history.note_metadata_read()
+        return self.metadata
+
+    @cached_property
+    def inbox(self) -> Inbox:
+        """The messages that the attempt has read ahead."""
+        return cast(Inbox, vars(self).setdefault("inbox", Inbox()))  # two threads may get here at once
+
+    @cached_property
+    def joined_jobs(self) -> JoinedJobs:
+        """The results of other jobs that the attempt has read ahead."""
+        return cast(JoinedJobs, vars(self).setdefault("joined_jobs", JoinedJobs()))
+
+    @property
+    def stream(self) -> StreamWriter:
+        """The state of the job's stream. Hold `log.lock` to use it."""
+        if self._stream is None:
+            self._stream = StreamWriter(self.records, self._attempt.options.get("run", 1))
+        return self._stream
 
     @property
     def has_step_in_doubt(self) -> bool:
@@ -105,6 +139,7 @@ class Replay:
         if kind == RecordKind.METADATA:  # a save is made afresh each time
             return None
         self.call_count += 1
+        self.history.reached.add(key)
         if kind != RecordKind.JOIN and (key in self.under_way or key in self._completed):
             fix = f'give each its own name, such as f"{name}-{{i}}" in a loop'
             self._attempt.fail(StepMisuse(f"the {kind} {name!r} is used twice in one attempt; {fix}"))
@@ -134,15 +169,37 @@ class Replay:
     def post(self, records: Iterable[Record] = ()) -> None:
         """Writes without waiting, behind any changes to the call log. No later effect overtakes the write."""
         with self.log.lock:
-            unsent, _ = self.log.take_unsent()
-            if everything := [*unsent, *records]:
-                self.remember(everything)
+            everything, _ = self.take_writes(records)
+            if everything:
                 self.log.require_write()
                 self._attempt.host.post(self._attempt.serial, everything)
 
+    def take_writes(self, records: Iterable[Record]) -> tuple[list[Record], int]:
+        """All that is to be written with these records, and the number to `log.confirm` once it is stored.
+
+        Hold `log.lock` until it is sent. The attempt's own copy changes now, as nothing can cancel the write.
+        """
+        unsent, number = self.log.take_unsent()
+        everything = [*unsent, *records]
+        if self._stream is not None:
+            everything += self._stream.records_with(everything, enclosing_steps.get())
+        self.remember(everything)
+        return everything, number
+
+    def settle_stream(self) -> None:
+        """Keeps a rerun from repeating the items so far, ahead of a record that is written directly."""
+        if self._stream is not None:
+            with self.log.lock:
+                self.post(self._stream.settle())
+
     def errors(self) -> list[BaseException]:
         """Every error that a step or wait has raised in this attempt."""
-        return [*self.log.errors, *self.safe_errors]
+        return [*self.log.errors, *self.safe_errors, *self.spent_errors]
+
+    def is_spent(self, error: BaseException) -> bool:
+        """Whether `error` is one that a step's own retry policy has given up on, or was raised from one."""
+        causes = _error_chain(error, with_context=False)
+        return any(id(member) in causes for spent in self.spent_errors for member in members(spent))
 
     def proves_harmless(self, error: BaseException) -> bool:
         """Whether the attempt had no effect: no step completed, and its step declared `error` safe."""

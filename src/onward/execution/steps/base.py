@@ -1,7 +1,8 @@
 """What all steps and waits share: looking up their record, storing records, and ending the attempt."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import islice
 from typing import TYPE_CHECKING, NoReturn
 
 from onward.client import current, tracing
@@ -9,14 +10,19 @@ from onward.execution.attempt_state import AttemptState
 from onward.execution.frames import traceback_here
 from onward.execution.interrupts import AttemptStopped, StopReason
 from onward.execution.mode import Mode
+from onward.execution.replay.call_log import enclosing_call
 from onward.execution.replay.calls import RecordedCall
 from onward.execution.replay.state import enclosing_steps
 from onward.model import names
+from onward.model.errors import JobInDoubt
 from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.states import Cause
 
 if TYPE_CHECKING:
     from onward.execution.replay.branches import Branches
+
+Aliases = str | Iterable[str]  # a call's earlier names, oldest first
+MAX_ALIASES = 100
 
 
 class StepBase:
@@ -44,10 +50,25 @@ class StepBase:
         self._enter("ctx.save" if is_save else f"the {kind} {name!r}", even_if_stopping=is_save)
         name = names.checked(name, f"a {kind}'s name")
         known = self._replay.reach((kind, name))
+        history = self._replay.history
         if is_save:
-            return Record(kind, name, style=style), known
-        ordinal = known.ordinal if known else self._replay.next_ordinal()
-        return Record(kind, name, style=style, ordinal=ordinal), known
+            ordinal = max(history.last_ordinal, history.checkpoint_ordinal or 0)
+            return Record(kind, name, style=style, ordinal=ordinal), known
+        # A call that failed keeps its place, so that the records behind it still count as lying ahead.
+        earlier = known or history.calls.get((kind, name))
+        ordinal = earlier.ordinal if earlier and earlier.ordinal else self._replay.next_ordinal()
+        history.last_ordinal = max(history.last_ordinal, ordinal)
+        within_step = steps[-1][1] if (steps := enclosing_steps.get()) else ""
+        return Record(kind, name, style=style, ordinal=ordinal, within_step=within_step), known
+
+    def _recorded_name(self, kind: str, name: str, aliases: Aliases) -> str:
+        """The name under which this job knows a step or wait that may have had other names before."""
+        if not (earlier_names := checked_aliases(aliases)):
+            return name
+        name = names.checked(name, f"a {kind}'s name")
+        if kind == RecordKind.STEP:
+            self._attempt.step_keys.add_aliases(name, earlier_names)
+        return self._replay.history.recorded_name(kind, name, earlier_names)
 
     @contextmanager
     def _running(self, step: Record) -> Iterator[None]:
@@ -89,6 +110,7 @@ class StepBase:
         That commit cannot carry the call log, so all of the log is stored first.
         """
         self._replay.order_in(call.scope).note_result(call)
+        self._replay.settle_stream()
         if call.concurrent:
             self._replay.log.require_write()
         await self._prepare(records)
@@ -109,12 +131,31 @@ class StepBase:
         if not records and not log.needs_write:
             return
         with log.lock:  # so that threads send their writes in the order in which they took them
-            unsent, number = log.take_unsent()
-            self._replay.remember(unsent + records)  # first, as cancelling the wait does not cancel the write
-            stored = self._mode.store(unsent + records)
+            everything, number = self._replay.take_writes(records)
+            stored = self._mode.store(everything)
         if not await stored():
             self._attempt.stop_for_lost_claim()
         log.confirm(number)
+
+    async def _store_pending_spawns(self) -> None:
+        """Stores the spawns that were waiting to share a transaction."""
+        if not (pending := self._replay.pending_spawns):
+            return
+        try:
+            with self._replay.busy():
+                await self._mode.offload(lambda _: pending.store())
+        except Exception as error:  # those spawns have returned, so the task cannot handle it
+            await self._fail(error, final=False)
+
+    async def _stop_in_doubt(self, step: Record, cause: BaseException | None) -> NoReturn:
+        """Ends the attempt with the job in doubt, until a person says whether the step happened."""
+        known = self._replay.records.get((step.kind, step.name))
+        reason = known.detail if known is not None and known.style == "once" else None
+        doubt = JobInDoubt(self._attempt.claim.id, step.name, reason)
+        doubt.__cause__ = cause
+        if cause is not None and (call := enclosing_call.get()) is not None:
+            self._replay.end_with(cause, call.id)  # its function may run again once the doubt is resolved
+        await self._stop_when_idle(StopReason(Cause.DOUBT, doubt))
 
     async def _fail(self, error: BaseException, final: bool = True) -> NoReturn:
         """Ends the attempt with an error that the task cannot catch, once its other steps have finished."""
@@ -128,7 +169,7 @@ class StepBase:
         Raising at once would make a `TaskGroup` cancel the steps that run beside this one. A suspension
         passes the `branches` of the code that waits, whose timeouts are to go on.
         """
-        if stop_reason.error is not None:
+        if stop_reason.cause is not Cause.SUSPENDED:
             self._attempt.set_stop_reason(stop_reason)
         while not self._attempt.stop_asked and not self._mode.blocks_event_loop:
             call_count, was_idle = self._replay.call_count, self._is_idle()
@@ -139,7 +180,7 @@ class StepBase:
                 was_idle and call_count == self._replay.call_count and not await self._keep_timeouts(branches)
             ):
                 break
-        if self._replay.closed and stop_reason.error is None:
+        if self._replay.closed and stop_reason.cause is Cause.SUSPENDED:
             raise AttemptStopped  # the task has ended meanwhile, and its result or error stands
         self._attempt.set_stop_reason(stop_reason)
         self._attempt.cancel_other_branches()
@@ -164,6 +205,18 @@ class StepBase:
         return replay.running <= replay.stopped_steps and not (
             replay.busy_calls or replay.order_in("").has_queue
         )
+
+
+def checked_aliases(aliases: Aliases) -> list[str]:
+    """Returns `aliases=` as a list of names, or raises."""
+    if aliases == ():
+        return []
+    if not isinstance(aliases, Iterable) or isinstance(aliases, set | frozenset):
+        raise TypeError(f"aliases= takes a list of earlier names, oldest first, not {type(aliases).__name__}")
+    listed = [aliases] if isinstance(aliases, str) else list(islice(aliases, MAX_ALIASES + 1))
+    if len(listed) > MAX_ALIASES:
+        raise ValueError(f"aliases= takes at most {MAX_ALIASES} names")
+    return [names.checked(alias, "an alias") for alias in listed]
 
 
 def _erasures(records: list[Record]) -> list[Record]:

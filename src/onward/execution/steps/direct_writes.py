@@ -5,11 +5,10 @@ All its other records go through its host, which on a worker batches them with t
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
-from onward import drafts
 from onward.client import tracing
 from onward.execution.attempt_state import AttemptState
 from onward.model.errors import DatabaseUnavailable
@@ -17,7 +16,7 @@ from onward.model.new_jobs import StoredJobId, Submission, newly_stored
 from onward.model.records import Record, RecordStatus
 from onward.store.db.transaction import Transaction
 from onward.store.engine import propagate
-from onward.store.jobs import insert, records
+from onward.store.jobs import insert, mailboxes, records
 from onward.store.workflows import waits
 
 T = TypeVar("T")
@@ -69,33 +68,65 @@ def _look_up(tx: Transaction, attempt: AttemptState, step: Record) -> _StepLooku
     return _StepLookup(known if known is not None and known.status == RecordStatus.DONE else None)
 
 
-def spawn(attempt: AttemptState, step: Record, new: Submission) -> tuple[Record, bool]:
-    """Enqueues a child together with the step's record, unless that record exists.
+def read(attempt: AttemptState, work: Callable[[Transaction], T]) -> T:
+    """Runs `work`, which only reads, trying again for as long as the database is unavailable."""
+    while True:
+        try:
+            return attempt.app.database.read(work)
+        except DatabaseUnavailable:
+            pause_for_outage(attempt)
 
-    Returns the record, and whether a key made an existing job stand in for the new one.
+
+def spawn(attempt: AttemptState, spawns: Sequence[tuple[Record, Submission]]) -> list[tuple[Record, bool]]:
+    """Enqueues children in one transaction, each together with its step's record, unless that exists.
+
+    Returns each record, and whether a key made an existing job stand in for the new one.
     """
-    (new,) = drafts.prepare(attempt.app, [new], attempt.options)
+    fence, submissions = attempt.claim.fence, [new for _, new in spawns]
 
-    def work(tx: Transaction) -> tuple[Record, StoredJobId] | None:
-        if (found := _look_up(tx, attempt, step)) is None:
+    def work(tx: Transaction) -> list[tuple[Record, StoredJobId]] | None:
+        if (fence.job_id, fence.token) not in records.lock_current_claims(tx, [fence]):
             return None
-        if (known := found.completed) is not None:
-            job_id = json.loads(known.value or "")
-            return known, StoredJobId(job_id, job_id != new.id)
-        (stored,) = insert.submit(tx, traced, attempt.claim.id)
-        # A job that a key returned is no child, unless `replace=` has made it this call's.
-        is_child = not stored.duplicate or (new.key is not None and new.key.kind == "replace")
-        style = step.style if is_child else "detached"
-        done = step._replace(value=json.dumps(stored.id), style=style)
-        records.put(tx, [(attempt.claim.fence, [done])])
-        propagate.cancel_late_child(tx, attempt.claim.id)
-        return done, stored
+        done = records.completed_steps(tx, fence.job_id, [step.name for step, _ in spawns])
+        fresh = [(step, new) for (step, _), new in zip(spawns, traced, strict=True) if step.name not in done]
+        stored = insert.submit(tx, [new for _, new in fresh], fence.job_id) if fresh else []
+        for (step, new), job in zip(fresh, stored, strict=True):
+            # A job that a key returned is no child, unless `replace=` has made it this call's.
+            is_child = not job.duplicate or (new.key is not None and new.key.kind == "replace")
+            done[step.name] = step._replace(
+                value=json.dumps(job.id), style=step.style if is_child else "detached"
+            )
+        records.put(tx, [(fence, [done[step.name] for step, _ in fresh])])
+        propagate.cancel_late_child(tx, fence.job_id)
+        job_ids = [json.loads(done[step.name].value or "") for step, _ in spawns]
+        return [
+            (done[step.name], StoredJobId(job_id, job_id != new.id))
+            for (step, new), job_id in zip(spawns, job_ids, strict=True)
+        ]
 
     telemetry = tracing.telemetry()
-    with telemetry.enqueueing([new]) if telemetry else nullcontext([new]) as traced:
-        record, stored = retry_through_outage(attempt, work)
-    attempt.app.listeners.notify_enqueued(newly_stored([new], [stored]))
-    return record, stored.duplicate
+    with telemetry.enqueueing(submissions) if telemetry else nullcontext(submissions) as traced:
+        outcomes = retry_through_outage(attempt, work)
+    attempt.app.listeners.notify_enqueued(newly_stored(submissions, [job for _, job in outcomes]))
+    return [(record, job.duplicate) for record, job in outcomes]
+
+
+def close_topic(attempt: AttemptState, step: Record, topic: str, after: int) -> Record:
+    """Closes a topic, and moves its messages beyond the position `after` into the step's record."""
+    fence = attempt.claim.fence
+
+    def work(tx: Transaction) -> Record:
+        # First, so that the job's row is not locked while this waits for a sender's transaction.
+        mailboxes.close(tx, fence.job_id, topic, attempt.options.get("run", 1))
+        if (found := _look_up(tx, attempt, step)) is None:
+            attempt.stop_for_lost_claim()
+        if found.completed is not None:
+            return found.completed
+        done = step._replace(value=f"[{','.join(mailboxes.take_all(tx, fence.job_id, topic, after))}]")
+        records.put(tx, [(fence, [done])])
+        return done
+
+    return retry_through_outage(attempt, work)
 
 
 def reach_wait(attempt: AttemptState, wait: Record, duration: float | None, timed: bool) -> waits.WaitResult:

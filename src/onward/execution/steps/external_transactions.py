@@ -79,7 +79,8 @@ class ExternalRun:
 
     def __init__(self, attempt: AttemptState, step: Record, target: Target) -> None:
         self._attempt, self._target = attempt, target
-        self._step_name, self._receipt_key = step.name, (attempt.claim.id, step.name)
+        self._step_name = step.name
+        self._receipt_key = attempt.claim.id, attempt.step_keys.receipt_name(step.name)
         self._stage = _Stage.UNKNOWN
         self._result: str | None = None
         self._tables = ReceiptTables([])
@@ -168,7 +169,7 @@ class ExternalRun:
     def _check_claim(self, tx: Transaction) -> str | None:
         """The owner to write in the receipt if this run is to do the work, or else None."""
         holds_claim = receipts.is_claim_current(tx, self._attempt.claim.fence)
-        if (known := receipts.recorded(tx, self._receipt_key)) is not None:
+        if (known := receipts.recorded(tx, (self._attempt.claim.id, self._step_name))) is not None:
             self._result = known.value
         return receipts.owner(tx) if holds_claim and known is None else None
 

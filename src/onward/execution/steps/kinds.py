@@ -1,27 +1,28 @@
-"""What each kind of step does (plain, checked, `once`, transaction and spawn), and `save`."""
+"""What each kind of step does (plain, checked, `once` and transaction), and `save`."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from onward import drafts
-from onward.client import workflow_builder
+from onward.client import current, workflow_builder
 from onward.client.aio import in_thread
-from onward.execution.interrupts import StopReason
-from onward.execution.replay.call_log import enclosing_call
 from onward.execution.replay.calls import RecordedCall
-from onward.execution.steps import direct_writes, spawn_check, transactional
-from onward.execution.steps.waits import Waits
-from onward.job import Job
+from onward.execution.replay.stream_writer import anchor, checksum
+from onward.execution.steps import transactional
+from onward.execution.steps.base import Aliases
+from onward.execution.steps.children import Children
+from onward.execution.steps.code_changes import CodeChanges
+from onward.execution.steps.messages import Messages
+from onward.execution.steps.policies import StepPolicies
 from onward.model import names
-from onward.model.errors import Abort, JobInDoubt, StepMisuse, UnstorableValue
-from onward.model.new_jobs import Submission
+from onward.model.durations import Duration
+from onward.model.errors import Abort, StepMisuse, UnstorableValue
 from onward.model.records import Record, RecordKind, RecordStatus
-from onward.model.retry import members
-from onward.model.states import Cause
+from onward.model.retry import Retry, members
 from onward.model.values import encode
-from onward.workflow import Call, checked_follow_up, refuse_connection
+from onward.workflow import Call, checked_follow_up
 
 if TYPE_CHECKING:
     from onward.context import Errors, Lookup
@@ -33,7 +34,20 @@ _NOT_YET = object()  # what a step's check gives if the effect has not happened
 _Commit = Callable[[Record, Callable[[Any], str]], Record]
 
 
-class Steps(Waits):
+class _StepOptions(NamedTuple):
+    """The checked arguments of one call of `ctx.step`."""
+
+    name: str  # in today's code, which may not be the name of its record
+    fn: Callable[[], Any]
+    check: "Lookup | None"
+    once: bool
+    safe: tuple[type[Exception], ...]
+    undo: Call[Any] | None
+    retry: Retry | None
+    timeout: float | None
+
+
+class Steps(StepPolicies, Children, Messages, CodeChanges):
     """Implements the methods of `Context` that have the same names, for both their sync and async forms.
 
     Each checks its arguments and passes its work to `_call`, which skips that work if its outcome is
@@ -47,6 +61,9 @@ class Steps(Waits):
             f"metadata[{names.checked(key, 'a metadata key')!r}]",
             hints=self._attempt.app.tasks.annotations,
         )
+
+        if (where := anchor.get()).save is None and not current.inside_step.get():
+            anchor.set(where._replace(save=checksum(key + stored)))
 
         async def run(call: RecordedCall, _: object) -> Record:
             saved = call.step._replace(value=stored)
@@ -64,48 +81,75 @@ class Steps(Waits):
         once: bool,
         safe: "Errors",
         undo: Call[Any] | None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        aliases: Aliases = (),
     ) -> Any:
-        """Runs `fn` and records its result, or returns the result that is recorded.
+        """Runs `fn` and records its result, or returns the result that is recorded."""
+        _require_function(fn)
+        if check is not None:
+            _require_function(check)
+        policy, span = self._checked_policies(retry, timeout)
+        options = _StepOptions(name, fn, check, once, _error_classes(safe), undo, policy, span)
+        name, run = self._recorded_name(_STEP, name, aliases), partial(self._try_step, options)
+        style = "once" if once else "checked" if check else "plain"
+        if policy is None:
+            return await self._call(_STEP, name, style, run)
+        try:
+            return await self._call(_STEP, name, style, partial(self._with_retries, policy, run))
+        except Exception as error:
+            self._replay.spent_errors.append(error)
+            raise
+
+    async def _try_step(self, options: _StepOptions, call: RecordedCall, known: Record | None) -> Record:
+        """Runs a step's function once, unless its check finds the effect.
 
         A `once` step stores its intent before it begins. A rerun that finds only that intent puts the job in
         doubt, unless `check` can tell what happened.
         """
-        _require_function(fn)
-        if check is not None:
-            _require_function(check)
-        safe_errors = _error_classes(safe)
-
-        async def run(call: RecordedCall, known: Record | None) -> Record:
-            step = call.step
-            undo_records = self._undo_records(step, undo)
-            with self._running(step):
-                await self._await_lease()
-                if check is not None and (found := await self._run_check(step, check)) is not _NOT_YET:
-                    return await self._store_result(call, found, undo_records)
-                # An earlier run began this step. UNPROVEN means that a "no" from its check cannot be trusted.
-                if known is not None and (check is None or known.status == RecordStatus.UNPROVEN):
-                    await self._stop_in_doubt(step, None)
-                intent = [step._replace(status=RecordStatus.INTENT.value)] if once else []
-                await self._prepare(undo_records + intent)
-                try:
-                    value = await self._mode.invoke(fn)
-                except Exception as error:
-                    self._raise_if_step_stopped(step)
-                    if check is None or (value := await self._run_check(step, check)) is _NOT_YET:
-                        is_safe = _is_among(error, (Abort, *safe_errors))
-                        await self._handle_error(
-                            call, error, is_safe, check is not None, undo_records, intent
-                        )
-                except BaseException as cancellation:
-                    if once and self._attempt.stop_reason is None:
-                        await self._handle_cancelled_once_step(call, check, cancellation)
-                    raise
+        step, check, once = call.step, options.check, options.once
+        undo_records = self._undo_records(step, options.undo)
+        await self._require_stable_key(options.name)
+        with self._running(step):
+            await self._await_lease()
+            if check is not None and (found := await self._run_check(step, check)) is not _NOT_YET:
+                return await self._store_result(call, found, undo_records)
+            timed_out = await self._take_earlier_timeout(step)
+            # An earlier run began this step. UNPROVEN means that a "no" from its check cannot be trusted.
+            if known is not None and (known.status == RecordStatus.UNPROVEN or not (check or timed_out)):
+                await self._stop_in_doubt(step, None)
+            if once and known is None:
+                await self._refuse_if_renamed(call)
+            intent = [step._replace(status=RecordStatus.INTENT.value)] if once else []
+            await self._prepare(undo_records + intent)
+            try:
+                if timed_out is not None:
+                    raise timed_out
+                if options.timeout is None:
+                    value = await self._mode.invoke(options.fn)
+                else:
+                    value = await self._invoke_with_timeout(step, options.fn, options.timeout)
+            except Exception as error:
                 self._raise_if_step_stopped(step)
-                return await self._store_result(call, value)
+                if check is None or (value := await self._run_check(step, check)) is _NOT_YET:
+                    await self._handle_error(call, error, options, undo_records, intent)
+            except BaseException as cancellation:
+                if once and self._attempt.stop_reason is None:
+                    await self._handle_cancelled_once_step(call, check, cancellation)
+                raise
+            self._raise_if_step_stopped(step)
+            return await self._store_result(call, value)
 
-        if once:
-            return await self._call(_STEP, name, "once", run)
-        return await self._call(_STEP, name, "checked" if check else "plain", run)
+    async def _require_stable_key(self, name: str) -> None:
+        """Fails the job if a renamed step is about to run with another idempotency key than it had before."""
+        if "step_keys" in vars(self._attempt) and self._attempt.step_keys.was_given_too_early(name):
+            await self._fail(
+                StepMisuse(
+                    f"ctx.idempotency_key({name!r}) was called before that step named its aliases, so the "
+                    "key is not the one that it had. Call it inside the step's function, or with the oldest "
+                    "name."
+                )
+            )
 
     async def _handle_cancelled_once_step(
         self, call: RecordedCall, check: "Lookup | None", cancellation: BaseException
@@ -150,8 +194,7 @@ class Steps(Waits):
         self,
         call: RecordedCall,
         error: Exception,
-        is_safe: bool,
-        checked: bool,
+        options: _StepOptions,
         undo_records: list[Record],
         intent: list[Record],
     ) -> NoReturn:
@@ -160,22 +203,15 @@ class Steps(Waits):
         Its undo goes too if the error proves that it had no effect, and a `once` step that may have had one
         puts the job in doubt instead.
         """
+        is_safe, checked = _is_among(error, (Abort, *options.safe)), options.check is not None
         if intent and not (is_safe or checked):
             await self._stop_in_doubt(call.step, error)
         if is_safe:
             self._replay.safe_errors.append(error)
-        had_no_effect = is_safe or self._attempt.policy.stops_on(error)
+        had_no_effect = is_safe or (options.retry or self._attempt.policy).stops_on(error)
         call.may_have_effect = not (had_no_effect or checked)
         await self._erase(intent + undo_records if had_no_effect else intent)
         raise error
-
-    async def _stop_in_doubt(self, step: Record, cause: BaseException | None) -> NoReturn:
-        """Ends the attempt with the job in doubt, until a person says whether the step happened."""
-        doubt = JobInDoubt(self._attempt.claim.id, step.name)
-        doubt.__cause__ = cause
-        if cause is not None and (call := enclosing_call.get()) is not None:
-            self._replay.end_with(cause, call.id)  # its function may run again once the doubt is resolved
-        await self._stop_when_idle(StopReason(Cause.DOUBT, doubt))
 
     async def _store_result(self, call: RecordedCall, value: Any, also: Sequence[Record] = ()) -> Record:
         """Stores `value` as the step's result, behind the records in `also`, and returns its record."""
@@ -196,8 +232,11 @@ class Steps(Waits):
     def _encode_result(self, step: Record, value: Any) -> str:
         return encode(value, f"the result of step {step.name!r}", hints=self._attempt.app.tasks.annotations)
 
-    async def transaction(self, name: str, fn: Callable[[Any], Any], on: Any, undo: Call[Any] | None) -> Any:
+    async def transaction(
+        self, name: str, fn: Callable[[Any], Any], on: Any, undo: Call[Any] | None, aliases: Aliases = ()
+    ) -> Any:
         """Runs `fn` in a transaction that also records its result, in the database `on` or Onward's own."""
+        name = self._recorded_name(_STEP, name, aliases)
         if on is None:
             return await self._transaction(name, fn, partial(transactional.transact, self._attempt), undo)
         from onward.execution.steps import external_transactions  # few jobs need it, and it is slow to import
@@ -253,44 +292,6 @@ class Steps(Waits):
                 await self._erase(undo_records)
                 raise
 
-    async def spawn(self, name: str, call: Call[Any], detach: bool) -> Job[Any]:
-        """Enqueues `call` together with the step's record, and returns its job."""
-        refuse_connection(call, "ctx.spawn")
-        if not isinstance(detach, bool):
-            raise TypeError(f"detach must be True or False, not {type(detach).__name__}")
-        new, duplicate = workflow_builder.build_submission(call, self._attempt.app), False
-        await self._require_same_call(name, new)
-
-        def enqueue(step: Record) -> Record:
-            nonlocal duplicate
-            done, duplicate = direct_writes.spawn(self._attempt, step, new)
-            self._replay.remember([done])  # here, as it commits even if the task cancels its wait
-            return done
-
-        async def run(recorded: RecordedCall, known: Record | None) -> Record:
-            step = recorded.step._replace(detail=spawn_check.detail_of(new))
-            with self._running(step):
-                if known is not None:
-                    await self._stop_in_doubt(step, None)
-                await self._prepare_direct_write(recorded, [])
-                done = await self._mode.offload(lambda _: enqueue(step))
-            await self._require_same_call(name, new)  # an earlier attempt's spawn may have committed late
-            return done
-
-        job_id = await self._call(_STEP, name, "detached" if detach else "spawn", run)
-        return Job(self._attempt.app, job_id, duplicate)
-
-    async def _require_same_call(self, name: str, new: Submission) -> None:
-        """Fails the job if this name has spawned another call than `new`."""
-        known = self._replay.records.get((_STEP, name)) if isinstance(name, str) else None
-        if known is None or known.status != _DONE or spawn_check.matches(known, new):
-            return
-        self._enter(f"the step {name!r}")
-        with self._replay.busy():
-            misuse = await self._mode.offload(lambda _: spawn_check.find_misuse(self._attempt, known, new))
-        if misuse is not None:
-            await self._fail(misuse)
-
     def _undo_records(self, step: Record, undo: Call[Any] | None) -> list[Record]:
         """The records that store a step's undo before the step runs, and that are erased if it has no effect.
 
@@ -306,7 +307,16 @@ class Steps(Waits):
             )
         follow_up = workflow_builder.stored_follow_up(call)
         stored = json.dumps(drafts.prepare_follow_up(self._attempt.app, follow_up, self._attempt.options))
-        return [Record(RecordKind.STEP_UNDO.value, step.name, _DONE, stored, ordinal=step.ordinal)]
+        return [
+            Record(
+                RecordKind.STEP_UNDO.value,
+                step.name,
+                _DONE,
+                stored,
+                ordinal=step.ordinal,
+                within_step=step.within_step,
+            )
+        ]
 
 
 def _require_function(fn: object) -> None:

@@ -10,13 +10,14 @@ from onward.execution.interrupts import AttemptStopped
 from onward.execution.replay.call_log import enclosing_call
 from onward.execution.replay.calls import CallOutcome, RecordedCall
 from onward.execution.replay.state import enclosing_steps
+from onward.execution.replay.stream_writer import Anchor, anchor
 from onward.execution.steps.base import StepBase
 from onward.model.errors import StepMisuse, UnreadableValue
 from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.values import decode, decode_error, encode_error
 
 # Does a call's work, given any record that its step has, and returns the record of its result.
-_Work = Callable[[RecordedCall, Record | None], Awaitable[Record]]
+Work = Callable[[RecordedCall, Record | None], Awaitable[Record]]
 
 
 class CallRunner(StepBase):
@@ -27,7 +28,7 @@ class CallRunner(StepBase):
     was not cancelled before is postponed likewise.
     """
 
-    async def _call(self, kind: str, name: str, style: str | None, run: _Work) -> Any:
+    async def _call(self, kind: str, name: str, style: str | None, run: Work) -> Any:
         """Gives the task the outcome of a step or wait: the recorded one, or else what `run` produces.
 
         In order, it waits for a cancelled call of the same name to end, looks up the call, repeats a recorded
@@ -43,6 +44,8 @@ class CallRunner(StepBase):
                 await self._mode.pause()
         step, known = self._reach(kind, name, style)
         call = self._replay.log.call_of(step)
+        if not call.scope and kind != RecordKind.METADATA:
+            anchor.set(Anchor(kind, step.name, call.number))
         is_done = known is not None and known.status == RecordStatus.DONE
         with self._under_way(call, is_done):
             if call.awaits_cancellation:
@@ -60,8 +63,13 @@ class CallRunner(StepBase):
                 self._note_action(call, was_done=True)
             if call.cancellation is not None and not _keeps_result(call):
                 self._raise_cancellation(call, call.cancellation)
+            if call.result_to_post is not None and self._is_over():  # it stays for the rerun
+                self._attempt.raise_if_stopped()
+                raise AttemptStopped
             call.outcome = CallOutcome.RESULT
             self._end(call)
+            if call.result_to_post is not None:
+                self._replay.post([call.result_to_post])
         if kind == RecordKind.METADATA:
             return value
         self._replay.failure_counts.completed(call.key)
@@ -106,12 +114,12 @@ class CallRunner(StepBase):
         finally:
             order.leave(call)
             self._replay.under_way.pop(call.key, None)
-            call.task = call.branches = call.wake = None
+            call.task = call.branches = call.wake = call.result_to_post = None
             enclosing_call.reset(outer_call)
             if on_loop:
                 branches.current.reset(outer_branches)
 
-    async def _run(self, call: RecordedCall, known: Record | None, run: _Work) -> Record:
+    async def _run(self, call: RecordedCall, known: Record | None, run: Work) -> Record:
         """Does the call's work, and returns its result.
 
         An error or a cancellation is raised when it is next.
@@ -122,6 +130,8 @@ class CallRunner(StepBase):
         try:
             if call.task is not None and (call.task.cancelling() or (call.branches and call.branches.tasks)):
                 await self._yield_before_start()
+            if self._replay.pending_spawns and call.step.style not in ("spawn", "detached"):
+                await self._store_pending_spawns()
             self._note_action(call, was_done=False)
             if call.kind == RecordKind.METADATA:
                 self._replay.log.note_save(call)

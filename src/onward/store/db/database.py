@@ -67,8 +67,9 @@ class Database(ABC):
         # The Sandbox sets this, to replace the database's clock.
         self.clock: Callable[[], float] | None = None
         # The Sandbox sets this, as it has no workers. Given a job's id, a timeout and an event loop, it runs
-        # jobs until that job has finished, or raises TimeoutError.
-        self.drive: Callable[[str, float | None, Any], None] | None = None
+        # jobs until that job has finished, or raises TimeoutError. A fourth argument is another condition to
+        # wait for instead.
+        self.drive: Callable[[str, float | None, Any, Callable[[], bool] | None], None] | None = None
         # A worker that finds a newer schema turns this off, to store its last outcomes before it exits.
         self.checks_schema = True
         self._migrate = migrate

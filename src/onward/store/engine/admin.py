@@ -62,7 +62,7 @@ def retry(tx: Transaction, job_id: str) -> None:
         if job.state is State.SCHEDULED:
             sql = (
                 "UPDATE onward_records SET until = ? "
-                "WHERE job_id = ? AND kind = 'sleep' AND status = 'waiting'"
+                "WHERE job_id = ? AND kind IN ('sleep', 'retry') AND status = 'waiting'"
             )
             tx.execute(sql, tx.now, job.id)
             job.due_at = tx.now

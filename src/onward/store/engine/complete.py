@@ -9,6 +9,7 @@ from onward.model.failure import dump_error
 from onward.model.states import Cause, Outcome, State
 from onward.store.concurrency import limits
 from onward.store.db.transaction import Row, Transaction
+from onward.store.engine import restarts
 from onward.store.jobs import state, task_specs
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.workflows import cancellation, waits
@@ -27,7 +28,8 @@ _ATTEMPT_COLUMNS = "job_id, number, outcome, started_at, ended_at, worker, error
 _RECORDED = """
 SELECT job_id, max(CASE WHEN status IN ('done', 'error') THEN attempt ELSE 0 END),
     max(CASE WHEN status IN ('intent', 'unproven') THEN 1 ELSE 0 END)
-FROM onward_records WHERE job_id IN (?ids) AND kind IN ('step', 'metadata', 'sleep', 'receive', 'join')
+FROM onward_records WHERE job_id IN (?ids)
+    AND kind IN ('step', 'metadata', 'sleep', 'receive', 'join', 'message', 'first')
 GROUP BY job_id
 """
 
@@ -56,6 +58,7 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
     )
     attempts: list[Row] = []
     released: list[limits.ReleasedSlot] = []
+    restarted: list[tuple[JobRow, str]] = []
     for job, attempt_result in owned:
         cause = Cause(attempt_result.cause)
         facts = full_facts.get(job.id) or _facts_from_row(job)
@@ -77,6 +80,8 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
         if attempt := _record_attempt(job, attempt_result, transition, started, ended):
             attempts.append(attempt)
         _apply(jobs, job, attempt_result, transition, ended)
+        if cause is Cause.RESTARTED and transition.state is State.QUEUED:
+            restarted.append((job, attempt_result.result or "[]"))
         if event := "vetoed" if cause is Cause.VETOED else event_for(transition, cause):
             jobs.events.append((event, job))
         if transition.outcome is not None:
@@ -96,6 +101,7 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
                 )
             )
     jobs.tx.insert("onward_attempts", _ATTEMPT_COLUMNS, attempts)
+    restarts.begin_next_runs(jobs, restarted)
     limits.release(jobs, released)
 
 
@@ -177,6 +183,6 @@ def _apply(
     elif transition.state is State.WAITING:
         waits.suspend(jobs, job, attempt_result.waits)
     else:
-        if attempt_result.cause in (Cause.RAISED, Cause.TIMED_OUT) or transition.delay:
+        if attempt_result.cause in (Cause.RAISED, Cause.TIMED_OUT, Cause.RESTARTED) or transition.delay:
             job.due_at = ended + transition.delay if transition.delay else jobs.tx.now
         state.requeue(jobs, job)

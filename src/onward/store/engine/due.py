@@ -1,4 +1,4 @@
-"""Acts on what has fallen due: delays, back-offs, sleeps, expiries, rates, schedules and deferred work."""
+"""Acts on what has fallen due: delays, sleeps, expiries, rates, schedules, messages and deferred work."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from onward.model.task_spec import load_options
 from onward.store.concurrency import gate_wakeups, locks
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
-from onward.store.engine import propagate
+from onward.store.engine import arrivals, propagate
 from onward.store.engine.expiry import EXPIRED
 from onward.store.jobs import deferred, state, state_sql
 from onward.store.jobs.deferred import DeferredKind
@@ -27,7 +27,8 @@ _UNSTARTED = "expires_at IS NOT NULL AND attempt = 0 AND ended_at IS NULL"
 _NEXT = f"""
 SELECT (SELECT wake_at FROM onward_jobs WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1),
     (SELECT expires_at FROM onward_jobs WHERE {_UNSTARTED} ORDER BY expires_at LIMIT 1),
-    ({gate_wakeups.NEXT_DUE}), ({deferred.NEXT_DUE}), ({scheduler.NEXT_DUE}), ({scheduler.NEXT_DUE})
+    ({gate_wakeups.NEXT_DUE}), ({deferred.NEXT_DUE}), ({scheduler.NEXT_DUE}), ({scheduler.NEXT_DUE}),
+    ({arrivals.NEXT_DUE})
 """
 
 _DUE_JOBS = f"""
@@ -50,6 +51,7 @@ class DueTimes(NamedTuple):
     deferred_work: float | None
     declared_schedule: float | None
     stored_schedule: float | None  # one that was stored at run time
+    message: float | None
 
     @property
     def first(self) -> float | None:
@@ -82,6 +84,8 @@ def fire(jobs: UnitOfWork, app: str) -> None:
         _expire(jobs)
     if fires_schedules or is_due(times.job):
         _wake(jobs)
+    if is_due(times.message):
+        arrivals.wake_receivers(jobs)
     if is_due(times.gate):
         gate_wakeups.note_due(jobs)
     if is_due(times.deferred_work):

@@ -15,15 +15,22 @@ _TABLES_BY_JOB = (
     ("onward_attempts", "job_id"),
     ("onward_records", "job_id"),
     ("onward_labels", "job_id"),
+    ("onward_mailboxes", "job_id"),
+    ("onward_messages", "job_id"),
+    ("onward_message_keys", "job_id"),
+    ("onward_stream_items", "job_id"),
     ("onward_keys", "job_id"),
     ("onward_edges", "child"),
     ("onward_joins", "joiner"),
 )
 
 # A job that its parent, a joiner or a listener may still ask about. A cancelled parent may yet be retried.
+# A parent that has restarted since the job ended has forgotten it.
 _NEEDED = """(
     EXISTS (SELECT 1 FROM onward_jobs p WHERE p.id = j.parent AND p.state || '' <> 'succeeded'
-        AND (p.state || '' <> 'cancelled' OR p.ended_at >= ?))
+        AND (p.state || '' <> 'cancelled' OR p.ended_at >= ?)
+        AND NOT EXISTS (SELECT 1 FROM onward_records r WHERE r.job_id = p.id AND r.kind = 'restart'
+            AND r.name = '' AND r.recorded_at > j.ended_at))
     OR EXISTS (SELECT 1 FROM onward_joins w WHERE w.target = j.id)
     OR EXISTS (SELECT 1 FROM onward_events e WHERE e.job_id = j.id)
     OR EXISTS (SELECT 1 FROM onward_undelivered u WHERE u.job_id = j.id)

@@ -1,5 +1,6 @@
 """Stores a signal that is sent to a job, and wakes the job if it waits for that."""
 
+from onward.model.ids import new_id
 from onward.model.records import Fence, Record, RecordKind
 from onward.model.states import State
 from onward.store.db.transaction import Transaction
@@ -21,10 +22,16 @@ def send(tx: Transaction, job_id: str, name: str, value: str) -> bool:
         wait = records.get(tx, job.id, RecordKind.RECEIVE.value, name)
         if wait is not None and waits.has_ended(wait, tx.now):
             return False
+        # Ids rise with time, so this one orders what is sent while a Sandbox's clock stands still.
         records.put(
             tx,
-            [(Fence(job.id, job.token, job.attempt), [Record(RecordKind.SIGNAL.value, name, value=value)])],
+            [
+                (
+                    Fence(job.id, job.token, job.attempt),
+                    [Record(RecordKind.SIGNAL.value, name, value=value, detail=new_id())],
+                )
+            ],
         )
-        if wait is not None:
+        if wait is not None or (joins.is_suspended(job) and waits.may_await_signal(tx, job, name)):
             joins.wake_if_suspended(jobs, job)
     return True

@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from onward.model.messages import winner_of
 from onward.model.records import COUNTS_RESET, Fence, Record, RecordKind, RecordStatus
 from onward.model.write_buffer import Write
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Row, Transaction
+from onward.store.jobs import mailboxes, streams
 
 # A record's own columns are the fields of `Record`. Before them come its job, its attempt and its time.
 _RECORD_COLUMNS = ", ".join(Record._fields)
@@ -31,7 +33,7 @@ _OVERWRITE = (
     "recorded_at = excluded.recorded_at, until = CASE WHEN 'cancelled' IN (excluded.status, "
     "onward_records.status) THEN coalesce(onward_records.until, excluded.until) ELSE excluded.until END, "
     "style = coalesce(excluded.style, onward_records.style), detail = excluded.detail, "
-    "ordinal = excluded.ordinal "
+    "ordinal = excluded.ordinal, within_step = coalesce(excluded.within_step, onward_records.within_step) "
     "WHERE onward_records.status <> 'done' OR excluded.status NOT IN ('error', 'waiting', 'cancelled')"
 )
 
@@ -41,7 +43,7 @@ _POSTGRES_FENCED_WRITE = f"""
 WITH owned AS MATERIALIZED ({_CURRENT_CLAIMS} {{skip}}), kept AS (
     INSERT INTO onward_records ({COLUMNS})
     SELECT (r->>0)::uuid, (r->>2)::int, date_part('epoch', statement_timestamp()),
-        r->>3, r->>4, r->>5, r->>6, r->>7, (r->>8)::int, (r->>9)::float8, r->>10
+        r->>3, r->>4, r->>5, r->>6, r->>7, (r->>8)::int, (r->>9)::float8, r->>10, r->>11
     FROM jsonb_array_elements(?::text::jsonb) r
     WHERE ((r->>0)::uuid, (r->>1)::int) IN (SELECT id, token FROM owned) {_OVERWRITE}
 )
@@ -51,6 +53,11 @@ _FENCED_WRITE = _POSTGRES_FENCED_WRITE.format(skip="")
 _FENCED_WRITE_UNLESS_LOCKED = _POSTGRES_FENCED_WRITE.format(skip="SKIP LOCKED")
 _SIMPLE_KINDS = (RecordKind.STEP.value, RecordKind.METADATA.value, RecordKind.CALL.value)
 _MAX_SIMPLE_CHARS = 64 * 1024
+_DELAY_KINDS = (
+    RecordKind.SLEEP,
+    RecordKind.RETRY,
+)  # while these wait, a write gives their length as the value
+_READING_KINDS = (RecordKind.MESSAGE, RecordKind.FIRST)  # once these are done, they may have read a message
 
 
 class _Key(NamedTuple):
@@ -121,16 +128,23 @@ def _as_json(writes: Sequence[Write]) -> str:
 def put(tx: Transaction, writes: Sequence[Write]) -> None:
     """Stores or erases records without checking the claim. Of several with one name, the last counts."""
     rows: dict[_Key, Row | None] = {}  # None for a record that is to be erased
+    stream_items, read_messages = [], []
     for fence, records in writes:
         for record in records:
-            is_waiting_sleep = record.kind == RecordKind.SLEEP and record.status == RecordStatus.WAITING
-            if is_waiting_sleep and record.value is not None:  # the value is the sleep's length
+            if record.kind == RecordKind.STREAM_ITEM:
+                stream_items.append((fence, record))
+                continue
+            if record.kind in _DELAY_KINDS and record.status == RecordStatus.WAITING and record.value:
                 record = record._replace(value=None, until=tx.now + float(record.value))
+            elif record.kind in _READING_KINDS and record.status == RecordStatus.DONE:
+                read_messages.append(winner_of(record).message_id)
             row = (fence.job_id, fence.attempt, tx.now, *record)
             is_erased = record.status == RecordStatus.ERASED
             rows[_Key(fence.job_id, record.kind, record.name)] = None if is_erased else row
     tx.insert("onward_records", COLUMNS, [kept for kept in rows.values() if kept is not None], _OVERWRITE)
     _erase(tx, [key for key, kept in rows.items() if kept is None])
+    mailboxes.remove(tx, filter(None, read_messages))
+    streams.append(tx, stream_items)
     if recovered := [
         key.job_id for key in rows if key.kind == COUNTS_RESET.kind and key.name == COUNTS_RESET.name
     ]:
@@ -167,12 +181,22 @@ def get(tx: Transaction, job_id: str, kind: str, name: str) -> Record | None:
     return next((Record(*row) for row in tx.query(sql, job_id, kind, name)), None)
 
 
+def completed_steps(tx: Transaction, job_id: str, names: list[str]) -> dict[str, Record]:
+    """The records of those of these steps that are done, by name."""
+    sql = (
+        f"SELECT {_RECORD_COLUMNS} FROM onward_records "
+        "WHERE job_id = ? AND kind = 'step' AND name IN (?names) AND status = 'done'"
+    )
+    return {record.name: record for record in map(Record._make, tx.query(sql, job_id, names))}
+
+
 def for_rerun(tx: Transaction, job_ids: list[str]) -> dict[str, list[Row]]:
     """The records that each of these jobs replays in its next attempt, as bare tuples of `Record` fields."""
     sql = (
         f"SELECT job_id, {_RECORD_COLUMNS} FROM onward_records "
         "WHERE job_id IN (?ids) AND kind IN "
-        "('step', 'sleep', 'receive', 'join', 'metadata', 'step_undo', 'call', 'failure')"
+        "('step', 'sleep', 'receive', 'join', 'message', 'first', 'metadata', 'step_undo', 'call', "
+        "'failure', 'retry', 'step_timeout', 'patch', 'unmatched', 'stream')"
     )
     records = defaultdict(list)
     for job_id, *fields in tx.query(sql, job_ids):

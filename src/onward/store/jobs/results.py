@@ -37,7 +37,7 @@ def result_of(tx: Transaction, job_id: str) -> str | None:
         raise not_found(job_id)
     ((state, result, error, reason, blame, workflow, phase, root_error, step),) = rows
     if state == State.IN_DOUBT:
-        raise JobInDoubt(job_id, step)
+        raise _doubt(tx, job_id, step)
     if job_id == workflow and (state == State.WAITING or phase == Phase.UNDOING):
         _raise_if_a_member_is_in_doubt(tx, job_id)
     if phase in ROLLING_BACK and (state != State.SUCCEEDED or job_id == workflow):
@@ -58,7 +58,7 @@ def _raise_if_a_member_is_in_doubt(tx: Transaction, workflow_id: str) -> None:
         "AND CAST(workflow AS TEXT) || '' = ? LIMIT 1"
     )
     for job_id, step in tx.query(sql, workflow_id):
-        raise JobInDoubt(job_id, step)
+        raise _doubt(tx, job_id, step)
 
 
 def verdict_sql(workflow: str, last_job: str) -> str:
@@ -79,3 +79,10 @@ def verdict_sql(workflow: str, last_job: str) -> str:
                 THEN 'failed' ELSE 'cancelled' END
         ELSE 'in_progress'
     END"""
+
+
+def _doubt(tx: Transaction, job_id: str, step: str) -> JobInDoubt:
+    sql = (
+        "SELECT detail FROM onward_records WHERE job_id = ? AND kind = 'step' AND name = ? AND style = 'once'"
+    )
+    return JobInDoubt(job_id, step, tx.value(sql, job_id, step))

@@ -5,9 +5,13 @@ from onward.model.new_jobs import Edge
 from onward.model.task_spec import load_options
 from onward.store.db.transaction import Transaction, chunks
 
-_JOBS = """
-SELECT id, task, args, options FROM onward_jobs WHERE id = ?
-UNION ALL SELECT id, task, args, options FROM onward_jobs WHERE workflow = ? AND id < ? ORDER BY 1
+# `ctx.restart` replaces a job's arguments, and keeps the first ones in a record.
+_FIRST_ARGS = """
+coalesce((SELECT value FROM onward_records WHERE job_id = j.id AND kind = 'restart' AND name = ''), args)
+"""
+_JOBS = f"""
+SELECT id, task, {_FIRST_ARGS}, options FROM onward_jobs j WHERE id = ?
+UNION ALL SELECT id, task, {_FIRST_ARGS}, options FROM onward_jobs j WHERE workflow = ? AND id < ? ORDER BY 1
 """
 
 

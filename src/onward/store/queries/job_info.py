@@ -9,13 +9,15 @@ from typing import Any
 
 from onward.model.durations import utc
 from onward.model.failure import load_error
-from onward.model.info import AttemptInfo, JobInfo, LogLine, Progress, StepInfo
-from onward.model.records import REPLAYED_KINDS, RecordKind, RecordStatus
+from onward.model.info import AttemptInfo, JobInfo, LogLine, StepInfo
+from onward.model.messages import STREAM_END, StreamEnd
+from onward.model.records import REPLAYED_KINDS, Record, RecordKind, RecordStatus
 from onward.model.redaction import Redactor
 from onward.model.states import Outcome, State, job_version
 from onward.model.task_spec import GROUP_TASK, JobOptions, load_options
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import code_gates
+from onward.store.queries import messages
 from onward.store.queries.queues import paused_queues
 from onward.store.queries.redactors import build_redactors
 from onward.store.queries.workers import live_workers
@@ -27,7 +29,7 @@ _JobColumns = namedtuple(
     "created_at due_at expires_at started_at ended_at workflow parent",
 )
 _RecordColumns = namedtuple(
-    "_RecordColumns", "job_id kind name status style value attempt recorded_at until ordinal"
+    "_RecordColumns", "job_id kind name status style value attempt recorded_at until ordinal detail"
 )
 
 
@@ -54,15 +56,17 @@ def load_job_info(tx: Transaction, ids: list[str]) -> list[JobInfo]:
     queued = [job for job in jobs.values() if job.state == State.QUEUED]
     workers, paused = (live_workers(tx), paused_queues(tx)) if queued else ([], set())
     unserved = {job.id for job in queued if not any(worker.serves(job.task, job.queue) for worker in workers)}
+    unread = messages.unread_of(tx, redactors)
     infos = []
     for job in (jobs[job_id] for job_id in ids if job_id in jobs):
         options, redactor = load_options(job.options), redactors[job.id]
         waiting_for = _waiting_for(job, options, records[job.id], job.id in unserved, job.queue in paused)
-        infos.append(
-            _job_info(
-                job, options, attempts[job.id], records[job.id], redactor, waiting_for, job.id in unserved
-            )
+        info = _job_info(
+            job, options, attempts[job.id], records[job.id], redactor, waiting_for, job.id in unserved
         )
+        if job.id in unread:
+            info = replace(info, messages=unread[job.id].first, unread_messages=unread[job.id].total)
+        infos.append(info)
     return infos
 
 
@@ -94,9 +98,8 @@ def _job_info(
             if record.kind == kind
         }
 
-    progress = next(
-        (json.loads(record.value) for record in records if record.kind == RecordKind.PROGRESS), None
-    )
+    progress = next((record.value for record in records if record.kind == RecordKind.PROGRESS), None)
+    stream_end = next((record.value for record in records if (record.kind, record.name) == STREAM_END), None)
     return JobInfo(
         id=job.id,
         task=job.task,
@@ -116,7 +119,7 @@ def _job_info(
         metadata=values_of(RecordKind.METADATA),
         signals=values_of(RecordKind.SIGNAL),
         logs=_log_lines(records, redactor),
-        progress=Progress(*progress) if progress else None,
+        progress=messages.progress_of(progress, redactor),
         created_at=utc(job.created_at),
         due_at=utc(job.due_at),
         expires_at=_utc_or_none(job.expires_at),
@@ -128,6 +131,10 @@ def _job_info(
         schedule=options.get("schedule"),
         scheduled_for=_utc_or_none(options.get("scheduled_for")),
         unserved=unserved,
+        stream_length=StreamEnd.load(stream_end).position,
+        run=options.get("run", 1),
+        copy_of=options.get("copy_of"),
+        copies=tuple(record.name for record in records if record.kind == RecordKind.COPY),
         version=job_version(state, job.attempt),
     )
 
@@ -180,15 +187,11 @@ def _waiting_for(
         return ": ".join(["a worker whose code fits", *explanations])
     if kind == "exclusive":
         return "another run of its schedule"
-    phrases = {
-        RecordKind.SLEEP: "the end of the sleep {!r}",
-        RecordKind.RECEIVE: "the signal {!r}",
-        RecordKind.JOIN: "job {}",
-    }
     awaited = [
-        phrases[record.kind].format(record.name)
+        phrase
         for record in records
-        if record.status == RecordStatus.WAITING and record.kind in phrases and record.attempt == job.attempt
+        if record.status == RecordStatus.WAITING and record.attempt == job.attempt
+        for phrase in messages.describe_wait(Record(record.kind, record.name, detail=record.detail))
     ]
     if awaited and not kind:
         return " or ".join(awaited)

@@ -14,6 +14,7 @@ from onward.model.redaction import Redactor
 from onward.model.states import State, job_version
 from onward.model.task_spec import load_options
 from onward.store.db.transaction import Transaction
+from onward.store.queries.messages import progress_of
 from onward.store.queries.redactors import MAX_BYTES_FOR_A_LIST, build_redactors
 
 MAX_ARGUMENTS_LENGTH = 4000
@@ -114,7 +115,7 @@ def _summary(
         labels=tuple(map(redactor.text, labels)),
         error=error,
         cancel_reason=row.cancel_reason and redactor.text(row.cancel_reason),
-        progress=row.progress and Progress(*json.loads(row.progress)),
+        progress=row.progress and progress_of(row.progress, redactor),
         created_at=utc(row.created_at),
         due_at=utc(row.due_at),
         started_at=None if row.started_at is None else utc(row.started_at),

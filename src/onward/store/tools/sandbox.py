@@ -21,7 +21,7 @@ _COLUMNS = {
 
 _NEXT_WAKE = """
 SELECT (SELECT min(wake_at) FROM onward_jobs j WHERE wake_at IS NOT NULL AND (state || '' = 'scheduled'
-        OR EXISTS (SELECT 1 FROM onward_records r WHERE r.job_id = j.id AND r.kind = 'sleep'
+        OR EXISTS (SELECT 1 FROM onward_records r WHERE r.job_id = j.id AND r.kind IN ('sleep', 'retry')
             AND r.status = 'waiting' AND r.until >= j.wake_at))),
     (SELECT min(check_at) FROM onward_gates WHERE check_at IS NOT NULL)
 """

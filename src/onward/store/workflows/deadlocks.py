@@ -31,7 +31,8 @@ SELECT id, task, state, pending, gate,
     coalesce(wake_at, CASE WHEN attempt = 0 THEN expires_at END), workflow,
     (SELECT phase FROM onward_workflows WHERE id = j.workflow),
     CASE WHEN state = 'waiting' THEN (
-        SELECT 1 FROM onward_records WHERE job_id = j.id AND kind = 'receive' AND status = 'waiting' LIMIT 1
+        SELECT 1 FROM onward_records WHERE job_id = j.id AND kind IN ('receive', 'awaited')
+            AND status = 'waiting' AND (kind = 'receive' OR attempt = j.attempt) LIMIT 1
     ) END
 FROM onward_jobs j WHERE id IN (?ids)
 """

@@ -13,11 +13,14 @@ from onward.store.workflows import dependencies, follow_ups
 def start_handlers(jobs: UnitOfWork, unsuccessful: list[JobRow]) -> None:
     """Makes a job of each handler that is stored with these jobs.
 
-    A handler's record is deleted as its job is made, so it runs once however often its call fails.
+    A handler's record changes its kind as its job is made, so it runs once however often its call fails.
     """
     if not unsuccessful:
         return
-    sql = "DELETE FROM onward_records WHERE job_id IN (?ids) AND kind = 'handler' RETURNING job_id, value"
+    sql = (
+        "UPDATE onward_records SET kind = 'handled' WHERE job_id IN (?ids) AND kind = 'handler' "
+        "RETURNING job_id, value"
+    )
     handlers = jobs.tx.query(sql, [job.id for job in unsuccessful])
     rows = []
     for (job_id, text), new_id in zip(handlers, new_ids(len(handlers)), strict=True):

@@ -1,20 +1,23 @@
-"""Records a job's waits for a time, a signal or another job, and suspends the job until one is over.
+"""Records a job's waits for a time, a signal, a message or a job, and suspends the job until one is over.
 
 A wait is checked twice: when the task reaches it, and again in the transaction that suspends the job.
 Whatever comes in between is seen by the second check, and whatever comes later finds the job suspended.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from onward.model.errors import JobInDoubt, OnwardError, SignalTimeout, StepMisuse
+from onward.model.messages import sources_of
 from onward.model.records import Fence, Record, RecordKind, RecordStatus
+from onward.model.states import State
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import records, results, state
+from onward.store.jobs import mailboxes, records, results, state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.workflows import cancellation, joins
 
-_TIMED_KINDS = (RecordKind.SLEEP, RecordKind.TIMER)
+_TIMED_KINDS = (RecordKind.SLEEP, RecordKind.TIMER, RecordKind.RETRY)
 
 
 class WaitResult(NamedTuple):
@@ -31,21 +34,14 @@ def reach(tx: Transaction, fence: Fence, wait: Record, span: float | None, timed
     The wait lasts `span` from when it was first reached. With `timed`, the result says when the wait ended,
     so that the earliest of several can win a race.
     """
-    if (fence.job_id, fence.token) not in records.lock_current_claims(tx, [fence]):
+    if (resumed := resume(tx, fence, wait, span)) is None:
         return None
-    known = records.get(tx, fence.job_id, wait.kind, wait.name)
-    if known is not None and known.status != RecordStatus.ERROR:
-        wait = known
-        if known.status == RecordStatus.CANCELLED:
-            wait = known._replace(status=RecordStatus.WAITING.value)
-    if wait.until is None and span is not None and wait.status == RecordStatus.WAITING:
-        wait = wait._replace(until=tx.now + span)
-    result = _result_so_far(tx, fence.job_id, wait)
-    if wait.kind == RecordKind.JOIN and wait.name == fence.job_id:
-        result = WaitResult(error=StepMisuse("a job cannot join itself"))
-    elif wait.kind == RecordKind.JOIN and result.error and cancellation.is_being_cancelled(tx, fence.job_id):
-        result = WaitResult()  # the child was cancelled with it: suspending ends this job as cancelled too
-    if result.value is not None:
+    wait = resumed
+    if wait.kind == RecordKind.JOIN and wait.status != RecordStatus.DONE:
+        result = join_result(tx, fence.job_id, wait.name)
+    else:
+        result = _result_so_far(tx, fence.job_id, wait)
+    if result.value is not None and wait.kind != RecordKind.RETRY:  # a step's later tries use that record too
         wait = wait._replace(status=RecordStatus.DONE.value, value=result.value)
     elif isinstance(result.error, SignalTimeout):
         wait = wait._replace(status=RecordStatus.TIMED_OUT.value)
@@ -53,15 +49,41 @@ def reach(tx: Transaction, fence: Fence, wait: Record, span: float | None, timed
     return result._replace(at=_end_of(tx, fence.job_id, wait)) if timed and result != WaitResult() else result
 
 
+def resume(tx: Transaction, fence: Fence, wait: Record, span: float | None) -> Record | None:
+    """Locks the job, and returns the wait with the status and deadline that it has so far.
+
+    It returns None if the claim is lost.
+    """
+    if (fence.job_id, fence.token) not in records.lock_current_claims(tx, [fence]):
+        return None
+    known = records.get(tx, fence.job_id, wait.kind, wait.name)
+    if known is not None and known.status == RecordStatus.DONE:
+        return known
+    if known is not None and known.status != RecordStatus.ERROR:
+        wait = known._replace(detail=wait.detail)
+        if known.status == RecordStatus.CANCELLED:
+            wait = wait._replace(status=RecordStatus.WAITING.value)
+    if wait.until is None and span is not None and wait.status == RecordStatus.WAITING:
+        wait = wait._replace(until=tx.now + span)
+    return wait
+
+
+def first_signal(tx: Transaction, job_id: str, names: Sequence[str]) -> tuple[str, float, str] | None:
+    """The name, time and id of the earliest of these signals that the job has been sent."""
+    sql = (
+        "SELECT name, recorded_at, coalesce(detail, '') FROM onward_records WHERE job_id = ? "
+        "AND kind = 'signal' AND name IN (?names) ORDER BY 2, 3 LIMIT 1"
+    )
+    return next(iter(tx.query(sql, job_id, list(names))), None) if names else None
+
+
 def _end_of(tx: Transaction, job_id: str, wait: Record) -> float:
     """When the signal came, the joined job finished, or the time was up."""
+    moment = wait.until
     if wait.kind == RecordKind.JOIN:
         moment = tx.value("SELECT ended_at FROM onward_jobs WHERE id = ?", wait.name)
     elif wait.kind == RecordKind.RECEIVE and wait.status == RecordStatus.DONE:
-        sql = "SELECT recorded_at FROM onward_records WHERE job_id = ? AND kind = 'signal' AND name = ?"
-        moment = tx.value(sql, job_id, wait.name)
-    else:
-        moment = wait.until
+        _, moment, _ = first_signal(tx, job_id, sources_of(wait).signals) or ("", None, "")
     return float(moment or tx.now)
 
 
@@ -71,45 +93,152 @@ def has_ended(wait: Record, now: float) -> bool:
 
 
 def restart_timed_out(tx: Transaction, job_ids: list[str]) -> None:
-    """Forgets the timed-out waits for signals of jobs that are retried by hand.
+    """Forgets the timed-out waits and the steps' spent retries of jobs that are retried by hand.
 
-    A signal whose timeout the task did not catch is then waited for afresh.
+    A signal or message whose timeout the task did not catch is then waited for afresh.
     """
-    sql = "DELETE FROM onward_records WHERE job_id IN (?ids) AND kind = 'receive' AND status = 'timed_out'"
+    sql = (
+        "DELETE FROM onward_records WHERE job_id IN (?ids) "
+        "AND kind IN ('receive', 'message', 'first', 'retry') AND (status = 'timed_out' OR kind = 'retry')"
+    )
     tx.execute(sql, job_ids)
 
 
 def _result_so_far(tx: Transaction, job_id: str, wait: Record) -> WaitResult:
+    """The result of a wait that is done, or of one for a time or a signal."""
     if wait.status == RecordStatus.DONE:
         return WaitResult(wait.value)
     expired = has_ended(wait, tx.now)
     if wait.kind in _TIMED_KINDS:
         return WaitResult("null" if expired else None)
-    if wait.kind == RecordKind.RECEIVE:
-        if signal := records.get(tx, job_id, RecordKind.SIGNAL.value, wait.name):
-            return WaitResult(signal.value)
-        return WaitResult(error=SignalTimeout(f"no signal {wait.name!r} came in time") if expired else None)
+    if found := first_signal(tx, job_id, sources_of(wait).signals):
+        return WaitResult(signal_value(tx, job_id, found[0]))
+    return WaitResult(error=SignalTimeout(f"no signal {wait.name!r} came in time") if expired else None)
+
+
+def signal_value(tx: Transaction, job_id: str, name: str) -> str | None:
+    """The stored value of a signal that the job has been sent."""
+    signal = records.get(tx, job_id, RecordKind.SIGNAL.value, name)
+    return signal and signal.value
+
+
+def join_result(tx: Transaction, job_id: str, target: str) -> WaitResult:
+    """What the running job `job_id` has of its wait for `target` so far."""
+    if target == job_id:
+        return WaitResult(error=StepMisuse("a job cannot join itself"))
+    result = _outcome_of(tx, target)
+    if result.error and cancellation.is_being_cancelled(tx, job_id):
+        return WaitResult()  # the child was cancelled with it: suspending ends this job as cancelled too
+    return result
+
+
+def _outcome_of(tx: Transaction, target: str) -> WaitResult:
     try:
-        return WaitResult(results.result_of(tx, wait.name))
+        return WaitResult(results.result_of(tx, target))
     except JobInDoubt:
         return WaitResult()
     except OnwardError as error:
         return WaitResult(error=error)
 
 
+def has_news(tx: Transaction, job_id: str, wait: Record) -> bool:
+    """Whether a wait is worth asking about again. It only reads, and reads no value."""
+    sources = sources_of(wait)
+    sql = "SELECT count(*) FROM onward_jobs WHERE id IN (?ids) AND ended_at IS NULL"
+    if sources.jobs and tx.value(sql, list(sources.jobs)) < len(sources.jobs):
+        return True
+    return _was_sent_any(tx, job_id, sources.signals, sources.topics)
+
+
+def _was_sent_any(tx: Transaction, job_id: str, signals: Sequence[str], topics: Sequence[str]) -> bool:
+    return first_signal(tx, job_id, signals) is not None or any(
+        mailbox.oldest_sent_at is not None for mailbox in mailboxes.load(tx, job_id, topics).values()
+    )
+
+
 def suspend(jobs: UnitOfWork, job: JobRow, awaited: Sequence[tuple[str, str]]) -> None:
     """Sets a running job aside for its waits, each a kind and a name. If one is over, it runs again."""
     tx = jobs.tx
-    if targets := [name for kind, name in awaited if kind == RecordKind.JOIN]:
-        # Loading locks the targets, so that none can end between this check and the registration.
-        for target in jobs.load(targets):
-            target.has_dependents = 1
-    waits = [wait for kind, name in awaited if (wait := records.get(tx, job.id, kind, name))]
-    if not waits or any(_result_so_far(tx, job.id, wait) != WaitResult() for wait in waits):
+    waits = _load_waits(tx, job.id, awaited)
+    going_on = [sources_of(wait) for wait in waits if not has_ended(wait, tx.now)]
+    signals = [name for sources in going_on for name in sources.signals]
+    topics = [topic for sources in going_on for topic in sources.topics]
+    targets = list(dict.fromkeys(target for sources in going_on for target in sources.jobs))
+    if (
+        not waits
+        or len(going_on) < len(waits)
+        or _was_sent_any(tx, job.id, signals, topics)
+        or _has_any_ended(jobs, targets)
+    ):
         job.due_at = tx.now
         state.requeue(jobs, job)
         return
     if targets:
         joins.register(jobs, {job.id: targets})
+    # A signal wakes a job that waits in a `receive` anyway.
+    has_receive = any(wait.kind == RecordKind.RECEIVE for wait in waits)
+    notes = [] if has_receive else [_awaited(RecordKind.SIGNAL, name) for name in signals]
+    notes += [_awaited(RecordKind.MESSAGE, topic) for topic in topics]
+    records.put(tx, [(Fence(job.id, job.token, job.attempt), notes)])
     until = min((wait.until for wait in waits if wait.until is not None), default=None)
     state.suspend(jobs, job, until, only_sleeps=all(wait.kind in _TIMED_KINDS for wait in waits))
+
+
+def _load_waits(tx: Transaction, job_id: str, awaited: Sequence[tuple[str, str]]) -> list[Record]:
+    """The records of these waits, without their values."""
+    names = defaultdict(list)
+    for kind, name in awaited:
+        names[kind].append(name)
+    sql = (
+        "SELECT name, status, until, detail FROM onward_records "
+        "WHERE job_id = ? AND kind = ? AND name IN (?names)"
+    )
+    return [
+        Record(kind, name, status, until=until, detail=detail)
+        for kind, some in names.items()
+        for name, status, until, detail in tx.query(sql, job_id, kind, some)
+    ]
+
+
+def _has_any_ended(jobs: UnitOfWork, targets: list[str]) -> bool:
+    """Whether one of these jobs has an outcome. They are locked, so none ends before it is joined."""
+    if not targets:
+        return False
+    rows = jobs.load(targets)
+    for target in rows:
+        target.has_dependents = 1
+    return len(rows) < len(targets) or any(
+        (target.state is State.SUCCEEDED and target.workflow != target.id)
+        or _outcome_of(jobs.tx, target.id) != WaitResult()  # a rollback may still hold its outcome back
+        for target in rows
+        if target.state.finished
+    )
+
+
+def _awaited(kind: RecordKind, name: str) -> Record:
+    return Record(RecordKind.AWAITED.value, f"{kind}:{name}", RecordStatus.WAITING.value)
+
+
+def may_await_signal(tx: Transaction, job: JobRow, name: str) -> bool:
+    """Whether a suspended job is to look at this signal.
+
+    Any `receive` may have been renamed since the job was suspended, and only the code knows its new name.
+    """
+    sql = (
+        "SELECT 1 FROM onward_records WHERE job_id = ? AND kind = 'receive' AND status = 'waiting' "
+        "AND attempt = ? LIMIT 1"
+    )
+    return bool(tx.query(sql, job.id, job.attempt) or awaiting(tx, RecordKind.SIGNAL, [(job, name)]))
+
+
+def awaiting(tx: Transaction, kind: RecordKind, asked: Sequence[tuple[JobRow, str]]) -> list[JobRow]:
+    """Those of these suspended jobs that wait for the signal or topic that is named beside them."""
+    if not asked:
+        return []
+    sql = (
+        "SELECT job_id, attempt, name FROM onward_records "
+        "WHERE job_id IN (?ids) AND kind = 'awaited' AND name IN (?names)"
+    )
+    wanted = {(job.id, job.attempt, _awaited(kind, name).name): job for job, name in asked}
+    rows = tx.query(sql, list({job.id for job, _ in asked}), list({name for _, _, name in wanted}))
+    return [wanted[row] for row in rows if row in wanted]

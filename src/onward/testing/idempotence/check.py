@@ -3,12 +3,13 @@
 import asyncio
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, cast
 
 from onward.app import App
 from onward.client import enqueue, workflow_builder
+from onward.model.errors import InvalidState
 from onward.model.info import JobInfo
 from onward.model.names import suggestion
 from onward.model.new_jobs import Submission
@@ -35,6 +36,7 @@ def check_idempotent(
     trace: Iterable[object] = (),
     twice: bool = False,
     signals: Mapping[str, object] | None = None,
+    messages: Mapping[str, Sequence[object]] | None = None,
 ) -> Report:
     """Checks that a job or workflow leaves the same result wherever a crash interrupts it.
 
@@ -50,11 +52,12 @@ def check_idempotent(
         trace: More modules or functions whose lines count as places.
         twice: Adds a run with the job enqueued twice.
         signals: The values that `ctx.receive` gets in every run, by name.
+        messages: The messages that each job is sent in every run: a list for each topic.
 
     Raises `NotIdempotent` if `observe()` or the job's final state differs from the clean run's.
     """
     __tracebackhide__ = True
-    return _check(call, reset, observe, trace, twice, signals, None)
+    return _check(call, reset, observe, trace, twice, signals, messages, None)
 
 
 async def acheck_idempotent(
@@ -65,11 +68,12 @@ async def acheck_idempotent(
     trace: Iterable[object] = (),
     twice: bool = False,
     signals: Mapping[str, object] | None = None,
+    messages: Mapping[str, Sequence[object]] | None = None,
 ) -> Report:
     """The async version of `check_idempotent`. Async jobs, `reset` and `observe` run on the caller's loop."""
     __tracebackhide__ = True
     loop = asyncio.get_running_loop()
-    return await asyncio.to_thread(_check, call, reset, observe, trace, twice, signals, loop)
+    return await asyncio.to_thread(_check, call, reset, observe, trace, twice, signals, messages, loop)
 
 
 def _check(
@@ -79,6 +83,7 @@ def _check(
     trace: Iterable[object],
     twice: bool,
     signals: Mapping[str, object] | None,
+    messages: Mapping[str, Sequence[object]] | None,
     loop: Loop,
 ) -> Report:
     """Validates the arguments and runs the check. `loop` is the caller's, if that is async."""
@@ -90,10 +95,14 @@ def _check(
             raise TypeError(f"{name} takes a function, not {type(fn).__name__}. Write `lambda: ...`.")
     if not isinstance(signals, Mapping | None):
         raise TypeError(f"signals takes a dict of names and values, not {type(signals).__name__}")
+    if not isinstance(messages, Mapping | None) or not all(
+        isinstance(values, list | tuple) for values in (messages or {}).values()
+    ):
+        raise TypeError("messages takes a dict with a list of values for each topic")
     app, scope = cast(App, app_of(call)), TracedCode(trace)
     with ExitStack() as cleanup:
         box = Sandbox.around(app) or cleanup.enter_context(Sandbox(app))
-        checker = _Checker(box, call, reset, observe, signals or {}, loop)
+        checker = _Checker(box, call, reset, observe, signals or {}, messages or {}, loop)
         cleanup.enter_context(checker.isolated())
         found = checker.check(scope, twice)
     if isinstance(found, NotIdempotent):
@@ -111,10 +120,13 @@ class _Checker:
         reset: Callable[[], object],
         observe: Callable[[], object],
         signals: Mapping[str, object],
+        messages: Mapping[str, Sequence[object]],
         loop: Loop,
     ) -> None:
         self._sandbox, self._worker, self._call, self._loop = box, box.engine, call, loop
         self._reset, self._observe, self._signals = reset, observe, signals
+        self._messages = messages
+        self._awaited_signals: set[str] = set()  # by any job of any run
         self._start_time = self._worker.now
         tables = self._worker.database.read(sandbox.tables)
         self._tables = {name: columns for name, columns in tables.items() if name not in _WORKER_TABLES}
@@ -187,8 +199,11 @@ class _Checker:
         """
         __tracebackhide__ = True
         received = {step.name for job in self._jobs for step in job.steps if step.kind == "receive"}
+        received |= self._awaited_signals
         unsent = sorted(received - self._signals.keys())
         hint = f"\nTo send the signal, pass signals={{{unsent[0]!r}: value}}." if unsent else ""
+        if not hint and any("a message on" in (job.waiting_for or "") for job in self._jobs):
+            hint = "\nTo send messages, pass messages={topic: [value, ...]}."
         if unfinished := [job for job in self._jobs if not job.state.finished]:
             job = next((job for job in unfinished if job.attempts), unfinished[0])
             reason = job.error or (f"it is waiting for {job.waiting_for}" if job.waiting_for else job.state)
@@ -228,19 +243,31 @@ class _Checker:
         return RunResult(observed, final_state, next(failed, None))
 
     def _run_jobs(self) -> None:
-        """Runs all jobs. Whenever none can move, the unfinished get the signals before the clock jumps."""
+        """Runs all jobs. Whenever none can move, the unfinished get their input before the clock jumps."""
         app, sent = self._sandbox.app, True
 
         def send() -> bool:
             nonlocal sent
             sent = False
-            for info in list(app.jobs(limit=None)) if self._signals else ():
-                for name, value in () if info.state.finished else self._signals.items():
-                    sent |= app.job(info.id).signal(name, value)
+            for info in list(app.jobs(limit=None)) if self._signals or self._messages else ():
+                if not info.state.finished:
+                    sent |= self._send_input(info)
             return sent
 
         while sent:
             self._worker.run(sandbox.next_timeout, done=send)
+
+    def _send_input(self, info: JobInfo) -> bool:
+        """Sends a job the signals and messages that it has not had. Returns whether there were any."""
+        job, waiting_for = self._sandbox.app.job(info.id), info.waiting_for or ""
+        self._awaited_signals.update(name for name in self._signals if f"the signal {name!r}" in waiting_for)
+        sent = [job.signal(name, value) for name, value in self._signals.items()]
+        for topic, values in self._messages.items():
+            with suppress(InvalidState):  # it has closed the topic
+                sent += [
+                    job.send(topic, value, key=f"{topic}#{number}") for number, value in enumerate(values)
+                ]
+        return any(sent)
 
     def _call_user_function(self, fn: Callable[[], object]) -> object:
         """Calls `reset` or `observe`, on the caller's event loop if there is one, and awaits its result."""

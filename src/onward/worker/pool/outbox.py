@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onward.model.claims import AttemptResult, Claim, Success
 from onward.model.deliveries import DeliveryResult
-from onward.model.records import Fence, Record
+from onward.model.records import Fence, Record, RecordKind
 from onward.model.states import Cause
 from onward.model.write_buffer import WriteBuffer
 from onward.store.engine.cycle import Batch
@@ -15,6 +15,7 @@ from onward.worker.pool.runner_handle import RunnerHandle
 from onward.worker.protocol import Fields
 
 MAX_POST_DELAY = 0.1  # how long progress and log lines may wait to share a commit with something else
+MAX_STREAM_DELAY = 0.002  # likewise the items of a stream, for which a reader may be waiting
 
 
 class PendingReply(NamedTuple):
@@ -35,7 +36,7 @@ class Outbox:
         self.pending_replies: list[PendingReply] = []
         self.blocked = BlockedBatches(clock)
         self._blocked_replies: list[PendingReply] = []
-        self._first_posted_at = 0.0
+        self._posts_due_at = 0.0
 
     def write(self, runner: RunnerHandle, claim: Claim, records: list[Fields], request: int) -> None:
         """Adds records that a job waits for."""
@@ -44,9 +45,11 @@ class Outbox:
 
     def post(self, claim: Claim, records: list[Fields]) -> None:
         """Adds records that nothing waits for, such as progress and log lines."""
-        if not self.writes.has_posted:
-            self._first_posted_at = self._clock.now()
-        self.writes.post(claim.fence, map(Record._make, records))
+        posted = list(map(Record._make, records))
+        has_items = any(record.kind == RecordKind.STREAM_ITEM for record in posted)
+        due_at = self._clock.now() + (MAX_STREAM_DELAY if has_items else MAX_POST_DELAY)
+        self._posts_due_at = min(due_at, self._posts_due_at) if self.writes.has_posted else due_at
+        self.writes.post(claim.fence, posted)
 
     def add_successes(self, successes: list[Success]) -> None:
         """Adds jobs that returned."""
@@ -73,7 +76,7 @@ class Outbox:
         """Returns when a commit is needed, or None if there is nothing to store."""
         if self.batch or self.writes.awaited:
             return 0.0
-        return self._first_posted_at + MAX_POST_DELAY if self.writes.has_posted else None
+        return self._posts_due_at if self.writes.has_posted else None
 
     def take_all(self) -> tuple[Batch, list[PendingReply]]:
         """Removes and returns everything, with the replies to send once it is stored."""

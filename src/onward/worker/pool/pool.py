@@ -6,7 +6,7 @@ from onward.model.claims import AttemptResult, Claim, Success
 from onward.model.mismatches import KnownMismatches
 from onward.model.records import COUNTS_RESET
 from onward.model.states import Cause
-from onward.model.stopped_attempts import STOP_TIMEOUT
+from onward.model.stopped_attempts import STOP_TIMEOUT, step_stop_reason, step_timeout_record
 from onward.model.worker_config import WorkerConfig
 from onward.store.jobs.task_specs import by_stored_name
 from onward.worker import protocol
@@ -215,6 +215,8 @@ class RunnerPool:
                 if COUNTS_RESET in report.records:
                     runner.jobs.reset_failures(serial)
                 self.outbox.post(claim, report.records)
+            case protocol.StepDeadline():
+                runner.step_deadlines.note(report)
             case protocol.JobEnded():
                 attempt_result = protocol.unflatten_result(report.attempt_result)
                 if attempt_result.started is not None and attempt_result.ended is not None:
@@ -273,6 +275,7 @@ class RunnerPool:
             self.spawner.warn_if_slow_to_start(runner)
         if runner.jobs.claims:
             self._timeouts.check(runner, self._has_lease())
+            self._stop_overdue_steps(runner)
         if self.callbacks.enforce_timeouts(runner):
             self.dispatcher.retire(runner)
         if runner.process.disconnected:
@@ -281,6 +284,14 @@ class RunnerPool:
         if unused and runner.termination.kill_at is None and (runner.retiring or self._is_spare(runner)):
             runner.quit(QUIT_TIMEOUT if runner.ready else 0.0)
         runner.termination.escalate(runner.jobs.claims, has_callback=runner.callbacks.current is not None)
+
+    def _stop_overdue_steps(self, runner: RunnerHandle) -> None:
+        """Stops the jobs in which a step has run past its timeout, and tells their reruns which step."""
+        already_stopping = set(runner.termination.requests)
+        for serial, step, timeout, _ in runner.step_deadlines.take_overdue(runner.jobs.claims):
+            if serial not in already_stopping:
+                self.outbox.post(runner.jobs.claims[serial], [step_timeout_record(step, timeout)])
+                self._timeouts.stop(runner, serial, Cause.STEP_TIMED_OUT, step_stop_reason(timeout))
 
     def _is_spare(self, runner: RunnerHandle) -> bool:
         if not runner.usable or self._clock.now() - runner.idle_since < IDLE_TIMEOUT:

@@ -8,6 +8,7 @@ from onward.worker.clock import Clock
 from onward.worker.platform.runner_process import RunnerProcess
 from onward.worker.pool.held_callbacks import HeldCallbacks
 from onward.worker.pool.held_jobs import HeldJobs
+from onward.worker.pool.step_deadlines import StepDeadlines
 from onward.worker.pool.termination import Termination
 from onward.worker.protocol import Message, ToRunner
 
@@ -24,6 +25,7 @@ class RunnerHandle:
         self.process = process
         self.jobs = HeldJobs(process.tickets, clock)
         self.callbacks = HeldCallbacks()
+        self.step_deadlines = StepDeadlines(clock)
         self.termination = Termination(process, clock)
         self.ready = False  # it has loaded the app
         self.retiring = False  # it gets no new work, and exits once it is idle

@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from onward.execution.attempt import Attempt, AttemptReturn
@@ -138,6 +139,15 @@ class Channel:
         """Sends records that nothing waits for."""
         if not self._forked:
             self.send(protocol.PostRecords(serial, [tuple(record) for record in records]))
+
+    @contextmanager
+    def step_deadline(self, serial: int, step: str, timeout: float, stop_after: float) -> Iterator[bool]:
+        """Has the supervisor stop the job if the block takes longer than `stop_after` seconds."""
+        self.send(protocol.StepDeadline(serial, step, timeout, stop_after))
+        try:
+            yield True
+        finally:
+            self.send(protocol.StepDeadline(serial, step, timeout, None))
 
     def leased(self) -> bool:
         """Whether the worker's lease still holds."""

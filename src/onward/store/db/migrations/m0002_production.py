@@ -158,6 +158,62 @@ CREATE TABLE onward_deferred (
 CREATE INDEX onward_deferred_due ON onward_deferred (due_at);
 """
 
+_LONG_LIVED_JOBS = """
+-- The step in whose function a step or stream item was made. Empty outside any step, and NULL if unknown.
+ALTER TABLE onward_records ADD COLUMN within_step TEXT;
+
+-- One topic of one job. Senders lock this row. `closed_in` is the run of the job that closed it, or 0.
+CREATE TABLE onward_mailboxes (
+    job_id {id} NOT NULL,
+    topic {name} NOT NULL,
+    sent {big} NOT NULL,
+    sent_bytes {big} NOT NULL,
+    closed_in {big} NOT NULL,
+    PRIMARY KEY (job_id, topic)
+) {table};
+
+-- Unread messages. `bytes_before` is the size of all the topic's earlier ones, by which reads are limited.
+CREATE TABLE onward_messages (
+    id {id} NOT NULL PRIMARY KEY,
+    job_id {id} NOT NULL,
+    topic {name} NOT NULL,
+    position {big} NOT NULL,
+    bytes_before {big} NOT NULL,
+    size INTEGER NOT NULL,
+    sent_at {time} NOT NULL,
+    value TEXT NOT NULL
+) {table};
+CREATE INDEX onward_messages_order ON onward_messages (job_id, topic, position);
+
+CREATE TABLE onward_message_keys (
+    job_id {id} NOT NULL,
+    name {name} NOT NULL,
+    message_id {id} NOT NULL,
+    PRIMARY KEY (job_id, name)
+) {table};
+
+-- Messages whose job a worker has yet to wake.
+CREATE TABLE onward_arrivals (
+    id {id} NOT NULL PRIMARY KEY,
+    job_id {id} NOT NULL,
+    topic TEXT NOT NULL
+) {table};
+
+-- What jobs have emitted. Positions count from 1 without gaps.
+CREATE TABLE onward_stream_items (
+    job_id {id} NOT NULL,
+    position {big} NOT NULL,
+    bytes_before {big} NOT NULL,
+    attempt INTEGER NOT NULL,
+    step TEXT NOT NULL,
+    replaces {big},
+    superseded INTEGER NOT NULL,
+    emitted_at {time} NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (job_id, position)
+) {table};
+"""
+
 _CODE_MISMATCHES = """
 -- The reasons for which a worker has refused jobs that do not fit its code, as a JSON list.
 ALTER TABLE onward_workers ADD COLUMN mismatches TEXT
@@ -172,6 +228,7 @@ _CHANGES = (
     + _DASHBOARD
     + _HOSTS
     + _DEFERRED_WORK
+    + _LONG_LIVED_JOBS
     + _CODE_MISMATCHES
 )
 

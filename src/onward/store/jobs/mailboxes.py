@@ -1,0 +1,168 @@
+"""A job's mailboxes, one for each topic.
+
+Senders take turns at the mailbox's row, so positions follow the order of their commits. A sender never locks
+the job, and a worker never locks a mailbox. So a sender's open transaction delays no worker.
+
+A message leaves its mailbox in the commit that stores the record of the call that got it.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from onward.model.errors import DatabaseUnavailable, InvalidState, MailboxFull
+from onward.model.messages import MAX_UNREAD_BYTES, MAX_UNREAD_MESSAGES
+from onward.model.states import State
+from onward.store.db.transaction import Transaction
+from onward.store.jobs.results import not_found
+
+PAGE_MESSAGES = 500
+PAGE_BYTES = 1024 * 1024  # a page ends with the message that reaches this size
+
+# The oldest unread message of the mailbox `b`.
+OLDEST = (
+    "(SELECT {column} FROM onward_messages WHERE job_id = b.job_id AND topic = b.topic "
+    "ORDER BY position LIMIT 1)"
+)
+
+# Locks the mailbox, and counts the new message in.
+_TAKE_POSITION = """
+INSERT INTO onward_mailboxes (job_id, topic, sent, sent_bytes, closed_in) VALUES (?, ?, 1, ?, 0)
+ON CONFLICT (job_id, topic) DO UPDATE
+SET sent = onward_mailboxes.sent + 1, sent_bytes = onward_mailboxes.sent_bytes + excluded.sent_bytes
+RETURNING sent, sent_bytes, closed_in
+"""
+
+_STATE_AND_OLDEST = """
+SELECT j.state, m.position, m.bytes_before FROM onward_jobs j LEFT JOIN (
+    SELECT position, bytes_before FROM onward_messages WHERE job_id = ? AND topic = ?
+    ORDER BY position LIMIT 1
+) m ON 1 = 1 WHERE j.id = ?
+"""
+
+_CLOSE = """
+INSERT INTO onward_mailboxes (job_id, topic, sent, sent_bytes, closed_in) VALUES (?, ?, 0, 0, ?)
+ON CONFLICT (job_id, topic) DO UPDATE SET closed_in = excluded.closed_in
+"""
+
+_PAGE = f"""
+SELECT m.id, m.position, m.sent_at, m.value FROM (
+    SELECT position, bytes_before FROM onward_messages WHERE job_id = ? AND topic = ? AND position > ?
+    ORDER BY position LIMIT 1
+) head JOIN onward_messages m ON m.job_id = ? AND m.topic = ? AND m.position >= head.position
+    AND m.position < head.position + {PAGE_MESSAGES} AND m.bytes_before < head.bytes_before + {PAGE_BYTES}
+ORDER BY m.position
+"""
+
+_MAILBOXES = f"""
+SELECT topic, closed_in, {OLDEST.format(column="sent_at")}, {OLDEST.format(column="id")}
+FROM onward_mailboxes b
+WHERE job_id = ? AND topic IN (?names)
+"""
+
+
+class NewMessage(NamedTuple):
+    """A message to send, with its value in stored form."""
+
+    id: str
+    job_id: str
+    topic: str
+    value: str
+    key: str | None
+
+
+class Message(NamedTuple):
+    """A message in a mailbox, with its value in stored form."""
+
+    id: str
+    position: int
+    sent_at: float
+    value: str
+
+
+class Mailbox(NamedTuple):
+    """The state of one topic's mailbox."""
+
+    closed_in: int  # the run of the job that closed it, or 0 while it is open
+    oldest_sent_at: float | None  # None if it has no unread message
+    oldest_id: str
+
+
+class DuplicateKey(Exception):
+    """The job has had a message with this key. Raising it takes back what `append` has written."""
+
+
+def append(tx: Transaction, new: NewMessage) -> None:
+    """Adds a message to its mailbox, and leaves a note for a worker to wake the job.
+
+    It may run in a caller's transaction. If it raises, what it has written must be rolled back.
+    """
+    if tx.repeated and _was_sent(tx, new):
+        return
+    size = len(new.value) + 1  # with its comma in the list that `ctx.close` returns
+    counted = tx.query_later(_TAKE_POSITION, new.job_id, new.topic, size)
+    sql = "INSERT INTO onward_message_keys (job_id, name, message_id) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+    if new.key is not None and not tx.execute(sql, new.job_id, new.key, new.id):
+        raise DuplicateKey
+    if not (rows := tx.query(_STATE_AND_OLDEST, new.job_id, new.topic, new.job_id)):
+        raise not_found(new.job_id)
+    [(position, sent_bytes, closed_in)], [(state, oldest, read_bytes)] = counted(), rows
+    if State(state).finished:
+        raise InvalidState(f"cannot send to job {new.job_id}, which is {state}: it reads no more messages")
+    if closed_in:
+        raise InvalidState(f"cannot send to job {new.job_id}: it has closed the topic {new.topic!r}")
+    unread_bytes = size if oldest is None else sent_bytes - read_bytes
+    if unread_bytes >= MAX_UNREAD_BYTES or position - (oldest or position) >= MAX_UNREAD_MESSAGES:
+        raise MailboxFull(
+            f"cannot send to job {new.job_id}: the topic {new.topic!r} holds at most {MAX_UNREAD_MESSAGES:,} "
+            f"unread messages, and {MAX_UNREAD_BYTES >> 20} MiB of them. Send it again once the job has read "
+            "some, and pass large data by its path or id."
+        )
+    tx.insert(
+        "onward_messages",
+        "id, job_id, topic, position, bytes_before, size, sent_at, value",
+        [(new.id, new.job_id, new.topic, position, sent_bytes - size, len(new.value), tx.now, new.value)],
+    )
+    tx.insert("onward_arrivals", "id, job_id, topic", [(new.id, new.job_id, new.topic)])
+    tx.wakes_workers = True
+
+
+def _was_sent(tx: Transaction, new: NewMessage) -> bool:
+    """Whether an earlier try, whose commit got no answer, has stored the message."""
+    if new.key is not None:
+        sql = "SELECT message_id FROM onward_message_keys WHERE job_id = ? AND name = ?"
+        return bool(tx.value(sql, new.job_id, new.key) == new.id)
+    if tx.query("SELECT 1 FROM onward_messages WHERE id = ?", new.id):
+        return True
+    # The job may have read it already, which leaves no trace to look up.
+    raise DatabaseUnavailable(
+        "the connection broke while the message was being committed, so it may or may not have been sent. "
+        "A message with a key= is safe to send again."
+    )
+
+
+def load(tx: Transaction, job_id: str, topics: Sequence[str]) -> dict[str, Mailbox]:
+    """The mailboxes of these topics. A topic that was never sent to or closed has none."""
+    rows = tx.query(_MAILBOXES, job_id, list(topics)) if topics else []
+    return {topic: Mailbox(*fields) for topic, *fields in rows}
+
+
+def page(tx: Transaction, job_id: str, topic: str, after: int = 0) -> list[Message]:
+    """The oldest unread messages of a topic beyond the position `after`, limited in number and size."""
+    return list(map(Message._make, tx.query(_PAGE, job_id, topic, after, job_id, topic)))
+
+
+def close(tx: Transaction, job_id: str, topic: str, run: int) -> None:
+    """Refuses later messages. It waits for the senders whose transactions are open."""
+    tx.execute(_CLOSE, job_id, topic, run)
+
+
+def take_all(tx: Transaction, job_id: str, topic: str, after: int) -> list[str]:
+    """Removes a topic's messages beyond the position `after`, and returns their stored values in order."""
+    sql = "DELETE FROM onward_messages WHERE job_id = ? AND topic = ? AND position > ?"
+    return [value for _, value in sorted(tx.query(f"{sql} RETURNING position, value", job_id, topic, after))]
+
+
+def remove(tx: Transaction, message_ids: Iterable[str]) -> None:
+    """Removes messages that their jobs have read."""
+    if ids := list(message_ids):
+        tx.execute_later("DELETE FROM onward_messages WHERE id IN (?ids)", ids)

@@ -1,0 +1,100 @@
+"""A job with many children or many waits costs about as much for each of them."""
+
+import asyncio
+
+import pytest
+
+from onward import Context
+from onward.execution.replay import spawned_jobs
+from onward.store.jobs import finished_jobs
+from onward.testing import Sandbox, check_idempotent
+from tests.support import servers
+from tests.support.counting import statements
+
+
+@pytest.mark.parametrize("style", ["in order", "backwards", "side by side"])
+def test_spawning_and_joining_many_takes_few_statements(app, box, style, monkeypatch):
+    @app.task
+    def child(number):
+        return number
+
+    @app.task
+    def loop(ctx: Context):
+        children = [ctx.spawn(f"c{number}", child.using(delay=60).bind(number)) for number in range(300)]
+        return sum(map(ctx.join, children if style == "in order" else children[::-1]))
+
+    @app.task
+    async def gathering(ctx: Context):
+        spawns = (ctx.aspawn(f"c{number}", child.using(delay=60).bind(number)) for number in range(300))
+        return sum(await asyncio.gather(*map(ctx.ajoin, await asyncio.gather(*spawns))))
+
+    monkeypatch.setattr(spawned_jobs, "MAX_SPAWN_DELAY", 60)
+    job = (gathering if style == "side by side" else loop).enqueue()
+    # A Sandbox commits each of an async job's writes alone, where a worker batches them.
+    with statements(app) as spawning:
+        box.advance(1)
+    assert sum("INTO onward_jobs" in sql or "status = 'done'" in sql for sql in spawning) < 40
+    assert len(spawning) < 200 or style == "side by side"
+    servers.sql(
+        box.url,
+        "UPDATE onward_jobs SET state = 'succeeded', result = '2', ended_at = due_at, wake_at = NULL "
+        "WHERE parent IS NOT NULL",
+    )
+    servers.sql(box.url, "UPDATE onward_jobs SET wake_at = created_at WHERE parent IS NULL")
+    with statements(app) as joining:
+        assert job.result() == 600
+    assert len(joining) < 80
+
+
+def test_results_are_read_ahead_only_up_to_a_size(app, box, monkeypatch):
+    @app.task
+    def child():
+        return "x" * 2000
+
+    monkeypatch.setattr(finished_jobs, "MAX_RESULT_BYTES", 5000)
+    ids = [child.enqueue().id for _ in range(5)]
+    box.run()
+    lookup = app.database.read(lambda tx: finished_jobs.look_up(tx, ids))
+    assert (set(lookup.succeeded), lookup.left_out) == (set(ids[:3]), set(ids[3:]))
+
+
+def test_spawns_that_share_a_transaction_are_made_exactly_once(app, log, monkeypatch):
+    @app.task
+    def child(number):
+        pass
+
+    @app.task
+    def parent(ctx: Context):
+        for number in range(ctx.metadata.get("next", 0), 4):
+            ctx.spawn(f"a{number}", child.bind(number))
+            ctx.save("next", number + 1)
+        ctx.spawn("b", child.bind(4))
+        last = ctx.spawn("c", child.bind(5))
+        log.append(app.job(last.id).info().args)  # its id is known only once it is stored
+        ctx.spawn("d", child.bind(6))
+
+    monkeypatch.setattr("onward.execution.steps.children.SPAWNS_BEFORE_BATCHING", 0)
+    with Sandbox(app) as box:
+        report = check_idempotent(
+            parent.bind(), reset=log.clear, observe=lambda: sorted(info.args for info in box.enqueued(child))
+        )
+    assert report.observed == [(number,) for number in range(7)]
+
+
+def test_a_loop_of_short_waits_is_not_replayed_for_each(project):
+    jobs = project.write("""
+        @app.task
+        def child():
+            return 1
+
+        @app.task
+        def loop(ctx: Context):
+            note("replayed", len(ctx._attempt.replay_data.records))
+            for number in range(400):
+                ctx.step(f"s{number}", int) if number < 300 else ctx.sleep(f"z{number}", 0.001)
+            return ctx.join(ctx.spawn("last", child.bind()))
+    """)
+    job = jobs.loop.enqueue()
+    project.worker("--processes", "2")
+    assert job.result(60) == 1
+    assert sum(project.notes("replayed")) < 400 * 25  # a wake for each wait would read 35,000 records
