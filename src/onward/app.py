@@ -191,6 +191,15 @@ class App(Listing):
         self.listeners.add_enqueue_hook(fn, task, queue)
         return fn
 
+    def lifespan(self, fn: F, /) -> F:
+        """Declares a generator function, plain or async, that yields once for the life of each runner.
+
+        Open connections and clients before the `yield`, and close them after it. An async one runs on the
+        event loop of the async jobs. If it raises, the runner takes no job.
+        """
+        self.listeners.add_lifespan(fn)
+        return fn
+
     # Enqueueing
 
     def enqueue_many(self, calls: Iterable[Call[R]], *, connection: Any = None) -> list[Job[R]]:

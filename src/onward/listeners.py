@@ -4,7 +4,7 @@ Stored values can name `Event` by this module's path, so it must not move.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -33,6 +33,8 @@ STORED_EVENTS = (
 )
 PROCESS_EVENTS = ("process_started", "process_stopping")
 EVENTS = ("starting", *STORED_EVENTS, *PROCESS_EVENTS)
+
+RunAsync = Callable[[Coroutine[Any, Any, Any]], Any]  # runs a coroutine on some loop, and waits for it
 
 
 class _ReadsDetails:
@@ -128,6 +130,9 @@ class Listeners:
         self.wrappers: list[Listener] = []  # the generators of `@app.around`, outermost first
         self.wraps_attempts = False  # whether there is a wrapper or a listener for "starting"
         self.enqueue_hooks: list[Listener] = []  # the functions of `@app.before_enqueue`
+        # Runs the async listeners of stored events on the loop of an async lifespan, whose clients they use.
+        self.run_on_lifespans_loop: RunAsync | None = None
+        self.lifespans: list[Listener] = []  # the generators of `@app.lifespan`, in the order of their start
         # Decorates a listener for the call with a stored event, as Django's app does to clean up.
         self.for_stored_event: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda fn: fn
 
@@ -149,6 +154,17 @@ class Listeners:
         self.wrappers.append(_make_listener(fn, task, queue))
         self.wraps_attempts = True
 
+    def add_lifespan(self, fn: Callable[..., Any]) -> None:
+        """Adds a generator function that yields once for the life of a runner."""
+        inner = inspect.unwrap(fn)
+        if not (inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)):
+            raise TypeError("@app.lifespan takes a generator function that yields once, while jobs run")
+        try:
+            describe(fn).accepted.bind()
+        except TypeError:
+            raise TypeError("the function of @app.lifespan takes no arguments") from None
+        self.lifespans.append(Listener(fn, None, None, False, _name_of(fn)))
+
     def add_enqueue_hook(self, fn: Callable[..., Any], task: str | None, queue: str | None) -> None:
         """Adds a function that gets a draft of each job."""
         unfit = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
@@ -167,11 +183,11 @@ class Listeners:
             if any(listener.wants_task(task) for listener in self.by_event.get(name, ()))
         ]
 
-    def notify(self, event: Event) -> None:
+    def notify(self, event: Event, run_async: RunAsync | None = None) -> None:
         """Calls the event's listeners now, in order, and logs their errors. A `Veto` gets through."""
         for listener in self._matching(event):
             with _logging_errors(listener, event):
-                call_listener(listener, event)
+                call_listener(listener, event, run_async)
 
     async def anotify(self, event: Event) -> None:
         """Does what `notify` does, with async listeners on the current event loop."""
@@ -210,9 +226,13 @@ def parse_event_name(given: str) -> str:
     return name
 
 
-def call_listener(listener: Listener, event: Event) -> None:
-    """Calls a listener and waits for it. An async one gets an event loop of its own."""
-    if inspect.isawaitable(returned := listener.call(event)):
+def call_listener(listener: Listener, event: Event, run_async: RunAsync | None = None) -> None:
+    """Calls a listener and waits for it. An async one goes to `run_async`, or else gets a loop of its own."""
+    if not inspect.isawaitable(returned := listener.call(event)):
+        return
+    if run_async is not None:
+        run_async(_await_listener(returned))
+    else:
         import asyncio
         from concurrent.futures import ThreadPoolExecutor
 
@@ -266,7 +286,7 @@ async def _await_listener(returned: Any) -> None:
 
     try:
         await returned
-    except asyncio.CancelledError as error:  # only the listener can cancel anything on this loop
+    except asyncio.CancelledError as error:  # nothing but the listener cancels its task
         raise RuntimeError("the listener was cancelled") from error
 
 

@@ -34,6 +34,9 @@ class FakeLog:
 
     write_once = write
 
+    def traceback(self, failure):
+        pass
+
     def still_running(self, claim):
         self.jobs.append((claim.id, "running"))
 

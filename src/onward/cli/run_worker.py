@@ -21,6 +21,11 @@ _COUNT = click.IntRange(min=1)
     metavar="N",
     help="The most runners to start.  [default: CPUs, at least 4 if memory allows]",
 )
+@click.option("--min-processes", type=_COUNT, metavar="N", help="Runners to keep when idle.  [default: 1]")
+@click.option(
+    "--idle-timeout", type=float, metavar="S", help="Seconds until other idle runners exit.  [default: 30]"
+)
+@click.option("--preload", is_flag=True, help="Import the app once, and fork the runners from that.")
 @click.option("--threads", type=_COUNT, metavar="N", help="Sync jobs per runner.  [default: 1]")
 @click.option("--async-jobs", type=_COUNT, metavar="N", help="Async jobs at once.  [default: 100]")
 @click.option(

@@ -70,10 +70,16 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_error(name: str, error: BaseException) -> ConfigurationError:
-    """Returns an error that says where in the user's code an import failed.
+    return ConfigurationError(f"importing {name} {describe_failure(error)}")
+
+
+def describe_failure(error: BaseException) -> str:
+    """Says where in the user's code an error was raised, and what it is, starting with "failed".
 
     It quotes no line of code, as that may be the one with the database's password.
     """
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     frames = traceback.extract_tb(error.__traceback__)
     user_frames = [
         frame for frame in frames if not is_onward_file(frame.filename) and "importlib" not in frame.filename
@@ -85,7 +91,7 @@ def _import_error(name: str, error: BaseException) -> ConfigurationError:
         else ""
     )
     kind = "" if isinstance(error, OnwardError) else f"{type(error).__name__}: "
-    return ConfigurationError(f"importing {name} failed{location}: {kind}{error}")
+    return f"failed{location}: {kind}{error}"
 
 
 def _find_app(module: ModuleType, attribute: str) -> App:

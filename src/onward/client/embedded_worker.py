@@ -30,6 +30,12 @@ class WorkerOptions(TypedDict, total=False):
     """The queues to serve. By default all."""
     processes: int
     """The most runners. By default one for each CPU, and at least 4."""
+    min_processes: int
+    """How many runners are kept when there is no work. By default 1."""
+    idle_timeout: durations.Duration
+    """How long any other runner may be idle before it exits. By default 30 s."""
+    preload: bool
+    """Imports the app once, and forks the runners from that process."""
     threads: int
     """How many sync jobs each runner runs at once. By default 1."""
     async_jobs: int
@@ -71,7 +77,11 @@ class EmbeddedWorker:
             hint = names.suggestion(min(unknown), WorkerOptions.__annotations__)
             raise TypeError(f"worker() has no option {min(unknown)!r}.{hint}")
         given: dict[str, Any] = dict(options)
-        given |= {name: durations.seconds(given[name], name) for name in ("grace", "lease") if name in given}
+        given |= {
+            name: durations.seconds(given[name], name)
+            for name in ("grace", "lease", "idle_timeout")
+            if name in given
+        }
         if "queues" in given:
             given["queues"] = [
                 job_options.queue_name(queue)

@@ -38,6 +38,9 @@ class AppStorage:
         """Switches to another database, which is `database` if the caller has opened it already."""
         self._location, self.opened = location, database
 
+    def settle(self) -> None:
+        """Keeps the present database whatever the environment says later, as a job may change that."""
+
     def close(self) -> None:
         """Closes idle connections. New ones are opened if the database is used again."""
         if self.opened is not None:
@@ -75,6 +78,10 @@ class EnvironmentStorage(AppStorage):
 
     def database(self, migrate: bool) -> Database:
         """Returns the database. Raises `ConfigurationError` if the variable has come to name another."""
+        self._check_variable()
+        return super().database(migrate)
+
+    def _check_variable(self) -> None:
         if not self._is_chosen and (given := _url_in_environment()) and given != self._given:
             if (named := parse_url(given)).target != self.location.target:
                 raise ConfigurationError(
@@ -82,12 +89,16 @@ class EnvironmentStorage(AppStorage):
                     "Set the variable before the app's module is imported, or pass the URL to App(...)."
                 )
             self._given = given
-        return super().database(migrate)
 
     def use(self, location: DatabaseUrl, database: Database | None = None) -> None:
         """Switches to a database for good, whatever the variable says later."""
         super().use(location, database)
         self._is_chosen = True
+
+    def settle(self) -> None:
+        """Keeps the database that the variable names by now. Raises if it has named two."""
+        self._check_variable()
+        self.use(self.location, self.opened)
 
 
 def _url_in_environment() -> str:

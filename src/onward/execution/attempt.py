@@ -6,11 +6,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine
+from functools import cached_property
 from typing import Any, TypeVar
 
 from onward.client import current, tracing
 from onward.context import Context
-from onward.execution import code_mismatches, middleware, sync_async
+from onward.execution import code_mismatches, failure_log, middleware, sync_async
 from onward.execution.attempt_state import AttemptState
 from onward.execution.frames import attempt_root
 from onward.execution.interrupts import StopReason
@@ -19,11 +20,11 @@ from onward.execution.mode import Mode
 from onward.execution.replay.state import drop_tracebacks
 from onward.execution.steps.kinds import Steps
 from onward.model import redaction
-from onward.model.claims import AttemptResult
+from onward.model.claims import AttemptResult, FailedAttempt
 from onward.model.errors import StepMisuse, UnreadableValue, UnstorableValue, Veto
 from onward.model.failure import describe_error, printable, redact
 from onward.model.retry import members
-from onward.model.states import Cause
+from onward.model.states import Cause, State
 from onward.model.task_spec import load_options
 from onward.model.values import decode, decode_arguments, encode
 
@@ -213,9 +214,20 @@ class Attempt(AttemptState):
             if delay is None and not final and self.replay.has_step_in_doubt:
                 cause = Cause.DOUBT
         summary = f"{type(error).__name__}: {self._summary(error)}".removesuffix(": ")
+        described = describe_error(error, self.secrets)
+        state = State.IN_DOUBT if cause is Cause.DOUBT else State.FAILED if delay is None else State.QUEUED
+        claim = self.claim
+        failure_log.log_failure(
+            FailedAttempt(
+                claim.id, self.task.name, claim.queue, claim.attempt, state, delay, summary, described
+            ),
+            None if self.secrets else error,  # the variables in its frames would show them
+            self._argument_texts,
+        )
         return attempt_result._replace(
             cause=cause,
-            error=describe_error(error, self.secrets),
+            error=described,
+            is_logged=True,
             delay=delay,
             had_no_effect=had_no_effect,
             summary=summary,
@@ -235,14 +247,17 @@ class Attempt(AttemptState):
             logging.getLogger("onward").warning("%s: %s", self.task.name, printable(problem))
         return delay
 
+    @cached_property
+    def _argument_texts(self) -> list[str]:
+        return redaction.merge_secrets([redaction.text_forms([self._args, self._kwargs]), self.secrets])
+
     def _summary(self, error: BaseException) -> str:
         """The error's message in one line for the worker's log, where no argument may appear."""
-        arguments = redaction.merge_secrets([redaction.text_forms([self._args, self._kwargs]), self.secrets])
         try:
             message = str(error)
         except Exception:
             message = ""
-        return printable(redact(arguments, message).strip().partition("\n")[0][:MAX_SUMMARY_CHARS])
+        return printable(redact(self._argument_texts, message).strip().partition("\n")[0][:MAX_SUMMARY_CHARS])
 
     def blocking(self, work: Callable[[Steps], Coroutine[Any, Any, T]]) -> T:
         """Makes a call of a step or wait for sync code, and returns its result.

@@ -1,10 +1,14 @@
 """Interrupts the code of a sync job from another thread, once its attempt has been asked to stop."""
 
 import signal
+import threading
 from collections.abc import Callable
 
 from onward.execution.attempt_state import AttemptState
 from onward.execution.interrupts import AttemptStopped
+
+# Read before an app can load gevent, after which `attempt.thread` may be the id of a greenlet.
+_MAIN_THREAD = threading.main_thread().ident or 0
 
 
 class Interrupter:
@@ -22,7 +26,7 @@ class Interrupter:
     def interrupt(self, attempt: AttemptState) -> None:
         """Tries once. It has no effect while Onward's own code runs, so check `attempt.interrupted`."""
         if attempt is self.on_main_thread:
-            signal.pthread_kill(attempt.thread, self._signal_number)
+            signal.pthread_kill(_MAIN_THREAD, self._signal_number)
             return
         import ctypes
 

@@ -97,7 +97,8 @@ class EventCalls:
         try:
             hook = hook._replace(fn=self._app.listeners.for_stored_event(hook.fn))
             # Each call gets an event of its own, so that what it reads is freed when it returns.
-            call_listener(hook, with_details(self._event, self._read_details))
+            event = with_details(self._event, self._read_details)
+            call_listener(hook, event, self._app.listeners.run_on_lifespans_loop)
         except (Exception, SystemExit) as error:
             return self._redacted(error)
         return None

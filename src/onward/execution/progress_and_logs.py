@@ -1,16 +1,12 @@
 """Progress and log lines, which are kept with the job but never waited for."""
 
 import json
-import logging
 import threading
 import time
-from typing import Any
 
-from onward.client import current
 from onward.execution.host import HostedAttempt
-from onward.model.failure import describe_error, printable, redact, storable_text
+from onward.model.failure import storable_text
 from onward.model.records import Record, RecordKind, RecordStatus
-from onward.text.log_format import json_line, text_line
 
 FIRST_LINES = LAST_LINES = 100  # how many of its first and of its last log lines an attempt keeps
 ATTEMPTS_WITH_LINES = 25  # beyond this many, a later attempt's lines overwrite an earlier one's
@@ -91,61 +87,3 @@ class ProgressAndLogs:
         with self._lock:
             self._closed = True
             self._send()
-
-
-class JobLogHandler(logging.Handler):
-    """A logging handler that keeps each log record with the job in which it was made."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        """Passes the record to the running attempt. Outside a job it does nothing."""
-        if (attempt := current.attempt.get()) is None:
-            return
-        try:
-            attempt.progress_and_logs.log(record.levelname, record.name, self.format(record))
-        except Exception:
-            self.handleError(record)
-
-
-class LineFormatter(logging.Formatter):
-    """Formats a runner's log records like the supervisor's own lines, as text or as JSON."""
-
-    def __init__(self, as_json: bool) -> None:
-        super().__init__()
-        self._as_json = as_json
-
-    def format(self, record: logging.LogRecord) -> str:
-        """The record as one entry of the worker's log, with the task and id of the job that made it."""
-        message, attempt = super().format(record), current.attempt.get()
-        job = {} if attempt is None else {"task": attempt.task.name, "job_id": attempt.claim.id}
-        if self._as_json:
-            return json_line(record.levelname.lower(), "log", logger=record.name, **job, message=message)
-        lines = "\n    ".join(map(printable, message.splitlines()))
-        return text_line(record.levelname.lower(), "  ".join([*(job.values() or [record.name]), lines]))
-
-
-def redact_log_records() -> None:
-    """Hides the running job's redacted arguments in every log record of this process.
-
-    It works where records are made, so that it holds for the user's own handlers too.
-    """
-    make = logging.getLogRecordFactory()
-    if getattr(make, "redacts", False):
-        return
-
-    def make_redacted(*args: Any, **kwargs: Any) -> logging.LogRecord:
-        record = make(*args, **kwargs)
-        if (attempt := current.attempt.get()) is not None and attempt.secrets:
-            try:
-                message = record.getMessage()
-            except Exception:
-                message = str(record.msg)
-            record.msg, record.args = redact(attempt.secrets, message), None
-            if record.exc_info and (error := record.exc_info[1]) is not None:
-                record.exc_text, record.exc_info = (
-                    describe_error(error, attempt.secrets).traceback.rstrip(),
-                    None,
-                )
-        return record
-
-    make_redacted.redacts = True  # type: ignore[attr-defined]
-    logging.setLogRecordFactory(make_redacted)

@@ -3,6 +3,8 @@
 import random
 from dataclasses import dataclass, replace
 
+from onward.model.claims import AttemptResult
+from onward.model.failure import ErrorInfo
 from onward.model.states import CUT_OFF, Cause, Outcome, State
 
 MAX_CRASHES = 3
@@ -140,3 +142,13 @@ def event_for(transition: Transition, cause: Cause) -> str | None:
     if cause in (Cause.RESTARTED, Cause.STEP_TIMED_OUT):  # the job itself has not failed
         return None
     return "retrying" if cause in (Cause.RAISED, Cause.TIMED_OUT) else "recovered"
+
+
+def unlogged_error(attempt_result: AttemptResult, transition: Transition) -> ErrorInfo | None:
+    """The error of a failed attempt that its runner has not logged.
+
+    A job that only makes way, for a shutdown or for a neighbour, has not failed unless that ends it.
+    """
+    made_way = attempt_result.cause in (Cause.NEIGHBOUR, Cause.SHUTDOWN, Cause.CANCELLED, Cause.VETOED)
+    has_failed = not made_way or transition.state in (State.FAILED, State.IN_DOUBT)
+    return attempt_result.error if has_failed and not attempt_result.is_logged else None

@@ -63,6 +63,7 @@ class AttemptResult(NamedTuple):
     had_no_effect: bool = False  # the error proves that the attempt had no effect
     waits: Sequence[tuple[str, str]] = ()  # the kind and name of each record that the job now waits on
     summary: str = ""  # the error in one line, with no argument in it
+    is_logged: bool = False  # its runner has written the failure to the app's `logging`
 
 
 class LoggedTransition(NamedTuple):
@@ -78,6 +79,31 @@ class LoggedTransition(NamedTuple):
     waited: float | None = None  # seconds from when the job was due to when it started
     delay: float | None = None  # seconds until the next attempt
     summary: str = ""
+    unlogged_error: ErrorInfo | None = None  # that of a failure which has yet to reach the app's `logging`
+
+
+class FailedAttempt(NamedTuple):
+    """An attempt that failed, as the app's `logging` is told of it."""
+
+    job_id: str
+    task: str
+    queue: str
+    attempt: int
+    state: str  # the job's next one
+    delay: float | None
+    summary: str
+    error: ErrorInfo
+
+
+def unlogged_failures(transitions: Sequence[LoggedTransition]) -> list[FailedAttempt]:
+    """Returns the failures among these that no runner could log as they happened, such as crashes."""
+    return [
+        FailedAttempt(
+            t.job_id, t.task, t.queue, t.attempt, str(t.state), t.delay, t.summary, t.unlogged_error
+        )
+        for t in transitions
+        if t.unlogged_error is not None
+    ]
 
 
 class StoredEvent(NamedTuple):

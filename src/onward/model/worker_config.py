@@ -25,6 +25,9 @@ class WorkerConfig:
     url: str | None = field(default=None, repr=False)
     queues: list[str] | None = None
     processes: int = field(default_factory=default_processes)
+    min_processes: int = 1  # runners that are kept even when idle
+    idle_timeout: float = 30.0  # after which any other idle runner exits
+    preload: bool = False
     threads: int = 1
     async_jobs: int = 100
     grace: float = 25.0
@@ -38,12 +41,21 @@ class WorkerConfig:
     modules: list[str] = field(default_factory=list)  # to import besides the app's own
 
     def __post_init__(self) -> None:
-        for name in ("processes", "threads", "async_jobs", "max_jobs", "max_memory"):
+        for name in ("processes", "min_processes", "threads", "async_jobs", "max_jobs", "max_memory"):
             count = getattr(self, name)
             if count is None and name in ("max_jobs", "max_memory"):
                 continue
             if type(count) is not int or count < 1:
                 raise ConfigurationError(f"{name} must be a whole number of 1 or more, not {count!r}")
+        if self.min_processes > self.processes:
+            raise ConfigurationError(
+                f"min_processes is {self.min_processes}, but processes allows only {self.processes}. "
+                "Raise that too."
+            )
+        if not self.idle_timeout > 0:
+            raise ConfigurationError(
+                f"idle_timeout must be more than zero seconds, not {self.idle_timeout!r}"
+            )
         if not MIN_LEASE <= self.lease <= MAX_LEASE:
             raise ConfigurationError(f"lease must lie between {MIN_LEASE} s and a day, not {self.lease!r}")
         if not self.grace >= 0:

@@ -1,17 +1,17 @@
 """A worker with no processes: claims one job at a time, runs it here, and moves a virtual clock."""
 
 import itertools
-import logging
 import os
+from asyncio import AbstractEventLoop
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from onward.execution.failure_log import log_failure
 from onward.execution.listener_calls import calls_for
-from onward.execution.progress_and_logs import JobLogHandler, redact_log_records
-from onward.listeners import Event
+from onward.execution.log_records import watch_log_records
 from onward.model.capacity import Capacity
-from onward.model.claims import AttemptResult, Claim
+from onward.model.claims import AttemptResult, Claim, unlogged_failures
 from onward.model.deliveries import DeliveryKind
 from onward.model.errors import ConfigurationError
 from onward.model.ids import new_id
@@ -26,6 +26,7 @@ from onward.store.schedules import definitions
 from onward.store.tools import sandbox
 from onward.testing.executor import InlineExecutor
 from onward.testing.inline_attempt import InlineAttempt
+from onward.testing.inline_lifespans import InlineLifespans
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -42,13 +43,14 @@ class InlineWorker:
     def __init__(self, app: "App", database: Database, now: float, timeouts: bool) -> None:
         self.app, self.database, self.now = app, database, now
         self.executor = InlineExecutor(timeouts)
+        self.lifespans = InlineLifespans(app.listeners, self.executor)
         self.new_attempt: Callable[[Claim], InlineAttempt] = lambda claim: InlineAttempt(self, claim)
         self._record = workers.WorkerRecord(
             f"sandbox-{new_id()[-8:]}", LEASE, os.getpid(), "sandbox", "", None
         )
         self._claim_config = ClaimConfig(self._record.id, "", [])
         self._announced: object = None
-        self._started = self._busy = False
+        self._busy = False
         database.clock = lambda: self.now
 
     def announce(self) -> None:
@@ -71,30 +73,23 @@ class InlineWorker:
         self._announced = specs, declared
 
     def close(self) -> None:
-        """Tells the listeners that the process is stopping, and closes the event loop."""
-        if self._started:
-            self.app.listeners.notify(Event("process_stopping"))
+        """Ends the app's lifespans, and closes the event loop."""
+        self.lifespans.stop()
         self.executor.close()
 
     @contextmanager
-    def working(self) -> Iterator[None]:
+    def working(self, callers_loop: AbstractEventLoop | None) -> Iterator[None]:
         """Sets this process up as a runner's is, during a block that runs jobs."""
         if self._busy:
             raise ConfigurationError("this sandbox is already running jobs, so a job cannot drive it")
-        handler, factory = JobLogHandler(), logging.getLogRecordFactory()
-        self._busy = True
-        logging.getLogger().addHandler(handler)
-        redact_log_records()
+        self._busy, self.executor.callers_loop = True, callers_loop
+        watch_log_records()
         try:
             self.announce()
             self._claim_config.mismatches.clear()  # the test may have changed a class since the last run
-            if not self._started:
-                self._started = True
-                self.app.listeners.notify(Event("process_started"))
-            yield
+            with self.lifespans.running():
+                yield
         finally:
-            logging.setLogRecordFactory(factory)
-            logging.getLogger().removeHandler(handler)
             self._busy = False
 
     def run(self, next_stop: NextStop, done: Callable[[], bool] = lambda: False) -> None:
@@ -159,6 +154,8 @@ class InlineWorker:
                 ),
             )
             batch = Batch()
+            for failure in unlogged_failures(cycle_result.changes):
+                log_failure(failure)
             stored_events = [*itertools.chain(*cycle_result.retries.values(), cycle_result.stored_events)]
             for calls in calls_for(self.app, stored_events):
                 batch.add_delivery(calls.call_all())

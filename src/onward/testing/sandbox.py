@@ -98,7 +98,11 @@ class Sandbox:
         return self.__enter__()
 
     async def __aexit__(self, *_: object) -> None:
-        self.__exit__()
+        try:
+            if self._engine is not None and self._engine.lifespans.callers_loop is not None:
+                await asyncio.to_thread(self._engine.lifespans.stop)  # async ones need this loop to end
+        finally:
+            self.__exit__()
 
     def _open_database(self, cleanup: ExitStack) -> Database:
         if self._location is None:
@@ -175,8 +179,7 @@ class Sandbox:
         """Calls `work`, which uses the engine. Async jobs go to `loop`, if that runs in another thread."""
 
         def working() -> T:
-            with self.engine.working():
-                self.engine.executor.callers_loop = loop
+            with self.engine.working(loop):
                 return work()
 
         return off_the_loop(working)

@@ -4,10 +4,17 @@ import json
 import time
 from datetime import UTC, datetime
 
+from onward.model.failure import printable
+
 
 def text_line(word: str, text: str) -> str:
     """Formats a log line for people: the local time, a word for what happened, and the text."""
     return f"{time.strftime('%H:%M:%S')} {word:<11} {text}"
+
+
+def text_lines(word: str, text: str) -> str:
+    """Like `text_line`, for text of several lines. The later ones are indented, unlike any entry."""
+    return text_line(word, "\n    ".join(map(printable, text.splitlines())))
 
 
 def json_line(level: str, event: str, /, **fields: object) -> str:

@@ -6,11 +6,11 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from onward.model.claims import Claim, LoggedTransition, Success
+from onward.model.claims import Claim, FailedAttempt, LoggedTransition, Success
 from onward.model.durations import format_duration
 from onward.model.failure import printable
 from onward.model.states import Outcome, State
-from onward.text.log_format import json_line, text_line
+from onward.text.log_format import json_line, text_line, text_lines
 
 MAX_UNWRITTEN = 1000
 _STDERR = 2
@@ -47,6 +47,17 @@ class WorkerLog:
         if text not in self._recent:
             self._recent.append(text)
             self.write(label, text)
+
+    def traceback(self, failure: FailedAttempt) -> None:
+        """Logs where an attempt was when it was stopped or crashed, if that is known."""
+        if not (trace := failure.error.traceback.rstrip()):
+            return
+        if self._as_json:
+            level = _LEVELS.get(failure.state, "warning")
+            line = json_line(level, "traceback", task=failure.task, job_id=failure.job_id, message=trace)
+        else:
+            line = text_lines("traceback", f"{failure.task}  {failure.job_id}\n{trace}")
+        self._put(line + "\n")
 
     def still_running(self, claim: Claim) -> None:
         """Logs that a job is running."""
@@ -104,7 +115,7 @@ class WorkerLog:
             parts.append(
                 f"next attempt in {format_duration(transition.delay)}"
                 if transition.delay
-                else "runs is_requeued at once"
+                else "runs again at once"
             )
         return (
             text_line(

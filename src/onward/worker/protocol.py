@@ -39,6 +39,7 @@ class Manifest(NamedTuple):
     migrate: bool
     tasks: list[TaskSpec]
     schedules: list[ScheduleDefinition]
+    hears_failures: bool = False  # its `logging` has a handler for failed attempts
 
     def dump(self) -> str:
         """Returns the manifest as JSON."""
@@ -67,6 +68,7 @@ class Setup(NamedTuple):
     async_jobs: int
     json_logs: bool
     descriptors: Fields  # a `RunnerDescriptors`
+    is_template: bool = False  # it is to fork runners, and run no job itself
 
 
 class RunJobs(NamedTuple):
@@ -115,6 +117,12 @@ class AskRetryPolicy(NamedTuple):
     summary: str
 
 
+class LogFailures(NamedTuple):
+    """Hands over failed attempts, to write to the app's `logging`."""
+
+    failures: list[Fields]  # each a `FailedAttempt`, with its error as a tuple too
+
+
 class Quit(NamedTuple):
     """Asks an idle runner to exit."""
 
@@ -131,7 +139,7 @@ class RunnerReady(NamedTuple):
 
 
 class LoadFailed(NamedTuple):
-    """Says why the app could not be loaded."""
+    """Says why the app could not be loaded, or why a lifespan has failed. The runner gets no more work."""
 
     reason: str
 
@@ -140,6 +148,29 @@ class SourcesLoaded(NamedTuple):
     """Names modules that were imported after the runner became ready."""
 
     sources: list[LoadedSource]
+
+
+# From the template process of `--preload` to the supervisor.
+
+
+class Preloaded(NamedTuple):
+    """Says that the app has loaded."""
+
+    obstacle: str | None  # why runners cannot be forked from it
+
+
+class Forked(NamedTuple):
+    """Answers a request for a runner, which is that runner's descriptors on the template's own socket."""
+
+    pid: int  # 0 if the fork failed
+    error_number: int
+
+
+class RunnerExited(NamedTuple):
+    """Says that a forked runner has ended."""
+
+    pid: int
+    exit_code: int
 
 
 # From a runner to the supervisor: about one job.
@@ -254,11 +285,19 @@ class RetryPolicyAnswer(NamedTuple):
     delay: float | None  # None means no more retries
 
 
-ToRunner = Setup | RunJobs | ExtendLease | WriteReply | StopJob | DeliverEvents | AskRetryPolicy | Quit
+class FailuresLogged(NamedTuple):
+    """Answers a `LogFailures`."""
+
+
+ToRunner = (
+    Setup | RunJobs | ExtendLease | WriteReply | StopJob | DeliverEvents | AskRetryPolicy | LogFailures | Quit
+)
 JobReport = JobEnded | JobStuck | JobStack | JobStopped | WriteRecords | PostRecords | StepDeadline
 DeliveryReport = DeliveryPlanned | ListenerStarted | ListenerEnded | ListenerPostponed | DeliveryDispatched
+CallbackReport = DeliveryReport | RetryPolicyAnswer | FailuresLogged
+TemplateReport = Preloaded | Forked | RunnerExited
 ToSupervisor = (
-    RunnerReady | LoadFailed | SourcesLoaded | JobDone | JobReport | DeliveryReport | RetryPolicyAnswer
+    RunnerReady | LoadFailed | SourcesLoaded | JobDone | JobReport | CallbackReport | TemplateReport
 )
 Message = ToRunner | ToSupervisor
 

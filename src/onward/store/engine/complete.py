@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onward.model.attempt_outcome import AttemptFacts, FailureCounts, Transition, decide, event_for
+from onward.model.attempt_outcome import (
+    AttemptFacts,
+    FailureCounts,
+    Transition,
+    decide,
+    event_for,
+    unlogged_error,
+)
 from onward.model.claims import AttemptResult, LoggedTransition
 from onward.model.failure import dump_error
 from onward.model.states import Cause, Outcome, State
@@ -98,6 +105,7 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
                     waited=waited,
                     delay=transition.delay,
                     summary=summary,
+                    unlogged_error=unlogged_error(attempt_result, transition),
                 )
             )
     jobs.tx.insert("onward_attempts", _ATTEMPT_COLUMNS, attempts)

@@ -377,7 +377,15 @@ def _fail_one(jobs: UnitOfWork, graph: _WaitGraph, cycle: list[WaitNode]) -> Non
     # Locks are often named after arguments, so the log gets only the jobs.
     summary = "deadlock: " + " -> ".join(map(graph.describe, cycle[:MAX_LINKS_SHOWN]))
     jobs.changes.append(
-        LoggedTransition(job.id, job.task, job.queue, job.attempt, job.state, summary=summary)
+        LoggedTransition(
+            job.id,
+            job.task,
+            job.queue,
+            job.attempt,
+            job.state,
+            summary=summary,
+            unlogged_error=ErrorInfo(error_type, summary),
+        )
     )
 
 

@@ -5,8 +5,9 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from onward.worker.platform import posix
 from onward.worker.platform.polling import PollSet
@@ -16,10 +17,32 @@ from onward.worker.platform.ticket_pipe import TicketPipe
 _READ_SIZE = 1 << 16
 
 
+class Child(Protocol):
+    """The part of `subprocess.Popen` that is needed of a runner's process."""
+
+    pid: int
+
+    def poll(self) -> int | None:
+        """Returns the exit code, or None while the process lives."""
+
+
+# Starts a runner in a process group of its own, given its socket and then its `RunnerDescriptors`.
+Launch = Callable[[Sequence[int]], Child]
+
+
+def _start_interpreter(descriptors: Sequence[int]) -> Child:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "onward.worker.runner", str(descriptors[0])],
+        stdin=subprocess.DEVNULL,
+        pass_fds=descriptors,
+        process_group=0,
+    )
+
+
 class RunnerProcess:
     """Starts a runner in a process group of its own. No method waits, as a stuck runner reads nothing."""
 
-    def __init__(self, poll_set: PollSet) -> None:
+    def __init__(self, poll_set: PollSet, launch: Launch = _start_interpreter) -> None:
         self._socket, their_socket = socket.socketpair()
         self._lifeline, their_lifeline = socket.socketpair()
         self._inherited_fds, their_inherited_fds = socket.socketpair()
@@ -38,12 +61,7 @@ class RunnerProcess:
         # A shutdown signal sent to every process must not kill a runner that has no handler yet.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, posix.SHUTDOWN_SIGNALS)
         try:
-            self._popen = subprocess.Popen(
-                [sys.executable, "-P", "-m", "onward.worker.runner", str(their_socket.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=(their_socket.fileno(), *self.descriptors),
-                process_group=0,
-            )
+            self._child = launch([their_socket.fileno(), *self.descriptors])
         except OSError:
             self._close_pipes()
             raise
@@ -54,7 +72,7 @@ class RunnerProcess:
             their_inherited_fds.close()
             os.close(their_stacks)
             os.close(their_replies)
-        self.pid = self._popen.pid
+        self.pid = self._child.pid
         posix.kill_group_on_hangup(self._lifeline.fileno(), self.pid)
         self._socket.setblocking(False)
         self.disconnected = False
@@ -118,11 +136,15 @@ class RunnerProcess:
     def share_descriptor(self, descriptor: int) -> None:
         """Keeps a file open until the runner dies, by sending it down a socket that is never read."""
         with suppress(OSError):
-            socket.send_fds(self._inherited_fds, [b"."], [descriptor])
+            self.send_descriptors([descriptor])
+
+    def send_descriptors(self, descriptors: Sequence[int]) -> None:
+        """Sends open files. Only the template of `--preload` reads them, as a request for a runner."""
+        socket.send_fds(self._inherited_fds, [b"."], descriptors)
 
     def exit_code(self) -> int | None:
         """Reaps the process if it has ended. Returns None while it lives."""
-        return self._popen.poll()
+        return self._child.poll()
 
     def resident_bytes(self) -> int:
         """Returns how much memory the process uses."""

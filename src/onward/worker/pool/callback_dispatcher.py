@@ -2,13 +2,14 @@
 
 from collections import deque
 
+from onward.model.claims import FailedAttempt
 from onward.model.deliveries import MAX_TRIES, DeliveryKind, MissedCall
 from onward.model.failure import ErrorInfo, dump_error
 from onward.worker import protocol
 from onward.worker.clock import Clock
 from onward.worker.log import WorkerLog
 from onward.worker.pool import callbacks
-from onward.worker.pool.callbacks import Callback, RetryPolicyCall
+from onward.worker.pool.callbacks import Callback, LogCall, RetryPolicyCall
 from onward.worker.pool.event_delivery import Delivery, EventProgress
 from onward.worker.pool.outbox import Outbox
 from onward.worker.pool.runner_handle import RunnerHandle
@@ -19,6 +20,8 @@ MAX_HUNG_THREADS = 200  # in one runner; then it is replaced, whatever else it i
 STALLED_AFTER = 5.0  # a runner that reports nothing on a delivery for this long is blocked, as by a C call
 AVOID_JOBS_FOR = 5.0  # after a crash, events wait this long for a runner that has no jobs
 PAUSE_AFTER_CRASH = 1.0  # between isolated retries, so that they leave the new runner to other work
+MAX_WAITING_FAILURES = 1000  # that wait to be logged by a runner; more go to the worker's own log
+MAX_LOG_TRIES = 2
 
 
 class CallbackDispatcher:
@@ -33,12 +36,27 @@ class CallbackDispatcher:
         """Queues a callback for the next `dispatch`."""
         self.waiting.append(callback)
 
+    def log_failures(self, failures: list[FailedAttempt]) -> None:
+        """Has a runner write failures to the app's `logging`. With no handler there, it logs them here."""
+        if not failures:
+            return
+        waiting = next((call for call in self.waiting if isinstance(call, LogCall)), None)
+        manifest = self._spawner.manifest
+        is_full = waiting is not None and len(waiting.failures) >= MAX_WAITING_FAILURES
+        if manifest is None or not manifest.hears_failures or is_full:
+            self._abandon(LogCall(failures))
+        elif waiting is not None:
+            waiting.failures += failures
+        else:
+            self.add(LogCall(failures))
+            self.dispatch()
+
     def unfinished(self) -> list[Callback]:
         """Returns the callbacks that are waiting or running."""
         found = list(self.waiting)
         for runner in self._spawner.runners:
             found += runner.callbacks.deliveries.values()
-            if isinstance(runner.callbacks.current, RetryPolicyCall):
+            if isinstance(runner.callbacks.current, RetryPolicyCall | LogCall):
                 found.append(runner.callbacks.current)
         return found
 
@@ -110,13 +128,14 @@ class CallbackDispatcher:
         ]
         return min(free, key=lambda runner: len(runner.jobs.claims), default=None)
 
-    def handle_report(
-        self, runner: RunnerHandle, report: protocol.DeliveryReport | protocol.RetryPolicyAnswer
-    ) -> None:
+    def handle_report(self, runner: RunnerHandle, report: protocol.CallbackReport) -> None:
         """Applies a runner's report on a callback. A report on one that was given up is ignored."""
         if isinstance(report, protocol.RetryPolicyAnswer):
             if isinstance(call := runner.callbacks.current, RetryPolicyCall):
                 self._outbox.add_result(call.attempt_result._replace(delay=report.delay))
+                runner.callbacks.release_current()
+        elif isinstance(report, protocol.FailuresLogged):
+            if isinstance(runner.callbacks.current, LogCall):
                 runner.callbacks.release_current()
         elif (delivery := runner.callbacks.deliveries.get(report.delivery)) is not None:
             if isinstance(report, protocol.DeliveryDispatched):
@@ -157,6 +176,9 @@ class CallbackDispatcher:
             if failure is not None:
                 self._log.write("error", f"{runner.callbacks.current} {failure}")
             self._abandon(runner.callbacks.current)
+        elif isinstance(call := runner.callbacks.current, LogCall):
+            call.tries += 1
+            (self.add if call.tries < MAX_LOG_TRIES else self._abandon)(call)
         for delivery in runner.callbacks.deliveries.values():
             if failure is not None:
                 for event, listener in delivery.running_calls():
@@ -205,6 +227,10 @@ class CallbackDispatcher:
         """Stores a callback as far as it got. Unfinished calls are due again, and do not count as tries."""
         if isinstance(callback, RetryPolicyCall):
             self._outbox.add_result(callback.attempt_result)
+            return
+        if isinstance(callback, LogCall):
+            for failure in callback.failures:
+                self._log.traceback(failure)
             return
         isolate = callback.kind is DeliveryKind.ISOLATED_RETRY
         for event in callback.events.values():

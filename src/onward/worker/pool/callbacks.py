@@ -1,8 +1,8 @@
-"""Callbacks: the user's listeners and retry policies, which a supervisor needs a runner to call."""
+"""Callbacks: the user's listeners, retry policies and log handlers, which only a runner can call."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
-from onward.model.claims import AttemptResult, Claim
+from onward.model.claims import AttemptResult, Claim, FailedAttempt
 from onward.worker import protocol
 from onward.worker.pool.event_delivery import Delivery
 
@@ -25,4 +25,17 @@ class RetryPolicyCall:
         return protocol.AskRetryPolicy(self.claim.task, self.claim.failures + 1, self.attempt_result.summary)
 
 
-Callback = Delivery | RetryPolicyCall
+@dataclass(slots=True)
+class LogCall:
+    """Failures to write to the app's `logging` that their own runners could not, such as crashes."""
+
+    failures: list[FailedAttempt]
+    tries: int = 0  # how many runners have ended before they had logged them
+    active_at: float = 0.0  # when it was sent to a runner
+
+    def message(self) -> protocol.LogFailures:
+        """Returns what to send to the runner."""
+        return protocol.LogFailures([(*failure[:-1], astuple(failure.error)) for failure in self.failures])
+
+
+Callback = Delivery | RetryPolicyCall | LogCall

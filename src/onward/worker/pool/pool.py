@@ -13,20 +13,18 @@ from onward.worker import protocol
 from onward.worker.clock import Clock
 from onward.worker.log import WorkerLog
 from onward.worker.platform import posix
-from onward.worker.platform.runner_process import RunnerProcess
 from onward.worker.pool import interrupted_jobs
 from onward.worker.pool.callback_dispatcher import CallbackDispatcher
 from onward.worker.pool.callbacks import RetryPolicyCall
 from onward.worker.pool.dispatcher import Dispatcher
 from onward.worker.pool.outbox import Outbox
 from onward.worker.pool.runner_handle import RunnerHandle
-from onward.worker.pool.spawner import Spawner
+from onward.worker.pool.spawner import Spawner, StartProcess
 from onward.worker.pool.timeouts import TimeoutMonitor
 from onward.worker.protocol import JobDone, LoadedSource, Manifest, Message
 
 CHECK_INTERVAL = 0.02  # between checks of the runners' deadlines
 IDLE_CHECK_INTERVAL = 1.0
-IDLE_TIMEOUT = 30.0  # after which an idle runner exits, unless it is the first
 QUIT_TIMEOUT = 5.0
 CLAIM_LOST = "the job was given to another worker"
 
@@ -35,7 +33,7 @@ class RunnerPool:
     """Runs claimed jobs in runners. It never uses the database: what must be stored goes into `outbox`."""
 
     def __init__(
-        self, config: WorkerConfig, log: WorkerLog, clock: Clock, start_process: Callable[[], RunnerProcess]
+        self, config: WorkerConfig, log: WorkerLog, clock: Clock, start_process: StartProcess
     ) -> None:
         self._config, self._clock = config, clock
         self.spawner = Spawner(config, log, clock, start_process)
@@ -57,10 +55,14 @@ class RunnerPool:
             if ready is None or runner.process.fileno() in ready:
                 runner.process.flush()
                 self._handle_messages(runner, runner.receive())
+        if self._config.preload:
+            self.spawner.check_templates()
         if (now := self._clock.now()) >= self._check_at:
             self._check_at = now + CHECK_INTERVAL
             for runner in list(self.runners):
                 self._check_runner(runner)
+            if not self._closing:
+                self.spawner.grow_to_minimum()
             posix.reap_orphans(runner.process.pid for runner in self.runners)
         self.dispatch()
 
@@ -138,6 +140,8 @@ class RunnerPool:
 
     def retire_all(self) -> None:
         """Has every runner exit once its running jobs have ended."""
+        self.spawner.templates.discard_current()
+        self.spawner.cancel_respawn_delay()
         self._retire_outdated(self.runners)
 
     def _has_lease(self) -> bool:
@@ -150,7 +154,7 @@ class RunnerPool:
         for runner in runners:
             self.spawner.cancel_respawn_delay()
             self._check_soon()
-            runner.mark_outdated()
+            self.spawner.mark_outdated(runner)
             self.dispatcher.retire(runner)
 
     def _handle_messages(self, runner: RunnerHandle, messages: list[Message]) -> None:
@@ -175,7 +179,7 @@ class RunnerPool:
                 self._handle_job_report(runner, message)
             elif isinstance(message, protocol.WriteRecords):  # from a thread that has outlived its job
                 runner.reply(message.request, stored=False)
-        elif isinstance(message, protocol.DeliveryReport | protocol.RetryPolicyAnswer):
+        elif isinstance(message, protocol.CallbackReport):
             self.callbacks.handle_report(runner, message)
             if runner.callbacks.current is None:
                 self._on_work_ended(runner)
@@ -184,7 +188,7 @@ class RunnerPool:
         elif isinstance(message, protocol.SourcesLoaded):
             self._note_sources(runner, message.sources)
         elif isinstance(message, protocol.LoadFailed):
-            runner.mark_retiring()
+            self.dispatcher.retire(runner)
             self.spawner.note_start_failure(message.reason)
 
     def _note_sources(self, runner: RunnerHandle, sources: list[LoadedSource]) -> None:
@@ -198,6 +202,7 @@ class RunnerPool:
         self._capacity_freed = True
         self._note_sources(runner, message.sources)
         runner.mark_ready(message.attempt_file)
+        self._check_soon()
         self._retire_outdated(self.spawner.note_manifest(runner, manifest))
         if self.spawner.manifest is manifest:
             self.mismatches.clear()
@@ -272,7 +277,7 @@ class RunnerPool:
             self._reap(runner, exit_code)
             return
         if not runner.ready:
-            self.spawner.warn_if_slow_to_start(runner)
+            self.spawner.warn_if_slow_to_start(runner.spawned_at)
         if runner.jobs.claims:
             self._timeouts.check(runner, self._has_lease())
             self._stop_overdue_steps(runner)
@@ -294,9 +299,9 @@ class RunnerPool:
                 self._timeouts.stop(runner, serial, Cause.STEP_TIMED_OUT, step_stop_reason(timeout))
 
     def _is_spare(self, runner: RunnerHandle) -> bool:
-        if not runner.usable or self._clock.now() - runner.idle_since < IDLE_TIMEOUT:
+        if not runner.usable or self._clock.now() - runner.idle_since < self._config.idle_timeout:
             return False
-        return runner is not next(other for other in self.runners if other.usable)
+        return runner not in [other for other in self.runners if other.usable][: self._config.min_processes]
 
     def _reap(self, runner: RunnerHandle, exit_code: int) -> None:
         """Ends the jobs and callbacks of a runner that has died, and removes it."""

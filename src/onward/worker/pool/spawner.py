@@ -1,7 +1,7 @@
 """Starts a worker's runners, and learns from them what the app can do."""
 
 import os
-from collections.abc import Callable
+from typing import Protocol
 
 from onward.model.task_spec import TaskSpec
 from onward.model.worker_config import WorkerConfig
@@ -9,20 +9,28 @@ from onward.store.jobs.task_specs import by_stored_name
 from onward.worker.clock import Clock
 from onward.worker.log import WorkerLog
 from onward.worker.platform import posix
-from onward.worker.platform.runner_process import RunnerProcess
+from onward.worker.platform.runner_process import Launch, RunnerProcess
 from onward.worker.pool.code_versions import CodeVersions
 from onward.worker.pool.runner_handle import RunnerHandle
+from onward.worker.pool.templates import Template, Templates
 from onward.worker.protocol import LoadedSource, Manifest, Setup
 
 RESPAWN_DELAY = 2.0  # after a runner failed to start
 SLOW_START = 20.0
 
 
+class StartProcess(Protocol):
+    """Makes a `RunnerProcess` that the supervisor polls."""
+
+    def __call__(self, launch: Launch = ..., /) -> RunnerProcess:
+        """Starts a new interpreter, or has `launch` start the process."""
+
+
 class Spawner:
     """Owns the list of runners, and the manifest of the newest code that one of them has loaded."""
 
     def __init__(
-        self, config: WorkerConfig, log: WorkerLog, clock: Clock, start_process: Callable[[], RunnerProcess]
+        self, config: WorkerConfig, log: WorkerLog, clock: Clock, start_process: StartProcess
     ) -> None:
         self._config, self._log, self._clock = config, log, clock
         self._start_process = start_process
@@ -35,6 +43,9 @@ class Spawner:
         self._manifest_spawned_at = 0.0  # of the runner that sent the manifest
         self._manifest_changes = 0  # `versions.changes` when it was adopted
         self._liveness_lock: int | None = None
+        self.templates, self._preloads = Templates(), config.preload
+        # The database that the supervisor serves. Later runners enqueue there even if a setting has changed.
+        self._first_url: str | None = None
 
     def may_grow(self) -> bool:
         """Whether the worker has fewer runners than it is allowed."""
@@ -51,31 +62,78 @@ class Spawner:
         if self._clock.now() < self._spawn_at:
             return
         ready = sum(runner.ready for runner in self.runners)
-        wanted = min(ready + max(1, ready), self._config.processes) - len(self.runners)
-        for _ in range(wanted):
-            try:
-                self._spawn()
-            except OSError as error:
-                self.note_start_failure(f"a runner could not be started: {error.strerror}")
-                return
+        self._spawn(min(ready + max(1, ready), self._config.processes) - len(self.runners))
 
-    def _spawn(self) -> None:
-        config, runner = self._config, RunnerHandle(self._start_process(), self._clock)
-        self.runners.append(runner)
-        runner.send(
-            Setup(
-                target=config.target,
-                url=config.url,
-                search_path=config.search_path,
-                modules=config.modules,
-                threads=config.threads,
-                async_jobs=config.async_jobs,
-                json_logs=config.json_logs,
-                descriptors=tuple(runner.process.descriptors),
-            )
+    def grow_to_minimum(self) -> None:
+        """Starts the runners that `--min-processes` lacks, once the first has shown that the app loads."""
+        config = self._config
+        if config.min_processes > 1 and self.manifest is not None and self._clock.now() >= self._spawn_at:
+            missing = config.min_processes - sum(not runner.retiring for runner in self.runners)
+            self._spawn(min(missing, config.processes - len(self.runners)))
+
+    def _spawn(self, count: int) -> None:
+        try:
+            for _ in range(count):
+                if (process := self._new_process()) is None:
+                    return
+                self.runners.append(runner := RunnerHandle(process, self._clock))
+                runner.send(self._setup_for(process))
+                if self._liveness_lock is not None:
+                    process.share_descriptor(self._liveness_lock)
+        except OSError as error:
+            self.note_start_failure(f"a runner could not be started: {error.strerror}")
+
+    def _new_process(self) -> RunnerProcess | None:
+        """Starts a runner's process. With `--preload` there is none until a template has loaded the app."""
+        if not self._preloads:
+            return self._start_process()
+        if (template := self.templates.current) is None:
+            process = self._start_process()
+            setup = self._setup_for(process)._replace(is_template=True)
+            template = self.templates.current = Template(process, setup, self._clock.now())
+        if not template.is_ready:
+            return None
+        process = self._start_process(template.fork)
+        template.runners[process.pid] = process
+        return process
+
+    def _setup_for(self, process: RunnerProcess) -> Setup:
+        config = self._config
+        return Setup(
+            target=config.target,
+            url=config.url or self._first_url,
+            search_path=config.search_path,
+            modules=config.modules,
+            threads=config.threads,
+            async_jobs=config.async_jobs,
+            json_logs=config.json_logs,
+            descriptors=tuple(process.descriptors),
         )
-        if self._liveness_lock is not None:
-            runner.process.share_descriptor(self._liveness_lock)
+
+    def check_templates(self) -> None:
+        """Handles what the template processes of `--preload` have said."""
+        self.templates.receive()
+        if (template := self.templates.current) is None or template.is_ready:
+            return
+        if template.failure is not None:
+            self.note_start_failure(template.failure)
+        elif template.obstacle is not None:
+            self._preloads = False
+            self._log.write(
+                "warning",
+                f"cannot preload {self._config.target}, so each runner imports it: {template.obstacle}. "
+                "Runners cannot share that. Move it to an @app.lifespan.",
+            )
+        else:
+            self.warn_if_slow_to_start(template.started_at)
+            return
+        self.templates.discard_current()
+
+    def mark_outdated(self, runner: RunnerHandle) -> None:
+        """Notes that a runner's code is not the newest, and so neither is that of its template."""
+        runner.mark_outdated()
+        if self.templates.current is not None and runner.process.pid in self.templates.current.runners:
+            self.templates.discard_current()
 
     def cancel_respawn_delay(self) -> None:
         """Lets `grow` start runners at once after a failure, because the code has changed since."""
@@ -118,7 +176,7 @@ class Spawner:
         Returns the runners that must retire, as their tasks are not those of the newest manifest. Tasks can
         differ with no change to any module, where a setting or a data file declares them.
         """
-        self.start_failure = None
+        self.start_failure, self._first_url = None, self._first_url or manifest.url
         if runner.retiring:
             return []
         has_new_code = self.versions.changes != self._manifest_changes
@@ -141,9 +199,9 @@ class Spawner:
         runners = "1 runner" if count == 1 else f"{count} runners"
         self._log.write("retiring", f"{runners} with older code, once running jobs have finished: {reason}")
 
-    def warn_if_slow_to_start(self, runner: RunnerHandle) -> None:
+    def warn_if_slow_to_start(self, started_at: float) -> None:
         """Logs a warning if a runner is taking long to import the app."""
-        if self._clock.now() - runner.spawned_at > SLOW_START:
+        if self._clock.now() - started_at > SLOW_START:
             self._log.write_once(
                 "warning", f"{self._config.target} has not loaded after {SLOW_START:g} s; still waiting"
             )
@@ -157,6 +215,7 @@ class Spawner:
             )
         runner.process.close()
         self.runners.remove(runner)
+        self.templates.forget_runner(runner.process.pid)
 
 
 def _comparable(manifest: Manifest) -> list[TaskSpec]:

@@ -1,25 +1,25 @@
-"""Runs the async jobs that a runner is handed, on one event loop in a thread of its own."""
+"""Runs the async jobs that a runner is handed, on one event loop."""
 
 import asyncio
 import contextvars
 import threading
 from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from onward.execution import loop_hooks
 from onward.execution.attempt import Attempt
 from onward.execution.frames import awaiting_frames, stack_text, thread_frames
-from onward.execution.interrupts import AttemptStopped
 from onward.execution.sync_async import PAUSE
 from onward.model.claims import Claim
+from onward.worker.platform import native
 from onward.worker.runner import threads
 from onward.worker.runner.channel import Channel
+from onward.worker.runner.event_loop import EventLoop
+from onward.worker.runner.process_state import ProcessState
 from onward.worker.runner.start_confirmation import aconfirm_start
-from onward.worker.runner.sync_executor import QueuedJob
+from onward.worker.runner.sync_executor import Pause, QueuedJob
 from onward.worker.runner.tickets import Tickets
 
 if TYPE_CHECKING:
@@ -37,25 +37,31 @@ def _has_leftovers(attempt: Attempt, earlier_threads: list[threading.Thread]) ->
 class AsyncExecutor:
     """Runs up to `concurrency` async jobs at once, each as an asyncio task."""
 
-    def __init__(self, app: "App", channel: Channel, tickets: Tickets, concurrency: int) -> None:
+    def __init__(
+        self,
+        app: "App",
+        channel: Channel,
+        tickets: Tickets,
+        concurrency: int,
+        state: ProcessState,
+        event_loop: EventLoop,
+    ) -> None:
+        """Make it in the main thread."""
         self._app, self._channel, self._tickets, self._concurrency = app, channel, tickets, concurrency
+        self._state, self._event_loop, self._loop = state, event_loop, event_loop.loop
         self._queued: deque[QueuedJob] = deque()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._running: dict[int, Attempt] = {}
-        self._fresh_context = contextvars.copy_context()
-        self._loop = asyncio.new_event_loop()
-        loop_hooks.track_tasks(self._loop)
-        self._to_thread = ThreadPoolExecutor(max(32, concurrency), f"{threads.PREFIX}to-thread")
-        self._loop.set_exception_handler(_report_unless_stopped)
-        self._thread = threads.start("loop", self._serve)
+        self._own_context = contextvars.Context()
+        self._main_thread = native.get_ident()
+        self._is_serving = False
 
-    def _serve(self) -> None:
-        asyncio.set_event_loop(self._loop)
-        with loop_hooks.tracking_thread_calls(self._loop, self._to_thread):
-            while True:
-                # asyncio lets these two out of the loop. The job that raised one gets it as its error too.
-                with suppress(SystemExit, KeyboardInterrupt):
-                    self._loop.run_forever()
+    def serve(self, pause: Pause) -> None:
+        """Runs jobs on this thread, the main one, until the pause of the sync jobs is over."""
+        self._is_serving = True
+        self._loop.call_soon_threadsafe(self._start_more)
+        self._event_loop.run_on_main_thread(lambda: pause.is_over)
+        self._is_serving = False
 
     def add_jobs(self, jobs: Iterable[QueuedJob]) -> None:
         """Queues jobs that the supervisor has sent. Any thread may call it."""
@@ -64,6 +70,10 @@ class AsyncExecutor:
 
     def _start_more(self) -> None:
         """Starts queued jobs while there is room and the worker holds its lease."""
+        if native.get_ident() != self._main_thread:
+            if self._is_serving:  # the main thread is about to take the loop over
+                self._loop.call_soon(self._start_more, context=self._own_context)
+            return
         if not self._channel.leased():
             while self._queued and not self._tasks:
                 serial, _ = self._queued[0]
@@ -71,12 +81,12 @@ class AsyncExecutor:
                     break
                 self._queued.popleft()
             if self._queued:
-                self._loop.call_later(PAUSE, self._start_more, context=self._fresh_context)
+                self._loop.call_later(PAUSE, self._start_more, context=self._own_context)
             return
         while self._queued and len(self._tasks) < self._concurrency:
             serial, claim = self._queued.popleft()
             self._tasks[serial] = asyncio.Task(
-                self._run(serial, Claim._make(claim)), loop=self._loop, context=self._fresh_context.copy()
+                self._run(serial, Claim._make(claim)), loop=self._loop, context=self._state.new_context()
             )
 
     async def _run(self, serial: int, claim: Claim) -> None:
@@ -89,6 +99,7 @@ class AsyncExecutor:
                 self._running[serial], earlier_threads = attempt, threading.enumerate()
                 result = await attempt.arun()
                 del self._running[serial]
+                self._state.restore(attempt, not self._running)
                 while result is None and _has_leftovers(attempt, earlier_threads):
                     with suppress(asyncio.CancelledError):
                         await asyncio.sleep(PAUSE)
@@ -125,9 +136,4 @@ class AsyncExecutor:
     def _frames(self, task: "asyncio.Task[None]") -> list[FrameType]:
         """The stack of a job's task, whether that is running or awaiting."""
         coroutine: Any = task.get_coro()
-        return thread_frames(self._thread.ident or 0) if coroutine.cr_running else awaiting_frames(task)
-
-
-def _report_unless_stopped(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    if not isinstance(context.get("exception"), AttemptStopped):
-        loop.default_exception_handler(context)
+        return thread_frames(self._main_thread) if coroutine.cr_running else awaiting_frames(task)

@@ -14,6 +14,7 @@ from onward.model import clocks
 from onward.model.claims import AttemptResult
 from onward.model.records import Record
 from onward.worker import protocol
+from onward.worker.platform import native
 from onward.worker.protocol import Message, ToSupervisor
 
 
@@ -94,7 +95,7 @@ class Channel:
         if threading.get_ident() == self._main_thread and not self._forked:
             return self._store_directly(serial, records)
         replies: list[bool] = []
-        answered = threading.Lock()
+        answered = native.Lock()
         answered.acquire()
 
         def on_reply(stored: bool) -> None:

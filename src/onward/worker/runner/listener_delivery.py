@@ -1,7 +1,6 @@
 """Delivers a batch of stored events to their listeners, in threads of a runner."""
 
 import queue
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onward.execution.listener_calls import EventCalls, calls_for
 from onward.model.claims import StoredEvent
 from onward.model.deliveries import DeliveryKind, DeliveryUpdate
+from onward.worker.platform import native
 from onward.worker.runner import threads
 
 if TYPE_CHECKING:
@@ -23,19 +23,22 @@ class _CallingThread:
     """Makes calls one after another, so that a batch shares thread-local state such as a connection."""
 
     def __init__(self) -> None:
-        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._returned = threading.Semaphore(0)
+        self._calls: native.SimpleQueue[Callable[[], None] | None] = native.SimpleQueue()
+        self._returned: native.SimpleQueue[bool] = native.SimpleQueue()
         threads.start("listener", self._serve)
 
     def _serve(self) -> None:
         while (call := self._calls.get()) is not None:
             call()
-            self._returned.release()
+            self._returned.put(True)
 
     def run(self, call: Callable[[], None], timeout: float | None) -> bool:
         """Has the thread make the call, and waits. False if it is still running after `timeout` seconds."""
         self._calls.put(call)
-        return self._returned.acquire(timeout=timeout)
+        try:
+            return self._returned.get(timeout=timeout)
+        except queue.Empty:
+            return False
 
     def close(self) -> None:
         """Lets the thread end once its current call has returned."""

@@ -18,11 +18,11 @@ def watch_imports(on_load: Callable[[LoadedSource], None]) -> None:
 
     The file is read at the moment of its import. Read any later, it might hold code that was never loaded.
     """
-    get_code, pid = SourceFileLoader.get_code, os.getpid()
+    get_code = SourceFileLoader.get_code
 
     def get_and_report_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
         source = None
-        if os.getpid() == pid and not is_standard(loader.path) and not is_onward_file(loader.path):
+        if not is_standard(loader.path) and not is_onward_file(loader.path):
             with suppress(OSError), open(loader.path, "rb") as file:
                 source = (_module_path(loader.path), zlib.crc32(file.read()), time.monotonic())
         code = get_code(loader, fullname)

@@ -7,23 +7,34 @@ import os
 import threading
 import traceback
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import NoReturn
+
+from onward.worker.platform import native
 
 PREFIX = "onward-"
 
 
-def start(name: str, work: Callable[[], None]) -> threading.Thread:
-    """Starts a daemon thread for `work`. If that raises, the process exits."""
+def start(name: str, work: Callable[[], None]) -> Callable[[], object]:
+    """Starts a daemon thread for `work`, in a copy of the caller's context. If it raises, the process exits.
+
+    Returns a function that waits for the thread.
+    """
+    context, running = copy_context(), native.Lock()
+    running.acquire()
 
     def run() -> None:
         try:
-            work()
+            context.run(work)
         except BaseException:
             die()
+        running.release()
 
-    thread = threading.Thread(target=run, name=PREFIX + name, daemon=True)
-    thread.start()
-    return thread
+    if native.is_patched():
+        native.start_thread(run, ())
+    else:
+        threading.Thread(target=run, name=PREFIX + name, daemon=True).start()
+    return running.acquire
 
 
 def die() -> NoReturn:

@@ -1,10 +1,9 @@
 """Tickets: the right to start a job, which a runner and its supervisor race to read from a pipe."""
 
 import os
-import threading
 from contextlib import suppress
 
-from onward.worker.platform import posix
+from onward.worker.platform import native, posix
 from onward.worker.platform.ticket_pipe import TICKET
 from onward.worker.platform.waiting_list import StartNotes
 
@@ -16,7 +15,7 @@ class Tickets:
         self._pipe = pipe
         self._last_taken = -1
         # A thread may still be trying recalled jobs while the event loop starts others.
-        self._lock = threading.Lock()
+        self._lock = native.Lock()
         self._notes: StartNotes | None = None
 
     def note_starts_in(self, path: str) -> None:

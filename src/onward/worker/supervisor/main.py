@@ -3,6 +3,7 @@
 import gc
 import os
 from collections.abc import Callable
+from functools import partial
 
 from onward.model.errors import ConfigurationError
 from onward.model.worker_config import WorkerConfig
@@ -34,7 +35,7 @@ class Supervisor:
         self._config, self._log, self._clock = config, log, clock
         self._poll_set = PollSet()
         self._signals = ShutdownSignals(self._poll_set, parent)
-        self._pool = RunnerPool(config, log, clock, lambda: RunnerProcess(self._poll_set))
+        self._pool = RunnerPool(config, log, clock, partial(RunnerProcess, self._poll_set))
         self._shutdown = Shutdown(config.grace, self._signals, self._pool, log, clock)
         self._code_watch = CodeWatch(config.target, clock) if config.reload else None
 

@@ -5,7 +5,7 @@ events. A poll only reads whether a cycle would find work.
 """
 
 from onward.model.capacity import TaskQueue
-from onward.model.claims import LoggedTransition
+from onward.model.claims import LoggedTransition, unlogged_failures
 from onward.model.deliveries import DeliveryKind
 from onward.model.metrics import Metrics
 from onward.model.states import Outcome
@@ -214,6 +214,7 @@ class Poller:
             return
         self.metrics.add_transitions(transitions)
         self._log.transitions(*transitions)
+        self._pool.callbacks.log_failures(unlogged_failures(transitions))
         for transition in transitions:
             if transition.delay and transition.outcome in (Outcome.CRASHED, Outcome.INTERRUPTED):
                 self.recovery_at = max(self.recovery_at, self._clock.now() + transition.delay)

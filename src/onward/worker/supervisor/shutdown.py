@@ -57,7 +57,7 @@ class Shutdown:
         """
         pool, deadline = self._pool, self._clock.now() + QUIT_TIMEOUT + STOP_TIMEOUT
         pool.stop_taking_jobs()
-        while pool.runners and self._clock.now() < deadline:
+        while (pool.runners or not pool.spawner.templates.is_empty()) and self._clock.now() < deadline:
             pool.callbacks.abandon_all()
             pool.retire_all()
             for runner in pool.runners:
