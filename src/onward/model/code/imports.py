@@ -57,13 +57,15 @@ def import_if_app_does(module: str) -> None:
 def late_import(namespace: dict[str, Any], name: str, may_load: bool) -> Any:
     """Returns what an import statement of the module with these globals would bind to `name`.
 
-    Unless `may_load`, only modules that are loaded already count. Raises `NameError` if nothing is found.
+    Unless `may_load`, only the standard library and modules that are loaded already count. Raises `NameError`
+    if nothing is found.
     """
     found = []
     for statement in _imports_of(namespace.get("__file__"), namespace.get("__package__") or ""):
-        if statement.bound_name == name and (may_load or statement.module in sys.modules):
+        loads = may_load or _package_of(statement.module) in sys.stdlib_module_names
+        if statement.bound_name == name and (loads or statement.module in sys.modules):
             with suppress(Exception):  # what is meant for type checkers may not be installed
-                found.append(_run(statement, may_load))
+                found.append(_run(statement, loads))
     if not found:
         raise NameError(name)
     return found[0]

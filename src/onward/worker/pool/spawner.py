@@ -224,6 +224,7 @@ def _comparable(manifest: Manifest) -> list[TaskSpec]:
         task._replace(
             parameters=[(name, kind, bool(default)) for name, kind, default in task.parameters],
             gates=[limit._replace(default=None) for limit in task.gates],
+            parameter_types=None,
         )
         for task in manifest.tasks
     ]
