@@ -35,7 +35,8 @@ def test_it_opens_with_what_it_serves_and_logs_a_line_for_each_event(project, po
         "tasks jobs.charge, jobs.email",
     ]
     words = {job: [line.split()[0] for line in lines if job.id in line] for job in (charge, email)}
-    assert [word for word in words[charge] if word not in ("info", "running")] == ["retrying", "failed"]
+    ends = [word for word in words[charge] if word not in ("info", "running", "traceback")]
+    assert ends == ["retrying", "failed"] and words[charge].count("traceback") == 2
     assert words[charge].count("info") == 2 and words[email][-1] == "succeeded"
     assert [line.split()[0] for line in lines[-2:]] == ["stopping", "stopped"]
     for secret in ("4242", "ada@", "a-secret-result", "\x1b", postgres_server.password):
