@@ -5,7 +5,7 @@ import threading
 import time
 
 from onward.execution.host import HostedAttempt
-from onward.model.failure import storable_text
+from onward.model.failure import redact, storable_text
 from onward.model.records import Record, RecordKind, RecordStatus
 
 FIRST_LINES = LAST_LINES = 100  # how many of its first and of its last log lines an attempt keeps
