@@ -6,7 +6,7 @@ import os
 import pickle
 from datetime import date
 
-from onward import Context, Event, Retry, chain, every, group
+from onward import App, Context, Event, Retry, chain, every, group
 from onward.store.engine import prune
 from onward.store.queries import job_details
 from tests.support import callers, counting
@@ -163,8 +163,13 @@ def test_enqueued_is_heard_only_if_the_callers_transaction_commits(project):
             assert project.notes("heard") == []
             caller.commit()
     project.drain()
-    project.cli("enqueue", "consume", "name=without the code", check=True)
+    typed = project.cli("enqueue", "consume", "name=without the code", check=True).stdout.strip()
     project.drain()
-    assert sorted(project.notes("heard")) == sorted([*(kind.__name__ for kind in kinds), "without the code"])
+    with contextlib.closing(App(project.url)) as without_code:
+        without_code.job(typed).run_again()
+    project.drain()
+    assert sorted(project.notes("heard")) == sorted(
+        [*(kind.__name__ for kind in kinds), *["without the code"] * 2]
+    )
     assert jobs.app.undelivered_events() == []
     assert project.entries("heard")[-1].pid != os.getpid()

@@ -15,7 +15,10 @@ from onward.store.db.url import DatabaseUrl
 
 
 class _Tasks(Protocol):
-    """The part of `TaskRegistry` that is needed to store and read values."""
+    """The part of `TaskRegistry` that jobs and calls use."""
+
+    def __contains__(self, name: object) -> bool:
+        """Whether the app has the code of the task with this name."""
 
     def annotations(self) -> list[Any]:
         """Returns the type annotations of all tasks."""

@@ -83,9 +83,23 @@ def run_again(app: AppLike, job_id: str) -> Job[Any]:
     """Enqueues a fresh copy of a finished job or of its whole workflow, and links the two."""
     app.database.refuse_inside_transaction("run_again")
     new, original_id = app.database.read(lambda tx: copies.copy_of(tx, job_id), snapshot=True)
-    (job,) = submit(app, [new])
+    (job,) = submit(app, [_with_stored_specs(app, new)])
     callers_transaction.add(app, None, lambda _: lambda tx: copies.link(tx, original_id, job.id), False)
     return job
+
+
+def _with_stored_specs(app: AppLike, new: Submission) -> Submission:
+    """Gives each job whose task's code is not here the spec that a worker stored, which names its events."""
+    if not (elsewhere := {job.template.task for job in new.members if job.template.task not in app.tasks}):
+        return new
+    specs = app.database.read(lambda tx: task_specs.load(tx, elsewhere))
+    jobs = [job._replace(spec=specs.get(job.template.task)) for job in new.members]
+    return jobs[0] if isinstance(new, NewJob) else new._replace(jobs=jobs)
+
+
+def _is_heard_elsewhere(job: NewJob) -> bool:
+    """Whether workers listen for a job whose task's code is not here. Only a stored spec names events."""
+    return job.spec is not None and "enqueued" in job.spec.events
 
 
 def _insert(app: AppLike, submissions: Sequence[Submission], connection: Any) -> list[Job[Any]]:
@@ -93,22 +107,21 @@ def _insert(app: AppLike, submissions: Sequence[Submission], connection: Any) ->
     attempt = current.attempt.get()
     parent = attempt.claim.id if attempt is not None and attempt.app.location == app.location else None
     first = submissions[0]
-    is_plain = len(submissions) == 1 and isinstance(first, NewJob) and first.template.is_plain
-
-    def work(tx: Transaction) -> list[StoredJobId]:
-        if is_plain and isinstance(first, NewJob):
-            insert.submit_one(tx, first, parent)
-            return [StoredJobId(first.id, False)]
-        return insert.submit(tx, submissions, parent)
-
-    # Only the spec that a worker stored names events. Such a task's code and listeners are not here.
-    heard_by_workers = (
-        isinstance(first, NewJob) and first.spec is not None and "enqueued" in first.spec.events
-    )
-    if heard_by_workers or "enqueued" in app.listeners.by_event:
-        stored = _write_and_notify(app, connection, work, submissions, heard_by_workers)
+    if isinstance(first, NewJob):
+        heard_by_workers = _is_heard_elsewhere(first)
     else:
-        stored = callers_transaction.add(app, connection, lambda _: work, is_plain)
+        heard_by_workers = any(map(_is_heard_elsewhere, first.jobs))
+    if heard_by_workers or "enqueued" in app.listeners.by_event:
+        stored = _write_and_notify(app, connection, submissions, parent, heard_by_workers)
+    elif len(submissions) == 1 and isinstance(first, NewJob) and first.template.is_plain:
+        callers_transaction.add(
+            app, connection, lambda _: lambda tx: insert.submit_one(tx, first, parent), True
+        )
+        stored = [StoredJobId(first.id, False)]
+    else:
+        stored = callers_transaction.add(
+            app, connection, lambda _: lambda tx: insert.submit(tx, submissions, parent), False
+        )
     if attempt is not None and attempt.task.signature.takes_context and not current.inside_step.get():
         # No step records these jobs, so a rerun of the task would enqueue them again.
         attempt.replay.jobs_enqueued_outside_steps.update(job.id for job in stored if not job.duplicate)
@@ -116,9 +129,13 @@ def _insert(app: AppLike, submissions: Sequence[Submission], connection: Any) ->
 
 
 def _write_and_notify(
-    app: AppLike, connection: Any, work: _Insert, submissions: Sequence[Submission], heard_by_workers: bool
+    app: AppLike,
+    connection: Any,
+    submissions: Sequence[Submission],
+    parent: str | None,
+    heard_by_workers: bool,
 ) -> list[StoredJobId]:
-    """Runs `work`, and has the listeners hear of its jobs if and when those are committed.
+    """Inserts the submissions, and has the listeners hear of the jobs if and when those are committed.
 
     This process calls them if it will learn of the commit. Otherwise the events are stored with the jobs, so
     that they commit or roll back together, and a worker calls the listeners.
@@ -135,10 +152,13 @@ def _write_and_notify(
             after_commit = None if app.database.is_inside_transaction() else lambda call: call()
         return work if after_commit is not None else work_and_store_events
 
+    def work(tx: Transaction) -> list[StoredJobId]:
+        return insert.submit(tx, submissions, parent)
+
     def work_and_store_events(tx: Transaction) -> list[StoredJobId]:
         stored = work(tx)
         new = newly_stored(submissions, stored)
-        heard = [job for job in new if heard_by_workers or app.listeners.hears_enqueued(job)]
+        heard = [job for job in new if _is_heard_elsewhere(job) or app.listeners.hears_enqueued(job)]
         events.insert(tx, list(map(events.enqueued, heard)))
         return stored
 

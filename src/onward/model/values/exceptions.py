@@ -112,19 +112,19 @@ class _ErrorEncoder:
 
     def __init__(self) -> None:
         self._bytes_left = _MAX_DETAIL_BYTES
-        self._seen: list[BaseException] = []  # an error's position is its number
+        self._seen: dict[int, tuple[int, BaseException]] = {}  # by `id`: each error so far, with its number
 
     def encode(self, error: BaseException, depth: int) -> JsonObject:
         """Returns the JSON data for an error that is nested `depth` levels inside the outermost one."""
         node = _outline(error)
         self._bytes_left -= len(node["message"]) + 1000
         # An error may hold itself, as Django's `ValidationError` does, or hold another one twice.
-        if (number := next((n for n, seen in enumerate(self._seen) if seen is error), None)) is not None:
-            return node | {"same_as": number}
+        if id(error) in self._seen:
+            return node | {"same_as": self._seen[id(error)][0]}
         if self._bytes_left < 0 or depth > _MAX_NESTING:
             return node
         node["number"] = len(self._seen)
-        self._seen.append(error)
+        self._seen[id(error)] = node["number"], error
         if isinstance(error, BaseExceptionGroup):
             node["title"] = error.message
             node["members"] = [self.encode(member, depth + 1) for member in error.exceptions]
@@ -172,7 +172,8 @@ class _ErrorEncoder:
         for item in (each for pair in part.items() for each in pair) if type(part) is dict else part:
             self._bytes_left -= 100
             if self._bytes_left < 0 or (encoded := self._encode_part(item, depth)) is None:
-                del self._seen[seen_before:]  # nothing may refer to what is left out
+                while len(self._seen) > seen_before:  # nothing may refer to what is left out
+                    self._seen.popitem()
                 return None
             stored.append(encoded)
         return {"container": type(part).__name__, "items": stored}
