@@ -24,6 +24,10 @@ _COMMAND_MODULES = {
     "delete": "actions",
     "resolve": "resolve",
     "signal": "signal",
+    "send": "messages",
+    "stream": "messages",
+    "run-again": "run_again",
+    "replay": "replay",
     "events": "events",
     "queues": "queues",
     "pause": "queues",
@@ -56,7 +60,8 @@ class _LazyCommandGroup(click.Group):
             if ctx.resilient_parsing or name.startswith("-"):
                 return None
             ctx.fail(f"there is no command {cmd_name!r}.{suggestion(name, _COMMAND_MODULES)}")
-        command: click.Command = getattr(import_module(f"onward.cli.{_COMMAND_MODULES[name]}"), name)
+        module = import_module(f"onward.cli.{_COMMAND_MODULES[name]}")
+        command: click.Command = getattr(module, name.replace("-", "_"))
         return command
 
 

@@ -78,6 +78,9 @@ def _for_waits(info: JobInfo) -> Iterator[NextStep]:
     for step in waiting:
         if step.kind == "receive":
             yield NextStep("Send the signal", f"signal {info.id} {shlex.quote(step.name)} [VALUE]")
+        elif step.kind == "message":
+            topic = shlex.quote(step.name.rpartition("#")[0])
+            yield NextStep("Send a message", f"send {info.id} {topic} [VALUE]")
         elif step.kind == "join":
             yield NextStep("See the job that it waits for", f"show {step.name}")
     if info.state is State.SCHEDULED:

@@ -22,7 +22,7 @@ from onward.model.task_spec import GROUP_TASK
 from onward.model.values.plain_json import to_plain_json
 from onward.store.jobs import task_specs
 from onward.store.queries import job_info, queues
-from onward.text.format import format_relative_time, format_value
+from onward.text.format import format_count, format_relative_time, format_value
 
 _MAX_ITEMS, _MAX_CHARS, _MAX_LINES = 20, 1000, 30
 _BAR_WIDTH = 20
@@ -70,6 +70,7 @@ class _JobPrinter:
         self._print_values("Headers", info.headers.items())
         self._print_values("Metadata", info.metadata.items())
         self._print_values("Signals", info.signals.items())
+        self._print_messages()
         self._print_logs()
         if info.state is State.SUCCEEDED:
             _print_heading("Result")
@@ -90,10 +91,15 @@ class _JobPrinter:
             "Version": info.version,
             "Waits for": info.waiting_for,
             "Cancelled" if info.state.finished else "Stopping": info.cancel_reason,
-            "Progress": info.progress and _progress_bar(info.progress),
+            "Progress": info.progress
+            and f"{_progress_bar(info.progress)}  {info.progress.message or ''}".rstrip(),
             "Queue": f"{info.queue}, priority {info.priority}" if info.priority else info.queue,
             "Labels": ", ".join(info.labels),
             "Schedule": info.schedule and f"{info.schedule}{scheduled_for}",
+            "Run": info.run > 1 and f"{info.run:,}, after ctx.restart",
+            "Stream": info.stream_length and format_count(info.stream_length, "item"),
+            "Copy of": info.copy_of,
+            "Run again": ", ".join(info.copies),
             "Parent": info.parent_id,
             "Undoes": info.undoes,
             "Enqueued": _format_time(info.created_at),
@@ -189,6 +195,23 @@ class _JobPrinter:
         if step.status == "waiting" and step.until:
             return f"until {_format_time(step.until)}"
         return "" if step.result is None else self._format_value(step.result)
+
+    def _print_messages(self) -> None:
+        info = self._info
+        if not info.unread_messages:
+            return
+        _print_heading("Unread messages")
+        shown = 0
+        for message in self._app.job(info.id).messages() if self._full else info.messages[:_MAX_LINES]:
+            value = (
+                f"({message.size:,} bytes)" if message.value_omitted else self._format_value(message.value)
+            )
+            print_line("  ", message.topic, Styled(": ", dim=True), value)
+            self._shortened |= message.value_omitted
+            shown += 1
+        if shown < info.unread_messages and not self._full:
+            self._shortened = True
+            print_line("  ", Styled(f"… {info.unread_messages - shown:,} more", dim=True))
 
     def _print_logs(self) -> None:
         if self._info.logs:

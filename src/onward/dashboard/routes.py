@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from onward.dashboard import actions, api, metrics, responses
+from onward.dashboard import actions, api, messages, metrics, responses
 from onward.dashboard.auth import AccessMiddleware, AccessPolicy
 from onward.dashboard.counts import JobCounts
 from onward.dashboard.data import DashboardData
@@ -53,6 +53,7 @@ READS: dict[str, Handler] = {
     "/history": api.history,
     "/jobs": api.jobs,
     "/jobs/{id}": api.job,
+    "/jobs/{id}/status": messages.status,
     "/plans/retry": partial(api.plan, "retry"),
     "/plans/cancel": partial(api.plan, "cancel"),
     "/plans/delete": partial(api.plan, "delete"),
@@ -78,6 +79,8 @@ CHANGES: dict[str, Handler] = {
     "/jobs/{id}/cancel": actions.cancel,
     "/jobs/{id}/delete": actions.delete,
     "/jobs/{id}/signal": actions.signal,
+    "/jobs/{id}/send": messages.send,
+    "/jobs/{id}/run-again": messages.run_again,
     "/jobs/{id}/resolve": actions.resolve,
     "/events/resend": partial(actions.act_on_events, "resend"),
     "/events/discard": partial(actions.act_on_events, "discard"),
@@ -108,6 +111,7 @@ def _routes(data: DashboardData) -> Iterator[Route]:
     prometheus = metrics.MetricsEndpoint(data)
     yield _route("GET", "/static/{name}", _serve_asset)
     yield _route("GET", "/metrics", lambda *_: Response(prometheus.text(), media_type=metrics.CONTENT_TYPE))
+    yield _route("GET", "/api/jobs/{id}/stream", partial(messages.stream, data))
     for path, handler in CHANGES.items():
         yield _route("POST", f"/api{path}", partial(_change_by_json, data, handler))
         form_path, name_in_form = path.replace(_NAME_SEGMENT, ""), _NAME_SEGMENT in path

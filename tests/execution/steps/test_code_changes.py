@@ -205,7 +205,9 @@ def test_a_late_restart_costs_what_an_early_one_did(app, box, monkeypatch):
             job.send("go")
             box.run()
         tables = ("records", "attempts", "messages", "arrivals")
-        return len(executed), [servers.sql(box.url, f"SELECT count(*) FROM onward_{name}") for name in tables]
+        return sum("onward_" in sql for sql in executed), [
+            servers.sql(box.url, f"SELECT count(*) FROM onward_{name}") for name in tables
+        ]
 
     monkeypatch.setattr(restarts, "_TRIM_ATTEMPTS", restarts._TRIM_ATTEMPTS.replace("100", "4"))
     job = loop.enqueue(0)

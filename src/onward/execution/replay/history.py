@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from onward.execution.replay.call_log import CallLog
@@ -76,10 +76,6 @@ class History:
             for key, record in self.calls.items()
         )
 
-    def not_reached(self) -> Iterator[Record]:
-        """The records that unchanged code would reach, and that this attempt has not."""
-        return (record for record in self.calls.values() if self._is_missed(record, ()))
-
     @cached_property
     def _once_steps(self) -> deque[Record]:
         """The `once` steps that have begun, but for those that a person has been asked about."""
@@ -101,9 +97,10 @@ class History:
         with self._log.lock:
             while steps and (_STEP, steps[0].name) in self.reached:
                 steps.popleft()
-            return next((record for record in steps if self._is_missed(record, enclosing)), None)
+            return next((record for record in steps if self.is_missed(record, enclosing)), None)
 
-    def _is_missed(self, record: Record, enclosing: Sequence[RecordKey]) -> bool:
+    def is_missed(self, record: Record, enclosing: Sequence[RecordKey] = ()) -> bool:
+        """Whether unchanged code would reach this record, and this attempt has not."""
         key = record.kind, record.name
         if key in self.reached or self._is_inside_other_step(record, enclosing):
             return False

@@ -52,6 +52,13 @@ def matches(record: Record, new: Submission) -> bool:
     return recorded.signatures == _signatures_hash(calls) and _has_same_fingerprint(recorded, calls)
 
 
+def is_comparable(record: Record, new: Submission) -> bool:
+    """Whether `matches` has the last word, because no signature has changed since the record was made."""
+    return record.detail is None or (
+        _SpawnDetail(*json.loads(record.detail)).signatures == _signatures_hash(calls_of(new))
+    )
+
+
 def find_misuse(attempt: AttemptState, record: Record, new: Submission) -> StepMisuse | None:
     """Compares `new` with the child itself, as a deploy may have changed a signature. None if the same."""
     recorded, later = _SpawnDetail(*json.loads(record.detail or "")), calls_of(new)
