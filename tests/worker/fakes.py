@@ -1,5 +1,7 @@
 """A supervisor's real parts around a clock that the test moves, and runners that are no processes."""
 
+from concurrent.futures import Future
+
 from onward.model.claims import Claim
 from onward.model.task_spec import TaskSpec
 from onward.model.worker_config import WorkerConfig
@@ -173,6 +175,11 @@ class DirectCalls:
         return self._database.write(work, lock_timeout=lock_timeout)
 
     write_statement = write
+
+    def read_in_background(self, work):
+        future = Future()
+        future.set_result(self._database.read(work, snapshot=True))
+        return future
 
     def check_schema(self, tx):
         pass

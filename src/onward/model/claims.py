@@ -1,5 +1,6 @@
 """The data that passes between the store and a worker while a job runs."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,8 +17,9 @@ class ReplayData(NamedTuple):
     # When the job expires, on the clock that times the worker's lease. None once it has started.
     start_by: float | None = None
     under_workflow_lock: bool = False  # whether the job is an undo whose workflow holds a lock
-    # For a job with a rate: when, on the lease's clock, a start would no longer be within the rate.
-    stale_at: float | None = None
+    # For a job with a rate: between which times, on the lease's clock, a start is within the rate.
+    start_after: float = 0.0
+    stale_at: float = math.inf
 
 
 class Claim(NamedTuple):

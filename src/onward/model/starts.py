@@ -4,6 +4,8 @@ A claim does not show that a job started: it may wait in a runner's queue, or ne
 claim stores a pending start record, and the runner completes that record before it calls the job's code.
 """
 
+from typing import Any
+
 from onward.model.claims import Claim, ReplayData
 from onward.model.records import Record, RecordKind, RecordStatus
 
@@ -24,11 +26,11 @@ def with_deadline(claim: Claim, start_by: float | None) -> Claim:
     return claim._replace(replay_data=tuple(ReplayData(*claim.replay_data or ())._replace(start_by=start_by)))
 
 
-def stale_at(claim: Claim) -> float | None:
-    """Returns when it is too late to start a job that has a rate, on the clock that times the lease."""
-    return None if claim.replay_data is None else ReplayData(*claim.replay_data).stale_at
+def times(claim: Claim) -> ReplayData:
+    """Returns the claim's data, for the times between which its job may start."""
+    return ReplayData(*claim.replay_data or ())
 
 
-def with_stale_at(claim: Claim, moment: float) -> Claim:
-    """Returns the claim with a time after which its runner is to hand it back."""
-    return claim._replace(replay_data=tuple(ReplayData(*claim.replay_data or ())._replace(stale_at=moment)))
+def with_times(claim: Claim, **moments: Any) -> Claim:
+    """Returns the claim with a new `start_after` or `stale_at`."""
+    return claim._replace(replay_data=tuple(times(claim)._replace(**moments)))

@@ -3,6 +3,8 @@
 import pytest
 
 from onward import Limit, Rate, chain
+from onward.model import starts
+from onward.store.concurrency import limits
 from onward.model.capacity import Capacity
 from onward.model.records import Record
 from onward.store.engine import cycle
@@ -96,3 +98,16 @@ def test_jobs_are_claimed_in_order_however_they_are_spread_over_tasks(driver):
     driver.app.enqueue_many(task.bind("low") for task in tasks for _ in range(5))
     driver.app.enqueue_many(tasks[n % 2].using(priority=1).bind(n) for n in range(45))
     assert names(driver.claim(50)) == [*range(45), *["low"] * 5]
+
+
+def test_far_from_the_database_a_rates_slots_are_handed_out_ahead_and_start_on_time(driver, monkeypatch):
+    monkeypatch.setattr(limits, "rate_lead", lambda tx: 0.2)
+    rated = driver.app.task(name="rated", rate=Rate(2, 10))(lambda n: None)
+    driver.app.enqueue_many(map(rated.bind, range(2)))
+    for _ in range(2):
+        driver.succeed(*driver.claim())
+        driver.skip(0.05)
+    driver.skip(9.8)
+    driver.app.enqueue_many(map(rated.bind, range(3)))
+    waits = [starts.times(claim).start_after for claim in driver.claim(3)]
+    assert waits == pytest.approx([0.105, 0.155], abs=0.001)

@@ -6,6 +6,7 @@ It takes three round trips, however many gates there are.
 from collections.abc import Collection
 from typing import NamedTuple
 
+from onward.store.concurrency.limits import rate_lead
 from onward.store.db.lock_order import LockKind
 from onward.store.jobs import deferred, state_sql
 from onward.store.jobs.deferred import DeferredKind
@@ -59,7 +60,7 @@ class _Gate(NamedTuple):
 def note_due(jobs: UnitOfWork) -> None:
     """Adds to `jobs.freed_gates` the gates whose time for another check has come."""
     sql = f"SELECT name FROM onward_gates WHERE check_at <= ? ORDER BY check_at LIMIT {_MAX_DUE_GATES}"
-    jobs.freed_gates |= dict.fromkeys(jobs.tx.column(sql, jobs.tx.now), True)
+    jobs.freed_gates |= dict.fromkeys(jobs.tx.column(sql, jobs.tx.now + rate_lead(jobs.tx)), True)
 
 
 def wake_where_awaited(jobs: UnitOfWork) -> None:
@@ -85,13 +86,14 @@ def wake_at_freed(jobs: UnitOfWork) -> None:
 
 def _wake(jobs: UnitOfWork, names: Collection[str]) -> None:
     tx, now = jobs.tx, jobs.tx.now
-    gates = list(map(_Gate._make, tx.query(_GATES, now, now, now, list(names))))
+    horizon = now + rate_lead(tx)
+    gates = list(map(_Gate._make, tx.query(_GATES, horizon, horizon, horizon, list(names))))
     if with_expired := [gate.name for gate in gates if gate.has_expired_holds]:
         tx.execute_later(_DELETE_EXPIRED, with_expired, now)
     answers = [
         (
-            tx.query_later(f"{_PARKED} FOR UPDATE SKIP LOCKED", gate.name, gate.wakes(now)),
-            tx.query_later(f"SELECT count(*) FROM ({_PARKED}) parked", gate.name, gate.wakes(now) + 1),
+            tx.query_later(f"{_PARKED} FOR UPDATE SKIP LOCKED", gate.name, gate.wakes(horizon)),
+            tx.query_later(f"SELECT count(*) FROM ({_PARKED}) parked", gate.name, gate.wakes(horizon) + 1),
         )
         for gate in gates
     ]

@@ -18,7 +18,7 @@ from onward.model.task_spec import JobOptions, TaskSpec
 from onward.model.values import argument_fingerprint
 from onward.store.concurrency import schedule_overlap
 from onward.store.db.lock_order import LockKind
-from onward.store.db.transaction import Row
+from onward.store.db.transaction import FAR_AWAY, Row, Transaction
 from onward.store.jobs.unit_of_work import UnitOfWork
 
 # A rate's window runs from the job's start. Until that is known, it is taken to be this long after the claim.
@@ -26,13 +26,21 @@ START_SLACK = 0.25
 _START_UNCERTAINTY = 0.05  # how far off a job's start may be, once its attempt has reported it
 _CLOCK_UNCERTAINTY = 0.005  # how far off a worker's reading of the database's clock may be
 
+# Across a network, a rate's slot is handed out this far ahead of becoming free, as a claim takes that long.
+_LEAD_ROUND_TRIPS = 12
+_MAX_LEAD = 0.2
+_MAX_SOON_FREE = 2000
 _ANY_NUMBER = 1_000_000
 
 _HOLD_COLUMNS = "job_id, token, gate, owner, span, until"
 
+_SOON_FREE = f"""
+SELECT gate, until FROM onward_holds WHERE gate IN (?names) AND until > ? AND until <= ?
+ORDER BY gate, until LIMIT {_MAX_SOON_FREE}
+"""
 # For each gate: how many slots are taken, one of their owners, and when the next of a rate becomes free.
 _TAKEN = """
-SELECT gate, count(*), min(owner), min(until) FROM onward_holds
+SELECT gate, count(*), min(owner), min(CASE WHEN until > ? THEN until END) FROM onward_holds
 WHERE gate IN (?names) AND (until IS NULL OR until > ?) GROUP BY gate
 """
 _HOLDS = """
@@ -71,6 +79,12 @@ class _Hold(NamedTuple):
     has_waiters: int | None
 
 
+def rate_lead(tx: Transaction) -> float:
+    """How long before a rate's slot becomes free it may be handed out. Its job then waits to start."""
+    is_far_away = tx.round_trip >= FAR_AWAY and not tx.has_virtual_clock
+    return min(_LEAD_ROUND_TRIPS * tx.round_trip, _MAX_LEAD) if is_far_away else 0.0
+
+
 def slot_requests(
     task: TaskSpec, claim: str, args: str, options: JobOptions, run: str, inputs: Sequence[str]
 ) -> list[SlotRequest]:
@@ -104,6 +118,7 @@ class SlotLedger:
         self._leaders: dict[str, str | None] = {}
         self._giving_way: set[str] = set()  # backfilled runs, which wait even for a later run that leads
         self._next_free: dict[str, float] = {}  # when each rate next frees a slot
+        self._soon_free: defaultdict[str, list[float]] = defaultdict(list)  # within the lead, in order
         self._stored_sizes: dict[str, int] = {}  # of the gates at which jobs were already waiting
         self.busy: set[str] = set()  # the gates that could not be locked, and so count as full
         self._new_holds: list[Row] = []
@@ -130,10 +145,15 @@ class SlotLedger:
         names = list(locked := tx.lock_unless_busy(LockKind.GATE, wanted.union(freed)))
         self.busy |= wanted - locked
         stored = tx.query_later("SELECT name, size FROM onward_gates WHERE name IN (?names)", names)
-        for gate, count, owner, next_free in tx.query(_TAKEN, list(wanted), tx.now):
+        horizon = tx.now + rate_lead(tx)
+        rates = list({request.gate for request in unknown if request.window}) if horizon > tx.now else []
+        soon_free = tx.query_later(_SOON_FREE, rates, tx.now, horizon) if rates else list
+        for gate, count, owner, next_free in tx.query(_TAKEN, horizon, list(wanted), tx.now):
             self._taken[gate], self._owners[gate] = count, owner
             if next_free is not None:
                 self._next_free[gate] = next_free
+        for gate, until in soon_free():
+            self._soon_free[gate].append(until)
         self._stored_sizes.update(stored())
         for gate in locked - self._stored_sizes.keys():
             freed.pop(gate, None)
@@ -180,18 +200,24 @@ class SlotLedger:
         leader = self._leaders.get(request.gate)
         if leader is not None and (leader < request.owner or request.owner in self._giving_way):
             return True
-        return self._taken[request.gate] >= request.size and self._owners[request.gate] != request.owner
+        taken = self._taken[request.gate] - len(self._soon_free.get(request.gate, ()))
+        return taken >= request.size and self._owners[request.gate] != request.owner
 
-    def hold(self, job_id: str, token: int, requests: list[SlotRequest]) -> None:
-        """Gives a claim its slots."""
+    def hold(self, job_id: str, token: int, requests: list[SlotRequest]) -> float:
+        """Gives a claim its slots, and returns when its job may start."""
+        start = self._tx.now
+        for request in requests:
+            if request.window is not None and (excess := self._taken[request.gate] - request.size) >= 0:
+                start = max([start, *self._soon_free[request.gate][excess : excess + 1]])
         for request in requests:
             self._taken[request.gate] += 1
             self._owners[request.gate] = request.owner
             self._sizes[request.gate] = request.size
-            until = None if request.window is None else self._tx.now + request.window + self._start_slack
+            until = None if request.window is None else start + request.window + self._start_slack
             if until is not None:
                 self._next_free.setdefault(request.gate, until)
             self._new_holds.append((job_id, token, request.gate, request.owner, request.window, until))
+        return start
 
     def save(self) -> None:
         """Stores the slots that were taken, and when to check again the gates at which jobs wait."""

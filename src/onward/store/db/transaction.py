@@ -12,12 +12,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
+from onward.model.clocks import lease_clock
 from onward.store.db.dialect import Dialect
 from onward.store.db.lock_order import LockKind
 
 Row = tuple[Any, ...]
 LaterRows = Callable[[], list[Row]]  # returns a query's rows, and waits for them if they have not come
 T = TypeVar("T")
+
+FAR_AWAY = 0.0005  # the round trip, in seconds, from which a database counts as being across a network
 
 
 class Conflict(Exception):
@@ -28,7 +31,6 @@ class Transaction(ABC):
     """Runs SQL in one transaction, on either database."""
 
     dialect: Dialect
-    round_trip = 0.0  # the least time in which the database has lately answered, in seconds
 
     def __init__(self) -> None:
         self.reset()
@@ -36,6 +38,8 @@ class Transaction(ABC):
     def reset(self, now: float | None = None) -> None:
         """Prepares for a new transaction. `now` is the database's clock, if it is already known."""
         self._now = now
+        self.now_seen_at = 0.0  # on this host's lease clock; the database's clock had passed `now` by then
+        self.has_virtual_clock = now is not None
         self.wakes_workers = False  # workers are to be notified when it commits
         self.repeated = False  # an earlier try at this same work may have committed
         self.task_specs: dict[str, LaterRows] = {}  # the queries that have asked for each task's spec
@@ -45,8 +49,13 @@ class Transaction(ABC):
     def now(self) -> float:
         """The database's clock, read once per transaction."""
         if self._now is None:
-            self._now = self._read_clock()
+            self._now, self.now_seen_at = self._read_clock(), lease_clock()
         return self._now
+
+    @property
+    def round_trip(self) -> float:
+        """The least time in which the database has lately answered, in seconds. It is 0 for a file."""
+        return 0.0
 
     @property
     def has_read_clock(self) -> bool:

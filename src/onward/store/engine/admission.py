@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from onward.model import starts
 from onward.model.capacity import TaskQueue
 from onward.model.claims import Claim
 from onward.model.task_spec import TaskSpec, load_options
@@ -80,12 +81,12 @@ def _take_slots(
         ClaimCandidate(claim.id, claim.task, claim.token, claim.args, claim.options, workflows.get(claim.id))
         for claim in limited
     ]
-    with_slots, refused = set(), {}
+    with_slots: dict[str, float] = {}  # when each may start
+    refused = {}
     with_requests = list(zip(limited, _slot_requests(jobs.tx, ledger, tasks, candidates), strict=True))
     for claim, requests in with_requests:
         if (gate := ledger.blocking_gate(requests)) is None:
-            ledger.hold(claim.id, claim.token, requests)
-            with_slots.add(claim.id)
+            with_slots[claim.id] = ledger.hold(claim.id, claim.token, requests)
         else:
             refused[claim] = gate
             admission.blocked.add((claim.task, claim.queue))
@@ -101,10 +102,15 @@ def _take_slots(
         _park_backlog(jobs, ledger, tasks, {(claim.task, claim.queue) for claim in at_full})
     ledger.save()
     admission.admitted = [
-        claim._replace(has_dependents=1) if claim.id in with_slots else claim
+        _with_slots(jobs.tx, claim, with_slots[claim.id]) if claim.id in with_slots else claim
         for claim in admission.admitted
         if claim not in refused
     ]
+
+
+def _with_slots(tx: Transaction, claim: Claim, start: float) -> Claim:
+    claim = claim._replace(has_dependents=1)
+    return starts.with_times(claim, start_after=tx.now_seen_at + start - tx.now) if start > tx.now else claim
 
 
 def _park(jobs: UnitOfWork, gates: Mapping[Claim, str], pause: float | None = None) -> None:

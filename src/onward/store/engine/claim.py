@@ -18,6 +18,7 @@ from onward.model.task_spec import TaskSpec, load_options
 from onward.store.concurrency import limits
 from onward.store.db.transaction import Row, Transaction
 from onward.store.engine import admission, task_queues
+from onward.store.engine.start_positions import StartPositions
 from onward.store.engine.task_queues import Fronts
 from onward.store.jobs import code_gates, records, state_sql, task_specs
 from onward.store.jobs.unit_of_work import UnitOfWork
@@ -56,6 +57,7 @@ class ClaimConfig:
         self.backoff_until: dict[TaskQueue, float] = {}
         self.busy_until: dict[TaskQueue, float] = {}  # another transaction holds on to their gate
         self.recent: dict[TaskQueue, str | None] = {}  # the task queues that had jobs at the last claim
+        self.positions: StartPositions | None = None  # set while searching from the front is slow
         self.queues = None if queues is None else frozenset(queues)
         self.tasks_with_listeners = [name for name, task in self.tasks.items() if task.events]
         self.tasks_with_success_listeners = {
@@ -99,9 +101,10 @@ class QueueSurvey:
 
     def __init__(self, tx: Transaction, claim_config: ClaimConfig, capacity: Capacity | None = None) -> None:
         self._claim_config = claim_config
-        self._ready = task_queues.ask_ready(tx)
+        self._ready = task_queues.ask_ready(tx, claim_config.positions)
         # Across a network it pays to ask at once for the fronts of the task queues that had jobs last time.
-        expected = claim_config.recent if capacity and not tx.dialect.capabilities.local_file else {}
+        is_worthwhile = capacity and not tx.dialect.capabilities.local_file and claim_config.positions is None
+        expected = claim_config.recent if is_worthwhile else {}
         self.depth = _first_depth(_max_claims(claim_config, expected, capacity)) if capacity else 0
         self.fronts = task_queues.ask_fronts(tx, expected if len(expected) > 1 else {}, self.depth)
 
@@ -127,7 +130,7 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
     claims: list[Claim] = []
     may_have_more, spare_slots = set(gate_of), dict[str, int]()
     candidates = claim_config.to_try(gate_of)
-    fronts = _Fronts(tx, survey.fronts(), survey.depth)
+    fronts = _Fronts(tx, claim_config.positions, survey.fronts(), survey.depth)
     while candidates:
         left = capacity.copy()
         for task, count in Counter(claim.task for claim in claims).items():
@@ -135,7 +138,7 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
         shares = _shares(
             fronts, claim_config, {each: gate_of[each] for each in candidates}, left, may_have_more
         )
-        taken = _take(jobs, claim_config.worker, shares, gate_of, may_have_more)
+        taken = _take(jobs, claim_config, shares, gate_of, may_have_more)
         began = time.monotonic()
         outcome = admission.admit(jobs, claim_config.tasks, taken, claim_config.start_slack)
         claims += outcome.admitted
@@ -147,9 +150,12 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
         # The capacity that refused jobs left goes to the other task queues. `blocked` names queues and no
         # gates, so the jobs that wait for other code get one round only.
         candidates = [each for each in candidates if each not in outcome.blocked and gate_of[each] is None]
-        fronts = _Fronts(tx, {}, 0)
+        fronts = _Fronts(tx, claim_config.positions, {}, 0)
         may_have_more |= outcome.blocked
         tx.wakes_workers = True
+    if (positions := claim_config.positions) is not None:
+        positions.move_past(claims, emptied=gate_of.keys() - may_have_more)
+        may_have_more.update(gate_of.keys() & positions.task_queues())  # at a lower priority
     if len({(claim.task, claim.queue) for claim in claims}) > 1:
         claims.sort(key=lambda claim: (-claim.priority, claim.due_at, claim.id))
     return Claimed(_with_replay_data(tx, claims), list(may_have_more), spare_slots)
@@ -157,14 +163,15 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
 
 def _take(
     jobs: UnitOfWork,
-    worker: str,
+    claim_config: ClaimConfig,
     shares: dict[TaskQueue, int],
     gate_of: dict[TaskQueue, str | None],
     may_have_more: set[TaskQueue],
 ) -> list[Claim]:
     """Claims each task queue's share. Those that have fewer jobs leave `may_have_more`."""
     queued = {each: count for each, count in shares.items() if gate_of[each] is None}
-    taken = state_sql.claim(jobs, worker, queued) if queued else []
+    worker, positions = claim_config.worker, claim_config.positions
+    taken = state_sql.claim(jobs, worker, queued, positions.first if positions else None) if queued else []
     if len(taken) < sum(queued.values()):
         counts = Counter((claim.task, claim.queue) for claim in taken)
         may_have_more -= {each for each, count in queued.items() if counts[each] < count}
@@ -191,14 +198,14 @@ def _first_depth(max_claims: dict[TaskQueue, int]) -> int:
 class _Fronts:
     """The first jobs of task queues, read only as far as they are wanted."""
 
-    def __init__(self, tx: Transaction, known: Fronts, depth: int) -> None:
-        self._tx, self.rows = tx, known
+    def __init__(self, tx: Transaction, positions: StartPositions | None, known: Fronts, depth: int) -> None:
+        self._tx, self._positions, self.rows = tx, positions, known
         self._depths = dict.fromkeys(known, depth)
 
     def read(self, gate_of: dict[TaskQueue, str | None], depth: int) -> None:
         """Reads these task queues to this depth, in one round trip."""
         if gate_of:
-            self.rows |= task_queues.ask_fronts(self._tx, gate_of, depth)()
+            self.rows |= task_queues.ask_fronts(self._tx, gate_of, depth, self._positions)()
             self._depths |= dict.fromkeys(gate_of, depth)
 
     def is_whole(self, task_queue: TaskQueue) -> bool:

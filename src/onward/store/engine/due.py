@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onward.model.ids import first_id_at
 from onward.model.states import State
 from onward.model.task_spec import load_options
-from onward.store.concurrency import gate_wakeups, locks
+from onward.store.concurrency import gate_wakeups, limits, locks
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 from onward.store.engine import arrivals, propagate
@@ -62,7 +62,12 @@ class DueTimes(NamedTuple):
 def ask_times(tx: Transaction, app: str) -> Callable[[], DueTimes]:
     """Starts reading when this app's timers are due. Call the result for the answer."""
     rows = tx.query_later(_NEXT, app, RUN_TIME)
-    return lambda: DueTimes(*rows()[0])
+
+    def answer() -> DueTimes:
+        times = DueTimes(*rows()[0])
+        return times if times.gate is None else times._replace(gate=times.gate - limits.rate_lead(tx))
+
+    return answer
 
 
 def next_due(tx: Transaction, app: str) -> float | None:

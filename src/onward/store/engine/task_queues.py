@@ -9,11 +9,18 @@ from typing import NamedTuple
 
 from onward.model.capacity import TaskQueue
 from onward.store.db.transaction import Row, Transaction
-from onward.store.jobs import code_gates
+from onward.store.engine.start_positions import StartPositions, count_entries_read
+from onward.store.jobs import code_gates, state_sql
 
 # Hops through the claim index from one task queue to the next, so its cost does not grow with their jobs.
 _NEXT = """
 SELECT {column} FROM onward_jobs WHERE state = 'queued' AND {after} ORDER BY task, queue LIMIT 1
+"""
+_READY = f"""{code_gates.GATES_CTE}
+SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = queues.queue), NULL
+FROM queues WHERE queue IS NOT NULL
+UNION ALL
+SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = parked.queue), gate FROM parked
 """
 _TASK_QUEUES = f"""
 WITH RECURSIVE tasks (task) AS (
@@ -25,21 +32,18 @@ WITH RECURSIVE tasks (task) AS (
     UNION ALL
     SELECT l.task, ({_NEXT.format(column="queue", after="task = l.task AND queue > l.queue")})
     FROM queues l WHERE l.queue IS NOT NULL
-), {code_gates.GATES_CTE}
-SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = queues.queue), NULL
-FROM queues WHERE queue IS NOT NULL
-UNION ALL
-SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = parked.queue), gate FROM parked
-"""
+), {_READY}"""
+_KNOWN_TASK_QUEUES = (
+    f"WITH RECURSIVE queues (task, queue) AS (SELECT * FROM unnest(?::text[], ?::text[])), {_READY}"
+)
 
 _IN_ORDER = "ORDER BY priority DESC, due_at, id LIMIT ?"
-_FRONT = "SELECT -priority, due_at, id FROM onward_jobs WHERE state = 'queued' AND task = {} AND queue = {} "
-_FRONT_OF_ONE = _FRONT.format("?", "?") + _IN_ORDER
-_FRONT_AT_GATE = f"SELECT -priority, due_at, id FROM onward_jobs WHERE gate = ? {_IN_ORDER}"
-_POSTGRES_FRONTS = f"""
-SELECT number, front.* FROM unnest(?::text[], ?::text[]) WITH ORDINALITY wanted (of_task, in_queue, number),
-LATERAL ({_FRONT.format("of_task", "in_queue")} {_IN_ORDER}) front
-"""
+_FRONT = "SELECT -priority, due_at, id FROM onward_jobs"
+_FRONT_OF_ONE = f"{_FRONT} WHERE state = 'queued' AND task = ? AND queue = ? {_IN_ORDER}"
+_FRONT_AT_GATE = f"{_FRONT} WHERE gate = ? {_IN_ORDER}"
+_POSTGRES_FRONTS = (
+    f"SELECT number, front.* FROM {{wanted}}, LATERAL ({_FRONT} WHERE {{of_wanted}} {_IN_ORDER}) front"
+)
 
 Fronts = dict[TaskQueue, list[Row]]  # the first jobs of each, as rows that sort in the order of claiming
 
@@ -53,9 +57,21 @@ class ReadyQueue(NamedTuple):
     gate: str | None  # if its jobs are parked until a worker with other code takes them
 
 
-def ask_ready(tx: Transaction) -> Callable[[], list[ReadyQueue]]:
-    """Starts the query of `ready_queues`. Call the result for its answer."""
-    rows = tx.query_later(_TASK_QUEUES)
+class FrontSearch(NamedTuple):
+    """What a search from the front of every task queue has found."""
+
+    first_jobs: list[Row]  # as `StartPositions.add` takes them
+    dead_entries: int
+
+
+def ask_ready(tx: Transaction, positions: StartPositions | None = None) -> Callable[[], list[ReadyQueue]]:
+    """Starts the query of `ready_queues`, or asks `positions`. Call the result for the answer."""
+    if positions is None:
+        rows = tx.query_later(_TASK_QUEUES)
+    else:
+        positions.add_recent(tx)
+        known = positions.task_queues()
+        rows = tx.query_later(_KNOWN_TASK_QUEUES, [task for task, _ in known], [queue for _, queue in known])
     return lambda: list(map(ReadyQueue._make, rows()))
 
 
@@ -64,14 +80,20 @@ def ready_queues(tx: Transaction) -> list[ReadyQueue]:
     return ask_ready(tx)()
 
 
-def ask_fronts(tx: Transaction, gate_of: Mapping[TaskQueue, str | None], depth: int) -> Callable[[], Fronts]:
+def ask_fronts(
+    tx: Transaction,
+    gate_of: Mapping[TaskQueue, str | None],
+    depth: int,
+    positions: StartPositions | None = None,
+) -> Callable[[], Fronts]:
     """Starts reading the first `depth` jobs of these task queues. Call the result for them.
 
     A task queue with a gate stands for the jobs that are parked there until other code takes them.
     """
     together = [each for each, gate in gate_of.items() if gate is None] if tx.dialect == "postgres" else []
-    tasks, queues = [task for task, _ in together], [queue for _, queue in together]
-    rows = tx.query_later(_POSTGRES_FRONTS, tasks, queues, depth) if together else list
+    wanted = state_sql.WantedQueues.of(dict.fromkeys(together, depth), positions.first if positions else None)
+    sql = _POSTGRES_FRONTS.format(wanted=wanted.table, of_wanted=wanted.condition)
+    rows = tx.query_later(sql, *wanted.params, depth) if together else list
     singly = {
         each: tx.query_later(_FRONT_AT_GATE, gate, depth)
         if gate
@@ -88,3 +110,19 @@ def ask_fronts(tx: Transaction, gate_of: Mapping[TaskQueue, str | None], depth: 
         return fronts | {each: front() for each, front in singly.items()}
 
     return answer
+
+
+def search_fronts(tx: Transaction) -> FrontSearch:
+    """Finds the first job of every task queue, however many dead entries lie before it."""
+    before, ready, after = count_entries_read(tx), ask_ready(tx), count_entries_read(tx)
+    queued = {(task, queue): None for task, queue, _, gate in ready() if gate is None}
+    fronts = ask_fronts(tx, queued, 1)()
+    first_jobs = [
+        (*each, -priority, due_at) for each, front in fronts.items() for priority, due_at, _ in front
+    ]
+    return FrontSearch(first_jobs, dead_entries(after() - before(), len(queued)))
+
+
+def dead_entries(entries_read: int, task_queues_found: int) -> int:
+    """How many of the entries that the query of `ready_queues` read were dead. It reads two for each."""
+    return entries_read - 2 * task_queues_found

@@ -19,6 +19,8 @@ from onward.store.db.sqlite.statements import SQLiteStatements
 from onward.store.db.transaction import LaterRows, Transaction, chunks
 from onward.store.jobs.unit_of_work import ForbiddenChange, UnitOfWork
 
+StartOf = Callable[[TaskQueue], tuple[int, float]]
+
 
 class NewJobRow(NamedTuple):
     """The columns that an insert gives a job. A plain job leaves those with a default to the table."""
@@ -49,6 +51,32 @@ class ClaimCandidate(NamedTuple):
     args: str
     options: str | None
     workflow: str | None
+
+
+class WantedQueues(NamedTuple):
+    """Task queues as a table for PostgreSQL, and the condition for the queued jobs of each row."""
+
+    table: str
+    condition: str
+    params: list[list[str]]
+
+    @classmethod
+    def of(cls, counts: Mapping[TaskQueue, int], start_of: StartOf | None) -> "WantedQueues":
+        """`counts` says how many jobs are wanted, and `start_of` at which priority and due time to begin."""
+        columns = {
+            "of_task": [task for task, _ in counts],
+            "in_queue": [queue for _, queue in counts],
+            "count": list(map(str, counts.values())),
+        }
+        condition = "state = 'queued' AND task = of_task AND queue = in_queue"
+        if start_of is not None:
+            starts = list(map(start_of, counts))
+            columns["at_priority"] = [str(priority) for priority, _ in starts]
+            columns["from_due"] = [repr(due_at) for _, due_at in starts]
+            condition += " AND priority = at_priority::int AND due_at >= from_due::float8"
+        arrays = ", ".join("?::text[]" for _ in columns)
+        table = f"unnest({arrays}) WITH ORDINALITY wanted ({', '.join(columns)}, number)"
+        return cls(table, condition, list(columns.values()))
 
 
 _COLUMNS = ", ".join(NewJobRow._fields).replace("has_dependents", "linked")
@@ -91,9 +119,9 @@ UPDATE onward_jobs SET {_SET_RUNNING} WHERE rowid IN (SELECT rowid {_FIRST_QUEUE
 # The choice is made once. As a plain subquery it could run again and claim more than the limit.
 _POSTGRES_CLAIM = f"""
 WITH chosen AS MATERIALIZED (
-    SELECT id FROM unnest(?::text[], ?::text[], ?::text[]) wanted (of_task, in_queue, count), LATERAL (
-        SELECT id FROM onward_jobs WHERE state = 'queued' AND task = of_task AND queue = in_queue
-        {_IN_CLAIM_ORDER} LIMIT count::int FOR UPDATE SKIP LOCKED
+    SELECT id FROM {{wanted}}, LATERAL (
+        SELECT id FROM onward_jobs WHERE {{of_wanted}} {_IN_CLAIM_ORDER}
+        LIMIT count::int FOR UPDATE SKIP LOCKED
     ) front
 ), claimed AS (
     UPDATE onward_jobs SET {_SET_RUNNING}
@@ -173,12 +201,15 @@ def queue(jobs: UnitOfWork, ids: list[str]) -> None:
     jobs.tx.wakes_workers = True
 
 
-def claim(jobs: UnitOfWork, worker: str, counts: Mapping[TaskQueue, int]) -> list[Claim]:
+def claim(
+    jobs: UnitOfWork, worker: str, counts: Mapping[TaskQueue, int], start_of: StartOf | None = None
+) -> list[Claim]:
     """Marks as running the first so many queued jobs of each task and queue, and returns them in order."""
     tx = jobs.for_direct_sql()
     if tx.dialect == "postgres":
-        tasks, queues = map(list, zip(*counts, strict=True))
-        rows = tx.query(_POSTGRES_CLAIM, tasks, queues, list(map(str, counts.values())), worker, tx.now)
+        wanted = WantedQueues.of(counts, start_of)
+        sql = _POSTGRES_CLAIM.format(wanted=wanted.table, of_wanted=wanted.condition)
+        rows = tx.query(sql, *wanted.params, worker, tx.now)
         return list(map(Claim._make, rows))
     claims: list[Claim] = []
     for (task, queue), count in counts.items():

@@ -38,6 +38,7 @@ class Dispatcher:
     def set_tasks(self, tasks: Mapping[str, TaskSpec]) -> None:
         """Sets the tasks that the newest code has, by every name under which jobs may be stored."""
         self._tasks = tasks
+        self.plan.set_tasks(tasks.values())
 
     def measure(self, name: str, duration: float, runs: int = 1) -> None:
         """Learns from `runs` of a task that took `duration` on average."""

@@ -6,6 +6,7 @@ prefetched only if a cycle is long beside it, and only by about two cycles' wort
 """
 
 import math
+from collections.abc import Iterable
 
 from onward.model.task_spec import TaskSpec
 
@@ -33,15 +34,23 @@ class PrefetchPlan:
         self.costs: dict[str, float] = {}  # how much of a runner's window one job takes up
         self.spare_slots: dict[str, int] = {}  # for tasks with a limit; see `Capacity`
         self._durations: dict[str, float] = {}
-        self._cycle = 0.0
+        self._cycle = self.round_trip = 0.0
+        self._unmeasured: set[str] = set()
 
     @property
     def longest_wait(self) -> float:
         """How long a prefetched job waits if the jobs before it take their usual time."""
         return self.window + self.longest_task
 
+    def set_tasks(self, tasks: Iterable[TaskSpec]) -> None:
+        """Notes the tasks that the worker's code has."""
+        self._unmeasured = {
+            task.name for task in tasks if task.recover and not task.gates
+        } - self._durations.keys()
+
     def measure_cycle(self, duration: float, round_trip: float) -> None:
         """Learns from a cycle that claimed jobs."""
+        self.round_trip = round_trip
         self._cycle = self._cycle * DECAY + duration * (1 - DECAY)
         self.window = max(MIN_WINDOW, min(2 * self._cycle, ROUND_TRIPS_PER_WINDOW * round_trip, MAX_WINDOW))
         self.longest_task = max(SHORT_TASK, min(ROUND_TRIPS_PER_TASK * round_trip, MAX_TASK))
@@ -52,6 +61,7 @@ class PrefetchPlan:
             return
         if task.gates:  # these runs have freed their slots
             self.spare_slots[task.name] = self.spare_slots.get(task.name, -runs) + runs
+        self._unmeasured.discard(task.name)
         weight = DECAY**runs
         average = self._durations.get(task.name, duration) * weight + duration * (1 - weight)
         self._durations[task.name] = min(
@@ -64,5 +74,9 @@ class PrefetchPlan:
             slots = self._async_jobs if task.is_async else self._threads
             count = math.ceil(self.window * slots / average)
             self.costs[task.name] = 0.999 * self.window / count  # a little less, so that `count` fit
+            # Among many tasks, one that has not run yet would often stop the prefetching. So those are taken
+            # to be like this one. If one is slower, the jobs behind it are recalled.
+            self.costs |= dict.fromkeys(self._unmeasured, self.costs[task.name])
+            self._unmeasured.clear()
         else:
             self.costs.pop(task.name, None)

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -61,6 +62,19 @@ class DatabaseCalls:
     def read(self, work: Callable[[Transaction], T]) -> T:
         """Runs `work` in a transaction that only reads."""
         return self._call(lambda: self._database.read(work))
+
+    def read_in_background(self, work: Callable[[Transaction], T]) -> "Future[T]":
+        """Starts `work`, which only reads, in a thread of its own and on one snapshot."""
+        future: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(self._database.read(work, snapshot=True))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name="onward-read", daemon=True).start()
+        return future
 
     def check_schema(self, tx: Transaction) -> None:
         """Raises `SchemaMismatch` if a newer release has migrated the database, unless that is allowed."""

@@ -9,8 +9,8 @@ from onward.model.claims import LoggedTransition, unlogged_failures
 from onward.model.deliveries import DeliveryKind
 from onward.model.metrics import Metrics
 from onward.model.states import Outcome
-from onward.store.db.transaction import Transaction
-from onward.store.engine import due
+from onward.store.db.transaction import FAR_AWAY, Transaction
+from onward.store.engine import due, start_positions, task_queues
 from onward.store.engine.claim import ClaimConfig, QueueSurvey
 from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
 from onward.store.jobs import records
@@ -21,6 +21,7 @@ from onward.worker.pool.pool import RunnerPool
 from onward.worker.supervisor.committer import Committer
 from onward.worker.supervisor.database_calls import DatabaseCalls
 from onward.worker.supervisor.event_retries import EventRetries
+from onward.worker.supervisor.front_searcher import FrontSearcher
 
 POLL_SOON = 0.005
 # Notifications are rate-limited. Each says how long the next will be held back, and workers poll this often
@@ -29,7 +30,9 @@ QUIET_POLL_INTERVAL = 0.003
 MIN_TIMER_RETRY = 0.005
 MAX_TIMER_RETRY = 0.1
 DELAY_AFTER_REFUSAL = 1.0
-STEPS_FIRST_FOR = 0.010  # how long steps may go ahead of successes and claims, while every runner has work
+# While every runner has work, steps may go ahead of successes and claims for this long.
+STEPS_FIRST_FOR = 0.010
+STEPS_FIRST_ROUND_TRIPS = 10  # or for this many round trips, if that is longer
 
 
 class Poller:
@@ -51,12 +54,14 @@ class Poller:
         self._task_queues: list[TaskQueue] = []  # those that had jobs when last seen
         self._may_have_jobs = self._may_have_events = True
         self._event_retries = EventRetries(clock)
+        self._searcher = FrontSearcher(database.read_in_background, clock)
         self._events_drained_for: ClaimConfig | None = None
         self._poll_at = self._quiet_until = 0.0
         self._timers_at = self._timers_not_before = self._events_not_before = 0.0
         self._timer_retry = MIN_TIMER_RETRY
         self._timer_due = False
         self._steps_first_until = 0.0
+        self._has_seen_steps = False  # since the last cycle
 
     @property
     def claim_config(self) -> ClaimConfig:
@@ -89,11 +94,12 @@ class Poller:
             return commit_at
         if self._may_have_jobs and self._pool.dispatcher.capacity():
             return 0.0
-        return min(commit_at, self._poll_at, self._timers_at)
+        return min(commit_at, self._poll_at, self._timers_at, self._searcher.due_at(self.claim_config))
 
     def is_drained(self) -> bool:
         """Polls now, and returns whether no job, timer or event is due."""
         self._event_retries.invalidate()
+        self.claim_config.positions = None  # only a search from the front is sure to find every job
         self._poll()
         if self._event_retries.due() or self._task_queues or self._timer_due:
             return False
@@ -117,11 +123,19 @@ class Poller:
     def tick(self, claiming: bool) -> None:
         """Stores what is due. If `claiming`, it also fires timers, claims and polls."""
         self._committer.retry_blocked()
+        if claiming and self._searcher.tick(self.claim_config):
+            self._may_have_jobs = True
         writes = self._pool.outbox.writes.awaited
-        if not self._steps_come_first() or not records.are_simple(writes):
+        self._has_seen_steps |= bool(writes)
+        steps_come_first = self._steps_come_first()
+        # Across a network, steps never wait for the several round trips that a cycle takes.
+        is_far_away = (
+            self._pool.dispatcher.plan.round_trip >= FAR_AWAY and not self._pool.outbox.blocked.pieces
+        )
+        if writes and (steps_come_first or is_far_away):
+            steps_come_first &= records.are_simple(writes) and self._committer.store_steps()
+        if not steps_come_first:
             self._cycle_and_poll(claiming)
-        elif writes and not self._committer.store_steps():
-            self._steps_first_until = 0.0
 
     def _cycle_and_poll(self, claiming: bool) -> None:
         now, pool = self._clock.now(), self._pool
@@ -150,13 +164,14 @@ class Poller:
             self._poll()
 
     def _cycle(self, request: CycleRequest) -> None:
-        had_replies = bool(self._pool.outbox.pending_replies)
         for failed in self._committer.cycle(request):
             if failed.timers:
                 self._timers_at = self._timers_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
             else:
                 self._events_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
-        self._steps_first_until = self._clock.now() + STEPS_FIRST_FOR if had_replies else 0.0
+        period = max(STEPS_FIRST_FOR, STEPS_FIRST_ROUND_TRIPS * self._pool.dispatcher.plan.round_trip)
+        self._steps_first_until = self._clock.now() + period if self._has_seen_steps else 0.0
+        self._has_seen_steps = False
 
     def _apply(self, result: CycleResult, batch: Batch, request: CycleRequest) -> None:
         """Hands what a cycle claimed to the pool, and logs what it stored."""
@@ -188,6 +203,8 @@ class Poller:
                 self._events_drained_for = self.claim_config
         elif result.made_work:
             self._may_have_events = True
+        if result.made_work:
+            self._searcher.search_soon()
         if result.task_queues is not None:
             self._task_queues = result.task_queues
             self._may_have_jobs = bool(result.task_queues) and (bool(result.claims) or result.made_work)
@@ -222,13 +239,18 @@ class Poller:
     def _poll(self) -> None:
         """Looks for due jobs and timers. It only reads, so it delays no writer."""
 
-        def read(tx: Transaction) -> tuple[list[TaskQueue], float]:
+        def read(tx: Transaction) -> tuple[list[TaskQueue], float, int]:
+            read_before = start_positions.count_entries_read(tx)
             survey, times = QueueSurvey(tx, self.claim_config), due.ask_times(tx, self.claim_config.app)
+            read_after = start_positions.count_entries_read(tx)
             self._event_retries.refresh(tx, list(self.claim_config.tasks))
-            return list(survey.gate_of()), NEVER if (due_at := times().first) is None else due_at - tx.now
+            found = list(survey.gate_of())
+            until_due = NEVER if (due_at := times().first) is None else due_at - tx.now
+            return found, until_due, task_queues.dead_entries(read_after() - read_before(), len(found))
 
         began = self._clock.now()
-        self._task_queues, until_due = self._database.read(read)
+        self._task_queues, until_due, dead_entries = self._database.read(read)
+        self._searcher.note_dead_entries(self.claim_config, dead_entries)
         now = self._clock.now()
         self._may_have_jobs = bool(self._task_queues)
         self._timers_at = max(now + until_due, self._timers_not_before)

@@ -104,6 +104,11 @@ class PostgresConnection(PostgresStatements, Connection):
             self.script(settings.for_session(timeout))
             self._prepared = PreparedStatements(self._client)
 
+    @property
+    def round_trip(self) -> float:
+        """The least time in which the server has lately answered."""
+        return self._client.round_trip
+
     def reset(self, now: float | None = None) -> None:
         """Prepares for a new transaction, and drops what the last one left unsent."""
         super().reset(now)
@@ -196,7 +201,7 @@ class PostgresConnection(PostgresStatements, Connection):
     ) -> None:
         """Begins a transaction and reads the clock. Both share a round trip with the first statement."""
         timeout_ms = self._lock_timeout_ms if lock_timeout is None else max(1, int(lock_timeout * 1000))
-        self._locker, self.round_trip = Locker(self, timeout_ms), self._client.round_trip
+        self._locker = Locker(self, timeout_ms)
         self._hold_back(_BEGIN)
         if self._transaction_settings:
             self._hold_back(self._transaction_settings)

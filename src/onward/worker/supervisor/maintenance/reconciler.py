@@ -17,6 +17,7 @@ from onward.worker.supervisor.maintenance.claim_checker import ClaimKey, claim_k
 from onward.worker.supervisor.poller import Poller
 
 RECONCILE_INTERVAL = 5.0
+BLOATED_INTERVAL = 600.0  # while dead index entries make the comparison slow. An error still starts one
 
 
 class Reconciler:
@@ -27,15 +28,19 @@ class Reconciler:
     ) -> None:
         self._database, self._pool, self._poller = database, pool, poller
         self._record, self._clock = record, clock
-        self._reconcile_at = 0.0
+        self._reconcile_at = self._bloated_at = 0.0
 
     def run_soon(self) -> None:
         """Makes the next comparison due at once."""
-        self._reconcile_at = 0.0
+        self._reconcile_at = self._bloated_at = 0.0
 
     def run_if_due(self) -> None:
         """Compares, if it is time, and puts what must be handed back in the outbox."""
         if self._clock.now() < self._reconcile_at:
+            return
+        if self._poller.claim_config.positions is not None and self._clock.now() < self._bloated_at:
+            self._database.read(self._database.check_schema)
+            self._reconcile_at = self._clock.now() + RECONCILE_INTERVAL
             return
         outbox, worker = self._pool.outbox, self._record.id
         unstored = outbox.unstored()
@@ -61,3 +66,4 @@ class Reconciler:
                 lambda tx: workers.insert_placeholder(tx, workers_without_row, self._record.lease)
             )
         self._reconcile_at = self._clock.now() + RECONCILE_INTERVAL
+        self._bloated_at = self._clock.now() + BLOATED_INTERVAL

@@ -1,0 +1,70 @@
+"""Searches the task queues from their fronts in the background, while dead index entries make that slow.
+
+`store/engine/start_positions.py` explains why.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from onward.store.db.transaction import Transaction
+from onward.store.engine import task_queues
+from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.start_positions import StartPositions
+from onward.store.engine.task_queues import FrontSearch
+from onward.worker.clock import NEVER, Clock
+
+MAX_DEAD_ENTRIES = 20_000  # that a search from the front may pass, which takes a few milliseconds
+PAUSE_FACTOR = 3.0  # a search is followed by a pause this many times as long, unless one is asked for
+CHECK_INTERVAL = 0.01
+
+
+class FrontSearcher:
+    """Gives a claim configuration start positions while they are needed, and keeps them complete."""
+
+    def __init__(
+        self,
+        read_in_background: Callable[[Callable[[Transaction], FrontSearch]], "Future[FrontSearch]"],
+        clock: Clock,
+    ) -> None:
+        self._read_in_background, self._clock = read_in_background, clock
+        self._search: Future[FrontSearch] | None = None
+        self._began = self._search_at = 0.0
+        self._is_wanted = False
+
+    def note_dead_entries(self, claim_config: ClaimConfig, count: int) -> None:
+        """Starts to use positions if a poll from the front has passed this many dead entries."""
+        if count > MAX_DEAD_ENTRIES and claim_config.positions is None:
+            claim_config.positions = StartPositions()
+            self.search_soon()
+
+    def search_soon(self) -> None:
+        """Asks for a search without a pause, because jobs were queued that are not new."""
+        self._is_wanted = True
+
+    def due_at(self, claim_config: ClaimConfig) -> float:
+        """Returns when `tick` next has something to do."""
+        if claim_config.positions is None:
+            return NEVER
+        if self._search is not None:
+            return self._clock.now() + CHECK_INTERVAL
+        return 0.0 if self._is_wanted else self._search_at
+
+    def tick(self, claim_config: ClaimConfig) -> bool:
+        """Starts a search or takes over its result. Returns whether it has found jobs."""
+        if (positions := claim_config.positions) is None:
+            return False
+        now = self._clock.now()
+        if (search := self._search) is None:
+            if self._is_wanted or now >= self._search_at:
+                self._search = self._read_in_background(task_queues.search_fronts)
+                self._began, self._is_wanted = now, False
+            return False
+        if not search.done():
+            return False
+        self._search, self._search_at = None, now + PAUSE_FACTOR * (now - self._began)
+        # After an error too, claims start from the front again. They then report it if it lasts.
+        if search.exception() or search.result().dead_entries < MAX_DEAD_ENTRIES / 2:
+            claim_config.positions = None
+            return True
+        positions.add(search.result().first_jobs)
+        return bool(search.result().first_jobs)
