@@ -4,9 +4,9 @@ import pytest
 
 from onward import Limit, Rate, chain
 from onward.model import starts
-from onward.store.concurrency import limits
 from onward.model.capacity import Capacity
 from onward.model.records import Record
+from onward.store.concurrency import limits
 from onward.store.engine import cycle
 from onward.store.engine.claim import ClaimConfig
 from tests.support import counting

@@ -144,7 +144,8 @@ class Committer:
             if any(limit.window for limit in tasks[name].gates)
         }
         return [
-            starts.with_times(claim, stale_at=stale_at) if claim.task in with_rate else claim for claim in claims
+            starts.with_times(claim, stale_at=stale_at) if claim.task in with_rate else claim
+            for claim in claims
         ]
 
     def _store_by_job(self, batch: Batch, replies: list[PendingReply]) -> None:

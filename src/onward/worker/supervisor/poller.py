@@ -9,7 +9,7 @@ from onward.model.claims import LoggedTransition, unlogged_failures
 from onward.model.deliveries import DeliveryKind
 from onward.model.metrics import Metrics
 from onward.model.states import Outcome
-from onward.store.db.transaction import FAR_AWAY, Transaction
+from onward.store.db.transaction import Transaction
 from onward.store.engine import due, start_positions, task_queues
 from onward.store.engine.claim import ClaimConfig, QueueSurvey
 from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
@@ -22,6 +22,7 @@ from onward.worker.supervisor.committer import Committer
 from onward.worker.supervisor.database_calls import DatabaseCalls
 from onward.worker.supervisor.event_retries import EventRetries
 from onward.worker.supervisor.front_searcher import FrontSearcher
+from onward.worker.supervisor.step_priority import StepPriority
 
 POLL_SOON = 0.005
 # Notifications are rate-limited. Each says how long the next will be held back, and workers poll this often
@@ -30,9 +31,6 @@ QUIET_POLL_INTERVAL = 0.003
 MIN_TIMER_RETRY = 0.005
 MAX_TIMER_RETRY = 0.1
 DELAY_AFTER_REFUSAL = 1.0
-# While every runner has work, steps may go ahead of successes and claims for this long.
-STEPS_FIRST_FOR = 0.010
-STEPS_FIRST_ROUND_TRIPS = 10  # or for this many round trips, if that is longer
 
 
 class Poller:
@@ -60,8 +58,7 @@ class Poller:
         self._timers_at = self._timers_not_before = self._events_not_before = 0.0
         self._timer_retry = MIN_TIMER_RETRY
         self._timer_due = False
-        self._steps_first_until = 0.0
-        self._has_seen_steps = False  # since the last cycle
+        self._steps = StepPriority(pool, clock)
 
     @property
     def claim_config(self) -> ClaimConfig:
@@ -85,8 +82,8 @@ class Poller:
 
     def due_at(self, claiming: bool) -> float:
         """Returns when `tick` next has something to do."""
-        if not self._pool.outbox.pending_replies and self._steps_come_first():
-            return self._steps_first_until
+        if (paused_until := min(self._steps.pause_until(), self._timers_at)) > self._clock.now():
+            return paused_until
         if (commit_at := self._pool.outbox.due_at()) is None:
             commit_at = NEVER
         commit_at = min(commit_at, self._pool.outbox.blocked.due_at())
@@ -111,31 +108,23 @@ class Poller:
             bool(self.claim_config.tasks_with_listeners) or self._events_drained_for is not self.claim_config
         )
 
-    def _steps_come_first(self) -> bool:
-        """Whether to store only steps for now. Jobs wait for those, and the rest is cheaper in batches."""
-        if (
-            self._clock.now() >= min(self._steps_first_until, self._timers_at)
-            or not self._pool.outbox.rest_can_wait
-        ):
-            return False
-        return self._pool.dispatcher.all_slots_busy()
-
     def tick(self, claiming: bool) -> None:
         """Stores what is due. If `claiming`, it also fires timers, claims and polls."""
         self._committer.retry_blocked()
         if claiming and self._searcher.tick(self.claim_config):
             self._may_have_jobs = True
-        writes = self._pool.outbox.writes.awaited
-        self._has_seen_steps |= bool(writes)
-        steps_come_first = self._steps_come_first()
-        # Across a network, steps never wait for the several round trips that a cycle takes.
-        is_far_away = (
-            self._pool.dispatcher.plan.round_trip >= FAR_AWAY and not self._pool.outbox.blocked.pieces
-        )
-        if writes and (steps_come_first or is_far_away):
-            steps_come_first &= records.are_simple(writes) and self._committer.store_steps()
-        if not steps_come_first:
+        now, outbox = self._clock.now(), self._pool.outbox
+        if min(self._steps.pause_until(), self._timers_at) > now:
+            return
+        writes, replies = outbox.writes.awaited, outbox.pending_replies
+        if not (
+            writes and now < self._timers_at and self._steps.steps_come_first() and records.are_simple(writes)
+        ):
             self._cycle_and_poll(claiming)
+        elif self._committer.store_steps():
+            self._steps.note_answered(replies)
+        else:
+            self._steps.end()
 
     def _cycle_and_poll(self, claiming: bool) -> None:
         now, pool = self._clock.now(), self._pool
@@ -164,14 +153,14 @@ class Poller:
             self._poll()
 
     def _cycle(self, request: CycleRequest) -> None:
+        replies = self._pool.outbox.pending_replies
         for failed in self._committer.cycle(request):
             if failed.timers:
                 self._timers_at = self._timers_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
             else:
                 self._events_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
-        period = max(STEPS_FIRST_FOR, STEPS_FIRST_ROUND_TRIPS * self._pool.dispatcher.plan.round_trip)
-        self._steps_first_until = self._clock.now() + period if self._has_seen_steps else 0.0
-        self._has_seen_steps = False
+        self._steps.note_answered(replies)
+        self._steps.note_cycle()
 
     def _apply(self, result: CycleResult, batch: Batch, request: CycleRequest) -> None:
         """Hands what a cycle claimed to the pool, and logs what it stored."""
