@@ -18,6 +18,7 @@ BENCHMARKS = {
     "workflows": "a group of 100,000 and a chain of 10,000, against a tenth the size",
     "preload": "replacing a runner of an app that takes 5 s to import, with and without --preload",
     "limits": "other jobs' rate with 100,000 blocked on one limit key",
+    "capacity": "connections of 20 busy workers on a default server, and disk space for a job",
     "soak": "2,000 jobs a second on PostgreSQL, with pruning",
     "schedules": "start lateness and idle CPU with 10,000 schedules",
     "dashboard": "every page with 2,000,000 jobs stored, and what an open dashboard costs workers",

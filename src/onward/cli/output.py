@@ -15,7 +15,7 @@ from onward.model.values.plain_json import to_plain_json
 
 _WORDS_BY_COLOUR = {
     "green": "succeeded done live rolled_back",
-    "red": "failed crashed timed_out error dead stuck",
+    "red": "failed crashed timed_out error dead stuck stalled",
     "magenta": "in_doubt",
     "cyan": "running started in_progress",
     "yellow": "scheduled waiting interrupted suspended paused stopping rolling_back partly_undone",

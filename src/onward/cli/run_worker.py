@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from onward.cli.options import option_value
-from onward.model.worker_config import WorkerConfig
+from onward.model.worker_config import MIN_CONNECTIONS, WorkerConfig
 
 _COUNT = click.IntRange(min=1)
 
@@ -33,6 +33,12 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option(
     "--lease", type=float, metavar="S", help="Seconds of silence before others take over.  [default: 15]"
+)
+@click.option(
+    "--connections",
+    type=click.IntRange(min=MIN_CONNECTIONS),
+    metavar="N",
+    help="The most connections to PostgreSQL.  [default: 4 to 20, by what the server allows]",
 )
 @click.option("--max-jobs", type=_COUNT, metavar="N", help="Replace a runner after this many jobs.")
 @click.option("--max-memory", type=_COUNT, metavar="MB", help="Replace a runner that has grown past this.")

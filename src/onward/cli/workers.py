@@ -3,9 +3,7 @@
 import os
 import socket
 import threading
-import time
 from concurrent.futures import Future
-from dataclasses import replace
 
 import click
 
@@ -16,7 +14,7 @@ from onward.cli.param_types import DURATION
 from onward.model.errors import DatabaseUnavailable, OnwardError
 from onward.model.info import WorkerInfo
 from onward.text.format import format_count, format_relative_time
-from onward.worker.supervisor import liveness_file
+from onward.worker.health import Health, assess
 
 
 @click.command()
@@ -24,32 +22,22 @@ from onward.worker.supervisor import liveness_file
 @with_app
 def workers(app: App, as_json: bool) -> None:
     """List workers, and when each was last heard from."""
-    found = _load_workers(app)
+    found = assess(app.location, app.workers()).workers
     if as_json:
         print_json(found)
     elif found:
         headers = ["HOST", "PID", "APP", "QUEUES", "STATE", "RUNNING", "SEEN"]
         print_table(headers, map(_row, found), shrink=["HOST", "APP", "QUEUES"])
+        for worker in found:
+            if worker.problem:
+                print_line(_describe_problem(worker.id, worker.problem))
     else:
         print_line("No worker is running. Start one with `onward worker MODULE:APP`.")
 
 
-def _load_workers(app: App) -> list[WorkerInfo]:
-    """Loads the workers, and corrects `live` by this host's liveness files, which are more recent."""
-    folder = liveness_file.lock_folder(app.location)
-
-    def is_live(worker: WorkerInfo) -> bool:
-        if liveness_file.is_dead(folder, worker.id):
-            return False
-        # On SQLite, a long transaction blocks a live worker's heartbeat, but it still touches its file.
-        touched_recently = liveness_file.touched_at(folder, worker.id) + worker.lease > time.time()
-        return worker.live or (app.location.dialect.capabilities.local_file and touched_recently)
-
-    return [replace(worker, live=is_live(worker)) for worker in app.workers()]
-
-
 def _row(worker: WorkerInfo) -> list[object]:
-    state = "dead" if not worker.live else "stopping" if worker.stopping else "live"
+    state_if_live = "stalled" if worker.problem else "stopping" if worker.stopping else "live"
+    state = state_if_live if worker.live else "dead"
     queues = "all" if worker.queues is None else ",".join(worker.queues)
     return [
         worker.host,
@@ -69,15 +57,21 @@ def _row(worker: WorkerInfo) -> list[object]:
 @json_option
 @with_app
 def health(app: App, timeout: float, as_json: bool) -> None:
-    """Exit 0 if the database answers and this host has a live worker.
+    """Exit 0 if the database answers and this host has a live worker, and none that is stalled.
 
     It is meant for container probes, and changes nothing.
     """
     host = socket.gethostname()
     try:
-        on_this_host = [worker for worker in _load_workers_within(app, timeout) if worker.host == host]
+        found = _load_workers_within(app, timeout)
+        on_this_host = [worker for worker in found.workers if worker.host == host]
         live = [worker.id for worker in on_this_host if worker.live]
-        problem = None if live else _describe_no_live_worker(host, on_this_host)
+        stalled = {
+            worker.id: worker.problem for worker in on_this_host if worker.problem
+        } | found.unregistered
+        problem = "; ".join(map(_describe_problem, stalled, stalled.values())) or None
+        if problem is None and not live:
+            problem = _describe_no_live_worker(host, on_this_host)
     except OnwardError as error:
         live, problem = [], str(error)
     if as_json:
@@ -86,6 +80,10 @@ def health(app: App, timeout: float, as_json: bool) -> None:
         raise click.ClickException(problem)
     if not as_json:
         print_line(f"Healthy: the database answers, and {host} has {format_count(len(live), 'live worker')}")
+
+
+def _describe_problem(worker: str, problem: str) -> str:
+    return f"{worker} cannot make progress: {problem}"
 
 
 def _describe_no_live_worker(host: str, on_this_host: list[WorkerInfo]) -> str:
@@ -97,7 +95,7 @@ def _describe_no_live_worker(host: str, on_this_host: list[WorkerInfo]) -> str:
     return f"no live worker is on this host, {host}{last}"
 
 
-def _load_workers_within(app: App, timeout: float) -> list[WorkerInfo]:
+def _load_workers_within(app: App, timeout: float) -> Health:
     """Loads the workers, or raises `DatabaseUnavailable` after `timeout` seconds.
 
     A database that has gone silent may never answer, so the query runs in another thread.
@@ -106,11 +104,11 @@ def _load_workers_within(app: App, timeout: float) -> list[WorkerInfo]:
         raise DatabaseUnavailable(f"there is no database at {app.location.target}")
     app.migrate = False
     app._storage.use(app.location)
-    future: Future[list[WorkerInfo]] = Future()
+    future: Future[Health] = Future()
 
     def load() -> None:
         try:
-            future.set_result(_load_workers(app))
+            future.set_result(assess(app.location, app.workers()))
         except Exception as error:
             future.set_exception(error)
 

@@ -47,6 +47,7 @@ class WorkerOptions(TypedDict, total=False):
     max_jobs: int
     """Replaces a runner after this many jobs."""
     max_memory: int
+    connections: int
     """Replaces a runner that has grown past this many megabytes, once its jobs have ended."""
     json_logs: bool
     """Logs one JSON object a line."""

@@ -22,6 +22,7 @@ class AppStorage:
     def __init__(self, location: DatabaseUrl) -> None:
         self._location = location
         self.opened: Database | None = None  # None until the database is first used
+        self._on_open: Callable[[Database], None] = lambda _: None
 
     @property
     def location(self) -> DatabaseUrl:
@@ -31,8 +32,15 @@ class AppStorage:
     def database(self, migrate: bool) -> Database:
         """Returns the database, and opens it on first use. `migrate` lets it create or upgrade its tables."""
         if self.opened is None:
-            self.opened = open_database(self.location, migrate=migrate)
+            self._on_open(database := open_database(self.location, migrate=migrate))
+            self.opened = database
         return self.opened
+
+    def when_opened(self, prepare: Callable[[Database], None]) -> None:
+        """Calls `prepare` with the database before its first use, or now if it is open."""
+        self._on_open = prepare
+        if self.opened is not None:
+            prepare(self.opened)
 
     def use(self, location: DatabaseUrl, database: Database | None = None) -> None:
         """Switches to another database, which is `database` if the caller has opened it already."""

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import assert_never
 
 from onward.app import App
-from onward.doctor import code, events, postgres, sqlite
+from onward.doctor import code, events, postgres, sqlite, workers
 from onward.doctor.findings import Finding, Status
 from onward.model.errors import OnwardError
 from onward.store.db import migrations
@@ -31,6 +31,7 @@ def examine(
             yield (schema := _check_schema(tx))
             yield from _check_database(tx, app.location, old_after)
             if schema.status is Status.OK:
+                yield from workers.examine(tx, app.location)
                 yield from events.examine(tx, app if has_code else None)
             if not has_code:
                 fix = "Name the code with --app MODULE:APP."

@@ -131,7 +131,8 @@ class Awaiting:
                 else value
             )
 
-        return await run_in_own_thread(lambda: work(call))
+        # The name tells a runner that this is no thread that a stopped neighbour has left behind.
+        return await run_in_own_thread(lambda: work(call), "onward-step")
 
     def store(self, records: Sequence[Record]) -> Callable[[], Awaitable[bool]]:
         """Sends the records. The wait leaves the event loop free."""

@@ -183,6 +183,7 @@ class WorkerInfo:
     live: bool
     stopping: bool
     running: int
+    problem: str | None = None  # why it cannot make progress, although it is live
 
     def serves(self, task: str, queue: str) -> bool:
         """Returns whether this worker would now claim a job of `task` from `queue`."""

@@ -7,6 +7,8 @@ from onward.model.errors import ConfigurationError
 
 MIN_LEASE = 0.5
 MAX_LEASE = 86400
+MIN_CONNECTIONS = 4  # two for the supervisor, one for ctx.transaction, and one for all else that jobs do
+MAX_DEFAULT_CONNECTIONS = 20
 MIN_DEFAULT_PROCESSES = 4  # even with fewer CPUs, as most jobs wait more than they compute
 MEMORY_PER_PROCESS = 128 * 2**20  # what the default allows each runner, under a memory limit
 
@@ -37,6 +39,7 @@ class WorkerConfig:
     json_logs: bool = False
     max_jobs: int | None = None  # after which a runner is replaced
     max_memory: int | None = None  # in megabytes, above which a runner is replaced
+    connections: int | None = None  # to PostgreSQL; by default a share of what the server allows
     search_path: list[str] = field(default_factory=list)
     modules: list[str] = field(default_factory=list)  # to import besides the app's own
 
@@ -55,6 +58,12 @@ class WorkerConfig:
         if not self.idle_timeout > 0:
             raise ConfigurationError(
                 f"idle_timeout must be more than zero seconds, not {self.idle_timeout!r}"
+            )
+        if self.connections is not None and (
+            type(self.connections) is not int or self.connections < MIN_CONNECTIONS
+        ):
+            raise ConfigurationError(
+                f"connections must be a whole number of {MIN_CONNECTIONS} or more, not {self.connections!r}"
             )
         if not MIN_LEASE <= self.lease <= MAX_LEASE:
             raise ConfigurationError(f"lease must lie between {MIN_LEASE} s and a day, not {self.lease!r}")

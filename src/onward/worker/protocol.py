@@ -123,6 +123,18 @@ class LogFailures(NamedTuple):
     failures: list[Fields]  # each a `FailedAttempt`, with its error as a tuple too
 
 
+class GrantConnection(NamedTuple):
+    """Answers a `WantConnection` with a permit for one connection."""
+
+    for_user: bool
+
+
+class ShareConnections(NamedTuple):
+    """Asks that connections be given up soon after use, as another runner needs one."""
+
+    until: float  # by the monotonic clock
+
+
 class Quit(NamedTuple):
     """Asks an idle runner to exit."""
 
@@ -171,6 +183,33 @@ class RunnerExited(NamedTuple):
 
     pid: int
     exit_code: int
+
+
+# From a runner to the supervisor: about its connections to PostgreSQL.
+
+
+class WantConnection(NamedTuple):
+    """Asks for a permit to open one more connection."""
+
+    for_user: bool  # it is for `ctx.transaction`
+
+
+class ReturnConnections(NamedTuple):
+    """Gives back permits whose connections are closed."""
+
+    for_user: bool
+    permits: int
+
+
+class ConnectionOpened(NamedTuple):
+    """Says that the server has accepted a connection."""
+
+
+class ConnectionRefused(NamedTuple):
+    """Says why a connection could not be opened. The runner keeps trying."""
+
+    reason: str
+    has_none: bool  # it has no other connection of that kind
 
 
 # From a runner to the supervisor: about one job.
@@ -289,15 +328,33 @@ class FailuresLogged(NamedTuple):
     """Answers a `LogFailures`."""
 
 
+ConnectionOrder = GrantConnection | ShareConnections
+ConnectionReport = WantConnection | ReturnConnections | ConnectionOpened | ConnectionRefused
 ToRunner = (
-    Setup | RunJobs | ExtendLease | WriteReply | StopJob | DeliverEvents | AskRetryPolicy | LogFailures | Quit
+    ConnectionOrder
+    | Setup
+    | RunJobs
+    | ExtendLease
+    | WriteReply
+    | StopJob
+    | DeliverEvents
+    | AskRetryPolicy
+    | LogFailures
+    | Quit
 )
 JobReport = JobEnded | JobStuck | JobStack | JobStopped | WriteRecords | PostRecords | StepDeadline
 DeliveryReport = DeliveryPlanned | ListenerStarted | ListenerEnded | ListenerPostponed | DeliveryDispatched
 CallbackReport = DeliveryReport | RetryPolicyAnswer | FailuresLogged
 TemplateReport = Preloaded | Forked | RunnerExited
 ToSupervisor = (
-    RunnerReady | LoadFailed | SourcesLoaded | JobDone | JobReport | CallbackReport | TemplateReport
+    ConnectionReport
+    | RunnerReady
+    | LoadFailed
+    | SourcesLoaded
+    | JobDone
+    | JobReport
+    | CallbackReport
+    | TemplateReport
 )
 Message = ToRunner | ToSupervisor
 

@@ -138,8 +138,10 @@ def test_on_postgres(project, direct_postgres_url):
     past_the_library = [BOOK, "driver.rollback()", f'driver.execute("{BOOK}")', "driver.commit()"]
     special = [("sync", past_the_library), ("alias", past_the_library)]
     in_one_string = [BOOK, f"ROLLBACK; {BOOK}"]
-    special += [(target, in_one_string) for target in ("alias", "sync", "async psycopg")]
-    special += [(target, [BOOK, f"ROLLBACK; BEGIN; {BOOK}; COMMIT"]) for target in ("alias", "sync")]
+    # Behind a pooler, these cannot be stopped. The engines always go around it.
+    direct = ["sync", "async psycopg", *["lent", "alias"] * (project.url == direct_postgres_url)]
+    special += [(target, in_one_string) for target in direct]
+    special += [(target, [BOOK, f"ROLLBACK; BEGIN; {BOOK}; COMMIT"]) for target in direct]
     special += [(target, [BOOK, "connection.close()", BOOK]) for target in ("alias", *engines)]
     raw = 'driver.run_async(lambda raw: raw.execute("{}"))'.format
     special += [("asyncpg", [BOOK, raw("ROLLBACK"), raw(BOOK)]), ("asyncpg", [BOOK, raw(f"ABORT; {BOOK}")])]
@@ -149,4 +151,4 @@ def test_on_postgres(project, direct_postgres_url):
     assert set(project.notes("read only")) == {"off"}
     for target in ["lent", "alias", *engines]:
         assert {errors[target, BOOK, "COMMIT"], errors[target, BOOK, "ROLLBACK", BOOK]} == {"StepMisuse"}
-    assert {errors[target, *in_one_string] for target in ("alias", "sync")} == {"StepMisuse"}
+    assert {errors[target, *in_one_string] for target in direct} == {"StepMisuse"}

@@ -22,9 +22,10 @@ def transact(attempt: AttemptState, step: Record, result_of: Callable[[Any], str
                 runs += 1
                 with require_same_transaction(tx):
                     done = step._replace(value=result_of(connection))
-                if not records.lock_current_claims(tx, [attempt.claim.fence]):
-                    attempt.stop_for_lost_claim()
-                records.put(tx, [(attempt.claim.fence, [done])])
+                with tx.own_settings():
+                    if not records.lock_current_claims(tx, [attempt.claim.fence]):
+                        attempt.stop_for_lost_claim()
+                    records.put(tx, [(attempt.claim.fence, [done])])
             return done
         except DatabaseUnavailable:
             try:

@@ -37,6 +37,10 @@ POSTGRES_ALLOW_COMMIT = "CLOSE onward_commit_guard"
 # Nothing in a transaction can guard what follows its rollback. So the session is first made read-only by
 # default. This commits that setting, and begins a transaction like the old one, which could still write.
 POSTGRES_KEEP_SETTINGS = "COMMIT AND CHAIN"
+POSTGRES_READ_ONLY_SESSION = f"SET default_transaction_read_only = on;{POSTGRES_KEEP_SETTINGS}"
+# This must come before any other statement outside the transaction. Where transactions are serializable and
+# deferrable by default, a read-only one waits for all others to end.
+POSTGRES_WRITABLE_SESSION = "RESET default_transaction_read_only"
 _READ_ONLY_TRANSACTION = "25006"  # a SQLSTATE
 
 

@@ -58,6 +58,9 @@ class Connection(Transaction):
     def user_transaction(self) -> AbstractContextManager[Any]:
         """Opens a transaction in which a task may use the driver's own connection, but cannot commit."""
 
+    def reset_session(self) -> None:
+        """Undoes what a task has set on the connection. It raises if the connection is lost."""
+
     @abstractmethod
     def detach_after_fork(self) -> None:
         """Gives up the connection in a forked child, without closing it.

@@ -17,6 +17,8 @@ from onward.store.db.transaction import Conflict, Transaction
 from onward.store.db.url import DatabaseUrl
 
 T = TypeVar("T")
+# Makes a pool, given a function that connects and whether the connections are for `ctx.transaction`.
+PoolFactory = Callable[[Callable[[], Connection], bool], ConnectionPool]
 
 MAX_TRIES = 8  # How often a transaction is run before its conflicts count as an outage.
 
@@ -47,6 +49,9 @@ class NotificationListener(Protocol):
         notification.
         """
 
+    def idle_connection(self) -> Connection | None:
+        """Returns the connection that listens, if there is one, for a short use between two `drain`s."""
+
     def probe(self) -> None:
         """Raises `DatabaseUnavailable` if notifications can no longer arrive."""
 
@@ -73,8 +78,7 @@ class Database(ABC):
         # A worker that finds a newer schema turns this off, to store its last outcomes before it exits.
         self.checks_schema = True
         self._migrate = migrate
-        self._pool = ConnectionPool(self._open)
-        self._user_pool = ConnectionPool(lambda: self._open(for_user=True))
+        self._make_pools(lambda connect, _: ConnectionPool(connect))
         self._quiet_ms = MIN_QUIET_MS
         self._quiet_until = 0.0
 
@@ -93,6 +97,15 @@ class Database(ABC):
     def _send_notification(self, connection: Connection, quiet_ms: int) -> None:
         """Wakes the workers, and tells them how long the quiet period that follows will last."""
 
+    def replace_pools(self, make_pool: PoolFactory) -> None:
+        """Takes connections from other pools from now on."""
+        self.close()
+        self._make_pools(make_pool)
+
+    def _make_pools(self, make_pool: PoolFactory) -> None:
+        self._pool = make_pool(self._open, False)
+        self._user_pool = make_pool(lambda: self._open(for_user=True), True)
+
     def _open(self, for_user: bool = False) -> Connection:
         connection = self.connect(for_user)
         try:
@@ -109,7 +122,8 @@ class Database(ABC):
         Inside `ctx.transaction` it reads through that transaction.
         """
         if (joined := self._current_transaction()) is not None:
-            return work(joined)
+            with joined.own_settings():
+                return work(joined)
 
         def run_once(connection: Connection) -> T:
             if not snapshot:
@@ -181,7 +195,7 @@ class Database(ABC):
         Inside `ctx.transaction` it joins that transaction. Work of `one_statement` needs no BEGIN or COMMIT.
         """
         if (joined := self._current_transaction()) is not None:
-            with savepoint(joined):
+            with joined.own_settings(), savepoint(joined):
                 return work(joined)
         if not one_statement:
             return self._write(work, with_global_lock=False, repeatable=True, only_adds=True)

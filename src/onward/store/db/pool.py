@@ -39,8 +39,7 @@ class ConnectionPool:
         """Returns an idle connection or opens a new one. If all are busy, it waits for one."""
         thread, placeholder = threading.get_ident(), object()
         with self._lock:
-            if not self._can_acquire() and not self._released.wait_for(self._can_acquire, ACQUIRE_TIMEOUT):
-                raise DatabaseUnavailable(f"all {POOL_SIZE} database connections of this process stayed busy")
+            self._wait_for_room()
             if self._idle:
                 connection = self._idle.pop()
                 self._busy[connection] = _Checkout(thread, connection)
@@ -54,6 +53,15 @@ class ConnectionPool:
             with self._lock:
                 del self._busy[placeholder]
                 self._released.notify_all()
+
+    def take_idle(self) -> Connection | None:
+        """Returns an idle connection, or None if there is none. It never waits."""
+        with self._lock:
+            if not (self._idle and self._can_acquire()):
+                return None
+            connection = self._idle.pop()
+            self._busy[connection] = _Checkout(threading.get_ident(), connection)
+            return connection
 
     def release(self, connection: Connection, reusable: bool = True) -> None:
         """Returns a connection to the pool, or closes it if it is not `reusable`."""
@@ -70,6 +78,11 @@ class ConnectionPool:
         """Closes the connections that no thread is using. The pool stays usable."""
         with self._lock:
             _close_all(self._idle)
+
+    def _wait_for_room(self) -> None:
+        """Waits, with the lock held, until a connection is idle or one more may be opened."""
+        if not self._can_acquire() and not self._released.wait_for(self._can_acquire, ACQUIRE_TIMEOUT):
+            raise DatabaseUnavailable(f"all {POOL_SIZE} database connections of this process stayed busy")
 
     def _can_acquire(self) -> bool:
         return len(self._busy) < POOL_SIZE and not self._forking

@@ -10,6 +10,7 @@ Statements still run in the order of the calls, but the error of one may be rais
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from onward.model.clocks import lease_clock
@@ -85,6 +86,10 @@ class Transaction(ABC):
     @abstractmethod
     def has_table(self, name: str) -> bool:
         """Whether the database has a table of this name."""
+
+    def own_settings(self) -> AbstractContextManager[None]:
+        """Runs a block of Onward's statements unaffected by a role or schema that a task has switched to."""
+        return nullcontext()
 
     def execute_later(self, sql: str, *params: object) -> None:
         """Runs a statement whose outcome the caller does not need."""

@@ -26,6 +26,7 @@ class WorkerRecord(NamedTuple):
     tasks: Sequence[str] = ()
     schedules: Sequence[str] = ()  # the digests of those that its code declares
     mismatches: Collection[str] = ()  # the causes for which it has turned down jobs that need other code
+    problem: str | None = None  # why it cannot make progress
 
 
 class Heartbeat(NamedTuple):
@@ -42,11 +43,7 @@ def send_heartbeat(tx: Transaction, worker: WorkerRecord, stopping: bool) -> boo
 
     Returns False if the worker had no row: it is new, or was given up for dead.
     """
-    sql = (
-        "UPDATE onward_workers SET beats = beats + 1, seen_at = ?, mismatches = ?, "
-        "stopping = CASE WHEN stopping = 1 THEN 1 ELSE ? END WHERE id = ? AND pid = ?"
-    )
-    if tx.execute(sql, tx.now, json.dumps(sorted(worker.mismatches)), int(stopping), worker.id, worker.pid):
+    if renew(tx, worker, stopping):
         return True
     unregister(tx, worker.id)  # there may be a row from `insert_placeholder`
     queues = None if worker.queues is None else json.dumps(worker.queues)
@@ -62,6 +59,16 @@ def send_heartbeat(tx: Transaction, worker: WorkerRecord, stopping: bool) -> boo
         "onward_workers", _COLUMNS, [(worker.id, 1, tx.now, tx.now, worker.lease, int(stopping), *facts)]
     )
     return False
+
+
+def renew(tx: Transaction, worker: WorkerRecord, stopping: bool = False) -> bool:
+    """Stores a heartbeat only if the worker still has its row, and returns whether it had."""
+    sql = (
+        "UPDATE onward_workers SET beats = beats + 1, seen_at = ?, mismatches = ?, problem = ?, "
+        "stopping = CASE WHEN stopping = 1 THEN 1 ELSE ? END WHERE id = ? AND pid = ?"
+    )
+    mismatches = json.dumps(sorted(worker.mismatches))
+    return bool(tx.execute(sql, tx.now, mismatches, worker.problem, int(stopping), worker.id, worker.pid))
 
 
 def ask_to_stop(tx: Transaction, worker: str) -> bool:

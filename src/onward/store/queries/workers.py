@@ -1,12 +1,35 @@
 """Lists the workers, for `app.workers()`, the command line and the dashboard."""
 
 import json
+from typing import NamedTuple
 
 from onward.model.durations import utc
 from onward.model.info import WorkerInfo
 from onward.model.states import State
 from onward.store.db.transaction import Transaction
 from onward.store.queries.indexes import state_is
+
+# A limit of -1 is none, and `least` skips NULL. `reserved_connections` came with PostgreSQL 16.
+_SERVER_CONNECTIONS = """
+SELECT least(
+    current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
+        - coalesce(current_setting('reserved_connections', true)::int, 0),
+    (SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user AND NOT rolsuper),
+    (SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database())
+), (SELECT sum(numbackends)::int FROM pg_stat_database)
+"""
+
+
+class ServerConnections(NamedTuple):
+    """How many connections a PostgreSQL server allows this role, and how many all its clients have."""
+
+    limit: int
+    in_use: int
+
+
+def server_connections(tx: Transaction) -> ServerConnections:
+    """Reads a PostgreSQL server's limit on connections, and their number."""
+    return ServerConnections(*tx.query(_SERVER_CONNECTIONS)[0])
 
 
 def workers(tx: Transaction) -> list[WorkerInfo]:
@@ -18,8 +41,8 @@ def workers(tx: Transaction) -> list[WorkerInfo]:
         tx.query(f"SELECT worker, count(*) FROM onward_jobs WHERE {state_is(State.RUNNING)} GROUP BY worker")
     )
     rows = tx.query(
-        "SELECT id, app, host, pid, queues, tasks, started_at, seen_at, lease, stopping FROM onward_workers "
-        "WHERE pid <> 0 ORDER BY started_at"
+        "SELECT id, app, host, pid, queues, tasks, started_at, seen_at, lease, stopping, problem "
+        "FROM onward_workers WHERE pid <> 0 ORDER BY started_at"
     )
     return [
         WorkerInfo(
@@ -35,8 +58,9 @@ def workers(tx: Transaction) -> list[WorkerInfo]:
             live=seen_at + lease > tx.now,
             stopping=bool(stopping),
             running=running.get(worker, 0),
+            problem=problem,
         )
-        for worker, app, host, pid, queues, tasks, started_at, seen_at, lease, stopping in rows
+        for worker, app, host, pid, queues, tasks, started_at, seen_at, lease, stopping, problem in rows
     ]
 
 

@@ -16,6 +16,7 @@ from onward.worker.platform import posix
 from onward.worker.pool import interrupted_jobs
 from onward.worker.pool.callback_dispatcher import CallbackDispatcher
 from onward.worker.pool.callbacks import RetryPolicyCall
+from onward.worker.pool.connection_budget import ConnectionBudget
 from onward.worker.pool.dispatcher import Dispatcher
 from onward.worker.pool.outbox import Outbox
 from onward.worker.pool.runner_handle import RunnerHandle
@@ -42,6 +43,7 @@ class RunnerPool:
         self.dispatcher = Dispatcher(config, self.runners, clock)
         self.callbacks = CallbackDispatcher(self.spawner, self.outbox, log, clock)
         self._timeouts = TimeoutMonitor(self.spawner.known_tasks, self.dispatcher, log, clock)
+        self.connections = ConnectionBudget(config.connections, log, clock)
         self.mismatches = KnownMismatches()
         self._capacity_freed = self._closing = False
         self._lease_end = self._check_at = 0.0
@@ -63,6 +65,7 @@ class RunnerPool:
                 self._check_runner(runner)
             if not self._closing:
                 self.spawner.grow_to_minimum()
+            self.connections.check()
             posix.reap_orphans(runner.process.pid for runner in self.runners)
         self.dispatch()
 
@@ -183,6 +186,8 @@ class RunnerPool:
             self.callbacks.handle_report(runner, message)
             if runner.callbacks.current is None:
                 self._on_work_ended(runner)
+        elif isinstance(message, protocol.ConnectionReport):
+            self.connections.handle(runner, message)
         elif isinstance(message, protocol.RunnerReady):
             self._on_ready(runner, message)
         elif isinstance(message, protocol.SourcesLoaded):
@@ -318,4 +323,5 @@ class RunnerPool:
             self._end_job(runner, serial, result)
         self._capacity_freed = True
         runner.jobs.remove_waiting_list()
+        self.connections.remove(runner)
         self.spawner.remove(runner, exit_code)

@@ -26,6 +26,7 @@ from onward.worker.platform.runner_setup import RunnerDescriptors
 from onward.worker.protocol import LoadedSource, Manifest, Message, Setup
 from onward.worker.runner import greenlets, listener_delivery, loaded_sources, threads
 from onward.worker.runner.channel import Channel
+from onward.worker.runner.connections import RunnerConnections
 from onward.worker.runner.log_setup import app_hears_failures, set_up_logging
 from onward.worker.runner.process_state import ProcessState
 from onward.worker.runner.sync_executor import Pause, SyncExecutor
@@ -128,6 +129,7 @@ class Runner:
         self._app, self._setup, self._channel = app, setup, channel
         self._tickets, self._state = tickets, state
         self._async: AsyncExecutor | None = None
+        self._connections = RunnerConnections(channel.send)
         self._pause: Pause | None = None  # of the sync jobs, while the latest jobs are async
 
     @cached_property
@@ -150,6 +152,7 @@ class Runner:
         runner_setup.ignore_shutdown_signals()  # the app may have set handlers of its own
         manifest = self._prepare_for_jobs()
         threads.start("listen", lambda: self._listen(messages))
+        self._app._storage.when_opened(self._connections.govern)  # only now can a permit arrive
         reporter.send_ready(self._channel, manifest)
         self._sync.serve(self._run_async_jobs)
         lifespans.stop()
@@ -209,6 +212,8 @@ class Runner:
                 threads.start("policy", lambda: self._ask_retry_policy(message))
             case protocol.LogFailures():
                 threads.start("log", lambda: self._log_failures(message))
+            case protocol.GrantConnection() | protocol.ShareConnections():
+                self._connections.handle(message)
             case protocol.Quit():
                 self._end_pause()
                 self._sync.quit()

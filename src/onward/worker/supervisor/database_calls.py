@@ -37,19 +37,23 @@ def log_refusal(log: WorkerLog, activity: str) -> Iterator[None]:
 class DatabaseCalls:
     """The supervisor's only way to run transactions.
 
-    The main thread does everything, so the common case needs no switch of threads. Only while a call is slow
-    does a watchdog thread run `check_runners` in its place.
+    The main thread does everything, so the common case needs no switch of threads. Only while a call, or a
+    series of them, is slow does a watchdog thread run `check_runners` in its place.
     """
 
     def __init__(self, database: Database, check_runners: Callable[[], None]) -> None:
         self._database = database
         self.is_local_file = database.location.dialect.capabilities.local_file
         self._check_runners = check_runners
-        self._call_began_at: float | None = None
+        self._busy_since = time.monotonic()
         self._pool_lock = threading.Lock()  # its holder may use the runner pool
         self._pool_lock.acquire()
         self._watchdog_error: BaseException | None = None
         threading.Thread(target=self._watchdog_loop, name="onward-watchdog", daemon=True).start()
+
+    def begin_series(self) -> None:
+        """Notes that the main thread has just checked the runners, and may now make several calls."""
+        self._busy_since = time.monotonic()
 
     def write(self, work: Callable[[Transaction], T], lock_timeout: float | None = None) -> T:
         """Runs `work` in a transaction that may write."""
@@ -91,7 +95,6 @@ class DatabaseCalls:
 
     def _call(self, operation: Callable[[], T]) -> T:
         """Runs `operation`, which must not touch the runner pool: the watchdog may use that meanwhile."""
-        self._call_began_at = time.monotonic()
         self._pool_lock.release()
         try:
             return operation()
@@ -100,19 +103,13 @@ class DatabaseCalls:
         except Exception as error:  # a row that cannot be read must not end the worker
             raise OnwardError(f"{type(error).__name__}: {error}"[:500]) from error
         finally:
-            self._call_began_at = None
             self._pool_lock.acquire()
             if self._watchdog_error is not None:
                 raise SystemError("the supervisor's watchdog thread failed") from self._watchdog_error
 
     def _watchdog_loop(self) -> None:
         while self._watchdog_error is None:
-            since = self._call_began_at
-            if (
-                since is None
-                or time.monotonic() - since < SLOW_CALL
-                or not self._pool_lock.acquire(blocking=False)
-            ):
+            if time.monotonic() - self._busy_since < SLOW_CALL or not self._pool_lock.acquire(blocking=False):
                 time.sleep(WATCHDOG_SLEEP)
                 continue
             try:

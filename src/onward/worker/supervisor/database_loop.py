@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from onward.model.claims import Claim, ReplayData
 from onward.model.errors import DatabaseUnavailable, OnwardError, SchemaMismatch
+from onward.model.failure import storable_text
 from onward.model.states import Cause
 from onward.model.task_spec import load_options
 from onward.model.worker_config import WorkerConfig
@@ -21,6 +22,7 @@ from onward.worker.protocol import Manifest
 from onward.worker.supervisor import banner, liveness_file
 from onward.worker.supervisor.burst import BURST_CHECK_INTERVAL, BurstCheck
 from onward.worker.supervisor.database_calls import DatabaseCalls
+from onward.worker.supervisor.maintenance.backup_heartbeat import BackupHeartbeat
 from onward.worker.supervisor.maintenance.services import Maintenance
 from onward.worker.supervisor.notifier import Notifier
 from onward.worker.supervisor.poller import Poller
@@ -28,7 +30,9 @@ from onward.worker.supervisor.reconnect import Outage
 from onward.worker.supervisor.shutdown import OUTAGE_TIMEOUT, Shutdown
 
 DATABASE_TIMEOUT = 10.0
+MAX_PROBLEM_LENGTH = 1000
 MAX_LEASE_MARGIN = 3.0  # how long before the lease ends the jobs that hold limits or locks are stopped
+STUCK = "this worker has stored nothing but heartbeats for too long, so it lets others take its jobs"
 
 
 class DatabaseLoop:
@@ -74,6 +78,8 @@ class DatabaseLoop:
         self._lease = self._maintenance.heartbeat.lease
         self._burst = BurstCheck(self._database, pool, self._poller, self._maintenance, clock)
         self._notifier = Notifier(database, poll_set, self.worker_id, clock)
+        self._backup_heartbeat = BackupHeartbeat(database, self._notifier, pool, self._lease, clock)
+        self._progress = self._maintenance.progress
         self._outage = Outage(self._lease.interval, log, clock)
         self._adopted: Manifest | None = None
         self._schema_mismatch: SchemaMismatch | None = None
@@ -101,11 +107,15 @@ class DatabaseLoop:
         self._check_lease()
         if self._clock.now() < self._outage.retry_at:
             return
+        self._database.begin_series()
+        self._progress.begin_pass()
         try:
             self._use_database()
         except OnwardError as error:
+            self._progress.end_pass(error)
             self._on_database_error(error)
         else:
+            self._progress.end_pass(None)
             self._outage.end()
 
     def is_finished(self) -> bool:
@@ -185,17 +195,34 @@ class DatabaseLoop:
         self._check_lease()
 
     def _check_lease(self) -> None:
-        """Touches the lock file, and stops jobs that hold limits or locks if the lease is about to end."""
+        """Gives signs of life, and stops jobs that hold limits or locks if the lease is about to end."""
+        if self._backup_heartbeat.collect():
+            self._progress.note_heartbeat()
+        is_stuck = self._progress.is_stuck
         if (now := self._clock.now()) >= self._touch_at:
             self._touch_at = now + self._lease.interval
-            self._liveness.touch()
+            self._report_problem(self._progress.check())
+            if not is_stuck:
+                self._liveness.touch()
+        if is_stuck:
+            self._log.write_once("error", STUCK)
+        elif self.is_registered:
+            self._backup_heartbeat.send_if_late(self._maintenance.heartbeat.record)
         margin = min(MAX_LEASE_MARGIN, self._lease.length / 4)
         # On SQLite, a worker that cannot write is not given up while it touches its lock file.
-        if self._lease.remaining() < margin and not (
-            self._database.is_local_file and self._liveness.descriptor
-        ):
+        is_safe = self._database.is_local_file and self._liveness.descriptor and not is_stuck
+        if self._lease.remaining() < margin and not is_safe:
             reason = "it holds a limit or a lock, and its worker lost the database"
             self._pool.stop_where(self._excludes_others, Cause.SHUTDOWN, reason, margin / 2)
+
+    def _report_problem(self, problem: str | None) -> None:
+        """Tells `onward health` and `onward doctor`, in the worker's row and in its lock file."""
+        problem = problem and storable_text(problem, MAX_PROBLEM_LENGTH)
+        if problem != (previous := self._maintenance.heartbeat.record.problem):
+            self._maintenance.heartbeat.set_problem(problem)
+            self._liveness.report(problem)
+            if previous is None:
+                self._log.write("warning", f"this worker cannot make progress: {problem}")
 
     def _excludes_others(self, claim: Claim) -> bool:
         """Whether the job holds a limit, a lock or its schedule's overlap lock, which a rescue would free."""

@@ -18,6 +18,7 @@ class Lease:
         self.end = 0.0  # by the lease clock
         self.renew_at = 0.0  # by the monotonic clock
         self._renewed_at = 0.0
+        self._had_gap = False
 
     def remaining(self) -> float:
         """Returns the seconds that are left, which are negative once the lease has ended."""
@@ -27,14 +28,23 @@ class Lease:
         """Whether to send a heartbeat now. After a suspend, the lease can end before `renew_at` comes."""
         return self._clock.now() >= self.renew_at or self.remaining() <= 0
 
+    def is_renewal_late(self) -> bool:
+        """Whether half an interval has passed since a heartbeat should have extended the lease."""
+        return self.length - self.remaining() > 1.5 * self.interval
+
+    def extend(self, requested_at: float) -> None:
+        """Extends the lease after a backup heartbeat. The regular one, which does more, stays due."""
+        now = self._clock.lease_time()
+        self._had_gap |= now - self._renewed_at > 3 * self.interval + 0.5
+        self._renewed_at, self.end = now, max(self.end, requested_at + self.length)
+
     def renew(self, requested_at: float) -> bool:
         """Extends the lease after a heartbeat. Returns whether several heartbeats were missed before it.
 
         `requested_at` is the lease clock's time from before the heartbeat's transaction.
         """
-        now = self._clock.lease_time()
-        after_gap = now - self._renewed_at > 3 * self.interval + 0.5
-        self._renewed_at, self.end = now, requested_at + self.length
+        self.extend(requested_at)
+        after_gap, self._had_gap = self._had_gap, False
         self.renew_at = self._clock.now() + self.interval
         return after_gap
 

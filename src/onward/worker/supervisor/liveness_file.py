@@ -1,10 +1,15 @@
-"""Proof, on one host, that a worker is dead: a lock file that it and its runners held is free."""
+"""Proof, on one host, that a worker is dead: a lock file that it and its runners held is free.
 
+A worker that cannot make progress also says why in that file, on a second line.
+"""
+
+import json
 import os
 import re
 import socket
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from onward.store.db.url import DatabaseUrl
 from onward.worker.platform import file_locks, waiting_list
@@ -38,7 +43,7 @@ def is_dead(folder: str | None, worker: str) -> bool:
     if folder is None or not file_locks.lock_is_free(path := _path(folder, worker)):
         return False
     with suppress(OSError), open(path, "rb") as file:
-        return file.read() in (b"", file_locks.file_identity(path))
+        return file.readline().rstrip(b"\n") in (b"", file_locks.file_identity(path))
     return False
 
 
@@ -49,19 +54,33 @@ def touched_at(folder: str | None, worker: str) -> float:
     return 0.0
 
 
+def problems(folder: str | None, location: DatabaseUrl) -> dict[str, str]:
+    """Returns why each of this database's workers on this host cannot make progress, by the worker's id."""
+    found = {}
+    for path in Path(folder).glob(f"*{_SUFFIX}") if folder else ():
+        with suppress(OSError, ValueError):  # most have no second line
+            identity, report = path.read_bytes().split(b"\n")
+            database, problem = json.loads(report)
+            is_copy = identity not in (b"", file_locks.file_identity(str(path)))
+            if database == str(location) and not is_copy and not file_locks.lock_is_free(str(path)):
+                found[path.name.removesuffix(_SUFFIX)] = problem
+    return found
+
+
 class LivenessFile:
     """This worker's lock file. Without a usable folder there is none, and only the lease shows its death."""
 
     def __init__(self, location: DatabaseUrl, worker: str) -> None:
         self.folder, self._worker = lock_folder(location), worker
         self.descriptor: int | None = None
+        self._database, self._identity_length = str(location), 0
         if self.folder is not None:
             with suppress(OSError):
                 os.makedirs(self.folder, exist_ok=True)
                 self.descriptor = file_locks.hold_lock(path := _path(self.folder, worker))
                 # A clone of this machine has the file too, unlocked, and reaches the same server.
                 if not location.dialect.capabilities.local_file:
-                    os.write(self.descriptor, file_locks.file_identity(path))
+                    self._identity_length = os.write(self.descriptor, file_locks.file_identity(path))
                 self._remove_stale(self.folder)
 
     @property
@@ -75,6 +94,15 @@ class LivenessFile:
         if self.descriptor is not None:
             with suppress(OSError):
                 os.utime(self.descriptor)
+
+    def report(self, problem: str | None) -> None:
+        """Says in the file why the worker cannot make progress, or removes that."""
+        if self.descriptor is not None:
+            with suppress(OSError):
+                os.ftruncate(self.descriptor, self._identity_length)
+                if problem is not None:
+                    line = "\n" + json.dumps([self._database, problem])
+                    os.pwrite(self.descriptor, line.encode(), self._identity_length)
 
     def remove(self, worker: str | None = None) -> None:
         """Deletes the lock file and waiting lists of `worker`, or by default this worker's own."""

@@ -25,18 +25,26 @@ class Notifier:
             NotificationListener | None
         ] = []  # the result of the opener thread, unless it failed
         self._check_at = 0.0
+        self._is_lent = self._was_lent = False
 
     @property
     def poll_interval(self) -> float:
         """How often the worker must poll, given whether it can rely on notifications."""
         # A caller's own SQLite transaction commits without a notification.
         reliable = (
-            self._listener is not None and self._database.location.dialect.capabilities.reliable_notifications
+            self._listener is not None
+            and not self._is_lent
+            and self._database.location.dialect.capabilities.reliable_notifications
         )
         return SLOW_POLL_INTERVAL if reliable else FAST_POLL_INTERVAL
 
     def check_connection(self) -> bool:
         """Opens or probes the connection without waiting. True if notifications may have been missed."""
+        if self._is_lent:
+            return False
+        if self._was_lent:
+            self._was_lent = False
+            return True
         if self._opener is not None:
             return not self._opener.is_alive() and self._take_opened()
         if self._clock.now() < self._check_at:
@@ -52,6 +60,21 @@ class Notifier:
             self._drop()
             return True
         return False
+
+    def lend(self) -> NotificationListener | None:
+        """Leaves the listener to another thread, and opens none, until `take_back`."""
+        self._is_lent = True
+        if self._listener is not None:
+            self._poll_set.remove(self._listener.fileno())
+        return self._listener
+
+    def take_back(self, is_broken: bool) -> None:
+        """Listens again after `lend`, on a new connection if the old one `is_broken`."""
+        self._is_lent, self._was_lent = False, True
+        if self._listener is not None:
+            self._poll_set.add(self._listener.fileno())
+        if is_broken:
+            self._drop()
 
     def _open(self) -> None:
         with suppress(OnwardError):
@@ -71,7 +94,7 @@ class Notifier:
         Notifications are rate-limited, so otherwise it returns for how many seconds more work may come
         without one.
         """
-        if self._listener is None or self._listener.fileno() not in ready:
+        if self._listener is None or self._is_lent or self._listener.fileno() not in ready:
             return None
         try:
             quiet_ms = self._listener.drain()
@@ -88,6 +111,10 @@ class Notifier:
 
     def close(self) -> None:
         """Closes the connection, including one that is just being opened."""
+        if self._is_lent and not self._database.location.dialect.capabilities.local_file:
+            return  # another thread is using the connection, which ends with the process
+        if self._is_lent:
+            self.take_back(is_broken=False)
         if self._opener is not None:
             self._opener.join(FAST_POLL_INTERVAL)
             self._take_opened()

@@ -90,6 +90,8 @@ class ReadOnlySession:
         try:
             with suppress(Exception):  # The error that led here says more.
                 self._dbapi.rollback()
+                self._run(commit_guard.POSTGRES_WRITABLE_SESSION)
+                self._dbapi.commit()
                 self._run(_REMOVE)
                 self._dbapi.commit()
                 self._dbapi = None

@@ -1,7 +1,7 @@
 """One connection to PostgreSQL, and its transactions."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +12,7 @@ from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 
 from onward.model.errors import OnwardError, StepMisuse
-from onward.store.db import commit_guard
+from onward.store.db import commit_guard, role_and_path
 from onward.store.db.connection import Connection, detach_fd
 from onward.store.db.lock_order import LockKind, LockRequests
 from onward.store.db.postgres import settings
@@ -86,6 +86,8 @@ class PostgresConnection(PostgresStatements, Connection):
         self._prepared: PreparedStatements | None = None
         self._transaction_settings = ""
         self._has_unsafe_defaults = False
+        self._is_read_only = False  # by default, as it is during a task's transaction
+        self._opened_as: role_and_path.RoleAndPath | None = None  # before the latest task's function ran
         self._lock_timeout_ms = settings.lock_timeout_ms(timeout)
         try:
             self._configure(timeout, for_user)
@@ -276,14 +278,18 @@ class PostgresConnection(PostgresStatements, Connection):
     @contextmanager
     def user_transaction(self) -> Iterator[Any]:
         """Yields the psycopg connection inside a transaction, which only this method can commit."""
-        # This finds a stale connection before the task does. DISCARD ALL also resets what the previous task
-        # set.
-        self.script("SELECT 1" if self.behind_pooler else "DISCARD ALL")
+        self.reset_session()  # This also finds a stale connection before the task does.
         self._driver.row_factory = tuple_row  # The previous task may have chosen another.
         committing = False
         try:
             with self._driver.transaction():
-                self.script(commit_guard.POSTGRES_FORBID_COMMIT)
+                # Behind a pooler, a setting of the session would reach other clients.
+                self._is_read_only = not self.behind_pooler
+                read_only = commit_guard.POSTGRES_READ_ONLY_SESSION if self._is_read_only else ""
+                started = self.script(
+                    f"{read_only};{commit_guard.POSTGRES_FORBID_COMMIT};SELECT {role_and_path.COLUMNS}"
+                )
+                self._opened_as = role_and_path.RoleAndPath(*self._rows_of(started)[0])
                 try:
                     with commit_guard.postgres_guard(self._driver):
                         yield self._driver
@@ -296,11 +302,13 @@ class PostgresConnection(PostgresStatements, Connection):
                     if self.pgconn.transaction_status == pq.TransactionStatus.IDLE:
                         self.close()  # psycopg's count of its open transaction blocks may be wrong now.
                     raise
+                writable = commit_guard.POSTGRES_WRITABLE_SESSION if self._is_read_only else ""
                 self.script(
-                    f"{commit_guard.POSTGRES_ALLOW_COMMIT};SELECT {FLUSH_COMMIT};"
+                    f"{commit_guard.POSTGRES_ALLOW_COMMIT};{writable};SELECT {FLUSH_COMMIT};"
                     f"SET LOCAL idle_in_transaction_session_timeout = {settings.IDLE_TIMEOUT_MS}"
                 )
                 committing = True
+            self._is_read_only = False
         except psycopg.Error as error:
             if self._driver.broken or error.sqlstate == READ_ONLY_TRANSACTION:
                 self.close()
@@ -309,6 +317,17 @@ class PostgresConnection(PostgresStatements, Connection):
             if committing and error.sqlstate == SERIALIZATION_FAILURE:
                 raise Conflict("the step could not be serialized with other transactions") from None
             raise
+
+    def own_settings(self) -> AbstractContextManager[None]:
+        """Switches back to the role and search path with which the task's transaction began."""
+        return role_and_path.switched_to(self, self._opened_as)
+
+    def reset_session(self) -> None:
+        """Discards all that the session holds. Behind a pooler there is no session to reset."""
+        if self._is_read_only:
+            self.script(commit_guard.POSTGRES_WRITABLE_SESSION)
+            self._is_read_only = False
+        self.script("SELECT 1" if self.behind_pooler else "DISCARD ALL")
 
     def detach_after_fork(self) -> None:
         """Drops the child's copy of the socket, without telling the server."""

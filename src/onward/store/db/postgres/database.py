@@ -1,5 +1,6 @@
 """A PostgreSQL database, whose workers are woken through `NOTIFY`."""
 
+import select
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -77,6 +78,16 @@ class NotifyListener:
         except psycopg.OperationalError:
             raise DatabaseUnavailable("the listening connection was lost") from None
         return quiet_ms
+
+    def idle_connection(self) -> Connection:
+        """Waits for the reply to any probe, and returns the connection."""
+        poll = select.poll()
+        poll.register(self._socket, select.POLLIN)
+        while self._probe_sent_at is not None:
+            if not poll.poll(PROBE_TIMEOUT * 1000):
+                raise DatabaseUnavailable("the listening connection went silent")
+            self.drain()
+        return self._connection
 
     def probe(self) -> None:
         """Sends a statement without waiting, and raises if the previous one has timed out.

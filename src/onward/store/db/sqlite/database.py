@@ -73,6 +73,9 @@ class PipeListener:
         except BlockingIOError:
             return None
 
+    def idle_connection(self) -> None:
+        """Returns None, because a pipe is no connection to the database."""
+
     def probe(self) -> None:
         """Does nothing, because a pipe cannot lose its connection."""
 

@@ -2,6 +2,7 @@
 
 from onward.store.engine.workers import WorkerRecord
 from onward.store.jobs import metrics
+from onward.store.queries.workers import server_connections
 from onward.worker.clock import NEVER, Clock
 from onward.worker.log import WorkerLog
 from onward.worker.pool.pool import RunnerPool
@@ -14,6 +15,9 @@ from onward.worker.supervisor.maintenance.pruner import Pruner
 from onward.worker.supervisor.maintenance.reconciler import Reconciler
 from onward.worker.supervisor.maintenance.rescuer import Rescuer
 from onward.worker.supervisor.poller import Poller
+from onward.worker.supervisor.progress import Progress
+
+SERVER_LIMIT_INTERVAL = 60.0  # between reads of how many connections the server allows
 
 
 class Maintenance:
@@ -30,8 +34,11 @@ class Maintenance:
         clock: Clock,
     ) -> None:
         self._database, self._poller, self._log = database, poller, log
+        self._pool, self._clock = pool, clock
+        self._server_limit, self._server_limit_at = 0, 0.0
         self.claim_checker = ClaimChecker(database, pool, clock)
         self.heartbeat = HeartbeatSender(database, pool, self.claim_checker, record, log, clock)
+        self.progress = Progress(pool, self.heartbeat.lease, clock)
         self.rescuer = Rescuer(database, poller, record, liveness, log, clock)
         self.reconciler = Reconciler(database, pool, poller, record, clock)
         self.pruner = Pruner(database, log, clock)
@@ -50,10 +57,12 @@ class Maintenance:
     def run_due(self, stopping: bool) -> None:
         """Runs the services that are due, except the pruner: that one must not go ahead of jobs."""
         self.reconciler.run_if_due()
-        if not self.heartbeat.is_due(stopping):
+        if not self.heartbeat.is_due(stopping) or self.progress.is_stuck:
             self.claim_checker.run_if_due()
             return
         result = self.heartbeat.send(stopping)
+        self.progress.note_heartbeat()
+        self._resize_connection_budget(len(result.heartbeats))
         self._poller.expect_events()
         if result.after_gap:
             self.rescuer.restart_watch()
@@ -72,6 +81,15 @@ class Maintenance:
         """Stores the last metrics, and removes the worker's row."""
         self._store_metrics()
         self.heartbeat.deregister()
+
+    def _resize_connection_budget(self, workers: int) -> None:
+        if self._database.is_local_file:
+            return
+        if (now := self._clock.now()) >= self._server_limit_at:
+            self._server_limit_at = now + SERVER_LIMIT_INTERVAL
+            with log_refusal(self._log, "reading the server's limit on connections"):
+                self._server_limit = self._database.read(server_connections).limit
+        self._pool.connections.resize(self._server_limit, workers)
 
     def _store_metrics(self) -> None:
         if totals := self._poller.metrics.totals:
