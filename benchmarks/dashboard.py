@@ -1,9 +1,11 @@
 """Every page and /metrics with 2,000,000 stored jobs, and a worker's drain rate beside an open dashboard.
 
-Of the jobs, 90% have succeeded, 1% failed, 5% are queued and 4% scheduled; beside them are a workflow of
-10,000 and 1,000 schedules. Each address is asked for five times from a dashboard that has just started, and
-its figure is the slowest of the five, so cold caches count. The open dashboard is an overview that refreshes
-as the page's script does, and a scrape every 15 s. Drains with and without it alternate.
+Of the jobs, 90% have succeeded, 1% failed, 5% are queued and 4% scheduled. One of each kind is real, and SQL
+copies it. Beside them are a workflow of 10,000 and 1,000 schedules.
+
+Each address is asked for five times from a dashboard that has just started, and its figure is the slowest of
+the five, so cold caches count. The open dashboard is an overview that refreshes as the page's script does,
+and a scrape every 15 s. Drains with and without it alternate.
 """
 
 import http.client
@@ -31,6 +33,12 @@ PATHS = [
     "/jobs?until=1d",
     "/search?q=absent",
     "/bulk?action=retry&state=failed",
+    "/bulk?action=cancel&queue=held",
+    "/jobs?state=failed&cause=0123456789ab",
+    "/workflows?verdict=failed",
+    "/events",
+    "/enqueue?task=benchmarks.dashboard.filler",
+    "/backfill?name=every+0&start=2020-01-01&end=2022-01-01",
     "/schedule?name=every+0",
     "/api/overview",
     "/api/jobs?state=failed",
@@ -83,21 +91,58 @@ def measure(stored, members, count):
 
 def fill_database(stored, members):
     """Stores the jobs and schedules, and returns the addresses of one job and one workflow."""
-    enqueue_numbered(app, broken, stored // 100)
-    enqueue_numbered(app, filler, stored * 90 // 100)
+    failed, succeeded = broken.enqueue(0), filler.enqueue(0)
     flow = group(*map(filler.bind, range(members))).enqueue()
     with onward_worker(__name__, "--burst") as worker:
         worker.wait(TRIAL_TIMEOUT)
     app.pause("held")
-    enqueue_numbered(app, filler.using(queue="held"), stored * 5 // 100)
-    enqueue_numbered(app, filler.using(delay=86400, labels=["later"]), stored * 4 // 100)
+    queued, scheduled = (
+        filler.using(queue="held").enqueue(0),
+        filler.using(delay=86400, labels=["later"]).enqueue(0),
+    )
+    first = int(time.time() * 1000) - stored
+    for job, percent in ((failed, 1), (succeeded, 90), (queued, 5), (scheduled, 4)):
+        copy_job(job.id, first, count := stored * percent // 100)
+        first += count
+    sql = "INSERT INTO onward_labels (label, job_id) SELECT 'later', id FROM onward_jobs"
+    app.database.write(lambda tx: tx.execute(f"{sql} WHERE state = 'scheduled' AND id <> ?", scheduled.id))
+    if app.location.dialect == "postgres":  # as autovacuum would have, had the jobs come one by one
+        app.database.read(lambda tx: tx.execute("VACUUM ANALYZE"))
     for number in range(members // 10):
         app.schedules.put(f"every {number}", filler.bind(number), every(86400))
     assert sum(app.counts().values()) >= stored
     return {
-        "/jobs/ID": f"/jobs/{app.jobs('failed', limit=1)[0].id}",
+        "/jobs/ID": f"/jobs/{failed.id}",
         "/workflows/ID": f"/workflows/{flow.id}",
     }
+
+
+def copy_job(job_id, first, count):
+    """Stores `count` copies of a job, whose ids were made in each millisecond from `first` on."""
+    if app.location.dialect == "sqlite":
+        columns_sql = "SELECT name FROM pragma_table_info('onward_jobs')"
+        steps = "SELECT {} UNION ALL SELECT n + 1 FROM up WHERE n < {}"
+        numbers = f"(WITH RECURSIVE up (n) AS ({steps}) SELECT n FROM up)"
+        new_id = "printf('%08x-%04x-7000-8000-%012x', n >> 16, n & 65535, n)"
+    else:
+        columns_sql = (
+            "SELECT column_name::text FROM information_schema.columns WHERE table_name = 'onward_jobs'"
+        )
+        numbers = "(SELECT generate_series({}, {}) AS n)"
+        new_id = "(lpad(to_hex(n), 12, '0') || '70008000' || lpad(to_hex(n), 12, '0'))::uuid"
+    changed = {
+        "id": new_id,
+        "args": "'[' || n || ']'",
+        "error": "replace(error, 'order 0', 'order ' || n)",
+        "created_at": "n / 1000.0",
+        "ended_at": "ended_at * 0 + n / 1000.0",
+    }
+    columns = app.database.read(lambda tx: tx.column(columns_sql))
+    values = ", ".join(changed.get(column, column) for column in columns)
+    for start in range(first, first + count, 100_000):
+        source = f"onward_jobs, {numbers.format(start, min(start + 100_000, first + count) - 1)} numbers"
+        sql = f"INSERT INTO onward_jobs ({', '.join(columns)}) SELECT {values} FROM {source} WHERE id = ?"
+        app.database.write(lambda tx, sql=sql: tx.execute(sql, job_id))
 
 
 @contextmanager
