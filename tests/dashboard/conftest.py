@@ -44,6 +44,11 @@ def page(new_page):
     return new_page()
 
 
+@pytest.fixture(autouse=True)
+def _patient_with_a_loaded_machine(monkeypatch):
+    monkeypatch.setattr("onward.dashboard.counts.RUNNING_PATIENCE", 60)
+
+
 @pytest.fixture
 def serve():
     """Serves a dashboard of the database at a URL, without the tasks' code and by default open to all."""

@@ -50,6 +50,15 @@ TASKS = """
         return ctx.receive("discount"), ctx.receive("refund_amount")
 
     @app.task(redact="card")
+    def chat(ctx: Context, card: str, turn: int = 0):
+        if turn == 0:
+            ctx.restart(card, 1)
+        ctx.progress(1, 2, f"thinking about {card}")
+        for word in ("Your", "card", card, {"tool": "refund", "amount": 12}):
+            ctx.emit(word)
+        ctx.message(f"chat {card}")
+
+    @app.task(redact="card")
     def tokenize(card: str, memo: str = ""):
         return f"token of {card}"
 
@@ -101,6 +110,7 @@ def stage(project, preamble=""):
         jobs.ship.using(headers={"locale": "de"}).enqueue({"id": 7, "city": "Oslo"}),
         jobs.pay.enqueue(1840),
         jobs.approve.enqueue(),
+        talking := jobs.chat.enqueue(SECRET),
         jobs.write.using(delay=86400).enqueue("later"),
     ]
     flows = [
@@ -116,6 +126,9 @@ def stage(project, preamble=""):
         )
         parent = jobs.pay_by_card.using(key=f"{ending} {SECRET}").enqueue(SECRET, ending)
     project.drain()
+    talking.send("other", {"about": SECRET})
+    shown[1].resolve("wire", happened=False)
+    shown[0].run_again()
     parent.delete()  # its child must go on hiding the card
     jobs.app.schedules.run_now("nightly ledger")
     project.drain()

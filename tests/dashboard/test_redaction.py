@@ -1,5 +1,6 @@
 """A redacted value shows nowhere, whichever field it has flowed into."""
 
+import itertools
 import textwrap
 
 from onward import group
@@ -31,6 +32,11 @@ def test_a_canary_is_in_no_page_route_command_log_trace_or_metric(project, site,
             shown[info.id, "refusal"] = site.post(f"jobs/{info.id}/resolve", step="wire", happened=True).text
             shown[info.id, "command"] = onward("resolve", info.id, "wire", "--happened")
     shown |= {path: site.get(path).text for path in [*paths, "/bulk?action=cancel&state=waiting"]}
+    (talking,) = jobs.app.jobs(task="jobs.chat")
+    shown["stream"] = repr(list(itertools.islice(jobs.app.job(talking.id).stream(), 4)))
+    shown["status"] = site.get(f"/api/jobs/{talking.id}/status").text
+    assert site.submit(site.get(f"/jobs/{talking.id}"), f"/jobs/{talking.id}/send").status == 200
+    assert jobs.app.job(talking.id).result(30) is None
     for command in ("jobs", "failures", "events", "queues", "schedules"):
         shown[command] = onward(command), onward(command, "--json")
     shown |= {log.name: log.read_text() for log in project.folder.glob("output-*.log")}

@@ -11,6 +11,7 @@ from onward.dashboard.caching import Cached
 from onward.store.db.sqlite.connection import SQLiteConnection
 from onward.store.queries import causes, search, workflows
 from tests.dashboard.site import PAGES, READS
+from tests.support.counting import statements
 from tests.support.marks import only_postgres, only_sqlite
 from tests.support.waiting import wait_until
 
@@ -68,6 +69,24 @@ def test_large_counts_are_capped_until_they_are_known(project, shop, site, monke
     assert 'onward_jobs{state="queued"} 25.0' in site.get("/metrics").text
     assert site.post("bulk/delete", all=True).json["done"] == 25
     assert site.read("overview")["counts"]["queued"] == 0
+
+
+@only_postgres
+def test_a_page_reads_the_running_jobs_once_and_does_not_wait_long_for_them(driver, board, monkeypatch):
+    driver.work.enqueue()
+    driver.claim()
+    for path in ("/", "/workers", "/queues", "/tasks", "/metrics"):
+        with statements(driver.app) as executed:
+            assert board.get(path).status == 200
+        assert sum("'running'" in sql for sql in executed) == 1, path
+
+    slow, read = threading.Event(), counts.running_jobs
+    monkeypatch.setattr(counts, "running_jobs", lambda *args: slow.wait() and read(*args))
+    monkeypatch.setattr(counts, "RUNNING_PATIENCE", 0)
+    try:
+        assert "Running 1 " in board.get("/").page.words
+    finally:
+        slow.set()
 
 
 def test_a_read_that_overlaps_a_change_is_not_kept():

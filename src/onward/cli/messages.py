@@ -8,6 +8,7 @@ from onward.app import App
 from onward.cli.options import json_option, with_app
 from onward.cli.output import Styled, print_json, print_line, print_note
 from onward.cli.param_types import DURATION, NegativeNumbersCommand
+from onward.client.operations.confirmation import SeenJob
 from onward.model.values.plain_json import to_plain_json
 from onward.text.format import format_value
 from onward.text.parse import parse_value
@@ -25,7 +26,7 @@ def send(app: App, job_id: str, topic: str, value: str | None, key: str | None, 
 
     VALUE is JSON or a plain word.
     """
-    job = app.job(job_id)
+    job = SeenJob(app, job_id, None)
     sent = job.send(topic, None if value is None else parse_value(value, "the value"), key=key)
     if as_json:
         print_json({"id": job.id, "topic": topic, "sent": sent})

@@ -157,6 +157,11 @@ class _JobPrinter:
         attempts, first_attempt_with = self._latest(self._info.attempts), dict[ErrorInfo, int]()
         for attempt, following in zip_longest(attempts, attempts[1:]):
             _print_attempt_line(attempt)
+            for name in attempt.failed_steps:
+                print_line("      ", Styled(f"in the step {name!r}", dim=True))
+            for answer in (each for each in self._info.resolutions if each.attempt == attempt.number):
+                said = "happened" if answer.happened else "did not happen"
+                print_line("      ", f"{_format_time(answer.at)}: a person said that {answer.step!r} {said}")
             if attempt.error and (first := first_attempt_with.setdefault(attempt.error, attempt.number)):
                 if first == attempt.number or self._full:
                     self._print_error(attempt.error, "      ")
@@ -194,6 +199,8 @@ class _JobPrinter:
     def _step_result(self, step: StepInfo) -> str:
         if step.status == "waiting" and step.until:
             return f"until {_format_time(step.until)}"
+        if step.error is not None:
+            return self._truncate(str(step.error))
         return "" if step.result is None else self._format_value(step.result)
 
     def _print_messages(self) -> None:

@@ -13,6 +13,7 @@ from onward.client import callers_transaction, current, job_options, tracing, wo
 from onward.client.apps import AppLike
 from onward.client.signature import check_against_stored
 from onward.job import Job
+from onward.model.errors import DatabaseUnavailable
 from onward.model.ids import new_id, new_ids
 from onward.model.new_jobs import NewJob, StoredJobId, Submission, newly_stored
 from onward.model.values import encode_arguments
@@ -79,13 +80,31 @@ async def asubmit(app: AppLike, build: Callable[[], Sequence[Submission]], conne
     return await run_in_thread(connection, lambda blocking: submit(app, build(), blocking))
 
 
-def run_again(app: AppLike, job_id: str) -> Job[Any]:
-    """Enqueues a fresh copy of a finished job or of its whole workflow, and links the two."""
+def run_again(app: AppLike, job_id: str, check: Callable[[Transaction, str], None] | None = None) -> Job[Any]:
+    """Enqueues a fresh copy of a finished job or of its whole workflow, and links the two.
+
+    `check` is given the id of the original, and may refuse. It runs in the transaction that links them, which
+    then comes first, so that of two callers only one passes.
+    """
     app.database.refuse_inside_transaction("run_again")
     new, original_id = app.database.read(lambda tx: copies.copy_of(tx, job_id), snapshot=True)
-    (job,) = submit(app, [_with_stored_specs(app, new)])
-    callers_transaction.add(app, None, lambda _: lambda tx: copies.link(tx, original_id, job.id), False)
-    return job
+    if check is None:
+        (job,) = submit(app, [_with_stored_specs(app, new)])
+        callers_transaction.add(app, None, lambda _: lambda tx: copies.link(tx, original_id, job.id), False)
+        return job
+
+    def check_and_link(tx: Transaction) -> None:
+        check(tx, original_id)
+        copies.link(tx, original_id, new.id)
+
+    app.database.write(check_and_link)
+    try:
+        return submit(app, [_with_stored_specs(app, new)])[0]
+    except DatabaseUnavailable:  # the copy may have been stored
+        raise
+    except Exception:
+        app.database.write(lambda tx: copies.unlink(tx, original_id, new.id), repeatable=True)
+        raise
 
 
 def _with_stored_specs(app: AppLike, new: Submission) -> Submission:

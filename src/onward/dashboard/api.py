@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from onward.client.operations import confirmation, plans
 from onward.client.operations.confirmation import SeenSchedule
 from onward.dashboard import actions
+from onward.dashboard.counts import JobCounts
 from onward.dashboard.data import DashboardData
 from onward.dashboard.params import FILTER_NAMES, Params
 from onward.model.info import ScheduleInfo
@@ -17,8 +18,8 @@ from onward.model.task_spec import TaskSpec
 from onward.store.queries import undelivered_events
 from onward.store.queries.limits import limits_in_use, locks_in_use
 from onward.store.queries.metrics import Amounts, totals_by_task_queue
+from onward.store.queries.pages.schedules import without_worker
 from onward.store.queries.reach import JobAction
-from onward.store.queries.schedules import without_worker
 from onward.store.queries.workflows import list_workflows, load_graph, members_of
 from onward.store.schedules import admin as schedule_admin
 from onward.text import parse
@@ -218,13 +219,13 @@ def workers(data: DashboardData, params: Params) -> dict[str, Any]:
     return {"workers": data.app.workers()}
 
 
-def tasks(data: DashboardData, params: Params) -> dict[str, Any]:
+def tasks(data: DashboardData, params: Params, counts: JobCounts | None = None) -> dict[str, Any]:
     """Returns each task with its settings, its all-time totals and how many live workers have it."""
     amounts: dict[str, Amounts] = defaultdict(lambda: defaultdict(float))
     for (task, _), queue_amounts in data.read(totals_by_task_queue).items():
         for measure, amount in queue_amounts.items():
             amounts[task][measure] += amount
-    live, counts = data.live_workers(), data.counts()
+    live, counts = data.live_workers(), counts or data.counts()
     queues = defaultdict(set)  # in which each task has jobs waiting to run
     for count in (*counts.by_state[State.QUEUED], *counts.by_state[State.SCHEDULED]):
         queues[count.task].add(count.queue)

@@ -4,6 +4,8 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 from onward.model.errors import OnwardError
@@ -15,6 +17,7 @@ TTL_FACTOR = 100
 BACKGROUND_TTL_FACTOR = 300
 # In seconds: the longest that a value is fresh, and how long `latest` still returns it after that.
 MAX_STALENESS = 300.0
+BACKGROUND_DELAY = 0.25
 
 _background_lock = threading.Lock()  # several background reads at once would slow the page that started them
 
@@ -42,7 +45,10 @@ class Cached(Generic[T]):
         If the value is not fresh, it starts a thread that reads it again.
         """
         if time.monotonic() >= self._fresh_until and self._read_lock.acquire(blocking=False):
-            threading.Thread(target=self._refresh_in_background, name="onward-count", daemon=True).start()
+            # The read waits until the page that asked has been served, or it would take that page's core.
+            thread = threading.Timer(BACKGROUND_DELAY, self._refresh_in_background)
+            thread.name, thread.daemon = "onward-count", True
+            thread.start()
         return self._value if time.monotonic() < self._stale_since + max_staleness else None
 
     def expire(self) -> None:
@@ -75,3 +81,40 @@ class Cached(Generic[T]):
             logging.getLogger("onward.dashboard").warning("could not count the jobs: %s", error)
         finally:
             self._read_lock.release()
+
+
+class Hurried(Generic[T]):
+    """A read that is usually quick but has no bound. A caller waits a short time, or takes the last value."""
+
+    def __init__(self, read: Callable[[], T], max_staleness: float) -> None:
+        self._read, self._max_staleness = read, max_staleness
+        self._lock = threading.Lock()
+        self._reading: Future[T] | None = None
+        self._last: T | None = None
+        self._read_at = self._rest_until = float("-inf")
+
+    def get(self, patience: float) -> T | None:
+        """Returns a fresh value if one comes within `patience` seconds, else a recent one, else None."""
+        with self._lock:
+            if self._reading is None and time.monotonic() >= self._rest_until:
+                self._reading = Future()
+                threading.Thread(target=self._run, args=(self._reading, patience), daemon=True).start()
+            reading = self._reading
+        if reading is not None:
+            with suppress(TimeoutError):
+                return reading.result(patience)
+        return self._last if time.monotonic() < self._read_at + self._max_staleness else None
+
+    def _run(self, reading: Future[T], patience: float) -> None:
+        started = time.monotonic()
+        try:
+            self._last = value = self._read()
+        except Exception as error:
+            self._reading = None
+            reading.set_exception(error)
+            return
+        self._read_at = time.monotonic()
+        if (took := self._read_at - started) > patience:  # a slow read is not repeated at once
+            self._rest_until = self._read_at + min(10 * took, self._max_staleness / 2)
+        self._reading = None
+        reading.set_result(value)

@@ -1,15 +1,20 @@
 """Counts the jobs in each state: afresh while they are few, and in the background when they are many."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from onward.dashboard.caching import Cached
+from onward.dashboard.caching import Cached, Hurried
 from onward.model.states import State
 from onward.store.db.database import Database
-from onward.store.queries.counts import TaskQueueCount, count_by_task_queue
+from onward.store.queries.counts import RunningJob, TaskQueueCount, count_by_task_queue, running_jobs
 
 COUNT_CAP = 5000  # the most jobs of one state that a request counts itself
+# Each job that has run leaves an entry among the running ones in PostgreSQL's index, until the next vacuum.
+# So reading even a few running jobs can take long. A request does it once, and waits only this many seconds.
+RUNNING_PATIENCE = 0.06
+MAX_RUNNING_STALENESS = 20.0
 
 
 class JobCount(NamedTuple):
@@ -19,13 +24,18 @@ class JobCount(NamedTuple):
     capped: bool  # there are more, which are still being counted
 
     def __str__(self) -> str:
+        if self.capped and not self.jobs:
+            return "…"
         return f"{self.jobs:,}+" if self.capped else f"{self.jobs:,}"
 
 
 class JobCounts:
     """The number of jobs in each state by task and queue, as one request sees them."""
 
-    def __init__(self, by_state: dict[State, list[TaskQueueCount]], capped: set[State]) -> None:
+    def __init__(
+        self, by_state: dict[State, list[TaskQueueCount]], capped: set[State], running: list[RunningJob]
+    ) -> None:
+        self.running = running  # the newest, up to `COUNT_CAP`
         self.by_state = by_state
         self.capped = capped  # the states that have more jobs than were counted
 
@@ -51,16 +61,26 @@ class JobCounter:
     def __init__(self, get_database: Callable[[], Database]) -> None:
         self._get_database = get_database  # an app opens its database only when it is first used
         self._full_counts = {state: Cached(partial(self._count, state, None)) for state in State}
+        self._running = Hurried(self._read_running, MAX_RUNNING_STALENESS)
         self._capped_counts: dict[
             State, Cached[list[TaskQueueCount]]
         ] = {}  # for the states that reached the cap
 
     def read(self) -> JobCounts:
         """Returns the counts. A state at the cap is marked as capped until its full count is known."""
-        by_state, capped = {}, set()
+        by_state: dict[State, list[TaskQueueCount]] = {}
+        capped = set()
+        is_file = self._get_database().location.dialect.capabilities.local_file
+        if (running := self._read_running() if is_file else self._running.get(RUNNING_PATIENCE)) is None:
+            running = []
+            capped.add(State.RUNNING)
         for state in State:
-            cached = self._capped_counts.get(state)
-            by_state[state] = cached.get() if cached else self._count(state, COUNT_CAP)
+            if state is State.RUNNING:
+                by_queue = Counter((job.task, job.queue) for job in running)
+                by_state[state] = [TaskQueueCount(*key, jobs, None) for key, jobs in by_queue.items()]
+            else:
+                cached = self._capped_counts.get(state)
+                by_state[state] = cached.get() if cached else self._count(state, COUNT_CAP)
             if _total(by_state[state]) < COUNT_CAP:
                 self._capped_counts.pop(state, None)
                 continue
@@ -69,11 +89,14 @@ class JobCounter:
                 by_state[state] = full
             else:
                 capped.add(state)
-        return JobCounts(by_state, capped)
+        return JobCounts(by_state, capped, running)
 
     def expire(self) -> None:
         """Makes the next `read` count every state again, up to the cap."""
         self._capped_counts.clear()
+
+    def _read_running(self) -> list[RunningJob]:
+        return self._get_database().read(lambda tx: running_jobs(tx, COUNT_CAP))
 
     def _count(self, state: State, cap: int | None) -> list[TaskQueueCount]:
         return self._get_database().read(lambda tx: count_by_task_queue(tx, state, cap))

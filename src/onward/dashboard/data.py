@@ -16,8 +16,9 @@ from onward.model.states import State
 from onward.model.task_spec import TaskSpec
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
-from onward.store.queries import attention, causes, queues, search, undelivered_events, workers, workflows
+from onward.store.queries import causes, queues, search, undelivered_events, workers, workflows
 from onward.store.queries.counts import TaskQueueCount
+from onward.store.queries.pages import attention
 from onward.store.queries.search import JobFilter
 from onward.store.queries.summaries import JobSummary, load_summaries
 from onward.store.schedules import admin

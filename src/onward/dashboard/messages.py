@@ -9,8 +9,9 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from onward.client.operations.confirmation import SeenJob
 from onward.client.stream_reading import MAX_POSITION, StreamFollower
-from onward.dashboard.actions import ActionResult
+from onward.dashboard.actions import ActionResult, seen_job
 from onward.dashboard.data import DashboardData
 from onward.dashboard.params import Params
 from onward.model.errors import OnwardError
@@ -27,7 +28,7 @@ RECONNECT_MILLISECONDS = 1000
 def send(data: DashboardData, params: Params, id: str) -> ActionResult:
     """Sends a job a message."""
     params.allow_only("topic", "value", "key")
-    job, topic = data.app.job(id), params.required("topic", exact=not params.from_form)
+    job, topic = SeenJob(data.app, id, None), params.required("topic", exact=not params.from_form)
     sent = job.send(topic, params.value("value"), key=params.text("key", exact=True))
     message = f"Sent a message on {topic!r}." if sent else "Nothing was sent: the job has had that message."
     return ActionResult(message, {"id": job.id, "sent": sent})
@@ -35,8 +36,10 @@ def send(data: DashboardData, params: Params, id: str) -> ActionResult:
 
 def run_again(data: DashboardData, params: Params, id: str) -> ActionResult:
     """Enqueues a fresh copy of a finished job or its workflow, and leads to that."""
-    params.allow_only()
-    copy = data.app.job(id).run_again()
+    job, latest_copy = seen_job(data, params, id, "latest_copy"), params.text("latest_copy")
+    if latest_copy is None and "version" in params:
+        raise ValueError("with version, give latest_copy too: the id of the job's newest copy, or none")
+    copy = job.run_again() if latest_copy is None else job.run_again_after(latest_copy)
     return ActionResult("Enqueued a copy.", {"id": copy.id}, f"/jobs/{copy.id}", status=201)
 
 

@@ -19,6 +19,7 @@ class AttemptInfo:
     ended_at: datetime | None
     worker: str
     error: ErrorInfo | None
+    failed_steps: tuple[str, ...] = ()  # those whose error ended it. Known for the latest such attempt only
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,17 @@ class StepInfo:
     attempt: int
     recorded_at: datetime
     until: datetime | None
+    error: ErrorInfo | None = None  # that it raised, if its status is `error`
+
+
+@dataclass(frozen=True, slots=True)
+class Resolution:
+    """A person's answer to whether a step that was in doubt took effect."""
+
+    step: str
+    happened: bool
+    attempt: int  # that ended in doubt
+    at: datetime
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +132,7 @@ class JobInfo:
         default_factory=list, repr=False, kw_only=True
     )  # the first unread ones
     unread_messages: int = field(default=0, kw_only=True)  # how many there are in all
+    resolutions: list[Resolution] = field(default_factory=list, repr=False, kw_only=True)
     stream_length: int = field(default=0, kw_only=True)  # the position of the last item that it has emitted
     run: int = field(default=1, kw_only=True)  # each `ctx.restart` begins another
     copy_of: str | None = field(default=None, kw_only=True)  # the job on which `run_again` made this one

@@ -9,14 +9,15 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from onward.client import bulk
+from onward.client import bulk, enqueue
 from onward.job import Job
-from onward.model.errors import InvalidState
+from onward.model.errors import InvalidState, MailboxFull
 from onward.model.ids import parse_id
 from onward.model.new_jobs import StoredJobId
 from onward.model.states import job_version
 from onward.store.db.transaction import Transaction
 from onward.store.engine import admin
+from onward.store.jobs import copies
 from onward.store.jobs.undelivered_events import EventAction
 from onward.store.queries import undelivered_events
 from onward.store.queries.redactors import redactor_of, unredacted_step_name
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from onward.app import App
 
 T = TypeVar("T")
+E = TypeVar("E", bound=Exception)
 
 
 def changed(what: str, how: str) -> InvalidState:
@@ -63,6 +65,26 @@ class SeenJob(Job[Any]):
         """Returns the name of the open step or wait that is shown, redacted, as `shown`."""
         return self._app.database.read(lambda tx: unredacted_step_name(tx, self.id, shown), snapshot=True)
 
+    def send(self, topic: str, value: Any = None, *, key: str | None = None, connection: Any = None) -> bool:
+        """Sends a message on a topic as it is shown. A message fits any version, so none is checked."""
+        try:
+            return super().send(self.stored_name(topic), value, key=key, connection=connection)
+        except (InvalidState, MailboxFull) as refusal:
+            raise self._redacted(refusal) from None
+
+    def run_again_after(self, latest_copy: str) -> Job[Any]:
+        """Does `run_again`, unless it has been done since. `latest_copy` is the one seen, or `none`."""
+
+        def check(tx: Transaction, original_id: str) -> None:
+            with admin.changing(tx, original_id):  # locks it, so that two people take turns
+                pass
+            if self._version is not None:
+                self._require_unchanged(tx, self._version)
+            if (latest := copies.latest(tx, original_id) or "none") != latest_copy.strip().lower():
+                raise changed(f"job {original_id}", f"it has been run again, as job {latest}")
+
+        return enqueue.run_again(self._app, self.id, check)
+
     def why_not_accepted(self, name: str) -> str:
         """Says why `signal` has returned False."""
         if name in self.info().signals:
@@ -78,8 +100,11 @@ class SeenJob(Job[Any]):
         try:
             return super()._change(check_first)
         except InvalidState as refusal:
-            redactor = self._app.database.read(lambda tx: redactor_of(tx, self.id), snapshot=True)
-            raise InvalidState(redactor.text(str(refusal))) from None
+            raise self._redacted(refusal) from None
+
+    def _redacted(self, refusal: E) -> E:
+        redactor = self._app.database.read(lambda tx: redactor_of(tx, self.id), snapshot=True)
+        return type(refusal)(redactor.text(str(refusal)))
 
     def _require_unchanged(self, tx: Transaction, seen: str) -> None:
         with admin.changing(tx, self.id) as (_, job):  # which locks the job until the commit

@@ -1,5 +1,6 @@
 """The overview, and the pages that list failures, events, queues, limits, tasks and workers."""
 
+from collections import Counter
 from typing import Any
 
 from onward.client.operations.typed_arguments import TaskParameters
@@ -11,9 +12,9 @@ from onward.dashboard.responses import Page
 from onward.model.deliveries import MAX_TRIES
 from onward.model.states import State
 from onward.store.queries import undelivered_events
-from onward.store.queries.attention import count_stuck_rollbacks
 from onward.store.queries.limits import MAX_RANKED, MAX_WAITING
-from onward.store.queries.search import JobFilter
+from onward.store.queries.pages.attention import count_stuck_rollbacks
+from onward.store.queries.workers import with_running
 from onward.store.queries.workflows import load_workflows
 
 JOBS_PER_PAGE = 50
@@ -94,20 +95,21 @@ def limits(data: DashboardData, params: Params, counts: JobCounts) -> Page:
 
 def tasks(data: DashboardData, params: Params, counts: JobCounts) -> Page:
     """The page that lists the tasks with their all-time totals."""
-    return Page("tasks", api.tasks(data, params))
+    return Page("tasks", api.tasks(data, params, counts))
 
 
 def workers(data: DashboardData, params: Params, counts: JobCounts) -> Page:
     """The page that lists the workers and the jobs that are running."""
-    running, older = data.jobs(JobFilter((State.RUNNING,)), JOBS_PER_PAGE, None)
-    found = data.app.workers()
+    running = [job.id for job in counts.running[:JOBS_PER_PAGE]]
+    found = data.read(lambda tx: with_running(tx, Counter(job.worker for job in counts.running)))
     aliases = {alias for spec in data.tasks().values() for alias in spec.aliases}
     context = {
         "workers": found,
         "task_counts": {worker.id: len(set(worker.tasks) - aliases) for worker in found},
         "worker_names": {worker.id: f"{worker.host}, pid {worker.pid}" for worker in found},
-        "jobs": running,
-        "older": older,
+        "jobs": [job for job in data.summaries(running) if job.state is State.RUNNING],
+        "older": running[-1] if len(counts.running) > JOBS_PER_PAGE else None,
+        "still_counting": State.RUNNING in counts.capped,
     }
     return Page("workers", context)
 

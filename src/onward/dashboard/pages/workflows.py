@@ -10,7 +10,8 @@ from onward.dashboard.params import Params
 from onward.dashboard.responses import Page
 from onward.model.states import Phase
 from onward.store.queries import workflows as queries
-from onward.store.queries.attention import stuck_undo_sql
+from onward.store.queries.pages.attention import stuck_undo_sql
+from onward.store.queries.pages.job_story import copies_of
 
 WORKFLOWS_PER_PAGE, MEMBERS_PER_PAGE = 25, 50
 MAX_DRAWN_MEMBERS = 20_000  # a larger workflow is counted by task, and not read
@@ -35,8 +36,12 @@ def workflow(data: DashboardData, params: Params, counts: JobCounts, id: str) ->
     cause = summary.blame
     if summary.phase is Phase.STUCK:
         cause = data.read(lambda tx: tx.value(stuck_undo_sql("?"), summary.id))
+    copy_of, copies = data.read(lambda tx: copies_of(tx, summary.id))
     context |= {
         "workflow": summary,
+        "copy_of": copy_of,
+        "copies": copies,
+        "last_job": next(iter(data.summaries([summary.id])), None),
         "cause": next(iter(data.summaries([cause] if cause else [])), None),
         "start": params.start(),
         "page_size": MEMBERS_PER_PAGE,

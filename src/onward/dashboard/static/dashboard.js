@@ -240,11 +240,20 @@ function showRefusal(form, error) {
   one("[aria-invalid]", form)?.focus();
 }
 
+const sendKeys = new WeakMap(); // for each form, what it last tried to send and under which key
+
+function keyFor(form, content) {
+  if (sendKeys.get(form)?.content !== content) sendKeys.set(form, { content, key: crypto.getRandomValues(new Uint32Array(4)).join("-") });
+  return sendKeys.get(form).key;
+}
+
 // Submits a form without leaving the page, so that what was typed is kept if it is refused.
 async function submit(form, button) {
   if (button.hasAttribute("aria-disabled")) return;
   // These are read before the question, so that the answer applies to what was on the page when it was asked.
   const [address, fields] = [form.getAttribute("action"), new FormData(form)];
+  // A message keeps its key until it is sent, so that sending it again after a lost answer adds nothing.
+  if ("once" in form.dataset) fields.set("key", keyFor(form, `${new URLSearchParams(fields)}`));
   if (form.dataset.confirm && !(await confirmed(form.dataset.confirm, button))) return;
   button.setAttribute("aria-disabled", "true"); // unlike `disabled`, this leaves it the focus
   try {
@@ -255,6 +264,7 @@ async function submit(form, button) {
       return location.assign(next);
     }
     form.reset();
+    sendKeys.delete(form);
   } catch (error) {
     showRefusal(form, error);
     if (error.type === "InvalidState" && !one("[data-refusal]", form)) form.reset(); // so that the refresh can remove it

@@ -144,3 +144,17 @@ def link(tx: Transaction, original_id: str, copy_id: str) -> None:
     """Notes the copy in the story of the original, if that is still stored."""
     if tx.query("SELECT 1 FROM onward_jobs WHERE id = ? FOR UPDATE", original_id):
         records.put(tx, [(Fence(original_id, 0, 0), [Record(RecordKind.COPY.value, copy_id)])])
+
+
+def unlink(tx: Transaction, original_id: str, copy_id: str) -> None:
+    """Removes the link to a copy that was not stored after all."""
+    tx.execute(
+        "DELETE FROM onward_records WHERE job_id = ? AND kind = 'copy' AND name = ?", original_id, copy_id
+    )
+
+
+def latest(tx: Transaction, original_id: str) -> str | None:
+    """The id of the newest copy of a job or workflow, if it has one."""
+    sql = "SELECT max(name) FROM onward_records WHERE job_id = ? AND kind = 'copy'"
+    copy_id: str | None = tx.value(sql, original_id)
+    return copy_id

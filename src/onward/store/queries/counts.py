@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from onward.model.states import State
 from onward.store.db.transaction import Transaction
-from onward.store.queries.indexes import state_is
+from onward.store.queries.indexes import LAST_ID, newest_in, state_is
 
 # Jobs pile up in these states. Only their total is of interest, which the index alone can give.
 TOTAL_ONLY_STATES = (State.SUCCEEDED, State.CANCELLED)
@@ -26,6 +26,21 @@ def count_by_state(tx: Transaction) -> dict[State, int]:
         "UNION ALL SELECT 'queued', count(*) FROM onward_jobs WHERE state = 'queued'"
     )
     return dict.fromkeys(State, 0) | {State(state): count for state, count in rows}
+
+
+class RunningJob(NamedTuple):
+    """A job that a worker has claimed."""
+
+    id: str
+    task: str
+    queue: str
+    worker: str
+
+
+def running_jobs(tx: Transaction, cap: int) -> list[RunningJob]:
+    """Returns the newest `cap` running jobs."""
+    sql = f"SELECT id, task, queue, worker FROM onward_jobs WHERE {newest_in(State.RUNNING)} LIMIT ?"
+    return list(map(RunningJob._make, tx.query(sql, LAST_ID, cap)))
 
 
 def count_by_task_queue(tx: Transaction, state: State, cap: int | None = None) -> list[TaskQueueCount]:

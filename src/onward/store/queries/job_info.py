@@ -1,6 +1,7 @@
 """Builds a job's `JobInfo` from its row, attempts and records, with what `redact` names hidden."""
 
 import json
+import re
 from collections import defaultdict, namedtuple
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,14 +9,14 @@ from datetime import datetime
 from typing import Any
 
 from onward.model.durations import utc
-from onward.model.failure import load_error
-from onward.model.info import AttemptInfo, JobInfo, LogLine, StepInfo
+from onward.model.failure import ErrorInfo, load_error, storable_text
+from onward.model.info import AttemptInfo, JobInfo, LogLine, Resolution, StepInfo
 from onward.model.messages import STREAM_END, StreamEnd
 from onward.model.records import REPLAYED_KINDS, Record, RecordKind, RecordStatus
 from onward.model.redaction import Redactor
 from onward.model.states import Outcome, State, job_version
 from onward.model.task_spec import GROUP_TASK, JobOptions, load_options
-from onward.store.db.transaction import Transaction
+from onward.store.db.transaction import Row, Transaction
 from onward.store.jobs import code_gates
 from onward.store.queries import messages
 from onward.store.queries.queues import paused_queues
@@ -28,29 +29,34 @@ _JobColumns = namedtuple(
     "id task state queue priority args result error cancel_reason options attempt worker pending gate "
     "created_at due_at expires_at started_at ended_at workflow parent",
 )
-_RecordColumns = namedtuple(
-    "_RecordColumns", "job_id kind name status style value attempt recorded_at until ordinal detail"
+RecordColumns = namedtuple(
+    "RecordColumns", "job_id kind name status style value attempt recorded_at until ordinal detail"
 )
+SELECT_ATTEMPTS = "SELECT job_id, number, outcome, started_at, ended_at, worker, error FROM onward_attempts"
 
 
 def load_job_info(tx: Transaction, ids: list[str]) -> list[JobInfo]:
     """Returns the `JobInfo` of each job in the order of `ids`, without those that are no longer stored."""
+    attempt_rows = tx.query(f"{SELECT_ATTEMPTS} WHERE job_id IN (?ids) ORDER BY job_id, number", ids)
+    sql = (
+        f"SELECT {', '.join(RecordColumns._fields)} FROM onward_records "
+        "WHERE job_id IN (?ids) ORDER BY ordinal, recorded_at"
+    )
+    return build_job_info(tx, ids, attempt_rows, list(map(RecordColumns._make, tx.query(sql, ids))))
+
+
+def build_job_info(
+    tx: Transaction, ids: list[str], attempt_rows: list[Row], record_rows: list[RecordColumns]
+) -> list[JobInfo]:
+    """Like `load_job_info`, with these rows of `SELECT_ATTEMPTS` and these records, each in order."""
     sql = f"SELECT {', '.join(_JobColumns._fields)} FROM onward_jobs WHERE id IN (?ids)"
     jobs = {job.id: job for job in map(_JobColumns._make, tx.query(sql, ids))}
     attempts, records = defaultdict(list), defaultdict(list)
-    sql = (
-        "SELECT job_id, number, outcome, started_at, ended_at, worker, error FROM onward_attempts "
-        "WHERE job_id IN (?ids) ORDER BY job_id, number"
-    )
-    for job_id, number, outcome, started_at, ended_at, worker, error in tx.query(sql, ids):
+    for job_id, number, outcome, started_at, ended_at, worker, error in attempt_rows:
         attempts[job_id].append(
             AttemptInfo(number, Outcome(outcome), utc(started_at), utc(ended_at), worker, load_error(error))
         )
-    sql = (
-        f"SELECT {', '.join(_RecordColumns._fields)} FROM onward_records "
-        "WHERE job_id IN (?ids) ORDER BY ordinal, recorded_at"
-    )
-    for record in map(_RecordColumns._make, tx.query(sql, ids)):
+    for record in record_rows:
         records[record.job_id].append(record)
     redactors = build_redactors(tx, {job.id: job.args for job in jobs.values()})
     queued = [job for job in jobs.values() if job.state == State.QUEUED]
@@ -74,13 +80,19 @@ def _job_info(
     job: _JobColumns,
     options: JobOptions,
     attempts: list[AttemptInfo],
-    records: list[_RecordColumns],
+    records: list[RecordColumns],
     redactor: Redactor,
     waiting_for: str | None,
     unserved: bool,
 ) -> JobInfo:
     state = State(job.state)
-    attempts = [replace(attempt, error=redactor.error(attempt.error)) for attempt in attempts]
+    failed_steps, errors = _failed_steps(records, redactor), _caught_errors(records)
+    attempts = [
+        replace(
+            attempt, error=redactor.error(attempt.error), failed_steps=failed_steps.get(attempt.number, ())
+        )
+        for attempt in attempts
+    ]
     if state in (State.RUNNING, State.SUCCEEDED) and job.task != GROUP_TASK:
         # A running or successful attempt has no row in `onward_attempts`.
         outcome = Outcome.SUCCEEDED if state is State.SUCCEEDED else None
@@ -115,7 +127,9 @@ def _job_info(
         labels=tuple(map(redactor.text, options.get("labels", ()))),
         headers={name: redactor.value(stored) for name, stored in options.get("headers", {}).items()},
         attempts=attempts,
-        steps=[_step_info(record, state, redactor) for record in records if record.kind in REPLAYED_KINDS],
+        steps=[
+            _step_info(record, state, redactor, errors) for record in records if record.kind in REPLAYED_KINDS
+        ],
         metadata=values_of(RecordKind.METADATA),
         signals=values_of(RecordKind.SIGNAL),
         logs=_log_lines(records, redactor),
@@ -131,6 +145,9 @@ def _job_info(
         schedule=options.get("schedule"),
         scheduled_for=_utc_or_none(options.get("scheduled_for")),
         unserved=unserved,
+        resolutions=[
+            _resolution(record, redactor) for record in records if record.kind == RecordKind.RESOLUTION
+        ],
         stream_length=StreamEnd.load(stream_end).position,
         run=options.get("run", 1),
         copy_of=options.get("copy_of"),
@@ -139,19 +156,54 @@ def _job_info(
     )
 
 
-def _step_info(record: _RecordColumns, state: State, redactor: Redactor) -> StepInfo:
-    status, result = record.status, None
+def _failed_steps(records: list[RecordColumns], redactor: Redactor) -> dict[int, tuple[str, ...]]:
+    """Returns the steps whose error ended an attempt, by that attempt's number."""
+    return {
+        record.attempt: tuple(redactor.text(name) for _, name in json.loads(record.value or "[]"))
+        for record in records
+        if (record.kind, record.name) == (RecordKind.FAILURE, "raised_in")
+    }
+
+
+def _caught_errors(records: list[RecordColumns]) -> dict[tuple[str, str], str]:
+    """Returns the stored error that each step or wait raised last, by its kind and name."""
+    calls = [
+        json.loads(record.value) for record in records if record.kind == RecordKind.CALL and record.value
+    ]
+    calls.sort(key=lambda call: call["number"])
+    return {(call["kind"], call["name"]): call["error"] for call in calls if call["error"]}
+
+
+def _resolution(record: RecordColumns, redactor: Redactor) -> Resolution:
+    step, happened = json.loads(record.value)
+    return Resolution(redactor.text(step), happened, record.attempt, utc(record.recorded_at))
+
+
+def _step_error(stored: str | None) -> ErrorInfo | None:
+    try:
+        error = json.loads(stored or "")
+        return ErrorInfo(re.split("[:.]", error["classes"][0])[-1], storable_text(error["message"]))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+def _step_info(
+    record: RecordColumns, state: State, redactor: Redactor, errors: dict[tuple[str, str], str]
+) -> StepInfo:
+    status, result, error = record.status, None, None
     if status in (RecordStatus.INTENT, RecordStatus.UNPROVEN):
         status = "started" if state is State.RUNNING else "in_doubt"
     elif status == RecordStatus.DONE:
         result = redactor.value(record.value)
+    elif status == RecordStatus.ERROR:  # format 1 kept the error in the step's own record
+        error = redactor.error(_step_error(errors.get((record.kind, record.name), record.value)))
     name, kind = redactor.text(record.name), record.style or record.kind
     return StepInfo(
-        name, kind, status, result, record.attempt, utc(record.recorded_at), _utc_or_none(record.until)
+        name, kind, status, result, record.attempt, utc(record.recorded_at), _utc_or_none(record.until), error
     )
 
 
-def _log_lines(records: Sequence[_RecordColumns], redactor: Redactor) -> list[LogLine]:
+def _log_lines(records: Sequence[RecordColumns], redactor: Redactor) -> list[LogLine]:
     lines: list[LogLine] = []
     next_ordinal: dict[int, int] = {}  # by attempt; a gap in the ordinals means that lines were dropped
     log_records = [record for record in records if record.kind == RecordKind.LOG]
@@ -165,7 +217,7 @@ def _log_lines(records: Sequence[_RecordColumns], redactor: Redactor) -> list[Lo
 
 
 def _waiting_for(
-    job: _JobColumns, options: JobOptions, records: list[_RecordColumns], unserved: bool, paused: bool
+    job: _JobColumns, options: JobOptions, records: list[RecordColumns], unserved: bool, paused: bool
 ) -> str | None:
     """Says what keeps a job from running, in words that follow "waiting for"."""
     if job.state == State.QUEUED:

@@ -1,6 +1,8 @@
 """Builds the `Redactor` of a stored job. Whatever shows a job's text or values must pass them through it."""
 
 from onward.model.failure import HIDDEN
+from onward.model.messages import sources_of
+from onward.model.records import Record
 from onward.model.redaction import Redactor
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import results
@@ -32,12 +34,18 @@ def build_redactors(
 
 
 def unredacted_step_name(tx: Transaction, job_id: str, shown: str) -> str:
-    """Returns the stored name of the open step or wait that a page has shown, redacted, as `shown`."""
+    """Returns the stored name of the open step, awaited signal or topic shown, redacted, as `shown`."""
     if HIDDEN not in shown:
         return shown
-    sql = "SELECT name FROM onward_records WHERE job_id = ? AND status IN ('intent', 'unproven', 'waiting')"
-    redactor = redactor_of(tx, job_id)
-    if len(names := [name for name in tx.column(sql, job_id) if redactor.text(name) == shown]) != 1:
+    sql = (
+        "SELECT kind, name, detail FROM onward_records WHERE job_id = ? "
+        "AND status IN ('intent', 'unproven', 'waiting')"
+    )
+    redactor, open_names = redactor_of(tx, job_id), set[str]()
+    for kind, name, detail in tx.query(sql, job_id):
+        signals, topics, _ = sources_of(Record(kind, name, detail=detail))
+        open_names.update([*signals, *topics] or [name])
+    if len(names := [name for name in open_names if redactor.text(name) == shown]) != 1:
         raise ValueError(
             f"{shown!r} has a part hidden, and fits {len(names)} open steps. Give the whole name"
         )

@@ -1,6 +1,7 @@
 """Lists the workers, for `app.workers()`, the command line and the dashboard."""
 
 import json
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from onward.model.durations import utc
@@ -33,13 +34,16 @@ def server_connections(tx: Transaction) -> ServerConnections:
 
 
 def workers(tx: Transaction) -> list[WorkerInfo]:
-    """Returns every registered worker, live or not, oldest first.
+    """Returns every registered worker, live or not, oldest first."""
+    sql = f"SELECT worker, count(*) FROM onward_jobs WHERE {state_is(State.RUNNING)} GROUP BY worker"
+    return with_running(tx, dict(tx.query(sql)))
+
+
+def with_running(tx: Transaction, running: Mapping[str, int]) -> list[WorkerInfo]:
+    """Like `workers`, for a caller that knows how many jobs each is running.
 
     A row with the pid 0 is only a placeholder for a worker that is gone, and is left out.
     """
-    running: dict[str, int] = dict(
-        tx.query(f"SELECT worker, count(*) FROM onward_jobs WHERE {state_is(State.RUNNING)} GROUP BY worker")
-    )
     rows = tx.query(
         "SELECT id, app, host, pid, queues, tasks, started_at, seen_at, lease, stopping, problem "
         "FROM onward_workers WHERE pid <> 0 ORDER BY started_at"
@@ -65,5 +69,5 @@ def workers(tx: Transaction) -> list[WorkerInfo]:
 
 
 def live_workers(tx: Transaction) -> list[WorkerInfo]:
-    """Returns the workers whose lease has not run out."""
-    return [worker for worker in workers(tx) if worker.live]
+    """Returns the workers whose lease has not run out, without counting the jobs that they are running."""
+    return [worker for worker in with_running(tx, {}) if worker.live]
