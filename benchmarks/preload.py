@@ -10,7 +10,6 @@ import statistics
 import sys
 import time
 
-from benchmarks.trial import onward_worker
 from onward import App
 
 IMPORT_SECONDS = 5.0
@@ -48,9 +47,12 @@ def run(bench):
 
 
 def measure(flags, count):
+    from benchmarks.trial import onward_worker  # it opens a file, which would keep a worker from preloading
+
     times = []
-    with onward_worker(__name__, "--processes", "1", *flags):
+    with onward_worker(__name__, "--processes", "1", *flags) as worker:
         for _ in range(count):
             _, following = app.enqueue_many([crash.using(priority=1).bind(), since_crash.bind()])
+            assert "cannot preload" not in worker.output, worker.output
             times.append(1000 * following.result(timeout=60))
     return {"median_ms": statistics.median(times), "slowest_ms": max(times)}
