@@ -12,7 +12,7 @@ from onward.client.module_loads import ModuleLoad
 from onward.client.task_registry import TaskRegistry
 from onward.model.errors import ConfigurationError
 from onward.model.new_jobs import JobTemplate
-from onward.task import Task, TaskOptions
+from onward.task import Task, TaskOptions, no_attribute
 from onward.workflow import CallApp
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class SharedTask(Task[..., Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name not in _FROM_THE_APP:
-            raise AttributeError(f"a task has no attribute {name!r}")
+            raise no_attribute(name)
         task = self._declaration.task()
         if name != "template":
             return getattr(task, name)

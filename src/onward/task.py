@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import update_wrapper
-from typing import Any, Generic, NoReturn, ParamSpec, TypedDict, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypedDict, TypeVar, Unpack, cast
 
 from onward.client import enqueue, job_options
 from onward.client.job_options import EnqueueOptions
@@ -17,6 +17,7 @@ from onward.model.new_jobs import NewJob
 from onward.model.retry import DEFAULT, Retry
 from onward.model.task_spec import GROUP_TASK, LimitSpec, TaskSpec
 from onward.model.values import encode_arguments
+from onward.text import celery_names
 from onward.workflow import Call, CallApp, Output, TaskCall
 
 P = ParamSpec("P")
@@ -80,6 +81,11 @@ class Task(Generic[P, R_co]):
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
+
+    if not TYPE_CHECKING:  # or type checkers would accept any attribute
+
+        def __getattr__(self, name):
+            raise no_attribute(name)
 
     def __call__(self, *args: NoReturn, **kwargs: NoReturn) -> NoReturn:
         """Raises `TypeError`, because it would be unclear whether this runs the function or enqueues it."""
@@ -174,11 +180,16 @@ def with_defaults(
     return merged
 
 
+def no_attribute(name: str) -> AttributeError:
+    """Returns the error for an attribute that tasks do not have."""
+    return AttributeError(f"a task has no attribute {name!r}.{celery_names.advice(name)}")
+
+
 def _check_option_names(options: TaskOptions) -> None:
     """Raises `TypeError` for an option that tasks do not have."""
     if unknown := options.keys() - TaskOptions.__annotations__.keys():
         name = min(unknown)
-        hint = names.suggestion(name, TaskOptions.__annotations__)
+        hint = celery_names.advice(name) or names.suggestion(name, TaskOptions.__annotations__)
         hint = " It goes in task.using(...)." if name in EnqueueOptions.__annotations__ else hint
         raise TypeError(f"a task has no option {name!r}.{hint}")
 

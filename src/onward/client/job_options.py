@@ -11,6 +11,7 @@ from onward.model.new_jobs import JobTemplate, Key
 from onward.model.retry import NEVER, Retry
 from onward.model.task_spec import JobOptions, TaskSpec, dump_options
 from onward.model.values import encode
+from onward.text import celery_names
 
 MAX_LABELS = 100
 KEY_KINDS = ("key", "unique", "replace")
@@ -61,7 +62,8 @@ def merge(earlier: EnqueueOptions, later: EnqueueOptions) -> EnqueueOptions:
     if unknown := later.keys() - EnqueueOptions.__annotations__.keys():
         name = min(unknown)
         hint = (
-            names.suggestion(name, EnqueueOptions.__annotations__)
+            celery_names.advice(name)
+            or names.suggestion(name, EnqueueOptions.__annotations__)
             or " A task's own arguments go to enqueue()."
         )
         raise TypeError(f"using() has no option {name!r}.{hint}")
@@ -148,6 +150,8 @@ def retry_policy(retry: Retry | None) -> Retry:
 
 def timeout_seconds(timeout: Duration | None) -> float | None:
     """Returns the option `timeout` in seconds, or None for no timeout."""
+    if timeout == 0:
+        raise ValueError("timeout must be more than zero. For no timeout, use None.")
     return None if timeout is None else durations.seconds(timeout, "timeout", positive=True)
 
 
