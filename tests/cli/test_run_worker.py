@@ -108,15 +108,16 @@ def test_the_app_can_be_named_as_people_do(project, target):
 
 @only_sqlite
 def test_a_log_that_nobody_reads_does_not_stall_the_worker(project):
-    jobs = project.write(SHOP)
+    jobs = project.write(SHOP + "\n    @app.task(retry=None)\n    def fail(): raise ValueError('x' * 9999)")
     jobs.app.enqueue_many(jobs.email.bind("ada") for _ in range(3000))
+    jobs.app.enqueue_many(jobs.fail.bind() for _ in range(20))
     command = [*ONWARD, "worker", "jobs:app", "--burst"]
     with subprocess.Popen(command, cwd=project.folder, stderr=subprocess.PIPE) as worker:
         try:
             assert worker.wait(60) == 0
         finally:
             worker.kill()
-    assert jobs.app.counts()["succeeded"] == 3000
+    assert [jobs.app.counts()[state] for state in ("succeeded", "failed")] == [3000, 20]
 
 
 def test_health_follows_the_worker(project):

@@ -4,8 +4,6 @@ import pytest
 
 from tests.support.marks import only_sqlite
 
-pytestmark = only_sqlite
-
 STATE = """
     import decimal, flask, locale, socket, sqlite3, structlog, tempfile
     from contextvars import ContextVar
@@ -55,6 +53,7 @@ STATE = """
 VARIABLES = ["shop", ["region"], {"service": "shop"}, "2.67", ["app"]]
 
 
+@only_sqlite
 def test_no_job_sees_what_another_left(project):
     (project.folder / "sdk.py").write_text("import os\nos.environ['SDK_HOME'] = 'here'")
     jobs = project.write(
@@ -92,6 +91,7 @@ def test_no_job_sees_what_another_left(project):
     assert [jobs.late.enqueue().result(60) for _ in range(2)] == ["here", "here"]
 
 
+@only_sqlite
 def test_threads_and_listeners_start_with_the_apps_variables_too(project):
     jobs = project.write(
         STATE
@@ -124,7 +124,12 @@ def test_threads_and_listeners_start_with_the_apps_variables_too(project):
     assert project.notes("heard")[0] == VARIABLES
 
 
-@pytest.mark.parametrize("flags", [("--preload",), ("--threads", "2")], ids=str)
+@pytest.mark.parametrize(
+    ("url", "flags"),
+    [("postgres", ("--preload",)), ("sqlite", ("--threads", "2"))],
+    indirect=["url"],
+    ids=str,
+)
 def test_an_app_may_be_patched_by_gevent(project, flags):
     source = """
         from gevent import monkey
@@ -141,6 +146,7 @@ def test_an_app_may_be_patched_by_gevent(project, flags):
         def fan_out(ctx: Context):
             greenlets = gevent.joinall([gevent.spawn(lambda n=n: time.sleep(0.01) or n) for n in range(3)])
             logging.info("joined")
+            hang.using(delay=3600).enqueue()
             return ctx.step("sum", lambda: sum(greenlet.value for greenlet in greenlets))
 
         @app.task(retry=None)

@@ -36,7 +36,7 @@ class FakeLog:
 
     write_once = write
 
-    def traceback(self, failure):
+    def traceback(self, task, job_id, level, text):
         pass
 
     def still_running(self, claim):

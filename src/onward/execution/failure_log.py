@@ -34,7 +34,7 @@ def log_failure(
     """
     # It is looked up this late because `dictConfig` disables the loggers that exist when it is called.
     logger = logging.getLogger(LOGGER)
-    level = logging.ERROR if failure.state in (State.FAILED, State.IN_DOUBT) else logging.WARNING
+    level = logging.ERROR if failure.is_final else logging.WARNING
     if not logger.isEnabledFor(level):
         return
     sequel = _SEQUELS.get(failure.state) or (

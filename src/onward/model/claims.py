@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from onward.model.failure import ErrorInfo
 from onward.model.records import Fence
+from onward.model.states import State
 
 
 class ReplayData(NamedTuple):
@@ -95,6 +96,11 @@ class FailedAttempt(NamedTuple):
     delay: float | None
     summary: str
     error: ErrorInfo
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the job now needs someone to act."""
+        return self.state in (State.FAILED, State.IN_DOUBT)
 
 
 def unlogged_failures(transitions: Sequence[LoggedTransition]) -> list[FailedAttempt]:

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from onward.model.claims import Claim, FailedAttempt, LoggedTransition, Success
+from onward.model.claims import Claim, LoggedTransition, Success
 from onward.model.durations import format_duration
 from onward.model.failure import printable
 from onward.model.states import Outcome, State
@@ -48,16 +48,14 @@ class WorkerLog:
             self._recent.append(text)
             self.write(label, text)
 
-    def traceback(self, failure: FailedAttempt) -> None:
-        """Logs where an attempt was when it was stopped or crashed, if that is known."""
-        if not (trace := failure.error.traceback.rstrip()):
+    def traceback(self, task: str, job_id: str, level: str, text: str) -> None:
+        """Logs the traceback of a failed attempt, if it has one."""
+        if not (text := text.rstrip()):
             return
         if self._as_json:
-            level = _LEVELS.get(failure.state, "warning")
-            line = json_line(level, "traceback", task=failure.task, job_id=failure.job_id, message=trace)
+            self._put(json_line(level, "traceback", task=task, job_id=job_id, message=text) + "\n")
         else:
-            line = text_lines("traceback", f"{failure.task}  {failure.job_id}\n{trace}")
-        self._put(line + "\n")
+            self._put(text_lines("traceback", f"{task}  {job_id}\n{text}") + "\n")
 
     def still_running(self, claim: Claim) -> None:
         """Logs that a job is running."""

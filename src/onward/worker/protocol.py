@@ -324,6 +324,15 @@ class RetryPolicyAnswer(NamedTuple):
     delay: float | None  # None means no more retries
 
 
+class FailureTraceback(NamedTuple):
+    """Hands the worker's log the traceback of a failed attempt that no handler of the app's has taken."""
+
+    task: str
+    job_id: str
+    level: str
+    text: str
+
+
 class FailuresLogged(NamedTuple):
     """Answers a `LogFailures`."""
 
@@ -355,6 +364,7 @@ ToSupervisor = (
     | JobReport
     | CallbackReport
     | TemplateReport
+    | FailureTraceback
 )
 Message = ToRunner | ToSupervisor
 

@@ -230,7 +230,8 @@ class CallbackDispatcher:
             return
         if isinstance(callback, LogCall):
             for failure in callback.failures:
-                self._log.traceback(failure)
+                level = "error" if failure.is_final else "warning"
+                self._log.traceback(failure.task, failure.job_id, level, failure.error.traceback)
             return
         isolate = callback.kind is DeliveryKind.ISOLATED_RETRY
         for event in callback.events.values():

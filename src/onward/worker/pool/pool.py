@@ -36,7 +36,7 @@ class RunnerPool:
     def __init__(
         self, config: WorkerConfig, log: WorkerLog, clock: Clock, start_process: StartProcess
     ) -> None:
-        self._config, self._clock = config, clock
+        self._config, self._log, self._clock = config, log, clock
         self.spawner = Spawner(config, log, clock, start_process)
         self.runners = self.spawner.runners
         self.outbox = Outbox(clock)
@@ -188,6 +188,8 @@ class RunnerPool:
                 self._on_work_ended(runner)
         elif isinstance(message, protocol.ConnectionReport):
             self.connections.handle(runner, message)
+        elif isinstance(message, protocol.FailureTraceback):
+            self._log.traceback(*message)
         elif isinstance(message, protocol.RunnerReady):
             self._on_ready(runner, message)
         elif isinstance(message, protocol.SourcesLoaded):

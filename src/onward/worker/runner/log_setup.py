@@ -10,15 +10,17 @@ from onward.client import current
 from onward.execution import failure_log
 from onward.execution.log_records import watch_log_records
 from onward.text.log_format import json_line, text_lines
+from onward.worker.protocol import FailureTraceback
+from onward.worker.runner.channel import Channel
 
 
-def set_up_logging(as_json: bool) -> None:
+def set_up_logging(as_json: bool, channel: Channel) -> None:
     """Gives the root logger a handler and the level INFO, unless the app has given it its own."""
     watch_log_records()
     root = logging.getLogger()
     if root.handlers:
         return
-    handler = _FallbackHandler()
+    handler = _FallbackHandler(channel)
     handler.setFormatter(_LineFormatter(as_json))
     root.addHandler(handler)
     if root.level == logging.WARNING:
@@ -54,12 +56,22 @@ def _apps_handlers(first: logging.Logger) -> Iterator[logging.Handler]:
 class _FallbackHandler(logging.StreamHandler):  # type: ignore[type-arg]
     """Writes a record to stderr unless a handler of the app's takes it, so that no line appears twice."""
 
+    def __init__(self, channel: Channel) -> None:
+        super().__init__()
+        self._channel = channel
+
     def emit(self, record: logging.LogRecord) -> None:
-        if not any(
+        if any(
             record.levelno >= handler.level and not isinstance(handler, logging.NullHandler)
             for handler in _apps_handlers(logging.getLogger(record.name))
         ):
+            return
+        if record.name != failure_log.LOGGER or not record.exc_text:
             super().emit(record)
+            return
+        # The supervisor logs the failure itself, and adds this. Unlike a runner, it never waits for a reader.
+        task, job_id = (str(getattr(record, name, "")) for name in ("task", "job_id"))
+        self._channel.send(FailureTraceback(task, job_id, record.levelname.lower(), record.exc_text))
 
 
 class _LineFormatter(logging.Formatter):
@@ -72,12 +84,6 @@ class _LineFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         level, attempt = record.levelname.lower(), current.attempt.get()
         job = {} if attempt is None else {"task": attempt.task.name, "job_id": attempt.claim.id}
-        if record.name == failure_log.LOGGER and record.exc_text:
-            # The supervisor logs the failure itself, so this adds only its traceback.
-            job = {name: getattr(record, name, "") for name in ("task", "job_id")}
-            if self._as_json:
-                return json_line(level, "traceback", **job, message=record.exc_text)
-            return text_lines("traceback", "  ".join(job.values()) + "\n" + record.exc_text)
         message = super().format(record)
         if self._as_json:
             return json_line(level, "log", logger=record.name, **job, message=message)

@@ -69,7 +69,7 @@ def main(descriptor: int) -> None:
     except OnwardError as error:
         channel.send(protocol.LoadFailed(str(error)))
         return
-    set_up_logging(setup.json_logs)
+    set_up_logging(setup.json_logs, channel)
     greenlets.pass_interrupts_to_the_job()
     Runner(app, setup, channel, Tickets(descriptors.tickets), state).serve(messages, reporter)
 

@@ -46,7 +46,7 @@ def fork_runners(channel: Channel, own: RunnerDescriptors, opened_before: set[fo
         for descriptor in descriptors:
             os.close(descriptor)
     signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGCHLD, apps_handler)
+    signal.signal(signal.SIGCHLD, apps_handler or signal.SIG_DFL)
     requests.close()
     for received, number in zip(descriptors[1:], own, strict=True):
         os.dup2(received, number)
