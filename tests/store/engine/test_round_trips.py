@@ -2,7 +2,7 @@
 
 import pytest
 
-from onward import Limit, Rate, chain
+from onward import Limit, Rate, chain, every
 from onward.model import starts
 from onward.model.capacity import Capacity
 from onward.model.records import Record
@@ -111,3 +111,12 @@ def test_far_from_the_database_a_rates_slots_are_handed_out_ahead_and_start_on_t
     driver.app.enqueue_many(map(rated.bind, range(3)))
     waits = [starts.times(claim).start_after for claim in driver.claim(3)]
     assert waits == pytest.approx([0.105, 0.155], abs=0.001)
+
+
+def test_the_runs_of_many_schedules_can_be_prefetched_like_plain_jobs(driver):
+    for number in range(3):
+        driver.app.schedules.put(f"schedule-{number}", driver.work.bind(number), every(60))
+    driver.skip(60)
+    result = driver.cycle(capacity=1)
+    assert len(result.claims) == 1
+    assert result.spare_slots["work"] >= 100

@@ -184,7 +184,7 @@ class SlotLedger:
         """How many more jobs with these requests may hold a slot before they start. It may be negative.
 
         They get only the lower half of a limit, and none of one for which jobs wait, so that they keep no job
-        from starting.
+        from starting. The slot of one key or one schedule says nothing of the room for the task's other jobs.
         """
         spare = []
         for request in requests:
@@ -192,7 +192,7 @@ class SlotLedger:
                 continue
             if request.gate in self._stored_sizes or request.gate in self._full or request.gate in self.busy:
                 spare.append(-request.size)
-            elif not request.per_key:
+            elif not request.per_key and not request.gate.startswith(schedule_overlap.GATE_PREFIX):
                 spare.append(request.size // 2 - self._taken[request.gate])
         return min(spare, default=_ANY_NUMBER)
 
