@@ -3,7 +3,7 @@
 import itertools
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -86,17 +86,19 @@ class CallLog:
     def __init__(self, records: Iterable[Record]) -> None:
         self.lock = threading.RLock()  # a job's threads may make calls side by side
         self._began = time.monotonic()
-        self._recorded = {
-            (call.scope, call.key, call.number): call for record in records for call in calls_in(record)
-        }
+        self._recorded: dict[tuple[str, RecordKey, int], RecordedCall] = {}
+        for record in records:
+            for call in calls_in(record):
+                self._recorded[call.scope, call.key, call.number] = call
         self._scopes: defaultdict[str, _CallScope] = defaultdict(_CallScope)
+        last = 0
         for call in self._recorded.values():
             call.is_new, call.acted_on_earlier = False, call.acted_on
             self._scopes[call.scope].tracked[call] = None
-        last = max((max(call.start, call.end) for call in self._recorded.values()), default=0)
+            last = max(last, call.start, call.end)
         self._positions = itertools.count(last + 1)
-        self._counts: Counter[tuple[str, RecordKey]] = Counter()  # this attempt's calls, by scope and key
-        self._unsent = dict[RecordedCall, None]()  # an ordered set of the calls whose records have changed
+        self._counts: dict[tuple[str, RecordKey], int] = {}  # this attempt's calls, by scope and key
+        self._unsent: dict[RecordedCall, None] = {}  # an ordered set of the calls whose records have changed
         self.errors: list[BaseException] = []  # all that calls have raised in this attempt
         # Changes that must be stored before the next effect are counted. So are those known to be stored.
         self.may_skip_calls = False  # the task has read saved metadata, and may resume from there
@@ -114,7 +116,7 @@ class CallLog:
 
     def next_position(self, call: RecordedCall) -> int:
         """Returns the position of something that happens to `call` now, and notes the time in the call."""
-        call.seconds = round(time.monotonic() - self._began, 3)
+        call.seconds = int((time.monotonic() - self._began) * 1000 + 0.5) / 1000  # quicker than `round`
         return next(self._positions)
 
     def call_of(self, step: Record) -> RecordedCall:
@@ -122,7 +124,7 @@ class CallLog:
         outer, key = enclosing_call.get(), (step.kind, step.name)
         scope = outer.id if outer else ""
         with self.lock:
-            number = self._counts[scope, key]
+            number = self._counts.get((scope, key), 0)
             self._counts[scope, key] = number + 1
         if (call := self._recorded.get((scope, key, number))) is None:
             if (call := self._recorded.pop((ANY_SCOPE, key, number), None)) is None:
@@ -204,6 +206,8 @@ class CallLog:
     def take_unsent(self) -> tuple[list[Record], int]:
         """The records to write now, and the number to `confirm` once they are stored."""
         with self.lock:
+            if not self._unsent:
+                return [], self._needed_writes
             calls, self._unsent = self._unsent, {}
             return [record for call in calls for record in _records_to_store(call)], self._needed_writes
 

@@ -26,6 +26,8 @@ class History:
         self._records, self._log = records, log
         self.reached: set[RecordKey] = set()
         self.last_ordinal = 0  # the highest among the calls that were reached
+        if not records:  # a first attempt, whose steps would each pay for looking this up
+            self.calls = {}
         self.has_read_checkpoint = False  # the task has read metadata that an earlier attempt saved
 
     def note_metadata_read(self) -> None:

@@ -68,7 +68,7 @@ class Replay:
         self.closed = False  # the task's function has ended, so no further step may start
         self.call_count = 0  # how many steps and waits the task has come to
         self._completed: set[RecordKey] = set()
-        self._ordinal = max((record.ordinal for record in self.records.values()), default=0)
+        self._ordinal = max(record.ordinal for record in self.records.values()) if stored else 0
         self._orders: dict[str, CallOrder] = {}
 
     @cached_property

@@ -1,7 +1,7 @@
 """What all steps and waits share: looking up their record, storing records, and ending the attempt."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, NoReturn
 
@@ -11,8 +11,8 @@ from onward.execution.frames import traceback_here
 from onward.execution.interrupts import AttemptStopped, StopReason
 from onward.execution.mode import Mode
 from onward.execution.replay.call_log import enclosing_call
-from onward.execution.replay.calls import RecordedCall
-from onward.execution.replay.state import enclosing_steps
+from onward.execution.replay.calls import RecordedCall, RecordKey
+from onward.execution.replay.state import Replay, enclosing_steps
 from onward.model import names
 from onward.model.errors import JobInDoubt
 from onward.model.records import Record, RecordKind, RecordStatus
@@ -23,6 +23,30 @@ if TYPE_CHECKING:
 
 Aliases = str | Iterable[str]  # a call's earlier names, oldest first
 MAX_ALIASES = 100
+
+
+class _RunningStep:
+    """Marks a step as running during a `with` block. Every step uses it, and a generator would be slower."""
+
+    def __init__(self, replay: Replay, key: RecordKey) -> None:
+        self._replay, self._key = replay, key
+
+    def __enter__(self) -> None:
+        self._replay.running.add(self._key)
+        self._replay.failure_counts.entering(self._replay.running)
+        self._inside_token = current.inside_step.set(True)
+        self._enclosing_token = enclosing_steps.set((*enclosing_steps.get(), self._key))
+
+    def __exit__(self, *_: object) -> None:
+        enclosing_steps.reset(self._enclosing_token)
+        current.inside_step.reset(self._inside_token)
+        self._replay.running.discard(self._key)
+
+
+@contextmanager
+def _traced(running: _RunningStep, telemetry: tracing.TelemetryHooks, step: Record) -> Iterator[None]:
+    with running, telemetry.stepping(step):
+        yield
 
 
 class StepBase:
@@ -57,7 +81,8 @@ class StepBase:
         # A call that failed keeps its place, so that the records behind it still count as lying ahead.
         earlier = known or history.calls.get((kind, name))
         ordinal = earlier.ordinal if earlier and earlier.ordinal else self._replay.next_ordinal()
-        history.last_ordinal = max(history.last_ordinal, ordinal)
+        if ordinal > history.last_ordinal:
+            history.last_ordinal = ordinal
         within_step = steps[-1][1] if (steps := enclosing_steps.get()) else ""
         return Record(kind, name, style=style, ordinal=ordinal, within_step=within_step), known
 
@@ -70,21 +95,10 @@ class StepBase:
             self._attempt.step_keys.add_aliases(name, earlier_names)
         return self._replay.history.recorded_name(kind, name, earlier_names)
 
-    @contextmanager
-    def _running(self, step: Record) -> Iterator[None]:
+    def _running(self, step: Record) -> AbstractContextManager[None]:
         """Marks the step as running during the block, and traces it."""
-        key = step.kind, step.name
-        self._replay.running.add(key)
-        self._replay.failure_counts.entering(self._replay.running)
-        inside_token = current.inside_step.set(True)
-        enclosing_token = enclosing_steps.set((*enclosing_steps.get(), key))
-        try:
-            with telemetry.stepping(step) if (telemetry := tracing.telemetry()) else nullcontext():
-                yield
-        finally:
-            enclosing_steps.reset(enclosing_token)
-            current.inside_step.reset(inside_token)
-            self._replay.running.discard(key)
+        running = _RunningStep(self._replay, (step.kind, step.name))
+        return running if (telemetry := tracing.telemetry()) is None else _traced(running, telemetry, step)
 
     def _raise_if_step_stopped(self, step: Record) -> None:
         """Stops again if the step's function has swallowed a stop.

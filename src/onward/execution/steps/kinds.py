@@ -109,7 +109,8 @@ class Steps(StepPolicies, Children, Messages, CodeChanges):
         """
         step, check, once = call.step, options.check, options.once
         undo_records = self._undo_records(step, options.undo)
-        await self._require_stable_key(options.name)
+        if "step_keys" in vars(self._attempt):
+            await self._require_stable_key(options.name)
         with self._running(step):
             await self._await_lease()
             if check is not None and (found := await self._run_check(step, check)) is not _NOT_YET:
@@ -142,7 +143,7 @@ class Steps(StepPolicies, Children, Messages, CodeChanges):
 
     async def _require_stable_key(self, name: str) -> None:
         """Fails the job if a renamed step is about to run with another idempotency key than it had before."""
-        if "step_keys" in vars(self._attempt) and self._attempt.step_keys.was_given_too_early(name):
+        if self._attempt.step_keys.was_given_too_early(name):
             await self._fail(
                 StepMisuse(
                     f"ctx.idempotency_key({name!r}) was called before that step named its aliases, so the "
@@ -217,7 +218,7 @@ class Steps(StepPolicies, Children, Messages, CodeChanges):
         """Stores `value` as the step's result, behind the records in `also`, and returns its record."""
         step = call.step
         try:
-            step = step._replace(value=self._encode_result(step, value))
+            step = step.with_value(self._encode_result(step, value))
         except UnstorableValue as refusal:
             # It happened, so even a manual retry must not run it again. That puts the job in doubt instead.
             known = self._replay.records.get((step.kind, step.name))
@@ -333,6 +334,8 @@ def _is_among(error: Exception, classes: tuple[type[Exception], ...]) -> bool:
 
 
 def _error_classes(safe: "Errors") -> tuple[type[Exception], ...]:
+    if safe == ():
+        return ()
     classes = tuple(safe) if isinstance(safe, Iterable) else (safe,)
     if not all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes):
         raise StepMisuse("safe= takes an exception class, or several")

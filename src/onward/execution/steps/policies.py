@@ -105,7 +105,7 @@ class StepPolicies(Waits):
 
     async def _take_earlier_timeout(self, step: Record) -> TimeoutError | None:
         """The error to raise in place of running the step, if the last attempt was stopped at its timeout."""
-        if (record := self._replay.records.get((RecordKind.STEP_TIMEOUT.value, step.name))) is None:
+        if (record := self._replay.records.get((RecordKind.STEP_TIMEOUT, step.name))) is None:
             return None
         await self._erase([record])
         return TimeoutError(record.value)

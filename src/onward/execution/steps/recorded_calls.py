@@ -2,10 +2,10 @@
 
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
+from onward.execution.attempt_state import AttemptState
 from onward.execution.interrupts import AttemptStopped
 from onward.execution.replay.call_log import enclosing_call
 from onward.execution.replay.calls import CallOutcome, RecordedCall
@@ -18,6 +18,50 @@ from onward.model.values import decode, decode_error, encode_error
 
 # Does a call's work, given any record that its step has, and returns the record of its result.
 Work = Callable[[RecordedCall, Record | None], Awaitable[Record]]
+
+
+class _UnderWay:
+    """Registers a call during a `with` block, and makes it the scope of the calls inside it."""
+
+    def __init__(self, attempt: AttemptState, call: RecordedCall, is_done: bool, on_loop: bool) -> None:
+        self._attempt, self._call, self._is_done, self._on_loop = attempt, call, is_done, on_loop
+        self._order = attempt.replay.order_in(call.scope)
+
+    def __enter__(self) -> None:
+        attempt, call, order = self._attempt, self._call, self._order
+        call.can_wait = self._on_loop or threading.get_ident() != attempt.thread
+        if self._on_loop:
+            self._enter_branches()
+        self._outer_call = enclosing_call.set(call)
+        attempt.replay.under_way[call.kind, call.name] = call
+        order.start(call, self._is_done)
+        if (
+            self._is_done
+            or call.is_repeat
+            or (attempt.claim.attempt > 1 and call.kind == RecordKind.METADATA)
+        ):
+            order.replaying.add(call)
+
+    def _enter_branches(self) -> None:
+        from onward.execution.replay import branches
+
+        call, inner = self._call, branches.Branches()
+        call.task, call.branches = inner.owner, branches.current.get()
+        call.cancel_requests_before = call.task.cancelling()
+        if call.branches is not None:
+            call.timers_fired_before = call.branches.fired_count
+            call.branches.order = self._order
+            call.name_timeouts_around()
+        self._outer_branches = branches.current.set(inner)
+
+    def __exit__(self, *_: object) -> None:
+        call = self._call
+        self._order.leave(call)
+        self._attempt.replay.under_way.pop((call.kind, call.name), None)
+        call.task = call.branches = call.wake = call.result_to_post = None
+        enclosing_call.reset(self._outer_call)
+        if self._on_loop:
+            self._outer_branches.var.reset(self._outer_branches)
 
 
 class CallRunner(StepBase):
@@ -34,20 +78,16 @@ class CallRunner(StepBase):
         In order, it waits for a cancelled call of the same name to end, looks up the call, repeats a recorded
         cancellation or error, does the work if there is no result, and waits until this outcome is next.
         """
-        under_way = self._replay.under_way
-        while (
-            kind != RecordKind.METADATA
-            and (earlier := under_way.get((kind, name)))
-            and self._is_being_cancelled(earlier)
-        ):
+        under_way, is_save = self._replay.under_way, kind == RecordKind.METADATA
+        while not is_save and (earlier := under_way.get((kind, name))) and self._is_being_cancelled(earlier):
             with self._replay.busy():
                 await self._mode.pause()
         step, known = self._reach(kind, name, style)
         call = self._replay.log.call_of(step)
-        if not call.scope and kind != RecordKind.METADATA:
+        if not call.scope and not is_save:
             anchor.set(Anchor(kind, step.name, call.number))
         is_done = known is not None and known.status == RecordStatus.DONE
-        with self._under_way(call, is_done):
+        with _UnderWay(self._attempt, call, is_done, self._mode.is_async):
             if call.awaits_cancellation:
                 await self._repeat_cancellation(call)
             if call.outcome == CallOutcome.ERROR:
@@ -70,54 +110,19 @@ class CallRunner(StepBase):
             self._end(call)
             if call.result_to_post is not None:
                 self._replay.post([call.result_to_post])
-        if kind == RecordKind.METADATA:
+        if is_save:
             return value
-        self._replay.failure_counts.completed(call.key)
+        self._replay.failure_counts.completed(key := call.key)
         if call.is_wait and not is_done:
             self._replay.failure_counts.passed_wait()
         if call.cancellation is None:  # a cancelled task may drop the result, and make the call again
-            self._replay.complete(call.key)
+            self._replay.complete(key)
         return value
 
     def _is_being_cancelled(self, call: RecordedCall) -> bool:
         """Whether the task has cancelled `call`, and the caller can wait for that to take effect."""
         can_wait = not self._mode.blocks_event_loop and not self._is_over()
         return can_wait and call.task is not None and bool(call.task.cancelling())
-
-    @contextmanager
-    def _under_way(self, call: RecordedCall, is_done: bool) -> Iterator[None]:
-        """Registers the call during the block, and makes it the scope of the calls inside it."""
-        order, on_loop = self._replay.order_in(call.scope), self._mode.is_async
-        call.can_wait = on_loop or threading.get_ident() != self._attempt.thread
-        if on_loop:
-            from onward.execution.replay import branches
-
-            inner = branches.Branches()
-            call.task, call.branches = inner.owner, branches.current.get()
-            call.cancel_requests_before = call.task.cancelling()
-            if call.branches is not None:
-                call.timers_fired_before = call.branches.fired_count
-                call.branches.order = order
-                call.name_timeouts_around()
-            outer_branches = branches.current.set(inner)
-        outer_call = enclosing_call.set(call)
-        self._replay.under_way[call.key] = call
-        order.start(call, is_done)
-        if (
-            is_done
-            or call.is_repeat
-            or (call.kind == RecordKind.METADATA and self._attempt.claim.attempt > 1)
-        ):
-            order.replaying.add(call)
-        try:
-            yield
-        finally:
-            order.leave(call)
-            self._replay.under_way.pop(call.key, None)
-            call.task = call.branches = call.wake = call.result_to_post = None
-            enclosing_call.reset(outer_call)
-            if on_loop:
-                branches.current.reset(outer_branches)
 
     async def _run(self, call: RecordedCall, known: Record | None, run: Work) -> Record:
         """Does the call's work, and returns its result.
