@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 from urllib.parse import urlsplit
 
 from tests.support.servers import with_port
@@ -67,6 +68,7 @@ class Proxy:
         self.url = with_port(url, self._address[1])
         self._connections, self._drops = [], []
         self._swallow_new = None
+        self.delay = 0.0  # seconds for which each reply is held up
         self._closed = False
         self._lock = threading.Lock()
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
@@ -148,6 +150,8 @@ class Proxy:
             while data := source.recv(65536):
                 with self._lock:
                     inspect(connection, data)
+                if self.delay and source is connection.server:
+                    time.sleep(self.delay)
                 if not connection.swallowed:
                     sink.sendall(data)
         if not connection.swallowed:

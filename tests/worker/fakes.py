@@ -9,6 +9,7 @@ from onward.worker import protocol
 from onward.worker.platform.ticket_pipe import TicketPipe
 from onward.worker.pool.pool import CHECK_INTERVAL, RunnerPool
 from onward.worker.runner.tickets import Tickets
+from onward.worker.supervisor.background import BackgroundCalls
 
 
 class FakeClock:
@@ -167,6 +168,7 @@ class DirectCalls:
     def __init__(self, database):
         self._database, self.read = database, database.read
         self.failures, self.writes = [], 0
+        self.background, self.close = BackgroundCalls(), database.close
 
     def write(self, work, lock_timeout=None):
         self.writes += 1

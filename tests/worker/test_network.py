@@ -1,4 +1,4 @@
-"""Real workers beside a frozen one, and what becomes of their prefetched jobs."""
+"""Real workers a network away or beside a frozen one, and what becomes of their prefetched jobs."""
 
 import signal
 
@@ -60,3 +60,29 @@ def test_jobs_that_only_waited_in_a_killed_worker_are_charged_no_attempt(project
     project.worker("--processes", "1")
     assert [job.result(60) for job in batch[1:]] == [2, 1, 1, 1, 1]
     assert [len(job.info().attempts) for job in batch[1:]] == [2, 1, 1, 1, 1]
+
+
+def test_far_from_the_database_no_write_is_lost_or_overtaken_when_connections_break(project_at, proxy):
+    project = project_at(proxy.url)
+    jobs = project.write("""
+        @app.task
+        def order(ctx: Context, n):
+            for step in range(3):
+                ctx.progress(step, 3)
+                ctx.step(f"pay-{step}", lambda: note("paid", [n, step]), once=True)
+            ctx.progress(3, 3)
+            time.sleep(0.01)
+    """)
+    orders = jobs.app.enqueue_many(map(jobs.order.bind, range(60)))
+    proxy.delay = 0.002
+    project.worker("--processes", "2", "--threads", "2")
+    for paid in (40, 100):
+        project.wait_for("paid", paid, timeout=60)
+        proxy.cut(b"onward_records")
+    wait_until(lambda: len(project.notes("paid")) >= 180, 120)
+    proxy.delay = 0.0
+    for job in orders:
+        job.result(60)
+    assert sorted(project.notes("paid")) == [[n, step] for n in range(60) for step in range(3)]
+    infos = [job.info() for job in orders]
+    assert {(len(info.attempts), info.progress.done, len(info.steps)) for info in infos} == {(1, 3, 3)}

@@ -35,6 +35,7 @@ def bloated(direct_postgres_url, make_runners, clock, log, monkeypatch):
         runners = make_runners(
             *map(TaskSpec.load, (spec for (spec,) in driver.sql("SELECT spec FROM onward_tasks")))
         )
+        runners.pool.connections.resize(100, 1)
         config = ClaimConfig("me", "app", runners.manifest.tasks)
         poller = Poller(DirectCalls(driver.database), runners.pool, config, log, clock)
         poller.tick(claiming=True)

@@ -1,6 +1,7 @@
 """The set of file descriptors that a supervisor sleeps on."""
 
 import select
+from collections.abc import Iterable
 
 
 class PollSet:
@@ -24,3 +25,11 @@ class PollSet:
     def wait(self, seconds: float) -> set[int]:
         """Returns the descriptors that are ready, after at most `seconds`."""
         return {descriptor for descriptor, _ in self._poll.poll(max(0.0, seconds) * 1000)}
+
+
+def wait_readable(descriptors: Iterable[int], seconds: float) -> set[int]:
+    """Waits for at most `seconds` until any of these descriptors is readable, and returns those that are."""
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return {descriptor for descriptor, _ in poll.poll(seconds * 1000)}

@@ -16,6 +16,7 @@ from onward.worker.pool.runner_handle import RunnerHandle
 SUPERVISOR_CONNECTIONS = 2  # one for its work, and one that listens and sends late heartbeats
 SHARE_FOR = 0.5  # how far ahead runners are told to pass their connections on
 LOG_AFTER = 0.1  # of waiting for a permit
+SPARE_KEPT_FOR = 10.0  # after its last use by the supervisor
 LOG_INTERVAL = 60.0
 REFUSAL_EXPIRES = 10.0  # a runner that still wants a connection tries again sooner than this
 
@@ -41,6 +42,7 @@ class ConnectionBudget:
         self._held: Counter[_Holder] = Counter()
         self._waiting: dict[_Holder, float] = {}  # since when, oldest first
         self._share_until = 0.0
+        self._spare_used_at: float | None = None  # set while the supervisor has a third connection
         self._logged_at = {"warning": -NEVER, "outage": -NEVER}
         self._refusal = ""
         self._refused_since, self._refused_at = NEVER, -NEVER
@@ -64,6 +66,23 @@ class ConnectionBudget:
                 self._refused_since = NEVER
             case protocol.ConnectionRefused():
                 self._note_refusal(report)
+        self.check()
+
+    def take_spare(self) -> bool:
+        """Returns whether the supervisor may use one more connection now. Runners come first."""
+        has_room = self._room(for_user=True) >= (1 if self._spare_used_at is None else 0)
+        if may_use := has_room and not self._waiting and self._refused_since == NEVER:
+            self._spare_used_at = self._clock.now()
+        return may_use
+
+    def wants_spare_back(self) -> bool:
+        """Returns whether the supervisor is to close its extra connection, and then call `return_spare`."""
+        used_at = self._spare_used_at
+        return used_at is not None and (bool(self._waiting) or self._clock.now() - used_at > SPARE_KEPT_FOR)
+
+    def return_spare(self) -> None:
+        """Notes that the supervisor's extra connection is closed."""
+        self._spare_used_at = None
         self.check()
 
     def remove(self, runner: RunnerHandle) -> None:
@@ -103,7 +122,7 @@ class ConnectionBudget:
         return self._refusal if is_current and self._refused_at - self._refused_since > seconds else None
 
     def _room(self, for_user: bool) -> int:
-        for_runners = self.size - SUPERVISOR_CONNECTIONS
+        for_runners = self.size - SUPERVISOR_CONNECTIONS - (0 if self._spare_used_at is None else 1)
         room = for_runners - self._held.total()
         held_for_user = sum(count for holder, count in self._held.items() if holder.for_user)
         return min(room, for_runners - 1 - held_for_user) if for_user else room

@@ -4,6 +4,8 @@ The database refuses a commit if it fails for any reason but an outage or a busy
 """
 
 from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 
 from onward.model import starts
@@ -13,21 +15,25 @@ from onward.model.failure import ErrorInfo, storable_text
 from onward.model.states import Cause
 from onward.store.concurrency import limits
 from onward.store.db.connection import LockBusy
-from onward.store.db.transaction import Transaction
+from onward.store.db.transaction import FAR_AWAY, Transaction
 from onward.store.engine import cycle
 from onward.store.engine.claim import ClaimConfig
 from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
 from onward.store.jobs import records
-from onward.worker.clock import Clock
+from onward.worker.clock import NEVER, Clock
 from onward.worker.log import WorkerLog
+from onward.worker.platform.polling import wait_readable
 from onward.worker.pool.outbox import PendingReply, send_replies
 from onward.worker.pool.pool import RunnerPool
 from onward.worker.supervisor.database_calls import OUTAGES, DatabaseCalls
+from onward.worker.supervisor.step_priority import StepPriority
 
 # How long a cycle waits for a lock. That is far longer than another worker's cycle holds one.
 LOCK_TIMEOUT = 0.25
 LOCK_TIMEOUT_ROUND_TRIPS = 40
 BLOCKED_SHARE = 0.25  # of that time, for results that have met a busy lock before
+STEPS_EXPECTED_FOR = 1.0  # after the last step
+OVERLAP_ROUND_TRIPS = 20
 SKIP_BUSY_FOR = 2.0  # after a busy lock, claims and timers wait for no lock for this long
 
 
@@ -48,10 +54,14 @@ class Committer:
         self.claim_config = claim_config
         self._lock_timeout = LOCK_TIMEOUT
         self._skip_busy_until = 0.0
+        self._steps_seen_at = -NEVER
+        self.steps = StepPriority(pool, clock)
+        self._is_in_parts = False  # a refused batch is being stored, and no later write may overtake it
 
     def store_steps(self) -> bool:
         """Stores the simple writes that jobs wait for, in one statement. False if a cycle must do it."""
         batch, replies = self._outbox.take_awaited_writes()
+        self._steps_seen_at = self._clock.now()
         try:
             stored = self._database.write_statement(lambda tx: records.write_simple(tx, batch.writes))
         except OUTAGES:
@@ -61,6 +71,7 @@ class Committer:
             stored = set()
         if is_whole := batch.claims() <= stored:
             send_replies(replies, stored)
+            self.steps.note_answered(replies)
         else:  # a cycle finds out whose write was refused, or whose job is lost or only locked
             self._outbox.put_back(batch, replies)
         return is_whole
@@ -122,7 +133,14 @@ class Committer:
             began, lease_time = self._clock.now(), self._clock.lease_time()
             return cycle.run(tx, claim_config, batch, request, began)
 
-        result = self._database.write(work, lock_timeout)
+        if self.overlaps_steps():
+            future = self._database.write_in_background(work, lock_timeout)
+            try:
+                self._store_steps_until(future, {fence.job_id for fence, _ in batch.writes})
+            finally:
+                result = self._database.wait_for(future)
+        else:
+            result = self._database.write(work, lock_timeout)
         self._lock_timeout = max(LOCK_TIMEOUT, LOCK_TIMEOUT_ROUND_TRIPS * result.round_trip)
         if result.claims:
             took = self._clock.now() - began
@@ -134,6 +152,40 @@ class Committer:
                 )
                 claim_config.start_slack = limits.START_SLACK + 2 * took + dispatcher.plan.longest_wait
         return result
+
+    def overlaps_steps(self) -> bool:
+        """Whether a cycle now runs in the background, so that steps need not wait for its round trips."""
+        return (
+            self._clock.now() < self._steps_seen_at + STEPS_EXPECTED_FOR
+            and self._pool.dispatcher.plan.round_trip >= FAR_AWAY
+            and not (self._outbox.blocked.pieces or self._database.background.is_busy or self._is_in_parts)
+            and self._pool.connections.take_spare()
+        )
+
+    def _store_steps_until(self, cycle_result: "Future[CycleResult]", in_cycle: set[str]) -> None:
+        """Serves the runners and stores their steps while a cycle runs, unless that takes unusually long.
+
+        `in_cycle` has the jobs with writes in the cycle, which their later writes must not overtake.
+        """
+        deadline = self._clock.now() + OVERLAP_ROUND_TRIPS * self._pool.dispatcher.plan.round_trip
+        background = self._database.background
+        while not cycle_result.done() and (left := deadline - self._clock.now()) > 0:
+            live = [
+                runner.process.fileno() for runner in self._pool.runners if not runner.process.disconnected
+            ]
+            if self._outbox.writes.awaited:
+                left = max(0.0, self.steps.gather_until() - self._clock.now())
+            self._pool.tick(ready := wait_readable([background.fileno(), *live], left))
+            if background.fileno() in ready:
+                background.drain()
+            is_gathering = self.steps.gather_until() > self._clock.now()
+            if (writes := self._outbox.writes.awaited) and not (is_gathering or cycle_result.done()):
+                if any(fence.job_id in in_cycle for fence, _ in writes) or not records.are_simple(writes):
+                    return
+                with suppress(OnwardError):  # an outage, which the cycle or the next one reports
+                    if self.store_steps():
+                        continue
+                return
 
     def _with_rate_deadlines(self, claims: list[Claim], stale_at: float) -> list[Claim]:
         """Has the jobs with a rate handed back if they would start later than their slots allow for."""
@@ -151,12 +203,15 @@ class Committer:
     def _store_by_job(self, batch: Batch, replies: list[PendingReply]) -> None:
         """Stores a refused batch one job at a time, so that one bad write cannot block the rest."""
         valid_claims: set[tuple[str, int]] = set()
+        self._is_in_parts = True
         try:
             for part in batch.by_job():
                 valid_claims |= self._store_or_fail(part).current_claims
         except OnwardError:
             self._outbox.put_back(batch, replies)
             raise
+        finally:
+            self._is_in_parts = False
         send_replies(replies, valid_claims)
 
     def _store_or_fail(self, part: Batch) -> CycleResult:

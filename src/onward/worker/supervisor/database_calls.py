@@ -12,6 +12,7 @@ from onward.store.db import migrations
 from onward.store.db.database import Database
 from onward.store.db.transaction import Transaction
 from onward.worker.log import WorkerLog
+from onward.worker.supervisor.background import BackgroundCalls
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class DatabaseCalls:
         self._database = database
         self.is_local_file = database.location.dialect.capabilities.local_file
         self._check_runners = check_runners
+        self.background = BackgroundCalls()
         self._busy_since = time.monotonic()
         self._pool_lock = threading.Lock()  # its holder may use the runner pool
         self._pool_lock.acquire()
@@ -68,17 +70,16 @@ class DatabaseCalls:
         return self._call(lambda: self._database.read(work))
 
     def read_in_background(self, work: Callable[[Transaction], T]) -> "Future[T]":
-        """Starts `work`, which only reads, in a thread of its own and on one snapshot."""
-        future: Future[T] = Future()
+        """Starts `work`, which only reads, on one snapshot. It takes a second connection."""
+        return self.background.start(lambda: self._database.read(work, snapshot=True))
 
-        def run() -> None:
-            try:
-                future.set_result(self._database.read(work, snapshot=True))
-            except Exception as error:
-                future.set_exception(error)
+    def write_in_background(self, work: Callable[[Transaction], T], lock_timeout: float) -> "Future[T]":
+        """Starts what `write` does. It takes a second connection. Call `wait_for` for the result."""
+        return self.background.start(lambda: self._database.write(work, lock_timeout=lock_timeout))
 
-        threading.Thread(target=run, name="onward-read", daemon=True).start()
-        return future
+    def wait_for(self, future: "Future[T]") -> T:
+        """Returns the result of a call in the background, or raises its error."""
+        return self._call(future.result)
 
     def check_schema(self, tx: Transaction) -> None:
         """Raises `SchemaMismatch` if a newer release has migrated the database, unless that is allowed."""

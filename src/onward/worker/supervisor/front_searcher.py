@@ -3,15 +3,15 @@
 `store/engine/start_positions.py` explains why.
 """
 
-from collections.abc import Callable
 from concurrent.futures import Future
 
-from onward.store.db.transaction import Transaction
 from onward.store.engine import task_queues
 from onward.store.engine.claim import ClaimConfig
 from onward.store.engine.start_positions import StartPositions
 from onward.store.engine.task_queues import FrontSearch
 from onward.worker.clock import NEVER, Clock
+from onward.worker.pool.connection_budget import ConnectionBudget
+from onward.worker.supervisor.database_calls import DatabaseCalls
 
 MAX_DEAD_ENTRIES = 20_000  # that a search from the front may pass, which takes a few milliseconds
 PAUSE_FACTOR = 3.0  # a search is followed by a pause this many times as long, unless one is asked for
@@ -21,19 +21,15 @@ CHECK_INTERVAL = 0.01
 class FrontSearcher:
     """Gives a claim configuration start positions while they are needed, and keeps them complete."""
 
-    def __init__(
-        self,
-        read_in_background: Callable[[Callable[[Transaction], FrontSearch]], "Future[FrontSearch]"],
-        clock: Clock,
-    ) -> None:
-        self._read_in_background, self._clock = read_in_background, clock
+    def __init__(self, database: DatabaseCalls, connections: ConnectionBudget, clock: Clock) -> None:
+        self._database, self._connections, self._clock = database, connections, clock
         self._search: Future[FrontSearch] | None = None
         self._began = self._search_at = 0.0
         self._is_wanted = False
 
     def note_dead_entries(self, claim_config: ClaimConfig, count: int) -> None:
         """Starts to use positions if a poll from the front has passed this many dead entries."""
-        if count > MAX_DEAD_ENTRIES and claim_config.positions is None:
+        if count > MAX_DEAD_ENTRIES and claim_config.positions is None and self._connections.take_spare():
             claim_config.positions = StartPositions()
             self.search_soon()
 
@@ -56,7 +52,10 @@ class FrontSearcher:
         now = self._clock.now()
         if (search := self._search) is None:
             if self._is_wanted or now >= self._search_at:
-                self._search = self._read_in_background(task_queues.search_fronts)
+                if not self._connections.take_spare():
+                    claim_config.positions = None
+                    return True
+                self._search = self._database.read_in_background(task_queues.search_fronts)
                 self._began, self._is_wanted = now, False
             return False
         if not search.done():

@@ -22,7 +22,6 @@ from onward.worker.supervisor.committer import Committer
 from onward.worker.supervisor.database_calls import DatabaseCalls
 from onward.worker.supervisor.event_retries import EventRetries
 from onward.worker.supervisor.front_searcher import FrontSearcher
-from onward.worker.supervisor.step_priority import StepPriority
 
 POLL_SOON = 0.005
 # Notifications are rate-limited. Each says how long the next will be held back, and workers poll this often
@@ -52,13 +51,13 @@ class Poller:
         self._task_queues: list[TaskQueue] = []  # those that had jobs when last seen
         self._may_have_jobs = self._may_have_events = True
         self._event_retries = EventRetries(clock)
-        self._searcher = FrontSearcher(database.read_in_background, clock)
+        self._searcher = FrontSearcher(database, pool.connections, clock)
         self._events_drained_for: ClaimConfig | None = None
         self._poll_at = self._quiet_until = 0.0
         self._timers_at = self._timers_not_before = self._events_not_before = 0.0
         self._timer_retry = MIN_TIMER_RETRY
         self._timer_due = False
-        self._steps = StepPriority(pool, clock)
+        self._steps = self._committer.steps
 
     @property
     def claim_config(self) -> ClaimConfig:
@@ -110,21 +109,24 @@ class Poller:
 
     def tick(self, claiming: bool) -> None:
         """Stores what is due. If `claiming`, it also fires timers, claims and polls."""
+        if self._pool.connections.wants_spare_back() and not self._database.background.is_busy:
+            self._database.close()
+            self._pool.connections.return_spare()
         self._committer.retry_blocked()
         if claiming and self._searcher.tick(self.claim_config):
             self._may_have_jobs = True
         now, outbox = self._clock.now(), self._pool.outbox
         if min(self._steps.pause_until(), self._timers_at) > now:
             return
-        writes, replies = outbox.writes.awaited, outbox.pending_replies
-        if not (
-            writes and now < self._timers_at and self._steps.steps_come_first() and records.are_simple(writes)
-        ):
-            self._cycle_and_poll(claiming)
-        elif self._committer.store_steps():
-            self._steps.note_answered(replies)
-        else:
-            self._steps.end()
+        writes = outbox.writes.awaited
+        steps_come_first = now < self._timers_at and self._steps.steps_come_first()
+        if writes and (steps_come_first or self._committer.overlaps_steps()) and records.are_simple(writes):
+            if self._committer.store_steps():
+                if steps_come_first:
+                    return
+            else:
+                self._steps.end()
+        self._cycle_and_poll(claiming)
 
     def _cycle_and_poll(self, claiming: bool) -> None:
         now, pool = self._clock.now(), self._pool

@@ -1,7 +1,7 @@
 """Decides when steps are stored ahead of other work. Jobs wait for steps, and the rest is cheaper in batches.
 
-A statement for steps alone takes one round trip, and a cycle takes several. The supervisor does one thing at
-a time, so a step that comes just after either has begun waits for all of it.
+A statement for steps alone takes one round trip, and a cycle takes several. A step that comes just after
+such a statement was sent waits for all of it, so across a network the next one waits a moment to fill up.
 """
 
 from onward.store.db.transaction import FAR_AWAY
@@ -43,14 +43,19 @@ class StepPriority:
         """Makes a cycle come next."""
         self._first_until = self._idle_until = self._gather_until = 0.0
 
+    def gather_until(self) -> float:
+        """Returns until when to wait for the jobs that were just answered, or 0 if all have been heard."""
+        if self._clock.now() >= self._gather_until:
+            return 0.0
+        outbox = self._pool.outbox
+        heard = {reply.fence.job_id for reply in outbox.pending_replies}
+        is_missing = self._answered - heard - {claim.id for claim, _, _, _ in outbox.batch.successes}
+        return self._gather_until if is_missing else 0.0
+
     def pause_until(self) -> float:
         """Returns until when to start nothing, because steps are expected. It is 0 or past if none is."""
-        outbox = self._pool.outbox
-        if self._clock.now() < self._gather_until:
-            heard = {reply.fence.job_id for reply in outbox.pending_replies}
-            if self._answered - heard - {claim.id for claim, _, _, _ in outbox.batch.successes}:
-                return self._gather_until
-        return self._idle_until if not outbox.pending_replies and self.steps_come_first() else 0.0
+        is_idle = not self._pool.outbox.pending_replies and self.steps_come_first()
+        return max(self.gather_until(), self._idle_until if is_idle else 0.0)
 
     def steps_come_first(self) -> bool:
         """Whether to store only steps for now."""
