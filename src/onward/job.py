@@ -20,8 +20,9 @@ from onward.model.states import State
 from onward.model.values import Hints, decode, encode
 from onward.store.db.transaction import Transaction
 from onward.store.engine import admin, signals
+from onward.store.engine.batches import runner
 from onward.store.jobs import mailboxes, results
-from onward.store.queries import job_info, messages, workflows
+from onward.store.queries import job_info, messages, search, workflows
 
 T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
@@ -131,21 +132,28 @@ class Job(Generic[R_co]):
         if not isinstance(reason, str):
             raise TypeError(f"the reason must be a string, not {type(reason).__name__}")
         reason = storable_text(reason, 1000)
-        return self._change(lambda tx: admin.cancel(tx, self.id, reason))
+        return self._change(lambda tx: admin.cancel(tx, [self.id], reason).of_the_only_job())
 
     def retry(self) -> None:
         """Runs a failed or cancelled job again, or a scheduled one now.
 
         A job that runs again keeps its recorded steps, and gets a fresh retry budget.
         """
-        self._change(lambda tx: admin.retry(tx, self.id))
+        self._change(lambda tx: admin.retry(tx, [self.id]).of_the_only_job())
 
     def delete(self) -> None:
         """Removes a job that is not running, with its history.
 
         On the job that a workflow's `enqueue` returned, this cancels and deletes the whole workflow.
         """
-        self._change(lambda tx: admin.delete(tx, self.id))
+
+        def work(tx: Transaction) -> bool:
+            admin.delete(tx, [self.id]).of_the_only_job()
+            return bool(tx.cascade_owners)
+
+        # A member can start just as a large workflow is cancelled, which then stays. The next try says so.
+        while self._change(work) and self._app.database.read(lambda tx: search.exists(tx, self.id)):
+            pass
 
     def signal(self, name: str, value: Any = None) -> bool:
         """Sends `value` to the job's `ctx.receive(name)`.
@@ -221,8 +229,8 @@ class Job(Generic[R_co]):
         return self._app.tasks.annotations
 
     def _change(self, work: Callable[[Transaction], T]) -> T:
-        """Runs `work`, which changes this job, in a transaction of its own."""
-        return self._app.database.write(work)
+        """Runs `work`, which changes this job, in a transaction of its own, and finishes what it sets off."""
+        return runner.write(self._app.database, work)
 
     def _decode(self, stored: str) -> R_co:
         return cast(R_co, decode(stored, self._hints))

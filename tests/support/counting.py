@@ -1,6 +1,7 @@
-"""Counts the statements that Onward sends to its database."""
+"""Counts the statements that Onward sends to its database, and the rows and bytes that it reads."""
 
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import pytest
 
@@ -8,6 +9,7 @@ from onward.store.db.postgres import connection as postgres
 from onward.store.db.postgres.connection import PostgresConnection
 from onward.store.db.postgres.libpq import LibpqClient
 from onward.store.db.sqlite.connection import SQLiteConnection
+from onward.store.db.transaction import Transaction
 
 # These begin and end every transaction, whatever it does.
 _POSTGRES_CONTROL = {
@@ -37,6 +39,39 @@ def statements(app):
         for name in ("query", "execute") if connection is SQLiteConnection else ("_hold_back",):
             patch.setattr(connection, name, recording(getattr(connection, name)))
         yield executed
+
+
+@dataclass
+class Reading:
+    """What one transaction has read."""
+
+    rows: int = 0
+    bytes: int = 0
+
+
+@contextmanager
+def readings():
+    """Yields a list that gains a `Reading` for each transaction that this process begins meanwhile."""
+    found, reset = [Reading()], Transaction.reset
+
+    def begin(self, *args):
+        found.append(Reading())
+        reset(self, *args)
+
+    def counting(method):
+        def counted(self, *args):
+            rows = method(self, *args)
+            found[-1].rows += len(rows)
+            found[-1].bytes += sum(len(value) for row in rows for value in row if isinstance(value, str))
+            return rows
+
+        return counted
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Transaction, "reset", begin)
+        patch.setattr(SQLiteConnection, "query", counting(SQLiteConnection.query))
+        patch.setattr(PostgresConnection, "_rows_of", counting(PostgresConnection._rows_of))
+        yield found
 
 
 @contextmanager

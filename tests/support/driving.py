@@ -13,6 +13,7 @@ from onward.model.claims import AttemptResult
 from onward.model.states import Cause
 from onward.model.values.decoding import stored_arguments
 from onward.store.engine import cycle, due, propagate, prune, workers
+from onward.store.engine.batches import runner
 from onward.store.engine.claim import ClaimConfig
 from onward.store.engine.rescue import rescue
 from onward.store.jobs import task_specs
@@ -91,6 +92,13 @@ class StoreDriver:
 
         while self.database.write(work):
             pass
+        # A worker rests between the batches of a cascade, and this clock stands still.
+        runner.finish(self.database, self.cascade_owners())
+
+    def cascade_owners(self):
+        """Returns the workflows and jobs whose cascades are under way."""
+        sql = "SELECT owner FROM onward_deferred WHERE owner IS NOT NULL"
+        return set(self.database.read(lambda tx: tx.column(sql)))
 
     def claim(self, capacity=1, **options):
         """Claims up to `capacity` jobs in one transaction, and returns the claims."""

@@ -1,12 +1,11 @@
 """Acts on many jobs or undelivered events at once, for the Python API, the command line and the dashboard.
 
 Jobs are retried, cancelled or deleted, and events are resent or discarded. They are chosen by their ids or
-by a filter, and all are changed in short transactions by `write_in_batches`.
+by a filter, and all are changed in short transactions, each of a few round trips.
 """
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
@@ -15,9 +14,9 @@ from onward.model.errors import InvalidState, JobNotFound
 from onward.model.ids import id_after, parse_id
 from onward.model.states import FINISHED, State
 from onward.store.db.database import Database
-from onward.store.db.savepoints import savepoint
 from onward.store.db.transaction import Transaction, chunks
 from onward.store.engine import admin
+from onward.store.engine.batches import runner
 from onward.store.jobs.undelivered_events import EventAction, resend_or_discard
 from onward.store.queries import search, undelivered_events
 from onward.store.queries.reach import JobAction
@@ -26,9 +25,9 @@ from onward.store.workflows import descendants
 
 T = TypeVar("T")
 
-JOB_BATCH_SIZE = 50  # each transaction holds the global lock, which workers need, so it stays short
+JOB_BATCH_SIZE = 1000
 EVENT_BATCH_SIZE = 1000
-PAUSE_BETWEEN_BATCHES = 0.003  # SQLite's writers poll for the lock, and would otherwise never find it free
+_TIMED_PAGE_SIZE = 200  # for an action with a timeout
 
 PAST_TENSE = {
     "retry": "Retried",
@@ -110,19 +109,18 @@ def act_on_matching(
     stops soon after that many seconds, and `progress.before` says whether any jobs are left to search.
     """
     job_filter, progress = with_default_states(action, job_filter), progress or BulkProgress()
-    write = app.database.write
     started = time.monotonic()
 
     def find_next(before: str | None) -> IdPage:
         if timeout is not None:
-            return search.find_page(app.database, job_filter, 4 * JOB_BATCH_SIZE, before)
-        ids = app.database.read(lambda tx: search.find_ids(tx, job_filter, 20 * JOB_BATCH_SIZE, before))
+            return search.find_page(app.database, job_filter, _TIMED_PAGE_SIZE, before)
+        ids = app.database.read(lambda tx: search.find_ids(tx, job_filter, JOB_BATCH_SIZE, before))
         return IdPage(ids, ids[-1] if ids else None)
 
     while True:
         page = find_next(progress.before)
         work = partial(apply_to_matching, action, job_filter)
-        for done, refusals in write_in_batches(write, work, chunks(page.ids, JOB_BATCH_SIZE)):
+        for (done, refusals), _ in write_in_batches(app.database, work, page.ids):
             progress.result = progress.result.plus(done, refusals)
             yield progress.result
         progress.before = page.older
@@ -131,11 +129,11 @@ def act_on_matching(
 
 
 def act_on_ids(app: HasDatabase, action: JobAction, ids: Iterable[str]) -> ResultByIds:
-    """Applies an action to the named jobs, in their order. An id that no job has counts as a refusal."""
-    write = app.database.write
-    batches = chunks(list(dict.fromkeys(ids)), JOB_BATCH_SIZE)
+    """Applies an action to the named jobs. An id that no job has counts as a refusal."""
     result = ResultByIds([], set(), [])
-    for batch_result in write_in_batches(write, partial(_apply_to_named, action), batches):
+    for batch_result, _ in write_in_batches(
+        app.database, partial(_apply_to_named, action), list(dict.fromkeys(ids))
+    ):
         result.done.extend(batch_result.done)
         result.stopping.update(batch_result.stopping)
         result.refusals.extend(batch_result.refusals)
@@ -157,103 +155,120 @@ def act_on_events(
             yield batch
             before = batch[-1]
 
-    def work(tx: Transaction, batch: list[str]) -> int:
-        return resend_or_discard(tx, action, batch)
+    done = 0
+    for batch in chunks(ids, EVENT_BATCH_SIZE) if ids else matching_batches():
+        done += app.database.write(partial(_resend_or_discard, action, list(batch)), repeatable=True)
+        time.sleep(runner.PAUSE_BETWEEN_BATCHES)
+    return done
 
-    batches = chunks(ids, EVENT_BATCH_SIZE) if ids else matching_batches()
-    return sum(write_in_batches(partial(app.database.write, repeatable=True), work, batches))
+
+def _resend_or_discard(action: EventAction, ids: list[str], tx: Transaction) -> int:
+    return resend_or_discard(tx, action, ids)
 
 
 def write_in_batches(
-    write: Callable[[Callable[[Transaction], T]], T],
-    work: Callable[[Transaction, list[str]], T],
-    batches: Iterable[Sequence[str]],
-) -> Iterator[T]:
-    """Runs `work` on each batch of ids in a transaction of its own, and yields what it returns."""
+    database: Database, work: Callable[[Transaction, list[str]], tuple[T, list[str]]], ids: list[str]
+) -> Iterator[tuple[T, list[str]]]:
+    """Runs `work` on each batch of ids in a transaction of its own, and finishes what that sets off.
 
-    def work_on(batch: Sequence[str], tx: Transaction) -> T:
-        return work(tx, list(batch))
-
-    for batch in batches:
-        yield write(partial(work_on, batch))
-        time.sleep(PAUSE_BETWEEN_BATCHES)
-
-
-def _apply(tx: Transaction, action: JobAction, job_id: str) -> State | None:
-    """Applies an action to one job, in a savepoint so that a refusal leaves the rest of the batch whole.
-
-    A cancel returns the job's state.
+    `work` returns its result, and the ids for which it had no room. This yields each result, with all the
+    ids that are still to do.
     """
-    with savepoint(tx):
-        if action == "cancel":
-            return admin.cancel(tx, job_id, _CANCEL_REASON)
-        if action == "retry":
-            admin.retry(tx, job_id)
-        else:
-            admin.delete(tx, job_id)
-        return None
+
+    def work_on(batch: list[str], tx: Transaction) -> tuple[T, list[str]]:
+        return work(tx, batch)
+
+    while ids:
+        result, later = runner.write(database, partial(work_on, ids[:JOB_BATCH_SIZE]))
+        ids = later + ids[JOB_BATCH_SIZE:]
+        yield result, ids
+        time.sleep(runner.PAUSE_BETWEEN_BATCHES)
 
 
-def _apply_to_named(action: JobAction, tx: Transaction, ids: list[str]) -> ResultByIds:
-    result = ResultByIds([], set(), [])
+def _apply(tx: Transaction, action: JobAction, ids: list[str]) -> tuple[admin.Outcomes, list[str]]:
+    """Applies an action to jobs. Also returns those that it has not got to."""
+    if action == "cancel":
+        outcomes = admin.cancel(tx, ids, _CANCEL_REASON)
+    else:
+        outcomes = admin.retry(tx, ids) if action == "retry" else admin.delete(tx, ids)
+    return outcomes, [each for each in ids if each not in outcomes.done and each not in outcomes.refusals]
+
+
+def _apply_to_named(action: JobAction, tx: Transaction, ids: list[str]) -> tuple[ResultByIds, list[str]]:
+    refusals, valid = {}, {}
     for given in ids:
         try:
-            job_id = parse_id(given)
-            if _apply(tx, action, job_id) is State.RUNNING:
-                result.stopping.add(job_id)
-            result.done.append(job_id)
-        except (InvalidState, JobNotFound) as refusal:
-            result.refusals.append(str(refusal))
-    return result
+            valid[parse_id(given)] = given
+        except JobNotFound as refusal:
+            refusals[given] = str(refusal)
+    outcomes, later = _apply(tx, action, list(valid))
+    refusals |= {valid[job_id]: str(error) for job_id, error in outcomes.refusals.items()}
+    stopping = {job_id for job_id, state in outcomes.done.items() if state is State.RUNNING}
+    return ResultByIds(
+        list(outcomes.done), stopping, [refusals[each] for each in ids if each in refusals]
+    ), later
 
 
 def apply_to_matching(
     action: JobAction, job_filter: JobFilter, tx: Transaction, ids: list[str]
-) -> tuple[int, list[str]]:
-    """Applies an action to those of `ids` that still match. Returns how many changed, and the refusals."""
-    done, refusals = 0, []
-    matching = search.still_matching(tx, job_filter, ids)
-    if action == "cancel":
-        done += _cancel_ancestors_first(tx, job_filter, matching)
-    # A workflow's last job is its newest, and deleting that one deletes the rest.
-    for job_id in reversed(matching) if action == "delete" else matching:
-        try:
-            if action != "cancel" or not _is_stopping_with_parent(tx, job_id):
-                _apply(tx, action, job_id)
-            done += 1
-        except JobNotFound:
-            if action == "delete":  # it was deleted with its workflow
-                done += 1
-        except InvalidState as refusal:
-            if search.still_matching(tx, job_filter, [job_id]):
-                refusals.append(str(refusal))
-            else:  # the action on an earlier job of its workflow changed this one too
-                done += 1
-    return done, refusals
+) -> tuple[tuple[int, list[str]], list[str]]:
+    """Applies an action to those of `ids` that still match.
+
+    Returns how many changed and the refusals, and then the ids that are left for another transaction.
+    """
+    done, chosen = 0, search.still_matching(tx, job_filter, ids)
+    if action == "cancel" and chosen:
+        done, chosen = _cancel_ancestors_first(tx, job_filter, chosen)
+    if not chosen:
+        return (done, []), []
+    outcomes, later = _apply(tx, action, chosen)
+    refused = [job_id for job_id, error in outcomes.refusals.items() if isinstance(error, InvalidState)]
+    # The others were changed along with another job of their workflow, or by someone else just now.
+    unchanged = search.still_matching(tx, job_filter, refused) if refused else []
+    done += len(outcomes.done) + len(refused) - len(unchanged)
+    return (done, [str(outcomes.refusals[job_id]) for job_id in unchanged]), later
 
 
-def _cancel_ancestors_first(tx: Transaction, job_filter: JobFilter, ids: list[str]) -> int:
-    """Cancels the matching ancestors of these jobs. Returns how many other matching jobs that has ended.
+def _cancel_ancestors_first(tx: Transaction, job_filter: JobFilter, ids: list[str]) -> tuple[int, list[str]]:
+    """Cancels the matching ancestors of these jobs.
+
+    Returns how many matching jobs are done with by that, and those of `ids` that are not.
 
     Jobs come newest first. If a child went before its parent, the parent would wake and fail on its join,
     and retrying the parent would not bring the child back.
     """
-    parents = {job.parent for job in descendants.with_ancestors(tx, ids) if job.parent is not None}
-    if not parents or not (ancestors := search.still_matching(tx, job_filter, list(parents))):
-        return 0
-    below = {child.id for children in descendants.descendants(tx, ancestors).values() for child in children}
-    others = search.still_matching(tx, job_filter, list(below.union(ancestors).difference(ids)))
-    for job_id in sorted(set(ancestors) - below):
-        with suppress(InvalidState):  # a refusal is counted when that job's own batch comes
-            if not _is_stopping_with_parent(tx, job_id):
-                _apply(tx, "cancel", job_id)
-    return len(others) - len(search.still_matching(tx, job_filter, others))
+    lineage = descendants.with_ancestors(tx, ids)
+    parents = {job.parent for job in lineage}
+    if parents == {None}:
+        return 0, ids
+    unfinished = [job.id for job in lineage if job.id in parents and job.ended_at is None]
+    ancestors = search.still_matching(tx, job_filter, unfinished) if unfinished else []
+    below = {each.id: each for some in descendants.descendants(tx, ancestors).values() for each in some}
+    others = _matching_among(tx, job_filter, {*below, *ancestors}.difference(ids))
+    topmost = set(ancestors).difference(below)
+    cancelled = admin.cancel(tx, sorted(topmost - _stopping_with_parent(tx, topmost)), _CANCEL_REASON).done
+    # What a cascade has yet to reach will have been cancelled before the next batch.
+    doomed = {each.id for each in below.values() if tx.cascade_owners and each.state not in FINISHED}
+    ended = {job_id for job_id in doomed if below[job_id].state != State.RUNNING}
+    left = _matching_among(tx, job_filter, others - ended)
+    settled = {*cancelled, *doomed} | _stopping_with_parent(tx, ids)
+    chosen = [job_id for job_id in ids if job_id not in settled]
+    return len(others) - len(left) + len(ids) - len(chosen), chosen
 
 
-def _is_stopping_with_parent(tx: Transaction, job_id: str) -> bool:
-    """Returns whether a job is being cancelled because its parent was.
+def _matching_among(tx: Transaction, job_filter: JobFilter, ids: set[str]) -> set[str]:
+    return {
+        job_id
+        for some in chunks(sorted(ids), 10 * JOB_BATCH_SIZE)
+        for job_id in search.still_matching(tx, job_filter, list(some))
+    }
+
+
+def _stopping_with_parent(tx: Transaction, ids: Iterable[str]) -> set[str]:
+    """Returns those of these jobs that are being cancelled because their parent was.
 
     Such a job must keep that reason, so that retrying the parent brings it back.
     """
-    sql = "SELECT cancel_reason FROM onward_jobs WHERE id = ? AND ended_at IS NULL"
-    return descendants.cancelled_with(tx.value(sql, job_id)) is not None
+    sql = "SELECT id, cancel_reason FROM onward_jobs WHERE id IN (?ids) AND ended_at IS NULL"
+    rows = tx.query(f"{sql} AND cancel_reason IS NOT NULL", list(ids))
+    return {job_id for job_id, reason in rows if descendants.cancelled_with(reason) is not None}

@@ -19,6 +19,7 @@ from onward.model.write_buffer import Write
 from onward.store.db.database import Database
 from onward.store.db.transaction import Transaction
 from onward.store.engine import cycle, due, workers
+from onward.store.engine.batches import runner
 from onward.store.engine.claim import ClaimConfig
 from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
 from onward.store.jobs import undelivered_events
@@ -182,4 +183,7 @@ class InlineWorker:
 
     def _commit(self, batch: Batch, request: CycleRequest) -> CycleResult:
         # By a clock that always reads zero, an attempt takes no virtual time.
-        return self.database.write(lambda tx: cycle.run(tx, self._claim_config, batch, request, 0.0))
+        def work(tx: Transaction) -> CycleResult:
+            return cycle.run(tx, self._claim_config, batch, request, 0.0)
+
+        return runner.write(self.database, work)

@@ -20,11 +20,11 @@ from onward.client.operations.confirmation import describe_job_change
 from onward.model.errors import JobNotFound
 from onward.model.ids import parse_id
 from onward.model.states import State
-from onward.store.db.transaction import Transaction, chunks
+from onward.store.db.transaction import Transaction
 from onward.store.engine import propagate
 from onward.store.jobs.results import not_found
 from onward.store.queries import search
-from onward.store.queries.reach import JobAction, JobStatus, load_status, reach
+from onward.store.queries.reach import JobAction, JobStatus, Reached, load_status, reach
 from onward.store.queries.search import JobFilter
 from onward.store.workflows import descendants
 from onward.text.format import format_count
@@ -237,24 +237,19 @@ def carry_out(app: bulk.HasDatabase, plan: Plan, timeout: float | None = None) -
     With a `timeout` it stops soon after that many seconds. The last result then has the `rest`.
     """
     ids = sorted(plan.jobs, reverse=goes_newest_first(plan.action))
-    started, taken = time.monotonic(), 0
-    for result in bulk.write_in_batches(
-        partial(app.database.write, with_global_lock=True),
-        partial(_apply, plan),
-        chunks(ids, bulk.JOB_BATCH_SIZE),
-    ):
-        taken += bulk.JOB_BATCH_SIZE
-        if timeout is not None and taken < len(ids) and time.monotonic() - started > timeout:
+    started = time.monotonic()
+    for result, left in bulk.write_in_batches(app.database, partial(_apply, plan), ids):
+        if timeout is not None and left and time.monotonic() - started > timeout:
             # A job that was done may be reached again by a later one, as a workflow's last job is.
-            rest = {job_id: plan.jobs[job_id] for job_id in ids[taken:]}
-            result.rest = replace(plan, jobs=rest, others=plan.others | set(ids[:taken]))
+            rest = {job_id: plan.jobs[job_id] for job_id in left}
+            result.rest = replace(plan, jobs=rest, others=plan.others | (plan.jobs.keys() - rest.keys()))
         yield result
         if result.rest is not None:
             return
 
 
-def _apply(plan: Plan, tx: Transaction, ids: list[str]) -> BatchResult:
-    """Applies the action to those of a plan's `ids` that are as they were seen."""
+def _apply(plan: Plan, tx: Transaction, ids: list[str]) -> tuple[BatchResult, list[str]]:
+    """Applies the action to those of a plan's `ids` that are as they were seen. Also returns any left."""
     with propagate.unit_of_work(tx) as rows:
         rows.load(sorted(ids))  # locks them, so that they stay as they are checked
     result, found, jobs = BatchResult(), load_status(tx, ids), []
@@ -281,18 +276,28 @@ def _apply(plan: Plan, tx: Transaction, ids: list[str]) -> BatchResult:
             if job.workflow is not None and job.workflow in grown
         ]
         jobs = [job for job in jobs if job.workflow not in grown]
+    later: list[str] = []
     if jobs:
         chosen = [job.id for job in jobs]
         before = {job.id: job for job in jobs} | load_status(tx, reached)
         states = tuple({State(job.state) for job in jobs})
-        _, refusals = bulk.apply_to_matching(plan.action, JobFilter(states, among=tuple(chosen)), tx, chosen)
+        job_filter = JobFilter(states, among=tuple(chosen))
+        (_, refusals), later = bulk.apply_to_matching(plan.action, job_filter, tx, chosen)
         result.refusals += refusals
-        _count_changes(tx, plan, before, result)
+        # A cascade goes on after this transaction. What it has yet to change is counted as predicted.
+        coming = {}
+        if tx.cascade_owners:
+            begun = [
+                job for job in jobs if job.id not in later and not any(job.id in each for each in refusals)
+            ]
+            coming = {job.id: Reached(plan.action, job.workflow) for job in begun}
+            coming |= reached if len(begun) == len(jobs) else reach(tx, plan.action, begun)
+        _count_changes(tx, plan, before, coming, result)
         # One that was told to stop before needs nothing.
         result.already += sum(
             plan.action == "cancel" and job.state == State.RUNNING and job.is_cancelled for job in jobs
         )
-    return result
+    return result, later
 
 
 def _is_as_seen(plan: Plan, job: JobStatus) -> bool:
@@ -309,14 +314,17 @@ def _needs_nothing(action: JobAction, job: JobStatus) -> bool:
     return action == "cancel" and bool(job.is_cancelled)
 
 
-def _count_changes(tx: Transaction, plan: Plan, before: dict[str, JobStatus], result: BatchResult) -> None:
+def _count_changes(
+    tx: Transaction, plan: Plan, before: dict[str, JobStatus], coming: dict[str, Reached], result: BatchResult
+) -> None:
     """Adds to `result` what has happened to each job, by comparing it with how it was `before`."""
     after = load_status(tx, before)
     for job_id, was in before.items():
         now = after.get(job_id)
-        if (
-            happened := _what_happened(was, now, may_be_woken=job_id in plan.jobs and plan.action == "retry")
-        ) is None:
+        happened = _what_happened(was, now, may_be_woken=job_id in plan.jobs and plan.action == "retry")
+        if job_id in coming:
+            happened = coming[job_id].action
+        if happened is None:
             continue
         if job_id in plan.jobs and happened == plan.action:
             result.done.append(job_id)

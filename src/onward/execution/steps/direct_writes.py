@@ -97,7 +97,10 @@ def spawn(attempt: AttemptState, spawns: Sequence[tuple[Record, Submission]]) ->
                 value=json.dumps(job.id), style=step.style if is_child else "detached"
             )
         records.put(tx, [(fence, [done[step.name] for step, _ in fresh])])
-        propagate.cancel_late_child(tx, fence.job_id)
+        children = [
+            job.id for (step, _), job in zip(fresh, stored, strict=True) if done[step.name].style == "spawn"
+        ]
+        propagate.cancel_late_children(tx, fence.job_id, children)
         job_ids = [json.loads(done[step.name].value or "") for step, _ in spawns]
         return [
             (done[step.name], StoredJobId(job_id, job_id != new.id))

@@ -2,6 +2,7 @@
 
 SQL is written once, with `?` for a parameter and `IN (?ids)` or `IN (?names)` for a list of ids or of
 other text. `FOR UPDATE` and `SKIP LOCKED` mean nothing on SQLite, which has one writer at a time.
+`octet_length` gives a value's size without sending the value.
 
 Across a network, each wait for an answer costs a round trip. So `execute_later`, `query_later`, `insert`,
 `update` and `lock` may hold their statements back, until an answer is needed or the transaction commits.
@@ -44,6 +45,9 @@ class Transaction(ABC):
         self.wakes_workers = False  # workers are to be notified when it commits
         self.repeated = False  # an earlier try at this same work may have committed
         self.task_specs: dict[str, LaterRows] = {}  # the queries that have asked for each task's spec
+        # What its cascades have used of a batch, and whose are left to finish. See `workflows/cascades.py`.
+        self.cascade_jobs = self.cascade_bytes = 0
+        self.cascade_owners: set[str] = set()
         self.skips_busy = False  # work whose lock is busy is to be put off, where that is possible
 
     @property

@@ -1,23 +1,49 @@
 """What people do to a job or a queue: cancel, retry, delete, resolve, pause and resume.
 
 The actions on a job lock it and its workflow, and raise `InvalidState` if its state does not allow them.
+Cancel, retry and delete take many jobs at a time, with no query for each. Run them with
+`batches.runner.write`, which finishes what one transaction has no room for.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-from onward.model.errors import InvalidState
+from onward.model.errors import InvalidState, JobNotFound
 from onward.model.names import suggestion
 from onward.model.records import Fence, Record, RecordKind, RecordStatus
-from onward.model.states import ENDED_PHASES, Phase, State
+from onward.model.states import Phase, State
 from onward.store.concurrency import locks, schedule_overlap
+from onward.store.db.savepoints import savepoint
 from onward.store.db.transaction import Transaction
 from onward.store.engine import manual_retry, propagate, prune
+from onward.store.engine.batches import deletion
 from onward.store.jobs import records, state
 from onward.store.jobs.results import not_found
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
-from onward.store.workflows import cancellation, dependencies, phases, rollback, waits
+from onward.store.workflows import cancellation, cascades, dependencies, phases
+from onward.store.workflows.cascades import Cascade
+
+_END_SLEEPS = """
+UPDATE onward_records SET until = ? WHERE job_id IN (?ids)
+AND kind IN ('sleep', 'retry') AND status = 'waiting'
+"""
+
+
+@dataclass(slots=True)
+class Outcomes:
+    """What an action has done to each of some jobs. Any that it lacks are for another transaction."""
+
+    done: dict[str, State] = field(default_factory=dict)  # each with its state afterwards
+    refusals: dict[str, InvalidState | JobNotFound] = field(default_factory=dict)
+
+    def of_the_only_job(self) -> State:
+        """The job's state after an action on one job. Raises its refusal if it has one."""
+        for error in self.refusals.values():
+            raise error
+        (job_state,) = self.done.values()
+        return job_state
 
 
 @contextmanager
@@ -34,97 +60,142 @@ def refusal(job: JobRow, verb: str, why: str) -> InvalidState:
     return InvalidState(f"cannot {verb} job {job.id}, which is {job.state}: {why}")
 
 
-def cancel(tx: Transaction, job_id: str, reason: str) -> State:
-    """Cancels a job or a workflow. Returns the job's state, which is `running` until its code has stopped."""
-    with changing(tx, job_id) as (jobs, job):
-        if job.is_undo and job.pending:
-            raise refusal(job, "cancel", "it is an undo that waits for an earlier one. Delete it to skip it")
-        if not _stop_with_workflow(jobs, job, reason):
-            raise refusal(job, "cancel", "it has already finished")
-    return job.state
+def _load(jobs: UnitOfWork, ids: list[str], outcomes: Outcomes, waits_for: Iterable[Cascade]) -> list[JobRow]:
+    """Locks the jobs of an action. Raises `CascadeUnderWay` if one that it `waits_for` may reach them."""
+    rows = jobs.load(ids)
+    outcomes.refusals |= {job_id: not_found(job_id) for job_id in ids if not jobs.is_loaded(job_id)}
+    cascades.require_finished(
+        jobs.tx, [cascades.FAMILIES, *(job.workflow or job.id for job in rows)], waits_for
+    )
+    return rows
 
 
-def _stop_with_workflow(jobs: UnitOfWork, job: JobRow, reason: str) -> bool:
-    """Cancels a job, and all of a workflow if it is the last job. False if nothing was unfinished."""
-    if job.workflow == job.id:
-        targets = [member for member in phases.unfinished_members(jobs, job.id) if not member.is_undo]
-    else:
-        targets = [] if job.state.finished else [job]
-    for target in targets:
-        if not target.state.finished:
-            cancellation.stop(jobs, target, reason)
-    return bool(targets)
-
-
-def retry(tx: Transaction, job_id: str) -> None:
-    """Runs a failed or cancelled job again, or a scheduled job now."""
-    with changing(tx, job_id) as (jobs, job):
-        if job.state is State.SCHEDULED:
-            sql = (
-                "UPDATE onward_records SET until = ? "
-                "WHERE job_id = ? AND kind IN ('sleep', 'retry') AND status = 'waiting'"
-            )
-            tx.execute(sql, tx.now, job.id)
-            job.due_at = tx.now
-            state.wake(jobs, job)
-        elif job.state is State.IN_DOUBT:
-            raise refusal(job, "retry", "first say whether its step took effect, with resolve")
-        elif job.state in (State.FAILED, State.CANCELLED):
-            manual_retry.retry(jobs, job)
-            waits.restart_timed_out(tx, list(jobs.runnable))
+def cancel(tx: Transaction, ids: list[str], reason: str) -> Outcomes:
+    """Cancels jobs and workflows. A job's state stays `running` until its code has stopped."""
+    outcomes = Outcomes()
+    with propagate.unit_of_work(tx) as jobs:
+        rows = _load(jobs, ids, outcomes, waits_for=[Cascade.RETRY])
+        for job in rows:
+            if job.is_undo and job.pending:
+                why = "it is an undo that waits for an earlier one. Delete it to skip it"
+                outcomes.refusals[job.id] = refusal(job, "cancel", why)
+        stopped = _stop_with_workflows(jobs, [job for job in rows if job.id not in outcomes.refusals], reason)
+    for job in rows:
+        if job.id in stopped:
+            outcomes.done[job.id] = job.state
         else:
-            raise refusal(job, "retry", "only a failed, cancelled or scheduled job can be retried")
+            outcomes.refusals.setdefault(job.id, refusal(job, "cancel", "it has already finished"))
+    return outcomes
 
 
-def delete(tx: Transaction, job_id: str) -> None:
-    """Deletes a job, and all of a workflow if it is the last job.
+def _stop_with_workflows(jobs: UnitOfWork, rows: list[JobRow], reason: str) -> set[str]:
+    """Cancels jobs, and all of a workflow with its last job. Returns those with anything unfinished."""
+    workflows = phases.load(jobs.tx, [job.id for job in rows if job.id == job.workflow])
+    live = [each.id for each in workflows if each.unfinished and each.phase in (Phase.OPEN, Phase.UNWINDING)]
+    unfinished = [job for job in rows if not job.state.finished]
+    for job in unfinished:
+        cancellation.stop(jobs, job, reason)
+    cancellation.stop_members(jobs, [cancellation.Stop(each, reason) for each in live])
+    return {*live, *(job.id for job in unfinished)}
+
+
+def retry(tx: Transaction, ids: list[str]) -> Outcomes:
+    """Runs failed or cancelled jobs again, and scheduled ones now. It gets to one of them at least."""
+    outcomes = Outcomes()
+    with propagate.unit_of_work(tx) as jobs:
+        rows = _load(jobs, ids, outcomes, waits_for=Cascade)
+        scheduled, unsuccessful = [], []
+        for job in rows:
+            if job.state is State.SCHEDULED:
+                scheduled.append(job.id)
+                job.due_at = tx.now
+                state.wake(jobs, job)
+            elif job.state in (State.FAILED, State.CANCELLED):
+                unsuccessful.append(job)
+            else:
+                why = "only a failed, cancelled or scheduled job can be retried"
+                if job.state is State.IN_DOUBT:
+                    why = "first say whether its step took effect, with resolve"
+                outcomes.refusals[job.id] = refusal(job, "retry", why)
+        if scheduled:
+            tx.execute_later(_END_SLEEPS, tx.now, scheduled)
+        reached = dict.fromkeys(scheduled) | manual_retry.retry_some(jobs, unsuccessful)
+    outcomes.refusals |= {job_id: error for job_id, error in reached.items() if error is not None}
+    outcomes.done = {job.id: job.state for job in rows if job.id in reached and reached[job.id] is None}
+    return outcomes
+
+
+def delete(tx: Transaction, ids: list[str]) -> Outcomes:
+    """Deletes jobs, and all of a workflow with its last job.
 
     An unfinished job is cancelled first, so that the jobs that depend on it are told.
     """
-    with changing(tx, job_id) as (jobs, job):
-        if job.state is State.RUNNING:
-            raise refusal(job, "delete", "cancel it, and delete it once it has stopped")
-        if job.is_undo:
-            _skip_undo(jobs, job)
-            return
-        _stop_with_workflow(jobs, job, "it was deleted")
-    workflow = phases.workflow_of(tx, job)
-    if not job.state.finished:
-        raise refusal(job, "delete", "it has work to undo. Cancel it, and delete it once that is done")
-    if workflow is not None and workflow.phase not in ENDED_PHASES and _is_needed(tx, job, workflow):
-        raise refusal(job, "delete", "its workflow has not settled. Cancel that, and let any undos finish")
-    if workflow is not None and job.id == workflow.id:
-        prune.remove_workflows(tx, [workflow.id])
-    else:
-        prune.remove_jobs(tx, [job.id])
+    outcomes = Outcomes()
+    with propagate.unit_of_work(tx) as jobs:
+        rows = _load(jobs, ids, outcomes, waits_for=Cascade)
+        for job in rows:
+            if job.state is State.RUNNING:
+                why = "cancel it, and delete it once it has stopped"
+                outcomes.refusals[job.id] = refusal(job, "delete", why)
+        rows = [job for job in rows if job.id not in outcomes.refusals]
+        _skip_undos(jobs, [job for job in rows if job.is_undo])
+    wanted = [job.id for job in rows if not job.is_undo]
+    # Whether a job is still needed shows only after its cancellation, which a refusal must take back.
+    while wanted:
+        used = tx.cascade_jobs, tx.cascade_bytes, tx.cascade_owners.copy()
+        try:
+            with savepoint(tx):
+                _cancel_and_delete(tx, wanted)
+            break
+        except _StillNeeded as needed:
+            tx.cascade_jobs, tx.cascade_bytes, tx.cascade_owners = used
+            outcomes.refusals |= needed.refusals
+            wanted = [job_id for job_id in wanted if job_id not in needed.refusals]
+    outcomes.done = {job.id: job.state for job in rows if job.id not in outcomes.refusals}
+    return outcomes
 
 
-def _is_needed(tx: Transaction, job: JobRow, workflow: phases.WorkflowRow) -> bool:
-    """Whether a workflow that has not ended would lose a result or an undo with this member."""
-    if job.id == workflow.id or job.state is State.SUCCEEDED:
-        return True
-    if "region" in job.options and tx.query("SELECT 1 FROM onward_edges WHERE child = ? LIMIT 1", job.id):
-        return True  # it may be the only sign that the work before it is to be undone
-    return bool(workflow.undoable and (job.may_have_effects or rollback.has_wider_undos(tx, job.id)))
+class _StillNeeded(Exception):
+    """Some jobs cannot be deleted, and their cancellation is to be rolled back."""
+
+    def __init__(self, rows: list[JobRow]) -> None:
+        why = "its workflow has not settled. Cancel that, and let any undos finish"
+        self.refusals = {job.id: refusal(job, "delete", why) for job in rows}
 
 
-def _skip_undo(jobs: UnitOfWork, undo: JobRow) -> None:
-    """Deletes an undo, and lets the rollback go on without it."""
-    tx, workflow = jobs.tx, phases.workflow_of(jobs.tx, undo)
-    if workflow is not None and undo.state is not State.SUCCEEDED:
-        if undo.pending:  # its successor now waits for its predecessor
-            earlier = tx.value("SELECT parent FROM onward_edges WHERE child = ?", undo.id)
-            tx.execute("UPDATE onward_edges SET parent = ? WHERE parent = ?", earlier, undo.id)
-        else:
-            dependencies.mark_done(jobs, [undo.id])
-            workflow.phase = Phase.UNDOING
+def _cancel_and_delete(tx: Transaction, ids: list[str]) -> None:
+    with propagate.unit_of_work(tx) as jobs:
+        rows = jobs.load(ids)
+        _stop_with_workflows(jobs, rows, "it was deleted")
+    whole = {job.id for job in rows if job.id == job.workflow}
+    # A member goes with its workflow, or is judged alone in the next try if that is refused.
+    rows = [job for job in rows if job.id in whole or job.workflow not in whole]
+    if needed := deletion.still_needed(tx, rows):
+        raise _StillNeeded([job for job in rows if job.id in needed])
+    deletion.delete(tx, rows)
+
+
+def _skip_undos(jobs: UnitOfWork, undos: list[JobRow]) -> None:
+    """Deletes undos, and lets their rollbacks go on without them."""
+    if not undos:
+        return
+    tx, skipped = jobs.tx, [undo for undo in undos if undo.state is not State.SUCCEEDED and undo.workflow]
+    workflows = {each.id: each for each in phases.load(tx, list({str(undo.workflow) for undo in skipped}))}
+    dependencies.bypass(tx, [undo.id for undo in skipped if undo.pending])
+    dependencies.mark_done(jobs, [undo.id for undo in skipped if not undo.pending])
+    for undo in skipped:
+        workflow = workflows[str(undo.workflow)]
         workflow.unfinished, workflow.skipped = workflow.unfinished - 1, workflow.skipped + 1
-        phases.advance(jobs, [workflow])
-        locks.release_own(jobs, [undo])
-        schedule_overlap.record_ends(tx, [undo])
-        if "exclusive" in undo.options:
-            jobs.schedules_to_check.add(undo.options["exclusive"])
-    prune.remove_jobs(jobs.for_direct_sql(), [undo.id])
+        if not undo.pending:
+            workflow.phase = Phase.UNDOING
+    phases.advance(jobs, list(workflows.values()))
+    locks.release_own(jobs, skipped)
+    schedule_overlap.record_ends(tx, skipped)
+    jobs.schedules_to_check.update(
+        undo.options["exclusive"] for undo in skipped if "exclusive" in undo.options
+    )
+    jobs.forget(undos)
+    prune.remove_jobs(tx, [undo.id for undo in undos])
 
 
 def resolve(tx: Transaction, job_id: str, step: str, result: str | None) -> None:

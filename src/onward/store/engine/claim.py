@@ -18,6 +18,7 @@ from onward.model.task_spec import TaskSpec, load_options
 from onward.store.concurrency import limits
 from onward.store.db.transaction import Row, Transaction
 from onward.store.engine import admission, task_queues
+from onward.store.engine.batches import claim_holds
 from onward.store.engine.start_positions import StartPositions
 from onward.store.engine.task_queues import Fronts
 from onward.store.jobs import code_gates, records, state_sql, task_specs
@@ -102,6 +103,7 @@ class QueueSurvey:
     def __init__(self, tx: Transaction, claim_config: ClaimConfig, capacity: Capacity | None = None) -> None:
         self._claim_config = claim_config
         self._ready = task_queues.ask_ready(tx, claim_config.positions)
+        self.needs_holds = claim_holds.ask_if_needed(tx) if capacity else list
         # Across a network it pays to ask at once for the fronts of the task queues that had jobs last time.
         is_worthwhile = capacity and not tx.dialect.capabilities.local_file and claim_config.positions is None
         expected = claim_config.recent if is_worthwhile else {}
@@ -139,6 +141,8 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
             fronts, claim_config, {each: gate_of[each] for each in candidates}, left, may_have_more
         )
         taken = _take(jobs, claim_config, shares, gate_of, may_have_more)
+        if survey.needs_holds():
+            taken = claim_holds.hold_back(jobs, taken)
         began = time.monotonic()
         outcome = admission.admit(jobs, claim_config.tasks, taken, claim_config.start_slack)
         claims += outcome.admitted

@@ -10,6 +10,7 @@ from onward.store.concurrency import gate_wakeups, limits, locks
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 from onward.store.engine import arrivals, propagate
+from onward.store.engine.batches import runner
 from onward.store.engine.expiry import EXPIRED
 from onward.store.jobs import deferred, state, state_sql
 from onward.store.jobs.deferred import DeferredKind
@@ -109,7 +110,7 @@ def run_deferred(jobs: UnitOfWork) -> bool:
     if suspects:
         propagate.catch_up(jobs)
         deadlocks.break_cycles(jobs, set(suspects))
-    return bool(taken)
+    return runner.run_due(jobs) or bool(taken)
 
 
 def _expire(jobs: UnitOfWork) -> None:

@@ -1,243 +1,366 @@
-"""Retries a finished job by hand, with the workflow members and spawned jobs that were cancelled with it."""
+"""Decides what goes with a job that is retried by hand: workflow members, and jobs that it has spawned.
+
+It reads a few columns of the whole graph, and changes no job itself. `batches/retry.py` carries its plans
+out. No worker runs this.
+"""
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onward.model.errors import InvalidState
-from onward.model.new_jobs import EdgeKind
+from onward.model.new_jobs import Edge, EdgeKind
 from onward.model.states import Phase, State
-from onward.store.jobs import state, unique_keys
-from onward.store.jobs.unit_of_work import JobRow, UnitOfWork, because_of
-from onward.store.workflows import cancellation, descendants, phases
+from onward.store.db.transaction import Transaction, chunks
+from onward.store.engine.batches import retry
+from onward.store.engine.batches.retry import RetryBatch
+from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
+from onward.store.workflows import cascades, descendants, phases
+from onward.store.workflows.cascades import Cascade, Remainder
+from onward.store.workflows.descendants import Descendant
 from onward.store.workflows.phases import WorkflowRow
 
+_MANY_EDGES = 10  # a job with more children than this has its edges opened in batches of their own
 
-class _Parent(NamedTuple):
-    """A job that another one comes after in its workflow."""
-
-    id: str
-    link: str  # an `EdgeKind`
-    exists: int | None
-
-
-_Parents = dict[str, list[_Parent]]  # by the child's id
-
-_UNSUCCESSFUL = (
-    "SELECT id FROM onward_jobs WHERE workflow = ? AND state || '' IN ('failed', 'cancelled') ORDER BY id"
+_IS_UNSUCCESSFUL = "state || '' IN ('failed', 'cancelled')"
+_UNSUCCESSFUL = f"""
+SELECT workflow, id, state, blame, attempt FROM onward_jobs WHERE workflow IN (?ids) AND {_IS_UNSUCCESSFUL}
+ORDER BY id
+"""
+_COUNTS = (
+    f"SELECT workflow, count(*) FROM onward_jobs WHERE workflow IN (?ids) AND {_IS_UNSUCCESSFUL} GROUP BY 1"
 )
 
 _PARENTS = """
-SELECT e.child, e.parent, e.link, (SELECT 1 FROM onward_jobs WHERE id = e.parent)
+SELECT e.child, e.position, e.parent, e.link, (SELECT state FROM onward_jobs WHERE id = e.parent)
 FROM onward_edges e WHERE e.child IN (?ids)
 """
 
-# Finds a row if retrying a job concerns others: a parent has not succeeded, or it has cancelled a child.
+# The workflows in which retrying a job concerns others: a parent has not succeeded, or it cancelled a child.
 _CONCERNS_OTHERS = """
-SELECT 1 FROM onward_edges e
-WHERE e.child = ? AND (SELECT state FROM onward_jobs WHERE id = e.parent) <> 'succeeded'
-UNION ALL
-SELECT 1 FROM onward_edges e
-WHERE e.parent = ? AND (SELECT blame FROM onward_jobs WHERE id = e.child) = e.parent
-LIMIT 1
+SELECT workflow FROM onward_jobs j WHERE id IN (?ids) AND (
+    EXISTS (SELECT 1 FROM onward_edges e
+        WHERE e.child = j.id AND (SELECT state FROM onward_jobs WHERE id = e.parent) <> 'succeeded')
+    OR EXISTS (SELECT 1 FROM onward_edges e
+        WHERE e.parent = j.id AND (SELECT blame FROM onward_jobs WHERE id = e.child) = e.parent)
+)
+"""
+
+_FINISHED_SPAWNERS = f"""
+SELECT workflow, id FROM onward_jobs j WHERE workflow IN (?ids) AND state || '' IN ('succeeded', 'failed')
+AND {descendants.has_spawned("j.id")}
 """
 
 
-def retry(jobs: UnitOfWork, job: JobRow) -> None:
-    """Makes a failed or cancelled job run again. Raises `InvalidState` if its work was rolled back."""
-    workflow = phases.workflow_of(jobs.tx, job)
-    retried = {job.id}
-    if workflow is None:
-        _retry_rows(jobs, [job])
-    elif job.is_undo:
-        workflow.phase = Phase.UNDOING
-        _retry_rows(jobs, [job])
-    elif workflow.phase in (Phase.OPEN, Phase.CLOSED):
-        retried = _retry_members(jobs, workflow, job)
-    else:
-        raise InvalidState(f"cannot retry job {job.id}: {_why_not(jobs, workflow)}")
-    parents = [each.id for each in jobs.load(retried) if each.attempt]
-    if workflow is not None:
-        phases.save(jobs.tx, [workflow])
-        if workflow.id in retried:  # cancelling a workflow also cancels what its finished members spawned
-            sql = "SELECT id FROM onward_jobs WHERE workflow = ? AND state || '' IN ('succeeded', 'failed')"
-            parents += jobs.tx.column(sql, workflow.id)
-    _retry_descendants(jobs, job, retried, set(parents))
+class _Member(NamedTuple):
+    """A failed or cancelled job of a workflow."""
+
+    id: str
+    state: str
+    blame: str | None
+    attempt: int
 
 
-def _retry_descendants(jobs: UnitOfWork, asked: JobRow, retried: set[str], parents: set[str]) -> None:
-    """Retries the jobs that were cancelled with these parents, and not those cancelled on their own."""
-    tree = descendants.descendants(jobs.tx, parents)
-    family = parents | {child.id for children in tree.values() for child in children}
-    to_retry: dict[str, descendants.Descendant] = {}
-    pending = list(parents)
+# By the child's id: each edge into it, with the parent's state, which is None if that was deleted.
+_Parents = dict[str, list[tuple[Edge, str | None]]]
+
+
+@dataclass(slots=True)
+class _Plan:
+    """The retry of a job that is in no workflow, or of some jobs of one workflow."""
+
+    asked: list[JobRow]
+    workflow: WorkflowRow | None = None
+    own: set[str] = field(default_factory=set)
+    spawners: set[str] = field(default_factory=set)  # the jobs below which others may have been cancelled
+    spawned: dict[str, Descendant] = field(default_factory=dict)
+    edges: list[Edge] = field(default_factory=list)  # known ones, out of the jobs that are retried
+    job_blames: dict[str, str] = field(default_factory=dict)
+    workflow_blames: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        """How many jobs it changes beyond those that were asked for."""
+        return max(0, len(self.own) - len(self.asked)) + len(self.spawned) + len(self.job_blames)
+
+
+def retry_some(jobs: UnitOfWork, asked: list[JobRow]) -> dict[str, InvalidState | None]:
+    """Retries failed or cancelled jobs, until a batch is full.
+
+    Returns those that it got to, each with its refusal if it has one: its work may have been rolled back.
+    """
+    tx, outcomes = jobs.tx, dict[str, InvalidState | None]()
+    workflows = {
+        each.id: each for each in phases.load(tx, list({str(job.workflow) for job in asked if job.workflow}))
+    }
+    plans: dict[str, _Plan] = {}
+    rolled_back = []
+    for job in asked:
+        workflow = workflows.get(job.workflow or "")
+        if job.is_undo or workflow is None:
+            plans[job.id] = _Plan([job], own={job.id}, spawners={job.id} if job.attempt else set())
+        elif workflow.phase in (Phase.OPEN, Phase.CLOSED):
+            plans.setdefault(workflow.id, _Plan([], workflow)).asked.append(job)
+        else:
+            rolled_back.append((job, workflow))
+    outcomes |= _refusals(jobs, rolled_back)
+    chosen = _plan_descendants(jobs, _plan_members(tx, list(plans.values()), outcomes), outcomes)
+    _carry_out(jobs, chosen)
+    return outcomes | {job.id: None for plan in chosen for job in plan.asked if job.id not in outcomes}
+
+
+def _refusals(jobs: UnitOfWork, asked: list[tuple[JobRow, WorkflowRow]]) -> dict[str, InvalidState]:
+    """Says why jobs of workflows that are rolling back, or were rolled back, cannot be retried."""
+    stuck = list({workflow.id for _, workflow in asked if workflow.phase == Phase.STUCK})
+    # Undos have higher ids than the work, and only one of them can have failed.
+    sql = (
+        f"SELECT (SELECT id FROM onward_jobs WHERE workflow = w.id AND {_IS_UNSUCCESSFUL} "
+        "ORDER BY id DESC LIMIT 1) FROM onward_workflows w WHERE id IN (?ids)"
+    )
+    undos = {
+        undo.workflow: undo for undo in jobs.load(filter(None, jobs.tx.column(sql, stuck) if stuck else ()))
+    }
+    refusals = {}
+    for job, workflow in asked:
+        tense = "is being" if workflow.ended_at is None else "was"
+        why = f"its work {tense} rolled back, so its recorded steps no longer hold. Enqueue it anew."
+        if undo := undos.get(workflow.id):
+            why = f"its work is being rolled back, and the undo {undo.id} is {undo.state}. Retry that."
+        refusals[job.id] = InvalidState(f"cannot retry job {job.id}: {why}")
+    return refusals
+
+
+def _plan_members(
+    tx: Transaction, plans: list[_Plan], outcomes: dict[str, InvalidState | None]
+) -> list[_Plan]:
+    """Adds the members that the asked jobs need or had cancelled. Returns the plans that fit a batch."""
+    of_workflow = {plan.workflow.id: plan for plan in plans if plan.workflow is not None}
+    if not of_workflow:
+        return plans
+    wide = set(tx.column(_CONCERNS_OTHERS, [job.id for plan in of_workflow.values() for job in plan.asked]))
+    for plan in plans:
+        if (workflow := plan.workflow) is not None and (
+            _goes_as_a_whole(workflow) or any(job.id in (workflow.id, workflow.blame) for job in plan.asked)
+        ):
+            wide.add(workflow.id)
+    total = 0
+    for workflow_id, count in sorted(tx.query(_COUNTS, list(wide))) if len(wide) > 1 else ():
+        if total and total + count > cascades.BATCH_SIZE:
+            del of_workflow[workflow_id]
+        else:
+            total += count
+    members = {
+        workflow_id: {job.id: _Member(job.id, job.state, job.blame, job.attempt) for job in plan.asked}
+        if workflow_id not in wide
+        else {}
+        for workflow_id, plan in of_workflow.items()
+    }
+    for workflow_id, *fields in tx.query(_UNSUCCESSFUL, list(wide & members.keys())) if wide else ():
+        members[workflow_id][fields[0]] = _Member(*fields)
+    parents = _parents_of(tx, [job_id for some in members.values() for job_id in some])
+    for workflow_id, plan in of_workflow.items():
+        _choose_members(plan, members[workflow_id], parents, outcomes)
+    # Cancelling a workflow also cancels what its finished members spawned.
+    if whole := [workflow_id for workflow_id, plan in of_workflow.items() if workflow_id in plan.own]:
+        for workflow_id, member in tx.query(_FINISHED_SPAWNERS, whole):
+            of_workflow[workflow_id].spawners.add(member)
+    return [plan for plan in plans if plan.own]
+
+
+def _goes_as_a_whole(workflow: WorkflowRow) -> bool:
+    """With undos, all must be retried: any failure that stayed would roll the rest back at once."""
+    return bool(workflow.undoable and workflow.blame)
+
+
+def _parents_of(tx: Transaction, job_ids: list[str]) -> _Parents:
+    parents: _Parents = defaultdict(list)
+    for some in chunks(job_ids, 10 * cascades.BATCH_SIZE):
+        for child, position, parent, link, parent_state in tx.query(_PARENTS, list(some)):
+            parents[child].append((Edge(child, position, parent, link), parent_state))
+    return parents
+
+
+def _choose_members(
+    plan: _Plan, unsuccessful: dict[str, _Member], parents: _Parents, outcomes: dict[str, InvalidState | None]
+) -> None:
+    workflow = plan.workflow
+    assert workflow is not None
+    for job in plan.asked:
+        start = [job.id, workflow.id] if _goes_as_a_whole(workflow) else [job.id]
+        try:
+            plan.own |= _with_ancestors(start, plan.own, unsuccessful, parents)
+        except InvalidState as refusal:
+            outcomes[job.id] = refusal
+    if not plan.own:
+        return
+    _add_dependants(plan, unsuccessful, parents)
+    plan.spawners = {job_id for job_id in plan.own if unsuccessful[job_id].attempt}
+    plan.edges = [edge for child in unsuccessful for edge, _ in parents[child] if edge.parent in plan.own]
+    if (last := unsuccessful.get(workflow.id)) is not None:  # it is cancelled with any member that it needs
+        plan.workflow_blames[workflow.id] = None if last.id in plan.own else last.blame or last.id
+
+
+def _with_ancestors(
+    start: list[str], known: set[str], unsuccessful: dict[str, _Member], parents: _Parents
+) -> set[str]:
+    """The unsuccessful jobs in `start`, and those before them that must run first, but none of `known`."""
+    found: set[str] = set()
+    while start:
+        if (job_id := start.pop()) in found or job_id in known or job_id not in unsuccessful:
+            continue
+        found.add(job_id)
+        for edge, parent_state in parents[job_id]:
+            if edge.link == EdgeKind.NEED and parent_state is None:
+                raise InvalidState(
+                    f"cannot retry job {job_id}: it depends on job {edge.parent}, which was deleted"
+                )
+            if edge.link == EdgeKind.NEED or parent_state == State.CANCELLED:
+                start.append(edge.parent)
+    return found
+
+
+def _add_dependants(plan: _Plan, unsuccessful: dict[str, _Member], parents: _Parents) -> None:
+    """Adds the cancelled jobs that no other failure blocks. The rest are blamed on one that does."""
+    for job in unsuccessful.values():  # parents come first
+        if job.id in plan.own or job.blame is None:
+            continue
+        needs = {edge.parent: seen for edge, seen in parents[job.id] if edge.link == EdgeKind.NEED}
+        if blocking := sorted(each for each in needs if each in unsuccessful and each not in plan.own):
+            # Blame the middle failed parent. Blaming the first or last would rewrite this row on every
+            # retry of a bulk retry.
+            parent = unsuccessful[blocking[len(blocking) // 2]]
+            cause = parent if parent.blame in plan.own else unsuccessful.get(parent.blame or "", parent)
+            if cause.id != job.blame:
+                plan.job_blames[job.id] = cause.id
+                unsuccessful[job.id] = job._replace(blame=cause.id)
+        elif all(needs.values()):
+            plan.own.add(job.id)
+
+
+def _plan_descendants(
+    jobs: UnitOfWork, plans: list[_Plan], outcomes: dict[str, InvalidState | None]
+) -> list[_Plan]:
+    """Adds the jobs that were cancelled with those of each plan. Returns the plans that are to go ahead."""
+    tx = jobs.tx
+    while True:
+        spawners = {job_id for plan in plans for job_id in plan.spawners}
+        if len(plans) <= 1:
+            tree = descendants.descendants(tx, spawners)
+        elif (few := descendants.at_most(tx, spawners, 10 * cascades.BATCH_SIZE)) is None:
+            plans = plans[: len(plans) // 2]
+            continue
+        else:
+            tree = few
+        break
+    if not tree:
+        return plans
+    cascades.require_finished(tx, (each.workflow for some in tree.values() for each in some if each.workflow))
+    for plan in plans:
+        _choose_descendants(plan, tree)
+    spawned = [child for plan in plans for child in plan.spawned.values()]
+    stopping = jobs.load(child.id for child in spawned if child.state == State.RUNNING)
+    sql = "SELECT DISTINCT job_id FROM onward_records WHERE job_id IN (?ids) AND kind = 'step_undo'"
+    undone = set(tx.column(sql, [job.id for job in stopping]) if stopping else ())
+    undone.update(child.id for child in spawned if child.phase not in (None, Phase.OPEN, Phase.CLOSED))
+    members = [child for child in spawned if child.workflow is not None and child.state == State.CANCELLED]
+    parents = _parents_of(tx, [child.id for child in members])
+    sql = "SELECT id, blame FROM onward_workflows WHERE id IN (?ids)"
+    blames: dict[str, str | None] = dict(
+        tx.query(sql, list({str(child.workflow) for child in members})) if members else ()
+    )
+    chosen = []
+    for plan in plans:
+        # The parent would go on as if the work of a child that was rolled back still held.
+        if child_id := min(undone.intersection(plan.spawned), default=None):
+            for job in plan.asked:
+                outcomes[job.id] = InvalidState(
+                    f"cannot retry job {job.id}: job {child_id}, which it spawned, was cancelled with it "
+                    "and is being or was rolled back, so its recorded steps no longer hold. Enqueue it anew."
+                )
+        else:
+            _leave_out_blocked_members(plan, parents, blames)
+            chosen.append(plan)
+    return chosen
+
+
+def _choose_descendants(plan: _Plan, tree: descendants.Tree) -> None:
+    """Finds the jobs that were cancelled with the plan's own, and not those cancelled on their own."""
+    family, pending = set(plan.spawners), list(plan.spawners)
+    while pending:
+        children = [child.id for child in tree.get(pending.pop(), ())]
+        family.update(children)
+        pending += children
+    pending = list(plan.spawners)
     while pending:
         for child in tree.get(pending.pop(), ()):
             cause = descendants.cancelled_with(child.cancel_reason)
             # A cause outside the family is an ancestor of the job that is retried.
-            if cause is not None and (cause in retried or cause in to_retry or cause not in family):
-                to_retry[child.id] = child
-            if child.id in to_retry or child.cancel_reason is None:
+            if cause is not None and (cause in plan.own or cause in plan.spawned or cause not in family):
+                plan.spawned[child.id] = child
+            if child.id in plan.spawned or child.cancel_reason is None:
                 pending.append(child.id)
-    if not to_retry:
-        return
-    children = jobs.load(sorted(to_retry))
-    _refuse_if_rolled_back(jobs, asked, children, to_retry)
-    for child_job in children:
-        if child_job.state is State.RUNNING:
-            state.request_cancel(jobs, child_job, cancellation.RESTARTING)
-    cancelled = [job for job in children if job.state is State.CANCELLED]
-    _retry_rows(jobs, [job for job in cancelled if job.workflow is None], keep_delay=True)
-    if members := [job for job in cancelled if job.workflow is not None]:
-        _retry_spawned_members(jobs, members)
 
 
-def _refuse_if_rolled_back(
-    jobs: UnitOfWork, asked: JobRow, children: list[JobRow], found: dict[str, descendants.Descendant]
-) -> None:
-    """Raises `InvalidState` if the work of one of these spawned jobs is being or was rolled back.
-
-    The parent would go on as if the work of such a child still held.
-    """
-    undone = [job.id for job in children if found[job.id].phase not in (None, Phase.OPEN, Phase.CLOSED)]
-    if not undone and (stopping := [job.id for job in children if job.state is State.RUNNING]):
-        sql = "SELECT job_id FROM onward_records WHERE job_id IN (?ids) AND kind = 'step_undo' LIMIT 1"
-        undone = jobs.tx.column(sql, stopping)
-    if undone:
-        raise InvalidState(
-            f"cannot retry job {asked.id}: job {undone[0]}, which it spawned, was cancelled with it and "
-            "is being or was rolled back, so its recorded steps no longer hold. Enqueue it anew."
-        )
-
-
-def _retry_spawned_members(jobs: UnitOfWork, members: list[JobRow]) -> None:
-    """Retries members of any number of workflows at once, except those that need an unsuccessful job."""
-    needs = defaultdict(list)
-    for child, parent, link, _ in jobs.tx.query(_PARENTS, [job.id for job in members]):
-        if link == EdgeKind.NEED:
-            needs[child].append(parent)
-    needed = jobs.load(parent for parents in needs.values() for parent in parents)
-    alive = {job.id for job in needed if job.state not in (State.FAILED, State.CANCELLED)}
-    retried: dict[str, JobRow] = {}
-    for job in members:  # parents come first
-        if all(parent in alive or parent in retried for parent in needs[job.id]):
-            retried[job.id] = job
-    _retry_rows(jobs, list(retried.values()), keep_delay=True)
-    _reopen_edges(jobs, set(retried))
-    counts = Counter(str(job.workflow) for job in retried.values())
-    workflows = phases.load(jobs.tx, list(counts))
-    for workflow in workflows:
-        if workflow.id in retried:
-            workflow.blame = None
-        elif workflow.blame in retried:
-            workflow.blame = workflow.id
-        workflow.phase, workflow.ended_at, workflow.unfinished = (
-            Phase.OPEN,
-            None,
-            workflow.unfinished + counts[workflow.id],
-        )
-    phases.save(jobs.tx, workflows)
-
-
-def _why_not(jobs: UnitOfWork, workflow: WorkflowRow) -> str:
-    """Why a job of a workflow that is rolling back, or was rolled back, cannot be retried."""
-    if workflow.phase == Phase.STUCK:
-        undo = next(job for job in jobs.find(_UNSUCCESSFUL, workflow.id) if job.is_undo)
-        return f"its work is being rolled back, and the undo {undo.id} is {undo.state}. Retry that."
-    tense = "is being" if workflow.ended_at is None else "was"
-    return f"its work {tense} rolled back, so its recorded steps no longer hold. Enqueue it anew."
-
-
-def _retry_rows(jobs: UnitOfWork, unsuccessful: list[JobRow], keep_delay: bool = False) -> None:
-    """Makes the jobs runnable again. With `keep_delay`, those that never started keep their due time."""
-    for job in unsuccessful:
-        state.retry(jobs, job)
-        if job.attempt or (job.workflow is None and not keep_delay):
-            job.due_at = jobs.tx.now
-    if outermost := [job.id for job in unsuccessful if job.has_dependents and job.workflow in (None, job.id)]:
-        unique_keys.retake_unique(jobs.tx, outermost)
-
-
-def _retry_members(jobs: UnitOfWork, workflow: WorkflowRow, asked: JobRow) -> set[str]:
-    """Retries a workflow's job with those that it needs or had cancelled, and returns all their ids."""
-    # With undos, all must be retried: any failure that stayed would roll the rest back at once.
-    whole = bool(workflow.undoable and workflow.blame)
-    by_itself = not (
-        whole
-        or asked.id in (workflow.id, workflow.blame)
-        or jobs.tx.query(_CONCERNS_OTHERS, asked.id, asked.id)
-    )
-    unsuccessful = {job.id: job for job in ([asked] if by_itself else jobs.find(_UNSUCCESSFUL, workflow.id))}
-    parents: _Parents = defaultdict(list)
-    for child, parent, link, exists in jobs.tx.query(_PARENTS, list(unsuccessful)):
-        parents[child].append(_Parent(parent, link, exists))
-    retried = _with_ancestors([asked.id, workflow.id] if whole else [asked.id], unsuccessful, parents)
-    _add_dependants(jobs, retried, unsuccessful, parents)
-    _retry_rows(jobs, [unsuccessful[job_id] for job_id in retried])
-    _reopen_edges(jobs, retried)
-    if (
-        last := unsuccessful.get(workflow.id)
-    ) is not None:  # the last job is cancelled with any member that it needs
-        workflow.blame = None if last.id in retried else last.blame or last.id
-    workflow.phase, workflow.ended_at, workflow.unfinished = (
-        Phase.OPEN,
-        None,
-        workflow.unfinished + len(retried),
-    )
-    return retried
-
-
-def _with_ancestors(start: list[str], unsuccessful: dict[str, JobRow], parents: _Parents) -> set[str]:
-    """The unsuccessful jobs in `start`, and the unsuccessful jobs before them that must run first."""
-    found: set[str] = set()
-    while start:
-        if (job_id := start.pop()) in found or job_id not in unsuccessful:
+def _leave_out_blocked_members(plan: _Plan, parents: _Parents, blames: dict[str, str | None]) -> None:
+    """Drops the members of spawned workflows that need an unsuccessful job which is not retried."""
+    workflows = set()
+    for job_id, child in sorted(plan.spawned.items()):  # parents come first
+        if child.workflow is None or child.state != State.CANCELLED:
             continue
-        found.add(job_id)
-        for parent, link, exists in parents[job_id]:
-            if link == EdgeKind.NEED and not exists:
-                raise InvalidState(
-                    f"cannot retry job {job_id}: it depends on job {parent}, which was deleted"
-                )
-            if link == EdgeKind.NEED or (
-                parent in unsuccessful and unsuccessful[parent].state is State.CANCELLED
-            ):
-                start.append(parent)
-    return found
+        if all(
+            edge.parent in plan.spawned or seen not in (None, State.FAILED, State.CANCELLED)
+            for edge, seen in parents[job_id]
+            if edge.link == EdgeKind.NEED
+        ):
+            workflows.add(child.workflow)
+            plan.edges += [edge for edge, _ in parents[job_id] if edge.parent in plan.spawned]
+        else:
+            del plan.spawned[job_id]
+    for workflow_id in workflows:
+        if workflow_id in plan.spawned:
+            plan.workflow_blames[workflow_id] = None
+        elif blames.get(workflow_id) in plan.spawned:
+            plan.workflow_blames[workflow_id] = workflow_id
 
 
-def _add_dependants(
-    jobs: UnitOfWork, retried: set[str], unsuccessful: dict[str, JobRow], parents: _Parents
-) -> None:
-    """Adds to `retried` the cancelled jobs that no other failure blocks. The rest are blamed on one that
-    does.
-    """
-    blamed = []
-    for job in unsuccessful.values():  # parents come first
-        if job.id in retried or job.blame is None:
-            continue
-        needs = {parent: exists for parent, link, exists in parents[job.id] if link == EdgeKind.NEED}
-        if blocking := sorted(parent for parent in needs if parent in unsuccessful and parent not in retried):
-            # Blame the middle failed parent. Blaming the first or last would rewrite this row on every
-            # retry of a bulk retry.
-            parent = unsuccessful[blocking[len(blocking) // 2]]
-            cause = parent if parent.blame in retried else unsuccessful.get(parent.blame or "", parent)
-            if cause.id != job.blame:
-                job.blame_on(cause, because_of(cause))
-                blamed.append(job)
-        elif all(needs.values()):
-            retried.add(job.id)
-    jobs.write_columns("id, blame, cancel_reason, error", blamed)
+def _carry_out(jobs: UnitOfWork, plans: list[_Plan]) -> None:
+    """Applies the plans that fit a batch together, and stores the others in parts."""
+    now, total = [], 0
+    for plan in plans:
+        total += plan.size
+        if total <= cascades.BATCH_SIZE:
+            now.append(plan)
+        else:
+            total -= plan.size
+            cascades.leave_in_order(jobs.tx, Cascade.RETRY, _in_parts(plan))
+    retry.apply(
+        jobs,
+        RetryBatch(
+            spawned=sorted({job_id for plan in now for job_id in plan.spawned}),
+            own=sorted(job_id for plan in now for job_id in plan.own),
+            job_blames={job_id: cause for plan in now for job_id, cause in plan.job_blames.items()},
+            workflow_blames={each: blame for plan in now for each, blame in plan.workflow_blames.items()},
+        ),
+    )
 
 
-def _reopen_edges(jobs: UnitOfWork, retried: set[str]) -> None:
-    """Opens the edges out of retried jobs again, and counts what each child now waits for."""
-    sql = "UPDATE onward_edges SET done = 0 WHERE parent IN (?ids) AND done = 1 RETURNING child"
-    reopened = Counter(jobs.tx.column(sql, list(retried)))
-    for child in jobs.load(reopened.keys() - retried):
-        if child.state is State.WAITING:
-            child.pending += reopened[child.id]
-            state.wake(jobs, child)
-    sql = "SELECT child, count(*) FROM onward_edges WHERE child IN (?ids) AND done = 0 GROUP BY child"
-    open_edges: dict[str, int] = dict(jobs.tx.query(sql, list(retried)))
-    for job in jobs.load(retried):
-        job.pending = open_edges.get(job.id, 0)
+def _in_parts(plan: _Plan) -> list[Remainder]:
+    """A large plan as batches. The jobs that were asked for come last, so they find their children back."""
+    size, (asked, *_) = cascades.BATCH_SIZE, plan.asked
+    owner, blames = asked.workflow or asked.id, dict(plan.workflow_blames)
+
+    def blames_of(workflows: set[str | None]) -> dict[str, str | None]:
+        return {each: blames.pop(each) for each in workflows if each in blames and each is not None}
+
+    children = Counter(edge.parent for edge in plan.edges)
+    edges = [edge for edge in plan.edges if children[edge.parent] > _MANY_EDGES]
+    parts = [Remainder(owner, RetryBatch(edges=some)) for some in chunks(edges, size)]
+    for ids in chunks(sorted(plan.spawned), size):
+        batch = RetryBatch(ids, workflow_blames=blames_of({plan.spawned[each].workflow for each in ids}))
+        parts.append(Remainder(cascades.FAMILIES, batch))
+    for some in chunks(list(plan.job_blames.items()), size):
+        parts.append(Remainder(owner, RetryBatch(job_blames=dict(some))))
+    for ids in chunks(sorted(plan.own), size):
+        batch = RetryBatch(own=ids, workflow_blames=blames_of({asked.workflow}), workflow=asked.workflow)
+        parts.append(Remainder(owner, batch))
+    return parts

@@ -14,7 +14,7 @@ from onward.store.db.transaction import Transaction
 from onward.store.jobs import events, state, unique_keys
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.schedules import run_results
-from onward.store.workflows import cancellation, deadlocks, dependencies, joins, phases
+from onward.store.workflows import cancellation, deadlocks, dependencies, groups, joins, phases
 
 
 @contextmanager
@@ -30,11 +30,12 @@ def unit_of_work(tx: Transaction) -> Iterator[UnitOfWork]:
     gate_wakeups.wake_at_freed(jobs)
 
 
-def cancel_late_child(tx: Transaction, parent_id: str) -> None:
-    """Cancels a job that this transaction has just spawned, if its parent is already being cancelled."""
+def cancel_late_children(tx: Transaction, parent_id: str, children: list[str]) -> None:
+    """Cancels jobs that this transaction has just spawned, if their parent is already being cancelled."""
     if cancellation.is_being_cancelled(tx, parent_id):
         with unit_of_work(tx) as jobs:
-            cancellation.cancel_descendants(jobs, jobs.load([parent_id]))
+            (parent,) = jobs.load([parent_id])
+            cancellation.cancel_new_children(jobs, parent, children)
 
 
 def catch_up(jobs: UnitOfWork) -> None:
@@ -55,16 +56,19 @@ def catch_up(jobs: UnitOfWork) -> None:
     events.store_for(jobs)
 
 
+def note_closed(jobs: UnitOfWork, workflow_ids: list[str]) -> None:
+    """Tells the schedules of workflows that have closed after the end of their last member."""
+    closed = jobs.load(workflow_ids)
+    schedule_overlap.record_ends(jobs.tx, closed)
+    jobs.schedules_to_check.update(job.options["exclusive"] for job in closed if "exclusive" in job.options)
+
+
 def _flush_until_stable(jobs: UnitOfWork) -> list[JobRow]:
     """Stores changes and their effects on workflows until there are no more. Returns the changed rows."""
     everything = []
     while jobs.has_changes or jobs.workflows_to_conclude:
         if not jobs.has_changes:  # only now do the tables show which spawned jobs are still stopping
-            closed = jobs.load(phases.conclude_undoable(jobs))
-            schedule_overlap.record_ends(jobs.tx, closed)
-            jobs.schedules_to_check.update(
-                job.options["exclusive"] for job in closed if "exclusive" in job.options
-            )
+            note_closed(jobs, phases.conclude_undoable(jobs))
         while jobs.runnable:
             _queue_runnable(jobs)
         changed = jobs.flush()
@@ -95,13 +99,12 @@ def _queue_runnable(jobs: UnitOfWork) -> None:
     # `replace=` may have postponed a job that was in line for a lock. It must hold up nobody meanwhile.
     locks.release_own(jobs, [job for job in runnable if job.state is State.SCHEDULED and not job.attempt])
     locks.acquire(jobs.tx, due)
+    due = [job for job in due if job.gate is None]
     for job in due:
-        if job.gate is not None:
-            continue
-        if job.task == GROUP_TASK:
-            dependencies.complete_group(jobs, job)
-        else:
+        if job.task != GROUP_TASK:
             state.queue(jobs, job)
+    if ready_groups := [job for job in due if job.task == GROUP_TASK]:
+        groups.complete(jobs, ready_groups)
 
 
 def _propagate_ends(jobs: UnitOfWork, finished: list[JobRow]) -> None:

@@ -1,28 +1,46 @@
 """Deletes jobs with all their rows, and prunes those that finished longer ago than `keep`."""
 
 from collections import defaultdict
+from itertools import accumulate
 from typing import NamedTuple
 
 from onward.model.ids import first_id_at
-from onward.store.db.transaction import Transaction, chunks
+from onward.store.db.dialect import Dialect
+from onward.store.db.transaction import Transaction
 from onward.store.jobs import metrics, task_specs
-from onward.store.workflows import descendants
+from onward.store.workflows import cascades, descendants
+from onward.store.workflows.cascades import Cascade, Listing, Page, Remainder
 
 _BATCH_SIZE = 1000
 
 # The tables whose rows go with a job, each with the column that holds its id.
 _TABLES_BY_JOB = (
-    ("onward_attempts", "job_id"),
-    ("onward_records", "job_id"),
     ("onward_labels", "job_id"),
     ("onward_mailboxes", "job_id"),
-    ("onward_messages", "job_id"),
-    ("onward_message_keys", "job_id"),
-    ("onward_stream_items", "job_id"),
     ("onward_keys", "job_id"),
     ("onward_edges", "child"),
     ("onward_joins", "joiner"),
+    ("onward_work_order", "job_id"),
 )
+# One job can have any number of rows in these. Nothing reads them once the job is gone, so they can follow.
+_HISTORY_TABLES = (
+    "onward_attempts",
+    "onward_records",
+    "onward_messages",
+    "onward_message_keys",
+    "onward_stream_items",
+)
+_HISTORY_ROWS_PER_JOB = 10  # how many more of their rows than jobs make a batch
+_REMOVE_SOME = {
+    Dialect.SQLITE: "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE job_id IN (?ids) LIMIT ?)",
+    Dialect.POSTGRES: "DELETE FROM {0} WHERE ctid = ANY(ARRAY("
+    "SELECT ctid FROM {0} WHERE job_id IN (?ids) LIMIT ?))",
+}
+_ANY_HISTORY = " UNION ALL ".join(
+    f"SELECT 1 FROM (SELECT 1 FROM {table} WHERE job_id IN (?ids) LIMIT 1) one" for table in _HISTORY_TABLES
+)
+
+_MEMBERS = Listing("onward_jobs WHERE 1 = 1", "workflow", ("id",), "NULL", descending=False)
 
 # A job that its parent, a joiner or a listener may still ask about. A cancelled parent may yet be retried.
 # A parent that has restarted since the job ended has forgotten it.
@@ -44,12 +62,19 @@ FROM onward_jobs j WHERE j.state = '{{state}}' AND j.state <> 'queued' AND j.id 
 ORDER BY j.id LIMIT {_BATCH_SIZE}
 """
 
-_OLD_WORKFLOWS = f"""
-SELECT w.id, CASE WHEN w.ended_at < ? AND NOT EXISTS (
-    SELECT 1 FROM onward_jobs j WHERE j.workflow = w.id
-    AND (j.state || '' NOT IN ('succeeded', 'cancelled') OR {_NEEDED})
-) THEN 1 ELSE 0 END
+# Each with whether it has ended, and if so with its size, counted up to a limit.
+_OLD_WORKFLOWS = """
+SELECT w.id, CASE WHEN w.ended_at < ? THEN (
+    SELECT count(*) FROM (SELECT 1 FROM onward_jobs WHERE workflow = w.id LIMIT ?) members
+) END
 FROM onward_workflows w WHERE w.id > ? AND w.id < ? ORDER BY w.id LIMIT 100
+"""
+
+_UNNEEDED_WORKFLOWS = f"""
+SELECT id FROM onward_workflows w WHERE id IN (?ids) AND (
+    SELECT 1 FROM onward_jobs j WHERE j.workflow = w.id
+    AND (j.state || '' NOT IN ('succeeded', 'cancelled') OR {_NEEDED}) LIMIT 1
+) IS NULL
 """
 
 _START = first_id_at(0)
@@ -73,27 +98,50 @@ class _Ended(NamedTuple):
 
 
 def remove_jobs(tx: Transaction, ids: list[str]) -> None:
-    """Deletes jobs with their attempts, records, labels, keys, edges and joins."""
-    for some in chunks(ids, 10 * _BATCH_SIZE):
-        tx.execute_later("DELETE FROM onward_jobs WHERE id IN (?ids)", list(some))
+    """Deletes a batch of jobs with their attempts, records, labels, keys, edges, joins and messages."""
+    if ids:
+        tx.execute_later("DELETE FROM onward_jobs WHERE id IN (?ids)", ids)
         for table, column in _TABLES_BY_JOB:
-            tx.execute_later(f"DELETE FROM {table} WHERE {column} IN (?ids)", list(some))
+            tx.execute_later(f"DELETE FROM {table} WHERE {column} IN (?ids)", ids)
+        remove_histories(tx, ids)
+
+
+def remove_histories(tx: Transaction, ids: list[str]) -> None:
+    """Deletes a batch of the attempts, records and messages of deleted jobs, and defers the rest."""
+    for table in _HISTORY_TABLES:
+        tx.execute_later(
+            _REMOVE_SOME[tx.dialect].format(table), ids, _HISTORY_ROWS_PER_JOB * cascades.BATCH_SIZE
+        )
+    if tx.query(_ANY_HISTORY, *[ids] * len(_HISTORY_TABLES)):
+        cascades.leave(tx, Cascade.REMOVE_ROWS, [Remainder(ids[0], ids, alone=True)])
 
 
 def remove_workflows(tx: Transaction, ids: list[str]) -> None:
-    """Deletes workflows with all their jobs."""
-    remove_jobs(tx, tx.column("SELECT id FROM onward_jobs WHERE workflow IN (?ids)", ids))
-    tx.execute("DELETE FROM onward_workflows WHERE id IN (?ids)", ids)
+    """Deletes a batch of these workflows' jobs, and those left empty. The rest is left for later."""
+    if not ids:
+        return
+    page = Page(tx, _MEMBERS, dict.fromkeys(ids))
+    members, rest = [member for _, member, _ in page.rows], page.rest()
+    if rest and members:  # or a group's edges would all be left to its own batch
+        sql = "SELECT 1 FROM onward_edges WHERE parent = j.id LIMIT 1 OFFSET 1"
+        sql = f"SELECT id FROM onward_jobs j WHERE id IN (?ids) AND ({sql}) IS NULL"
+        tx.execute_later(f"DELETE FROM onward_edges WHERE parent IN ({sql})", members)
+    remove_jobs(tx, members)
+    tx.execute_later("DELETE FROM onward_workflows WHERE id IN (?ids)", list(set(ids) - rest.keys()))
+    cascades.leave(tx, Cascade.DELETE, (Remainder(each, [each], at is not None) for each, at in rest.items()))
 
 
 def prune_some(tx: Transaction, keep: float, cursor: PruneCursor) -> PruneCursor | None:
     """Prunes one batch. Returns where to go on, or None at the end of the round."""
     cutoff = tx.now - keep if cursor.cutoff is None else cursor.cutoff
     sql = _SWEEPS[cursor.sweep]
-    seen = tx.query(sql, cutoff, cutoff, cursor.after, first_id_at(cutoff + 1))
+    second = cascades.BATCH_SIZE + 1 if sql is _OLD_WORKFLOWS else cutoff
+    seen = tx.query(sql, cutoff, second, cursor.after, first_id_at(cutoff + 1))
     if sql is _OLD_WORKFLOWS:
-        if old_ids := [workflow_id for workflow_id, is_old in seen if is_old]:
-            _prune_workflows(tx, old_ids, cutoff)
+        totals = accumulate(size or 0 for _, size in seen)
+        seen = seen[: max(1, sum(total <= cascades.BATCH_SIZE for total in totals))]
+        if old_ids := [workflow_id for workflow_id, size in seen if size is not None]:
+            _prune_workflows(tx, tx.column(_UNNEEDED_WORKFLOWS, old_ids, cutoff), cutoff)
     elif old := [_Ended(job_id, task, ended_at) for job_id, is_old, task, ended_at in seen if is_old]:
         _prune_jobs(tx, old, cutoff)
     if seen:
@@ -120,6 +168,7 @@ def _prune_workflows(tx: Transaction, ids: list[str], cutoff: float) -> None:
     # Looked at again under lock, as someone may just have retried a member.
     sql = "SELECT id FROM onward_workflows WHERE id IN (?ids) AND ended_at < ? FOR UPDATE SKIP LOCKED"
     ids = tx.column(sql, ids, cutoff)
+    ids = list(set(ids) - cascades.under_way(tx, ids))
     sql = "SELECT workflow, task, max(ended_at) FROM onward_jobs WHERE workflow IN (?ids) GROUP BY 1, 2"
     old = set(ids) - _kept_longer(tx, list(map(_Ended._make, tx.query(sql, ids))))
     remove_workflows(tx, list(old - _with_live_family(tx, "workflow", old)))
@@ -131,13 +180,16 @@ def _with_live_family(tx: Transaction, column: str, ids: set[str]) -> set[str]:
     They are the only way by which cancelling that ancestor reaches the jobs below them.
     """
     sql = (
-        f"SELECT {column}, parent FROM onward_jobs j WHERE {column} IN (?ids) AND parent IS NOT NULL AND ("
-        "SELECT 1 FROM onward_records WHERE job_id = j.id AND kind = 'step' AND style = 'spawn' LIMIT 1) = 1"
+        f"SELECT DISTINCT {column}, parent FROM onward_jobs j WHERE {column} IN (?ids) "
+        f"AND {descendants.has_spawned('j.id')}"
     )
     if not (spawners := tx.query(sql, list(ids))):
         return set()
+    if cascades.under_way(tx, [cascades.FAMILIES]):  # the ancestor may have been cancelled just now
+        return {found for found, _ in spawners}
     children, pending = defaultdict(list), []
-    for job_id, parent, ended_at in descendants.with_ancestors(tx, {parent for _, parent in spawners}):
+    parents = {parent for _, parent in spawners if parent is not None}
+    for job_id, parent, ended_at, _, _ in descendants.with_ancestors(tx, parents):
         children[parent].append(job_id)
         if ended_at is None:
             pending.append(job_id)

@@ -1,6 +1,7 @@
 """Work that one transaction leaves to a later one, which any worker runs with its timers.
 
-It commits with the change that calls for it, so it survives a crash. `engine/due.py` runs it.
+It commits with the change that calls for it, so it survives a crash. `engine/due.py` runs it. The rows that
+have an owner are pieces of cascades: see `workflows/cascades.py`.
 """
 
 import json
@@ -37,7 +38,7 @@ def add(tx: Transaction, kind: DeferredKind, subjects: Iterable[object], delay: 
 
 def take_due(tx: Transaction, limit: int) -> list[DeferredWork]:
     """Removes and returns the work that has been due longest. It is back if the transaction rolls back."""
-    sql = "SELECT id, kind, subjects FROM onward_deferred WHERE due_at <= ? ORDER BY due_at LIMIT ?"
-    rows = tx.query(f"{sql} FOR UPDATE SKIP LOCKED", tx.now, limit)
+    sql = "SELECT id, kind, subjects FROM onward_deferred WHERE due_at <= ? AND owner IS NULL"
+    rows = tx.query(f"{sql} ORDER BY due_at LIMIT ? FOR UPDATE SKIP LOCKED", tx.now, limit)
     tx.execute_later("DELETE FROM onward_deferred WHERE id IN (?ids)", [work_id for work_id, _, _ in rows])
     return [DeferredWork(kind, json.loads(subjects)) for _, kind, subjects in rows]

@@ -15,7 +15,11 @@ _OUTCOME = f"""
 SELECT j.state, j.result, j.error, j.cancel_reason, j.blame, j.workflow,
     (SELECT phase FROM onward_workflows WHERE id = j.workflow),
     (SELECT error FROM onward_jobs WHERE id = j.blame AND state || '' = 'failed'),
-    {_STEP_IN_DOUBT}
+    {_STEP_IN_DOUBT},
+    CASE WHEN j.state IN ('failed', 'cancelled') THEN (
+        SELECT 1 FROM onward_deferred WHERE owner = CAST(coalesce(j.workflow, j.id) AS TEXT)
+        AND kind = 'retry' LIMIT 1
+    ) END
 FROM onward_jobs j WHERE j.id = ?
 """
 
@@ -28,14 +32,16 @@ def not_found(job_id: str) -> JobNotFound:
 
 
 def result_of(tx: Transaction, job_id: str) -> str | None:
-    """The job's stored result, or None while it or its rollback goes on.
+    """The job's stored result, or None while it, its rollback or its retry goes on.
 
     Raises `JobFailed`, `JobCancelled`, `JobInDoubt` or `JobNotFound` if waiting would not bring one.
     """
     rows = tx.query(_OUTCOME, job_id)
     if not rows:
         raise not_found(job_id)
-    ((state, result, error, reason, blame, workflow, phase, root_error, step),) = rows
+    ((state, result, error, reason, blame, workflow, phase, root_error, step, is_being_retried),) = rows
+    if is_being_retried:  # in batches, which have yet to reach it
+        return None
     if state == State.IN_DOUBT:
         raise _doubt(tx, job_id, step)
     if job_id == workflow and (state == State.WAITING or phase == Phase.UNDOING):

@@ -103,6 +103,7 @@ class UnitOfWork:
         self.runnable: dict[str, JobRow] = {}  # to be queued, unless something still holds them back
         self.schedules_to_check: set[str] = set()  # their parked runs may be able to start
         self.workflows_to_conclude: set[str] = set()  # their undos may now be due
+        self.cancelled_as_descendants: set[str] = set()  # the jobs below these are already seen to
         self.deadlock_suspects: set[tuple[str, str]] = set()  # each a `deadlocks.WaitNode`
         # The limits and rates at which a slot was freed, each with whether jobs were seen waiting there.
         self.freed_gates: dict[str, bool] = {}
@@ -174,6 +175,12 @@ class UnitOfWork:
             self.tx.execute_later("UPDATE onward_jobs SET linked = 1 WHERE id IN (?ids) AND linked = 0", ids)
         for job in filter(None, map(self._rows.get, ids)):
             job.has_dependents = 1
+
+    def forget(self, deleted: list[JobRow]) -> None:
+        """Drops rows that this transaction deletes, with any changes to them."""
+        for job in deleted:
+            for rows in (self._rows, self._changed, self.runnable):
+                rows.pop(job.id, None)
 
     def for_direct_sql(self) -> Transaction:
         """The transaction, for a statement that changes job rows without loading them.

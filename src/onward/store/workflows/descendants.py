@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from onward.model.states import ROLLING_BACK, State
-from onward.store.db.transaction import Transaction
+from onward.store.db.transaction import Row, Transaction
+from onward.store.workflows.cascades import Listing
 
 # The reason is stored data: `cancellation` writes it, and it is how a retry tells which jobs were
 # cancelled together with their parent.
@@ -40,6 +40,48 @@ SELECT f.id, f.parent, j.state, j.cancel_reason, j.workflow,
 FROM family f LEFT JOIN onward_jobs j ON j.id = f.id WHERE f.id IS NOT NULL AND f.parent IS NOT NULL
 """
 
+# For each workflow, the descendants of its members that were cancelled and still run, and the spawned
+# workflows whose own rollback is under way. Such a rollback itself waits for the jobs further down.
+_STILL_STOPPING = """
+WITH RECURSIVE family (root, id, is_member, rolling_back) AS (
+    SELECT workflow, id, 1, nullif(id, id) FROM onward_jobs
+    WHERE workflow IN (?ids) AND attempt > 0 AND (workflow IN (?ids) OR state || '' = 'cancelled')
+    UNION
+    SELECT f.root, coalesce(member.id, child.id), 0,
+        (SELECT id FROM onward_workflows WHERE id = child.workflow AND phase IN ('unwinding', 'undoing'))
+    FROM family f
+    LEFT JOIN onward_records r ON r.job_id = f.id
+        AND r.kind = 'step' AND r.style = 'spawn' AND r.status = 'done'
+    LEFT JOIN onward_jobs child ON child.id = {child} AND child.parent = f.id
+    LEFT JOIN onward_jobs member ON member.workflow = child.id AND member.parent = f.id
+    WHERE f.rolling_back IS NULL
+), stopping AS (
+    SELECT DISTINCT root, coalesce(rolling_back, id) AS id FROM family f
+    WHERE is_member = 0 AND (rolling_back IS NOT NULL OR (
+        SELECT 1 FROM onward_jobs WHERE id = f.id AND state || '' = 'running' AND cancel_reason IS NOT NULL
+    ) = 1)
+)
+SELECT root, id FROM (
+    SELECT root, id, row_number() OVER (PARTITION BY root ORDER BY id) AS place FROM stopping
+) numbered WHERE place <= ? ORDER BY root, id
+"""
+
+# In both of these a row ends with a job's id, its parent, whether it stands for a whole workflow, its
+# attempt and its end.
+CHILDREN = {
+    dialect: Listing(
+        f"onward_records r LEFT JOIN onward_jobs c ON c.id = {child} AND c.parent = r.job_id "
+        "WHERE r.kind = 'step' AND r.style = 'spawn' AND r.status = 'done'",
+        "r.job_id",
+        ("r.name",),
+        "c.id, c.parent, CASE WHEN c.workflow IS NULL THEN 0 ELSE 1 END, c.attempt, c.ended_at",
+    )
+    for dialect, child in _CHILD_ID.items()
+}
+MEMBERS = Listing(
+    "onward_jobs m WHERE 1 = 1", "m.workflow", ("m.id",), "id AS job, parent, 0, attempt, ended_at"
+)
+
 # It stops at a job that spawned nothing, as a line of plain enqueues can be of any length.
 _ANCESTORS = """
 WITH RECURSIVE above (id, parent) AS (
@@ -49,7 +91,8 @@ WITH RECURSIVE above (id, parent) AS (
         SELECT 1 FROM onward_records WHERE job_id = j.id AND kind = 'step' AND style = 'spawn' LIMIT 1
     ) = 1
 )
-SELECT id, parent, (SELECT ended_at FROM onward_jobs WHERE id = above.id) FROM above WHERE id IS NOT NULL
+SELECT a.id, a.parent, j.ended_at, j.workflow, CASE WHEN j.cancel_reason IS NULL THEN 0 ELSE 1 END
+FROM above a LEFT JOIN onward_jobs j ON j.id = a.id WHERE a.id IS NOT NULL
 """
 
 
@@ -59,6 +102,8 @@ class Ancestor(NamedTuple):
     id: str
     parent: str | None
     ended_at: float | None
+    workflow: str | None
+    is_cancelled: int  # or is running and has been told to stop
 
 
 class Descendant(NamedTuple):
@@ -75,12 +120,50 @@ class Descendant(NamedTuple):
 Tree = Mapping[str, list[Descendant]]  # each job's children, by its id
 
 
+def has_spawned(job_id: str) -> str:
+    """An SQL condition for whether the job with this id has the record of a spawn."""
+    spawns = f"SELECT 1 FROM onward_records WHERE job_id = {job_id} AND kind = 'step' AND style = 'spawn'"
+    return f"({spawns} LIMIT 1) = 1"
+
+
 def descendants(tx: Transaction, job_ids: Iterable[str]) -> Tree:
-    """All that these jobs have spawned, at any depth and finished or not, read in one query."""
+    """All that these jobs have spawned, at any depth and finished or not, read in one query.
+
+    There may be any number, so a worker uses `at_most`.
+    """
+    roots = list(job_ids)
+    return _tree(tx.query(_DESCENDANTS.format(child=_CHILD_ID[tx.dialect]), roots) if roots else [])
+
+
+def at_most(tx: Transaction, job_ids: Iterable[str], limit: int) -> Tree | None:
+    """Like `descendants`, but None if there are more than `limit`."""
+    tree, last_level = first_levels(tx, list(job_ids), limit)
+    return None if last_level else tree
+
+
+def first_levels(tx: Transaction, job_ids: list[str], limit: int) -> tuple[Tree, list[str]]:
+    """As many whole levels of the tree below these jobs as have `limit` jobs at most, which may be none.
+
+    Also returns the jobs of the last level, if there is more below it. Both databases go level by level.
+    """
+    sql = f"{_DESCENDANTS.format(child=_CHILD_ID[tx.dialect])} LIMIT ?"
+    rows = tx.query(sql, job_ids, limit + 1) if job_ids else []
+    tree = _tree(rows)
+    if len(rows) <= limit:
+        return tree, []
+    roots, level = set(job_ids), job_ids
+    while True:
+        below = [child.id for parent in level for child in tree.get(parent, ()) if child.id not in roots]
+        if not any(job_id in tree for job_id in below):  # this is the level that was cut off
+            cut_off = set(level)
+            return {parent: some for parent, some in tree.items() if parent not in cut_off}, level
+        level = below
+
+
+def _tree(rows: list[Row]) -> Tree:
     tree: dict[str, list[Descendant]] = defaultdict(list)
-    if roots := list(job_ids):
-        for child in map(Descendant._make, tx.query(_DESCENDANTS.format(child=_CHILD_ID[tx.dialect]), roots)):
-            tree[child.parent].append(child)
+    for child in map(Descendant._make, rows):
+        tree[child.parent].append(child)
     return dict(tree)
 
 
@@ -95,16 +178,15 @@ def cancelled_with(reason: str | None) -> str | None:
     return match[1] if match else None
 
 
-def still_stopping(tree: Tree, job_ids: Iterable[str]) -> list[str]:
-    """The descendants that were cancelled and still run, or whose own rollback is under way."""
-    stopping = set()
-    pending = list(job_ids)
-    while pending:
-        for child in tree.get(pending.pop(), ()):
-            if child.workflow is not None and child.phase in ROLLING_BACK:
-                stopping.add(child.workflow)  # that rollback waits for the jobs further down
-                continue
-            if child.state == State.RUNNING and child.cancel_reason is not None:
-                stopping.add(child.id)
-            pending.append(child.id)
-    return sorted(stopping)
+def still_stopping(
+    tx: Transaction, workflows: list[str], failed: list[str], limit: int
+) -> dict[str, list[str]]:
+    """For each workflow that has any, the first `limit` of the spawned jobs that its undos must wait for.
+
+    Those are below any member of the workflows in `failed`, and below the cancelled members of the others.
+    """
+    stopping = defaultdict(list)
+    sql = _STILL_STOPPING.format(child=_CHILD_ID[tx.dialect])
+    for workflow, job_id in tx.query(sql, workflows, failed, limit) if workflows else ():
+        stopping[workflow].append(job_id)
+    return dict(stopping)

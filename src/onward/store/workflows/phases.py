@@ -10,11 +10,17 @@ from onward.model.task_spec import dump_options
 from onward.store.concurrency import locks
 from onward.store.db.transaction import Transaction
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork, because_of
-from onward.store.workflows import cancellation, descendants, failure_handlers, joins, rollback
-from onward.store.workflows.dependencies import failed_first, root_cause
+from onward.store.workflows import cancellation, cascades, descendants, failure_handlers, joins, rollback
+from onward.store.workflows.cascades import Cascade, Remainder
+from onward.store.workflows.dependencies import failed_first, load_root_causes, root_cause
 
 _COLUMNS = "id, phase, unfinished, undoable, skipped, blame, lock, ended_at"
 _values_of = attrgetter(*_COLUMNS.split(", "))
+
+_WITH_SPAWNERS = f"""
+SELECT id FROM onward_workflows w WHERE id IN (?ids)
+AND (SELECT 1 FROM onward_jobs j WHERE workflow = w.id AND {descendants.has_spawned("j.id")} LIMIT 1) = 1
+"""
 
 
 @dataclass(slots=True)
@@ -53,12 +59,6 @@ def save(tx: Transaction, workflows: list[WorkflowRow]) -> None:
     tx.update("onward_workflows", _COLUMNS, list(map(_values_of, workflows)))
 
 
-def unfinished_members(jobs: UnitOfWork, workflow_id: str) -> list[JobRow]:
-    """Loads the jobs of a workflow that have not finished, undos included."""
-    sql = "SELECT id FROM onward_jobs WHERE workflow = ? AND ended_at IS NULL"
-    return [job for job in jobs.find(sql, workflow_id) if not job.state.finished]
-
-
 def promote_to_workflow(jobs: UnitOfWork, unsuccessful: list[JobRow]) -> None:
     """Makes a workflow of each of these jobs that is in none, but whose steps registered undos.
 
@@ -68,16 +68,19 @@ def promote_to_workflow(jobs: UnitOfWork, unsuccessful: list[JobRow]) -> None:
     if not lone:
         return
     sql = "SELECT DISTINCT job_id FROM onward_records WHERE job_id IN (?ids) AND kind = 'step_undo'"
-    for job_id in jobs.tx.column(sql, list(lone)):
-        job = lone[job_id]
+    promoted, workflows = [lone[job_id] for job_id in jobs.tx.column(sql, list(lone))], []
+    for job in promoted:
         job.workflow, job.has_dependents = job.id, 1
-        if (lock := job.options.get("lock")) is not None:  # it is now held through the rollback
-            job.options = {**job.options, "workflow_lock": lock}
-            del job.options["lock"]
-        workflow = WorkflowRow(job.id, Phase.OPEN, unfinished=1, undoable=1, lock=lock)
-        jobs.tx.insert("onward_workflows", _COLUMNS, [_values_of(workflow)])
+        lock = job.options.get("lock")
+        workflows.append(WorkflowRow(job.id, Phase.OPEN, unfinished=1, undoable=1, lock=lock))
+    jobs.tx.insert("onward_workflows", _COLUMNS, list(map(_values_of, workflows)))
+    jobs.write_columns("id, workflow, linked", promoted)
+    with_lock = [job for job in promoted if "lock" in job.options]
+    for job in with_lock:  # it is now held through the rollback
+        job.options = {**job.options, "workflow_lock": job.options["lock"]}
+        del job.options["lock"]
         job.options_text = dump_options(job.options)
-        jobs.write_columns("id, workflow, linked, options", [job])
+    jobs.write_columns("id, options", with_lock)
 
 
 def count_finished(jobs: UnitOfWork, finished: list[JobRow], workflows: list[WorkflowRow]) -> None:
@@ -86,6 +89,8 @@ def count_finished(jobs: UnitOfWork, finished: list[JobRow], workflows: list[Wor
     by_workflow = defaultdict(list)
     for job in finished:
         by_workflow[str(job.workflow)].append(job)
+    unblamed = (workflow.id for workflow in workflows if workflow.blame is None)
+    load_root_causes(jobs, (job for workflow_id in unblamed for job in by_workflow[workflow_id]))
     for workflow in workflows:
         for job in failed_first(by_workflow[workflow.id]):
             _count_one(jobs, workflow, job)
@@ -104,14 +109,13 @@ def _count_one(jobs: UnitOfWork, workflow: WorkflowRow, job: JobRow) -> None:
 
 def advance(jobs: UnitOfWork, workflows: list[WorkflowRow]) -> None:
     """Moves each workflow to the phase that its counts call for, and stores it."""
+    _unwind(jobs, [each for each in workflows if each.phase == Phase.OPEN and each.blame and each.undoable])
     for workflow in workflows:
-        if workflow.phase == Phase.OPEN and workflow.blame and workflow.undoable:
-            _unwind(jobs, workflow)
         if workflow.unfinished == 0 and workflow.ended_at is None:
             if _may_start_undos(workflow):
                 jobs.workflows_to_conclude.add(workflow.id)
             else:
-                _conclude(jobs, workflow)
+                _close(jobs.tx, workflow)
     # A workflow shares its id with its last job. Forget what that job was joining when it ended, or it would
     # be taken for a spawned job that the rollback must wait for.
     if unwound := [
@@ -134,16 +138,44 @@ def conclude_undoable(jobs: UnitOfWork) -> list[str]:
         "AND (phase = 'open' OR NOT EXISTS (SELECT 1 FROM onward_joins WHERE joiner = w.id))"
     )
     workflows = list(filter(_may_start_undos, (WorkflowRow(*row) for row in tx.query(sql, ids))))
-    if stopping := _lock_stopping_descendants(jobs, workflows):
-        joins.register(jobs, stopping)
+    waiting = _behind_cancellations(tx, [workflow.id for workflow in workflows])
+    cascades.leave(tx, Cascade.CONCLUDE, (Remainder(each, [each]) for each in waiting))
+    stopping = _lock_stopping_descendants(jobs, [each for each in workflows if each.id not in waiting])
+    if waiting or stopping:
+        joins.register(jobs, {each: [] for each in waiting} | stopping)
         jobs.deadlock_suspects.update(("workflow", workflow_id) for workflow_id in stopping)
+    preparations = []
     for workflow in workflows:
-        if workflow.id in stopping:
-            workflow.phase = Phase.UNWINDING
-        else:
-            _conclude(jobs, workflow)
+        workflow.phase = Phase.UNWINDING
+        if workflow.id not in waiting and workflow.id not in stopping:
+            workflow.unfinished = 1  # stands for its undos until they are made, so that this happens once
+            preparations.append(rollback.Preparation(workflow.id, everything=workflow.blame is not None))
+    return prepare_undos(jobs, workflows, preparations)
+
+
+def prepare_undos(
+    jobs: UnitOfWork, workflows: list[WorkflowRow], preparations: list[rollback.Preparation]
+) -> list[str]:
+    """Goes on making the undos of some of these workflows, and stores them all. Returns those that closed."""
+    counts = rollback.prepare(jobs, preparations)
+    for workflow in workflows:
+        if workflow.id in counts:
+            workflow.unfinished = counts[workflow.id]
+            if workflow.unfinished:
+                workflow.phase = Phase.UNDOING
+            else:
+                _close(jobs.tx, workflow)
     _save_and_wake(jobs, workflows)
     return [workflow.id for workflow in workflows if workflow.ended_at is not None]
+
+
+def _behind_cancellations(tx: Transaction, ids: list[str]) -> set[str]:
+    """Those of these workflows that may have descendants which a cascade has yet to cancel."""
+    kinds = Cascade.CANCEL_DESCENDANTS, Cascade.STOP_MEMBERS
+    sql = "SELECT 1 FROM onward_deferred WHERE owner IS NOT NULL AND kind IN (?names) LIMIT 1"
+    if ids and tx.query(sql, [kind.value for kind in kinds]):
+        return set(tx.column(_WITH_SPAWNERS, ids))
+    return set()
 
 
 def _may_start_undos(workflow: WorkflowRow) -> bool:
@@ -151,29 +183,18 @@ def _may_start_undos(workflow: WorkflowRow) -> bool:
 
 
 def _lock_stopping_descendants(jobs: UnitOfWork, workflows: list[WorkflowRow]) -> dict[str, list[str]]:
-    """Like `_stopping_descendants`, but locks them, so that none ends before it has been joined."""
+    """The spawned jobs that each one's undos wait for, locked so that none ends before it is joined.
+
+    If there are more than a batch, the workflow looks again when these have ended.
+    """
+    ids, failed = [each.id for each in workflows], [each.id for each in workflows if each.blame is not None]
     locked: set[str] = set()
     while True:
-        stopping = _stopping_descendants(jobs.tx, workflows)
+        stopping = descendants.still_stopping(jobs.tx, ids, failed, cascades.BATCH_SIZE)
         if not (new := {job_id for some in stopping.values() for job_id in some} - locked):
             return stopping
         jobs.load(new)
         locked |= new
-
-
-def _stopping_descendants(tx: Transaction, workflows: list[WorkflowRow]) -> dict[str, list[str]]:
-    """For each workflow that has any, the spawned jobs that its undos must wait for."""
-    failed = {workflow.id for workflow in workflows if workflow.blame is not None}
-    sql = "SELECT workflow, id, state FROM onward_jobs WHERE workflow IN (?ids) AND attempt > 0"
-    parents = defaultdict(list)
-    for workflow_id, job_id, job_state in (
-        tx.query(sql, [workflow.id for workflow in workflows]) if workflows else ()
-    ):
-        if workflow_id in failed or job_state == State.CANCELLED:
-            parents[workflow_id].append(job_id)
-    tree = descendants.descendants(tx, (job_id for some in parents.values() for job_id in some))
-    found = {workflow_id: descendants.still_stopping(tree, some) for workflow_id, some in parents.items()}
-    return {workflow_id: stopping for workflow_id, stopping in found.items() if stopping}
 
 
 def _save_and_wake(jobs: UnitOfWork, workflows: list[WorkflowRow]) -> None:
@@ -191,29 +212,26 @@ def _save_and_wake(jobs: UnitOfWork, workflows: list[WorkflowRow]) -> None:
         joins.wake_joiners_of_workflows(jobs, decided)
 
 
-def _unwind(jobs: UnitOfWork, workflow: WorkflowRow) -> None:
-    """Begins a rollback by cancelling the workflow's unfinished jobs.
+def _unwind(jobs: UnitOfWork, workflows: list[WorkflowRow]) -> None:
+    """Begins rollbacks by cancelling the workflows' unfinished jobs.
 
     Running jobs are left to end, since an undo must not overtake a slow write.
     """
-    workflow.phase = Phase.UNWINDING
-    cause = jobs.get(str(workflow.blame))
-    reason = f"its workflow is rolling back: {because_of(cause)}" if cause else "its workflow is rolling back"
-    for job in unfinished_members(jobs, workflow.id):
-        if not cancellation.is_cancelled(job.cancel_reason):
-            cancellation.stop(jobs, job, reason, cause)
+    causes = {job.id: job for job in jobs.load(str(workflow.blame) for workflow in workflows)}
+    stops = []
+    for workflow in workflows:
+        workflow.phase, reason = Phase.UNWINDING, "its workflow is rolling back"
+        if cause := causes.get(str(workflow.blame)):
+            reason = f"{reason}: {because_of(cause)}"
+        if workflow.unfinished:
+            stops.append(cancellation.Stop(workflow.id, reason, cause.id if cause else None, overrides=False))
+    cancellation.stop_members(jobs, stops)
 
 
-def _conclude(jobs: UnitOfWork, workflow: WorkflowRow) -> None:
-    """For a workflow with no unfinished job: ends its rollback, starts its undos, or closes it."""
+def _close(tx: Transaction, workflow: WorkflowRow) -> None:
+    """Ends a workflow that has no unfinished job, and no undo left to make."""
     if workflow.phase in (Phase.UNDOING, Phase.STUCK):
-        workflow.phase, workflow.ended_at = (
-            Phase.ABANDONED if workflow.skipped else Phase.ROLLED_BACK,
-            jobs.tx.now,
-        )
-    elif workflow.undoable and (
-        undos := rollback.start_undos(jobs, workflow.id, everything=workflow.blame is not None)
-    ):
-        workflow.phase, workflow.unfinished = Phase.UNDOING, undos
+        workflow.phase = Phase.ABANDONED if workflow.skipped else Phase.ROLLED_BACK
     else:
-        workflow.phase, workflow.ended_at = Phase.CLOSED, jobs.tx.now
+        workflow.phase = Phase.CLOSED
+    workflow.ended_at = tx.now

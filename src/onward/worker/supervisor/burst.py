@@ -1,6 +1,7 @@
 """Decides when a worker started with `--burst` has nothing left to do."""
 
 from onward.store.db.transaction import Transaction
+from onward.store.engine.batches import runner
 from onward.store.queries import queues
 from onward.worker.clock import Clock
 from onward.worker.pool.pool import RunnerPool
@@ -27,13 +28,15 @@ class BurstCheck:
         self._check_at = 0.0
 
     def is_drained(self) -> bool:
-        """Whether nothing is running, due, or about to come back from a crash, a rescue or a rate."""
+        """Whether nothing is running, due, or yet to come from a crash, a rescue, a rate or a cascade."""
         now = self._clock.now()
         too_soon = now < max(self._poller.recovery_at, self._check_at)
         if too_soon or self._pool.is_busy() or self._maintenance.pruner.is_pruning:
             return False
         self._check_at = now + BURST_CHECK_INTERVAL
-        return not self._work_may_return() and self._poller.is_drained()
+        if self._work_may_return() or self._database.read(runner.any_left):
+            return False
+        return self._poller.is_drained()
 
     def _work_may_return(self) -> bool:
         """Whether jobs that this worker could run wait on a rate, or on a worker that may be dead."""

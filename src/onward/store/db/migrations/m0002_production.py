@@ -1,6 +1,6 @@
 """The migration to format 2.
 
-It only adds, so workers of format 1 can still store the outcomes of the jobs that they hold.
+It takes no column away, so workers of format 1 can still store the outcomes of the jobs that they hold.
 """
 
 import re
@@ -158,6 +158,30 @@ CREATE TABLE onward_deferred (
 CREATE INDEX onward_deferred_due ON onward_deferred (due_at);
 """
 
+_CASCADES = """
+-- For a piece of a cascade: its workflow or job, and 1 if it fills a batch by itself.
+ALTER TABLE onward_deferred ADD COLUMN owner {name};
+ALTER TABLE onward_deferred ADD COLUMN alone INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX onward_deferred_owner ON onward_deferred (owner, kind) WHERE owner IS NOT NULL;
+
+-- With these, each batch of a large workflow begins where the last one ended.
+DROP INDEX onward_jobs_workflow;
+CREATE INDEX onward_jobs_workflow ON onward_jobs (workflow, id) WHERE workflow IS NOT NULL;
+DROP INDEX onward_edges_parent;
+CREATE INDEX onward_edges_parent ON onward_edges (parent, done);
+
+-- For a rollback: when each member counts as having ended, in microseconds. For one that did not succeed,
+-- `failed_region` is its workflow's id and its region.
+CREATE TABLE onward_work_order (
+    job_id {id} NOT NULL PRIMARY KEY,
+    workflow {id} NOT NULL,
+    ended_at {big} NOT NULL,
+    failed_region {name}
+) {table};
+CREATE INDEX onward_work_order_ended ON onward_work_order (workflow, ended_at, job_id);
+CREATE INDEX onward_work_order_failed ON onward_work_order (failed_region) WHERE failed_region IS NOT NULL;
+"""
+
 _LONG_LIVED_JOBS = """
 -- The step in whose function a step or stream item was made. Empty outside any step, and NULL if unknown.
 ALTER TABLE onward_records ADD COLUMN within_step TEXT;
@@ -228,6 +252,7 @@ _CHANGES = (
     + _DASHBOARD
     + _HOSTS
     + _DEFERRED_WORK
+    + _CASCADES
     + _LONG_LIVED_JOBS
     + _CODE_MISMATCHES
 )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sqlite3
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,8 @@ from onward.store.db.transaction import Row, Transaction
 def translate(sql: str) -> str:
     """Turns the store's SQL into SQLite's: a list is read from JSON, and row locks are left out."""
     sql = re.sub(r"\(\?(ids|names)\)", "(SELECT value FROM json_each(?))", sql)
+    if sqlite3.sqlite_version_info < (3, 43):  # stored values are ASCII, so this gives the same more slowly
+        sql = sql.replace("octet_length(", "length(")
     return re.sub(r"\bFOR UPDATE( SKIP LOCKED)?", "", sql)
 
 
