@@ -32,5 +32,10 @@ def test_undelivered_events_are_shown_resent_and_discarded(project, site):
     assert [site.post("events/discard", **bad).status for bad in ({}, {"ids": []}, {"ids": ["7"]})] == [
         400
     ] * 3
-    assert site.post("events/discard", all=True).json == {"done": 3}
+    question = site.get("/events")
+    jobs.work.enqueue()
+    project.drain()
+    assert site.submit(question, "/events/discard").json["message"] == "Discarded 3 events."
+    assert site.submit(question, "/events/discard").status == 409
+    assert site.post("events/discard", all=True).json == {"done": 1}
     assert "No undelivered events" in site.get("/events").page.words

@@ -40,6 +40,7 @@ class Attention:
     """The problems that will not go away until a person acts."""
 
     live_workers: int
+    stalled_workers: int
     in_doubt: list[attention.StepInDoubt]
     ended_in_doubt: list[attention.StepInDoubt]  # of jobs that were cancelled or failed inside a `once` step
     stuck_rollbacks: int
@@ -163,6 +164,7 @@ class DashboardData:
         return self.read(
             lambda tx: Attention(
                 live_workers=len(live),
+                stalled_workers=sum(worker.problem is not None for worker in live),
                 in_doubt=attention.steps_in_doubt(tx, MAX_ATTENTION_ITEMS),
                 ended_in_doubt=attention.doubts_of_ended_jobs(tx, MAX_ATTENTION_ITEMS),
                 stuck_rollbacks=attention.count_stuck_rollbacks(tx),
