@@ -136,6 +136,8 @@ def _insert(app: AppLike, submissions: Sequence[Submission], connection: Any) ->
         callers_transaction.add(
             app, connection, lambda _: lambda tx: insert.submit_one(tx, first, parent), True
         )
+        if attempt is None:  # the commonest enqueue, which needs nothing below
+            return [Job(app, first.id)]
         stored = [StoredJobId(first.id, False)]
     else:
         stored = callers_transaction.add(

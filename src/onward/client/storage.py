@@ -87,7 +87,7 @@ class EnvironmentStorage(AppStorage):
     def database(self, migrate: bool) -> Database:
         """Returns the database. Raises `ConfigurationError` if the variable has come to name another."""
         self._check_variable()
-        return super().database(migrate)
+        return self.opened or super().database(migrate)
 
     def _check_variable(self) -> None:
         if not self._is_chosen and (given := _url_in_environment()) and given != self._given:

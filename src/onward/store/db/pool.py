@@ -4,7 +4,6 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple
 
 from onward.model.errors import DatabaseUnavailable
 from onward.store.db.connection import Connection
@@ -13,12 +12,8 @@ POOL_SIZE = 8
 ACQUIRE_TIMEOUT = 60.0
 FORK_TIMEOUT = 5.0
 
-
-class _Checkout(NamedTuple):
-    """A place in the pool that a thread is using."""
-
-    thread: int
-    connection: Connection | None  # None while the thread is still connecting.
+# A place in the pool: the thread that uses it, and its connection, which is None while that is being opened.
+_Checkout = tuple[int, Connection | None]
 
 
 class ConnectionPool:
@@ -30,6 +25,7 @@ class ConnectionPool:
         self._busy: dict[object, _Checkout] = {}
         self._lock = threading.Lock()
         self._released = threading.Condition(self._lock)
+        self._waiters = 0  # how many threads wait for a release; notifying none would slow each enqueue
         self._forking = False
         with _fork_lock:
             _pools.add(self)
@@ -37,17 +33,17 @@ class ConnectionPool:
 
     def acquire(self) -> Connection:
         """Returns an idle connection or opens a new one. If all are busy, it waits for one."""
-        thread, placeholder = threading.get_ident(), object()
+        thread = threading.get_ident()
         with self._lock:
             self._wait_for_room()
             if self._idle:
                 connection = self._idle.pop()
-                self._busy[connection] = _Checkout(thread, connection)
+                self._busy[connection] = thread, connection
                 return connection
-            self._busy[placeholder] = _Checkout(thread, None)
+            self._busy[placeholder := object()] = thread, None
         try:
             connection = self._connect()
-            self._busy[connection] = _Checkout(thread, connection)
+            self._busy[connection] = thread, connection
             return connection
         finally:
             with self._lock:
@@ -60,7 +56,7 @@ class ConnectionPool:
             if not (self._idle and self._can_acquire()):
                 return None
             connection = self._idle.pop()
-            self._busy[connection] = _Checkout(threading.get_ident(), connection)
+            self._busy[connection] = threading.get_ident(), connection
             return connection
 
     def release(self, connection: Connection, reusable: bool = True) -> None:
@@ -72,7 +68,8 @@ class ConnectionPool:
                 self._idle.append(connection)
             else:
                 connection.close()
-            self._released.notify_all()
+            if self._waiters:
+                self._released.notify_all()
 
     def close_idle(self) -> None:
         """Closes the connections that no thread is using. The pool stays usable."""
@@ -81,8 +78,16 @@ class ConnectionPool:
 
     def _wait_for_room(self) -> None:
         """Waits, with the lock held, until a connection is idle or one more may be opened."""
-        if not self._can_acquire() and not self._released.wait_for(self._can_acquire, ACQUIRE_TIMEOUT):
+        if not self._can_acquire() and not self._wait_for(self._can_acquire, ACQUIRE_TIMEOUT):
             raise DatabaseUnavailable(f"all {POOL_SIZE} database connections of this process stayed busy")
+
+    def _wait_for(self, condition: Callable[[], bool], timeout: float) -> bool:
+        """Waits, with the lock held, until a release makes `condition` true. Returns False at the timeout."""
+        self._waiters += 1
+        try:
+            return self._released.wait_for(condition, timeout)
+        finally:
+            self._waiters -= 1
 
     def _can_acquire(self) -> bool:
         return len(self._busy) < POOL_SIZE and not self._forking
@@ -100,7 +105,7 @@ class ConnectionPool:
 
         self._lock.acquire()
         self._forking = True
-        self._released.wait_for(is_safe_to_fork, FORK_TIMEOUT)
+        self._wait_for(is_safe_to_fork, FORK_TIMEOUT)
         if self._idle and not self._idle[0].survives_fork:
             _close_all(self._idle)
 

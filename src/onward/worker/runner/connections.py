@@ -42,7 +42,7 @@ class BudgetedPool(ConnectionPool):
         self._open, self._for_user, self._send = connect, for_user, send
         self.lender: BudgetedPool | None = None  # whose idle connections this may use while they are scarce
         self._borrowed: set[Connection] = set()
-        self._permits = self._waiters = 0
+        self._permits = 0
         self._has_asked = self._is_tended = self._is_forked = False
         self._share_until = self._retry_at = 0.0
         self._refusal: str | None = None
