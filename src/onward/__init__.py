@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from onward.drafts import Draft as Draft
     from onward.job import Job as Job
     from onward.listeners import Event as Event
+    from onward.model.breakers import Breaker as Breaker
+    from onward.model.breakers import BreakerInfo as BreakerInfo
     from onward.model.deliveries import UndeliveredEvent as UndeliveredEvent
     from onward.model.errors import Abort as Abort
     from onward.model.errors import ConfigurationError as ConfigurationError
@@ -52,6 +54,7 @@ if TYPE_CHECKING:
     from onward.model.info import WorkerInfo as WorkerInfo
     from onward.model.info import WorkflowInfo as WorkflowInfo
     from onward.model.limits import Limit as Limit
+    from onward.model.limits import LimitOverride as LimitOverride
     from onward.model.limits import Rate as Rate
     from onward.model.messages import Arrival as Arrival
     from onward.model.messages import MessageInfo as MessageInfo
@@ -59,6 +62,7 @@ if TYPE_CHECKING:
     from onward.model.retry import Retry as Retry
     from onward.model.states import Outcome as Outcome
     from onward.model.states import State as State
+    from onward.model.tenants import TenantInfo as TenantInfo
     from onward.shared_tasks import shared_task as shared_task
     from onward.task import Task as Task
     from onward.triggers import Calendar as Calendar
@@ -76,6 +80,7 @@ else:
         "onward.drafts": ["Draft"],
         "onward.job": ["Job"],
         "onward.listeners": ["Event"],
+        "onward.model.breakers": ["Breaker", "BreakerInfo"],
         "onward.model.deliveries": ["UndeliveredEvent"],
         "onward.model.errors": [
             "Abort",
@@ -114,10 +119,11 @@ else:
             "WorkerInfo",
             "WorkflowInfo",
         ],
-        "onward.model.limits": ["Limit", "Rate"],
+        "onward.model.limits": ["Limit", "LimitOverride", "Rate"],
         "onward.model.messages": ["Arrival", "MessageInfo", "StreamItem"],
         "onward.model.retry": ["Retry"],
         "onward.model.states": ["Outcome", "State"],
+        "onward.model.tenants": ["TenantInfo"],
         "onward.shared_tasks": ["shared_task"],
         "onward.task": ["Task"],
         "onward.triggers": ["Calendar", "Trigger", "cron", "every", "rrule"],

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 from onward import drafts, shared_tasks
 from onward.client import apps, enqueue, job_options, workflow_builder
 from onward.client.aio import async_version
+from onward.client.controls.breakers import Breakers
+from onward.client.controls.limits import Limits
+from onward.client.controls.tenants import Tenants
 from onward.client.listing import Listing
 from onward.client.module_loads import current_load
 from onward.client.storage import AppStorage, EnvironmentStorage
@@ -74,6 +77,7 @@ class App(Listing):
         self.propagate = drafts.checked_variables(propagate)
         self.schedules = Schedules(self)
         self.tasks: TaskRegistry = TaskRegistry(self)
+        self.tenants, self.limits, self.breakers = Tenants(self), Limits(self), Breakers(self)
         self.listeners = Listeners()
         self._storage = EnvironmentStorage() if url is None else AppStorage(parse_url(url))
         # The module that made the app, where a worker is most likely to find it.
@@ -113,8 +117,8 @@ class App(Listing):
         """Makes a `Task` of a `def` or an `async def`, as `@app.task` or `@app.task(queue=..., ...)`.
 
         The worker supplies a first parameter that is annotated `Context`. The options are `name`, `aliases`,
-        `queue`, `priority`, `retry`, `timeout`, `recover`, `limit`, `rate` and `redact`, which
-        `onward.task.TaskOptions` describes. Raises `ConfigurationError` if another task has the name.
+        `queue`, `priority`, `retry`, `timeout`, `recover`, `limit`, `rate`, `breaker`, `tenant` and `redact`,
+        which `onward.task.TaskOptions` describes. Raises `ConfigurationError` if another task has the name.
         """
 
         def declare(fn: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
@@ -150,6 +154,7 @@ class App(Listing):
         - `starting`, before each attempt, in the job's own thread or asyncio task. It may raise `Veto`.
         - `succeeded`, `retrying`, `recovered`, `failed`, `cancelled`, `vetoed`, `in_doubt` and `missed`,
           afterwards, in a worker. Each arrives at least once, so make the listener safe to run twice.
+        - `breaker_opened` and `breaker_closed`, in the same way.
         - `process_started` and `process_stopping`, in each process that runs jobs.
         """
         name = parse_event_name(event)
@@ -183,8 +188,8 @@ class App(Listing):
     def before_enqueue(self, fn: Any = None, /, *, task: str | None = None, queue: str | None = None) -> Any:
         """Declares a function that gets a `Draft` of each job, in the caller, before the job is stored.
 
-        It may change the draft's `queue`, `priority`, `labels` and `headers`. An error refuses the enqueue,
-        and reaches the caller. `task` and `queue` take a name or a shell-style pattern.
+        It may change the draft's `queue`, `priority`, `labels`, `headers` and `tenant`. An error refuses the
+        enqueue, and reaches the caller. `task` and `queue` take a name or a shell-style pattern.
         """
         if fn is None:
             return lambda fn: self.before_enqueue(fn, task=task, queue=queue)  # type: ignore[call-overload]

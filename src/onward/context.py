@@ -88,6 +88,11 @@ class Context:
         return MappingProxyType({name: self._attempt.decoded(value) for name, value in stored.items()})
 
     @property
+    def tenant(self) -> str | None:
+        """Whose job it is, or `None` if it has no tenant."""
+        return self._attempt.options.get("tenant")
+
+    @property
     def scheduled_for(self) -> datetime | None:
         """The time for which a schedule enqueued this job, or `None` if no schedule did."""
         moment = self._attempt.options.get("scheduled_for")

@@ -6,7 +6,7 @@ from typing import Any
 
 from onward.client import current, job_options
 from onward.client.apps import AppLike
-from onward.model import inheritance
+from onward.model import inheritance, tenants
 from onward.model.inheritance import Inheritance
 from onward.model.new_jobs import FollowUp, JobTemplate, NewJob, NewWorkflow, Submission
 from onward.model.passed_secrets import with_repeated_secrets
@@ -19,10 +19,11 @@ _UNSET = object()
 class Draft:
     """A job that is about to be stored, as an `@app.before_enqueue` hook gets it.
 
-    A hook may change `queue`, `priority`, the list `labels` and the dict `headers`. The rest is read-only.
+    A hook may change `queue`, `priority`, `tenant`, the list `labels` and the dict `headers`. The rest is
+    read-only.
     """
 
-    __slots__ = ("_arguments", "_job", "_schedule", "headers", "labels", "priority", "queue")
+    __slots__ = ("_arguments", "_job", "_schedule", "headers", "labels", "priority", "queue", "tenant")
 
     def __init__(self, job: NewJob, schedule: str | None, decoded: Callable[[str], Any]) -> None:
         self._job, self._schedule = job, schedule
@@ -30,6 +31,7 @@ class Draft:
         options = load_options(job.template.options)
         self.queue: str = job.template.queue
         self.priority: int = job.template.priority
+        self.tenant: str | None = options.get("tenant")
         self.labels: list[str] = list(options.get("labels", ()))
         self.headers: dict[str, Any] = {
             name: decoded(stored) for name, stored in options.get("headers", {}).items()
@@ -74,6 +76,9 @@ class Draft:
         options = load_options(template.options).copy()
         options.pop("labels", None)
         options.pop("headers", None)
+        options.pop("tenant", None)
+        if self.tenant is not None:
+            options["tenant"] = tenants.checked_name(self.tenant, "a draft's tenant")
         if labels:
             options["labels"] = list(labels)
         if headers := job_options.stored_headers(self.headers):

@@ -30,6 +30,8 @@ STORED_EVENTS = (
     "recovered",
     "in_doubt",
     "missed",
+    "breaker_opened",
+    "breaker_closed",
 )
 PROCESS_EVENTS = ("process_started", "process_stopping")
 EVENTS = ("starting", *STORED_EVENTS, *PROCESS_EVENTS)
@@ -66,6 +68,9 @@ class Event(_ReadsDetails):
     `name` is the event, such as "failed". `attempt` and `error` are set where they apply. `process_started`
     and `process_stopping` concern no job, so their `job_id`, `task` and `queue` are empty.
 
+    "breaker_opened" and "breaker_closed" have the name in `breaker`, and are about the job whose attempt
+    brought that about. After a change by hand their `job_id` is empty.
+
     `args`, `kwargs`, `labels` and `headers` are the job's, and "succeeded" has its `result`. Redacted
     arguments are hidden in them, and they are empty if the job has been deleted.
     """
@@ -81,6 +86,7 @@ class Event(_ReadsDetails):
     labels: tuple[str, ...] = field(default=(), repr=False, compare=False)
     headers: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     result: Any = field(default=None, repr=False, compare=False)
+    breaker: str = field(default="", repr=False)
 
 
 def with_details(event: Event, read: Callable[[], JobDetails]) -> Event:

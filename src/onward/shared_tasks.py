@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from onward.client.decorator_types import Decorator
 
 # What a task takes from its app, or from its app's defaults.
-_FROM_THE_APP = ("app", "retry", "spec", "shared_limits", "template")
+_FROM_THE_APP = ("app", "retry", "spec", "shared_limits", "template", "tenant_spec")
 
 
 class _Owner(Protocol):
@@ -101,7 +101,12 @@ class SharedTask(Task[..., Any]):
     def __getattr__(self, name: str) -> Any:
         if name not in _FROM_THE_APP:
             raise no_attribute(name)
-        task = self._declaration.task()
+        try:
+            task = self._declaration.task()
+        except ConfigurationError:
+            if name != "tenant_spec":
+                raise
+            return self._declaration.without_app.tenant_spec  # a call may be bound before there is an app
         if name != "template":
             return getattr(task, name)
         if task not in self._templates:

@@ -10,13 +10,14 @@ from onward.client.job_options import EnqueueOptions
 from onward.client.module_loads import current_load
 from onward.client.signature import Signature
 from onward.job import Job
-from onward.model import durations, names
+from onward.model import durations, names, tenants
+from onward.model.breakers import Breaker
 from onward.model.ids import new_id
 from onward.model.limits import Limit, Rate
 from onward.model.new_jobs import NewJob
-from onward.model.retry import DEFAULT, Retry
-from onward.model.task_spec import GROUP_TASK, LimitSpec, TaskSpec
-from onward.model.values import encode_arguments
+from onward.model.retry import DEFAULT, Retry, error_class_names
+from onward.model.task_spec import GROUP_TASK, BreakerSpec, LimitSpec, TaskSpec, TenantSpec
+from onward.model.values import Reference, encode_arguments
 from onward.text import celery_names
 from onward.workflow import Call, CallApp, Output, TaskCall
 
@@ -45,6 +46,10 @@ class TaskOptions(TypedDict, total=False):
     """How many of its jobs may run at once, across all workers."""
     rate: Rate | None
     """How many of its jobs may start in a window of time, across all workers."""
+    breaker: Breaker | None
+    """The circuit breaker that holds its jobs back while the service that they call is down."""
+    tenant: str | None
+    """The name of the argument that says whose job it is. Tenants take turns."""
     redact: Iterable[str]
     """The names of arguments to show as `[redacted]` in listings, pages and traces."""
 
@@ -71,6 +76,7 @@ class Task(Generic[P, R_co]):
         options = with_defaults(options, defaults or {}, self.signature.parameters)
         self.retry = job_options.retry_policy(options.get("retry", DEFAULT))
         self.spec = _build_spec(self, options)
+        self.tenant_spec = self.spec.tenant
         self.module_load = current_load()
         # Which of the options "limit" and "rate" were given a name, so that other tasks can share them.
         self.shared_limits = {
@@ -98,8 +104,8 @@ class Task(Generic[P, R_co]):
 
         `queue`, `priority`, `retry` and `timeout` replace the task's own. `delay`, `at` and `expires` say
         when the job may start. `key`, `unique` and `replace` decide what a second enqueue does. The others
-        are `labels`, `headers`, `lock` and `connection`. `onward.client.job_options.EnqueueOptions` describes
-        each.
+        are `labels`, `headers`, `tenant`, `lock` and `connection`.
+        `onward.client.job_options.EnqueueOptions` describes each.
         """
         copy: Task[P, R_co] = object.__new__(type(self))
         copy.__dict__.update(self.__dict__)
@@ -117,7 +123,7 @@ class Task(Generic[P, R_co]):
         call = self._bind(args, kwargs)
         if call.inputs:
             return call.enqueue()
-        new_job = NewJob(new_id(), self.template, call.stored_args, self.spec)
+        new_job = NewJob(new_id(), call.task.template, call.stored_args, self.spec)
         return enqueue.submit(self.app, [new_job], self.enqueue_options.get("connection"))[0]
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
@@ -143,7 +149,21 @@ class Task(Generic[P, R_co]):
         stored_args = encode_arguments(
             args, kwargs, self.signature.positional_names, add_input, self.signature.annotations
         )
-        return TaskCall(self, stored_args, inputs)
+        task = self if (spec := self.tenant_spec) is None else self._for_tenant_in(spec, args, kwargs)
+        return TaskCall(task, stored_args, inputs)
+
+    def _for_tenant_in(
+        self, spec: TenantSpec, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> "Task[P, R_co]":
+        """Returns the task with the tenant that these arguments name, unless `using` has named one."""
+        if self.enqueue_options.get("tenant") is not None:
+            return self
+        if isinstance(given := tenants.argument_of(spec, args, kwargs), Reference):
+            raise TypeError(
+                f"{self.name} takes its tenant from {spec.parameter!r}, and another job's output is not "
+                "known in time for that. Name the tenant with using(tenant=...)."
+            )
+        return self if given is None else self.using(tenant=tenants.named_by(spec, args, kwargs))
 
 
 def checked_defaults(given: TaskOptions | None) -> TaskOptions:
@@ -169,9 +189,11 @@ def with_defaults(
     """Returns a task's options over the defaults.
 
     A default `redact` adds to the task's own, with those of its names that the task takes. Otherwise hiding
-    one more argument would reveal the others.
+    one more argument would reveal the others. A default `tenant` is for the tasks that have that argument.
     """
     merged: TaskOptions = {**defaults, **options}
+    if "tenant" not in options and all(parameter.name != defaults.get("tenant") for parameter in parameters):
+        merged.pop("tenant", None)
     if "redact" in defaults:
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         taken = {parameter.name for parameter in parameters}
@@ -239,7 +261,34 @@ def _build_spec(task: Task[..., Any], options: TaskOptions) -> TaskSpec:
         ),
         parameters=task.signature.parameter_specs(),
         events=[],
+        breaker=_breaker_spec(task, options.get("breaker")),
+        tenant=_tenant_spec(task, options),
     )
+
+
+def _breaker_spec(task: Task[..., Any], breaker: Breaker | None) -> BreakerSpec | None:
+    if breaker is None:
+        return None
+    if not isinstance(breaker, Breaker):
+        raise TypeError(f"breaker must be a Breaker(...), not {type(breaker).__name__}")
+    place = task.signature.position_and_default(breaker.per, "breaker's per") if breaker.per else ()
+    on, wait = error_class_names(breaker.on, "on"), durations.seconds(breaker.probe_after, "probe_after")
+    return BreakerSpec(breaker.name, list(on), breaker.failures, wait, breaker.per, *place)
+
+
+def _tenant_spec(task: Task[..., Any], options: TaskOptions) -> TenantSpec | None:
+    if (given := options.get("tenant")) is None:
+        return None
+    name = names.checked(given, "a task's tenant, the name of an argument,")
+    try:
+        position, _ = task.signature.position_and_default(name, "tenant")
+    except ValueError as error:
+        raise ValueError(f"{error} To name the tenant itself, use task.using(tenant=...).") from None
+    if name in job_options.checked_names(options.get("redact", ()), "an argument's name"):
+        raise ValueError(f"{name!r} cannot both be redacted and name the tenant, as tenants' names are shown")
+    (default,) = (parameter.default for parameter in task.signature.parameters if parameter.name == name)
+    has_default = default is not None and default is not inspect.Parameter.empty
+    return TenantSpec(name, position, tenants.checked_name(default) if has_default else None)
 
 
 def _limit_spec(task: Task[..., Any], option: str, cls: type, limit: Limit | Rate) -> LimitSpec:

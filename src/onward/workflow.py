@@ -275,7 +275,7 @@ def checked_follow_up(call: Call[Any], used_in: str) -> "TaskCall[Any]":
     if not isinstance(call, TaskCall) or call.awaited or call.undos or call.handlers:
         raise TypeError(f"{used_in} takes one task's call. For more, let that task spawn and join them.")
     chosen = {name for name, value in call.task.enqueue_options.items() if value is not None}
-    if unsupported := chosen - {"queue", "priority", "retry", "timeout", "labels", "headers"}:
+    if unsupported := chosen - {"queue", "priority", "retry", "timeout", "labels", "headers", "tenant"}:
         raise ValueError(
             f"the call given to {used_in} cannot use {min(unsupported)}=, as it runs when it is needed"
         )

@@ -4,6 +4,7 @@
 so that imports go one way.
 """
 
+from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
@@ -22,6 +23,9 @@ class _Tasks(Protocol):
 
     def annotations(self) -> list[Any]:
         """Returns the type annotations of all tasks."""
+
+    def values(self) -> Iterable[Any]:
+        """Returns each `Task`."""
 
 
 class AppLike(Protocol):

@@ -13,6 +13,7 @@ from onward.client import callers_transaction, current, job_options, tracing, wo
 from onward.client.apps import AppLike
 from onward.client.signature import check_against_stored
 from onward.job import Job
+from onward.model import tenants
 from onward.model.errors import DatabaseUnavailable
 from onward.model.ids import new_id, new_ids
 from onward.model.new_jobs import NewJob, StoredJobId, Submission, newly_stored
@@ -47,6 +48,8 @@ def job_for_stored_task(
     """
     spec = app.database.read(lambda tx: task_specs.require(tx, task))
     check_against_stored(spec.name, spec.parameters, args, kwargs)
+    if spec.tenant is not None and options.get("tenant") is None:
+        options = {**options, "tenant": tenants.named_by(spec.tenant, args, kwargs)}
     template = job_options.build_template(spec, job_options.merge({}, options), {"untyped": True})
     stored_args = encode_arguments(tuple(args), kwargs, [name for name, _, _ in spec.parameters])
     return NewJob(new_id(), template, stored_args, spec)

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from inspect import Parameter
 from typing import Any, TypedDict
+from uuid import UUID
 
-from onward.model import durations, inheritance, names
+from onward.model import durations, inheritance, names, tenants
 from onward.model.durations import Duration
 from onward.model.new_jobs import JobTemplate, Key
 from onward.model.retry import NEVER, Retry
@@ -46,6 +47,8 @@ class EnqueueOptions(TypedDict, total=False):
     """Overwrites the arguments and options of the job that holds this string, if that has not started."""
     lock: str | None
     """Jobs with the same lock run one at a time, oldest first."""
+    tenant: str | int | UUID | None
+    """Whose job it is. Tenants take turns, and the jobs that follow from this one inherit it."""
     connection: Any
     """A connection with your own transaction. The job exists exactly when that commits."""
 
@@ -207,6 +210,8 @@ def _stored_options(task: TaskSpec, chosen: EnqueueOptions) -> JobOptions:
         options["expires"] = True
     if (lock := chosen.get("lock")) is not None:
         options["lock"] = names.checked(lock, "lock")
+    if (tenant := chosen.get("tenant")) is not None:
+        options["tenant"] = tenants.checked_name(tenant, "tenant")
     if not task.recover:
         options["recover"] = False
     if task.redact:

@@ -32,6 +32,9 @@ class TaskRegistry(dict[str, Task[..., Any]]):
             # A module that is being loaded again has yet to declare its other tasks with their new numbers.
             if other.spec.gates and other not in replaced and not task.module_load.repeats(other.module_load):
                 _check_shared_limits(task, other)
+        for other in self.values() if task.spec.breaker else ():
+            if other not in replaced and not task.module_load.repeats(other.module_load):
+                _check_shared_breaker(task, other)
         for other in replaced:
             self.remove(other.name)
         self.update(dict.fromkeys(stored_names, task))
@@ -117,6 +120,18 @@ def _check_shared_limits(task: Task[..., Any], other: Task[..., Any]) -> None:
                     f"{other.name} has {describe_limit_spec(theirs)}. "
                     f"{problem}"
                 )
+
+
+def _check_shared_breaker(task: Task[..., Any], other: Task[..., Any]) -> None:
+    """Raises `ConfigurationError` if two tasks name one breaker, and disagree about how it works."""
+    ours, theirs = task.spec.breaker, other.spec.breaker
+    if ours is None or theirs is None or ours.name != theirs.name:
+        return
+    if len({(each.failures, each.probe_after, each.per is None) for each in (ours, theirs)}) > 1:
+        raise ConfigurationError(
+            f"{task.name} and {other.name} share the breaker {ours.name!r}, but differ in its failures, its "
+            "probe_after, or whether it has per=. Give both the same Breaker, or use two names."
+        )
 
 
 def _conflict(task: Task[..., Any], ours: LimitSpec, other: Task[..., Any], theirs: LimitSpec) -> str | None:

@@ -19,7 +19,7 @@ from onward.execution.line_tracer import thread_tracer
 from onward.execution.mode import Mode
 from onward.execution.replay.state import drop_tracebacks
 from onward.execution.steps.kinds import Steps
-from onward.model import redaction
+from onward.model import breakers, redaction
 from onward.model.claims import AttemptResult, FailedAttempt
 from onward.model.errors import StepMisuse, UnreadableValue, UnstorableValue, Veto
 from onward.model.failure import describe_error, printable, redact
@@ -207,6 +207,9 @@ class Attempt(AttemptState):
         misused = any(isinstance(member, StepMisuse) for member in members(error))
         if cause is Cause.RAISED and not final and not misused:
             delay, had_no_effect = self._retry_delay(error), had_no_effect or self.policy.stops_on(error)
+            if self._called and not self.policy.stops_on(error):  # a final error is the job's own
+                counts = breakers.counts_against(self.task.spec.breaker, error)
+                attempt_result = breakers.with_report(attempt_result, self.claim, counts)
         if "replay" in self.__dict__:
             had_no_effect = had_no_effect or self.replay.proves_harmless(error)
             if cause is Cause.RAISED and self.replay.is_spent(error):

@@ -33,6 +33,7 @@ class EventCalls:
     def __init__(self, app: "App", stored_event: StoredEvent, reader: DetailsReader) -> None:
         self._app, self.stored_event, self._reader = app, stored_event, reader
         task = app.tasks[stored_event.task].name if stored_event.task in app.tasks else stored_event.task
+        breaker = app.tasks[task].spec.breaker if task in app.tasks else None
         self._event = Event(
             stored_event.kind,
             stored_event.job_id or "",
@@ -40,6 +41,7 @@ class EventCalls:
             stored_event.queue,
             stored_event.attempt,
             load_error(stored_event.error),
+            breaker=breaker.name if breaker and stored_event.kind.startswith("breaker_") else "",
         )
         self._hooks = app.listeners.by_name(self._event)
         earlier: list[str] = json.loads(stored_event.listeners)

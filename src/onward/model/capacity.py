@@ -9,6 +9,8 @@ from onward.model.task_spec import TaskSpec
 
 TaskQueue = tuple[str, str]  # a task's stored name, and a queue
 
+MAX_CLAIMS = 1000  # in one cycle
+
 
 @dataclass(slots=True)
 class Capacity:

@@ -21,6 +21,7 @@ class ReplayData(NamedTuple):
     # For a job with a rate: between which times, on the lease's clock, a start is within the rate.
     start_after: float = 0.0
     stale_at: float = math.inf
+    breaker: tuple[Any, ...] | None = None  # the fields of a `BreakerPass`, if its task has a breaker
 
 
 class Claim(NamedTuple):
@@ -67,6 +68,7 @@ class AttemptResult(NamedTuple):
     waits: Sequence[tuple[str, str]] = ()  # the kind and name of each record that the job now waits on
     summary: str = ""  # the error in one line, with no argument in it
     is_logged: bool = False  # its runner has written the failure to the app's `logging`
+    breaker: tuple[Any, ...] | None = None  # the fields of a `BreakerReport`, for a breaker's failed job
 
 
 class LoggedTransition(NamedTuple):

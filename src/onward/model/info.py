@@ -138,6 +138,7 @@ class JobInfo:
     copy_of: str | None = field(default=None, kw_only=True)  # the job on which `run_again` made this one
     copies: tuple[str, ...] = field(default=(), kw_only=True)  # the jobs that `run_again` made of this one
     version: str = field(default="", repr=False)  # changes with its state and with each attempt
+    tenant: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from onward.model.new_jobs import NewWorkflow
 from onward.model.task_spec import JobOptions, dump_options, load_options
 
 # An option that is a mapping is inherited key by key, and any other as a whole.
-INHERITED = ("headers", "context")
+INHERITED = ("headers", "context", "tenant")
 
 MAX_CARRIED_BYTES = 16 * 1024  # for a job's headers, and again for its context variables
 

@@ -2,9 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
 
 from onward.model import durations, names
 from onward.model.task_spec import LimitSpec
+
+# What the store adds to the name of a limit, rate or breaker for one value of its `per` argument.
+KEY_SUFFIX = re.compile(r":([0-9a-f]{32}|unreadable)$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +41,18 @@ class Rate:
         durations.seconds(self.seconds, "Rate's window", positive=True)
 
 
+@dataclass(frozen=True, slots=True)
+class LimitOverride:
+    """A number that was set at run time, in place of the one that a `Limit` or `Rate` declares."""
+
+    name: str
+    kind: str  # "limit" or "rate"
+    key: Any  # the value of its `per` argument, or None for all
+    n: int
+    declared: int | None  # None if no task declares it any more
+    set_at: datetime
+
+
 def describe_limit_spec(spec: LimitSpec) -> str:
     """Formats a stored limit or rate much as it was declared."""
     window = "" if spec.window is None else f", {spec.window:g}"
@@ -45,8 +62,7 @@ def describe_limit_spec(spec: LimitSpec) -> str:
 
 def is_key_of(name: str, spec: LimitSpec) -> bool:
     """Returns whether `name` is one under which the store counts a single value of `spec.per`."""
-    pattern = re.escape(spec.name) + ":([0-9a-f]{32}|unreadable)"
-    return spec.per is not None and name.startswith(spec.name) and re.fullmatch(pattern, name) is not None
+    return spec.per is not None and name != spec.name and KEY_SUFFIX.sub("", name) == spec.name
 
 
 def _check(limit: Limit | Rate) -> None:

@@ -152,8 +152,8 @@ class Retry:
 
     def stops_on(self, error: BaseException) -> bool:
         """Returns whether the error is declared final: an `Abort`, one of `stop_on`, or a group of those."""
-        return _is_instance_of(error, self.stop_on) or all(
-            isinstance(member, Abort) or _is_instance_of(member, self.stop_on) for member in members(error)
+        return is_instance_of(error, self.stop_on) or all(
+            isinstance(member, Abort) or is_instance_of(member, self.stop_on) for member in members(error)
         )
 
     def after(self, failures: int, error: BaseException) -> RetryDecision:
@@ -163,13 +163,13 @@ class Retry:
         """
         if self.stops_on(error):
             return RetryDecision(None)
-        policy = replace(self, on=()) if self.on and _is_instance_of(error, self.on) else self
+        policy = replace(self, on=()) if self.on and is_instance_of(error, self.on) else self
         decisions = [policy._after_one(failures, member) for member in members(error)]
         return max(decisions, key=lambda decision: math.inf if decision.delay is None else decision.delay)
 
     def _after_one(self, failures: int, error: BaseException) -> RetryDecision:
         has_own_delay = isinstance(error, RetryAfter)
-        if self.stops_on(error) or (self.on and not has_own_delay and not _is_instance_of(error, self.on)):
+        if self.stops_on(error) or (self.on and not has_own_delay and not is_instance_of(error, self.on)):
             return RetryDecision(None)
         decision = (
             self._call_custom(failures, error) if self.is_custom else RetryDecision(self.delay(failures))
@@ -274,7 +274,8 @@ def _default_decision(failures: int, problem: str) -> RetryDecision:
     return RetryDecision(DEFAULT.delay(failures), f"{problem}; the default policy was used instead")
 
 
-def _is_instance_of(error: BaseException, names: tuple[str, ...]) -> bool:
+def is_instance_of(error: BaseException, names: tuple[str, ...]) -> bool:
+    """Returns whether the error is of a class that has one of these stored names."""
     return bool(names) and any(class_name(cls) in names for cls in type(error).__mro__)
 
 
@@ -299,13 +300,14 @@ def _check_number(value: float, what: str, minimum: float, maximum: float) -> fl
 
 
 def _error_filters(on: ErrorClasses | None, stop_on: ErrorClasses | None) -> dict[str, Any]:
-    retried, final = _class_names(on, "on"), _class_names(stop_on, "stop_on")
+    retried, final = error_class_names(on, "on"), error_class_names(stop_on, "stop_on")
     if on is not None and not retried:
         raise ValueError("on lists no class; leave it out to retry every error, or use retry=None for none")
     return {"on": retried, "stop_on": final}
 
 
-def _class_names(errors: ErrorClasses | None, what: str) -> tuple[str, ...]:
+def error_class_names(errors: ErrorClasses | None, what: str) -> tuple[str, ...]:
+    """Returns the stored names of one or more exception classes. `what` names them in an error."""
     if errors is None:
         return ()
     several = isinstance(errors, Iterable) and not isinstance(errors, type | str)

@@ -2,6 +2,7 @@
 
 import time
 
+from onward.model import breakers
 from onward.model.claims import AttemptResult, Claim
 from onward.model.durations import format_duration
 from onward.model.errors import JobTimeout
@@ -55,4 +56,5 @@ def stopped_result(claim: Claim, cause: Cause, reason: str, stack: str = "") -> 
 def timed_out_result(claim: Claim, reason: str, stack: str, policy: Retry) -> AttemptResult:
     """The result of an attempt that timed out, with the delay that `policy` gives a `JobTimeout`."""
     delay = policy.after(claim.failures + 1, JobTimeout(reason)).delay
-    return stopped_result(claim, Cause.TIMED_OUT, reason, stack)._replace(delay=delay)
+    timed_out = stopped_result(claim, Cause.TIMED_OUT, reason, stack)._replace(delay=delay)
+    return breakers.with_report(timed_out, claim, counts=True)

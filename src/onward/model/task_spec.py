@@ -29,6 +29,8 @@ class JobOptions(TypedDict, total=False):
     expires: bool  # the column `expires_at` is set, so a claim must check it
     lock: str  # the lock that it holds from when it falls due until it ends
 
+    tenant: str  # whose job it is. The column `tenant` repeats it for the indexes
+
     # How it is shown, found and traced.
     redact: Redaction  # the arguments to hide
     secrets: list[str]  # redacted values of the job that enqueued it, which this job repeats
@@ -73,7 +75,9 @@ _JSON_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("timeout", "scheduled_for"), (int, float)),
     **dict.fromkeys(("redact", "secrets", "labels", "given"), list),
     "run": int,
-    **dict.fromkeys(("lock", "workflow_lock", "exclusive", "undoes", "schedule", "schedule_id"), str),
+    **dict.fromkeys(
+        ("lock", "tenant", "workflow_lock", "exclusive", "undoes", "schedule", "schedule_id"), str
+    ),
 }
 
 
@@ -122,6 +126,29 @@ class LimitSpec(NamedTuple):
         return "limit" if self.window is None else "rate"
 
 
+class BreakerSpec(NamedTuple):
+    """A `Breaker`, with what it takes to find the `per` argument in stored form, as in `LimitSpec`."""
+
+    name: str
+    on: list[str]  # the stored names of exception classes
+    failures: int
+    probe_after: float
+    per: str | None = None
+    position: int | None = None
+    default: str | None = None
+
+
+class TenantSpec(NamedTuple):
+    """The parameter whose argument names a job's tenant."""
+
+    parameter: str
+    position: int | None
+    default: str | None  # the tenant of a call that leaves the argument out
+
+
+_ADDED_FIELDS = ("breaker", "tenant")
+
+
 class TaskSpec(NamedTuple):
     """A task's name, options and parameters, as stored for processes that lack its code.
 
@@ -143,19 +170,33 @@ class TaskSpec(NamedTuple):
     spelled_out: Sequence[str] = ()  # only from format 1: the parameters that keep digits as text
     keep: float = 0.0  # how long its app keeps finished jobs; other apps' workers respect it
     parameter_types: str | None = None  # a JSON list of `ParameterType`, which has a column of its own
+    # These two are stored in the column `additions`.
+    breaker: BreakerSpec | None = None
+    tenant: TenantSpec | None = None
 
     def dump(self) -> str:
         """The spec as stored JSON."""
         fields = self._asdict()
-        if self.parameter_types is None:  # a worker of format 1 cannot read a spec with this key
-            del fields["parameter_types"]
+        for name in ("parameter_types", *_ADDED_FIELDS):
+            if fields[name] is None:  # a worker of format 1 cannot read a spec with this key
+                del fields[name]
         return json.dumps(fields)
 
+    def dump_apart(self) -> tuple[str, str | None, str | None]:
+        """The spec as the columns `spec`, `parameter_types` and `additions`. Format 1 reads the first."""
+        added = {name: getattr(self, name) for name in _ADDED_FIELDS if getattr(self, name)}
+        rest = self._replace(parameter_types=None, breaker=None, tenant=None)
+        return rest.dump(), self.parameter_types, json.dumps(added) if added else None
+
     @classmethod
-    def load(cls, text: str) -> "TaskSpec":
-        """Reads what `dump` wrote."""
-        spec = cls(**json.loads(text))
-        return spec._replace(gates=[LimitSpec(*limit) for limit in spec.gates])
+    def load(cls, text: str, additions: str | None = None) -> "TaskSpec":
+        """Reads what `dump` or `dump_apart` wrote."""
+        spec = cls(**json.loads(text), **json.loads(additions or "{}"))
+        return spec._replace(
+            gates=[LimitSpec(*limit) for limit in spec.gates],
+            breaker=spec.breaker and BreakerSpec(*spec.breaker),
+            tenant=spec.tenant and TenantSpec(*spec.tenant),
+        )
 
     def timeout_for(self, options: JobOptions) -> float | None:
         """The timeout of a job with these options, or None if it has none."""

@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from onward import InvalidState, Limit, chain, group
+from onward import Breaker, InvalidState, Limit, chain, group
+from onward.model import breakers
 from onward.model.capacity import Capacity
 from onward.model.claims import AttemptResult
 from onward.model.records import Record
@@ -192,3 +193,24 @@ def test_workers_side_by_side_keep_every_limit_and_lock_and_leave_nothing_behind
     driver.skip(5)
     driver.cycle()
     assert most == {"limit": 2, "a": 1, "b": 1, "c": 1} and not leftovers(driver.app)
+
+
+def test_tenants_and_a_closed_breaker_need_no_lock_that_a_frozen_worker_holds(driver):
+    task = driver.app.task(name="guarded", tenant="who", breaker=Breaker("b"))(lambda who: None)
+    driver.app.enqueue_many(map(task.bind, "abababab"))
+    first, second = driver.claim(2)
+    with uncommitted(driver, work_of(driver, ending=[first], slots=2)):
+        assert names(without_waiting(driver, ending=[second], slots=2).claims) == ["a", "b"]
+
+
+def test_a_busy_breaker_puts_off_only_its_own_jobs_and_loses_no_result(driver):
+    task = driver.app.task(name="guarded", breaker=Breaker("b"))(lambda name: None)
+    driver.app.enqueue_many(map(task.bind, "ab"))
+    first, second = (
+        breakers.with_report(AttemptResult(claim.id, claim.token, Cause.RAISED), claim, counts=True)
+        for claim in driver.claim(2)
+    )
+    with uncommitted(driver, work_of(driver, results=[first])):
+        driver.work.enqueue("plain")
+        assert names(without_waiting(driver, results=[second], slots=2, skips_busy=True).claims) == ["plain"]
+    assert driver.app.counts()["failed"] == 2

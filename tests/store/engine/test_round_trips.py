@@ -2,7 +2,7 @@
 
 import pytest
 
-from onward import Limit, Rate, chain, every
+from onward import Breaker, Limit, Rate, chain, every
 from onward.model import starts
 from onward.model.capacity import Capacity
 from onward.model.records import Record
@@ -46,6 +46,12 @@ WORK = {
     "limit": (with_task(limit=Limit(1000)), 6),
     "limit for each key": (with_task(limit=Limit(1, per="n")), 6),
     "rate": (with_task(rate=Rate(1000, 1)), 6),
+    "one tenant": (with_options(lambda n: {"tenant": "acme"}), 3),
+    "ten tenants": (with_options(lambda n: {"tenant": n % 10}), 3),
+    "a tenant for each": (with_task(tenant="n"), 3),
+    "tenants with a limit": (with_task(tenant="n", limit=Limit(1000)), 6),
+    "breaker": (with_task(breaker=Breaker("b")), 4),
+    "breaker for each key": (with_task(breaker=Breaker("b", per="n")), 4),
     "chains": (lambda driver, count: [chain(*map(driver.work.bind, "abc")) for _ in range(count)], 6),
 }
 

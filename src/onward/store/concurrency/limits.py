@@ -1,9 +1,11 @@
 """Enforces limits and rates, at claim time.
 
-Each limit or rate has a number of slots, and a name that the tables call its gate. A claim holds a slot of a
-limit while it runs, and one of a rate until the window has passed. A job that finds no free slot is parked as
-`waiting`, outside the claim index, with the gate in its row. Waking it reserves nothing: it is checked again
-when it is claimed, so waking too many is harmless.
+Each limit or rate has a number of slots, and a name that the tables call its gate. So has a breaker that is
+not closed. `gates` has the names, and the numbers that are set at run time.
+
+A claim holds a slot of a limit while it runs, and one of a rate until the window has passed. A job that finds
+no free slot is parked as `waiting`, outside the claim index, with the gate in its row. Waking it reserves
+nothing: it is checked again when it is claimed, so waking too many is harmless.
 
 A transaction locks a gate before it takes a slot there, parks a job or changes the gate's row, and does so
 as late as it can. Giving a slot up needs no lock. `gate_wakeups` wakes the jobs that wait.
@@ -13,10 +15,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from onward.model.errors import UnreadableValue
+from onward.model.breaker_rules import Circuit
+from onward.model.breakers import BreakerState
 from onward.model.task_spec import JobOptions, TaskSpec
-from onward.model.values import argument_fingerprint
-from onward.store.concurrency import schedule_overlap
+from onward.store.concurrency import gates, schedule_overlap
+from onward.store.concurrency.gates import GateSize
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import FAR_AWAY, Row, Transaction
 from onward.store.jobs.unit_of_work import UnitOfWork
@@ -30,6 +33,8 @@ _CLOCK_UNCERTAINTY = 0.005  # how far off a worker's reading of the database's c
 _LEAD_ROUND_TRIPS = 12
 _MAX_LEAD = 0.2
 _MAX_SOON_FREE = 2000
+# A woken job may never be claimed, if it is cancelled or its queue paused, so its gate is checked again.
+RECHECK_AFTER = 1.0
 _ANY_NUMBER = 1_000_000
 
 _HOLD_COLUMNS = "job_id, token, gate, owner, span, until"
@@ -47,13 +52,17 @@ _HOLDS = """
 SELECT job_id, token, gate, span, (SELECT 1 FROM onward_gates WHERE name = gate) FROM onward_holds
 WHERE job_id IN (?ids)
 """
+_UPDATE_GATE = """
+ON CONFLICT (name) DO UPDATE SET size = excluded.size, check_at = excluded.check_at,
+    turns = coalesce(onward_gates.turns, excluded.turns)
+"""
 
 
 class SlotRequest(NamedTuple):
-    """A slot that a job needs in order to start: of a limit, a rate, or a schedule without overlap."""
+    """A slot that a job needs in order to start: of a limit, rate, breaker, or schedule without overlap."""
 
     gate: str
-    size: int
+    size: int  # as declared
     window: float | None  # of a rate
     owner: str  # claims with one owner share one slot
     per_key: bool = False  # the gate is that of one value of the `per` argument
@@ -93,15 +102,13 @@ def slot_requests(
     `claim` is unique to this claim, and `run` is the id of the job's workflow or else of the job.
     """
     requests = []
+    if (breaker := task.breaker) is not None:  # first, so that its jobs leave the other lines in an outage
+        gate = gates.name_for(gates.BREAKER + breaker.name, breaker, args, inputs)
+        requests.append(SlotRequest(gate, gates.UNLIMITED, None, claim, per_key=breaker.per is not None))
     if "exclusive" in options:
         requests.append(SlotRequest(schedule_overlap.GATE_PREFIX + options["exclusive"], 1, None, run))
     for limit in task.gates:
-        gate = f"{limit.option}:{limit.name}"
-        if limit.per is not None:
-            try:
-                gate += ":" + argument_fingerprint(args, limit.per, limit.position, limit.default, inputs)
-            except UnreadableValue:
-                gate += ":unreadable"  # its runner will fail it, and say why
+        gate = gates.name_for(f"{limit.option}:{limit.name}", limit, args, inputs)
         requests.append(SlotRequest(gate, limit.size, limit.window, claim, per_key=limit.per is not None))
     return requests
 
@@ -120,11 +127,31 @@ class SlotLedger:
         self._next_free: dict[str, float] = {}  # when each rate next frees a slot
         self._soon_free: defaultdict[str, list[float]] = defaultdict(list)  # within the lead, in order
         self._stored_sizes: dict[str, int] = {}  # of the gates at which jobs were already waiting
+        self._current_sizes: dict[str, GateSize] = {}  # of the gates that were given one at run time
+        self._circuits: dict[str, Circuit | None] = {}  # by gate, as read without a lock
+        self._first_tenants: dict[str, str] = {}  # of the jobs that are parked at each gate
         self.busy: set[str] = set()  # the gates that could not be locked, and so count as full
         self._new_holds: list[Row] = []
         self._sizes: dict[str, int] = {}  # of the gates at which a slot was taken
         self._full: dict[str, SlotRequest] = {}
         self._passed_up: set[SlotRequest] = set()  # shared slots that blocked jobs did not take
+
+    def without_closed_breakers(self, of_jobs: list[list[SlotRequest]]) -> list[list[SlotRequest]]:
+        """Each job's requests, less that of a closed breaker, which needs neither a slot nor a lock."""
+        named = {requests[0].gate for requests in of_jobs if requests}
+        if unknown := [gate for gate in named - self._circuits.keys() if gate.startswith(gates.BREAKER)]:
+            stored = gates.ask_circuits(self._tx, unknown)()
+            self._circuits |= {gate: stored.get(gate) for gate in unknown}
+        closed = {
+            gate
+            for gate, circuit in self._circuits.items()
+            if circuit is None or circuit.state is BreakerState.CLOSED
+        }
+        return [each[1:] if each and each[0].gate in closed else each for each in of_jobs]
+
+    def is_probe(self, gate: str) -> bool:
+        """Whether the slot of this breaker is that of a probe."""
+        return gate in self._current_sizes and self._current_sizes[gate].probe_at is not None
 
     def load(self, requests: Iterable[SlotRequest]) -> None:
         """Reads what is needed to judge these requests. It must come before `blocking_gate`."""
@@ -145,6 +172,7 @@ class SlotLedger:
         names = list(locked := tx.lock_unless_busy(LockKind.GATE, wanted.union(freed)))
         self.busy |= wanted - locked
         stored = tx.query_later("SELECT name, size FROM onward_gates WHERE name IN (?names)", names)
+        current_sizes = gates.ask_sizes(tx, wanted)
         horizon = tx.now + rate_lead(tx)
         rates = list({request.gate for request in unknown if request.window}) if horizon > tx.now else []
         soon_free = tx.query_later(_SOON_FREE, rates, tx.now, horizon) if rates else list
@@ -155,6 +183,7 @@ class SlotLedger:
         for gate, until in soon_free():
             self._soon_free[gate].append(until)
         self._stored_sizes.update(stored())
+        self._current_sizes |= current_sizes()
         for gate in locked - self._stored_sizes.keys():
             freed.pop(gate, None)
         runs = defaultdict(set)
@@ -166,15 +195,17 @@ class SlotLedger:
             for name, run in schedule_overlap.leaders(self._tx, runs).items()
         }
 
-    def blocking_gate(self, requests: list[SlotRequest]) -> str | None:
+    def blocking_gate(self, requests: list[SlotRequest], tenant: str) -> str | None:
         """The first gate at which a job must wait, or None if it can have all its slots."""
         if busy := next((request.gate for request in requests if request.gate in self.busy), None):
             return busy
         if (full := next(filter(self._is_blocked, requests), None)) is None:
             return None
         self._full[full.gate] = full
-        if full.per_key:
-            # Its per-key limit blocks this job. Offer the shared slot that woke it to another job.
+        if tenant:
+            self._first_tenants.setdefault(full.gate, tenant)
+        if full.per_key or full.gate.startswith(gates.BREAKER):
+            # What blocks this job need not block others. Offer them the shared slot that woke it.
             self._passed_up.update(
                 request for request in requests if not request.per_key and request.gate not in self._leaders
             )
@@ -191,23 +222,40 @@ class SlotLedger:
             if request.window is not None:
                 continue
             if request.gate in self._stored_sizes or request.gate in self._full or request.gate in self.busy:
-                spare.append(-request.size)
+                spare.append(-self._size(request))
             elif not request.per_key and not request.gate.startswith(schedule_overlap.GATE_PREFIX):
-                spare.append(request.size // 2 - self._taken[request.gate])
+                spare.append(self._size(request) // 2 - self._taken[request.gate])
         return min(spare, default=_ANY_NUMBER)
+
+    def _size(self, request: SlotRequest) -> int:
+        current = self._current_sizes.get(request.gate)
+        return request.size if current is None else current.size
+
+    def _check_at(self, gate: str) -> float | None:
+        """When to look again at a gate where a job was parked, if no job's end will prompt that."""
+        times = [self._next_free.get(gate)]
+        if (current := self._current_sizes.get(gate)) is not None:
+            times.append(None if current.size else current.probe_at)
+            # An operator who is changing the size of all keys just now cannot see this gate's new row.
+            if current.is_of_all_keys and gate not in self._stored_sizes:
+                times.append(self._tx.now + RECHECK_AFTER)
+        return min(filter(None, times), default=None)
 
     def _is_blocked(self, request: SlotRequest) -> bool:
         leader = self._leaders.get(request.gate)
         if leader is not None and (leader < request.owner or request.owner in self._giving_way):
             return True
         taken = self._taken[request.gate] - len(self._soon_free.get(request.gate, ()))
-        return taken >= request.size and self._owners[request.gate] != request.owner
+        return taken >= self._size(request) and self._owners.get(request.gate) != request.owner
 
     def hold(self, job_id: str, token: int, requests: list[SlotRequest]) -> float:
         """Gives a claim its slots, and returns when its job may start."""
         start = self._tx.now
         for request in requests:
-            if request.window is not None and (excess := self._taken[request.gate] - request.size) >= 0:
+            if (
+                request.window is not None
+                and (excess := self._taken[request.gate] - self._size(request)) >= 0
+            ):
                 start = max([start, *self._soon_free[request.gate][excess : excess + 1]])
         for request in requests:
             self._taken[request.gate] += 1
@@ -228,12 +276,14 @@ class SlotLedger:
             (gate, size) for gate, size in self._sizes.items() if self._stored_sizes.get(gate, size) != size
         ]
         tx.update("onward_gates", "name, size", resized)
-        full = [(gate, request.size, self._next_free.get(gate)) for gate, request in self._full.items()]
-        conflict = "ON CONFLICT (name) DO UPDATE SET size = excluded.size, check_at = excluded.check_at"
-        tx.insert("onward_gates", "name, size, check_at", full, conflict)
+        full = [
+            (gate, request.size, self._check_at(gate), gates.first_turns(self._first_tenants.get(gate, "")))
+            for gate, request in self._full.items()
+        ]
+        tx.insert("onward_gates", "name, size, check_at, turns", full, _UPDATE_GATE)
         free = {request.gate: tx.now for request in self._passed_up if not self._is_blocked(request)}
         tx.update("onward_gates", "name, check_at", list(free.items()))
-        tx.wakes_workers |= any(check_at for _, _, check_at in full)
+        tx.wakes_workers |= any(check_at for _, _, check_at, _ in full)
         self._jobs.schedules_to_check.update(
             gate.removeprefix(schedule_overlap.GATE_PREFIX) for gate in self._full if gate in self._leaders
         )
@@ -259,7 +309,7 @@ def _note_freed(jobs: UnitOfWork, released: list[ReleasedSlot], holds: list[_Hol
         if (claim := by_claim.get((hold.job_id, hold.token))) is None:
             continue
         if not hold.gate.startswith(schedule_overlap.GATE_PREFIX):
-            jobs.freed_gates[hold.gate] = bool(hold.has_waiters)
+            jobs.freed_gates[hold.gate] = jobs.freed_gates.get(hold.gate) or bool(hold.has_waiters)
         if hold.window is not None:
             latest_start = min(claim.ended, claim.started + _START_UNCERTAINTY)
             until = latest_start + hold.window + _CLOCK_UNCERTAINTY if claim.ran else 0.0

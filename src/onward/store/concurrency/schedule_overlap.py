@@ -35,7 +35,8 @@ _STATES_OF_RUNS = (
 )
 
 _FIRST_PARKED = """
-SELECT coalesce(workflow, id) FROM onward_jobs WHERE gate = ? ORDER BY priority DESC, due_at, id LIMIT 1
+SELECT coalesce(workflow, id) FROM onward_jobs WHERE gate = ?
+ORDER BY priority DESC, tenant, due_at, id LIMIT 1
 """
 
 _ENDED = """

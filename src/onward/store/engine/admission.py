@@ -1,11 +1,13 @@
-"""The checks between claiming a job and handing it to the worker: expiry, limits, rates and overlap."""
+"""The checks between claiming a job and handing it to the worker: expiry, breakers, limits and overlap."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from onward.model import starts
+from onward.model import breakers, starts, tenants
+from onward.model.breakers import BreakerPass
 from onward.model.capacity import TaskQueue
 from onward.model.claims import Claim
+from onward.model.clocks import lease_clock
 from onward.model.task_spec import TaskSpec, load_options
 from onward.store.concurrency import limits
 from onward.store.db.transaction import Transaction
@@ -37,7 +39,8 @@ def admit(
 
     A refused job is cancelled if it has expired, and otherwise parked until a slot is free.
     """
-    limited_tasks = {name for name in {claim.task for claim in claims} if tasks[name].gates}
+    names = {claim.task for claim in claims}
+    limited_tasks = {name for name in names if tasks[name].gates or tasks[name].breaker}
     options = {claim.id: load_options(claim.options) for claim in claims if _may_need_check(claim)}
     exclusive = {job_id for job_id, given in options.items() if "exclusive" in given}
     if not (limited_tasks or options):
@@ -62,7 +65,7 @@ def admit(
 
 def _may_need_check(claim: Claim) -> bool:
     """Whether the job's own options can stop it from starting."""
-    if claim.options is None:
+    if claim.options is None or '"ex' not in claim.options:  # which spares most jobs the parsing
         return False
     options = load_options(claim.options)
     return "expires" in options or "exclusive" in options
@@ -78,15 +81,25 @@ def _take_slots(
 ) -> None:
     """Gives claims their slots. Those that get none are parked, and leave `admission.admitted`."""
     candidates = [
-        ClaimCandidate(claim.id, claim.task, claim.token, claim.args, claim.options, workflows.get(claim.id))
+        ClaimCandidate(
+            claim.id,
+            claim.task,
+            claim.token,
+            claim.args,
+            claim.options,
+            workflows.get(claim.id),
+            tenants.of_options(claim.options),
+        )
         for claim in limited
     ]
     with_slots: dict[str, float] = {}  # when each may start
     refused = {}
-    with_requests = list(zip(limited, _slot_requests(jobs.tx, ledger, tasks, candidates), strict=True))
-    for claim, requests in with_requests:
-        if (gate := ledger.blocking_gate(requests)) is None:
-            with_slots[claim.id] = ledger.hold(claim.id, claim.token, requests)
+    declared = _slot_requests(jobs.tx, tasks, candidates)
+    with_requests = list(zip(limited, _load(ledger, declared), strict=True))
+    for (claim, requests), job in zip(with_requests, candidates, strict=True):
+        if (gate := ledger.blocking_gate(requests, job.tenant)) is None:
+            if requests:
+                with_slots[claim.id] = ledger.hold(claim.id, claim.token, requests)
         else:
             refused[claim] = gate
             admission.blocked.add((claim.task, claim.queue))
@@ -101,10 +114,15 @@ def _take_slots(
         _park(jobs, at_full)
         _park_backlog(jobs, ledger, tasks, {(claim.task, claim.queue) for claim in at_full})
     ledger.save()
+    changed, now = {}, lease_clock()
+    for claim, requests in zip(limited, declared, strict=True):
+        admitted = _with_slots(jobs.tx, claim, with_slots[claim.id]) if claim.id in with_slots else claim
+        if tasks[claim.task].breaker is not None:
+            gate = requests[0].gate
+            admitted = breakers.with_pass(admitted, BreakerPass(gate, ledger.is_probe(gate), now))
+        changed[claim.id] = admitted
     admission.admitted = [
-        _with_slots(jobs.tx, claim, with_slots[claim.id]) if claim.id in with_slots else claim
-        for claim in admission.admitted
-        if claim not in refused
+        changed.get(claim.id, claim) for claim in admission.admitted if claim not in refused
     ]
 
 
@@ -127,15 +145,12 @@ def _park(jobs: UnitOfWork, gates: Mapping[Claim, str], pause: float | None = No
 
 
 def _slot_requests(
-    tx: Transaction,
-    ledger: limits.SlotLedger,
-    tasks: Mapping[str, TaskSpec],
-    candidates: list[ClaimCandidate],
+    tx: Transaction, tasks: Mapping[str, TaskSpec], candidates: list[ClaimCandidate]
 ) -> list[list[limits.SlotRequest]]:
-    """The slots that each job needs. The ledger is then ready to judge them."""
+    """The slots that each job's task and options declare. That of a breaker comes first."""
     options = {job.id: load_options(job.options) for job in candidates}
     inputs = dependencies.inputs_of(tx, [job.id for job in candidates if "inputs" in options[job.id]])
-    requests = [
+    return [
         limits.slot_requests(
             tasks[job.task],
             f"{job.id}:{job.token}",
@@ -146,6 +161,13 @@ def _slot_requests(
         )
         for job in candidates
     ]
+
+
+def _load(
+    ledger: limits.SlotLedger, declared: list[list[limits.SlotRequest]]
+) -> list[list[limits.SlotRequest]]:
+    """The slots that each job needs now. The ledger is then ready to judge them."""
+    requests = ledger.without_closed_breakers(declared)
     ledger.load(request for of_one_job in requests for request in of_one_job)
     return requests
 
@@ -158,7 +180,8 @@ def _park_backlog(
         asked = {each: state_sql.lock_first_queued(jobs.tx, *each, depth) for each in task_queues}
         fronts = {each: front() for each, front in asked.items()}
         candidates = [job for front in fronts.values() for job in front]
-        gates = map(ledger.blocking_gate, _slot_requests(jobs.tx, ledger, tasks, candidates))
+        requests = _load(ledger, _slot_requests(jobs.tx, tasks, candidates))
+        gates = map(ledger.blocking_gate, requests, (job.tenant for job in candidates))
         blocked = {
             job: gate for job, gate in zip(candidates, gates, strict=True) if gate and gate not in ledger.busy
         }

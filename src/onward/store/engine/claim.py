@@ -1,24 +1,26 @@
 """Claims jobs for a worker: by priority and then by age, and never more than it has capacity for.
 
 A task queue is the jobs of one task in one queue. A claim takes two round trips, however many of
-them there are: one to read their fronts, and one to take the jobs.
+them there are: one to read their fronts, and one to take the jobs. Where jobs have tenants,
+`claim_in_turn` chooses them.
 """
 
 import heapq
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 
-from onward.model.capacity import Capacity, TaskQueue
+from onward.model.capacity import MAX_CLAIMS, Capacity, TaskQueue
 from onward.model.claims import Claim, ReplayData
 from onward.model.mismatches import KnownMismatches
 from onward.model.task_spec import TaskSpec, load_options
-from onward.store.concurrency import limits
+from onward.store.concurrency import limits, tenants
 from onward.store.db.transaction import Row, Transaction
 from onward.store.engine import admission, task_queues
 from onward.store.engine.batches import claim_holds
+from onward.store.engine.claim_in_turn import TenantFronts, TurnKeeper
 from onward.store.engine.start_positions import StartPositions
 from onward.store.engine.task_queues import Fronts
 from onward.store.jobs import code_gates, records, state_sql, task_specs
@@ -26,7 +28,6 @@ from onward.store.jobs.unit_of_work import UnitOfWork
 from onward.store.schedules import scheduler
 from onward.store.workflows import dependencies
 
-_MAX_CLAIMS = 1000  # in one cycle
 _DEPTH_GROWTH = 8  # how much further each round reads into the task queues that give many jobs
 # A task queue whose blocked jobs took longer than this to park is left alone for a while, so that parking
 # gets only this share of a worker's time while other task queues have jobs.
@@ -58,8 +59,11 @@ class ClaimConfig:
         self.backoff_until: dict[TaskQueue, float] = {}
         self.busy_until: dict[TaskQueue, float] = {}  # another transaction holds on to their gate
         self.recent: dict[TaskQueue, str | None] = {}  # the task queues that had jobs at the last claim
+        self.turn_keeper = TurnKeeper(worker, self.tasks)
+        self.had_tenants = False  # at the last claim
         self.positions: StartPositions | None = None  # set while searching from the front is slow
         self.queues = None if queues is None else frozenset(queues)
+        self.has_breakers = any(task.breaker for task in self.tasks.values())
         self.tasks_with_listeners = [name for name, task in self.tasks.items() if task.events]
         self.tasks_with_success_listeners = {
             name for name, task in self.tasks.items() if "succeeded" in task.events
@@ -107,6 +111,9 @@ class QueueSurvey:
         # Across a network it pays to ask at once for the fronts of the task queues that had jobs last time.
         is_worthwhile = capacity and not tx.dialect.capabilities.local_file and claim_config.positions is None
         expected = claim_config.recent if is_worthwhile else {}
+        self.tenant_fronts: Callable[[], TenantFronts] = dict
+        if capacity and claim_config.had_tenants:
+            self.tenant_fronts, expected = claim_config.turn_keeper.ask(tx, expected, capacity), {}
         self.depth = _first_depth(_max_claims(claim_config, expected, capacity)) if capacity else 0
         self.fronts = task_queues.ask_fronts(tx, expected if len(expected) > 1 else {}, self.depth)
 
@@ -118,11 +125,15 @@ class QueueSurvey:
         claim_config = self._claim_config
         return {
             (task, gate or queue): gate
-            for task, queue, paused, gate in self._ready()
+            for task, queue, paused, gate, _ in self._ready()
             if not paused
             and claim_config.serves(task, queue)
             and (gate is None or claim_config.mismatches.causes.isdisjoint(code_gates.causes_at(gate)))
         }
+
+    def with_tenants(self) -> set[TaskQueue]:
+        """The task queues in which a queued job has a tenant."""
+        return {(each.task, each.queue) for each in self._ready() if each.has_tenants}
 
 
 def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, survey: QueueSurvey) -> Claimed:
@@ -133,14 +144,19 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
     may_have_more, spare_slots = set(gate_of), dict[str, int]()
     candidates = claim_config.to_try(gate_of)
     fronts = _Fronts(tx, claim_config.positions, survey.fronts(), survey.depth)
+    takes_turns = claim_config.had_tenants = not survey.with_tenants().isdisjoint(candidates)
+    tenant_fronts = survey.tenant_fronts()
     while candidates:
         left = capacity.copy()
         for task, count in Counter(claim.task for claim in claims).items():
             left.take(claim_config.tasks[task], count)
-        shares = _shares(
-            fronts, claim_config, {each: gate_of[each] for each in candidates}, left, may_have_more
-        )
-        taken = _take(jobs, claim_config, shares, gate_of, may_have_more)
+        wanted = {each: gate_of[each] for each in candidates}
+        if takes_turns:
+            taken = claim_config.turn_keeper.claim(jobs, wanted, left, tenant_fronts, may_have_more)
+        else:
+            shares = _shares(fronts, claim_config, wanted, left, may_have_more)
+            # A job with a tenant may have come since the survey, or have waited for other code.
+            taken = tenants.without_paused(jobs, _take(jobs, claim_config, shares, gate_of, may_have_more))
         if survey.needs_holds():
             taken = claim_holds.hold_back(jobs, taken)
         began = time.monotonic()
@@ -154,13 +170,15 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
         # The capacity that refused jobs left goes to the other task queues. `blocked` names queues and no
         # gates, so the jobs that wait for other code get one round only.
         candidates = [each for each in candidates if each not in outcome.blocked and gate_of[each] is None]
-        fronts = _Fronts(tx, claim_config.positions, {}, 0)
+        fronts, tenant_fronts = _Fronts(tx, claim_config.positions, {}, 0), {}
         may_have_more |= outcome.blocked
         tx.wakes_workers = True
     if (positions := claim_config.positions) is not None:
-        positions.move_past(claims, emptied=gate_of.keys() - may_have_more)
+        positions.move_past([] if takes_turns else claims, emptied=gate_of.keys() - may_have_more)
         may_have_more.update(gate_of.keys() & positions.task_queues())  # at a lower priority
-    if len({(claim.task, claim.queue) for claim in claims}) > 1:
+    if takes_turns:
+        claims.sort(key=lambda claim: -claim.priority)
+    elif len({(claim.task, claim.queue) for claim in claims}) > 1:
         claims.sort(key=lambda claim: (-claim.priority, claim.due_at, claim.id))
     return Claimed(_with_replay_data(tx, claims), list(may_have_more), spare_slots)
 
@@ -191,7 +209,7 @@ def _max_claims(
     claim_config: ClaimConfig, wanted: Iterable[TaskQueue], capacity: Capacity
 ) -> dict[TaskQueue, int]:
     """How many jobs of each task queue would fit, if it were the only one."""
-    return {(task, queue): capacity.room_for(claim_config.tasks[task], _MAX_CLAIMS) for task, queue in wanted}
+    return {(task, queue): capacity.room_for(claim_config.tasks[task], MAX_CLAIMS) for task, queue in wanted}
 
 
 def _first_depth(max_claims: dict[TaskQueue, int]) -> int:
@@ -254,7 +272,7 @@ def _shares(
         if kind:  # one more than can fit shows that a kind, sync or async, is left waiting
             heads.append(fronts.first(kind, max(max_claims[each] for each in kind) + 1, depth))
     in_order = (each for _priority, _due_at, _id, each in heapq.merge(*heads))
-    shares = capacity.share(islice(in_order, _MAX_CLAIMS), claim_config.tasks)
+    shares = capacity.share(islice(in_order, MAX_CLAIMS), claim_config.tasks)
     may_have_more -= {
         each for each in gate_of if fronts.is_whole(each) and len(fronts.rows[each]) == shares[each]
     }

@@ -11,6 +11,7 @@ from onward.model.deliveries import DeliveryKind, DeliveryResult
 from onward.model.states import Cause
 from onward.model.write_buffer import Write
 from onward.store.concurrency import gate_wakeups
+from onward.store.concurrency.breakers import BreakerUpdate
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 from onward.store.engine import code_mismatches, due, propagate
@@ -150,13 +151,15 @@ def run(
     reads_early = request.capacity is not None and not (ended or request.timers)
     survey = QueueSurvey(tx, claim_config, request.capacity) if reads_early else None
     current_claims = records.write_later(tx, batch.writes) if batch.writes else set
+    breakers = None
+    if claim_config.has_breakers:
+        breakers = BreakerUpdate(tx, claim_config.tasks, batch.successes, batch.attempt_results)
     with propagate.unit_of_work(tx) as jobs:
         jobs.load(attempt_result.job_id for attempt_result in ended)
         result = CycleResult(tx.now - clock, round_trip=tx.round_trip)
         find_missed = state_sql.succeed(jobs, plain, result.clock_offset) if plain else list
         if ended:
-            code_mismatches.end_claims(jobs, ended, result.clock_offset)
-            propagate.catch_up(jobs)
+            _end_claims(jobs, ended, breakers, result.clock_offset)
         if tx.dialect.capabilities.local_file:  # the answer is at hand, and what it frees can be claimed
             _end_missed(jobs, plain, find_missed(), result)
         if request.timers:
@@ -168,6 +171,10 @@ def run(
             _claim(jobs, claim_config, request.capacity.copy(), None if tx.wakes_workers else survey, result)
         if not tx.dialect.capabilities.local_file:
             _end_missed(jobs, plain, find_missed(), result)
+        if (
+            breakers is not None and not ended
+        ):  # by now their states have come, with no round trip of their own
+            breakers.apply(jobs, [])
     result.current_claims, result.changes, result.made_work = current_claims(), jobs.changes, tx.wakes_workers
     return result
 
@@ -183,12 +190,20 @@ def _split_successes(claim_config: ClaimConfig, batch: Batch) -> tuple[list[Succ
     return _without(batch.successes, others), [*map(_as_attempt_result, others), *batch.attempt_results]
 
 
+def _end_claims(
+    jobs: UnitOfWork, ended: list[AttemptResult], breakers: BreakerUpdate | None, clock_offset: float
+) -> None:
+    code_mismatches.end_claims(jobs, ended if breakers is None else breakers.apply(jobs, ended), clock_offset)
+    if breakers is not None:
+        breakers.hold_failed_probes(jobs)
+    propagate.catch_up(jobs)
+
+
 def _end_missed(jobs: UnitOfWork, plain: list[Success], missed: list[Success], result: CycleResult) -> None:
     """Ends the successes that seemed plain, but whose jobs were joined or cancelled after their claim."""
     result.plain = _without(plain, missed)
     if missed:
-        code_mismatches.end_claims(jobs, list(map(_as_attempt_result, missed)), result.clock_offset)
-        propagate.catch_up(jobs)
+        _end_claims(jobs, list(map(_as_attempt_result, missed)), None, result.clock_offset)
 
 
 def _claim(

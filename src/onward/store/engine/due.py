@@ -107,6 +107,8 @@ def run_deferred(jobs: UnitOfWork) -> bool:
                 suspects += map(deadlocks.WaitNode._make, subjects)
             case DeferredKind.WAKE_AT_GATES:
                 jobs.freed_gates |= dict.fromkeys(subjects, True)
+            case DeferredKind.WAKE_AT_KEYS:
+                gate_wakeups.note_keys(jobs, *subjects)
     if suspects:
         propagate.catch_up(jobs)
         deadlocks.break_cycles(jobs, set(suspects))

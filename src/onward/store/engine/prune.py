@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from onward.model.ids import first_id_at
+from onward.store.concurrency import breakers
 from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import metrics, task_specs
@@ -12,6 +13,7 @@ from onward.store.workflows import cascades, descendants
 from onward.store.workflows.cascades import Cascade, Listing, Page, Remainder
 
 _BATCH_SIZE = 1000
+_FORGET_BREAKERS_AFTER = 86400.0  # at the earliest
 
 # The tables whose rows go with a job, each with the column that holds its id.
 _TABLES_BY_JOB = (
@@ -151,6 +153,7 @@ def prune_some(tx: Transaction, keep: float, cursor: PruneCursor) -> PruneCursor
         return PruneCursor(cursor.sweep + 1, cutoff=cutoff)
     tx.execute("DELETE FROM onward_holds WHERE until < ?", tx.now)
     metrics.prune(tx)
+    breakers.prune(tx, min(cutoff, tx.now - _FORGET_BREAKERS_AFTER))
     return None
 
 

@@ -17,10 +17,13 @@ _NEXT = """
 SELECT {column} FROM onward_jobs WHERE state = 'queued' AND {after} ORDER BY task, queue LIMIT 1
 """
 _READY = f"""{code_gates.GATES_CTE}
-SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = queues.queue), NULL
+SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = queues.queue), NULL, (
+    SELECT 1 FROM onward_jobs WHERE tenant <> '' AND state = 'queued' AND task = queues.task
+    AND queue = queues.queue LIMIT 1
+)
 FROM queues WHERE queue IS NOT NULL
 UNION ALL
-SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = parked.queue), gate FROM parked
+SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = parked.queue), gate, NULL FROM parked
 """
 _TASK_QUEUES = f"""
 WITH RECURSIVE tasks (task) AS (
@@ -37,7 +40,7 @@ _KNOWN_TASK_QUEUES = (
     f"WITH RECURSIVE queues (task, queue) AS (SELECT * FROM unnest(?::text[], ?::text[])), {_READY}"
 )
 
-_IN_ORDER = "ORDER BY priority DESC, due_at, id LIMIT ?"
+_IN_ORDER = "ORDER BY priority DESC, tenant, due_at, id LIMIT ?"
 _FRONT = "SELECT -priority, due_at, id FROM onward_jobs"
 _FRONT_OF_ONE = f"{_FRONT} WHERE state = 'queued' AND task = ? AND queue = ? {_IN_ORDER}"
 _FRONT_AT_GATE = f"{_FRONT} WHERE gate = ? {_IN_ORDER}"
@@ -55,6 +58,7 @@ class ReadyQueue(NamedTuple):
     queue: str
     paused: int | None
     gate: str | None  # if its jobs are parked until a worker with other code takes them
+    has_tenants: int | None
 
 
 class FrontSearch(NamedTuple):
@@ -115,7 +119,7 @@ def ask_fronts(
 def search_fronts(tx: Transaction) -> FrontSearch:
     """Finds the first job of every task queue, however many dead entries lie before it."""
     before, ready, after = count_entries_read(tx), ask_ready(tx), count_entries_read(tx)
-    queued = {(task, queue): None for task, queue, _, gate in ready() if gate is None}
+    queued = {(task, queue): None for task, queue, _, gate, _ in ready() if gate is None}
     fronts = ask_fronts(tx, queued, 1)()
     first_jobs = [
         (*each, -priority, due_at) for each, front in fronts.items() for priority, due_at, _ in front

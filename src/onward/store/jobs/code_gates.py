@@ -12,7 +12,9 @@ GATE_KIND = "code"
 
 # Hops from one gate to the next, so its cost is that of the gates and not of their jobs.
 _NEXT_GATE = f"SELECT gate FROM onward_jobs WHERE gate > {{}} AND gate < '{GATE_KIND};' ORDER BY gate LIMIT 1"
-_OF_FIRST_JOB = "SELECT {} FROM onward_jobs WHERE gate = g.name ORDER BY priority DESC, due_at, id LIMIT 1"
+_OF_FIRST_JOB = (
+    "SELECT {} FROM onward_jobs WHERE gate = g.name ORDER BY priority DESC, tenant, due_at, id LIMIT 1"
+)
 
 # For a recursive query: defines `parked`, which has a row for each such gate, with its jobs' task and queue.
 GATES_CTE = f"""

@@ -20,6 +20,7 @@ class DeferredKind(StrEnum):
 
     FIND_DEADLOCKS = "find_deadlocks"  # its subjects are wait nodes
     WAKE_AT_GATES = "wake_at_gates"  # its subjects are the names of gates
+    WAKE_AT_KEYS = "wake_at_keys"  # its subjects are two names, between which those of the gates lie
 
 
 class DeferredWork(NamedTuple):

@@ -7,9 +7,11 @@ only rows in a state that `model.states.TRANSITIONS` allows. The other transitio
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
+from onward.model import tenants
 from onward.model.capacity import TaskQueue
 from onward.model.claims import Claim, Success
 from onward.model.new_jobs import JobTemplate, NewJob
@@ -51,6 +53,16 @@ class ClaimCandidate(NamedTuple):
     args: str
     options: str | None
     workflow: str | None
+    tenant: str
+
+
+class TenantQueue(NamedTuple):
+    """The queued jobs of one tenant in one task queue, at one priority."""
+
+    task: str
+    queue: str
+    priority: int
+    tenant: str
 
 
 class WantedQueues(NamedTuple):
@@ -73,7 +85,7 @@ class WantedQueues(NamedTuple):
             starts = list(map(start_of, counts))
             columns["at_priority"] = [str(priority) for priority, _ in starts]
             columns["from_due"] = [repr(due_at) for _, due_at in starts]
-            condition += " AND priority = at_priority::int AND due_at >= from_due::float8"
+            condition += " AND priority = at_priority::int AND tenant = '' AND due_at >= from_due::float8"
         arrays = ", ".join("?::text[]" for _ in columns)
         table = f"unnest({arrays}) WITH ORDINALITY wanted ({', '.join(columns)}, number)"
         return cls(table, condition, list(columns.values()))
@@ -84,21 +96,21 @@ _PLAIN_COLUMNS = ", ".join(name for name in NewJobRow._fields if name not in New
 _REQUIRED_COLUMNS = _PLAIN_COLUMNS.replace(" options, parent,", "")
 
 _POSTGRES_INSERT_ONE = f"""
-INSERT INTO onward_jobs ({_PLAIN_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?,
-    date_part('epoch', statement_timestamp()), date_part('epoch', statement_timestamp()), 'queued')
+INSERT INTO onward_jobs ({_PLAIN_COLUMNS}, tenant) VALUES (?, ?, ?, ?, ?, ?, ?,
+    date_part('epoch', statement_timestamp()), date_part('epoch', statement_timestamp()), 'queued', ?)
 """
 
 # Ids and arguments travel as two long strings, because drivers adapt a list item by item, which costs more
 # than the insert. Stored values are JSON on one line, so a newline can separate them.
 _POSTGRES_INSERT_MANY = f"""
-INSERT INTO onward_jobs ({_PLAIN_COLUMNS})
+INSERT INTO onward_jobs ({_PLAIN_COLUMNS}, tenant)
 SELECT unnest(string_to_array(?, ',')::uuid[]), unnest(string_to_array(?, chr(10))),
-    ?, ?, ?, ?, ?, ?, ?, 'queued'
+    ?, ?, ?, ?, ?, ?, ?, 'queued', ?
 """
 
 _REPLACE = """
 UPDATE onward_jobs SET task = ?, queue = ?, priority = ?, options = ?, args = ?, parent = ?, linked = ?,
-    state = ?, due_at = ?, wake_at = ?, expires_at = ?, gate = NULL
+    state = ?, due_at = ?, wake_at = ?, expires_at = ?, gate = NULL, tenant = ?
 WHERE id = ? AND state || '' IN ('waiting', 'scheduled', 'queued')
 """
 
@@ -107,10 +119,13 @@ _CLAIM_COLUMNS = (
     "id, token, attempt, task, queue, priority, due_at, args, options, failures, outcome, alone, linked, NULL"
 )
 _SET_RUNNING = "state = 'running', worker = ?, started_at = ?, token = token + 1, attempt = attempt + 1"
-_IN_CLAIM_ORDER = "ORDER BY priority DESC, due_at, id"
-_FIRST_QUEUED = (
-    f"FROM onward_jobs WHERE state = 'queued' AND task = ? AND queue = ? {_IN_CLAIM_ORDER} LIMIT ?"
-)
+IN_LINE_ORDER = "ORDER BY priority DESC, tenant, due_at, id"
+_FIRST_QUEUED = f"FROM onward_jobs WHERE state = 'queued' AND task = ? AND queue = ? {IN_LINE_ORDER} LIMIT ?"
+
+_FIRST_OF_TENANT = """
+FROM onward_jobs WHERE state = 'queued' AND task = ? AND queue = ? AND priority = ? AND tenant = ?
+ORDER BY due_at, id LIMIT ? FOR UPDATE SKIP LOCKED
+"""
 
 _SQLITE_CLAIM = f"""
 UPDATE onward_jobs SET {_SET_RUNNING} WHERE rowid IN (SELECT rowid {_FIRST_QUEUED}) RETURNING {_CLAIM_COLUMNS}
@@ -120,7 +135,7 @@ UPDATE onward_jobs SET {_SET_RUNNING} WHERE rowid IN (SELECT rowid {_FIRST_QUEUE
 _POSTGRES_CLAIM = f"""
 WITH chosen AS MATERIALIZED (
     SELECT id FROM {{wanted}}, LATERAL (
-        SELECT id FROM onward_jobs WHERE {{of_wanted}} {_IN_CLAIM_ORDER}
+        SELECT id FROM onward_jobs WHERE {{of_wanted}} {IN_LINE_ORDER}
         LIMIT count::int FOR UPDATE SKIP LOCKED
     ) front
 ), claimed AS (
@@ -128,7 +143,25 @@ WITH chosen AS MATERIALIZED (
     WHERE id = ANY(ARRAY(SELECT id FROM chosen))
     RETURNING {_CLAIM_COLUMNS}
 )
-SELECT * FROM claimed {_IN_CLAIM_ORDER}
+SELECT * FROM claimed ORDER BY priority DESC, due_at, id
+"""
+
+_POSTGRES_CLAIM_OF_TENANTS = f"""
+WITH chosen AS MATERIALIZED (
+    SELECT id FROM unnest(?::text[], ?::text[], ?::text[], ?::text[], ?::text[])
+        wanted (of_task, in_queue, at_priority, of_tenant, count),
+    LATERAL (
+        SELECT id FROM onward_jobs WHERE state = 'queued' AND task = of_task AND queue = in_queue
+            AND priority = at_priority::int AND tenant = of_tenant
+        ORDER BY due_at, id LIMIT count::int FOR UPDATE SKIP LOCKED
+    ) front
+)
+UPDATE onward_jobs SET {_SET_RUNNING} WHERE id = ANY(ARRAY(SELECT id FROM chosen))
+RETURNING tenant, {_CLAIM_COLUMNS}
+"""
+_SQLITE_CLAIM_OF_TENANTS = f"""
+UPDATE onward_jobs SET {_SET_RUNNING} WHERE id IN (?ids) AND state || '' = 'queued'
+RETURNING tenant, {_CLAIM_COLUMNS}
 """
 
 _CLAIM_PARKED = f"""
@@ -165,34 +198,41 @@ def insert(tx: Transaction, rows: Sequence[NewJobRow]) -> None:
     """Inserts jobs of any kind."""
     for first_state in {row.state for row in rows}:
         _require_allowed(TransitionKind.INSERT, first_state)
-    tx.insert("onward_jobs", _COLUMNS, rows)
+    tenant_of = {options: tenants.of_options(options) for options in {row.options for row in rows}}
+    if any(tenant_of.values()):
+        tx.insert("onward_jobs", f"{_COLUMNS}, tenant", [(*row, tenant_of[row.options]) for row in rows])
+    else:
+        tx.insert("onward_jobs", _COLUMNS, rows)
 
 
 def insert_plain(tx: Transaction, template: JobTemplate, new: Sequence[NewJob], parent: str | None) -> None:
     """Inserts queued jobs that share a plain template. One job takes one statement, clock included."""
+    tenant = tenants.of_options(template.options)
     if tx.dialect == "sqlite":
         now = tx.now
         columns = _REQUIRED_COLUMNS
         rest: tuple[object, ...] = (template.task, template.queue, template.priority, now, now, "queued")
         if template.options is not None or parent is not None:  # the driver is slow to bind a None
-            columns, rest = _REQUIRED_COLUMNS + ", options, parent", (*rest, template.options, parent)
+            columns += ", options, parent, tenant"
+            rest += template.options, parent, tenant
         tx.insert("onward_jobs", columns, [(job.id, job.args, *rest) for job in new])
         return
     shared = template.task, template.queue, template.priority, template.options, parent
     if len(new) == 1 and not tx.has_read_clock:
         (job,) = new
-        tx.execute(_POSTGRES_INSERT_ONE, job.id, job.args, *shared)
+        tx.execute(_POSTGRES_INSERT_ONE, job.id, job.args, *shared, tenant)
     else:
         for some in chunks(new, texts_per_statement([job.args for job in new])):
             ids, args = ",".join([job.id for job in some]), "\n".join([job.args for job in some])
-            tx.execute(_POSTGRES_INSERT_MANY, ids, args, *shared, tx.now, tx.now)
+            tx.execute(_POSTGRES_INSERT_MANY, ids, args, *shared, tx.now, tx.now, tenant)
 
 
 def replace(tx: Transaction, row: NewJobRow) -> None:
     """Overwrites the unstarted job that has the row's id. It keeps its creation time and its workflow."""
     _require_allowed(TransitionKind.REPLACE, row.state)
     call = row.task, row.queue, row.priority, row.options, row.args, row.parent, row.has_dependents
-    tx.execute(_REPLACE, *call, row.state, row.due_at, row.wake_at, row.expires_at, row.id)
+    tenant = tenants.of_options(row.options)
+    tx.execute(_REPLACE, *call, row.state, row.due_at, row.wake_at, row.expires_at, tenant, row.id)
 
 
 def queue(jobs: UnitOfWork, ids: list[str]) -> None:
@@ -219,10 +259,28 @@ def claim(
     return claims
 
 
+def claim_of_tenants(
+    jobs: UnitOfWork, worker: str, seen: Mapping[TenantQueue, list[str]]
+) -> list[tuple[str, Claim]]:
+    """Like `claim`, for the jobs that were seen first in tenants' queues. Each comes with its tenant.
+
+    In place of a job that another worker has locked meanwhile, it takes that tenant's next.
+    """
+    tx = jobs.for_direct_sql()
+    if tx.dialect == "postgres":
+        wanted = [(*each, len(job_ids)) for each, job_ids in seen.items()]
+        columns = [list(map(str, column)) for column in zip(*wanted, strict=True)]
+        rows = tx.query(_POSTGRES_CLAIM_OF_TENANTS, *columns, worker, tx.now)
+    else:
+        rows = tx.query(_SQLITE_CLAIM_OF_TENANTS, worker, tx.now, [*chain.from_iterable(seen.values())])
+    claims = [(row[0], Claim._make(row[1:])) for row in rows]
+    return sorted(claims, key=lambda pair: (pair[1].due_at, pair[1].id))
+
+
 def claim_parked(jobs: UnitOfWork, worker: str, gate: str, count: int) -> list[Claim]:
     """Like `claim`, for jobs that are parked at `gate` until a worker with other code takes them."""
     tx = jobs.for_direct_sql()
-    sql = f"SELECT id FROM onward_jobs WHERE gate = ? {_IN_CLAIM_ORDER} LIMIT ? FOR UPDATE SKIP LOCKED"
+    sql = f"SELECT id FROM onward_jobs WHERE gate = ? {IN_LINE_ORDER} LIMIT ? FOR UPDATE SKIP LOCKED"
     chosen = tx.column(sql, gate, count)
     claims = {each.id: each for each in map(Claim._make, tx.query(_CLAIM_PARKED, worker, tx.now, chosen))}
     return [claims[job_id] for job_id in chosen if job_id in claims]
@@ -250,6 +308,14 @@ def park(jobs: UnitOfWork, gates: Mapping[ClaimCandidate, str]) -> None:
     """Makes jobs from `lock_first_queued` wait, each for the limit, rate or schedule that its gate names."""
     rows = [(job.id, State.WAITING.value, gate) for job, gate in gates.items()]
     jobs.for_direct_sql().update("onward_jobs", "id, state, gate", rows)
+
+
+def park_of_tenant(jobs: UnitOfWork, queued: TenantQueue, count: int, gate: str) -> None:
+    """Makes the first `count` of a paused tenant's queued jobs wait at its gate."""
+    sql = f"UPDATE onward_jobs SET state = 'waiting', gate = ? WHERE id IN (SELECT id {_FIRST_OF_TENANT})"
+    if jobs.tx.dialect == "postgres":  # as a plain subquery it could be joined to the whole table
+        sql = sql.replace("IN (SELECT", "= ANY(ARRAY(SELECT") + ")"
+    jobs.for_direct_sql().execute_later(sql, gate, *queued, count)
 
 
 def succeed(

@@ -16,20 +16,20 @@ def by_stored_name(specs: Iterable[TaskSpec]) -> dict[str, TaskSpec]:
 def save(tx: Transaction, specs: Iterable[TaskSpec]) -> None:
     """Stores the specs under their names and aliases, in place of earlier ones."""
     tx.task_specs.clear()
-    rows = [
-        (name, spec._replace(parameter_types=None).dump(), spec.parameter_types)
-        for name, spec in sorted(by_stored_name(specs).items())
-    ]
+    rows = [(name, *spec.dump_apart()) for name, spec in sorted(by_stored_name(specs).items())]
     conflict = (
-        "ON CONFLICT (name) DO UPDATE SET spec = excluded.spec, parameter_types = excluded.parameter_types"
+        "ON CONFLICT (name) DO UPDATE SET spec = excluded.spec, parameter_types = excluded.parameter_types, "
+        "additions = excluded.additions"
     )
-    tx.insert("onward_tasks", "name, spec, parameter_types", rows, conflict)
+    tx.insert("onward_tasks", "name, spec, parameter_types, additions", rows, conflict)
 
 
 def expect(tx: Transaction, names: Iterable[str]) -> None:
     """Asks for these specs with the next round trip, so that `load` needs none of its own."""
     if missing := list(set(names) - tx.task_specs.keys()):
-        rows = tx.query_later("SELECT name, spec FROM onward_tasks WHERE name IN (?names)", missing)
+        rows = tx.query_later(
+            "SELECT name, spec, additions FROM onward_tasks WHERE name IN (?names)", missing
+        )
         tx.task_specs |= dict.fromkeys(missing, rows)
 
 
@@ -37,14 +37,14 @@ def load(tx: Transaction, names: Iterable[str]) -> dict[str, TaskSpec]:
     """The specs that are stored under these names. A transaction reads each only once."""
     expect(tx, wanted := set(names))
     queries = {tx.task_specs[name] for name in wanted}
-    return {name: TaskSpec.load(spec) for rows in queries for name, spec in rows() if name in wanted}
+    return {name: TaskSpec.load(*spec) for rows in queries for name, *spec in rows() if name in wanted}
 
 
 def load_all(tx: Transaction) -> dict[str, TaskSpec]:
     """Every stored spec, in the order of the names."""
     return {
-        name: TaskSpec.load(spec)
-        for name, spec in tx.query("SELECT name, spec FROM onward_tasks ORDER BY name")
+        name: TaskSpec.load(*spec)
+        for name, *spec in tx.query("SELECT name, spec, additions FROM onward_tasks ORDER BY name")
     }
 
 

@@ -107,6 +107,7 @@ class UnitOfWork:
         self.deadlock_suspects: set[tuple[str, str]] = set()  # each a `deadlocks.WaitNode`
         # The limits and rates at which a slot was freed, each with whether jobs were seen waiting there.
         self.freed_gates: dict[str, bool] = {}
+        self.woken: list[str] = []  # the jobs that were queued for a free slot at a gate, in order
         # The second halves of work whose queries are to share a round trip with those that follow.
         self.awaiting_answers: list[Callable[[], None]] = []
         self._rows: dict[str, JobRow] = {}

@@ -16,6 +16,9 @@ from onward.model.records import REPLAYED_KINDS, Record, RecordKind, RecordStatu
 from onward.model.redaction import Redactor
 from onward.model.states import Outcome, State, job_version
 from onward.model.task_spec import GROUP_TASK, JobOptions, load_options
+from onward.model.tenants import NAMELESS, of_options
+from onward.store.concurrency import tenants
+from onward.store.concurrency.gates import whole_of
 from onward.store.db.transaction import Row, Transaction
 from onward.store.jobs import code_gates
 from onward.store.queries import messages
@@ -33,6 +36,8 @@ RecordColumns = namedtuple(
     "RecordColumns", "job_id kind name status style value attempt recorded_at until ordinal detail"
 )
 SELECT_ATTEMPTS = "SELECT job_id, number, outcome, started_at, ended_at, worker, error FROM onward_attempts"
+
+_FOR_TENANT = "its tenant {!r} to be resumed"
 
 
 def load_job_info(tx: Transaction, ids: list[str]) -> list[JobInfo]:
@@ -62,11 +67,14 @@ def build_job_info(
     queued = [job for job in jobs.values() if job.state == State.QUEUED]
     workers, paused = (live_workers(tx), paused_queues(tx)) if queued else ([], set())
     unserved = {job.id for job in queued if not any(worker.serves(job.task, job.queue) for worker in workers)}
+    paused_tenants = tenants.paused_among(tx, {of_options(job.options) for job in queued} - {NAMELESS})
     unread = messages.unread_of(tx, redactors)
     infos = []
     for job in (jobs[job_id] for job_id in ids if job_id in jobs):
         options, redactor = load_options(job.options), redactors[job.id]
         waiting_for = _waiting_for(job, options, records[job.id], job.id in unserved, job.queue in paused)
+        if job.state == State.QUEUED and options.get("tenant") in paused_tenants:
+            waiting_for = _FOR_TENANT.format(options["tenant"])
         info = _job_info(
             job, options, attempts[job.id], records[job.id], redactor, waiting_for, job.id in unserved
         )
@@ -148,6 +156,7 @@ def _job_info(
         resolutions=[
             _resolution(record, redactor) for record in records if record.kind == RecordKind.RESOLUTION
         ],
+        tenant=redactor.text(options["tenant"]) if "tenant" in options else None,
         stream_length=StreamEnd.load(stream_end).position,
         run=options.get("run", 1),
         copy_of=options.get("copy_of"),
@@ -231,7 +240,11 @@ def _waiting_for(
     # The `gate` column names what blocks the job, as `KIND:NAME`.
     kind, _, name = (job.gate or "").partition(":")
     if kind in ("limit", "rate"):
-        return f"room under the {kind} {name.partition(':')[0]!r}"
+        return f"room under the {kind} {whole_of(name)!r}"
+    if kind == "tenant":
+        return _FOR_TENANT.format(name)
+    if kind == "breaker":
+        return f"the breaker {whole_of(name)!r} to let it through"
     if kind == code_gates.GATE_KIND:
         explanations = [
             code_gates.explanation(record.value) for record in records if record.kind == RecordKind.MISMATCH

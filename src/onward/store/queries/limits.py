@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from onward.model.failure import HIDDEN
-from onward.model.task_spec import LimitSpec, TaskSpec
+from onward.model.task_spec import BreakerSpec, LimitSpec, TaskSpec
 from onward.model.values import readable
+from onward.store.concurrency import gates
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
 from onward.store.queries.indexes import among
@@ -25,7 +26,9 @@ MAX_HOLDERS = 10
 
 _HELD = "(until IS NULL OR until > ?)"
 _WAITING = f"SELECT count(*) FROM (SELECT 1 FROM onward_jobs WHERE gate = w.name LIMIT {MAX_WAITING}) capped"
-_NEXT_JOB = "SELECT id FROM onward_jobs WHERE gate = w.name ORDER BY priority DESC, due_at, id LIMIT 1"
+_NEXT_JOB = (
+    "SELECT id FROM onward_jobs WHERE gate = w.name ORDER BY priority DESC, tenant, due_at, id LIMIT 1"
+)
 
 # The keys at which jobs wait come before those that are only held.
 _KEYS = f"""
@@ -70,6 +73,7 @@ class KeyUse:
     used: int
     waiting: int  # up to `MAX_WAITING`
     next_job: str | None
+    size: int = 0  # its override, or else that of the whole limit, or else the declared number
     holders: list[str] = field(
         default_factory=list
     )  # up to `MAX_HOLDERS`; for a rate, jobs that started lately
@@ -82,7 +86,8 @@ class LimitUse:
 
     id: str  # `limit:NAME` or `rate:NAME`
     name: str
-    size: int
+    size: int  # as declared
+    override: int | None  # the number that was set at run time for all keys
     seconds: float | None  # the window of a rate
     per: str | None
     tasks: list[str]
@@ -139,6 +144,10 @@ def limits_in_use(tx: Transaction, size: int, only: str | None = None, start: in
     first = start - window_start
     shown = {limit_id: dict(ranked[limit_id][first : first + size]) for limit_id in declared}
     _add_holders(tx, {gate: use for keys in shown.values() for gate, use in keys.items()})
+    sizes = gates.ask_sizes(tx, [*declared, *(gate for keys in shown.values() for gate in keys)])()
+    for limit_id, keys in shown.items():
+        for gate, use in keys.items():
+            use.size = sizes[gate].size if gate in sizes else declared[limit_id].size
     _add_keys(
         tx, specs, [(declared[limit_id], use) for limit_id in shown for use in shown[limit_id].values()]
     )
@@ -147,6 +156,7 @@ def limits_in_use(tx: Transaction, size: int, only: str | None = None, start: in
             id=limit_id,
             name=limit.name,
             size=limit.size,
+            override=sizes[limit_id].size if limit_id in sizes else None,
             seconds=limit.window,
             per=limit.per,
             tasks=sorted(tasks[limit_id]),
@@ -184,10 +194,11 @@ def _add_keys(tx: Transaction, specs: dict[str, TaskSpec], uses: list[tuple[Limi
             # Each task that shares a limit has the argument in a place of its own.
             for own in specs[job.task].gates:
                 if (own.option, own.name) == (limit.option, limit.name):
-                    use.key = _argument(job, own)
+                    use.key = key_in(job, own)
 
 
-def _argument(job: JobSummary, limit: LimitSpec) -> Any:
+def key_in(job: JobSummary, limit: LimitSpec | BreakerSpec) -> Any:
+    """Returns a job's `per` argument, redacted, or None if its arguments are too large to list."""
     if job.args is None or job.kwargs is None:
         return None
     if limit.position is not None and limit.position < len(job.args):

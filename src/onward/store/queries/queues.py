@@ -8,6 +8,7 @@ from onward.model.durations import utc
 from onward.model.info import QueueInfo, WorkerInfo
 from onward.model.states import State
 from onward.model.task_spec import GROUP_TASK, TaskSpec
+from onward.store.concurrency.gates import BREAKER
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
 from onward.store.queries.counts import TOTAL_ONLY_STATES, TaskQueueCount, count_by_task_queue
@@ -15,6 +16,7 @@ from onward.store.queries.indexes import state_is
 from onward.store.queries.workers import live_workers
 
 _COUNTED_STATES = tuple(state for state in State if state not in TOTAL_ONLY_STATES)
+_IS_NO_BREAKER = f"substr(name, 1, {len(BREAKER)}) <> '{BREAKER}'"
 
 
 class RunningTaskQueue(NamedTuple):
@@ -86,6 +88,8 @@ def running_task_queues(tx: Transaction) -> list[RunningTaskQueue]:
 
 def rate_limited_task_queues(tx: Transaction) -> list[tuple[str, str]]:
     """Returns the task and queue of the next job in line at each rate limit that has jobs waiting."""
-    first = "SELECT {} FROM onward_jobs WHERE gate = g.name ORDER BY priority DESC, due_at, id LIMIT 1"
+    first = (
+        "SELECT {} FROM onward_jobs WHERE gate = g.name ORDER BY priority DESC, tenant, due_at, id LIMIT 1"
+    )
     columns = f"({first.format('task')}), ({first.format('queue')})"
-    return tx.query(f"SELECT {columns} FROM onward_gates g WHERE check_at IS NOT NULL")
+    return tx.query(f"SELECT {columns} FROM onward_gates g WHERE check_at IS NOT NULL AND {_IS_NO_BREAKER}")

@@ -165,7 +165,7 @@ def _starting_points(tx: Transaction, changed: list[JobRow]) -> set[WaitNode]:
     if gates:
         sql = (
             "SELECT (SELECT id FROM onward_jobs WHERE gate = g.name "
-            "ORDER BY priority DESC, due_at, id LIMIT 1) FROM onward_gates g WHERE name IN (?names)"
+            "ORDER BY priority DESC, tenant, due_at, id LIMIT 1) FROM onward_gates g WHERE name IN (?names)"
         )
         starts += filter(None, tx.column(sql, list(gates)))
     return {WaitNode("job", job_id) for job_id in starts}

@@ -224,6 +224,8 @@ def _comparable(manifest: Manifest) -> list[TaskSpec]:
         task._replace(
             parameters=[(name, kind, bool(default)) for name, kind, default in task.parameters],
             gates=[limit._replace(default=None) for limit in task.gates],
+            breaker=task.breaker and task.breaker._replace(default=None),
+            tenant=task.tenant and task.tenant._replace(default=None),
             parameter_types=None,
         )
         for task in manifest.tasks

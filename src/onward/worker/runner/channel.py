@@ -16,6 +16,7 @@ from onward.model.records import Record
 from onward.worker import protocol
 from onward.worker.platform import native
 from onward.worker.protocol import Message, ToSupervisor
+from onward.worker.runner.failure_streaks import FailureStreaks
 
 
 class Channel:
@@ -29,6 +30,7 @@ class Channel:
         self.sending = threading.Lock()  # a job must not be interrupted while this is held
         self._lease_end = 0.0
         self._reply_pipe = -1
+        self.failure_streaks = FailureStreaks()
         self._main_thread = threading.get_ident()
         os.register_at_fork(after_in_child=self._close_in_forked_child)
 
@@ -63,6 +65,8 @@ class Channel:
         """Reports how an attempt ended. `leftovers` says that a stopped job may have left code running."""
         if self._forked:  # a child that the task forked has returned from it too
             os._exit(0)
+        if attempt.claim.replay_data is not None:
+            self.failure_streaks.note(attempt.claim, attempt.task.spec, result)
         if isinstance(result, str):
             data = protocol.encode_job_done(attempt.serial, result, attempt.started, time.monotonic())
             with self.sending:

@@ -1,4 +1,4 @@
-"""Checks, before any of a job's code runs, that it is in time: for its `expires`, and for its rate."""
+"""Checks, before any of a job's code runs, that it is in time: for its `expires`, rate and breaker."""
 
 import sys
 import time
@@ -40,7 +40,11 @@ def _is_in_time(channel: Channel, deadline: float) -> bool:
 
 
 def _start_or_hand_back(channel: Channel, serial: int, claim: Claim, may_start: bool) -> bool:
-    if may_start and clocks.lease_clock() < starts.times(claim).stale_at:
+    if (
+        may_start
+        and clocks.lease_clock() < starts.times(claim).stale_at
+        and channel.failure_streaks.allows(claim)
+    ):
         return True
     channel.send_ended(serial, AttemptResult(claim.id, claim.token, Cause.UNSTARTED))
     return False

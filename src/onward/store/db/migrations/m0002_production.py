@@ -238,6 +238,60 @@ CREATE TABLE onward_stream_items (
 ) {table};
 """
 
+_TENANTS_AND_BREAKERS = """
+-- Empty for a job that has no tenant.
+ALTER TABLE onward_jobs ADD COLUMN tenant {name} NOT NULL DEFAULT '';
+-- Each line of waiting jobs is ordered by tenant within a priority, so that a claim can hop between tenants.
+DROP INDEX onward_jobs_claim;
+CREATE INDEX onward_jobs_claim ON onward_jobs (task, queue, priority DESC, tenant, due_at, id)
+    WHERE state = 'queued';
+DROP INDEX onward_jobs_gate;
+CREATE INDEX onward_jobs_gate ON onward_jobs (gate, priority DESC, tenant, due_at, id) WHERE gate IS NOT NULL;
+-- These two hold only jobs that have a tenant. The first tells a claim whether there are turns to take.
+CREATE INDEX onward_jobs_tenant_queues ON onward_jobs (task, queue) WHERE tenant <> '' AND state = 'queued';
+CREATE INDEX onward_jobs_tenant ON onward_jobs (tenant, state, due_at)
+    WHERE tenant <> '' AND (state = 'queued' OR state = 'running' OR gate IS NOT NULL);
+-- Whose turn it is among the jobs that wait here, as JSON. NULL until one has a tenant.
+ALTER TABLE onward_gates ADD COLUMN turns TEXT;
+-- The parts of a task's spec that a worker of format 1 cannot read, as JSON.
+ALTER TABLE onward_tasks ADD COLUMN additions TEXT;
+
+-- Only the tenants that are paused or have a weight other than 1.
+CREATE TABLE onward_tenants (
+    name {name} NOT NULL PRIMARY KEY,
+    weight INTEGER NOT NULL,
+    paused INTEGER NOT NULL
+) {table};
+
+-- A number that an operator gave to a limit or rate. A key can have a row for each type that it may have, of
+-- which one is `listed`. `key` is its stored value, or that of the text [redacted].
+CREATE TABLE onward_limit_overrides (
+    gate {name} NOT NULL PRIMARY KEY,
+    listed INTEGER NOT NULL,
+    key TEXT,
+    size INTEGER NOT NULL,
+    set_at {time} NOT NULL
+) {table};
+
+-- The breakers, and the keys of breakers, that are not closed or have seen a failure. `key` is as above, and
+-- only there for one that was opened by hand.
+CREATE TABLE onward_breakers (
+    gate {name} NOT NULL PRIMARY KEY,
+    name {name} NOT NULL,
+    state TEXT NOT NULL,
+    failures INTEGER NOT NULL,
+    failed_jobs TEXT NOT NULL,
+    error TEXT,
+    opened_at {time},
+    wait {time} NOT NULL,
+    probe_at {time},
+    allowed INTEGER NOT NULL,
+    changed_at {time} NOT NULL,
+    key TEXT
+) {table};
+CREATE INDEX onward_breakers_name ON onward_breakers (name, gate);
+"""
+
 _CODE_MISMATCHES = """
 -- The reasons for which a worker has refused jobs that do not fit its code, as a JSON list.
 ALTER TABLE onward_workers ADD COLUMN mismatches TEXT
@@ -254,6 +308,7 @@ _CHANGES = (
     + _DEFERRED_WORK
     + _CASCADES
     + _LONG_LIVED_JOBS
+    + _TENANTS_AND_BREAKERS
     + _CODE_MISMATCHES
 )
 
