@@ -1,4 +1,4 @@
-"""The program that uses Onward: it enqueues, signals, cancels, and resolves steps that are in doubt."""
+"""The program that uses Onward: it enqueues, sends, signals, cancels, and resolves doubts."""
 
 import contextlib
 import heapq
@@ -34,7 +34,7 @@ def retry_through_outage(action: Callable[[], Any], on_outage: Callable[[], None
 
 
 class DelayedAction(NamedTuple):
-    """A signal or a cancellation that the client sends some time after the enqueue."""
+    """Something that the client does to a job, such as signalling it, some time after the enqueue."""
 
     due: float
     case: str
@@ -74,7 +74,9 @@ class WorkloadClient:
         for _ in range(2 if self._random.random() < 0.1 else 1):
             job = retry_through_outage(lambda: call.enqueue(key=case, lock=lock))
             ledger.note(case, "acknowledged", job=job.id)
-        if action := {"listener": _signal, "booking": _cancel}.get(kind):
+        if action := {"listener": _signal, "booking": _cancel, "mailbox": _send, "repeated": _run_again}.get(
+            kind
+        ):
             due = time.monotonic() + self._random.uniform(0, 1.5)
             with self._lock:
                 heapq.heappush(self._delayed_actions, DelayedAction(due, case, partial(action, case, job)))
@@ -110,6 +112,12 @@ class WorkloadClient:
                 action = heapq.heappop(self._delayed_actions)
             action.run()
 
+    def read_streams(self) -> None:
+        """Notes the items that stand in the streams of the jobs that have succeeded."""
+        for info in app.jobs(state="succeeded", task="mailbox", limit=None):
+            items = [item.value for item in Job(app, info.id).stream() if not item.superseded]
+            ledger.note(info.args[0], "streamed", value=items)
+
     def resolve_doubts(self) -> None:
         with contextlib.suppress(DatabaseUnavailable):
             for info in app.jobs(state="in_doubt"):
@@ -123,6 +131,18 @@ def _signal(case: str, job: Job[Any]) -> None:
     with contextlib.suppress(InvalidState):
         for value in (f"first for {case}", "second"):
             retry_through_outage(partial(job.signal, "go", value))
+
+
+def _send(case: str, job: Job[Any]) -> None:
+    with contextlib.suppress(InvalidState):  # it has closed the topic
+        for number in range(settings.MESSAGES_SENT):
+            retry_through_outage(partial(job.send, "work", number, key=str(number)))
+            ledger.note(case, "sent", value=number)
+
+
+def _run_again(case: str, job: Job[Any]) -> None:
+    with contextlib.suppress(InvalidState, DatabaseUnavailable):
+        ledger.note(case, "copied", value=job.run_again().id)
 
 
 def _cancel(case: str, job: Job[Any]) -> None:

@@ -70,6 +70,7 @@ class TortureRun:
         print(f"  drained in {time.monotonic() - faults_stopped_at:.0f} s")
         self._finished.set()
         operating.result(DRAIN_TIMEOUT)
+        self._client.read_streams()
         return self._check_and_report(injector, began)
 
     def _enqueue_plain(self) -> None:

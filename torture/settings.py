@@ -7,6 +7,7 @@ LIMIT = 2
 RATE, RATE_WINDOW = 10, 2.0
 DOOMED_RETRIES = 2
 MARATHON_LAPS = 6
+MESSAGES_SENT, MESSAGES_READ, MESSAGES_A_RUN = 8, 6, 3
 
 # Cases a second, beside the plain jobs.
 MIX = {
@@ -19,6 +20,9 @@ MIX = {
     "marathon": 3,
     "parent": 2,
     "listener": 2,
+    "mailbox": 1,
+    "repeated": 0.5,
+    "stalling": 0.1,
     "booking": 2,
     "flaky": 2,
     "fragile": 2,

@@ -106,6 +106,60 @@ async def listener(ctx: Context, case: str) -> int:
         return ctx.attempt
 
 
+@task(name="mailbox")
+def mailbox(ctx: Context, case: str, start: int = 0) -> int:
+    """Reads and emits the client's messages, a few in each run."""
+    with AttemptRecorder(ctx, case) as recorder:
+        if not ctx.patched("from the start"):
+            raise Abort("patched was False in a job that never ran other code")
+        for number in range(start, start + settings.MESSAGES_A_RUN):
+            if number % 2:
+                value = ctx.message("work")
+            else:
+                value = ctx.first(f"next {number}", messages=["work"], signals=["never"]).value
+            recorder.note("got", str(number), value)
+            ctx.emit(value)
+            # Its name changes from one attempt to the next, as if each had other code.
+            name = f"keyed {number}"
+            new_name = f"{name} in attempt {ctx.attempt}"
+            aliases = [name, *(f"{name} in attempt {earlier}" for earlier in range(1, ctx.attempt))][:100]
+
+            def call(name: str = name, new_name: str = new_name) -> str:
+                return recorder.call(name, key=ctx.idempotency_key(new_name))
+
+            recorder.saw(name, ctx.step(new_name, call, aliases=aliases))
+        if start + settings.MESSAGES_A_RUN < settings.MESSAGES_READ:
+            ctx.restart(case, start + settings.MESSAGES_A_RUN)
+        recorder.note("closed", value=ctx.close("work"))
+        return ctx.attempt
+
+
+@task(name="stalling")
+def stalling(ctx: Context, case: str) -> int:
+    """Its step hangs on its first try, and raises on its second."""
+    with AttemptRecorder(ctx, case) as recorder:
+
+        def call() -> str:
+            recorder.note("try")
+            tries = sum(entry.kind == "try" for entry in ledger.of(case))
+            time.sleep(600 if tries == 1 else 0)
+            if tries == 2:
+                raise ConnectionError("not yet")
+            return recorder.call("keyed", key=ctx.idempotency_key("keyed"))
+
+        recorder.saw("keyed", ctx.step("keyed", call, timeout=1, retry=Retry.fixed(0.1, retries=50)))
+        return ctx.attempt
+
+
+@task(name="repeated")
+def repeated(ctx: Context, case: str) -> int:
+    """The client runs it again if it has finished by then."""
+    with AttemptRecorder(ctx, case) as recorder:
+        name = f"keyed {ctx.job_id}"
+        recorder.saw(name, ctx.step("keyed", partial(recorder.call, name, key=ctx.idempotency_key("keyed"))))
+        return ctx.attempt
+
+
 @task(name="undo")
 def undo(ctx: Context, case: str, name: str) -> int:
     with AttemptRecorder(ctx, case) as recorder:

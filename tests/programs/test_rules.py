@@ -3,6 +3,8 @@
 import pytest
 
 from torture.programs.ledger import Entry
+from torture.programs.nodes.changes import Patched
+from torture.programs.nodes.messages import Emit, Messages
 from torture.programs.nodes.steps import Save, Step
 from torture.programs.nodes.waits import Receive, Spawn
 from torture.programs.program import Program
@@ -15,6 +17,9 @@ PROGRAM = Program(
         Step("book", undo=True),
         Save("mark"),
         Receive("approve", 1),
+        Messages("topic"),
+        Emit("item"),
+        Patched("patch"),
         Spawn("child", (Spawn("grandchild", (), False),), False),
         Spawn("loose", (), False, detach=True),
     ),
@@ -47,6 +52,12 @@ def evidence(*entries, **jobs):
     ends = {job: JobEnd(end) if isinstance(end, str) else end for job, end in jobs.items()}
     return Evidence(PROGRAM, list(entries), {"main": JobEnd("succeeded")} | ends)
 
+
+PAST_THE_PATCH = (
+    did("run", "plain", "plain", **{"passed patch": True}),
+    did("effect", "plain", "receipt"),
+    did("result", "plain", "receipt"),
+)
 
 # The rule, a ledger that breaks it, and the nearest one that does not.
 CASES = [
@@ -146,6 +157,21 @@ CASES = [
         "no_surprise",
         evidence(did("error", "pay", "Disconnected()")),
         evidence(*[did("write", "pay")] * 3, did("error", "pay", "Disconnected()")),
+    ),
+    (
+        "messages",
+        evidence(Entry("sent", "topic", "hello")),
+        evidence(Entry("sent", "topic", "hello"), main=JobEnd("succeeded", unread=("hello",))),
+    ),
+    (
+        "stream",
+        evidence(did("emit", "item")),
+        evidence(did("emit", "item"), main=JobEnd("succeeded", stream=("item",))),
+    ),
+    (
+        "patches",
+        evidence(*PAST_THE_PATCH, did("result", "patch", True, attempt=2)),
+        evidence(*PAST_THE_PATCH, did("result", "patch", False, attempt=2)),
     ),
     ("settles", evidence(main="waiting"), evidence(main="failed")),
     ("settles", evidence(did("effect", "child")), evidence(did("effect", "child"), child="succeeded")),

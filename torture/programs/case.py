@@ -1,6 +1,7 @@
 """One run of one program: the files that the tasks and the operator share."""
 
 import pickle
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,17 +38,28 @@ class Case:
         return self.app.job(starts[0].value["id"]) if starts else None
 
     def signal(self, name: str) -> None:
-        """Sends a signal, with a value of its own, to the job that receives this name."""
+        """Sends a signal or message, with a value of its own, to the job that receives this name."""
         owner = self.program.owners.get(name)
         if owner is None or (job := self.job(owner)) is None:
             return
         value = f"{name}#{len(self.ledger.find('sending', name)) + 1}"
         self.ledger.add(Entry("sending", name, value))
+        if name.startswith(("topic", "first")):
+            self._send(job, name, value)
+            return
         try:
             accepted = job.signal(name, value)
         except InvalidState:  # the job has finished
             accepted = False
         self.ledger.add(Entry("signal", name, {"value": value, "accepted": accepted}))
+
+    def _send(self, job: Job, name: str, value: str) -> None:
+        """Sends a message. A `ctx.first` gets its signal instead, if the number in `value` is even."""
+        with suppress(InvalidState):  # the job has finished, or has closed the topic
+            if name.startswith("first") and int(value[-1]) % 2 == 0:
+                job.signal(name, value)
+            elif job.send(name, value):
+                self.ledger.add(Entry("sent", name, value))
 
     def cancel(self) -> None:
         """Cancels the main job, and notes which jobs that leaves untouched."""

@@ -8,6 +8,7 @@ from random import Random
 from torture.programs.case import MAIN
 from torture.programs.faults import FAULTS, Fault, Place
 from torture.programs.nodes import NODES, Body
+from torture.programs.nodes.changes import Restart
 from torture.programs.nodes.errors import Raise
 from torture.programs.nodes.steps import STEP_KINDS, Step
 from torture.programs.program import Program
@@ -18,7 +19,7 @@ MAX_DEPTH = 3
 FEATURES = (
     *(kind.__name__.lower() for kind in (*NODES, *FAULTS) if kind is not Step),
     *(kind for kind in STEP_KINDS if kind != "plain"),
-    *("undo", "join", "detach", "async"),
+    *("undo", "join", "detach", "batched", "aliases", "close", "async"),
 )
 
 
@@ -74,6 +75,8 @@ class Generator:
         is_async = self.maybe(0.75, "async")
         own = replace(self, is_async=is_async, is_timed=False, in_step=False)
         body = own.body(longest=4 if name == MAIN else 2)
+        if self.maybe(0.2, "restart"):
+            body = (Restart.generate(own), *body)
         own.add_place(name, ("at the end of",))
         if self.maybe(0.25, "raise"):
             body += (Raise.generate(own),)

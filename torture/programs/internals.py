@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from onward import App
 from onward.client import current
+from onward.execution.steps import children, lingering
 from onward.model.failure import ErrorInfo
 from onward.model.states import Cause
 from onward.store.db.connection import Disconnected
@@ -48,6 +49,16 @@ def _unwind() -> NoReturn:
     from onward.testing.inline_attempt import SimulatedCrash
 
     raise SimulatedCrash
+
+
+def batch_next_spawns() -> None:
+    """Has the running attempt treat its spawns as it does those that follow many others."""
+    current.attempt.get().replay.spawn_count += children.SPAWNS_BEFORE_BATCHING
+
+
+def linger_early() -> None:
+    """Has this process treat every job as it does one with a long history, which sits out short waits."""
+    lingering.MIN_RECORDS, lingering.SECONDS_PER_RECORD = 0, 0.02
 
 
 def request_bad_commit(folder: Path, how: str) -> None:

@@ -76,6 +76,7 @@ class Flow:
     ctx: Context
     job: str
     is_async: bool
+    run_number: int = 1  # 2 once the job has restarted
     path: dict[str, Any] = field(default_factory=dict)
 
     def branch(self) -> "Flow":
@@ -150,12 +151,12 @@ class Tasks:
         retry = Retry.fixed(0.02, retries=3, stop_on=onward.JobTimeout)
 
         @self.app.task(name="sync_program", retry=retry)
-        def sync_program(ctx: Context, case_id: str, job: str) -> str:
-            return run_blocking(self._attempt(self._flow(ctx, case_id, job, is_async=False)))
+        def sync_program(ctx: Context, case_id: str, job: str, run: int = 1) -> str:
+            return run_blocking(self._attempt(self._flow(ctx, case_id, job, is_async=False, run=run)))
 
         @self.app.task(name="async_program", retry=retry, timeout=ATTEMPT_TIMEOUT)
-        async def async_program(ctx: Context, case_id: str, job: str) -> str:
-            return await self._attempt(self._flow(ctx, case_id, job, is_async=True))
+        async def async_program(ctx: Context, case_id: str, job: str, run: int = 1) -> str:
+            return await self._attempt(self._flow(ctx, case_id, job, is_async=True, run=run))
 
         @self.app.task(name="undo", retry=retry)
         def undo(ctx: Context, case_id: str, step: str) -> None:
@@ -174,11 +175,15 @@ class Tasks:
         """The call that takes a step's effect back."""
         return self._undo.using(labels=[case.id]).bind(case.id, step)
 
-    def _flow(self, ctx: Context, case_id: str, job: str, is_async: bool) -> Flow:
-        return Flow(self, Case(self.app, self.folder, case_id), ctx, job, is_async)
+    def _flow(self, ctx: Context, case_id: str, job: str, is_async: bool, run: int = 1) -> Flow:
+        return Flow(self, Case(self.app, self.folder, case_id), ctx, job, is_async, run)
 
     async def _attempt(self, flow: Flow) -> str:
-        flow.note("start", flow.job, {"id": flow.ctx.job_id, "saved": sorted(flow.ctx.metadata)})
+        flow.note(
+            "start",
+            flow.job,
+            {"id": flow.ctx.job_id, "saved": sorted(flow.ctx.metadata), "run": flow.run_number},
+        )
         if flow.ctx.attempt > MAX_ATTEMPTS:
             flow.note("unexpected", flow.job, f"more than {MAX_ATTEMPTS} attempts")
             raise Abort("too many attempts")

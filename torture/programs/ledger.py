@@ -23,6 +23,8 @@ class Entry(NamedTuple):
     | `undo` | A step's undo ran |
     | `signal`, `cancel`, `resolve` | The operator did this. `value` holds Onward's answer |
     | `sending` | The operator is about to send a signal |
+    | `sent` | Onward has accepted a message from the operator |
+    | `emit`, `spawned`, `passed` | The task emitted an item, made a batched spawn, or passed a patch |
     | `fault` | A fault was injected |
     | `unexpected` | The task met something that its program cannot explain |
 

@@ -9,8 +9,10 @@ from torture.programs.case import MAIN, Case
 from torture.programs.faults import ROUND
 from torture.programs.interpreter import Tasks
 from torture.programs.ledger import Entry
-from torture.programs.nodes.steps import ROWS_TABLE
+from torture.programs.nodes.steps import RENAMED, ROWS_TABLE
 from torture.programs.rules import Evidence, JobEnd
+
+AWAITING_KINDS = ("receive", "message", "first")
 
 
 class Operator:
@@ -44,11 +46,11 @@ class Operator:
         self._perform_planned()
         for job in unfinished:
             for step in job.steps:
-                is_awaited = (step.kind, step.status, step.until) == ("receive", "waiting", None)
+                is_awaited = step.kind in AWAITING_KINDS and (step.status, step.until) == ("waiting", None)
                 if job.state == "in_doubt" and step.status == "in_doubt":
                     self._resolve(job, step.name)
                 elif job.state == "waiting" and is_awaited and not self.has_plans:
-                    self.case.signal(step.name)
+                    self.case.signal(step.name.partition("#")[0])
                     break  # one at a time, so that a race of signals has a clear winner
 
     def _perform_planned(self) -> None:
@@ -57,7 +59,7 @@ class Operator:
                 fault.perform(self.case)
 
     def _resolve(self, job: JobInfo, step: str) -> None:
-        receipt = self.case.ledger.receipt(step)
+        receipt = self.case.ledger.receipt(step.removeprefix(RENAMED))
         with suppress(InvalidState):  # it has been cancelled meanwhile
             self.case.app.job(job.id).resolve(step, happened=receipt is not None, result=receipt)
             self.case.ledger.add(Entry("resolve", step, receipt or "did not happen"))
@@ -78,7 +80,9 @@ class Operator:
             errors = [attempt.error for attempt in job.attempts if attempt.outcome in ("failed", "timed_out")]
             name = f"undo of {job.args[1]}" if job.task == "undo" else job.args[1]
             summaries = tuple((error.type.rpartition(".")[2], error.message) for error in errors if error)
-            jobs[name] = JobEnd(str(job.state), summaries)
+            items = case.app.job(job.id).stream() if job.stream_length and job.state.finished else ()
+            stream = tuple(item.value for item in items if not item.superseded)
+            jobs[name] = JobEnd(str(job.state), summaries, tuple(each.value for each in job.messages), stream)
             if not job.state.finished:
                 with suppress(InvalidState):
                     case.app.job(job.id).cancel()

@@ -1,13 +1,16 @@
 """The checker. To add a promise, write a function that yields its violations and mark it with `@rule`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from torture.programs.case import MAIN
 from torture.programs.interpreter import EXPECTED_ERRORS
 from torture.programs.ledger import Entry
+from torture.programs.nodes.changes import Patched, Restart
+from torture.programs.nodes.messages import First, Messages
 from torture.programs.nodes.steps import Save, Step
 from torture.programs.nodes.waits import Receive
 from torture.programs.program import Program
@@ -20,6 +23,8 @@ class JobEnd(NamedTuple):
 
     state: str
     errors: tuple[tuple[str, str], ...] = ()
+    unread: tuple[str, ...] = ()
+    stream: tuple[str, ...] = ()  # the items that none has replaced
 
 
 @dataclass
@@ -33,6 +38,19 @@ class Evidence:
     def of(self, *kinds: str) -> list[Entry]:
         """The entries of these kinds, in order."""
         return [entry for entry in self.entries if entry.kind in kinds]
+
+    def is_before_restart(self, name: str) -> bool:
+        """Whether this node belongs to a run that its job has left by `ctx.restart`."""
+        job = self.program.owners[name]
+        first_runs = (node for node in self.program.jobs[job].body if isinstance(node, Restart))
+        return any(self.program.nodes[name] in node.walk() for node in first_runs) and any(
+            entry.name == job and entry.value.get("run") == 2 for entry in self.of("start")
+        )
+
+    def last_attempt(self, job: str) -> list[Entry]:
+        """The entries of a job's last attempt."""
+        own = [entry for entry in self.entries if entry.job == job]
+        return [entry for entry in own if entry.attempt == own[-1].attempt]
 
     def is_about(self, entry: Entry, kind: type) -> bool:
         """Whether the entry names a node of this class."""
@@ -85,6 +103,10 @@ def undone(evidence: Evidence) -> Iterator[str]:
     last = {entry.name: entry for entry in evidence.of("effect", "undo") if evidence.is_about(entry, Step)}
     for name, entry in last.items():
         state = evidence.jobs[evidence.program.owners[name]].state
+        if evidence.is_before_restart(name):
+            if entry.kind == "undo":
+                yield f"{name} was undone, although its job had restarted since"
+            continue
         if entry.kind == "effect" and evidence.program.nodes[name].undo and state in ("failed", "cancelled"):
             yield f"the effect of {name} was not undone, although its job is {state}"
         if entry.kind == "undo" and state == "succeeded":
@@ -136,7 +158,10 @@ def recorded(evidence: Evidence) -> Iterator[str]:
             saved.add((entry.job, entry.name))
         elif entry.kind == "start":
             for job, name in sorted(saved):
-                if job == entry.job and name not in entry.value["saved"]:
+                is_forgotten = entry.value.get("run") == 2 and evidence.is_before_restart(name)
+                if job == entry.job and is_forgotten and name in entry.value["saved"]:
+                    yield f"{name} outlasted a restart"
+                elif job == entry.job and not is_forgotten and name not in entry.value["saved"]:
                     yield f"{name} was lost by attempt {entry.attempt}"
 
 
@@ -169,17 +194,77 @@ def signals(evidence: Evidence) -> Iterator[str]:
     for entry in evidence.entries:
         if entry.kind == "effect":
             for key, outcome in (entry.path or {}).items():
-                if outcome == "SignalTimeout" and key in accepted:
+                if outcome == "SignalTimeout" and key in accepted and not evidence.is_before_restart(key):
                     accepted.remove(key)
                     yield f"{key} was accepted, but {entry.name} took effect after its wait timed out"
                 elif outcome == "cancelled":
                     abandoned.add(key)
-        elif entry.kind == "sending" and entry.name in abandoned and answers.get(entry.value):
+        elif (
+            entry.kind == "sending"
+            and not evidence.is_before_restart(entry.name)
+            and entry.name in abandoned
+            and answers.get(entry.value)
+        ):
             yield f"{entry.name} was accepted after its wait was cancelled"
         elif (
             entry.kind == "result" and evidence.is_about(entry, Receive) and answers.get(entry.value) is False
         ):
             yield f"{entry.value} was refused, and yet received"
+
+
+@rule
+def messages(evidence: Evidence) -> Iterator[str]:
+    """In a job that succeeds, each accepted message is read by one call, or else stays unread."""
+    for job, end in evidence.jobs.items():
+        if end.state != "succeeded":
+            continue
+        read_in: defaultdict[tuple[int, str], list[str]] = defaultdict(list)  # by attempt and topic
+        for entry in evidence.of("result"):
+            if entry.job == job and evidence.is_about(entry, Messages | First):
+                read_in[entry.attempt, entry.name] += (
+                    entry.value if isinstance(entry.value, list) else [entry.value]
+                )
+        sent = [entry for entry in evidence.of("sent") if evidence.program.owners[entry.name] == job]
+        ever_read = {value for values in read_in.values() for value in values}
+        for entry in sent:
+            if entry.value not in ever_read and entry.value not in end.unread:
+                yield f"{entry.value} was accepted, and is neither read nor unread"
+        for (attempt, topic), values in read_in.items():
+            if len(set(values)) < len(values):
+                yield f"attempt {attempt} read {values} from {topic}"
+        for entry in evidence.last_attempt(job):
+            if entry.kind == "result" and entry.value in end.unread:
+                yield f"{entry.value} was read, and is still unread"
+
+
+@rule
+def stream(evidence: Evidence) -> Iterator[str]:
+    """A job that succeeds has in its stream all that its last attempt emitted, and nothing twice."""
+    for job, end in evidence.jobs.items():
+        if end.state == "succeeded":
+            attempt = evidence.last_attempt(job)
+            for entry in takewhile(lambda entry: entry.kind != "return", attempt):
+                if entry.kind == "emit" and entry.name not in end.stream:
+                    yield f"{entry.name} is not in the stream"
+            for name, count in Counter(end.stream).items():
+                # A step that has saved keeps its items so far, although this one does not resume from there.
+                if count > 1 and not evidence.program.nodes[name].in_step:
+                    yield f"{name} is in the stream {count} times"
+
+
+@rule
+def patches(evidence: Evidence) -> Iterator[str]:
+    """`patched` is False if a step beyond it had returned, and True if a sync job had not come that far."""
+    returned = {entry.name for entry in evidence.of("result") if entry.attempt == 1}
+    passed = {entry.name for entry in evidence.of("passed")}
+    for entry in evidence.of("result"):
+        if not evidence.is_about(entry, Patched):
+            continue
+        beyond = (run.name for run in evidence.of("run") if f"passed {entry.name}" in (run.path or {}))
+        if entry.value and not returned.isdisjoint(beyond):
+            yield f"{entry.name} was True in a job that had gone past it"
+        elif not entry.value and entry.name not in passed and not evidence.program.jobs[entry.job].is_async:
+            yield f"{entry.name} was False in a job that had not come to it"
 
 
 @rule
@@ -222,7 +307,7 @@ def no_surprise(evidence: Evidence) -> Iterator[str]:
                 yield f"a lost commit reached the task in {entry.name}"
     for job, end in evidence.jobs.items():
         for kind, message in end.errors:
-            if kind not in expected:
+            if kind not in expected or "no longer reaches the once step" in message:
                 yield f"an attempt of {job} failed of {kind}: {message}"
 
 
@@ -233,6 +318,9 @@ def settles(evidence: Evidence) -> Iterator[str]:
         if end.state not in ("succeeded", "failed", "cancelled"):
             yield f"{job} stays {end.state}"
     spawned = [entry.name for entry in evidence.of("effect") if entry.name in evidence.program.jobs]
+    for job, end in evidence.jobs.items():
+        if end.state == "succeeded":
+            spawned += [entry.name for entry in evidence.last_attempt(job) if entry.kind == "spawned"]
     for job in dict.fromkeys([MAIN, *spawned]):
         if job not in evidence.jobs:
             yield f"{job} is lost"

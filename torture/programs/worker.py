@@ -13,6 +13,7 @@ from torture.programs.interpreter import Tasks
 folder = Path(os.environ["PROGRAMS_FOLDER"])
 app = Tasks(os.environ["ONWARD_URL"], folder).app
 patches = internals.disturb_commits(app, folder)
+internals.linger_early()
 logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # programs drop the errors of their lost branches
 
 if __name__ == "__main__":

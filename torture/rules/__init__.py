@@ -1,6 +1,6 @@
 """The promises that a run is held to. Each rule yields its violations."""
 
-from torture.rules import effects, jobs, limits, rollbacks
+from torture.rules import effects, jobs, limits, messages, rollbacks
 
 RULES = {
     "no acknowledged job is lost": jobs.none_is_lost,
@@ -13,6 +13,9 @@ RULES = {
     "no once effect repeats": effects.once_effects_are_single,
     "no transaction repeats": effects.transactions_are_single,
     "no checked effect repeats": effects.checked_effects_are_single,
+    "messages come once and in order": messages.messages_come_once_and_in_order,
+    "streams are whole": messages.streams_are_whole,
+    "a copy runs afresh": messages.copies_run_afresh,
     "no limit or lock is exceeded": limits.limits_hold,
     "no rate is exceeded": limits.rates_hold,
     "workflows run in order": rollbacks.stages_keep_their_order,

@@ -120,7 +120,7 @@ def none_is_made_twice(evidence: Evidence) -> Iterator[Violation]:
     for case in evidence.cases.values():
         if case.name in SLOT_SECONDS:
             continue
-        for call, count in Counter((job.task, job.args) for job in case.jobs).items():
+        for call, count in Counter((job.task, job.args) for job in case.jobs if not job.copy_of).items():
             if count > 1:
                 yield Violation(case.name, f"{count} jobs were made for {call}")
         if len({entry.job for entry in case.of("acknowledged")}) > 1:

@@ -14,6 +14,7 @@ from typing import Any
 from onward.client import current
 from onward.execution.attempt_state import AttemptState
 from onward.execution.replay import branches
+from onward.execution.replay.stream_writer import anchor
 
 
 def track_tasks(loop: asyncio.AbstractEventLoop) -> None:
@@ -23,10 +24,16 @@ def track_tasks(loop: asyncio.AbstractEventLoop) -> None:
     create_task = loop.create_task
 
     def create_tracked_task(*args: Any, **options: Any) -> "asyncio.Task[Any]":
-        task: asyncio.Task[Any] = create_task(*args, **options)
+        started_by = branches.current.get()
+        token = None if started_by is None else anchor.set(started_by.next_task_anchor())
+        try:
+            task: asyncio.Task[Any] = create_task(*args, **options)  # it takes a copy of the context
+        finally:
+            if token is not None:
+                anchor.reset(token)
         if isinstance(attempt := current.attempt.get(), AttemptState):
             attempt.background.add_task(task)
-        if (started_by := branches.current.get()) is not None:
+        if started_by is not None:
             started_by.add_task(task)
         return task
 

@@ -4,12 +4,14 @@ import asyncio
 from dataclasses import dataclass, replace
 from typing import Any
 
+from onward import Retry
 from torture.programs.faults import AROUND_CALL, AROUND_EFFECT
 from torture.programs.interpreter import Flow, Glitch, Refused, run_blocking
 from torture.programs.nodes.base import Body, Node, block, indented
 
 STEP_KINDS = ("plain", "keyed", "checked", "once", "once_checked", "transaction")
 ROWS_TABLE = "program_rows"  # where transactions write
+RENAMED = "renamed "  # what a step's new name begins with
 SHORT_TIMEOUT, LONG_TIMEOUT = 0.02, 15
 
 
@@ -19,6 +21,7 @@ class Step(Node):
 
     kind: str = "plain"
     undo: bool = False
+    renamed: bool = False  # after the job's first attempt it has another name, and the old one as an alias
 
     weight = 6
 
@@ -26,7 +29,9 @@ class Step(Node):
     def generate(cls, generator, kinds=STEP_KINDS):
         kinds = [kind for kind in kinds if generator.allows(kind)] or ["plain"]
         kind = generator.random.choices(kinds, [2 if kind == "once" else 1 for kind in kinds])[0]
-        step = cls(generator.name("step"), kind, generator.maybe(0.4, "undo"))
+        step = cls(
+            generator.name("step"), kind, generator.maybe(0.4, "undo"), generator.maybe(0.15, "aliases")
+        )
         moments = (*AROUND_CALL, *AROUND_EFFECT, *(["in the undo of"] if step.undo else []))
         generator.add_place(step.name, moments, is_transaction=kind == "transaction")
         return step
@@ -34,9 +39,10 @@ class Step(Node):
     async def run(self, flow):
         await self.call(flow, self.name)
 
-    async def call(self, flow: Flow, key: str, body: Body = ()) -> None:
+    async def call(self, flow: Flow, key: str, body: Body = (), **options: Any) -> None:
         """Calls the step once. Its function runs `body` before the effect."""
-        options: dict[str, Any] = {}
+        if self._current_name(flow) != self.name:
+            options["aliases"] = [self.name]
         if self.undo:
             options["undo"] = flow.tasks.undo_call(flow.case, self.name)
         if "checked" in self.kind:
@@ -50,8 +56,11 @@ class Step(Node):
         else:
             method, function = "step", flow.function(lambda: self._work(inner, key, body, None))
         await flow.reach(self.name, AROUND_CALL[0])
-        await flow.observe(self.name, key, flow.call(method, self.name, function, **options))
+        await flow.observe(self.name, key, flow.call(method, self._current_name(flow), function, **options))
         await flow.reach(self.name, AROUND_CALL[1])
+
+    def _current_name(self, flow: Flow) -> str:
+        return f"{RENAMED}{self.name}" if self.renamed and flow.ctx.attempt > 1 else self.name
 
     async def _work(self, flow: Flow, key: str, body: Body, connection: Any) -> str:
         flow.note("run", self.name, key)
@@ -65,7 +74,7 @@ class Step(Node):
         ledger = flow.case.ledger
         receipt = f"{self.name}#{len(ledger.find('run', self.name))}"
         if self.kind == "keyed":  # the service drops a request whose key it has seen
-            receipt = f"{self.name}#{flow.ctx.idempotency_key(self.name)[:8]}"
+            receipt = f"{self.name}#{flow.ctx.idempotency_key(self._current_name(flow))[:8]}"
             if any(effect.value == receipt for effect in ledger.find("effect", self.name)):
                 return receipt
         if self.kind == "transaction":
@@ -73,7 +82,7 @@ class Step(Node):
         flow.note("write" if self.kind == "transaction" else "effect", self.name, receipt)
         return receipt
 
-    def lines(self, function="effect"):
+    def lines(self, function="effect", *options):
         arguments = [repr(self.name), f"{function}(key)" if self.kind == "keyed" else function]
         if "checked" in self.kind:
             arguments.append("check=lookup")
@@ -81,6 +90,9 @@ class Step(Node):
             arguments.append("once=True, safe=Refused")
         if self.undo:
             arguments.append("undo=undo")
+        if self.renamed:
+            arguments.append("renamed after attempt 1")
+        arguments += options
         return [f"ctx.{'transaction' if self.kind == 'transaction' else 'step'}({', '.join(arguments)})"]
 
 
@@ -154,6 +166,36 @@ class Loop(Node):
         call = block("with asyncio.timeout(limit)", [self.step]) if any(self.timeouts) else self.step.lines()
         body = ["try:", *indented([*call, "break"]), "except (Glitch, Refused, TimeoutError):"]
         return [f"for limit in {self.timeouts}:", *indented([*body, "    continue  # the last try raises"])]
+
+    def replacements(self):
+        return [(self.step,)]
+
+
+@dataclass(frozen=True)
+class Limited(Node):
+    """A step with a retry policy of its own, a timeout, or both."""
+
+    step: Step
+    retries: int | None = None
+    timeout: float | None = None
+
+    weight = 2
+    suspends = True
+
+    @classmethod
+    def generate(cls, generator):
+        timeout = SHORT_TIMEOUT if generator.maybe(0.4, "timeout") else None
+        retries = generator.random.randint(1, 2) if timeout is None or generator.maybe(0.6) else None
+        inner = replace(generator, is_timed=generator.is_timed or timeout is not None)
+        step = Step.generate(inner, [kind for kind in STEP_KINDS if kind != "transaction"])
+        return cls(generator.name("limited"), step, retries, timeout)
+
+    async def run(self, flow):
+        retry = None if self.retries is None else Retry.fixed(0.03, retries=self.retries)
+        await self.step.call(flow, self.step.name, retry=retry, timeout=self.timeout)
+
+    def lines(self):
+        return self.step.lines("effect", f"retries={self.retries}", f"timeout={self.timeout}")
 
     def replacements(self):
         return [(self.step,)]

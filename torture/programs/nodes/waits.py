@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from onward import SignalTimeout
+from torture.programs import internals
 from torture.programs.faults import AROUND_CALL
 from torture.programs.nodes.base import Body, Node, block
 
@@ -72,6 +73,7 @@ class Spawn(Node):
     is_async: bool
     join: bool = False
     detach: bool = False
+    batched: bool = False  # it waits to share a transaction, as the later spawns of a long loop do
 
     weight = 1.5
     is_compound = True
@@ -81,20 +83,36 @@ class Spawn(Node):
         name = generator.add_place(generator.name("child"), AROUND_CALL)
         is_async, body = generator.job(name)
         join = not generator.in_step and generator.maybe(0.65, "join")
-        return cls(name, body, is_async, join, generator.maybe(0.25, "detach"))
+        return cls(
+            name, body, is_async, join, generator.maybe(0.25, "detach"), generator.maybe(0.4, "batched")
+        )
 
     async def run(self, flow):
-        call = flow.tasks.job_call(flow.case, self.name)
-        options = {"detach": True} if self.detach else {}
-        await flow.reach(self.name, AROUND_CALL[0])
-        before = flow.branch()
-        child = await flow.observe(self.name, self.name, flow.call("spawn", self.name, call, **options))
-        before.note("effect", self.name, child.id)
-        await flow.reach(self.name, AROUND_CALL[1])
+        child = await self.spawn(flow)
         if self.join:
             await flow.observe(f"join {self.name}", f"join {self.name}", flow.call("join", child))
 
-    def lines(self):
+    async def spawn(self, flow):
+        """Spawns the child, and returns its handle."""
+        call = flow.tasks.job_call(flow.case, self.name)
+        options = {"detach": True} if self.detach else {}
+        await flow.reach(self.name, AROUND_CALL[0])
+        if self.batched:  # looking at the child's id would store it
+            internals.batch_next_spawns()
+            child = await flow.call("spawn", self.name, call, **options)
+            flow.note("spawned", self.name)
+        else:
+            before = flow.branch()
+            child = await flow.observe(self.name, self.name, flow.call("spawn", self.name, call, **options))
+            before.note("effect", self.name, child.id)
+        await flow.reach(self.name, AROUND_CALL[1])
+        return child
+
+    def spawn_lines(self):
+        """The child's code and its spawn, as text."""
         call = f"ctx.spawn({self.name!r}, {self.name}.bind(){', detach=True' if self.detach else ''})"
         header = f"{'async ' if self.is_async else ''}def {self.name}(ctx)"
-        return [*block(header, self.body), f"ctx.join({call})" if self.join else call]
+        return [*block(header, self.body), f"{self.name} = {call}{'  # batched' if self.batched else ''}"]
+
+    def lines(self):
+        return [*self.spawn_lines(), *([f"ctx.join({self.name})"] if self.join else [])]

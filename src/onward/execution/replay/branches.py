@@ -13,7 +13,9 @@ from typing import Any, Protocol
 
 from onward.execution.frames import awaiting_frames
 from onward.execution.replay.awaiters import awaiters_of
+from onward.execution.replay.stream_writer import Anchor, anchor
 
+MAX_TASK_DEPTH = 16  # of the tasks that started each other, how many an anchor names
 HELD_TIMER_PAUSE = 0.005  # seconds after which a timeout that was held back tries to fire again
 
 # A timer whose callback is in one of these modules is a timeout. The callback of a sleep is in another.
@@ -50,7 +52,14 @@ class Branches:
         # The timeouts that surround no call yet, by the task that set them.
         self.unnamed: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Timer]] = weakref.WeakKeyDictionary()
         self._names_given: Counter[str] = Counter()
+        self._tasks_started: Counter[Anchor] = Counter()
         self._serials = itertools.count()
+
+    def next_task_anchor(self) -> Anchor:
+        """The anchor for the asyncio task that the running code is about to start."""
+        here = anchor.get()
+        self._tasks_started[here] += 1
+        return here._replace(tasks=(*here.tasks[-MAX_TASK_DEPTH:], self._tasks_started[here]))
 
     def add_task(self, task: "asyncio.Future[Any]") -> None:
         """Tracks an asyncio task until it ends."""

@@ -1,12 +1,13 @@
 """Compares where a rerun is with what earlier attempts recorded, to notice code that has changed since."""
 
 import json
+import math
 from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
 
 from onward.execution.replay.call_log import CallLog
-from onward.execution.replay.calls import RecordKey
+from onward.execution.replay.calls import RecordedCall, RecordKey
 from onward.model.records import REPLAYED_KINDS, Record, RecordKind, RecordStatus
 
 _STEP = RecordKind.STEP.value
@@ -26,9 +27,27 @@ class History:
         self._records, self._log = records, log
         self.reached: set[RecordKey] = set()
         self.last_ordinal = 0  # the highest among the calls that were reached
+        self._passed_ordinal = 0.0  # the job's records up to this one lie behind the place where the task is
         if not records:  # a first attempt, whose steps would each pay for looking this up
             self.calls = {}
         self.has_read_checkpoint = False  # the task has read metadata that an earlier attempt saved
+
+    def note_reached(self, ordinal: int, is_new: bool) -> None:
+        """Notes the ordinal of a call that the task has come to.
+
+        A call with no record may have been added to the code, so it does not show what lies behind.
+        """
+        self.last_ordinal = max(self.last_ordinal, ordinal)
+        if not is_new or self.has_read_checkpoint:
+            self._passed_ordinal = max(self._passed_ordinal, ordinal)
+
+    def note_running(self, call: RecordedCall) -> None:
+        """Notes that a call does its work. If an earlier attempt got stuck there, the job never went further.
+
+        Later records are then those of a path that it has left, such as the clean-up after that call's error.
+        """
+        if self._records and not call.concurrent and (call.key in self.calls or call.key in self._failed_in):
+            self._passed_ordinal = math.inf
 
     def note_metadata_read(self) -> None:
         """Notes that the task looks at its metadata."""
@@ -72,7 +91,7 @@ class History:
             return True
         # A call with a lower ordinal was left out, unless it is in a branch that has yet to catch up.
         return any(
-            (record.ordinal > self.last_ordinal or key in self._log.concurrent_keys)
+            (record.ordinal > self._passed_ordinal or key in self._log.concurrent_keys)
             and key not in self.reached
             and not self._is_inside_other_step(record, enclosing)
             for key, record in self.calls.items()

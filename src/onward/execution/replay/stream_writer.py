@@ -27,12 +27,14 @@ _SETTLING_KINDS = (*REPLAYED_KINDS, RecordKind.METADATA, RecordKind.CALL)
 
 
 class Anchor(NamedTuple):
-    """Where a branch of the task is: after which step or wait, and after which first save since then."""
+    """Where a branch of the task is, in terms that are the same in every attempt that takes its path."""
 
-    kind: str = ""
+    kind: str = ""  # these four describe the last step or wait whose outcome it got
     name: str = ""
     number: int = 0
-    save: int | None = None  # a checksum of that save's key and value
+    outcome: str | None = None
+    tasks: tuple[int, ...] = ()  # if it has been started since: which asyncio task it is, at each level
+    save: int | None = None  # a checksum of the key and value of its first save since
 
 
 anchor: ContextVar[Anchor] = ContextVar("onward_anchor", default=Anchor())  # noqa: B039

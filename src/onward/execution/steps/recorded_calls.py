@@ -84,8 +84,6 @@ class CallRunner(StepBase):
                 await self._mode.pause()
         step, known = self._reach(kind, name, style)
         call = self._replay.log.call_of(step)
-        if not call.scope and not is_save:
-            anchor.set(Anchor(kind, step.name, call.number))
         is_done = known is not None and known.status == RecordStatus.DONE
         with _UnderWay(self._attempt, call, is_done, self._mode.is_async):
             if call.awaits_cancellation:
@@ -138,6 +136,7 @@ class CallRunner(StepBase):
             if self._replay.pending_spawns and call.step.style not in ("spawn", "detached"):
                 await self._store_pending_spawns()
             self._note_action(call, was_done=False)
+            self._replay.history.note_running(call)
             if call.kind == RecordKind.METADATA:
                 self._replay.log.note_save(call)
             else:
@@ -266,6 +265,8 @@ class CallRunner(StepBase):
         """Notes that the task gets the outcome now, unless the attempt is over and nothing can follow."""
         if not self._is_over():
             self._replay.order_in(call.scope).end(call)
+            if not call.scope and call.kind != RecordKind.METADATA:
+                anchor.set(Anchor(call.kind, call.name, call.number, call.outcome))
         elif not call.is_repeat and not call.failed_at:
             call.outcome = None
         if call.cancellation is not None:
