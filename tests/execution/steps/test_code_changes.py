@@ -41,6 +41,35 @@ def test_patched_keeps_old_jobs_on_the_old_path(app, box, log, code):
     assert sorted(log) == ["fee new", "gift midway", "gift new"]
 
 
+def test_patched_is_not_misled_by_a_clean_up_or_by_a_step_that_was_added(app, code):
+    @app.task
+    def undo():
+        pass
+
+    @app.task
+    def new_job(ctx: Context):
+        try:
+            ctx.step("pay", lambda: 1 / (ctx.attempt - 1), undo=undo.bind())
+        except ZeroDivisionError:
+            ctx.step("clean up", int)
+            raise
+        return ctx.patched("receipt")
+
+    @app.task
+    def old_job(ctx: Context):
+        answer = code["version"] == 2 and (ctx.step("added", int) or ctx.patched("fee"))
+        ctx.receive("go")
+        return answer
+
+    with Sandbox(app) as box:
+        assert new_job.enqueue().result() is True
+        job = old_job.enqueue()
+        box.run()
+        code["version"] = 2
+        job.signal("go")
+        assert job.result() is False
+
+
 def test_aliases_carry_records_signals_and_keys_over(app, log, code):
     @app.task
     def child():
@@ -123,6 +152,15 @@ def test_unchanged_code_that_skips_recorded_once_steps_is_not_parked(app, log):
             ctx.sleep(f"pause-{number}", 1)
 
     @app.task
+    def outer_runs_again(ctx: Context):
+        def outer():
+            ctx.step("inner", int, once=True)
+            if ctx.attempt == 1:
+                raise OSError
+
+        ctx.step("outer", outer, once=True, safe=OSError)
+
+    @app.task
     async def overtaking(ctx: Context):
         async def slow():
             await asyncio.sleep(0.03)
@@ -138,6 +176,7 @@ def test_unchanged_code_that_skips_recorded_once_steps_is_not_parked(app, log):
 
     with Sandbox(app):
         resuming.enqueue().result()
+        outer_runs_again.enqueue().result()
         overtaking.enqueue().result()
     assert log == [0, 1, 2, "slow", "woken"]
 

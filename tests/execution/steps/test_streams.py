@@ -60,6 +60,28 @@ def test_a_rerun_repeats_only_what_no_record_followed_and_says_what_it_replaces(
     assert servers.sql(box.url, "SELECT * FROM onward_stream_items") == []
 
 
+def test_a_retry_that_takes_another_path_loses_no_item(app):
+    @app.task
+    async def pay(ctx: Context):
+        async def branch(name, seconds):
+            await asyncio.sleep(seconds)
+            ctx.emit(name)
+            await ctx.astep(name, int)
+
+        try:
+            await ctx.astep("pay", lambda: 1 / (ctx.attempt - 1))
+            ctx.emit("paid")
+        except ZeroDivisionError:
+            ctx.emit("failed")
+            await ctx.astep("clean up", int)
+            raise
+        async with asyncio.timeout(0.05 if ctx.attempt == 2 else 60):
+            await asyncio.gather(branch("slow", 60 if ctx.attempt == 2 else 0), branch("quick", 0))
+
+    with Sandbox(app):
+        assert sorted(kept(pay.enqueue())) == ["failed", "paid", "quick", "slow"]
+
+
 @pytest.mark.parametrize("shape", ["steps", "checkpoints", "branches", "restarts"])
 def test_wherever_a_crash_comes_the_items_that_stand_are_those_of_a_clean_run(app, shape):
     @app.task

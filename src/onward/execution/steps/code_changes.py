@@ -71,7 +71,7 @@ class CodeChanges(Waits):
 
     async def _missed_once_step(self, call: RecordedCall) -> Record | None:
         """A recorded `once` step that the rerun does not reach, once its other branches have caught up."""
-        replay, enclosing = self._replay, enclosing_steps.get()
+        replay, enclosing = self._replay, enclosing_steps.get()[:-1]  # the steps inside this one come later
         began = moved_at = time.monotonic()
         call_count = replay.call_count
         while (missed := replay.history.missed_once_step(enclosing)) is not None:
