@@ -16,6 +16,7 @@ BENCHMARKS = {
     "async-waits": "1,000 async jobs that each wait a second",
     "memory": "resident memory over 200,000 jobs, a tenth of them raising",
     "workflows": "a group of 100,000 and a chain of 10,000, against a tenth the size",
+    "long-lived": "streams, messages beside DBOS, 10,000 restarts, and onward replay",
     "preload": "replacing a runner of an app that takes 5 s to import, with and without --preload",
     "limits": "other jobs' rate with 100,000 blocked on one limit key",
     "capacity": "connections of 20 busy workers on a default server, and disk space for a job",

@@ -30,9 +30,9 @@ def three_steps(number):
         step(number)
 
 
-def launch():
+def launch(**settings):
     config = {"name": "bench", "system_database_url": URL, "application_version": "1", "log_level": "WARNING"}
-    DBOS(config=config | {"max_executor_threads": 2})
+    DBOS(config=config | {"max_executor_threads": 2} | settings)
     DBOS.launch()
     DBOS.register_queue("jobs", polling_interval_sec=0.01)
 

@@ -79,9 +79,9 @@ class SandboxDriver(Driver):
 
     def _open(self) -> Any:
         # Programs drop the errors of their lost branches, and cancel some before they have started.
-        logger = logging.getLogger("asyncio")
-        self.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.CRITICAL)
+        for logger in map(logging.getLogger, ("asyncio", "onward.jobs")):
+            self.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
         self.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "coroutine .* was never awaited")
         self.callback(gc.collect)  # asyncio reports those when it collects them

@@ -48,9 +48,15 @@ class CallOrder:
     as the task gets that outcome. `leave` comes last, with or without an outcome.
     """
 
-    def __init__(self, log: CallLog, recorded: list[RecordedCall], on_give_up: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        log: CallLog,
+        recorded: list[RecordedCall],
+        on_give_up: Callable[[], None],
+        has_records_ahead: Callable[[], bool],
+    ) -> None:
         """`recorded` has the calls of earlier attempts. `on_give_up` stores the log when one never comes."""
-        self._log, self._on_give_up = log, on_give_up
+        self._log, self._on_give_up, self._has_records_ahead = log, on_give_up, has_records_ahead
         # How often a task saves may differ between attempts, so a save is awaited only once it has begun.
         expected = [
             call
@@ -82,7 +88,9 @@ class CallOrder:
     def is_replaying(self) -> bool:
         """Whether the task is still getting outcomes that an earlier attempt got."""
         made_progress = time.monotonic() - self._progress_at < MAX_REPLAY_GAP
-        return bool(self.replaying or (self._pending_positions and made_progress))
+        return bool(
+            self.replaying or (made_progress and (self._pending_positions or self._has_records_ahead()))
+        )
 
     def start(self, call: RecordedCall, has_result: bool) -> None:
         """Notes that the task has made this call. With `has_result`, its step is done already."""
@@ -148,7 +156,9 @@ class CallOrder:
         with self._log.lock:
             self._under_way.pop(call, None)
             self._with_result.discard(call)
-            self.replaying.discard(call)
+            if call in self.replaying:
+                self.replaying.remove(call)
+                self._progress_at = time.monotonic()
             self._mark_happened(call.end, call)
             if self._alone is call:
                 self._alone = None

@@ -85,6 +85,10 @@ class History:
         _, recorded = next(done, None) or next(known, keys[0])
         return recorded
 
+    def has_records_ahead(self) -> bool:
+        """Whether the attempt has yet to come to the job's last record."""
+        return bool(self.calls) and next(reversed(self.calls.values())).ordinal > self.last_ordinal
+
     def has_gone_further(self, enclosing: Sequence[RecordKey]) -> bool:
         """Whether an earlier attempt got beyond the place where this one is, inside the steps `enclosing`."""
         if any(key not in self.reached for key in self._failed_in):

@@ -126,7 +126,9 @@ class Replay:
         """The order of the calls that the task's function makes, or the function of the call `scope`."""
         if (order := self._orders.get(scope)) is None:
             recorded = self.log.recorded_in(scope)
-            order = self._orders.setdefault(scope, CallOrder(self.log, recorded, self.post))
+            order = self._orders.setdefault(
+                scope, CallOrder(self.log, recorded, self.post, self.history.has_records_ahead)
+            )
         return order
 
     def reach(self, key: RecordKey) -> Record | None:
