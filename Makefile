@@ -6,7 +6,7 @@ NEWER_PYTHON ?= $$(scripts/newest-python)
 VENV ?= .venv
 # More workers than cores, because most tests wait on other processes.
 WORKERS ?= 6
-BENCHMARKS ?= compare network network-batches
+BENCHMARKS ?= compare long-lived network network-batches
 ARGS ?=
 
 create = test -x $(@D)/bin/pip || $(or $(PYTHON),$(error Onward needs Python 3.11 or newer: set PYTHON)) -m venv $(@D)
