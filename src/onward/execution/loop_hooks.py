@@ -14,7 +14,7 @@ from typing import Any
 from onward.client import current
 from onward.execution.attempt_state import AttemptState
 from onward.execution.replay import branches
-from onward.execution.replay.stream_writer import anchor
+from onward.execution.replay.anchors import anchor
 
 
 def track_tasks(loop: asyncio.AbstractEventLoop) -> None:

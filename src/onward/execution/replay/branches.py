@@ -12,8 +12,8 @@ from contextvars import Context, ContextVar, copy_context
 from typing import Any, Protocol
 
 from onward.execution.frames import awaiting_frames
+from onward.execution.replay.anchors import Anchor, anchor
 from onward.execution.replay.awaiters import awaiters_of
-from onward.execution.replay.stream_writer import Anchor, anchor
 
 MAX_TASK_DEPTH = 16  # of the tasks that started each other, how many an anchor names
 HELD_TIMER_PAUSE = 0.005  # seconds after which a timeout that was held back tries to fire again

@@ -11,10 +11,9 @@ import hashlib
 import json
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from onward.execution.replay.anchors import Anchor, anchor
 from onward.execution.replay.calls import RecordKey
 from onward.model.errors import StreamFull
 from onward.model.messages import MAX_STREAM_BYTES, MAX_STREAM_ITEMS, STREAM_END, StreamEnd
@@ -24,20 +23,6 @@ MAX_CHECKSUMS = 16  # of a segment's first items
 
 _STREAM = RecordKind.STREAM.value
 _SETTLING_KINDS = (*REPLAYED_KINDS, RecordKind.METADATA, RecordKind.CALL)
-
-
-class Anchor(NamedTuple):
-    """Where a branch of the task is, in terms that are the same in every attempt that takes its path."""
-
-    kind: str = ""  # these four describe the last step or wait whose outcome it got
-    name: str = ""
-    number: int = 0
-    outcome: str | None = None
-    tasks: tuple[int, ...] = ()  # if it has been started since: which asyncio task it is, at each level
-    save: int | None = None  # a checksum of the key and value of its first save since
-
-
-anchor: ContextVar[Anchor] = ContextVar("onward_anchor", default=Anchor())  # noqa: B039
 
 
 @dataclass(eq=False)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from onward import drafts
 from onward.client import current, workflow_builder
 from onward.client.aio import in_thread
+from onward.execution.replay.anchors import anchor
 from onward.execution.replay.calls import RecordedCall
-from onward.execution.replay.stream_writer import anchor, checksum
+from onward.execution.replay.stream_writer import checksum
 from onward.execution.steps import transactional
 from onward.execution.steps.base import Aliases
 from onward.execution.steps.children import Children

@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 from onward.execution.attempt_state import AttemptState
 from onward.execution.interrupts import AttemptStopped
+from onward.execution.replay.anchors import Anchor, anchor
 from onward.execution.replay.call_log import enclosing_call
 from onward.execution.replay.calls import CallOutcome, RecordedCall
 from onward.execution.replay.state import enclosing_steps
-from onward.execution.replay.stream_writer import Anchor, anchor
 from onward.execution.steps.base import StepBase
 from onward.model.errors import StepMisuse, UnreadableValue
 from onward.model.records import Record, RecordKind, RecordStatus

@@ -53,10 +53,8 @@ _FENCED_WRITE = _POSTGRES_FENCED_WRITE.format(skip="")
 _FENCED_WRITE_UNLESS_LOCKED = _POSTGRES_FENCED_WRITE.format(skip="SKIP LOCKED")
 _SIMPLE_KINDS = (RecordKind.STEP.value, RecordKind.METADATA.value, RecordKind.CALL.value)
 _MAX_SIMPLE_CHARS = 64 * 1024
-_DELAY_KINDS = (
-    RecordKind.SLEEP,
-    RecordKind.RETRY,
-)  # while these wait, a write gives their length as the value
+# While one of these waits, a write gives its length as the value.
+_DELAY_KINDS = (RecordKind.SLEEP, RecordKind.RETRY)
 _READING_KINDS = (RecordKind.MESSAGE, RecordKind.FIRST)  # once these are done, they may have read a message
 
 
