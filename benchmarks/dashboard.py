@@ -1,7 +1,8 @@
 """Every page and /metrics with 2,000,000 stored jobs, and a worker's drain rate beside an open dashboard.
 
 Of the jobs, 90% have succeeded, 1% failed, 5% are queued and 4% scheduled. One of each kind is real, and SQL
-copies it. Beside them are a workflow of 10,000 and 1,000 schedules.
+copies it. On PostgreSQL, half of them have run since the last vacuum. Beside them are a workflow of 10,000
+and 1,000 schedules.
 
 Each address is asked for five times from a dashboard that has just started, and its figure is the slowest of
 the five, so cold caches count. The open dashboard is an overview that refreshes as the page's script does,
@@ -20,6 +21,7 @@ from pathlib import Path
 from benchmarks.stamps import stamp, start_times
 from benchmarks.trial import TRIAL_TIMEOUT, enqueue_numbered, onward_worker, start_rate
 from onward import App, every, group
+from onward.model.ids import first_id_at
 from tests.support.processes import Process
 
 PATHS = [
@@ -108,6 +110,7 @@ def fill_database(stored, members):
     app.database.write(lambda tx: tx.execute(f"{sql} WHERE state = 'scheduled' AND id <> ?", scheduled.id))
     if app.location.dialect == "postgres":  # as autovacuum would have, had the jobs come one by one
         app.database.read(lambda tx: tx.execute("VACUUM ANALYZE"))
+        leave_dead_rows(first - stored * 59 // 100, stored // 2)
     for number in range(members // 10):
         app.schedules.put(f"every {number}", filler.bind(number), every(86400))
     assert sum(app.counts().values()) >= stored
@@ -115,6 +118,16 @@ def fill_database(stored, members):
         "/jobs/ID": f"/jobs/{failed.id}",
         "/workflows/ID": f"/workflows/{flow.id}",
     }
+
+
+def leave_dead_rows(first, count):
+    """Takes succeeded jobs through `running` again, which leaves what a worker does until the next vacuum."""
+    for start in range(first, first + count, 100_000):
+        bounds = first_id_at(start / 1000), first_id_at(min(start + 100_000, first + count) / 1000)
+        for before, after in (("succeeded", "running"), ("running", "succeeded")):
+            chosen = f"id >= ? AND id < ? AND state || '' = '{before}'"
+            sql = f"UPDATE onward_jobs SET state = '{after}' WHERE {chosen}"
+            app.database.write(lambda tx, sql=sql, bounds=bounds: tx.execute(sql, *bounds))
 
 
 def copy_job(job_id, first, count):

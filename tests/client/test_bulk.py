@@ -1,6 +1,7 @@
 """Bulk actions on jobs that are named by their ids."""
 
 from onward.client import bulk
+from onward.client.operations import plans
 from onward.model.ids import new_id
 
 
@@ -12,10 +13,10 @@ def test_a_refusal_leaves_the_rest_of_its_batch_done(driver, monkeypatch):
     unknown = new_id()
 
     ids = [queued[0], finished, running.upper(), "nonsense", unknown, *queued]
-    result = bulk.act_on_ids(driver.app, "cancel", ids)
+    preview = plans.preview_ids(driver.app, "cancel", ids)
+    first, second = plans.carry_out(driver.app, preview.plan)
 
-    assert (result.done, result.stopping) == ([queued[0], running, *queued[1:]], {running})
-    assert (result.totals.done, result.totals.refused) == (4, 3)
-    for refusal, given in zip(result.refusals, (finished, "nonsense", unknown), strict=True):
+    assert (sorted(first.done + second.done), first.stopping) == ([running, *queued], {running})
+    for refusal, given in zip(first.refusals + preview.missing, (finished, "nonsense", unknown), strict=True):
         assert given in refusal
     assert [info.id for info in driver.app.jobs("cancelled")] == queued[::-1]

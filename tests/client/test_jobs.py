@@ -1,16 +1,17 @@
 """Job handles, queries, bulk actions and their async twins."""
 
 import asyncio
+import math
 from datetime import UTC, datetime
 from uuid import uuid4
 
 import pytest
 
 from onward import App, InvalidState, JobCancelled, JobFailed, JobNotFound, State, chain
-from onward.client import bulk
+from onward.client.operations import plans
 from onward.model.records import Record
 from onward.model.states import Cause
-from onward.store.queries.search import JobFilter, count_matching
+from onward.store.queries.search import JobFilter, find_ids
 
 
 def ids(infos):
@@ -111,7 +112,7 @@ def test_a_search_takes_an_errors_text_literally_and_can_go_by_time(driver):
         (JobFilter(id=other.id.upper()), other),
     ):
         assert ids(driver.app.search(wanted)) == [job.id]
-        assert driver.database.read(lambda tx, wanted=wanted: count_matching(tx, wanted)) == 1
+        assert len(driver.database.read(lambda tx, wanted=wanted: find_ids(tx, wanted, 100))) == 1
 
 
 def test_a_stream_gives_each_job_once_while_others_are_added(driver):
@@ -138,24 +139,22 @@ def test_bulk_actions_touch_only_what_matches_and_count_refusals(driver):
     driver.claim()
 
     def act(action, wanted):
-        *_, tally = bulk.act_on_matching(app, action, wanted)
+        tally, _ = plans.act_on_matching(app, action, wanted, None, math.inf)
         return tally.done, tally.refused
 
     assert act("retry", wanted) == (1, 0)
     assert act("cancel", wanted) == (120, 0)
     assert act("delete", JobFilter((State.RUNNING, State.CANCELLED), label="batch")) == (119, 1)
     assert [info.state for info in app.jobs()] == ["running", "failed"] and app.jobs()[1].id == spared.id
-    assert list(bulk.act_on_matching(app, "retry", wanted)) == []
+    assert act("retry", wanted) == (0, 0)
 
 
 def test_a_bulk_action_counts_jobs_that_went_along_with_their_workflow(driver):
     chain(*[driver.work.bind(number) for number in range(3)]).enqueue()
     driver.succeed(*driver.claim())
-    assert list(bulk.act_on_matching(driver.app, "cancel", JobFilter())) == [bulk.BulkResult(2)]
-    assert list(bulk.act_on_matching(driver.app, "retry", JobFilter((State.CANCELLED,)))) == [
-        bulk.BulkResult(2)
-    ]
-    assert list(bulk.act_on_matching(driver.app, "delete", JobFilter())) == [bulk.BulkResult(3)]
+    for action, states, done in (("cancel", (), 2), ("retry", (State.CANCELLED,), 2), ("delete", (), 3)):
+        outcome, _ = plans.act_on_matching(driver.app, action, JobFilter(states), None, math.inf)
+        assert outcome == plans.Outcome(done)
     assert driver.app.jobs() == []
 
 

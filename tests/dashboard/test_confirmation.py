@@ -1,5 +1,6 @@
 """An action does what was confirmed, and no more."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -142,6 +143,14 @@ def test_an_old_answer_to_a_doubt_is_refused(driver, board):
         "The job is cancelled" in board.submit(board.get(f"/jobs/{job.id}"), f"/jobs/{job.id}/resolve").text
     )
     assert "ended inside this step" not in board.get("/").page.words and job.info().state == "cancelled"
+
+
+def test_a_signal_after_its_timeout_is_refused(driver, board):
+    job = driver.work.enqueue()
+    (claim,) = driver.claim()
+    driver.record(claim, Record("receive", "answer", "waiting", until=time.time() - 1))
+    refusal = board.send_form(f"/jobs/{job.id}/signal", name="answer", value="7")
+    assert refusal.status == 409 and "came too late" in refusal.text and job.info().signals == {}
 
 
 def test_a_schedule_runs_and_is_backfilled_once_for_each_confirmation(driver, board):

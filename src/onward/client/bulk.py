@@ -1,17 +1,17 @@
-"""Acts on many jobs or undelivered events at once, for the Python API, the command line and the dashboard.
+"""Changes many jobs or undelivered events in short transactions, each of a few round trips.
 
-Jobs are retried, cancelled or deleted, and events are resent or discarded. They are chosen by their ids or
-by a filter, and all are changed in short transactions, each of a few round trips.
+Jobs are retried, cancelled or deleted, and events are resent or discarded. `operations/plans.py` decides
+which jobs.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from onward.model.errors import InvalidState, JobNotFound
-from onward.model.ids import id_after, parse_id
+from onward.model.errors import InvalidState
+from onward.model.ids import id_after
 from onward.model.states import FINISHED, State
 from onward.store.db.database import Database
 from onward.store.db.transaction import Transaction, chunks
@@ -20,14 +20,13 @@ from onward.store.engine.batches import runner
 from onward.store.jobs.undelivered_events import EventAction, resend_or_discard
 from onward.store.queries import search, undelivered_events
 from onward.store.queries.reach import JobAction
-from onward.store.queries.search import IdPage, JobFilter
+from onward.store.queries.search import JobFilter
 from onward.store.workflows import descendants
 
 T = TypeVar("T")
 
 JOB_BATCH_SIZE = 1000
 EVENT_BATCH_SIZE = 1000
-_TIMED_PAGE_SIZE = 200  # for an action with a timeout
 
 PAST_TENSE = {
     "retry": "Retried",
@@ -53,91 +52,12 @@ class HasDatabase(Protocol):
         """The database that holds the jobs."""
 
 
-@dataclass(frozen=True, slots=True)
-class BulkResult:
-    """How many jobs an action has changed, and how many it had to refuse."""
-
-    done: int = 0
-    refused: int = 0
-    first_refusal: str | None = None
-
-    def plus(self, done: int, refusals: Sequence[str]) -> "BulkResult":
-        """Returns this result with more changed jobs and refusals added."""
-        first_refusal = self.first_refusal or next(iter(refusals), None)
-        return BulkResult(self.done + done, self.refused + len(refusals), first_refusal)
-
-
-@dataclass(slots=True)
-class BulkProgress:
-    """How far an action by filter has come. `act_on_matching` updates it, and can resume from it."""
-
-    before: str | None = None  # the jobs below this id are still to do; None at the start and at the end
-    result: BulkResult = BulkResult()
-
-
-class ResultByIds(NamedTuple):
-    """What an action did to jobs that were named by their ids."""
-
-    done: list[str]
-    stopping: set[str]  # those of `done` that were cancelled, but whose code is still running
-    refusals: list[str]
-
-    @property
-    def totals(self) -> BulkResult:
-        """The same result as counts."""
-        return BulkResult().plus(len(self.done), self.refusals)
-
-
 def with_default_states(action: JobAction, job_filter: JobFilter) -> JobFilter:
     """Gives a filter without states those that the action means.
 
     A retry means the failed jobs. The others mean every job to which they can be applied.
     """
     return job_filter if job_filter.states else replace(job_filter, states=_DEFAULT_STATES[action])
-
-
-def act_on_matching(
-    app: HasDatabase,
-    action: JobAction,
-    job_filter: JobFilter,
-    progress: BulkProgress | None = None,
-    timeout: float | None = None,
-) -> Iterator[BulkResult]:
-    """Applies an action to the jobs that match a filter, and yields the totals after each transaction.
-
-    It goes from newest to oldest, so jobs that are enqueued meanwhile are left alone. With a `timeout` it
-    stops soon after that many seconds, and `progress.before` says whether any jobs are left to search.
-    """
-    job_filter, progress = with_default_states(action, job_filter), progress or BulkProgress()
-    started = time.monotonic()
-
-    def find_next(before: str | None) -> IdPage:
-        if timeout is not None:
-            return search.find_page(app.database, job_filter, _TIMED_PAGE_SIZE, before)
-        ids = app.database.read(lambda tx: search.find_ids(tx, job_filter, JOB_BATCH_SIZE, before))
-        return IdPage(ids, ids[-1] if ids else None)
-
-    while True:
-        page = find_next(progress.before)
-        work = partial(apply_to_matching, action, job_filter)
-        for (done, refusals), _ in write_in_batches(app.database, work, page.ids):
-            progress.result = progress.result.plus(done, refusals)
-            yield progress.result
-        progress.before = page.older
-        if page.older is None or (timeout is not None and time.monotonic() - started > timeout):
-            return
-
-
-def act_on_ids(app: HasDatabase, action: JobAction, ids: Iterable[str]) -> ResultByIds:
-    """Applies an action to the named jobs. An id that no job has counts as a refusal."""
-    result = ResultByIds([], set(), [])
-    for batch_result, _ in write_in_batches(
-        app.database, partial(_apply_to_named, action), list(dict.fromkeys(ids))
-    ):
-        result.done.extend(batch_result.done)
-        result.stopping.update(batch_result.stopping)
-        result.refusals.extend(batch_result.refusals)
-    return result
 
 
 def act_on_events(
@@ -192,21 +112,6 @@ def _apply(tx: Transaction, action: JobAction, ids: list[str]) -> tuple[admin.Ou
     else:
         outcomes = admin.retry(tx, ids) if action == "retry" else admin.delete(tx, ids)
     return outcomes, [each for each in ids if each not in outcomes.done and each not in outcomes.refusals]
-
-
-def _apply_to_named(action: JobAction, tx: Transaction, ids: list[str]) -> tuple[ResultByIds, list[str]]:
-    refusals, valid = {}, {}
-    for given in ids:
-        try:
-            valid[parse_id(given)] = given
-        except JobNotFound as refusal:
-            refusals[given] = str(refusal)
-    outcomes, later = _apply(tx, action, list(valid))
-    refusals |= {valid[job_id]: str(error) for job_id, error in outcomes.refusals.items()}
-    stopping = {job_id for job_id, state in outcomes.done.items() if state is State.RUNNING}
-    return ResultByIds(
-        list(outcomes.done), stopping, [refusals[each] for each in ids if each in refusals]
-    ), later
 
 
 def apply_to_matching(

@@ -7,6 +7,7 @@ import pytest
 
 from onward import Abort, Context, InvalidState, JobCancelled, chain, group
 from onward.client import bulk, workflow_builder
+from onward.client.operations import plans
 from onward.model.claims import AttemptResult
 from onward.model.ids import new_ids
 from onward.model.records import Record
@@ -248,8 +249,9 @@ def test_a_bulk_cancel_takes_parents_before_their_children(app, box, later, monk
 
     job = parent.enqueue()
     box.advance(0)
-    *_, tally = bulk.act_on_matching(app, "cancel", JobFilter())
-    assert (tally.done, tally.refused, states(app)) == (6, 0, {"cancelled": 6})
+    monkeypatch.setattr(plans, "MAX_JOBS", 10)
+    tally, _ = plans.act_on_matching(app, "cancel", JobFilter(), None, float("inf"))
+    assert (tally.done + tally.with_them, tally.refused, states(app)) == (6, 0, {"cancelled": 6})
     job.retry()
     assert job.result() == [0, 1, 2, 3, 4]
 

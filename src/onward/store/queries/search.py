@@ -7,7 +7,6 @@ a bounded cost although most filters have no index.
 
 import json
 import re
-import sys
 import time
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -144,21 +143,10 @@ def find_page(database: Database, job_filter: JobFilter, limit: int, before: str
 
 def still_matching(tx: Transaction, job_filter: JobFilter, ids: list[str]) -> list[str]:
     """Returns those of `ids` that match the filter now, oldest first."""
-    source, params = _matching_rows(job_filter, None, ids)
+    source, params = _matching_rows(job_filter, ids)
     rows = tx.query(f"SELECT id, state FROM {source} ORDER BY id", *params)
     in_state = [job_id for job_id, state in rows if not job_filter.states or state in job_filter.states]
     return _with_cause(tx, job_filter, in_state)
-
-
-def count_matching(tx: Transaction, job_filter: JobFilter) -> int:
-    """Counts the jobs that match the filter."""
-    if job_filter.cause is not None:
-        return len(find_ids(tx, job_filter, sys.maxsize))
-    total = 0
-    for state in set(job_filter.states) or (None,):
-        source, params = _matching_rows(job_filter, state)
-        total += tx.value(f"SELECT count(*) FROM {source}", *params)
-    return total
 
 
 def exists(tx: Transaction, job_id: str) -> bool:
@@ -251,21 +239,14 @@ def _all_queued_if_few(tx: Transaction, job_filter: JobFilter, window: int | Non
     return tx.column(f"SELECT id {rows}", *conditions.values())
 
 
-def _matching_rows(
-    job_filter: JobFilter, state: State | None, ids: list[str] | None = None
-) -> tuple[str, list[object]]:
-    """Returns what follows FROM to select the matching jobs in no order, and its parameters.
-
-    `state` takes the place of the filter's own states.
-    """
+def _matching_rows(job_filter: JobFilter, ids: list[str]) -> tuple[str, list[object]]:
+    """Returns what follows FROM to select those of `ids` that match in all but state, and its parameters."""
     tables, conditions = "onward_jobs", job_filter.conditions()
     if job_filter.label is not None:
         tables = "onward_labels JOIN onward_jobs ON id = job_id"
         conditions["label = ?"] = job_filter.label
-    if ids is not None:
-        conditions["id IN (?ids)"] = ids
-    in_state = f" AND {state_is(state)}" if state else ""
-    return f"{tables} WHERE {_all_of(conditions)}{in_state}", list(conditions.values())
+    conditions["id IN (?ids)"] = ids
+    return f"{tables} WHERE {_all_of(conditions)}", list(conditions.values())
 
 
 def _all_of(conditions: Conditions) -> str:
