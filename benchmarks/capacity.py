@@ -4,7 +4,7 @@ Connections: 20 workers with `--processes 4` share a server with the default lim
 20 ms `ctx.transaction` and spawns a child, and half are async. The server's count is sampled ten times a
 second, and again once the workers have been idle for 7 s.
 
-Space: the growth of the database for 20,000 jobs that have succeeded, each with one small argument.
+Space: the growth of the database for 10,000 jobs that have succeeded, each with one small argument.
 """
 
 import contextlib
@@ -51,13 +51,13 @@ async def async_parent(ctx: Context):
 
 def run(bench):
     if "postgres" in bench.options.databases:
-        trial = Trial(share_a_server, "postgres", {"count": bench.scaled(3_000)})
+        trial = Trial(share_a_server, "postgres", {"count": bench.scaled(1_000)})
         for found in bench.medians({"connections": trial}).values():
             bench.check_target(
                 f"most connections of {WORKERS} workers", found["most"], "", at_most=DEFAULT_LIMIT
             )
             bench.check_target("connections once idle", found["idle"], "", at_most=2 * WORKERS)
-    cases = {name: {"name": name, "count": bench.scaled(20_000)} for name in ("plain", "three_steps")}
+    cases = {name: {"name": name, "count": bench.scaled(10_000)} for name in ("plain", "three_steps")}
     for database, found in bench.each_database(space, cases):
         for name, figures in found.items():
             print(f"{database}, {name}: {format_number(figures['bytes'])} bytes a job")

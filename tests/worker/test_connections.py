@@ -99,8 +99,19 @@ def test_jobs_wait_while_the_server_refuses_their_runners(project_at, direct_pos
     assert health.returncode == 1 and "password authentication failed" in health.stderr
 
     sql(url, f"ALTER ROLE {role.name} PASSWORD 'hunter2' CONNECTION LIMIT 2")
-    wait_until(lambda: "too many connections" in jobs.app.workers()[0].problem)
+    wait_until(lambda: "too many connections" in (jobs.app.workers()[0].problem or ""))
     sql(url, f"ALTER ROLE {role.name} CONNECTION LIMIT 3")
     assert [job.result(60) for job in made] == [None] * 4
     assert [outcomes(job) for job in made] == [["succeeded"]] * 4
     assert "hunter2" not in worker.output
+
+
+def test_a_job_can_connect_to_finish_after_a_newer_release_has_migrated(project_at, direct_postgres_url):
+    project, jobs, _ = set_up(project_at, direct_postgres_url)
+    jobs.late.enqueue("transaction")
+    worker = project.worker()
+    project.wait_for("ready")
+    project.sql("INSERT INTO onward_schema (version, applied_at) VALUES (999, 0)")
+    project.open("ready")
+    assert worker.wait() == 1
+    assert project.sql("SELECT state, attempt FROM onward_jobs") == [("succeeded", 1)]

@@ -21,12 +21,13 @@ class Health(NamedTuple):
 def assess(location: DatabaseUrl, stored: list[WorkerInfo]) -> Health:
     """Corrects the workers' rows by this host's lock files, which need no working database."""
     folder, now = liveness_file.lock_folder(location), time.time()
-    reported = liveness_file.problems(folder, location)
+    reported = liveness_file.reports(folder)
 
     def corrected(worker: WorkerInfo) -> WorkerInfo:
         if liveness_file.is_dead(folder, worker.id):
             return replace(worker, live=False, problem=None)
-        problem = reported.pop(worker.id, worker.problem if worker.live else None)
+        report = reported.pop(worker.id, None)
+        problem = report.problem if report else worker.problem if worker.live else None
         # On SQLite, a long transaction blocks a live worker's heartbeat, but it still touches its file.
         touched_recently = liveness_file.touched_at(folder, worker.id) + worker.lease > now
         if worker.live or not (location.dialect.capabilities.local_file and touched_recently):
@@ -35,4 +36,8 @@ def assess(location: DatabaseUrl, stored: list[WorkerInfo]) -> Health:
             problem = "it can write neither to the database nor beside it. Is the disk full?"
         return replace(worker, live=True, problem=problem)
 
-    return Health([corrected(worker) for worker in stored], reported)
+    workers = [corrected(worker) for worker in stored]
+    others = {
+        worker: report.problem for worker, report in reported.items() if report.database == str(location)
+    }
+    return Health(workers, others)

@@ -19,12 +19,13 @@ from onward.worker.protocol import ToSupervisor
 from onward.worker.runner import threads
 
 IDLE_TIMEOUT = 5.0
-# While another runner waits, a connection is closed once it has been idle this long, or has had its turn.
-# Passing it on after each use would cost more than the use does.
-SHARED_IDLE_TIMEOUT = 0.05
-TURN = 0.25
-CHECK_INTERVAL = 0.25
-SHARED_CHECK_INTERVAL = 0.01
+# While another runner waits, a connection is closed once it has had its turn, or has been idle for a part of
+# one. Connecting costs more than most uses do, so a turn is a multiple of the time that it took.
+TURN_PER_CONNECT_TIME = 10
+MIN_TURN, MAX_TURN = 0.2, 3.0
+IDLE_SHARE_OF_TURN = 0.25
+TEND_INTERVAL = 0.04
+STOP_CHECK_INTERVAL = 0.25  # how often a waiting job looks whether it is to stop
 RETRY_DELAY = 1.0  # at most, after the server has refused a connection
 
 
@@ -45,6 +46,7 @@ class BudgetedPool(ConnectionPool):
         self._permits = 0
         self._has_asked = self._is_tended = self._is_forked = False
         self._share_until = self._retry_at = 0.0
+        self._turn = MIN_TURN
         self._refusal: str | None = None
         self._opened_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
         self._released_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
@@ -68,7 +70,7 @@ class BudgetedPool(ConnectionPool):
             self.lender.release(connection, reusable)
             return
         now = self._released_at[connection] = time.monotonic()
-        has_had_turn = now < self._share_until and now - self._opened_at.get(connection, now) > TURN
+        has_had_turn = now < self._share_until and now - self._opened_at.get(connection, now) > self._turn
         super().release(connection, reusable and not has_had_turn)
         if has_had_turn:
             with self._lock:
@@ -102,7 +104,7 @@ class BudgetedPool(ConnectionPool):
                 if self._can_acquire() and self._permits <= len(self._busy) and not self._has_asked:
                     self._has_asked = True
                     self._send(protocol.WantConnection(self._for_user))
-                self._released.wait(CHECK_INTERVAL)
+                self._released.wait(STOP_CHECK_INTERVAL)
         finally:
             self._waiters -= 1
 
@@ -112,6 +114,7 @@ class BudgetedPool(ConnectionPool):
     def _connect_and_report(self) -> Connection:
         if self._is_forked:
             return self._open()
+        began = time.monotonic()
         try:
             connection = self._open()
         except (DatabaseUnavailable, ConfigurationError) as error:
@@ -120,7 +123,8 @@ class BudgetedPool(ConnectionPool):
             has_none = all(held is None for _, held in list(self._busy.values())) and not self._idle
             self._send(protocol.ConnectionRefused(self._refusal, has_none))
             raise _Refused(self._refusal) from None
-        self._refusal, self._opened_at[connection] = None, time.monotonic()
+        now = self._opened_at[connection] = time.monotonic()
+        self._refusal, self._turn = None, min(MAX_TURN, max(MIN_TURN, TURN_PER_CONNECT_TIME * (now - began)))
         self._send(protocol.ConnectionOpened())
         return connection
 
@@ -143,10 +147,10 @@ class BudgetedPool(ConnectionPool):
     def _tend(self) -> None:
         """Closes idle connections and returns spare permits, for as long as this pool has any."""
         while True:
-            is_shared = time.monotonic() < self._share_until
-            time.sleep(SHARED_CHECK_INTERVAL if is_shared else SHARED_IDLE_TIMEOUT)
+            time.sleep(TEND_INTERVAL)
             with self._lock:
-                unused_since = time.monotonic() - (SHARED_IDLE_TIMEOUT if is_shared else IDLE_TIMEOUT)
+                is_shared = (now := time.monotonic()) < self._share_until
+                unused_since = now - (IDLE_SHARE_OF_TURN * self._turn if is_shared else IDLE_TIMEOUT)
                 while self._idle and self._released_at[self._idle[0]] < unused_since:
                     self._idle.pop(0).close()
                 self._return_permits(keep=len(self._busy) + max(len(self._idle), self._waiters))
@@ -182,6 +186,9 @@ class RunnerConnections:
             # Two threads may each open the database at once, and then share the pools.
             return self._pools.setdefault(for_user, BudgetedPool(connect, for_user, self._send))
 
+        # The supervisor checks the schema. After a newer release has migrated, it lets running jobs finish,
+        # for which they must be able to connect again.
+        database.checks_schema = False
         database.replace_pools(make_pool)
         self._pools[False].lender = self._pools[True]
 

@@ -10,6 +10,7 @@ import socket
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from onward.store.db.url import DatabaseUrl
 from onward.worker.platform import file_locks, waiting_list
@@ -54,16 +55,22 @@ def touched_at(folder: str | None, worker: str) -> float:
     return 0.0
 
 
-def problems(folder: str | None, location: DatabaseUrl) -> dict[str, str]:
-    """Returns why each of this database's workers on this host cannot make progress, by the worker's id."""
+class Report(NamedTuple):
+    """What a worker that cannot make progress says in its lock file."""
+
+    database: str  # its URL, without the password
+    problem: str
+
+
+def reports(folder: str | None) -> dict[str, Report]:
+    """Returns the reports of the workers that run on this host, by the worker's id."""
     found = {}
     for path in Path(folder).glob(f"*{_SUFFIX}") if folder else ():
         with suppress(OSError, ValueError):  # most have no second line
             identity, report = path.read_bytes().split(b"\n")
-            database, problem = json.loads(report)
             is_copy = identity not in (b"", file_locks.file_identity(str(path)))
-            if database == str(location) and not is_copy and not file_locks.lock_is_free(str(path)):
-                found[path.name.removesuffix(_SUFFIX)] = problem
+            if not is_copy and not file_locks.lock_is_free(str(path)):
+                found[path.name.removesuffix(_SUFFIX)] = Report(*json.loads(report))
     return found
 
 
@@ -101,7 +108,7 @@ class LivenessFile:
             with suppress(OSError):
                 os.ftruncate(self.descriptor, self._identity_length)
                 if problem is not None:
-                    line = "\n" + json.dumps([self._database, problem])
+                    line = "\n" + json.dumps(Report(self._database, problem))
                     os.pwrite(self.descriptor, line.encode(), self._identity_length)
 
     def remove(self, worker: str | None = None) -> None:
