@@ -77,7 +77,7 @@ def park_in_sql(jobs, job_id):
 
 def replace_in_sql(jobs, job_id):
     row = state_sql.NewJobRow(job_id, "[]", "work", "default", 0, None, None, 0.0, 0.0, "scheduled")
-    state_sql.replace(jobs.tx, row)
+    state_sql.replace(jobs.tx, [row])
 
 
 ROW_TRANSITIONS = [

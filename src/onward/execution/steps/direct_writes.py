@@ -16,7 +16,7 @@ from onward.model.new_jobs import StoredJobId, Submission, newly_stored
 from onward.model.records import Record, RecordStatus
 from onward.store.db.transaction import Transaction
 from onward.store.engine import propagate
-from onward.store.jobs import insert, mailboxes, records
+from onward.store.jobs import insert, mailboxes, records, unique_keys
 from onward.store.workflows import waits
 
 T = TypeVar("T")
@@ -85,6 +85,7 @@ def spawn(attempt: AttemptState, spawns: Sequence[tuple[Record, Submission]]) ->
     fence, submissions = attempt.claim.fence, [new for _, new in spawns]
 
     def work(tx: Transaction) -> list[tuple[Record, StoredJobId]] | None:
+        unique_keys.await_callers(tx, traced)
         if (fence.job_id, fence.token) not in records.lock_current_claims(tx, [fence]):
             return None
         done = records.completed_steps(tx, fence.job_id, [step.name for step, _ in spawns])

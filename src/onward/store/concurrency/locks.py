@@ -6,7 +6,6 @@ Enqueueing takes no part, so a caller's open transaction can hold up nobody.
 
 from typing import NamedTuple
 
-from onward.model.states import State
 from onward.model.task_spec import JobOptions
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
@@ -139,10 +138,9 @@ def _grant(jobs: UnitOfWork, requests: list[LockRequest]) -> None:
     grants = [(owner, lock, 1, tx.now) for owner, lock in requests]
     tx.insert("onward_turns", _COLUMNS, grants, "ON CONFLICT (owner, lock) DO UPDATE SET granted = 1")
     idle = {_gate(owner): owner for owner, *_ in grants}
-    for job in jobs.find("SELECT id FROM onward_jobs WHERE gate IN (?names)", list(idle)):
-        if job.state is State.WAITING:
-            idle.pop(job.gate or "", None)
-            state.wake(jobs, job)
+    parked = tx.query("SELECT id, gate FROM onward_jobs WHERE gate IN (?names)", list(idle))
+    for gate in state.wake_parked(jobs, dict(parked)):
+        idle.pop(gate, None)
     # These got a lock while they wait for something else, and the whole line now waits for that too.
     jobs.deadlock_suspects.update((kind, owner) for owner in idle.values() for kind in ("job", "workflow"))
 

@@ -7,7 +7,7 @@ run at most.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import takewhile
 
 from onward.model.schedule_rules import RunKind
@@ -20,6 +20,8 @@ from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 
 # The gate of a job that waits for another run of its schedule is this and the schedule's id.
 GATE_PREFIX = "exclusive:"
+
+_MAX_PAGE = 512  # of one schedule's runs
 
 # The first five characters of a gate are enough to tell that of a lock.
 _UNFINISHED = """
@@ -34,9 +36,13 @@ _STATES_OF_RUNS = (
     f"{_UNFINISHED.format(run='id')} UNION {_UNFINISHED.format(run='workflow')} UNION {_UNWINDING}"
 )
 
-_FIRST_PARKED = """
-SELECT coalesce(workflow, id) FROM onward_jobs WHERE gate = ?
-ORDER BY priority DESC, tenant, due_at, id LIMIT 1
+# For each gate: the run of the first job that is parked there, and whether a job holds it.
+_FRONTS = """
+SELECT name,
+    (SELECT coalesce(workflow, id) FROM onward_jobs WHERE gate = g.name
+        ORDER BY priority DESC, tenant, due_at, id LIMIT 1),
+    (SELECT 1 FROM onward_holds WHERE gate = g.name LIMIT 1)
+FROM onward_gates g WHERE name IN (?names)
 """
 
 _ENDED = """
@@ -107,7 +113,7 @@ def leaders(tx: Transaction, moving: Mapping[str, Collection[str]]) -> dict[str,
         "GROUP BY schedule HAVING count(*) > 1 OR max(gives_way) = 1"
     )
     with_rivals = tx.column(sql, list(moving)) if moving else []
-    return {**dict.fromkeys(moving), **{each: _leader(tx, each, moving[each]) for each in with_rivals}}
+    return {**dict.fromkeys(moving), **_find_leaders(tx, {each: moving[each] for each in with_rivals})}
 
 
 def giving_way(tx: Transaction, runs: Mapping[str, Collection[str]]) -> set[str]:
@@ -120,21 +126,25 @@ def giving_way(tx: Transaction, runs: Mapping[str, Collection[str]]) -> set[str]
     return set(tx.column(sql, list(runs), ids)) if ids else set()
 
 
-def _leader(tx: Transaction, schedule: str, moving: Collection[str]) -> str | None:
-    """A schedule's leading run, given in `moving` some that are known to be busy.
+def _find_leaders(tx: Transaction, moving: Mapping[str, Collection[str]]) -> dict[str, str]:
+    """The leading run of each schedule that has one, given in `moving` some that are known to be busy.
 
     A backfilled run that comes to lead stops giving way, so that no live run interrupts its workflow.
     """
-    if leader := _first_busy(tx, schedule, moving, gives_way=False):
-        return leader
-    if leader := _first_busy(tx, schedule, moving, gives_way=True):
-        sql = "UPDATE onward_runs SET gives_way = 0 WHERE schedule = ? AND going = 1 AND job_id = ?"
-        tx.execute(sql, schedule, leader)
-    return leader
+    found = _first_busy(tx, moving, gives_way=False)
+    backfilled = _first_busy(
+        tx, {each: runs for each, runs in moving.items() if each not in found}, gives_way=True
+    )
+    if backfilled:
+        sql = (
+            "UPDATE onward_runs SET gives_way = 0 WHERE schedule IN (?ids) AND going = 1 AND job_id IN (?ids)"
+        )
+        tx.execute_later(sql, list(backfilled), list(backfilled.values()))
+    return found | backfilled
 
 
-def _first_busy(tx: Transaction, schedule: str, moving: Collection[str], gives_way: bool) -> str | None:
-    """The earliest busy run among those that give way, or among those that do not.
+def _first_busy(tx: Transaction, moving: Mapping[str, Collection[str]], gives_way: bool) -> dict[str, str]:
+    """Each schedule's earliest busy run among those that give way, or among those that do not.
 
     A run that waits for a lock does not lead, as a later run may be the one that holds it.
     """
@@ -142,15 +152,26 @@ def _first_busy(tx: Transaction, schedule: str, moving: Collection[str], gives_w
         "SELECT job_id, number FROM onward_runs WHERE schedule = ? AND going = 1 AND gives_way = ? "
         "AND number > ? ORDER BY number LIMIT ?"
     )
-    after, size = 0, 2
-    while page := tx.query(sql, schedule, int(gives_way), after, size):
-        runs: list[str] = [run for run, _ in page]
-        busy = _busy(tx, list(takewhile(lambda run: run not in moving, runs)), lock_wait_is_busy=False)
-        if first := next((run for run in runs if run in busy or run in moving), None):
-            return first
-        _, after = page[-1]
-        size *= 4
-    return None
+    found, after, size = {}, dict.fromkeys(moving, 0), 2
+    while after:
+        asked = {
+            each: tx.query_later(sql, each, int(gives_way), number, size) for each, number in after.items()
+        }
+        pages = {each: dict[str, int](rows()) for each, rows in asked.items()}
+        unknown = [run for each, page in pages.items() for run in _before_any(page, moving[each])]
+        busy = _busy(tx, unknown, lock_wait_is_busy=False)
+        after = {}
+        for each, page in pages.items():
+            if first := next((run for run in page if run in busy or run in moving[each]), None):
+                found[each] = first
+            elif len(page) == size:
+                after[each] = max(page.values())
+        size = min(4 * size, _MAX_PAGE)
+    return found
+
+
+def _before_any(runs: Iterable[str], of: Collection[str]) -> Iterable[str]:
+    return takewhile(lambda run: run not in of, runs)
 
 
 def wake_next_runs(jobs: UnitOfWork, changed: list[JobRow]) -> None:
@@ -170,27 +191,27 @@ def wake_next_runs(jobs: UnitOfWork, changed: list[JobRow]) -> None:
     gates = [GATE_PREFIX + schedule for schedule in moving]
     jobs.tx.lock(LockKind.GATE, gates)
     sql = "SELECT name FROM onward_gates WHERE name IN (?names)"
-    for gate in jobs.tx.column(sql, gates):
-        _wake_next_run(jobs, gate, moving[gate.removeprefix(GATE_PREFIX)])
+    if with_parked := jobs.tx.column(sql, gates):
+        _wake_at(jobs, {gate: moving[gate.removeprefix(GATE_PREFIX)] for gate in with_parked})
 
 
-def _wake_next_run(jobs: UnitOfWork, gate: str, moving: set[str]) -> None:
-    """Wakes the parked jobs of a schedule's next run, unless a job of the schedule is running."""
+def _wake_at(jobs: UnitOfWork, moving_at: Mapping[str, set[str]]) -> None:
+    """Wakes the parked jobs of the next run at each gate, unless a job of its schedule is running."""
     tx = jobs.tx
-    if (first := tx.value(_FIRST_PARKED, gate)) is None:
-        tx.execute_later("DELETE FROM onward_gates WHERE name = ?", gate)
-        return
-    if tx.query("SELECT 1 FROM onward_holds WHERE gate = ? LIMIT 1", gate):
-        return
-    schedule = gate.removeprefix(GATE_PREFIX)
-    leader = _leader(tx, schedule, moving)
-    if leader is None or (first < leader and not giving_way(tx, {schedule: [first]})):
-        # No run in particular is next, so one that is already on its way will do.
-        runs = [] if moving else [first]
-    else:
-        runs = [leader]
-    sql = "SELECT id FROM onward_jobs WHERE {run} IN (?ids) AND gate || '' = ?"
-    parked = f"{sql.format(run='id')} UNION {sql.format(run='workflow')}"
-    for job in jobs.find(parked, runs, gate, runs, gate):
-        if job.gate == gate:
-            state.wake(jobs, job)
+    fronts = tx.query(_FRONTS, list(moving_at))
+    if emptied := [gate for gate, first, _ in fronts if first is None]:
+        tx.execute_later("DELETE FROM onward_gates WHERE name IN (?names)", emptied)
+    firsts = {gate.removeprefix(GATE_PREFIX): first for gate, first, held in fronts if first and not held}
+    leading = _find_leaders(tx, {schedule: moving_at[GATE_PREFIX + schedule] for schedule in firsts})
+    ahead = {each: [first] for each, first in firsts.items() if each in leading and first < leading[each]}
+    yielding = giving_way(tx, ahead)
+    runs = []
+    for schedule, first in firsts.items():
+        if schedule in leading and (schedule not in ahead or first in yielding):
+            runs.append(leading[schedule])
+        elif not moving_at[GATE_PREFIX + schedule]:  # none is next, so one that is on its way would do
+            runs.append(first)
+    if runs:
+        sql = "SELECT id, gate FROM onward_jobs WHERE {run} IN (?ids) AND gate || '' IN (?names)"
+        parked = f"{sql.format(run='id')} UNION {sql.format(run='workflow')}"
+        state.wake_parked(jobs, dict(tx.query(parked, runs, list(moving_at), runs, list(moving_at))))

@@ -65,6 +65,7 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
     )
     attempts: list[Row] = []
     released: list[limits.ReleasedSlot] = []
+    suspended = []
     restarted: list[tuple[JobRow, str]] = []
     for job, attempt_result in owned:
         cause = Cause(attempt_result.cause)
@@ -86,7 +87,11 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
         waited = started - job.due_at
         if attempt := _record_attempt(job, attempt_result, transition, started, ended):
             attempts.append(attempt)
-        _apply(jobs, job, attempt_result, transition, ended)
+        _count_failures(job, transition.counts)
+        if transition.state is State.WAITING:
+            suspended.append((job, attempt_result.waits))
+        else:
+            _apply(jobs, job, attempt_result, transition, ended)
         if cause is Cause.RESTARTED and transition.state is State.QUEUED:
             restarted.append((job, attempt_result.result or "[]"))
         if event := "vetoed" if cause is Cause.VETOED else event_for(transition, cause):
@@ -108,6 +113,7 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
                     unlogged_error=unlogged_error(attempt_result, transition),
                 )
             )
+    waits.suspend(jobs, suspended)
     jobs.tx.insert("onward_attempts", _ATTEMPT_COLUMNS, attempts)
     restarts.begin_next_runs(jobs, restarted)
     limits.release(jobs, released)
@@ -173,12 +179,14 @@ def _record_attempt(
     return job.id, job.attempt, job.outcome, started, ended, job.worker, dump_error(error)
 
 
+def _count_failures(job: JobRow, counts: FailureCounts) -> None:
+    job.failures, job.crashes, job.deaths = counts.failures, counts.crashes, counts.deaths
+    job.run_isolated = int(counts.run_isolated)
+
+
 def _apply(
     jobs: UnitOfWork, job: JobRow, attempt_result: AttemptResult, transition: Transition, ended: float
 ) -> None:
-    counts = transition.counts
-    job.failures, job.crashes, job.deaths = counts.failures, counts.crashes, counts.deaths
-    job.run_isolated = int(counts.run_isolated)
     if transition.state is State.SUCCEEDED:
         state.succeed(jobs, job, attempt_result.result, ended)
     elif transition.state is State.FAILED:
@@ -188,8 +196,6 @@ def _apply(
         state.confirm_cancel(jobs, job, ended)
     elif transition.state is State.IN_DOUBT:
         state.doubt(jobs, job)
-    elif transition.state is State.WAITING:
-        waits.suspend(jobs, job, attempt_result.waits)
     else:
         if attempt_result.cause in (Cause.RAISED, Cause.TIMED_OUT, Cause.RESTARTED) or transition.delay:
             job.due_at = ended + transition.delay if transition.delay else jobs.tx.now

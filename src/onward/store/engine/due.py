@@ -105,6 +105,8 @@ def run_deferred(jobs: UnitOfWork) -> bool:
         match DeferredKind(kind):
             case DeferredKind.FIND_DEADLOCKS:
                 suspects += map(deadlocks.WaitNode._make, subjects)
+            case DeferredKind.WAKE_PARKED:
+                state.wake_parked(jobs, dict(subjects))
             case DeferredKind.WAKE_AT_GATES:
                 jobs.freed_gates |= dict.fromkeys(subjects, True)
             case DeferredKind.WAKE_AT_KEYS:

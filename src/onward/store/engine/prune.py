@@ -8,7 +8,7 @@ from onward.model.ids import first_id_at
 from onward.store.concurrency import breakers
 from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import metrics, task_specs
+from onward.store.jobs import metrics, task_specs, unique_keys
 from onward.store.workflows import cascades, descendants
 from onward.store.workflows.cascades import Cascade, Listing, Page, Remainder
 
@@ -164,6 +164,7 @@ def _prune_jobs(tx: Transaction, old: list[_Ended], cutoff: float) -> None:
         "AND state || '' IN ('succeeded', 'cancelled') FOR UPDATE SKIP LOCKED"
     )
     ids = {job.id for job in old} - _kept_longer(tx, old)
+    ids -= unique_keys.with_locked_keys(tx, list(ids))
     remove_jobs(tx, tx.column(sql, list(ids - _with_live_family(tx, "id", ids)), cutoff))
 
 

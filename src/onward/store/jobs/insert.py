@@ -31,12 +31,10 @@ def submit(
     fresh = [new for new in submissions if new.id not in stored]
     without_key = unique_keys.take_free_keys(tx, fresh)
     _insert(tx, [new for new in fresh if new.id not in without_key], parent)
-    duplicates = {}
-    for new in without_key.values():
-        if (holder := unique_keys.resolve_conflict(tx, new, parent)) is None:
-            _insert(tx, [new], parent)
-        else:
-            duplicates[new.id] = StoredJobId(holder, duplicate=True)
+    stand_ins = unique_keys.resolve_conflicts(
+        tx, list(without_key.values()), parent, lambda winners: _insert(tx, winners, parent)
+    )
+    duplicates = {new_id: StoredJobId(holder, duplicate=True) for new_id, holder in stand_ins.items()}
     # Built by position, because a keyword argument for each job slows a bulk enqueue.
     return [duplicates.get(new.id) or StoredJobId(new.id, False) for new in submissions]
 

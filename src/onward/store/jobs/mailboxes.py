@@ -6,7 +6,7 @@ the job, and a worker never locks a mailbox. So a sender's open transaction dela
 A message leaves its mailbox in the commit that stores the record of the call that got it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from onward.model.errors import DatabaseUnavailable, InvalidState, MailboxFull
@@ -142,8 +142,13 @@ def _was_sent(tx: Transaction, new: NewMessage) -> bool:
 
 def load(tx: Transaction, job_id: str, topics: Sequence[str]) -> dict[str, Mailbox]:
     """The mailboxes of these topics. A topic that was never sent to or closed has none."""
-    rows = tx.query(_MAILBOXES, job_id, list(topics)) if topics else []
-    return {topic: Mailbox(*fields) for topic, *fields in rows}
+    return ask_for(tx, job_id, topics)()
+
+
+def ask_for(tx: Transaction, job_id: str, topics: Sequence[str]) -> Callable[[], dict[str, Mailbox]]:
+    """Starts the query of `load`. Call the result for its answer."""
+    rows = tx.query_later(_MAILBOXES, job_id, list(topics)) if topics else list
+    return lambda: {topic: Mailbox(*fields) for topic, *fields in rows()}
 
 
 def page(tx: Transaction, job_id: str, topic: str, after: int = 0) -> list[Message]:

@@ -1,43 +1,73 @@
 """`replace=`: making a job that has not started into the job of a later enqueue."""
 
+from collections.abc import Mapping
 from typing import cast
 
 from onward.model.new_jobs import NewJob
 from onward.model.states import State
 from onward.model.task_spec import JobOptions, dump_options, load_options
-from onward.store.db.transaction import Transaction
+from onward.store.db.transaction import Transaction, chunks
 from onward.store.jobs import state_sql
 
 _SCHEDULE_OPTIONS = ("schedule", "schedule_id", "scheduled_for", "exclusive")
 
 _UNSTARTED = """
-SELECT options, linked FROM onward_jobs WHERE id = ? AND attempt = 0 AND ended_at IS NULL FOR UPDATE
+SELECT id, options, linked FROM onward_jobs WHERE id IN (?ids) AND attempt + 0 = 0 AND ended_at IS NULL
+ORDER BY id FOR UPDATE
 """
 
 
-def overwrite(tx: Transaction, holder: str, new: NewJob, parent: str | None) -> bool:
-    """Gives the job `holder` all of `new` but its id. Returns False if it has started or ended.
+def overwrite(tx: Transaction, new_jobs: Mapping[str, NewJob], parent: str | None) -> set[str]:
+    """Gives each job, by its id, all of a new job but the id. Returns those that had not started or ended.
 
-    It may run in a caller's transaction, which must hold up no other job. So if the job waits for a lock,
+    It may run in a caller's transaction, which must hold up no other job. So if a job waits for a lock,
     a worker updates that later, in `locks.release_outdated`.
     """
-    if not (found := tx.query(_UNSTARTED, holder)):
-        return False
-    ((old_options, had_dependents),) = found
+    replaced: set[str] = set()
+    for some in chunks(sorted(new_jobs), 10_000):
+        found = tx.query(_UNSTARTED, list(some))
+        linked = [holder for holder, _, had_dependents in found if had_dependents]
+        in_line = set(
+            tx.column("SELECT owner FROM onward_turns WHERE owner IN (?ids)", linked) if linked else ()
+        )
+        rows = [
+            _row(
+                tx, holder, new_jobs[holder], parent, load_options(options), had_dependents, holder in in_line
+            )
+            for holder, options, had_dependents in found
+        ]
+        state_sql.replace(tx, rows)
+        if labelled := [holder for holder, options, _ in found if "labels" in load_options(options)]:
+            tx.execute_later("DELETE FROM onward_labels WHERE job_id IN (?ids)", labelled)
+        labels = [(label, row.id) for row in rows for label in new_jobs[row.id].template.labels]
+        tx.insert("onward_labels", "label, job_id", labels)
+        replaced.update(row.id for row in rows)
+    return replaced
+
+
+def _row(
+    tx: Transaction,
+    holder: str,
+    new: NewJob,
+    parent: str | None,
+    old_options: JobOptions,
+    had_dependents: int,
+    is_in_line: bool,
+) -> state_sql.NewJobRow:
     template = new.template
     due_at = template.due_at(tx.now)
     state, wake_at = template.first_state(tx.now)
     if had_dependents and state is State.QUEUED:  # it may wait for a lock, so a worker must queue it
         state, wake_at = State.WAITING, due_at
-    elif had_dependents and tx.query("SELECT 1 FROM onward_turns WHERE owner = ?", holder):
+    elif is_in_line:
         wake_at = min(due_at, tx.now)  # others must not wait behind it until it is due
-    row = state_sql.NewJobRow(
+    return state_sql.NewJobRow(
         id=holder,
         args=new.args,
         task=template.task,
         queue=template.queue,
         priority=template.priority,
-        options=_merged_options(load_options(old_options), template.options),
+        options=_merged_options(old_options, template.options),
         parent=parent,
         created_at=tx.now,
         due_at=due_at,
@@ -46,11 +76,6 @@ def overwrite(tx: Transaction, holder: str, new: NewJob, parent: str | None) -> 
         expires_at=template.expiry(tx.now),
         has_dependents=int(had_dependents or template.has_dependents),  # jobs may be joining it
     )
-    state_sql.replace(tx, row)
-    if "labels" in load_options(old_options):
-        tx.execute("DELETE FROM onward_labels WHERE job_id = ?", holder)
-    tx.insert("onward_labels", "label, job_id", [(label, holder) for label in template.labels])
-    return True
 
 
 def _merged_options(old: JobOptions, new_text: str | None) -> str | None:

@@ -11,16 +11,22 @@ _STEP_IN_DOUBT = """CASE WHEN j.state = 'in_doubt' THEN (
     ORDER BY ordinal LIMIT 1
 ) END"""
 
+# A large retry goes in batches, which may have yet to reach the job.
+_IS_BEING_RETRIED = """j.state IN ('failed', 'cancelled') AND EXISTS (
+    SELECT 1 FROM onward_deferred WHERE owner = CAST(coalesce(j.workflow, j.id) AS TEXT) AND kind = 'retry'
+)"""
+
 _OUTCOME = f"""
 SELECT j.state, j.result, j.error, j.cancel_reason, j.blame, j.workflow,
     (SELECT phase FROM onward_workflows WHERE id = j.workflow),
     (SELECT error FROM onward_jobs WHERE id = j.blame AND state || '' = 'failed'),
-    {_STEP_IN_DOUBT},
-    CASE WHEN j.state IN ('failed', 'cancelled') THEN (
-        SELECT 1 FROM onward_deferred WHERE owner = CAST(coalesce(j.workflow, j.id) AS TEXT)
-        AND kind = 'retry' LIMIT 1
-    ) END
+    {_STEP_IN_DOUBT}, CASE WHEN {_IS_BEING_RETRIED} THEN 1 END
 FROM onward_jobs j WHERE j.id = ?
+"""
+
+_ENDED = f"""
+SELECT id, state, workflow, (SELECT phase FROM onward_workflows WHERE id = j.workflow) FROM onward_jobs j
+WHERE id IN (?ids) AND ended_at IS NOT NULL AND NOT ({_IS_BEING_RETRIED})
 """
 
 
@@ -40,13 +46,13 @@ def result_of(tx: Transaction, job_id: str) -> str | None:
     if not rows:
         raise not_found(job_id)
     ((state, result, error, reason, blame, workflow, phase, root_error, step, is_being_retried),) = rows
-    if is_being_retried:  # in batches, which have yet to reach it
+    if is_being_retried:
         return None
     if state == State.IN_DOUBT:
         raise _doubt(tx, job_id, step)
     if job_id == workflow and (state == State.WAITING or phase == Phase.UNDOING):
         _raise_if_a_member_is_in_doubt(tx, job_id)
-    if phase in ROLLING_BACK and (state != State.SUCCEEDED or job_id == workflow):
+    if _awaits_rollback(job_id, state, workflow, phase):
         return None
     if state == State.SUCCEEDED:
         return str(result)
@@ -56,6 +62,16 @@ def result_of(tx: Transaction, job_id: str) -> str | None:
     if state == State.CANCELLED:
         raise JobCancelled(job_id, reason, rolled_back)
     return None
+
+
+def with_outcomes(tx: Transaction, job_ids: list[str]) -> set[str]:
+    """Those of these jobs for which `result_of` has a result, or a failure or cancellation."""
+    rows = tx.query(_ENDED, job_ids) if job_ids else []
+    return {job_id for job_id, *fields in rows if not _awaits_rollback(job_id, *fields)}
+
+
+def _awaits_rollback(job_id: str, state: str, workflow: str | None, phase: str | None) -> bool:
+    return phase in ROLLING_BACK and (state != State.SUCCEEDED or job_id == workflow)
 
 
 def _raise_if_a_member_is_in_doubt(tx: Transaction, workflow_id: str) -> None:

@@ -4,9 +4,14 @@ Only this module and `state_sql`, which has the transitions that are made withou
 job's state. What follows from a transition happens when the unit of work ends: see `engine/propagate.py`.
 """
 
+from collections.abc import Mapping
+
 from onward.model.claims import LoggedTransition
 from onward.model.states import TRANSITIONS, State, TransitionKind
+from onward.store.jobs import deferred
 from onward.store.jobs.unit_of_work import ForbiddenChange, JobRow, UnitOfWork
+
+_RETRY_HELD_AFTER = 0.1
 
 
 def queue(jobs: UnitOfWork, job: JobRow) -> None:
@@ -23,6 +28,23 @@ def schedule(jobs: UnitOfWork, job: JobRow) -> None:
 def wake(jobs: UnitOfWork, job: JobRow) -> None:
     """Makes a waiting or scheduled job runnable, as something that it waited for has come."""
     _make_runnable(jobs, job, TransitionKind.WAKE)
+
+
+def wake_parked(jobs: UnitOfWork, gates: Mapping[str, str]) -> list[str]:
+    """Wakes those of these jobs that still wait at their gates, and returns those gates.
+
+    A caller's open `replace=` may hold a job's row for any time, so such a job is left for later.
+    """
+    woken = []
+    for job in jobs.load(gates, skip_locked=True):
+        if job.state is State.WAITING and job.gate == gates[job.id]:
+            woken.append(gates[job.id])
+            wake(jobs, job)
+    if absent := [job_id for job_id in gates if not jobs.is_loaded(job_id)]:
+        stored = jobs.tx.query("SELECT id, gate FROM onward_jobs WHERE id IN (?ids)", absent)
+        if held := [(job_id, gate) for job_id, gate in stored if gate == gates[job_id]]:
+            deferred.add(jobs.tx, deferred.DeferredKind.WAKE_PARKED, held, _RETRY_HELD_AFTER)
+    return woken
 
 
 def park(jobs: UnitOfWork, job: JobRow, gate: str, until: float | None = None) -> None:

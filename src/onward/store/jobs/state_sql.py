@@ -108,11 +108,13 @@ SELECT unnest(string_to_array(?, ',')::uuid[]), unnest(string_to_array(?, chr(10
     ?, ?, ?, ?, ?, ?, ?, 'queued', ?
 """
 
-_REPLACE = """
-UPDATE onward_jobs SET task = ?, queue = ?, priority = ?, options = ?, args = ?, parent = ?, linked = ?,
-    state = ?, due_at = ?, wake_at = ?, expires_at = ?, gate = NULL, tenant = ?
-WHERE id = ? AND state || '' IN ('waiting', 'scheduled', 'queued')
+_PENDING = """
+SELECT id FROM onward_jobs WHERE id IN (?ids) AND state || '' IN ('waiting', 'scheduled', 'queued')
 """
+_REPLACED = (
+    "id, task, queue, priority, options, args, parent, linked, "
+    "state, due_at, wake_at, expires_at, gate, tenant"
+)
 
 # In the order of `Claim`'s fields.
 _CLAIM_COLUMNS = (
@@ -224,15 +226,18 @@ def insert_plain(tx: Transaction, template: JobTemplate, new: Sequence[NewJob], 
     else:
         for some in chunks(new, texts_per_statement([job.args for job in new])):
             ids, args = ",".join([job.id for job in some]), "\n".join([job.args for job in some])
-            tx.execute(_POSTGRES_INSERT_MANY, ids, args, *shared, tx.now, tx.now, tenant)
+            tx.execute_later(_POSTGRES_INSERT_MANY, ids, args, *shared, tx.now, tx.now, tenant)
 
 
-def replace(tx: Transaction, row: NewJobRow) -> None:
-    """Overwrites the unstarted job that has the row's id. It keeps its creation time and its workflow."""
-    _require_allowed(TransitionKind.REPLACE, row.state)
-    call = row.task, row.queue, row.priority, row.options, row.args, row.parent, row.has_dependents
-    tenant = tenants.of_options(row.options)
-    tx.execute(_REPLACE, *call, row.state, row.due_at, row.wake_at, row.expires_at, tenant, row.id)
+def replace(tx: Transaction, rows: Sequence[NewJobRow]) -> None:
+    """Overwrites the locked, unstarted jobs with these ids. They keep their creation times and workflows."""
+    pending, values = set(tx.column(_PENDING, [row.id for row in rows]) if rows else ()), []
+    for row in (row for row in rows if row.id in pending):
+        _require_allowed(TransitionKind.REPLACE, row.state)
+        call = row.task, row.queue, row.priority, row.options, row.args, row.parent, row.has_dependents
+        tenant = tenants.of_options(row.options)
+        values.append((row.id, *call, row.state, row.due_at, row.wake_at, row.expires_at, None, tenant))
+    tx.update("onward_jobs", _REPLACED, values)
 
 
 def queue(jobs: UnitOfWork, ids: list[str]) -> None:

@@ -1,5 +1,7 @@
 """Reads back the calls that a stored job or workflow was enqueued with."""
 
+from collections import defaultdict
+
 from onward.model.call_identity import JobCall, input_places
 from onward.model.new_jobs import Edge
 from onward.model.task_spec import load_options
@@ -20,16 +22,25 @@ def load(tx: Transaction, job_id: str) -> list[JobCall]:
 
     They are in the order of their ids, which is also that of `call_identity.calls_of`.
     """
-    rows = [
-        (member, task, args, options)
-        for member, task, args, options in tx.query(_JOBS, job_id, job_id, job_id)
-        if "undoes" not in load_options(options)
-    ]
-    ids = [member for member, _, _, _ in rows]
-    edges: list[Edge] = []
-    if len(ids) > 1:
-        sql = "SELECT child, position, parent, link FROM onward_edges WHERE child IN (?ids)"
-        for some in chunks(ids, 10_000):
-            edges += map(Edge._make, tx.query(sql, list(some)))
-    inputs = input_places(ids, edges)
-    return [JobCall(task, args, options, inputs.get(member, ())) for member, task, args, options in rows]
+    (calls,) = load_many(tx, [job_id])
+    return calls
+
+
+def load_many(tx: Transaction, job_ids: list[str]) -> list[list[JobCall]]:
+    """Does what `load` does for each of these, in two round trips."""
+    answers = [tx.query_later(_JOBS, job_id, job_id, job_id) for job_id in job_ids]
+    found = [[row for row in rows() if "undoes" not in load_options(row[-1])] for rows in answers]
+    members = [member for rows in found if len(rows) > 1 for member, _, _, _ in rows]
+    sql = "SELECT child, position, parent, link FROM onward_edges WHERE child IN (?ids)"
+    edges = defaultdict(list)
+    for some in chunks(members, 10_000):
+        for edge in map(Edge._make, tx.query(sql, list(some))):
+            edges[edge.child].append(edge)
+    calls = []
+    for rows in found:
+        ids = [member for member, _, _, _ in rows]
+        inputs = input_places(ids, [edge for member in ids for edge in edges.get(member, ())])
+        calls.append(
+            [JobCall(task, args, options, inputs.get(member, ())) for member, task, args, options in rows]
+        )
+    return calls

@@ -4,7 +4,8 @@ All three use one unique index, in a table of its own, so that a plain job's tra
 """
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from onward.model.call_identity import calls_of, first_difference
@@ -13,6 +14,8 @@ from onward.model.new_jobs import Key, NewJob, Submission
 from onward.model.states import State
 from onward.model.values import fingerprint
 from onward.model.values.decoding import stored_arguments
+from onward.store.db.connection import LockBusy
+from onward.store.db.savepoints import SAVEPOINT
 from onward.store.db.transaction import Transaction, chunks
 from onward.store.jobs import replacing, stored_calls
 from onward.store.jobs.unit_of_work import JobRow
@@ -28,6 +31,9 @@ class _KeyRow(NamedTuple):
 
 
 _COLUMNS = ", ".join(_KeyRow._fields)
+_HELD = f"SELECT {_COLUMNS} FROM onward_keys WHERE name IN (?names)"
+_CALLS_PER_ROUND_TRIP = 100
+_PROBE_TIMEOUT_MS = 5
 
 
 def take_free_keys(tx: Transaction, submissions: Sequence[Submission]) -> dict[str, Submission]:
@@ -35,7 +41,7 @@ def take_free_keys(tx: Transaction, submissions: Sequence[Submission]) -> dict[s
     keyed = [(new, key) for new in submissions if (key := new.key) is not None]
     if not keyed:
         return {}
-    # A renamed task's keys may be held under an alias, so those are looked for one by one.
+    # A renamed task's keys may be held under an alias, so those are looked for first.
     rows = sorted((_row(new, key) for new, key in keyed if len(key.tasks) == 1), key=lambda row: row.name)
     tx.insert("onward_keys", _COLUMNS, rows, "ON CONFLICT DO NOTHING")
     taken: set[str] = set()
@@ -44,45 +50,144 @@ def take_free_keys(tx: Transaction, submissions: Sequence[Submission]) -> dict[s
     return {new.id: new for new, _ in keyed if new.id not in taken}
 
 
-def resolve_conflict(tx: Transaction, new: Submission, parent: str | None) -> str | None:
-    """Decides about a submission that did not get its key from `take_free_keys`.
+def resolve_conflicts(
+    tx: Transaction, refused: list[Submission], parent: str | None, store: Callable[[list[Submission]], None]
+) -> dict[str, str]:
+    """Decides about submissions that did not get their keys from `take_free_keys`, as if one after another.
 
-    Returns the id of the job that takes its place, or None if `new` now holds the key and is to be stored.
+    It passes those that get their keys after all to `store`. For the others it returns, by id, the job that
+    takes their place.
     """
-    key = new.key
-    assert key is not None
-    row = _row(new, key)
-    lock = "FOR UPDATE" if key.kind == "replace" else ""
-    while True:
-        sql = f"SELECT name, job_id, fingerprint FROM onward_keys WHERE name IN (?names) {lock}"
-        if held := tx.query(sql, [_name(key, task) for task in key.tasks]):
-            break
-        tx.insert("onward_keys", _COLUMNS, [row], "ON CONFLICT DO NOTHING")
-    name, holder, held_fingerprint = held[0]
-    if holder == new.id:
-        return None
-    if key.kind == "key" and not _is_same_call(tx, holder, held_fingerprint, new, row.fingerprint):
-        if not tx.query("SELECT 1 FROM onward_keys WHERE job_id = ?", holder):
-            return resolve_conflict(tx, new, parent)  # the holder was removed while it was being compared
-        raise KeyConflict(
-            f"job {holder} of {key.tasks[0]} has the key {key.value!r} with other arguments. "
-            "Pass the same arguments, or another key."
-        )
-    if key.kind == "replace" and isinstance(new, NewJob) and not replacing.overwrite(tx, holder, new, parent):
-        tx.execute("UPDATE onward_keys SET job_id = ? WHERE name = ?", new.id, name)
-        return None
-    return str(holder)
+    stand_ins: dict[str, str] = {}
+    while refused:
+        holders = _holders(tx, refused)
+        store([new for new in refused if new.id in holders and holders[new.id].job_id == new.id])
+        again = [new for new in refused if new.id not in holders]
+        tx.insert("onward_keys", _COLUMNS, _rows_of(again), "ON CONFLICT DO NOTHING")
+        later = [
+            (new, holders[new.id])
+            for new in refused
+            if new.id in holders and holders[new.id].job_id != new.id
+        ]
+        again += _check_same_calls(tx, [(new, held) for new, held in later if held.kind == "key"])
+        again += _replace(tx, [(new, held) for new, held in later if held.kind == "replace"], parent)
+        undecided = {new.id for new in again}
+        stand_ins |= {new.id: held.job_id for new, held in later if new.id not in undecided}
+        refused = [new for new in refused if new.id in undecided]
+    return stand_ins
 
 
-def _is_same_call(tx: Transaction, holder: str, held: str, new: Submission, offered: str) -> bool:
-    """Whether `new` repeats the call of the job that holds its key.
+def _rows_of(submissions: Sequence[Submission]) -> list[_KeyRow]:
+    """The rows of the first submission with each key, in the order in which to insert them."""
+    rows = (_row(new, new.key) for new in reversed(submissions) if new.key is not None)
+    return sorted({row.name: row for row in rows}.values())
 
-    An exact repeat is known by its fingerprint, without reading the holder.
+
+def _holders(tx: Transaction, submissions: Sequence[Submission]) -> dict[str, _KeyRow]:
+    """By each submission's id, the stored row of its key, if it has one. Those of `replace=` are locked."""
+    keys = {new.id: new.key for new in submissions if new.key is not None}
+    names: dict[str, set[str]] = defaultdict(set)
+    for key in keys.values():
+        names[" ORDER BY name FOR UPDATE" if key.kind == "replace" else ""].update(_names(key))
+    answers = [
+        tx.query_later(_HELD + lock, list(some))
+        for lock, all_names in names.items()
+        for some in chunks(sorted(all_names), 10_000)
+    ]
+    held = {row.name: row for rows in answers for row in map(_KeyRow._make, rows())}
+    return {new_id: held[name] for new_id, key in keys.items() for name in _names(key) if name in held}
+
+
+def _check_same_calls(tx: Transaction, repeats: list[tuple[Submission, _KeyRow]]) -> list[Submission]:
+    """Raises `KeyConflict` unless each repeats the call of the job that holds its key.
+
+    Returns those whose holders were removed while they were being compared.
     """
-    of_arguments, _, _ = offered.partition(":")
-    if held in (offered, of_arguments):  # a key that Onward 0.1.0 stored has only the first part
-        return True
-    return first_difference(stored_calls.load(tx, holder), calls_of(new)) is None
+    unlike, without_holder = [], []
+    for new, held in repeats:  # an exact repeat is known by its fingerprint, without reading the holder
+        assert new.key is not None
+        offered = _fingerprint(new, new.key)
+        if held.fingerprint not in (offered, offered.partition(":")[0]):  # 0.1.0 stored only the first part
+            unlike.append((new, new.key, held.job_id))
+    for some in chunks(unlike, _CALLS_PER_ROUND_TRIP):
+        stored = stored_calls.load_many(tx, [holder for _, _, holder in some])
+        for (new, key, holder), calls in zip(some, stored, strict=True):
+            if first_difference(calls, calls_of(new)) is None:
+                continue
+            if tx.query("SELECT 1 FROM onward_keys WHERE job_id = ?", holder):
+                raise KeyConflict(
+                    f"job {holder} of {key.tasks[0]} has the key {key.value!r} with other arguments. "
+                    "Pass the same arguments, or another key."
+                )
+            without_holder.append(new)
+    return without_holder
+
+
+def _replace(
+    tx: Transaction, repeats: list[tuple[Submission, _KeyRow]], parent: str | None
+) -> list[Submission]:
+    """Overwrites each holder with the last of its repeats. If it has started, the first of them gets its key.
+
+    Returns the repeats of such holders.
+    """
+    by_key: dict[_KeyRow, list[NewJob]] = defaultdict(list)
+    for new, held in repeats:
+        if isinstance(new, NewJob):
+            by_key[held].append(new)
+    replaced = replacing.overwrite(tx, {held.job_id: some[-1] for held, some in by_key.items()}, parent)
+    too_late = {held: some for held, some in by_key.items() if held.job_id not in replaced}
+    tx.update("onward_keys", "name, job_id", [(held.name, some[0].id) for held, some in too_late.items()])
+    return [new for some in too_late.values() for new in some]
+
+
+def await_callers(tx: Transaction, submissions: Sequence[Submission]) -> None:
+    """Waits until no other open transaction has used these keys, and then holds nothing.
+
+    That may be a caller's, which can stay open for any time. So this comes before locks that workers need.
+    """
+    if tx.dialect.capabilities.local_file or not (rows := _rows_of(submissions)):
+        return
+    tx.execute_later(SAVEPOINT.begin)
+    _touch(tx, rows)
+    for statement in SAVEPOINT.rollback:
+        tx.execute_later(statement)
+
+
+def held_by_callers(tx: Transaction, submissions: Sequence[Submission]) -> set[str]:
+    """The ids of those whose keys another open transaction has used, so that storing them would wait."""
+    keyed = [new for new in submissions if new.key is not None]
+    if tx.dialect.capabilities.local_file or not keyed:
+        return set()
+    tx.execute(SAVEPOINT.begin)
+    try:
+        tx.execute_later("SELECT set_config('lock_timeout', ?, true)", str(_PROBE_TIMEOUT_MS))
+        _touch(tx, _rows_of(keyed))
+        tx.query("SELECT 1")
+        is_free = True
+    except LockBusy:
+        is_free = False
+    undo, release = SAVEPOINT.rollback
+    tx.execute(undo)
+    tx.execute_later(release)
+    if is_free or len(keyed) == 1:
+        return set() if is_free else {keyed[0].id}
+    middle = len(keyed) // 2
+    return held_by_callers(tx, keyed[:middle]) | held_by_callers(tx, keyed[middle:])
+
+
+def _touch(tx: Transaction, rows: list[_KeyRow]) -> None:
+    """Waits for all that taking these keys would wait for. It is to be rolled back."""
+    tx.insert("onward_keys", _COLUMNS, rows, "ON CONFLICT DO NOTHING")
+    if replacing_names := [row.name for row in rows if row.kind == "replace"]:
+        tx.execute_later(f"{_HELD} ORDER BY name FOR UPDATE", replacing_names)
+
+
+def with_locked_keys(tx: Transaction, job_ids: list[str]) -> set[str]:
+    """Those of these jobs whose key another transaction has locked, as an open `replace=` does."""
+    sql = "SELECT job_id FROM onward_keys WHERE job_id IN (?ids) AND kind = 'replace'"
+    with_keys = tx.query_later(sql, job_ids)
+    free = tx.column(f"{sql} FOR UPDATE SKIP LOCKED", job_ids)
+    return {job_id for (job_id,) in with_keys()}.difference(free)
 
 
 def release_unique(tx: Transaction, finished: list[JobRow]) -> None:
@@ -112,6 +217,10 @@ def retake_unique(tx: Transaction, job_ids: list[str]) -> None:
 
 def _name(key: Key, task: str) -> str:
     return f"{key.kind}\x1f{task}\x1f{key.value}"
+
+
+def _names(key: Key) -> list[str]:
+    return [_name(key, task) for task in key.tasks]
 
 
 def _row(new: Submission, key: Key) -> _KeyRow:

@@ -111,6 +111,7 @@ class UnitOfWork:
         # The second halves of work whose queries are to share a round trip with those that follow.
         self.awaiting_answers: list[Callable[[], None]] = []
         self._rows: dict[str, JobRow] = {}
+        self._deleted: set[str] = set()  # asked for in vain, and so not worth another query
         self._changed: dict[str, JobRow] = {}
         self._stored_as_succeeded: set[str] = set()
 
@@ -121,7 +122,9 @@ class UnitOfWork:
         transaction has locked.
         """
         wanted = dict.fromkeys(ids)
-        if missing := [job_id for job_id in wanted if job_id not in self._rows]:
+        if missing := [
+            job_id for job_id in wanted if job_id not in self._rows and job_id not in self._deleted
+        ]:
             self.tx.lock(LockKind.WORKFLOW, missing)
             self.tx.before_locking(LockKind.JOB, () if skip_locked else missing)
             lock = "FOR UPDATE SKIP LOCKED" if skip_locked else "FOR UPDATE"
@@ -129,6 +132,8 @@ class UnitOfWork:
             loaded = [JobRow(*row) for row in rows]
             self._rows.update((job.id, job) for job in loaded)
             self._note_stored(loaded)
+            if not skip_locked and len(loaded) < len(missing):
+                self._deleted.update(job_id for job_id in missing if job_id not in self._rows)
         return [self._rows[job_id] for job_id in wanted if job_id in self._rows]
 
     def get(self, job_id: str) -> JobRow | None:
@@ -189,6 +194,7 @@ class UnitOfWork:
         The unchanged rows in memory are dropped, so that the next `load` sees what the statement did.
         """
         self._rows = dict(self._changed)
+        self._deleted.clear()
         return self.tx
 
     def _note_stored(self, rows: list[JobRow]) -> None:

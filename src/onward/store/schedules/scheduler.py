@@ -15,7 +15,7 @@ from onward.model.schedule_rules import MAX_CATCH_UP, MISSED_AFTER, Firing, RunK
 from onward.model.task_spec import JobOptions
 from onward.store.concurrency import schedule_overlap
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import events, insert
+from onward.store.jobs import events, insert, unique_keys
 from onward.store.schedules import schedule_rows, slot_gaps
 from onward.store.schedules.schedule_rows import LIVE_KINDS, RUN_TIME, ScheduleRow
 from onward.store.schedules.slot_gaps import Gap, to_micros
@@ -23,6 +23,7 @@ from onward.store.schedules.slot_gaps import Gap, to_micros
 BATCH_SIZE = 200  # How many of an app's schedules one transaction fires.
 HISTORY_SIZE = 100  # How many live runs each schedule's history keeps.
 RETRY_BROKEN_AFTER = 10.0  # Seconds until a timetable that could not be read is tried again.
+RETRY_HELD_AFTER = 0.25  # Seconds until a schedule is tried again whose key was in use.
 # A gap is a stretch of slots that did not run, kept for backfills. The oldest go after this many firings.
 TRIM_GAPS_EVERY = 10_000
 
@@ -59,8 +60,19 @@ def fire_due(tx: Transaction, app: str) -> None:
         f"ORDER BY wake_at LIMIT {BATCH_SIZE} FOR UPDATE SKIP LOCKED"
     )
     due = [row for owner in {app, RUN_TIME} for row in schedule_rows.load(tx, where, owner, tx.now)]
-    if due:
+    if due := _without_held_keys(tx, due):
         start(tx, plan(tx, due))
+
+
+def _without_held_keys(tx: Transaction, due: list[ScheduleRow]) -> list[ScheduleRow]:
+    """Puts off the schedules whose keys a caller's open transaction has used, and returns the others."""
+    if tx.dialect.capabilities.local_file:
+        return due
+    calls = [load_call(row.call, {}) for row in due]
+    held = unique_keys.held_by_callers(tx, calls)
+    later = {row.id for row, call in zip(due, calls, strict=True) if call.id in held}
+    tx.update("onward_schedules", "id, wake_at", [(each, tx.now + RETRY_HELD_AFTER) for each in later])
+    return [row for row in due if row.id not in later]
 
 
 def plan(tx: Transaction, due: list[ScheduleRow]) -> list[tuple[ScheduleRow, list[Firing]]]:

@@ -5,7 +5,7 @@ Whatever comes in between is seen by the second check, and whatever comes later 
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from onward.model.errors import JobInDoubt, OnwardError, SignalTimeout, StepMisuse
@@ -16,6 +16,11 @@ from onward.store.db.transaction import Transaction
 from onward.store.jobs import mailboxes, records, results, state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.workflows import cancellation, joins
+
+_FIRST_SIGNAL = """
+SELECT name, recorded_at, coalesce(detail, '') FROM onward_records WHERE job_id = ?
+AND kind = 'signal' AND name IN (?names) ORDER BY 2, 3 LIMIT 1
+"""
 
 _TIMED_KINDS = (RecordKind.SLEEP, RecordKind.TIMER, RecordKind.RETRY)
 
@@ -70,11 +75,7 @@ def resume(tx: Transaction, fence: Fence, wait: Record, span: float | None) -> R
 
 def first_signal(tx: Transaction, job_id: str, names: Sequence[str]) -> tuple[str, float, str] | None:
     """The name, time and id of the earliest of these signals that the job has been sent."""
-    sql = (
-        "SELECT name, recorded_at, coalesce(detail, '') FROM onward_records WHERE job_id = ? "
-        "AND kind = 'signal' AND name IN (?names) ORDER BY 2, 3 LIMIT 1"
-    )
-    return next(iter(tx.query(sql, job_id, list(names))), None) if names else None
+    return next(iter(tx.query(_FIRST_SIGNAL, job_id, list(names))), None) if names else None
 
 
 def _end_of(tx: Transaction, job_id: str, wait: Record) -> float:
@@ -147,45 +148,77 @@ def has_news(tx: Transaction, job_id: str, wait: Record) -> bool:
     sql = "SELECT count(*) FROM onward_jobs WHERE id IN (?ids) AND ended_at IS NULL"
     if sources.jobs and tx.value(sql, list(sources.jobs)) < len(sources.jobs):
         return True
-    return _was_sent_any(tx, job_id, sources.signals, sources.topics)
+    return _was_sent_any(tx, job_id, sources.signals, sources.topics)()
 
 
-def _was_sent_any(tx: Transaction, job_id: str, signals: Sequence[str], topics: Sequence[str]) -> bool:
-    return first_signal(tx, job_id, signals) is not None or any(
-        mailbox.oldest_sent_at is not None for mailbox in mailboxes.load(tx, job_id, topics).values()
-    )
+def _was_sent_any(
+    tx: Transaction, job_id: str, signals: Sequence[str], topics: Sequence[str]
+) -> Callable[[], bool]:
+    """Starts reading whether one of these signals or a message has come. Call the result for the answer."""
+    signal = tx.query_later(_FIRST_SIGNAL, job_id, list(signals)) if signals else list
+    boxes = mailboxes.ask_for(tx, job_id, topics)
+    return lambda: bool(signal()) or any(box.oldest_sent_at is not None for box in boxes().values())
 
 
-def suspend(jobs: UnitOfWork, job: JobRow, awaited: Sequence[tuple[str, str]]) -> None:
-    """Sets a running job aside for its waits, each a kind and a name. If one is over, it runs again."""
-    tx = jobs.tx
-    waits = _load_waits(tx, job.id, awaited)
-    going_on = [sources_of(wait) for wait in waits if not has_ended(wait, tx.now)]
-    signals = [name for sources in going_on for name in sources.signals]
-    topics = [topic for sources in going_on for topic in sources.topics]
-    targets = list(dict.fromkeys(target for sources in going_on for target in sources.jobs))
-    if (
-        not waits
-        or len(going_on) < len(waits)
-        or _was_sent_any(tx, job.id, signals, topics)
-        or _has_any_ended(jobs, targets)
-    ):
+class _Suspension(NamedTuple):
+    """A job whose waits all go on, as far as their records say, and what can end them."""
+
+    job: JobRow
+    waits: list[Record]
+    signals: list[str]
+    topics: list[str]
+    targets: list[str]
+
+
+def suspend(jobs: UnitOfWork, awaited: Sequence[tuple[JobRow, Sequence[tuple[str, str]]]]) -> None:
+    """Sets running jobs aside for their waits, each a kind and a name. If one is over, its job runs again.
+
+    It takes a few round trips, however many jobs there are.
+    """
+    tx, suspensions, over = jobs.tx, [], []
+    for job, answer in [(job, _ask_for_waits(tx, job.id, names)) for job, names in awaited]:
+        waits = answer()
+        if not waits or any(has_ended(wait, tx.now) for wait in waits):
+            over.append(job)
+            continue
+        sources = list(map(sources_of, waits))
+        signals = [name for each in sources for name in each.signals]
+        topics = [topic for each in sources for topic in each.topics]
+        targets = list(dict.fromkeys(target for each in sources for target in each.jobs))
+        suspensions.append(_Suspension(job, waits, signals, topics, targets))
+    sent = [_was_sent_any(tx, each.job.id, each.signals, each.topics) for each in suspensions]
+    ended = _with_outcomes(jobs, [target for each in suspensions for target in each.targets])
+    going_on = []
+    for each, was_sent in zip(suspensions, sent, strict=True):
+        if was_sent() or not ended.isdisjoint(each.targets):
+            over.append(each.job)
+        else:
+            going_on.append(each)
+    for job in over:
         job.due_at = tx.now
         state.requeue(jobs, job)
-        return
-    if targets:
-        joins.register(jobs, {job.id: targets})
-    # A signal wakes a job that waits in a `receive` anyway.
-    has_receive = any(wait.kind == RecordKind.RECEIVE for wait in waits)
-    notes = [] if has_receive else [_awaited(RecordKind.SIGNAL, name) for name in signals]
-    notes += [_awaited(RecordKind.MESSAGE, topic) for topic in topics]
-    records.put(tx, [(Fence(job.id, job.token, job.attempt), notes)])
-    until = min((wait.until for wait in waits if wait.until is not None), default=None)
-    state.suspend(jobs, job, until, only_sleeps=all(wait.kind in _TIMED_KINDS for wait in waits))
+    _set_aside(jobs, going_on)
 
 
-def _load_waits(tx: Transaction, job_id: str, awaited: Sequence[tuple[str, str]]) -> list[Record]:
-    """The records of these waits, without their values."""
+def _set_aside(jobs: UnitOfWork, suspensions: list[_Suspension]) -> None:
+    if joiners := {each.job.id: each.targets for each in suspensions if each.targets}:
+        joins.register(jobs, joiners)
+    writes = []
+    for job, waits, signals, topics, _ in suspensions:
+        # A signal wakes a job that waits in a `receive` anyway.
+        has_receive = any(wait.kind == RecordKind.RECEIVE for wait in waits)
+        notes = [] if has_receive else [_awaited(RecordKind.SIGNAL, name) for name in signals]
+        notes += [_awaited(RecordKind.MESSAGE, topic) for topic in topics]
+        writes.append((Fence(job.id, job.token, job.attempt), notes))
+        until = min((wait.until for wait in waits if wait.until is not None), default=None)
+        state.suspend(jobs, job, until, only_sleeps=all(wait.kind in _TIMED_KINDS for wait in waits))
+    records.put(jobs.tx, writes)
+
+
+def _ask_for_waits(
+    tx: Transaction, job_id: str, awaited: Sequence[tuple[str, str]]
+) -> Callable[[], list[Record]]:
+    """Starts reading the records of these waits, without their values. Call the result for them."""
     names = defaultdict(list)
     for kind, name in awaited:
         names[kind].append(name)
@@ -193,26 +226,24 @@ def _load_waits(tx: Transaction, job_id: str, awaited: Sequence[tuple[str, str]]
         "SELECT name, status, until, detail FROM onward_records "
         "WHERE job_id = ? AND kind = ? AND name IN (?names)"
     )
-    return [
+    answers = {kind: tx.query_later(sql, job_id, kind, some) for kind, some in names.items()}
+    return lambda: [
         Record(kind, name, status, until=until, detail=detail)
-        for kind, some in names.items()
-        for name, status, until, detail in tx.query(sql, job_id, kind, some)
+        for kind, rows in answers.items()
+        for name, status, until, detail in rows()
     ]
 
 
-def _has_any_ended(jobs: UnitOfWork, targets: list[str]) -> bool:
-    """Whether one of these jobs has an outcome. They are locked, so none ends before it is joined."""
-    if not targets:
-        return False
-    rows = jobs.load(targets)
-    for target in rows:
+def _with_outcomes(jobs: UnitOfWork, targets: list[str]) -> set[str]:
+    """Those of these jobs that have an outcome or are gone. All are locked, so none ends before its join."""
+    ended, unsure = set(targets), []
+    for target in jobs.load(targets):
         target.has_dependents = 1
-    return len(rows) < len(targets) or any(
-        (target.state is State.SUCCEEDED and target.workflow != target.id)
-        or _outcome_of(jobs.tx, target.id) != WaitResult()  # a rollback may still hold its outcome back
-        for target in rows
-        if target.state.finished
-    )
+        if target.state is not State.SUCCEEDED or target.workflow == target.id:
+            ended.remove(target.id)
+            if target.state.finished:  # a rollback may still hold its outcome back
+                unsure.append(target.id)
+    return ended | results.with_outcomes(jobs.tx, unsure)
 
 
 def _awaited(kind: RecordKind, name: str) -> Record:
