@@ -140,7 +140,7 @@ def test_queues_schedules_limits_and_workers(project, shop, site):
 
     (limit,) = site.read("limits")["limits"]
     assert limit["keys"] == [
-        {"used": 1, "holders": [running.id], "waiting": 1, "next_job": blocked.id, "key": "a"}
+        {"used": 1, "holders": [running.id], "waiting": 1, "next_job": blocked.id, "key": "a", "size": 1}
     ]
     assert site.read("limits")["locks"] == [
         {"name": "books", "holder": running.id, "held_by_workflow": False, "waiting": 1}
