@@ -128,9 +128,7 @@ class JobInfo:
     scheduled_for: datetime | None
     unserved: bool  # it is due, and no live worker can run it
     headers: dict[str, Any] = field(default_factory=dict, repr=False)
-    messages: list[MessageInfo] = field(
-        default_factory=list, repr=False, kw_only=True
-    )  # the first unread ones
+    messages: list[MessageInfo] = field(default_factory=list, repr=False, kw_only=True)  # the first unread
     unread_messages: int = field(default=0, kw_only=True)  # how many there are in all
     resolutions: list[Resolution] = field(default_factory=list, repr=False, kw_only=True)
     stream_length: int = field(default=0, kw_only=True)  # the position of the last item that it has emitted

@@ -211,3 +211,17 @@ def test_a_senders_open_transaction_holds_up_no_worker(project_at, postgres_url)
         project.open("busy")
         wait_until(lambda: job.status().state == "waiting")
     assert job.result(30) == "hello"
+
+
+def test_a_sender_whose_snapshot_lacks_a_message_cannot_overtake_it(project_at, postgres_url):
+    import psycopg
+
+    job = project_at(postgres_url).write("idle = app.task(name='idle')(lambda: None)").idle.enqueue()
+    job.send("mail", 1)
+    with psycopg.connect(postgres_url) as connection:
+        connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        connection.execute("SELECT 1 FROM onward_jobs")
+        job.send("mail", 2)
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            job.send("mail", 3, connection=connection)
+    assert [message.value for message in job.messages()] == [1, 2]

@@ -217,5 +217,5 @@ def _outcome_attributes(result: "AttemptReturn") -> Attributes:
     if result.cause == Cause.VETOED:
         return {_OUTCOME: "cancelled"}
     if result.error is None:
-        return {_OUTCOME: "suspended"}
+        return {_OUTCOME: "restarted" if result.cause == Cause.RESTARTED else "suspended"}
     return {_OUTCOME: "failed", ERROR_TYPE: result.error.type}

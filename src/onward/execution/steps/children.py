@@ -185,9 +185,8 @@ class Children(Waits):
 
 def _commit(attempt: AttemptState, spawns: Sequence[Spawn]) -> list[tuple[Record, bool]]:
     stored = direct_writes.spawn(attempt, spawns)
-    attempt.replay.remember(
-        done for done, _ in stored
-    )  # here, as it commits even if the task cancels its wait
+    # Remembered here, as it commits even if the task cancels its wait.
+    attempt.replay.remember(done for done, _ in stored)
     return stored
 
 

@@ -12,35 +12,37 @@ from typing import NamedTuple
 from onward.model.errors import DatabaseUnavailable, InvalidState, MailboxFull
 from onward.model.messages import MAX_UNREAD_BYTES, MAX_UNREAD_MESSAGES
 from onward.model.states import State
+from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Transaction
 from onward.store.jobs.results import not_found
 
 PAGE_MESSAGES = 500
 PAGE_BYTES = 1024 * 1024  # a page ends with the message that reaches this size
 
-# The oldest unread message of the mailbox `b`.
+# A column of the oldest and of the newest unread message of the mailbox `b`.
 OLDEST = (
     "(SELECT {column} FROM onward_messages WHERE job_id = b.job_id AND topic = b.topic "
     "ORDER BY position LIMIT 1)"
 )
+NEWEST = OLDEST.replace("ORDER BY position", "ORDER BY position DESC")
 
-# Locks the mailbox, and counts the new message in.
-_TAKE_POSITION = """
-INSERT INTO onward_mailboxes (job_id, topic, sent, sent_bytes, closed_in) VALUES (?, ?, 1, ?, 0)
-ON CONFLICT (job_id, topic) DO UPDATE
-SET sent = onward_mailboxes.sent + 1, sent_bytes = onward_mailboxes.sent_bytes + excluded.sent_bytes
-RETURNING sent, sent_bytes, closed_in
+# Locks the mailbox. Changing its row fails a sender whose snapshot lacks another's messages. Once for each
+# transaction is enough, and PostgreSQL would slow down with each further version of the row.
+_LOCK = """
+INSERT INTO onward_mailboxes (job_id, topic, closed_in, last_sender) VALUES (?, ?, 0, {transaction})
+ON CONFLICT (job_id, topic) DO UPDATE SET last_sender = excluded.last_sender
+WHERE onward_mailboxes.last_sender <> excluded.last_sender
 """
+_TRANSACTION_ID = {Dialect.SQLITE: "0", Dialect.POSTGRES: "txid_current()"}
 
-_STATE_AND_OLDEST = """
-SELECT j.state, m.position, m.bytes_before FROM onward_jobs j LEFT JOIN (
-    SELECT position, bytes_before FROM onward_messages WHERE job_id = ? AND topic = ?
-    ORDER BY position LIMIT 1
-) m ON 1 = 1 WHERE j.id = ?
+_STATE = f"""
+SELECT j.state, b.closed_in, {OLDEST.format(column="position")}, {OLDEST.format(column="bytes_before")},
+    {NEWEST.format(column="position + 1")}, {NEWEST.format(column="bytes_before + size + 1")}
+FROM onward_jobs j, onward_mailboxes b WHERE j.id = ? AND b.job_id = ? AND b.topic = ?
 """
 
 _CLOSE = """
-INSERT INTO onward_mailboxes (job_id, topic, sent, sent_bytes, closed_in) VALUES (?, ?, 0, 0, ?)
+INSERT INTO onward_mailboxes (job_id, topic, closed_in, last_sender) VALUES (?, ?, ?, 0)
 ON CONFLICT (job_id, topic) DO UPDATE SET closed_in = excluded.closed_in
 """
 
@@ -98,20 +100,23 @@ def append(tx: Transaction, new: NewMessage) -> None:
     """
     if tx.repeated and _was_sent(tx, new):
         return
-    size = len(new.value) + 1  # with its comma in the list that `ctx.close` returns
-    counted = tx.query_later(_TAKE_POSITION, new.job_id, new.topic, size)
+    tx.execute_later(_LOCK.format(transaction=_TRANSACTION_ID[tx.dialect]), new.job_id, new.topic)
     sql = "INSERT INTO onward_message_keys (job_id, name, message_id) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
     if new.key is not None and not tx.execute(sql, new.job_id, new.key, new.id):
         raise DuplicateKey
-    if not (rows := tx.query(_STATE_AND_OLDEST, new.job_id, new.topic, new.job_id)):
+    if not (rows := tx.query(_STATE, new.job_id, new.job_id, new.topic)):
         raise not_found(new.job_id)
-    [(position, sent_bytes, closed_in)], [(state, oldest, read_bytes)] = counted(), rows
+    [(state, closed_in, oldest, bytes_before_oldest, position, bytes_before)] = rows
+    if oldest is None:  # starting from the clock keeps positions above those of the messages that were read
+        oldest = position = int(tx.now * 1e6)
+        bytes_before_oldest = bytes_before = 0
     if State(state).finished:
         raise InvalidState(f"cannot send to job {new.job_id}, which is {state}: it reads no more messages")
     if closed_in:
         raise InvalidState(f"cannot send to job {new.job_id}: it has closed the topic {new.topic!r}")
-    unread_bytes = size if oldest is None else sent_bytes - read_bytes
-    if unread_bytes >= MAX_UNREAD_BYTES or position - (oldest or position) >= MAX_UNREAD_MESSAGES:
+    # Each message counts with its comma in the list that `ctx.close` returns.
+    unread_bytes = bytes_before - bytes_before_oldest + len(new.value) + 1
+    if unread_bytes >= MAX_UNREAD_BYTES or position - oldest >= MAX_UNREAD_MESSAGES:
         raise MailboxFull(
             f"cannot send to job {new.job_id}: the topic {new.topic!r} holds at most {MAX_UNREAD_MESSAGES:,} "
             f"unread messages, and {MAX_UNREAD_BYTES >> 20} MiB of them. Send it again once the job has read "
@@ -120,7 +125,7 @@ def append(tx: Transaction, new: NewMessage) -> None:
     tx.insert(
         "onward_messages",
         "id, job_id, topic, position, bytes_before, size, sent_at, value",
-        [(new.id, new.job_id, new.topic, position, sent_bytes - size, len(new.value), tx.now, new.value)],
+        [(new.id, new.job_id, new.topic, position, bytes_before, len(new.value), tx.now, new.value)],
     )
     tx.insert("onward_arrivals", "id, job_id, topic", [(new.id, new.job_id, new.topic)])
     tx.wakes_workers = True

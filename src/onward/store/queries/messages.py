@@ -25,8 +25,9 @@ PAGE_ITEMS = 1000
 PAGE_BYTES = 1024 * 1024  # a page ends with the item that reaches this size
 
 _OLDEST = mailboxes.OLDEST.format(column="position")
+_NEWEST = mailboxes.NEWEST.format(column="position")
 _UNREAD_COUNTS = f"""
-SELECT job_id, CAST(sum(sent + 1 - {_OLDEST}) AS BIGINT) FROM onward_mailboxes b
+SELECT job_id, CAST(sum({_NEWEST} + 1 - {_OLDEST}) AS BIGINT) FROM onward_mailboxes b
 WHERE job_id IN (?ids) GROUP BY job_id
 """
 

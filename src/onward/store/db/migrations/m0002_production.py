@@ -190,13 +190,12 @@ ALTER TABLE onward_records ADD COLUMN within_step TEXT;
 CREATE TABLE onward_mailboxes (
     job_id {id} NOT NULL,
     topic {name} NOT NULL,
-    sent {big} NOT NULL,
-    sent_bytes {big} NOT NULL,
     closed_in {big} NOT NULL,
+    last_sender {big} NOT NULL,  -- on PostgreSQL, the id of its transaction
     PRIMARY KEY (job_id, topic)
 ) {table};
 
--- Unread messages. `bytes_before` is the size of all the topic's earlier ones, by which reads are limited.
+-- Unread messages. `bytes_before` adds up the sizes of the topic's earlier ones, by which reads are limited.
 CREATE TABLE onward_messages (
     id {id} NOT NULL PRIMARY KEY,
     job_id {id} NOT NULL,
