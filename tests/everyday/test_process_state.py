@@ -152,7 +152,7 @@ def test_an_app_may_be_patched_by_gevent(project, flags):
         @app.task(retry=None)
         async def awaited(ctx: Context):
             await asyncio.sleep(0.01)
-            return await ctx.astep("one", lambda: asyncio.to_thread(int, "1"))
+            return await ctx.astep("one", lambda: asyncio.sleep(0, 1))
 
         @app.task(retry=None, timeout=0.2)
         def hang():
