@@ -12,8 +12,8 @@ from sentry_sdk.integrations import logging as logging_integration
 from onward.app import App
 from onward.client import current
 from onward.drafts import Draft
-from onward.execution import failure_log
-from onward.execution.log_records import redact_data
+from onward.execution.logs import failure_log
+from onward.execution.logs.log_records import redact_data
 from onward.listeners import Event
 from onward.model.failure import ErrorInfo
 

@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 
 from onward.client import current, tracing
 from onward.context import Context
-from onward.execution import code_mismatches, failure_log, middleware, sync_async
+from onward.execution import code_mismatches, middleware, sync_async
 from onward.execution.attempt_state import AttemptState
 from onward.execution.frames import attempt_root
 from onward.execution.interrupts import StopReason
 from onward.execution.line_tracer import thread_tracer
+from onward.execution.logs import failure_log
 from onward.execution.mode import Mode
 from onward.execution.replay.state import drop_tracebacks
 from onward.execution.steps.kinds import Steps

@@ -1,9 +1,7 @@
-"""Walks the stack frames of an attempt, and tells the user's frames from those of libraries."""
+"""Walks the stack frames of an attempt."""
 
-import os
 import sys
 from collections.abc import Callable
-from functools import cache
 from types import CodeType, FrameType, TracebackType
 from typing import Any, TypeVar
 
@@ -11,7 +9,6 @@ from onward.model.failure import is_onward_file
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _root_code: list[CodeType] = []
 
 
@@ -23,18 +20,6 @@ def attempt_root(function: F) -> F:
 
 def _is_attempt_root(frame: FrameType) -> bool:
     return frame.f_code in _root_code
-
-
-@cache
-def is_installed(filename: str) -> bool:
-    """Whether the file belongs to an installed package."""
-    return any(f"{os.sep}{kind}-packages{os.sep}" in filename for kind in ("site", "dist"))
-
-
-@cache
-def is_standard(filename: str) -> bool:
-    """Whether the file belongs to Python's standard library."""
-    return filename.startswith((_STANDARD_LIBRARY, "<frozen ")) and not is_installed(filename)
 
 
 def running_frames() -> list[FrameType]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import NamedTuple
 
-from onward.execution.frames import is_standard
 from onward.execution.line_tracer import OnLine, thread_tracer, watch
+from onward.model.code.files import is_standard
 from onward.model.failure import is_onward_file
 from onward.model.states import Cause
 

@@ -16,10 +16,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from onward.client import current
 from onward.execution.attempt import Attempt, AttemptReturn
-from onward.execution.frames import is_installed, is_standard, running_frames
+from onward.execution.frames import running_frames
 from onward.execution.interrupts import AttemptStopped, StopReason
 from onward.execution.line_tracer import OnLine, thread_tracer, watch
 from onward.model.claims import AttemptResult, Claim
+from onward.model.code.files import is_installed, is_standard
 from onward.model.failure import ErrorInfo, is_onward_file
 from onward.model.records import Record
 from onward.model.states import Cause

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.utils.log import AdminEmailHandler
 
 from onward.client import current
-from onward.execution.failure_log import LOGGER
+from onward.execution.logs.failure_log import LOGGER
 
 _DJANGO_TASKS = "onward.contrib.django.task_attempts"
 

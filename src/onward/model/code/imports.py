@@ -16,11 +16,11 @@ from functools import lru_cache
 from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
+from onward.model.code.files import is_installed, is_standard
 from onward.model.failure import is_onward_file
 
 MAX_FILES = 3000  # that one search reads
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _task_packages: set[str] = set()
 _unreachable: set[tuple[str, int]] = set()  # a module, and how many were loaded when it was searched for
 
@@ -110,8 +110,7 @@ def _find_spec(module: str) -> ModuleSpec | None:
 def _is_apps_own(module: str, file: str) -> bool:
     if is_onward_file(file):
         return False
-    is_library = file.startswith(_STANDARD_LIBRARY) or f"-packages{os.sep}" in file
-    return not is_library or _package_of(module) in _task_packages
+    return not (is_standard(file) or is_installed(file)) or _package_of(module) in _task_packages
 
 
 def _loaded_app_modules() -> Iterator[tuple[str, str, str]]:

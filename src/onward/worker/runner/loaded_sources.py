@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 
-from onward.execution.frames import is_standard
+from onward.model.code.files import is_standard
 from onward.model.failure import is_onward_file
 from onward.worker.protocol import LoadedSource
 

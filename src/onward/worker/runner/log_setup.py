@@ -7,8 +7,8 @@ from functools import wraps
 from typing import Any
 
 from onward.client import current
-from onward.execution import failure_log
-from onward.execution.log_records import watch_log_records
+from onward.execution.logs import failure_log
+from onward.execution.logs.log_records import watch_log_records
 from onward.text.log_format import json_line, text_lines
 from onward.worker.protocol import FailureTraceback
 from onward.worker.runner.channel import Channel

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from onward.app import App
 from onward.client import tracing
 from onward.client.app_loader import describe_failure, load_app
-from onward.execution import callbacks, failure_log
+from onward.execution import callbacks
 from onward.execution.attempt import Attempt
 from onward.execution.lifespans import Lifespans
+from onward.execution.logs import failure_log
 from onward.model.claims import FailedAttempt, StoredEvent
 from onward.model.deliveries import DeliveryKind, DeliveryUpdate
 from onward.model.errors import OnwardError
@@ -53,7 +54,7 @@ def main(descriptor: int) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     state, reporter = ProcessState(), SourceReporter()
     if setup.is_template:
-        from onward.worker.runner import fork_safety, template
+        from onward.worker.runner.preload import fork_safety, template
 
         opened_before = set(fork_safety.open_files().values())
     loaded_sources.watch_imports(reporter.on_load)

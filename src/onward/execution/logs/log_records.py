@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from onward.client import current
-from onward.execution import failure_log
+from onward.execution.logs import failure_log
 from onward.model.failure import HIDDEN, describe_error, redact
 
 _MAX_DEPTH = 10

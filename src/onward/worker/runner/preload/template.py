@@ -11,8 +11,8 @@ from contextlib import suppress
 from onward.worker import protocol
 from onward.worker.platform import posix, runner_setup
 from onward.worker.platform.runner_setup import RunnerDescriptors
-from onward.worker.runner import fork_safety
 from onward.worker.runner.channel import Channel
+from onward.worker.runner.preload import fork_safety
 
 
 def fork_runners(channel: Channel, own: RunnerDescriptors, opened_before: set[fork_safety.OpenFile]) -> int:

@@ -1,0 +1,1 @@
+"""What attempts write to `logging`, and what becomes of the records that jobs make."""

@@ -1,0 +1,1 @@
+"""The process of `--preload`, which imports the app once and forks the runners."""
