@@ -5,7 +5,7 @@ import json
 import pytest
 
 from onward import ErrorInfo, chain, every, group
-from onward.client import bulk
+from onward.client.operations import plans
 from onward.model.claims import AttemptResult
 from onward.model.records import Record
 from onward.model.states import Cause, State
@@ -109,7 +109,7 @@ def in_bulk(action, make_call):
             ending(driver, driver.claim(count))()
 
         def act():
-            *_, totals = bulk.act_on_matching(driver.app, action, JobFilter())
+            totals, _ = plans.act_on_matching(driver.app, action, JobFilter(), None, float("inf"))
             assert totals.done >= count and not totals.refused
 
         return act

@@ -8,6 +8,7 @@ a bounded cost although most filters have no index.
 import json
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -168,10 +169,11 @@ def _search(tx: Transaction, job_filter: JobFilter, limit: int, before: str, win
     if job_filter.cause is not None:  # it is tested afterwards, on every row of a window
         limit = window = min(window or WINDOW, causes.WINDOW)
     by_state = job_filter.states and job_filter.label is None
-    pages = [
+    walks = [
         _walk_index(tx, job_filter, state, limit, before, window)
         for state in (job_filter.states if by_state else (None,))
     ]
+    pages = [finish() for finish in walks]
     # The result is complete only down to the id that every walk has reached.
     reached = max((page.older for page in pages if page.older), default=None)
     ids = {job_id for page in pages for job_id in page.ids if job_id >= (reached or FIRST_ID)}
@@ -188,8 +190,11 @@ def _with_cause(tx: Transaction, job_filter: JobFilter, ids: list[str]) -> list[
 
 def _walk_index(
     tx: Transaction, job_filter: JobFilter, state: State | None, limit: int, before: str, window: int | None
-) -> IdPage:
-    """Walks the index of labels if the filter has one, else that of `state`, else the primary key."""
+) -> Callable[[], IdPage]:
+    """Walks the index of labels if the filter has one, else that of `state`, else the primary key.
+
+    It returns the function that gives the page, so that several walks share a round trip.
+    """
     conditions = job_filter.conditions()
     if job_filter.states:
         # The `|| ''` keeps the planner from choosing an index for this condition.
@@ -197,7 +202,8 @@ def _walk_index(
     if state is State.QUEUED and (queued := _all_queued_if_few(tx, job_filter, window)) is not None:
         ids = sorted((job_id for job_id in queued if job_id < before), reverse=True)
         reached = ids[window - 1] if window is not None and len(ids) > window else None
-        return IdPage(still_matching(tx, replace(job_filter, cause=None), ids[:window]), reached)
+        page = IdPage(still_matching(tx, replace(job_filter, cause=None), ids[:window]), reached)
+        return lambda: page
 
     matches = _all_of(conditions)
     if job_filter.label is not None:
@@ -215,11 +221,13 @@ def _walk_index(
 
     if window is None:
         sql = f"SELECT {key} FROM {table} WHERE {matches} AND {walk} LIMIT ?"
-        return IdPage(tx.column(sql, *conditions.values(), *walk_params, limit), None)
-    reached = tx.value(f"SELECT {key} FROM {table} WHERE {walk} LIMIT 1 OFFSET {window - 1}", *walk_params)
+        found = tx.query_later(sql, *conditions.values(), *walk_params, limit)
+        return lambda: IdPage([job_id for (job_id,) in found()], None)
+    last = tx.query_later(f"SELECT {key} FROM {table} WHERE {walk} LIMIT 1 OFFSET {window - 1}", *walk_params)
     rows = f"(SELECT {columns} FROM {table} WHERE {walk} LIMIT {window}) w"
     sql = f"SELECT {key} FROM {rows} WHERE {matches} ORDER BY {key} DESC LIMIT ?"
-    return IdPage(tx.column(sql, *walk_params, *conditions.values(), limit), reached)
+    found = tx.query_later(sql, *walk_params, *conditions.values(), limit)
+    return lambda: IdPage([job_id for (job_id,) in found()], next((job_id for (job_id,) in last()), None))
 
 
 def _all_queued_if_few(tx: Transaction, job_filter: JobFilter, window: int | None) -> list[str] | None:
