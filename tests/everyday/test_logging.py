@@ -3,6 +3,7 @@
 import json
 import logging
 import textwrap
+import time
 
 import pytest
 
@@ -60,6 +61,12 @@ def test_only_failures_are_logged(app, box, caplog):
         ("ERROR", "the job has failed"),
         ("ERROR", "the job is in doubt"),
     ]
+
+
+def test_a_sandbox_logs_a_timeout(app, box, caplog):
+    app.task(lambda: time.sleep(60), name="t", retry=None, timeout=0.05).enqueue()
+    box.run()
+    assert [(r.levelname, r.exc_info[0].__name__) for r in failures(caplog)] == [("ERROR", "JobTimeout")]
 
 
 def test_a_faulty_handler_changes_no_outcome(app, box):

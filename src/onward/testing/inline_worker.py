@@ -1,6 +1,7 @@
 """A worker with no processes: claims one job at a time, runs it here, and moves a virtual clock."""
 
 import itertools
+import logging
 import os
 from asyncio import AbstractEventLoop
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from onward.model.claims import AttemptResult, Claim, unlogged_failures
 from onward.model.deliveries import DeliveryKind
 from onward.model.errors import ConfigurationError
 from onward.model.ids import new_id
+from onward.model.states import Outcome
 from onward.model.write_buffer import Write
 from onward.store.db.database import Database
 from onward.store.db.transaction import Transaction
@@ -85,12 +87,15 @@ class InlineWorker:
             raise ConfigurationError("this sandbox is already running jobs, so a job cannot drive it")
         self._busy, self.executor.callers_loop = True, callers_loop
         watch_log_records()
+        # With no handler at all, Python would print each warning, which the job keeps anyway.
+        logging.getLogger().addHandler(silencer := logging.NullHandler())
         try:
             self.announce()
             self._claim_config.mismatches.clear()  # the test may have changed a class since the last run
             with self.lifespans.running():
                 yield
         finally:
+            logging.getLogger().removeHandler(silencer)
             self._busy = False
 
     def run(self, next_stop: NextStop, done: Callable[[], bool] = lambda: False) -> None:
@@ -155,7 +160,9 @@ class InlineWorker:
                 ),
             )
             batch = Batch()
-            for failure in unlogged_failures(cycle_result.changes):
+            # A crash here is one that `check_idempotent` has staged.
+            staged = (Outcome.CRASHED, Outcome.INTERRUPTED)
+            for failure in unlogged_failures([c for c in cycle_result.changes if c.outcome not in staged]):
                 log_failure(failure)
             stored_events = [*itertools.chain(*cycle_result.retries.values(), cycle_result.stored_events)]
             for calls in calls_for(self.app, stored_events):
