@@ -24,8 +24,10 @@ BENCHMARKS = {
     "schedules": "start lateness and idle CPU with 10,000 schedules",
     "dashboard": "every page with 2,000,000 jobs stored, and what an open dashboard costs workers",
 }
-# The modules that are not named after their benchmark.
+# The modules that are in a subfolder.
 MODULES = {
+    "async-waits": "load.async_waits",
+    **{name: f"load.{name}" for name in ("backlog", "limits", "memory", "schedules", "workflows")},
     "network": "network.slots",
     "network-batches": "network.batches",
     "network-workflow": "network.workflow",

@@ -1,0 +1,1 @@
+"""Benchmarks of Onward alone, with many jobs, limits or schedules stored."""
