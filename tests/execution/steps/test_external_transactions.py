@@ -46,7 +46,8 @@ def around(method, before=lambda: None, after=lambda: None):
         value = real(*args)
         after()
         return value
-    setattr(external_transactions.ExternalRun, method, patched)
+    if "pytest" not in sys.modules:  # It would outlast this test.
+        setattr(external_transactions.ExternalRun, method, patched)
 """
 each_target = pytest.mark.parametrize("target", [ENGINE, ALIAS], ids=["engine", "alias"])
 

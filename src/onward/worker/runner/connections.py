@@ -26,6 +26,9 @@ MIN_TURN, MAX_TURN = 0.2, 3.0
 IDLE_SHARE_OF_TURN = 0.25
 TEND_INTERVAL = 0.04
 STOP_CHECK_INTERVAL = 0.25  # how often a waiting job looks whether it is to stop
+SILENCE_TIMEOUT = (
+    3.0  # a supervisor that is running answers a request sooner, if only to say that it must wait
+)
 RETRY_DELAY = 1.0  # at most, after the server has refused a connection
 
 
@@ -45,7 +48,7 @@ class BudgetedPool(ConnectionPool):
         self._borrowed: set[Connection] = set()
         self._permits = 0
         self._has_asked = self._is_tended = self._is_forked = False
-        self._share_until = self._retry_at = 0.0
+        self._share_until = self._retry_at = self._asked_at = 0.0
         self._turn = MIN_TURN
         self._refusal: str | None = None
         self._opened_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
@@ -71,7 +74,7 @@ class BudgetedPool(ConnectionPool):
             return
         now = self._released_at[connection] = time.monotonic()
         has_had_turn = now < self._share_until and now - self._opened_at.get(connection, now) > self._turn
-        super().release(connection, reusable and not has_had_turn)
+        super().release(connection, reusable and not has_had_turn and (self._permits > 0 or self._is_forked))
         if has_had_turn:
             with self._lock:
                 self._return_permits(keep=len(self._busy) + len(self._idle))
@@ -102,14 +105,21 @@ class BudgetedPool(ConnectionPool):
                         self._refusal or "all of this worker's database connections stayed busy"
                     )
                 if self._can_acquire() and self._permits <= len(self._busy) and not self._has_asked:
-                    self._has_asked = True
+                    self._has_asked, self._asked_at = True, time.monotonic()
                     self._send(protocol.WantConnection(self._for_user))
                 self._released.wait(STOP_CHECK_INTERVAL)
         finally:
             self._waiters -= 1
 
     def _may_open(self) -> bool:
-        return self._permits > len(self._busy) and time.monotonic() >= self._retry_at
+        """Whether there is a permit to use, or the supervisor is frozen and so cannot give one.
+
+        A job then gets a single connection to learn whether it still has its claim. It may hold a lock that
+        its next attempt needs.
+        """
+        now = time.monotonic()
+        is_silent = self._has_asked and now > max(self._asked_at, self._share_until) + SILENCE_TIMEOUT
+        return now >= self._retry_at and max(self._permits, int(is_silent)) > len(self._busy)
 
     def _connect_and_report(self) -> Connection:
         if self._is_forked:
