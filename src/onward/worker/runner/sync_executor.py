@@ -97,7 +97,7 @@ class SyncExecutor:
         """Runs jobs up to the next pause, and returns that. None once the executor is to quit."""
         while isinstance(taken := self._take(), tuple):
             serial, claim_fields = taken
-            claim = Claim._make(claim_fields)
+            claim = tuple.__new__(Claim, claim_fields)  # faster than `_make`, and this runs for each job
             if claim.replay_data is None or confirm_start(self._channel, serial, claim):
                 self._run(Attempt(self._app, claim, serial, self._channel), on_main)
         return taken
