@@ -19,6 +19,7 @@ from onward.execution.line_tracer import thread_tracer
 from onward.execution.logs import failure_log
 from onward.execution.mode import Mode
 from onward.execution.replay.state import drop_tracebacks
+from onward.execution.steps import direct_writes
 from onward.execution.steps.kinds import Steps
 from onward.model import breakers, redaction
 from onward.model.claims import AttemptResult, FailedAttempt
@@ -28,6 +29,7 @@ from onward.model.retry import members
 from onward.model.states import Cause, State
 from onward.model.task_spec import load_options
 from onward.model.values import decode, decode_arguments, encode
+from onward.store.payloads import whole
 
 T = TypeVar("T")
 
@@ -72,6 +74,8 @@ class Attempt(AttemptState):
         current.attempt.set(self)
         self.thread = threading.get_ident()
         try:
+            if self.claim.replay_data is not None and self.replay_data.is_partial:
+                self._read_whole_claim()
             call = self._prepare()
             try:
                 self.interruptible = True
@@ -95,6 +99,8 @@ class Attempt(AttemptState):
         if self.task.signature.takes_context:
             _track_branches()
         try:
+            if self.claim.replay_data is not None and self.replay_data.is_partial:
+                await sys.modules["asyncio"].to_thread(self._read_whole_claim)
             call = self._prepare()
             self.raise_if_stopped()
             value = await (middleware.aaround(self, call) if self.app.listeners.wraps_attempts else call())
@@ -107,6 +113,17 @@ class Attempt(AttemptState):
             await sync_async.next_loop_iteration()
         return self._result(value, error)
 
+    def _read_whole_claim(self) -> None:
+        """Reads the arguments, inputs and records of a job that has too much of them for its claim."""
+        self.options = load_options(self.claim.options)  # for the retry policy, should this fail
+        try:
+            claim = direct_writes.read(self, lambda tx: whole.load(tx, self.claim))
+        except UnstorableValue as error:
+            self.stop_reason = StopReason(Cause.RAISED, error, final=True)
+            raise
+        self.claim = claim or self.stop_for_lost_claim()
+        del self.replay_data
+
     def _prepare(self) -> Callable[[], Any]:
         """Decodes and checks the arguments, and returns a function that calls the task with them."""
         claim, signature = self.claim, self.task.signature
@@ -116,6 +133,11 @@ class Attempt(AttemptState):
                 self.options = load_options(claim.options)
                 if not self.options:
                     raise UnreadableValue("the job's stored options are corrupt")
+                if "given_too_large" in self.options:
+                    raise UnstorableValue(
+                        "the results that this undo or failure handler takes as arguments add up to more "
+                        "than the limit of 16 MiB. Return ids instead of whole records."
+                    )
                 inputs = self.options.get("given", inputs)
                 for name, stored in self.options.get("context", {}).items():
                     if name in self.app.propagate:

@@ -22,6 +22,8 @@ class ReplayData(NamedTuple):
     start_after: float = 0.0
     stale_at: float = math.inf
     breaker: tuple[Any, ...] | None = None  # the fields of a `BreakerPass`, if its task has a breaker
+    # Some of its values were too large to come with the claim, and its runner reads them.
+    is_partial: bool = False
 
 
 class Claim(NamedTuple):

@@ -57,6 +57,7 @@ class JobOptions(TypedDict, total=False):
     undoes: str  # the id of the job whose work this undo takes back
     undone_result: str  # the stored result of that work
     failure: str  # the stored `Failure` that this handler is called with
+    abridged: bool  # never stored: these options were read without `given` and `undone_result`
     given_too_large: bool  # the results that a follow-up refers to were past the limit, so it has no copy
     given: list[str]  # stored results that take the place of its inputs
 

@@ -1,6 +1,6 @@
 """The checks between claiming a job and handing it to the worker: expiry, breakers, limits and overlap."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onward.model import breakers, starts, tenants
@@ -10,12 +10,13 @@ from onward.model.claims import Claim
 from onward.model.clocks import lease_clock
 from onward.model.task_spec import TaskSpec, load_options
 from onward.store.concurrency import limits
+from onward.store.db.sizes import LEFT_OUT
 from onward.store.db.transaction import Transaction
 from onward.store.engine import complete, expiry
 from onward.store.jobs import state, state_sql
 from onward.store.jobs.state_sql import ClaimCandidate
 from onward.store.jobs.unit_of_work import UnitOfWork
-from onward.store.workflows import dependencies
+from onward.store.payloads import inline
 
 # How far into a queue each round of `_park_backlog` looks.
 _PARKING_DEPTHS = (16, 128, 1024)
@@ -148,19 +149,19 @@ def _slot_requests(
     tx: Transaction, tasks: Mapping[str, TaskSpec], candidates: list[ClaimCandidate]
 ) -> list[list[limits.SlotRequest]]:
     """The slots that each job's task and options declare. That of a breaker comes first."""
-    options = {job.id: load_options(job.options) for job in candidates}
-    inputs = dependencies.inputs_of(tx, [job.id for job in candidates if "inputs" in options[job.id]])
-    return [
-        limits.slot_requests(
-            tasks[job.task],
-            f"{job.id}:{job.token}",
-            job.args,
-            options[job.id],
-            job.workflow or job.id,
-            inputs.get(job.id, options[job.id].get("given", ())),
-        )
-        for job in candidates
-    ]
+
+    def requests_of(job: ClaimCandidate, args: str, inputs: Sequence[str]) -> list[limits.SlotRequest]:
+        claim, run = f"{job.id}:{job.token}", job.workflow or job.id
+        return limits.slot_requests(tasks[job.task], claim, args, load_options(job.options), run, inputs)
+
+    with_keys = inline.arguments_of(tx, [job for job in candidates if _has_keys(tasks[job.task])])
+    requests = {job.id: requests_of(job, args, inputs) for job, args, inputs in with_keys}
+    return [requests[job.id] if job.id in requests else requests_of(job, "[]", ()) for job in candidates]
+
+
+def _has_keys(task: TaskSpec) -> bool:
+    """Whether the slots of a task's jobs depend on their arguments."""
+    return any(spec is not None and spec.per is not None for spec in (*task.gates, task.breaker))
 
 
 def _load(
@@ -179,7 +180,12 @@ def _park_backlog(
     for depth in _PARKING_DEPTHS:
         asked = {each: state_sql.lock_first_queued(jobs.tx, *each, depth) for each in task_queues}
         fronts = {each: front() for each, front in asked.items()}
-        candidates = [job for front in fronts.values() for job in front]
+        candidates = [  # those whose large values would have to be read wait for their turn to be claimed
+            job
+            for front in fronts.values()
+            for job in front
+            if job.options != LEFT_OUT and not (job.args == LEFT_OUT and _has_keys(tasks[job.task]))
+        ]
         requests = _load(ledger, _slot_requests(jobs.tx, tasks, candidates))
         gates = map(ledger.blocking_gate, requests, (job.tenant for job in candidates))
         blocked = {

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from onward.model.capacity import MAX_CLAIMS, Capacity, TaskQueue
-from onward.model.claims import Claim, ReplayData
+from onward.model.claims import Claim
 from onward.model.mismatches import KnownMismatches
-from onward.model.task_spec import TaskSpec, load_options
+from onward.model.task_spec import TaskSpec
 from onward.store.concurrency import limits, tenants
 from onward.store.db.transaction import Row, Transaction
 from onward.store.engine import admission, task_queues
@@ -23,10 +23,9 @@ from onward.store.engine.batches import claim_holds
 from onward.store.engine.claim_in_turn import TenantFronts, TurnKeeper
 from onward.store.engine.start_positions import StartPositions
 from onward.store.engine.task_queues import Fronts
-from onward.store.jobs import code_gates, records, state_sql, task_specs
+from onward.store.jobs import code_gates, state_sql, task_specs
 from onward.store.jobs.unit_of_work import UnitOfWork
-from onward.store.schedules import scheduler
-from onward.store.workflows import dependencies
+from onward.store.payloads import inline
 
 _DEPTH_GROWTH = 8  # how much further each round reads into the task queues that give many jobs
 # A task queue whose blocked jobs took longer than this to park is left alone for a while, so that parking
@@ -34,11 +33,6 @@ _DEPTH_GROWTH = 8  # how much further each round reads into the task queues that
 _SLOW_PARKING = 0.005
 _PARKING_SHARE = 0.08
 _MAX_BACKOFF = 0.5
-
-_UNDER_WORKFLOW_LOCK = """
-SELECT id FROM onward_jobs j
-WHERE id IN (?ids) AND (SELECT lock FROM onward_workflows w WHERE w.id = j.workflow) IS NOT NULL
-"""
 
 
 class ClaimConfig:
@@ -157,6 +151,7 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
             shares = _shares(fronts, claim_config, wanted, left, may_have_more)
             # A job with a tenant may have come since the survey, or have waited for other code.
             taken = tenants.without_paused(jobs, _take(jobs, claim_config, shares, gate_of, may_have_more))
+        taken = inline.mark_large(tx, taken)
         if survey.needs_holds():
             taken = claim_holds.hold_back(jobs, taken)
         began = time.monotonic()
@@ -180,7 +175,7 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
         claims.sort(key=lambda claim: -claim.priority)
     elif len({(claim.task, claim.queue) for claim in claims}) > 1:
         claims.sort(key=lambda claim: (-claim.priority, claim.due_at, claim.id))
-    return Claimed(_with_replay_data(tx, claims), list(may_have_more), spare_slots)
+    return Claimed(inline.with_replay_data(tx, claims), list(may_have_more), spare_slots)
 
 
 def _take(
@@ -277,31 +272,3 @@ def _shares(
         each for each in gate_of if fronts.is_whole(each) and len(fronts.rows[each]) == shares[each]
     }
     return shares
-
-
-def _with_replay_data(tx: Transaction, claims: list[Claim]) -> list[Claim]:
-    """Adds to claims what their runners need beyond the row: earlier records, and other jobs' results."""
-    if not (candidates := [claim for claim in claims if claim.token > 1 or claim.has_dependents]):
-        return claims
-    options = {claim.id: load_options(claim.options) for claim in candidates}
-    reruns = [claim.id for claim in candidates if claim.attempt > 1]
-    recorded = records.for_rerun(tx, reruns) if reruns else {}
-    inputs = dependencies.inputs_of(tx, [job_id for job_id in options if options[job_id].get("inputs")])
-    schedule_of = {
-        job_id: given["schedule_id"] for job_id, given in options.items() if "schedule_id" in given
-    }
-    results = scheduler.previous_results(tx, list(set(schedule_of.values())))
-    undos = [job_id for job_id, given in options.items() if "undoes" in given]
-    locked = set(tx.column(_UNDER_WORKFLOW_LOCK, undos) if undos else ())
-    needing_data = recorded.keys() | inputs.keys() | schedule_of.keys() | locked
-
-    def with_data(claim: Claim) -> Claim:
-        replay_data = ReplayData(*claim.replay_data or ())._replace(
-            records=recorded.get(claim.id, ()),
-            inputs=inputs.get(claim.id, ()),
-            previous_result=results.get(schedule_of.get(claim.id, "")),
-            under_workflow_lock=claim.id in locked,
-        )
-        return claim._replace(replay_data=tuple(replay_data))
-
-    return [with_data(claim) if claim.id in needing_data else claim for claim in claims]

@@ -7,6 +7,7 @@ from onward.model.ids import first_id_at
 from onward.model.states import State
 from onward.model.task_spec import load_options
 from onward.store.concurrency import gate_wakeups, limits, locks
+from onward.store.db import sizes
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 from onward.store.engine import arrivals, propagate
@@ -14,7 +15,7 @@ from onward.store.engine.batches import runner
 from onward.store.engine.expiry import EXPIRED
 from onward.store.jobs import deferred, state, state_sql
 from onward.store.jobs.deferred import DeferredKind
-from onward.store.jobs.unit_of_work import UnitOfWork
+from onward.store.jobs.unit_of_work import UnitOfWork, abridged_options
 from onward.store.schedules import scheduler
 from onward.store.schedules.schedule_rows import RUN_TIME
 from onward.store.workflows import cancellation, deadlocks
@@ -33,7 +34,7 @@ SELECT (SELECT wake_at FROM onward_jobs WHERE wake_at IS NOT NULL ORDER BY wake_
 """
 
 _DUE_JOBS = f"""
-SELECT wake_at, id, linked, CASE WHEN linked = 1 THEN options END FROM onward_jobs
+SELECT wake_at, id, linked, CASE WHEN linked = 1 THEN {sizes.if_small("options")} END FROM onward_jobs
 WHERE wake_at IS NOT NULL AND wake_at <= ? AND (wake_at, id) > (?, ?) ORDER BY wake_at, id LIMIT {_BATCH_SIZE}
 """
 # `coalesce` keeps the planner off the index of wake-up times, as the ids are the better way to the rows.
@@ -133,8 +134,9 @@ def _wake(jobs: UnitOfWork) -> None:
     for _ in range(_MAX_PAGES):
         page = jobs.tx.query(_DUE_JOBS, jobs.tx.now, *after)
         plain = [job_id for _, job_id, linked, _ in page if not (linked or jobs.is_loaded(job_id))]
+        large = abridged_options(jobs.tx, [job_id for _, job_id, _, text in page if text == sizes.LEFT_OUT])
         lock_names = {
-            job_id: locks.names_in(load_options(options))
+            job_id: locks.names_in(load_options(large.get(job_id, options)))
             for _, job_id, linked, options in page
             if linked or jobs.is_loaded(job_id)
         }

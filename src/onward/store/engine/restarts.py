@@ -61,6 +61,7 @@ def begin_next_runs(jobs: UnitOfWork, restarted: Sequence[tuple[JobRow, str]]) -
     tx.execute_later(_FORGET_RUN, ids)
     for job, _ in restarted:
         changes[job.id] += _links_to_live_children(tree, job.id)
+        jobs.read_whole_options(job)
         options = job.options.copy()
         # These say how to read the old arguments.
         options.pop("untyped", None)

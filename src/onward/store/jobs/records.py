@@ -18,8 +18,12 @@ from onward.store.jobs import mailboxes, streams
 # A record's own columns are the fields of `Record`. Before them come its job, its attempt and its time.
 _RECORD_COLUMNS = ", ".join(Record._fields)
 COLUMNS = f"job_id, attempt, recorded_at, {_RECORD_COLUMNS}"
+
 # A rerun needs to know that a step has an undo, but not the undo's call.
-_REPLAYED_COLUMNS = _RECORD_COLUMNS.replace("value", "CASE WHEN kind <> 'step_undo' THEN value END")
+REPLAYED_VALUE = "CASE WHEN kind <> 'step_undo' THEN value END"
+REPLAYED_COLUMNS = _RECORD_COLUMNS.replace("value", REPLAYED_VALUE)
+REPLAYED_KINDS = """('step', 'sleep', 'receive', 'join', 'message', 'first', 'metadata', 'step_undo', 'call',
+    'failure', 'retry', 'step_timeout', 'patch', 'unmatched', 'stream')"""
 
 # The fence: the current claims of some jobs, locked so that they stay current until the commit.
 _CURRENT_CLAIMS = (
@@ -192,14 +196,9 @@ def completed_steps(tx: Transaction, job_id: str, names: list[str]) -> dict[str,
 
 def for_rerun(tx: Transaction, job_ids: list[str]) -> dict[str, list[Row]]:
     """The records that each of these jobs replays in its next attempt, as bare tuples of `Record` fields."""
-    sql = (
-        f"SELECT job_id, {_REPLAYED_COLUMNS} FROM onward_records "
-        "WHERE job_id IN (?ids) AND kind IN "
-        "('step', 'sleep', 'receive', 'join', 'message', 'first', 'metadata', 'step_undo', 'call', "
-        "'failure', 'retry', 'step_timeout', 'patch', 'unmatched', 'stream')"
-    )
+    sql = f"SELECT job_id, {REPLAYED_COLUMNS} FROM onward_records WHERE job_id IN (?ids)"
     records = defaultdict(list)
-    for job_id, *fields in tx.query(sql, job_ids):
+    for job_id, *fields in tx.query(f"{sql} AND kind IN {REPLAYED_KINDS}", job_ids):
         records[job_id].append(tuple(fields))
     return records
 

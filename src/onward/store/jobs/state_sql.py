@@ -16,6 +16,7 @@ from onward.model.capacity import TaskQueue
 from onward.model.claims import Claim, Success
 from onward.model.new_jobs import JobTemplate, NewJob
 from onward.model.states import TRANSITIONS, State, TransitionKind
+from onward.store.db import sizes
 from onward.store.db.postgres.statements import texts_per_statement
 from onward.store.db.sqlite.statements import SQLiteStatements
 from onward.store.db.transaction import LaterRows, Transaction, chunks
@@ -116,9 +117,10 @@ _REPLACED = (
     "state, due_at, wake_at, expires_at, gate, tenant"
 )
 
+_CALL = f"{sizes.if_small('args')}, {sizes.if_small('options')}"  # see `payloads/inline.py`
 # In the order of `Claim`'s fields.
 _CLAIM_COLUMNS = (
-    "id, token, attempt, task, queue, priority, due_at, args, options, failures, outcome, alone, linked, NULL"
+    f"id, token, attempt, task, queue, priority, due_at, {_CALL}, failures, outcome, alone, linked, NULL"
 )
 _SET_RUNNING = "state = 'running', worker = ?, started_at = ?, token = token + 1, attempt = attempt + 1"
 IN_LINE_ORDER = "ORDER BY priority DESC, tenant, due_at, id"
@@ -295,7 +297,8 @@ def lock_first_queued(
     tx: Transaction, task: str, queue: str, count: int
 ) -> Callable[[], list[ClaimCandidate]]:
     """Locks the jobs that `claim` would take next, for `park`. Call the result for them."""
-    sql = f"SELECT {', '.join(ClaimCandidate._fields)} {_FIRST_QUEUED} FOR UPDATE SKIP LOCKED"
+    columns = ", ".join(ClaimCandidate._fields).replace("args, options", _CALL)
+    sql = f"SELECT {columns} {_FIRST_QUEUED} FOR UPDATE SKIP LOCKED"
     rows = tx.query_later(sql, task, queue, count)
     return lambda: list(map(ClaimCandidate._make, rows()))
 

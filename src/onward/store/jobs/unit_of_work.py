@@ -7,7 +7,8 @@ from operator import attrgetter
 from onward.model.claims import LoggedTransition
 from onward.model.failure import ErrorInfo, Failure, dump_error, load_error
 from onward.model.states import State
-from onward.model.task_spec import JobOptions, load_options
+from onward.model.task_spec import JobOptions, dump_options, load_options
+from onward.store.db import sizes
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 
@@ -16,7 +17,7 @@ _WRITTEN = (
     "id, state, attempt, failures, crashes, deaths, alone, touched, pending, due_at, wake_at, expires_at, "
     "started_at, ended_at, workflow, blame, gate, worker, outcome, cancel_reason, error, result"
 )
-_ONLY_READ = "task, queue, token, linked, options"
+_ONLY_READ = f"task, queue, token, linked, {sizes.if_small('options')}"
 _SELECT = f"SELECT {_WRITTEN.replace('result', 'NULL')}, {_ONLY_READ} FROM onward_jobs"
 
 # The columns whose field in `JobRow` has another name.
@@ -62,7 +63,7 @@ class JobRow:
     queue: str
     token: int  # raised by every claim, so that earlier claims can no longer write
     has_dependents: int  # its end concerns something beyond this row: other jobs, a lock, a limit or a key
-    options_text: str | None
+    options_text: str | None  # abridged if it is large; see `UnitOfWork.read_whole_options`
     options: JobOptions = field(init=False)
 
     def __post_init__(self) -> None:
@@ -129,6 +130,9 @@ class UnitOfWork:
             self.tx.before_locking(LockKind.JOB, () if skip_locked else missing)
             lock = "FOR UPDATE SKIP LOCKED" if skip_locked else "FOR UPDATE"
             rows = self.tx.query(f"{_SELECT} WHERE id IN (?ids) ORDER BY id {lock}", missing)
+            if large := [row[0] for row in rows if row[-1] == sizes.LEFT_OUT]:
+                options = abridged_options(self.tx, large)
+                rows = [(*row[:-1], options.get(row[0], row[-1])) for row in rows]
             loaded = [JobRow(*row) for row in rows]
             self._rows.update((job.id, job) for job in loaded)
             self._note_stored(loaded)
@@ -143,6 +147,12 @@ class UnitOfWork:
     def find(self, sql: str, *params: object) -> list[JobRow]:
         """Loads the rows whose ids a query returns."""
         return self.load(self.tx.column(sql, *params))
+
+    def read_whole_options(self, job: JobRow) -> None:
+        """Gives a job back what was left out of its options. That must come before they are written."""
+        if "abridged" in job.options:
+            job.options_text = self.tx.value("SELECT options FROM onward_jobs WHERE id = ?", job.id)
+            job.options = load_options(job.options_text)
 
     def is_loaded(self, job_id: str) -> bool:
         """Whether this job's row is in memory, where it may have changes that the table lacks."""
@@ -199,6 +209,18 @@ class UnitOfWork:
 
     def _note_stored(self, rows: list[JobRow]) -> None:
         self._stored_as_succeeded.update(job.id for job in rows if job.state is State.SUCCEEDED)
+
+
+def abridged_options(tx: Transaction, job_ids: list[str]) -> dict[str, str]:
+    """These jobs' stored options, without the copies of results that an undo or a failure handler has."""
+    abridged = {}
+    for job_id, text in sizes.read_each(tx, "options", job_ids):
+        options = load_options(text).copy()
+        options.pop("given", None)
+        options.pop("undone_result", None)
+        options["abridged"] = True
+        abridged[job_id] = dump_options(options) or ""
+    return abridged
 
 
 def because_of(cause: JobRow) -> str:

@@ -77,6 +77,7 @@ def promote_to_workflow(jobs: UnitOfWork, unsuccessful: list[JobRow]) -> None:
     jobs.write_columns("id, workflow, linked", promoted)
     with_lock = [job for job in promoted if "lock" in job.options]
     for job in with_lock:  # it is now held through the rollback
+        jobs.read_whole_options(job)
         job.options = {**job.options, "workflow_lock": job.options["lock"]}
         del job.options["lock"]
         job.options_text = dump_options(job.options)
