@@ -250,6 +250,8 @@ def _waiting_for(
             code_gates.explanation(record.value) for record in records if record.kind == RecordKind.MISMATCH
         ]
         return ": ".join(["a worker whose code fits", *explanations])
+    if kind == "cascade":
+        return "a large cancellation or retry to be completed"
     if kind == "exclusive":
         return "another run of its schedule"
     awaited = [
