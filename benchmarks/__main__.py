@@ -19,6 +19,7 @@ BENCHMARKS = {
     "long-lived": "streams, messages beside DBOS, 10,000 restarts, and onward replay",
     "preload": "replacing a runner of an app that takes 5 s to import, with and without --preload",
     "limits": "other jobs' rate with 100,000 blocked on one limit key",
+    "tenants": "turns and weights between tenants, a raised limit, and a breaker in an outage",
     "capacity": "connections of 20 busy workers on a default server, and disk space for a job",
     "soak": "2,000 jobs a second on PostgreSQL, with pruning",
     "schedules": "start lateness and idle CPU with 10,000 schedules",

@@ -28,7 +28,7 @@ BREAKAGES = {
     ),
     "recovery": Breakage(
         "nobody takes back the jobs of a dead worker",
-        r"(?s)(def rescue\(tx\b.*?:\n)",
+        r"(?s)(def rescue\(\s*tx\b.*?:\n)",
         r"\1    return []\n",
         1,
         ("no acknowledged job is lost",),

@@ -1,4 +1,4 @@
-"""The program that uses Onward: it enqueues, sends, signals, cancels, and resolves doubts."""
+"""The program that uses Onward: it enqueues, sends, signals, cancels, holds jobs, and resolves doubts."""
 
 import contextlib
 import heapq
@@ -48,7 +48,8 @@ class WorkloadClient:
         self._random = random.Random(f"work {seed}")
         self._numbers, self._plain_numbers = itertools.count(), itertools.count()
         self._delayed_actions: list[DelayedAction] = []
-        self._lock = threading.Lock()
+        self._lock, self._holding = threading.Lock(), threading.Event()
+        self._plain_batches = 0
         self.acknowledged = 0  # plain jobs
 
     def start_schedules(self) -> None:
@@ -61,8 +62,13 @@ class WorkloadClient:
 
     def enqueue_plain(self, count: int) -> None:
         cases = [f"plain-{next(self._plain_numbers)}" for _ in range(count)]
+        # Every other batch has tenants, so that workers claim both with and without turns.
+        names = (None, "x", "y") if self._plain_batches % 2 else (None,)
+        tasks = itertools.cycle([workload.plain.using(tenant=name) for name in names])
+        calls = [task.bind(case) for case, task in zip(cases, tasks, strict=False)]
+        self._plain_batches += 1
         with contextlib.suppress(DatabaseUnavailable):  # not acknowledged, so they may or may not exist
-            for case, job in zip(cases, app.enqueue_many(map(workload.plain.bind, cases)), strict=True):
+            for case, job in zip(cases, app.enqueue_many(calls), strict=True):
                 ledger.note(case, "acknowledged", job=job.id)
             self.acknowledged += len(cases)
 
@@ -70,18 +76,47 @@ class WorkloadClient:
         """Enqueues one case under a key, retrying until it gets an answer. Now and then it enqueues twice."""
         (kind,) = self._random.choices(list(settings.MIX), list(settings.MIX.values()))
         case = f"{kind}-{next(self._numbers)}"
-        call, lock = self._call(case, kind)
+        tenant = self._random.choice(settings.TENANTS)
+        call, lock = self._call(case, kind, tenant)
+        if kind in ("tenanted", "guarded") and self._random.random() < settings.HOLD_CHANCE:
+            self._hold(case, kind, tenant)
         for _ in range(2 if self._random.random() < 0.1 else 1):
             job = retry_through_outage(lambda: call.enqueue(key=case, lock=lock))
             ledger.note(case, "acknowledged", job=job.id)
-        if action := {"listener": _signal, "booking": _cancel, "mailbox": _send, "repeated": _run_again}.get(
-            kind
-        ):
-            due = time.monotonic() + self._random.uniform(0, 1.5)
-            with self._lock:
-                heapq.heappush(self._delayed_actions, DelayedAction(due, case, partial(action, case, job)))
+        actions = {"listener": _signal, "booking": _cancel, "mailbox": _send, "repeated": _run_again}
+        if action := actions.get(kind):
+            self._soon(case, partial(action, case, job))
 
-    def _call(self, case: str, kind: str) -> tuple[Call[Any], str | None]:
+    def _soon(self, case: str, action: Callable[[], None]) -> None:
+        due = time.monotonic() + self._random.uniform(0, 1.5)
+        with self._lock:
+            heapq.heappush(self._delayed_actions, DelayedAction(due, case, action))
+
+    def _hold(self, case: str, kind: str, tenant: str) -> None:
+        """Pauses the tenant, sets the limit to 0 or opens the breaker, and takes that back a little later."""
+        hold, lift = self._random.choice(
+            [
+                (partial(app.tenants.pause, tenant), partial(app.tenants.resume, tenant)),
+                (partial(app.limits.set, kind, 0), partial(app.limits.reset, kind))
+                if kind == "tenanted"
+                else (partial(app.breakers.open, "gateway"), partial(app.breakers.close, "gateway")),
+            ]
+        )
+        if self._holding.is_set():  # one at a time, or one's end would lift another
+            return
+        self._holding.set()
+        retry_through_outage(partial(app.tenants.set, tenant, self._random.randint(1, 3)))
+        retry_through_outage(hold)
+        ledger.note(case, "held")
+
+        def end() -> None:
+            ledger.note(case, "lifted")
+            retry_through_outage(lift)
+            self._holding.clear()
+
+        self._soon(case, end)
+
+    def _call(self, case: str, kind: str, tenant: str) -> tuple[Call[Any], str | None]:
         choose, slow = self._random.choice, self._random.random() < 0.04
         if kind == "saga":
             return workload.saga(case, choose([None, None, "do 2b", "do 3"]), slow), None
@@ -92,6 +127,10 @@ class WorkloadClient:
             ), None
         if kind in ("limited", "rated"):
             return task.bind(case, kind, slow and kind == "limited"), None
+        if kind == "tenanted":
+            return task.bind(case, tenant, slow), None
+        if kind == "guarded":
+            return task.bind(case, tenant), None
         if kind in ("mutex", "locked"):
             resource = f"{kind} {choose('ab')}"
             return task.bind(case, resource, slow), resource if kind == "locked" else None

@@ -5,6 +5,9 @@ SLOW = 2.5 * LEASE  # a call that outlasts a lease, and so can still be in fligh
 
 LIMIT = 2
 RATE, RATE_WINDOW = 10, 2.0
+TENANTS = ("a", "b", "c")
+OUTAGE, OUTAGE_EVERY = 1.5, 6.0  # of the service behind the breaker, by the clock
+HOLD_CHANCE = 0.15  # that the operator holds a case's tenant, limit or breaker just before its enqueue
 DOOMED_RETRIES = 2
 MARATHON_LAPS = 6
 MESSAGES_SENT, MESSAGES_READ, MESSAGES_A_RUN = 8, 6, 3
@@ -24,6 +27,8 @@ MIX = {
     "repeated": 0.5,
     "stalling": 0.1,
     "booking": 2,
+    "tenanted": 3,
+    "guarded": 3,
     "flaky": 2,
     "fragile": 2,
     "doomed": 1,

@@ -6,7 +6,7 @@ A step's name begins with its kind, by which the checker knows what was promised
 import time
 from functools import partial
 
-from onward import Abort, App, Call, Context, Limit, Rate, Retry, chain, group
+from onward import Abort, App, Breaker, Call, Context, Limit, Rate, Retry, chain, group
 from torture import settings
 from torture.world import QUICK, AttemptRecorder, ledger
 
@@ -207,6 +207,17 @@ limited = task(name="limited", limit=Limit(settings.LIMIT))(_occupy)
 mutex = task(name="mutex", limit=Limit(1, per="resource"))(_occupy)
 rated = task(name="rated", rate=Rate(settings.RATE, settings.RATE_WINDOW))(_occupy)
 locked = task(name="locked")(_occupy)
+tenanted = task(name="tenanted", tenant="resource", limit=Limit(settings.LIMIT))(_occupy)
+gateway = Breaker("gateway", on=ConnectionError, failures=3, probe_after=0.2)
+
+
+@task(name="guarded", tenant="resource", breaker=gateway)
+def guarded(ctx: Context, case: str, resource: str) -> int:
+    with AttemptRecorder(ctx, case) as recorder:
+        if time.time() % settings.OUTAGE_EVERY < settings.OUTAGE:
+            raise ConnectionError("the service is down")
+        recorder.call("gateway")
+        return ctx.attempt
 
 
 @task(name="tick")

@@ -122,3 +122,9 @@ def test_each_breakage_still_fits_the_source(name, tmp_path):
     for path in (tmp_path / "onward" / "store").rglob("*.py"):
         compile(path.read_text(), path, "exec")
     assert set(BREAKAGES[name].caught_by) <= RULES.keys()
+
+
+@pytest.mark.parametrize(("started", "violations"), [(2, 1), (4, 0)])
+def test_a_held_job_may_start_only_after_its_hold_is_lifted(started, violations):
+    timeline = f"1 guarded-1 1 held\n3 guarded-1 1 lifted\n{started} guarded-1 1 start"
+    assert len(list(limits.held_jobs_wait(evidence_of(timeline)))) == violations

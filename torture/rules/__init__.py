@@ -18,6 +18,7 @@ RULES = {
     "a copy runs afresh": messages.copies_run_afresh,
     "no limit or lock is exceeded": limits.limits_hold,
     "no rate is exceeded": limits.rates_hold,
+    "no held job starts": limits.held_jobs_wait,
     "workflows run in order": rollbacks.stages_keep_their_order,
     "cancelled code has stopped": rollbacks.cancelled_code_has_stopped,
     "rollbacks are complete": rollbacks.rollbacks_are_complete,

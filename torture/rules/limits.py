@@ -1,5 +1,6 @@
-"""Limits, locks and rates hold across all workers."""
+"""Limits, locks, rates, pauses and breakers hold across all workers."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,7 +22,7 @@ class Hold(NamedTuple):
 
 def limits_hold(evidence: Evidence) -> Iterator[Violation]:
     for resource, holds in _holds(evidence).items():
-        size, inside = settings.LIMIT if resource == "limited" else 1, list[Hold]()
+        size, inside = settings.LIMIT if resource in ("limited", "tenanted") else 1, list[Hold]()
         for newest, until in sorted(holds, key=lambda hold: hold.start.time):
             inside = [hold for hold in inside if hold.until > newest.time] + [Hold(newest, until)]
             if len(inside) <= size:
@@ -40,12 +41,21 @@ def limits_hold(evidence: Evidence) -> Iterator[Violation]:
 def _holds(evidence: Evidence) -> dict[str, list[Hold]]:
     """Returns the holds on each limit or lock, by its name."""
     holds = defaultdict(list)
-    for case in evidence.cases_of("limited", "mutex", "locked"):
+    for case in evidence.cases_of("limited", "mutex", "locked", "tenanted"):
         for first in case.of("start") if case.main else ():
             last = max(entry.time for entry in case.entries if entry.run == first.run)
             _, resource, *_ = case.main.args
-            holds[resource].append(Hold(first, last))
+            holds[case.kind if case.kind == "tenanted" else resource].append(Hold(first, last))
     return holds
+
+
+def held_jobs_wait(evidence: Evidence) -> Iterator[Violation]:
+    """A job that is enqueued under a pause, a limit of 0 or an open breaker starts only after that."""
+    for case in evidence.cases_of("tenanted", "guarded"):
+        lifted = min((entry.time for entry in case.of("lifted")), default=math.inf)
+        for start in case.of("start") if case.of("held") else ():
+            if start.time < lifted:
+                yield Violation(case.name, f"it started at {start.time:.3f}, and was held until {lifted:.3f}")
 
 
 def rates_hold(evidence: Evidence) -> Iterator[Violation]:

@@ -39,6 +39,7 @@ from onward.text.parse import parse_deadline, parse_due_time, parse_value
 @click.option("--unique", help="While a job that holds this is unfinished, return it instead.")
 @click.option("--replace", help="Overwrite the job that holds this, if it has not started.")
 @click.option("--lock", help="Take turns with the jobs that have the same lock.")
+@click.option("--tenant", type=NAME, help="Whose job it is.")
 @json_option
 @with_app
 def enqueue(

@@ -94,6 +94,7 @@ class _JobPrinter:
             "Progress": info.progress
             and f"{_progress_bar(info.progress)}  {info.progress.message or ''}".rstrip(),
             "Queue": f"{info.queue}, priority {info.priority}" if info.priority else info.queue,
+            "Tenant": info.tenant,
             "Labels": ", ".join(info.labels),
             "Schedule": info.schedule and f"{info.schedule}{scheduled_for}",
             "Run": info.run > 1 and f"{info.run:,}, after ctx.restart",

@@ -27,7 +27,7 @@ FORM_BULK_TIMEOUT, API_BULK_TIMEOUT = 1.0, 10.0  # how long one request works on
 MAX_IDS = 1000
 
 _TOTALS = ("done", "with_them", "cancelled", "already", "refused")
-_NAMED_OPTIONS = ("queue", "key", "unique", "replace", "lock")
+_NAMED_OPTIONS = ("queue", "key", "unique", "replace", "lock", "tenant")
 _TIMED_OPTIONS: dict[str, Callable[[str], object]] = {
     "delay": parse.parse_duration,
     "timeout": parse.parse_duration,

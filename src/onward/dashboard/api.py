@@ -9,7 +9,7 @@ from onward.client.operations.confirmation import SeenSchedule
 from onward.dashboard import actions
 from onward.dashboard.counts import JobCounts
 from onward.dashboard.data import DashboardData
-from onward.dashboard.params import FILTER_NAMES, Params
+from onward.dashboard.params import DEFAULT_PAGE_SIZE, FILTER_NAMES, Params
 from onward.model.info import ScheduleInfo
 from onward.model.metrics import HISTOGRAM_BOUNDS
 from onward.model.retry import Retry
@@ -26,13 +26,8 @@ from onward.text import parse
 
 E = TypeVar("E", bound=StrEnum)
 
-DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE = 50, 1000
 KEYS_PER_LIMIT = 5  # where every limit is listed
 NEXT_RUNS = 5
-
-
-def _page_size(params: Params) -> int:
-    return params.number("limit", 1, MAX_PAGE_SIZE) or DEFAULT_PAGE_SIZE
 
 
 def overview(data: DashboardData, params: Params) -> object:
@@ -55,7 +50,7 @@ def history(data: DashboardData, params: Params) -> object:
 def jobs(data: DashboardData, params: Params) -> object:
     """Returns a page of the jobs that match the filters."""
     params.allow_only(*FILTER_NAMES, "limit", "before")
-    found, older = data.jobs(params.job_filter(), _page_size(params), params.cursor())
+    found, older = data.jobs(params.job_filter(), params.page_size(), params.cursor())
     return {"jobs": found, "next": older}
 
 
@@ -91,14 +86,14 @@ def preview_action(action: JobAction, data: DashboardData, params: Params, *othe
 def failures(data: DashboardData, params: Params) -> object:
     """Returns a page of failed jobs, grouped by cause."""
     params.allow_only("limit", "before")
-    page = data.failures(data.counts(), params.start("before"), _page_size(params))
+    page = data.failures(data.counts(), params.start("before"), params.page_size())
     return {"groups": page.groups, "complete": page.complete, "next": page.next}
 
 
 def events(data: DashboardData, params: Params) -> dict[str, Any]:
     """Returns a page of undelivered events."""
     params.allow_only("listener", "limit", "before")
-    listener, limit, before = params.text("listener"), _page_size(params), params.cursor()
+    listener, limit, before = params.text("listener"), params.page_size(), params.cursor()
     found = data.read(lambda tx: undelivered_events.list_events(tx, listener, before, limit + 1))
     count, version = confirmation.events_version(data.app, listener)
     return {
@@ -113,7 +108,7 @@ def workflows(data: DashboardData, params: Params, default_size: int = DEFAULT_P
     """Returns a page of the workflows with the given phases and verdicts."""
     params.allow_only("phase", "verdict", "limit", "before")
     phases, verdicts = _choices(params, "phase", Phase), _choices(params, "verdict", Verdict)
-    limit = _page_size(params) if "limit" in params else default_size
+    limit = params.page_size() if "limit" in params else default_size
     found, older = data.read(lambda tx: list_workflows(tx, phases, verdicts, limit, params.cursor()))
     return {"workflows": found, "next": older}
 
@@ -143,7 +138,7 @@ def schedules(data: DashboardData, params: Params) -> dict[str, Any]:
     """Returns a page of schedules, in order of name."""
     params.allow_only("limit", "after", "after_app")
     after = params.text("after", exact=True) or "", params.text("after_app", exact=True) or ""
-    found, last = data.schedules(after, _page_size(params))
+    found, last = data.schedules(after, params.page_size())
     return {
         "schedules": found,
         "unserved": _unserved(data, found),
@@ -159,7 +154,7 @@ def _unserved(data: DashboardData, found: list[ScheduleInfo]) -> list[str | None
 
 def schedule(data: DashboardData, params: Params, name: str) -> dict[str, Any]:
     """Returns one schedule, its next slots, and a page of its runs."""
-    app, limit = actions.schedule_app(params, "limit", "before"), _page_size(params)
+    app, limit = actions.schedule_app(params, "limit", "before"), params.page_size()
     before = params.number("before", 1, 10**12 - 1) or 10**12
     (found,), next_runs, runs = data.app.schedules._read(
         name,
@@ -200,7 +195,7 @@ def limits(data: DashboardData, params: Params) -> dict[str, Any]:
     With `id`, it returns a page of one limit's keys, and no locks. Otherwise `start` pages through the locks.
     """
     params.allow_only("id", "limit", "start")
-    only, size, start = params.text("id", exact=True), _page_size(params), params.start()
+    only, size, start = params.text("id", exact=True), params.page_size(), params.start()
     if only is not None:
         found = data.read(lambda tx: limits_in_use(tx, size, only, start))
         older = found.items[0].next if found.items else None

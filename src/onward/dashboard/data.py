@@ -17,6 +17,7 @@ from onward.model.task_spec import TaskSpec
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
 from onward.store.queries import causes, queues, search, undelivered_events, workers, workflows
+from onward.store.queries.controls import breakers, tenants
 from onward.store.queries.counts import TaskQueueCount
 from onward.store.queries.pages import attention
 from onward.store.queries.search import JobFilter
@@ -49,6 +50,8 @@ class Attention:
     paused_queues: list[str]
     broken_schedules: list[tuple[str, str, str]]  # name, app and problem
     undelivered_events: UndeliveredCounts
+    open_breakers: list[breakers.BreakerCount]
+    paused_tenants: int
 
 
 class FailurePage(NamedTuple):
@@ -72,6 +75,7 @@ class DashboardData:
         self._latest_failures = Cached(partial(self.read, causes.latest_failures))
         self._all_failures = Cached(lambda: causes.all_failures(app.database), FAILURES_TTL_FACTOR)
         self._undelivered = Cached(partial(self.read, undelivered_events.counts))
+        self._tenant_totals = Cached(partial(self.read, tenants.totals))
         self._history = {
             span: Cached(partial(self.read, partial(charts.history, span))) for span in charts.SPANS
         }
@@ -86,6 +90,7 @@ class DashboardData:
         self._latest_failures.expire()
         self._all_failures.forget()
         self._undelivered.expire()
+        self._tenant_totals.expire()
 
     def counts(self) -> JobCounts:
         """Returns the number of jobs in each state."""
@@ -95,6 +100,15 @@ class DashboardData:
         """Counts the undelivered events: afresh while they are few, and from a cache when they are many."""
         capped = self.read(lambda tx: undelivered_events.counts(tx, COUNT_CAP))
         return capped if sum(capped) < COUNT_CAP else self._undelivered.get()
+
+    def tenant_totals(self, counts: JobCounts) -> tenants.TenantTotals | None:
+        """Counts the tenants. If many jobs wait a thread does that, and the answer is None until it has."""
+        due = {State.QUEUED, State.WAITING}
+        if not due.isdisjoint(counts.capped):
+            return self._tenant_totals.latest()
+        if any(counts.of(state).jobs for state in due):
+            return self._tenant_totals.get()
+        return tenants.TenantTotals(0, None, self.read(tenants.count_paused))
 
     def history(self, span: str | None) -> list[charts.Period]:
         """Returns the periods that the charts show for a span such as `3h`."""
@@ -173,5 +187,7 @@ class DashboardData:
                 paused_queues=sorted(queues.paused_queues(tx)),
                 broken_schedules=attention.broken_schedules(tx, MAX_ATTENTION_ITEMS),
                 undelivered_events=undelivered,
+                open_breakers=[each for each in breakers.count_not_closed(tx) if each.state == "open"],
+                paused_tenants=tenants.count_paused(tx),
             )
         )

@@ -8,9 +8,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from onward.dashboard.caching import Cached
+from onward.dashboard.counts import JobCounts
 from onward.dashboard.data import DashboardData
 from onward.model.metrics import HISTOGRAM_BOUNDS
 from onward.model.states import Outcome, State
+from onward.store.concurrency import gates
+from onward.store.queries.controls import breakers
 from onward.store.queries.metrics import Amounts, totals_by_task_queue
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -81,6 +84,47 @@ class _GaugeCollector(Collector):
             yield GaugeMetricFamily(
                 "onward_unserved_jobs", "Queued jobs that no live worker can run.", unserved
             )
+        yield from _tenant_gauges(self._data, counts)
+        yield from _breaker_gauges(self._data)
+        yield _limit_gauge(self._data)
+
+
+def _tenant_gauges(data: DashboardData, counts: JobCounts) -> Iterator[Metric]:
+    """No gauge has a label for each tenant, as there may be a million."""
+    if (totals := data.tenant_totals(counts)) is None:
+        return
+    by_state = GaugeMetricFamily("onward_tenants", "Tenants that wait or are paused.", labels=["state"])
+    by_state.add_metric(["waiting"], totals.waiting)
+    by_state.add_metric(["paused"], totals.paused)
+    yield by_state
+    if totals.oldest_due is not None:
+        description = "When the oldest queued or held job of a tenant that is not paused fell due."
+        yield GaugeMetricFamily("onward_tenant_oldest_due_timestamp_seconds", description, totals.oldest_due)
+
+
+def _breaker_gauges(data: DashboardData) -> Iterator[Metric]:
+    by_state = GaugeMetricFamily(
+        "onward_breakers", "How many of a breaker's keys are in a state.", labels=["breaker", "state"]
+    )
+    next_probe = GaugeMetricFamily(
+        "onward_breaker_next_probe_timestamp_seconds", "When it next probes.", labels=["breaker"]
+    )
+    specs = data.tasks().values()
+    for count in data.read(lambda tx: breakers.count_each(tx, specs)):
+        by_state.add_metric([count.name, count.state], count.keys)
+        if count.next_probe_at is not None:
+            next_probe.add_metric([count.name], count.next_probe_at)
+    yield from (by_state, next_probe)
+
+
+def _limit_gauge(data: DashboardData) -> Metric:
+    description = "The number of a limit or rate, with its override for all keys."
+    family = GaugeMetricFamily("onward_limit_size", description, labels=["kind", "name"])
+    declared = {f"{each.option}:{each.name}": each for task in data.tasks().values() for each in task.gates}
+    sizes = data.read(lambda tx: gates.ask_sizes(tx, declared)())
+    for gate, limit in declared.items():
+        family.add_metric([limit.option, limit.name], sizes[gate].size if gate in sizes else limit.size)
+    return family
 
 
 class _TotalsCollector(Collector):

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 MAX_BODY_BYTES = MAX_BYTES + 1024 * 1024
 MAX_FIELDS = 2000
+DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE = 50, 1000
 FILTER_NAMES = (
     "state",
     "id",
@@ -145,6 +146,10 @@ class Params:
         if self.from_form:
             return _parse_json(self.required(name), name, typed_arguments.parse_json)
         return _parse_json(self._body, "the body", typed_arguments.parse_json)[name]
+
+    def page_size(self) -> int:
+        """Returns `limit`, the length of a page of a list."""
+        return self.number("limit", 1, MAX_PAGE_SIZE) or DEFAULT_PAGE_SIZE
 
     def start(self, name: str = "start") -> int:
         """Returns the position at which a page of a list starts."""

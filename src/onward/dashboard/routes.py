@@ -11,11 +11,12 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from onward.dashboard import actions, api, messages, metrics, responses
+from onward.dashboard import actions, api, controls, messages, metrics, responses
 from onward.dashboard.auth import AccessMiddleware, AccessPolicy
 from onward.dashboard.counts import JobCounts
 from onward.dashboard.data import DashboardData
 from onward.dashboard.pages import bulk, general, job, jobs, schedules, workflows
+from onward.dashboard.pages import controls as control_pages
 from onward.dashboard.params import Params, read_body
 from onward.dashboard.responses import Page
 from onward.dashboard.templating import ASSETS
@@ -43,6 +44,9 @@ PAGES: dict[str, Handler] = {
     "/backfill": schedules.backfill,
     "/queues": general.queues,
     "/limits": general.limits,
+    "/overrides": control_pages.overrides,
+    "/tenants": control_pages.tenants,
+    "/breakers": control_pages.breakers,
     "/tasks": general.tasks,
     "/workers": general.workers,
     "/enqueue": general.enqueue,
@@ -66,6 +70,9 @@ READS: dict[str, Handler] = {
     "/backfill": api.backfill,
     "/queues": api.queues,
     "/limits": api.limits,
+    "/overrides": controls.overrides,
+    "/tenants": controls.tenants,
+    "/breakers": controls.breakers,
     "/tasks": api.tasks,
     "/workers": api.workers,
 }
@@ -86,6 +93,13 @@ CHANGES: dict[str, Handler] = {
     "/events/discard": partial(actions.act_on_events, "discard"),
     "/queues/{name:path}/pause": actions.pause_queue,
     "/queues/{name:path}/resume": actions.resume_queue,
+    "/tenants/{name:path}/pause": controls.pause_tenant,
+    "/tenants/{name:path}/resume": controls.resume_tenant,
+    "/tenants/{name:path}/weight": controls.set_weight,
+    "/limits/{name:path}/set": controls.set_limit,
+    "/limits/{name:path}/reset": controls.reset_limit,
+    "/breakers/{name:path}/open": controls.open_breaker,
+    "/breakers/{name:path}/close": controls.close_breaker,
     "/workers/{name:path}/stop": actions.stop_worker,
     "/schedules/{name:path}/pause": actions.pause_schedule,
     "/schedules/{name:path}/resume": actions.resume_schedule,

@@ -92,6 +92,7 @@ class InlineWorker:
         try:
             self.announce()
             self._claim_config.mismatches.clear()  # the test may have changed a class since the last run
+            self._claim_config.turn_keeper.restart()  # so that like runs start their jobs in one order
             with self.lifespans.running():
                 yield
         finally:

@@ -166,6 +166,26 @@ def test_hot_statements_read_only_what_they_need(driver, url, statistics, monkey
     check_the_work(driver, url, statistics, monkeypatch)
 
 
+@pytest.mark.parametrize("statistics", ["none", "fresh"])
+def test_turns_read_neither_a_flood_nor_the_tenants_behind_it(driver, url, statistics, monkeypatch):
+    limited = driver.app.task(name="limited", limit=Limit(2))(lambda: None)
+    tenants = ["flood"] * EACH + [f"idle {n}" for n in range(EACH)]
+    driver.app.enqueue_many(limited.using(tenant=name).bind() for name in tenants)
+    running = []
+    while driver.app.counts()["queued"]:
+        running += driver.claim(1000)
+    driver.app.enqueue_many(driver.work.using(tenant=name).bind() for name in tenants)
+    if statistics == "fresh":
+        servers.sql(url, "ANALYZE")
+    driver.close()
+    driver.succeed(running.pop(), *driver.claim(2))  # the first look past dead entries marks them
+    with metered(driver, monkeypatch) as work:
+        driver.succeed(running.pop())
+        assert len(driver.claim(4)) == 4
+    most = MOST_WORK[driver.app.location.dialect]
+    assert not [f"{amount}: {' '.join(sql.split())}" for sql, amount in work.items() if amount > most]
+
+
 def test_so_do_statements_that_are_not_prepared(direct_postgres_url, monkeypatch):
     with contextlib.closing(StoreDriver(f"{direct_postgres_url}?prepare=off")) as driver:
         check_the_work(driver, direct_postgres_url, "of a small table", monkeypatch)

@@ -9,7 +9,7 @@ from onward.model.tenants import TenantInfo, checked_name, checked_weight
 from onward.store.concurrency import tenants
 from onward.store.db.transaction import Transaction
 from onward.store.jobs.unit_of_work import UnitOfWork
-from onward.store.queries.controls.tenants import list_tenants
+from onward.store.queries.controls.tenants import describe, oldest_due_by_name
 
 TenantName = str | int | UUID
 
@@ -47,16 +47,14 @@ class Tenants(Control):
     def get(self, name: TenantName) -> TenantInfo:
         """Describes one tenant. Any name is a tenant's, even if it has never had a job."""
         tenant = checked_name(name)
-        found = self._app.database.read(lambda tx: list_tenants(tx, tenant, 1))
-        is_stored = found and found[0].name == tenant
-        return found[0] if is_stored else TenantInfo(tenant, 1, False, 0, 0, 0, None)
+        return self._app.database.read(lambda tx: describe(tx, [tenant]))[0]
 
     def list(self) -> builtins.list[TenantInfo]:
         """Describes the tenants that have due or running jobs, a weight or a pause, in order of name."""
 
         def read(tx: Transaction, after: str) -> dict[str, TenantInfo]:
-            # No name holds a control character, so this is the first text after the last name.
-            return {tenant.name: tenant for tenant in list_tenants(tx, after + "\x01", PAGE_SIZE)}
+            names = [*oldest_due_by_name(tx, after, PAGE_SIZE)]
+            return dict(zip(names, describe(tx, names), strict=True))
 
         return self._read_pages(read)
 

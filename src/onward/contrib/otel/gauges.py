@@ -12,6 +12,7 @@ from opentelemetry.metrics import CallbackOptions, Meter, Observation
 from onward.contrib.otel.conventions import QUEUE, Attributes
 from onward.model.errors import OnwardError
 from onward.store.queries import metrics, undelivered_events
+from onward.store.queries.controls import breakers, tenants
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -20,6 +21,7 @@ CACHE_SECONDS = 1.0  # so that one collection of metrics reads the database once
 
 DEPTH, AGE, ATTEMPTS = "onward.queue.depth", "onward.queue.age", "onward.attempts"
 UNDELIVERED = "onward.events.undelivered"
+TENANTS, TENANT_AGE, BREAKERS = "onward.tenants", "onward.tenant.age", "onward.breakers"
 
 
 class Gauges:
@@ -35,6 +37,12 @@ class Gauges:
         meter.create_observable_gauge(
             UNDELIVERED, [self._callback(UNDELIVERED)], "{event}", "Events that a listener has not heard"
         )
+        for name, unit, description in (
+            (TENANTS, "{tenant}", "Tenants that wait or are paused"),
+            (TENANT_AGE, "s", "The longest wait of a tenant that is not paused"),
+            (BREAKERS, "{key}", "How many of a breaker's keys are in a state"),
+        ):
+            meter.create_observable_gauge(name, [self._callback(name)], unit, description)
         meter.create_observable_counter(
             ATTEMPTS, [self._callback(ATTEMPTS)], "{attempt}", "Attempts by all workers, by outcome"
         )
@@ -66,6 +74,13 @@ def _read(app: "App") -> Iterator[tuple[str, float, Attributes]]:
         yield AGE, max(0.0, age), {QUEUE: queue.name}
     for label, count in app.database.read(undelivered_events.counts)._asdict().items():
         yield UNDELIVERED, count, {"onward.state": label}
+    totals = app.database.read(tenants.totals)
+    yield TENANTS, totals.waiting, {"onward.state": "waiting"}
+    yield TENANTS, totals.paused, {"onward.state": "paused"}
+    yield TENANT_AGE, 0.0 if totals.oldest_due is None else max(0.0, time.time() - totals.oldest_due), {}
+    specs = [task.spec for task in app.tasks.values()]
+    for each in app.database.read(lambda tx: breakers.count_each(tx, specs)):
+        yield BREAKERS, each.keys, {"onward.breaker": each.name, "onward.state": each.state}
     for task, name, measure, amount in app.database.read(metrics.totals):
         kind, _, outcome = measure.partition(":")
         if kind == "outcome":

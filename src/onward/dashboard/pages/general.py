@@ -12,6 +12,7 @@ from onward.dashboard.responses import Page
 from onward.model.deliveries import MAX_TRIES
 from onward.model.states import State
 from onward.store.queries import undelivered_events
+from onward.store.queries.controls.breakers import count_not_closed
 from onward.store.queries.limits import MAX_RANKED, MAX_WAITING
 from onward.store.queries.pages.attention import count_stuck_rollbacks
 from onward.store.queries.workers import with_running
@@ -28,6 +29,7 @@ def layout_context(data: DashboardData, counts: JobCounts) -> dict[str, Any]:
         "counts": counts,
         "live_workers": len(data.live_workers()),
         "stuck_rollbacks": data.read(count_stuck_rollbacks),
+        "open_breakers": sum(each.keys for each in data.read(count_not_closed) if each.state == "open"),
         "undelivered": data.undelivered_counts(),
         "database": location.dialect.display_name,
         "database_name": str(location).rpartition("/")[2],

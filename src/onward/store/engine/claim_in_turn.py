@@ -34,12 +34,16 @@ class TurnKeeper:
 
     def __init__(self, worker: str, tasks: Mapping[str, TaskSpec]) -> None:
         self._worker, self._tasks = worker, tasks
-        self._turns = {False: Turns(), True: Turns()}  # by `is_async`
-        self._async_first = False
+        self.restart()
         self._has_many_tenants = False  # more than the last claim has read
         self._top_weight = self._shares_seen = 1
         # For each job of the last claim: the most jobs of one tenant, and the most tenants of one task queue.
         self._job_ratio = self._tenant_ratio = 1.0
+
+    def restart(self) -> None:
+        """Gives the turn back to the first tenant."""
+        self._turns = {False: Turns(), True: Turns()}  # by `is_async`
+        self._async_first = False
 
     def _is_async(self, task_queue: TaskQueue) -> bool:
         return self._tasks[task_queue[0]].is_async

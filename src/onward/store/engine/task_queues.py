@@ -16,10 +16,11 @@ from onward.store.jobs import code_gates, state_sql
 _NEXT = """
 SELECT {column} FROM onward_jobs WHERE state = 'queued' AND {after} ORDER BY task, queue LIMIT 1
 """
+# It looks for a job with a tenant from the newest end, as the entries of claimed jobs lie at the other.
 _READY = f"""{code_gates.GATES_CTE}
 SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = queues.queue), NULL, (
     SELECT 1 FROM onward_jobs WHERE tenant <> '' AND state = 'queued' AND task = queues.task
-    AND queue = queues.queue LIMIT 1
+    AND queue = queues.queue ORDER BY due_at DESC, id DESC LIMIT 1
 )
 FROM queues WHERE queue IS NOT NULL
 UNION ALL

@@ -63,7 +63,7 @@ SELECT name, holder, (SELECT 1 FROM onward_workflows w WHERE w.id = holder AND w
     FROM {names} n
 ) held
 """
-_EACH_NAME = {"sqlite": "json_each(?)", "postgres": "(SELECT unnest(?::text[]) AS value)"}
+EACH_NAME = {"sqlite": "json_each(?)", "postgres": "(SELECT unnest(?::text[]) AS value)"}
 
 
 @dataclass(slots=True)
@@ -177,7 +177,7 @@ def _next_start(start: int, size: int, in_window: int, more_windows: bool) -> in
 def _add_holders(tx: Transaction, keys: dict[str, KeyUse]) -> None:
     first = f"SELECT job_id FROM onward_holds WHERE gate = n.value AND {_HELD} LIMIT {MAX_HOLDERS}"
     sql = (
-        f"SELECT n.value, j.id FROM {_EACH_NAME[tx.dialect]} n "
+        f"SELECT n.value, j.id FROM {EACH_NAME[tx.dialect]} n "
         f"JOIN onward_jobs j ON {among(tx.dialect, 'j.id', first)} ORDER BY j.id"
     )
     for gate, job_id in tx.query(sql, list(keys), tx.now) if keys else ():
@@ -213,7 +213,7 @@ def locks_in_use(tx: Transaction, size: int, start: int = 0) -> Ranked[LockUse]:
     ranked = sorted(rows[:MAX_RANKED], key=lambda row: -row[1])
     contenders: dict[str, int] = dict(ranked[start - window_start :][:size])
     held = (
-        tx.query(_HOLDERS_OF_LOCKS.format(names=_EACH_NAME[tx.dialect]), list(contenders))
+        tx.query(_HOLDERS_OF_LOCKS.format(names=EACH_NAME[tx.dialect]), list(contenders))
         if contenders
         else []
     )

@@ -247,7 +247,8 @@ CREATE INDEX onward_jobs_claim ON onward_jobs (task, queue, priority DESC, tenan
 DROP INDEX onward_jobs_gate;
 CREATE INDEX onward_jobs_gate ON onward_jobs (gate, priority DESC, tenant, due_at, id) WHERE gate IS NOT NULL;
 -- These two hold only jobs that have a tenant. The first tells a claim whether there are turns to take.
-CREATE INDEX onward_jobs_tenant_queues ON onward_jobs (task, queue) WHERE tenant <> '' AND state = 'queued';
+CREATE INDEX onward_jobs_tenant_queues ON onward_jobs (task, queue, due_at, id)
+    WHERE tenant <> '' AND state = 'queued';
 CREATE INDEX onward_jobs_tenant ON onward_jobs (tenant, state, due_at)
     WHERE tenant <> '' AND (state = 'queued' OR state = 'running' OR gate IS NOT NULL);
 -- Whose turn it is among the jobs that wait here, as JSON. NULL until one has a tenant.

@@ -32,7 +32,7 @@ _KEYS = _STATES.format(
     f"SELECT * FROM onward_breakers WHERE gate > ? AND {_IS_LISTED_KEY} ORDER BY gate LIMIT ? OFFSET ?"
 )
 _COUNTS = f"""
-SELECT name, state, count(*), min(probe_at), min(opened_at) FROM onward_breakers
+SELECT name, state, count(*), min(probe_at) FROM onward_breakers
 WHERE state <> 'closed' AND ({_IS_WHOLE} OR {_IS_LISTED_KEY}) GROUP BY name, state
 """
 
@@ -44,7 +44,6 @@ class BreakerCount(NamedTuple):
     state: str
     keys: int
     next_probe_at: float | None
-    opened_at: float  # the earliest
 
 
 def tasks_by_breaker(specs: Iterable[TaskSpec]) -> dict[str, list[TaskSpec]]:
@@ -59,6 +58,16 @@ def tasks_by_breaker(specs: Iterable[TaskSpec]) -> dict[str, list[TaskSpec]]:
 def count_not_closed(tx: Transaction) -> list[BreakerCount]:
     """Counts the breakers and keys that are open or recovering."""
     return list(map(BreakerCount._make, tx.query(_COUNTS)))
+
+
+def count_each(tx: Transaction, specs: Iterable[TaskSpec]) -> list[BreakerCount]:
+    """Like `count_not_closed`, with zeros for the other states and breakers, so that a gauge has no gap."""
+    zeros = {
+        (name, str(state)): BreakerCount(name, str(state), 0, None)
+        for name in tasks_by_breaker(specs)
+        for state in (BreakerState.OPEN, BreakerState.RECOVERING)
+    }
+    return list((zeros | {(count.name, count.state): count for count in count_not_closed(tx)}).values())
 
 
 def list_wholes(tx: Transaction, tasks: Mapping[str, list[TaskSpec]]) -> list[BreakerInfo]:

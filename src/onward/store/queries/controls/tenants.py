@@ -5,33 +5,37 @@ from typing import NamedTuple
 from onward.model.durations import utc
 from onward.model.tenants import TenantInfo
 from onward.store.db.transaction import Transaction
+from onward.store.queries.limits import EACH_NAME
 
 MAX_COUNTED = 100_000  # counting one tenant's jobs in one state stops here
+MAX_RANKED = 2000  # tenants are ranked this many at a time, so that a page's cost does not grow with them
 
 # Neither database uses the index of tenants unless its condition is repeated.
 _ACTIVE = "onward_jobs WHERE tenant <> '' AND (state = 'queued' OR state = 'running' OR gate IS NOT NULL)"
-_NEXT = f"SELECT tenant FROM {_ACTIVE} AND tenant {{}} ORDER BY tenant LIMIT 1"
-_OF_STATE = f"FROM {_ACTIVE} AND tenant = t.name AND state = '{{0}}' ORDER BY due_at"
+_NEXT = f"SELECT tenant FROM {_ACTIVE} AND tenant > {{}} ORDER BY tenant LIMIT 1"
+_OF_STATE = f"FROM {_ACTIVE} AND tenant = t.value AND state = '{{}}' ORDER BY due_at"
 _COUNT = f"(SELECT count(*) FROM (SELECT 1 {_OF_STATE} LIMIT {MAX_COUNTED}) capped)"
-_OLDEST = f"(SELECT due_at {_OF_STATE} LIMIT 1)"
+_OLDEST = ", ".join(f"(SELECT due_at {_OF_STATE.format(state)} LIMIT 1)" for state in ("queued", "waiting"))
 
 # Each step to the next tenant is one look into the index, however many jobs the last one has.
-_TENANTS = f"""
+_NAMES = f"""
 WITH RECURSIVE active (name) AS (
-    SELECT ({_NEXT.format(">= ?")})
+    SELECT ({_NEXT.format("?")})
     UNION ALL
-    SELECT ({_NEXT.format("> active.name")}) FROM active WHERE name IS NOT NULL
-), t (name) AS (
+    SELECT ({_NEXT.format("active.name")}) FROM active WHERE name IS NOT NULL
+), t (value) AS (
     SELECT name FROM (SELECT name FROM active WHERE name IS NOT NULL LIMIT ?) with_jobs
     UNION
-    SELECT name FROM (SELECT name FROM onward_tenants WHERE name >= ? ORDER BY name LIMIT ?) with_settings
+    SELECT name FROM (SELECT name FROM onward_tenants WHERE name > ? ORDER BY name LIMIT ?) with_settings
     ORDER BY 1 LIMIT ?
 )
-SELECT name, (SELECT weight FROM onward_tenants s WHERE s.name = t.name),
-    (SELECT paused FROM onward_tenants s WHERE s.name = t.name),
-    {_COUNT.format("running")}, {_COUNT.format("queued")}, {_COUNT.format("waiting")},
-    {_OLDEST.format("queued")}, {_OLDEST.format("waiting")}
-FROM t ORDER BY name
+SELECT value, {_OLDEST} FROM t ORDER BY value
+"""
+_DESCRIBE = f"""
+SELECT value, (SELECT weight FROM onward_tenants WHERE name = t.value),
+    (SELECT paused FROM onward_tenants WHERE name = t.value),
+    {_COUNT.format("running")}, {_COUNT.format("queued")}, {_COUNT.format("waiting")}, {_OLDEST}
+FROM {{}} t
 """
 _TOTALS = f"""
 SELECT count(*), min(oldest), (SELECT count(*) FROM onward_tenants WHERE paused = 1) FROM (
@@ -48,18 +52,48 @@ class TenantTotals(NamedTuple):
     paused: int
 
 
-def list_tenants(tx: Transaction, first: str, count: int) -> list[TenantInfo]:
-    """Describes `count` tenants in the order of their names, from the name `first` on."""
-    found = []
-    for name, weight, paused, running, queued, held, *due in tx.query(
-        _TENANTS, first, count, first, count, count
-    ):
-        oldest = min((moment for moment in due if moment is not None), default=None)
-        oldest_due_at = None if oldest is None else utc(oldest)
-        found.append(TenantInfo(name, weight or 1, bool(paused), running, queued, held, oldest_due_at))
-    return found
+class TenantPage(NamedTuple):
+    """One page of the tenants in the order of their waits."""
+
+    tenants: list[TenantInfo]
+    next: tuple[str, int] | None  # the `after` and `start` of the next page
+    is_partial: bool  # there are more than `MAX_RANKED`, so a later page may have longer waits
+
+
+def oldest_due_by_name(tx: Transaction, after: str, count: int) -> dict[str, float | None]:
+    """Returns the next `count` tenants by name, each with when its oldest queued or held job fell due."""
+    return {name: _earliest(due) for name, *due in tx.query(_NAMES, after, count, after, count, count)}
+
+
+def describe(tx: Transaction, names: list[str]) -> list[TenantInfo]:
+    """Describes these tenants, in this order."""
+    found = {}
+    sql = _DESCRIBE.format(EACH_NAME[tx.dialect])
+    for name, weight, paused, running, queued, held, *due in tx.query(sql, names):
+        oldest_due_at = None if (oldest := _earliest(due)) is None else utc(oldest)
+        found[name] = TenantInfo(name, weight or 1, bool(paused), running, queued, held, oldest_due_at)
+    return [found[name] for name in names]
+
+
+def longest_waiting(tx: Transaction, size: int, after: str = "", start: int = 0) -> TenantPage:
+    """Ranks the `MAX_RANKED` tenants after a name, and describes `size` of them from the position `start`."""
+    oldest = oldest_due_by_name(tx, after, MAX_RANKED + 1)
+    window = list(oldest)[:MAX_RANKED]
+    ranked = sorted(window, key=lambda name: (oldest[name] is None, oldest[name] or 0.0))
+    has_more = len(oldest) > MAX_RANKED
+    position = (after, start + size) if start + size < len(ranked) else (window[-1], 0) if has_more else None
+    return TenantPage(describe(tx, ranked[start : start + size]), position, has_more or bool(after))
 
 
 def totals(tx: Transaction) -> TenantTotals:
     """Counts the tenants. It reads an index entry for each of their due jobs."""
     return TenantTotals(*tx.query(_TOTALS)[0])
+
+
+def count_paused(tx: Transaction) -> int:
+    """Counts the tenants that are paused."""
+    return int(tx.value("SELECT count(*) FROM onward_tenants WHERE paused = 1"))
+
+
+def _earliest(moments: list[float | None]) -> float | None:
+    return min((moment for moment in moments if moment is not None), default=None)
