@@ -46,9 +46,7 @@ def test_the_forms_do_what_was_shown_or_nothing(steered, board):
     assert board.submit(shown, "/tenants/pause").status == 200 and app.tenants.get(ODD).paused
     assert board.post("tenants/a/b/weight", weight=3, version=1).status == 200
     assert board.post("tenants/a/b/weight", weight=4, version=1).status == 409
-    assert (
-        board.post("tenants/a/b/weight", weight=0).status == 400 and app.tenants.get("a/b").weight == 3
-    )
+    assert board.post("tenants/a/b/weight", weight=0).status == 400 and app.tenants.get("a/b").weight == 3
     app.task(name="sync", limit=Limit(1, per="n"))(lambda n: None)
     steered.store_tasks()
     assert board.post("limits/sync/set", n=2, key=7).status == 200

@@ -175,10 +175,12 @@ def test_turns_read_neither_a_flood_nor_the_tenants_behind_it(driver, url, stati
     while driver.app.counts()["queued"]:
         running += driver.claim(1000)
     driver.app.enqueue_many(driver.work.using(tenant=name).bind() for name in tenants)
+    if url.startswith("postgres"):  # parking has left dead index entries, which are not the point here
+        servers.sql(url, "VACUUM onward_jobs")
     if statistics == "fresh":
         servers.sql(url, "ANALYZE")
     driver.close()
-    driver.succeed(running.pop(), *driver.claim(2))  # the first look past dead entries marks them
+    driver.sql("SELECT 1")
     with metered(driver, monkeypatch) as work:
         driver.succeed(running.pop())
         assert len(driver.claim(4)) == 4
