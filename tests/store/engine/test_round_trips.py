@@ -126,3 +126,11 @@ def test_the_runs_of_many_schedules_can_be_prefetched_like_plain_jobs(driver):
     result = driver.cycle(capacity=1)
     assert len(result.claims) == 1
     assert result.spare_slots["work"] >= 100
+
+
+def test_a_limit_that_was_full_for_a_moment_allows_prefetching_again(driver):
+    limited = driver.app.task(name="limited", limit=Limit(40))(lambda: None)
+    driver.app.enqueue_many(limited.bind() for _ in range(200))
+    full = driver.cycle(capacity=50)
+    driver.succeed(*full.claims)
+    assert (full.spare_slots, driver.cycle(capacity=4).spare_slots) == ({"limited": -5}, {"limited": 13})

@@ -214,17 +214,19 @@ class SlotLedger:
     def spare_slots(self, requests: list[SlotRequest]) -> int:
         """How many more jobs with these requests may hold a slot before they start. It may be negative.
 
-        They get only the lower half of a limit, and none of one for which jobs wait, so that they keep no job
-        from starting. The slot of one key or one schedule says nothing of the room for the task's other jobs.
+        So that they keep no job from starting, they never get the top quarter of a limit, and a worker gets
+        half of what is free below that. The slot of one key or one schedule says nothing of the room for the
+        task's other jobs, unless jobs wait for it.
         """
         spare = []
         for request in requests:
+            gate, size = request.gate, self._size(request)
             if request.window is not None:
                 continue
-            if request.gate in self._stored_sizes or request.gate in self._full or request.gate in self.busy:
-                spare.append(-self._size(request))
-            elif not request.per_key and not request.gate.startswith(schedule_overlap.GATE_PREFIX):
-                spare.append(self._size(request) // 2 - self._taken[request.gate])
+            if gate.startswith("limit:") and not request.per_key and gate not in self.busy:
+                spare.append((3 * size // 4 - self._taken[gate]) // 2)
+            elif gate in self._stored_sizes or gate in self._full or gate in self.busy:
+                spare.append(-size)
         return min(spare, default=_ANY_NUMBER)
 
     def _size(self, request: SlotRequest) -> int:
