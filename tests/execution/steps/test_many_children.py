@@ -1,11 +1,13 @@
 """A job with many children or many waits costs about as much for each of them."""
 
 import asyncio
+import time
 
 import pytest
 
 from onward import Context
 from onward.execution.replay import spawned_jobs
+from onward.execution.steps import direct_writes
 from onward.store.jobs import finished_jobs
 from onward.testing import Sandbox, check_idempotent
 from tests.support import servers
@@ -79,6 +81,30 @@ def test_spawns_that_share_a_transaction_are_made_exactly_once(app, log, monkeyp
             parent.bind(), reset=log.clear, observe=lambda: sorted(info.args for info in box.enqueued(child))
         )
     assert report.observed == [(number,) for number in range(7)]
+
+
+def test_a_timeout_that_passes_while_a_join_stores_its_child_stays_passed(app, monkeypatch):
+    @app.task
+    def child():
+        pass
+
+    @app.task
+    async def parent(ctx: Context):
+        job = await ctx.aspawn("child", child.bind())
+        try:
+            async with asyncio.timeout(0.02):
+                await ctx.ajoin(job)
+        except TimeoutError:
+            await ctx.astep("fallback", int)
+            await ctx.asleep("pause", 5)
+            return "timed out"
+
+    monkeypatch.setattr("onward.execution.steps.children.SPAWNS_BEFORE_BATCHING", 0)
+    spawn = direct_writes.spawn
+    monkeypatch.setattr(direct_writes, "spawn", lambda *args: time.sleep(0.05) or spawn(*args))
+    with Sandbox(app) as box:
+        assert parent.enqueue().result() == "timed out"
+        box.assert_enqueued(child, state="succeeded")
 
 
 def test_a_loop_of_short_waits_is_not_replayed_for_each(project):

@@ -7,9 +7,8 @@ from typing import NamedTuple
 class Anchor(NamedTuple):
     """Where a branch of the task is, in terms that are the same in every attempt that takes its path."""
 
-    kind: str = ""  # these four describe the last step or wait whose outcome it got
+    kind: str = ""  # these three describe the last step or wait whose outcome it got
     name: str = ""
-    number: int = 0
     outcome: str | None = None
     tasks: tuple[int, ...] = ()  # if it has been started since: which asyncio task it is, at each level
     save: int | None = None  # a checksum of the key and value of its first save since

@@ -13,6 +13,7 @@ from onward.execution.replay.calls import RecordedCall
 from onward.execution.replay.spawned_jobs import PendingSpawns, Spawn
 from onward.execution.steps import direct_writes, spawn_check
 from onward.execution.steps.base import Aliases
+from onward.execution.steps.pending_job import PendingJob
 from onward.execution.steps.waits import Waits
 from onward.job import Job
 from onward.model.new_jobs import Submission
@@ -24,30 +25,6 @@ from onward.workflow import Call, refuse_connection
 SPAWNS_BEFORE_BATCHING = 8  # an attempt's first spawns are each stored before they return
 
 _STEP = RecordKind.STEP.value
-
-
-class _PendingJob(Job[Any]):
-    """The handle on a child that may not be stored yet. Whatever needs its id stores it first."""
-
-    __slots__ = ("_id", "_pending")
-
-    def __init__(self, attempt: AttemptState, job_id: str, pending: PendingSpawns) -> None:
-        self._app, self.duplicate, self._id = attempt.app, False, job_id
-        self._pending: PendingSpawns | None = pending
-
-    @property
-    def id(self) -> str:  # type: ignore[override]
-        """The job's UUID, as a string."""
-        if self._pending is not None and self._pending.has(self._id):
-            self._pending.store()
-        self._pending = None
-        return self._id
-
-    def __hash__(self) -> int:
-        return hash(self._id)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Job, (self._app, self.id)
 
 
 class Children(Waits):
@@ -93,7 +70,7 @@ class Children(Waits):
         job_id = await self._call(_STEP, name, "detached" if detach else "spawn", run)
         replay.joined_jobs.add_child(job_id)
         return (
-            Job(attempt.app, job_id, duplicate) if pending is None else _PendingJob(attempt, job_id, pending)
+            Job(attempt.app, job_id, duplicate) if pending is None else PendingJob(attempt, job_id, pending)
         )
 
     async def _pending_spawns_with_room(self) -> PendingSpawns:
@@ -119,9 +96,6 @@ class Children(Waits):
 
     async def join(self, job: Job[Any]) -> Any:
         """Suspends the job until `job` has finished, and returns its result or raises its error."""
-        if self._replay.pending_spawns:
-            self._enter("ctx.join")
-            await self._store_pending_spawns()
         job_id = self._joinable_id("ctx.join", job)
         self._refuse_inside_step("ctx.join")
         self._replay.joined_jobs.note_joined(job_id)

@@ -49,7 +49,6 @@ class Messages(Waits):
         """Suspends the job until one of these has come, and returns the earliest."""
         span, won = None if timeout is None else seconds(timeout, "timeout"), self._replay.inbox.won_signals
         self._refuse_inside_step("ctx.first")
-        await self._store_pending_spawns()
         sources = Sources(
             _listed("signals", signals, lambda signal: names.checked(signal, "a signal's name")),
             _listed("messages", topics, checked_topic),

@@ -266,7 +266,7 @@ class CallRunner(StepBase):
         if not self._is_over():
             self._replay.order_in(call.scope).end(call)
             if not call.scope and call.kind != RecordKind.METADATA:
-                anchor.set(Anchor(call.kind, call.name, call.number, call.outcome))
+                anchor.set(Anchor(call.kind, call.name, call.outcome))
         elif not call.is_repeat and not call.failed_at:
             call.outcome = None
         if call.cancellation is not None:

@@ -12,6 +12,7 @@ from onward.execution.interrupts import AttemptStopped, StopReason
 from onward.execution.replay.calls import RecordedCall, RecordKey
 from onward.execution.steps import direct_writes, lingering
 from onward.execution.steps.base import Aliases, checked_aliases
+from onward.execution.steps.pending_job import PendingJob
 from onward.execution.steps.recorded_calls import CallRunner
 from onward.job import Job
 from onward.model.durations import Duration, seconds
@@ -66,6 +67,8 @@ class Waits(CallRunner):
             raise StepMisuse(
                 f"{what} takes a job, not {type(job).__name__}. Get one from ctx.spawn(name, call)."
             )
+        if isinstance(job, PendingJob):  # the wait stores it, where a cancellation meanwhile is recorded
+            return job.planned_id
         if job.id in self._replay.jobs_enqueued_outside_steps:
             raise StepMisuse(
                 "this attempt enqueued that job outside a step, so the rerun after the wait would enqueue "
