@@ -4,6 +4,7 @@ import pytest
 
 from onward import Context, Limit, Rate, group
 from onward.model.states import Cause
+from onward.store.concurrency.limits import START_SLACK
 from tests.support.driving import START, leftovers, names
 
 
@@ -103,3 +104,18 @@ def test_one_values_backlog_does_not_waste_a_shared_limit(app, box_driver):
     work = define(app, limit=Limit(1), rate=Rate(1, 60, per="customer"))
     app.enqueue_many([*(work.bind(n) for n in range(300)), work.bind("ann's", "ann")])
     assert box_driver.finish_all() == [0, "ann's"]
+
+
+@pytest.mark.parametrize("cause", [Cause.CRASHED, Cause.TIMED_OUT, Cause.WORKER_DIED])
+def test_an_attempt_that_cannot_report_its_start_keeps_its_rate_slot_from_the_latest_start(
+    app, box_driver, cause
+):
+    work = define(app, rate=Rate(1, 60))
+    app.enqueue_many([work.bind("a"), work.bind("b")])
+    (claim,) = box_driver.claim()
+    box_driver.skip(1)  # it may have been prefetched, and have started at any time within `START_SLACK`
+    box_driver.end(claim, cause)
+    box_driver.skip(59 + START_SLACK - 0.01)
+    assert box_driver.claim() == []
+    box_driver.skip(0.02)
+    assert len(box_driver.claim()) == 1

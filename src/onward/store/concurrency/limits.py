@@ -39,9 +39,9 @@ _ANY_NUMBER = 1_000_000
 
 _HOLD_COLUMNS = "job_id, token, gate, owner, span, until"
 
-_SOON_FREE = f"""
+_SOON_FREE = """
 SELECT gate, until FROM onward_holds WHERE gate IN (?names) AND until > ? AND until <= ?
-ORDER BY gate, until LIMIT {_MAX_SOON_FREE}
+ORDER BY gate, until LIMIT ?
 """
 # For each gate: how many slots are taken, one of their owners, and when the next of a rate becomes free.
 _TAKEN = """
@@ -49,7 +49,7 @@ SELECT gate, count(*), min(owner), min(CASE WHEN until > ? THEN until END) FROM 
 WHERE gate IN (?names) AND (until IS NULL OR until > ?) GROUP BY gate
 """
 _HOLDS = """
-SELECT job_id, token, gate, span, (SELECT 1 FROM onward_gates WHERE name = gate) FROM onward_holds
+SELECT job_id, token, gate, span, until, (SELECT 1 FROM onward_gates WHERE name = gate) FROM onward_holds
 WHERE job_id IN (?ids)
 """
 _UPDATE_GATE = """
@@ -74,7 +74,7 @@ class ReleasedSlot(NamedTuple):
     job_id: str
     token: int
     ran: bool  # False if the claim was given back unstarted
-    started: float
+    started: float | None  # None if the attempt could not report it, as after a crash
     ended: float
 
 
@@ -85,6 +85,7 @@ class _Hold(NamedTuple):
     token: int
     gate: str
     window: float | None
+    until: float | None
     has_waiters: int | None
 
 
@@ -175,13 +176,17 @@ class SlotLedger:
         current_sizes = gates.ask_sizes(tx, wanted)
         horizon = tx.now + rate_lead(tx)
         rates = list({request.gate for request in unknown if request.window}) if horizon > tx.now else []
-        soon_free = tx.query_later(_SOON_FREE, rates, tx.now, horizon) if rates else list
-        for gate, count, owner, next_free in tx.query(_TAKEN, horizon, list(wanted), tx.now):
+        # In this order, or a slot that is given up in between would count both as free and as soon free.
+        taken = tx.query_later(_TAKEN, horizon, list(wanted), tx.now)
+        soon_free = tx.query(_SOON_FREE, rates, tx.now, horizon, _MAX_SOON_FREE) if rates else []
+        for gate, count, owner, next_free in taken():
             self._taken[gate], self._owners[gate] = count, owner
             if next_free is not None:
                 self._next_free[gate] = next_free
-        for gate, until in soon_free():
+        for gate, until in soon_free:
             self._soon_free[gate].append(until)
+        if len(soon_free) == _MAX_SOON_FREE:  # the jobs that are parked now must be woken for the others
+            self._next_free |= dict.fromkeys(rates, horizon)
         self._stored_sizes.update(stored())
         self._current_sizes |= current_sizes()
         for gate in locked - self._stored_sizes.keys():
@@ -312,9 +317,10 @@ def _note_freed(jobs: UnitOfWork, released: list[ReleasedSlot], holds: list[_Hol
             continue
         if not hold.gate.startswith(schedule_overlap.GATE_PREFIX):
             jobs.freed_gates[hold.gate] = jobs.freed_gates.get(hold.gate) or bool(hold.has_waiters)
-        if hold.window is not None:
-            latest_start = min(claim.ended, claim.started + _START_UNCERTAINTY)
-            until = latest_start + hold.window + _CLOCK_UNCERTAINTY if claim.ran else 0.0
+        if hold.window is not None and hold.until is not None:
+            # Without a report, the job may have started as late as its claim allowed.
+            latest = hold.until if claim.started is None else claim.started + _START_UNCERTAINTY + hold.window
+            until = min(latest, claim.ended + hold.window) + _CLOCK_UNCERTAINTY if claim.ran else 0.0
             of_rates.append((hold.job_id, hold.token, hold.gate, "", hold.window, until))
     conflict = "ON CONFLICT (job_id, token, gate) DO UPDATE SET until = excluded.until"
     jobs.tx.insert("onward_holds", _HOLD_COLUMNS, of_rates, conflict)

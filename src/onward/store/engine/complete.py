@@ -81,9 +81,8 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
             started, jobs.tx.now if attempt_result.ended is None else attempt_result.ended + clock_offset
         )
         if job.has_dependents:
-            released.append(
-                limits.ReleasedSlot(job.id, job.token, transition.outcome is not None, started, ended)
-            )
+            ran, reported = transition.outcome is not None, attempt_result.started is not None
+            released.append(limits.ReleasedSlot(job.id, job.token, ran, started if reported else None, ended))
         waited = started - job.due_at
         if attempt := _record_attempt(job, attempt_result, transition, started, ended):
             attempts.append(attempt)
