@@ -80,3 +80,9 @@ def test_a_waiting_list_that_cannot_be_trusted_proves_nothing(tmp_path, damage):
         (tmp_path / "copy").write_bytes(path.read_bytes())
         (tmp_path / "copy").replace(path)
     assert waiting_list.never_started(str(tmp_path), "w") == set()
+
+
+def test_a_task_is_no_longer_prefetched_once_new_code_forbids_its_recovery(runners):
+    assert room_for(runners, "work", 0.021, 0.010) == 4
+    runners.pool.dispatcher.set_tasks({"work": task_spec(recover=False)})
+    assert room_for(runners, "work", 0.021, 0.010) == 1

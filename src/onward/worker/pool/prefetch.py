@@ -44,9 +44,10 @@ class PrefetchPlan:
 
     def set_tasks(self, tasks: Iterable[TaskSpec]) -> None:
         """Notes the tasks that the worker's code has."""
-        self._unmeasured = {
-            task.name for task in tasks if task.recover and not task.gates
-        } - self._durations.keys()
+        recoverable = {task.name: task for task in tasks if task.recover}
+        self.costs = {name: cost for name, cost in self.costs.items() if name in recoverable}
+        unlimited = {name for name, task in recoverable.items() if not task.gates}
+        self._unmeasured = unlimited - self._durations.keys()
 
     def measure_cycle(self, duration: float, round_trip: float) -> None:
         """Learns from a cycle that claimed jobs."""
