@@ -23,6 +23,7 @@ from onward.store.jobs import records
 from onward.worker.clock import NEVER, Clock
 from onward.worker.log import WorkerLog
 from onward.worker.platform.polling import wait_readable
+from onward.worker.pool.blocked_batches import Piece
 from onward.worker.pool.outbox import PendingReply, send_replies
 from onward.worker.pool.pool import RunnerPool
 from onward.worker.supervisor.database_calls import OUTAGES, DatabaseCalls
@@ -32,6 +33,7 @@ from onward.worker.supervisor.step_priority import StepPriority
 LOCK_TIMEOUT = 0.25
 LOCK_TIMEOUT_ROUND_TRIPS = 40
 BLOCKED_SHARE = 0.25  # of that time, for results that have met a busy lock before
+MAX_PIECES_PER_PASS = 4  # more than a pass adds, or the oldest would wait for as long as results keep coming
 STEPS_EXPECTED_FOR = 1.0  # after the last step
 OVERLAP_ROUND_TRIPS = 20
 SKIP_BUSY_FOR = 2.0  # after a busy lock, claims and timers wait for no lock for this long
@@ -95,24 +97,28 @@ class Committer:
         return self._serve_in_parts(request)
 
     def retry_blocked(self) -> None:
-        """Tries to store one of the pieces that were set aside, if it is time."""
-        if (piece := self._outbox.blocked.next_due()) is None:
-            return
+        """Stores some of the pieces that were set aside, if it is time, until one is blocked again."""
+        for _ in range(MAX_PIECES_PER_PASS):
+            if (piece := self._outbox.blocked.next_due()) is None or not self._store_piece(piece):
+                return
+
+    def _store_piece(self, piece: Piece) -> bool:
         try:
             result = self._run(piece.batch, CycleRequest(), BLOCKED_SHARE * self._lock_timeout)
         except LockBusy:
             self._note_busy_lock()
             self._outbox.blocked.note_blocked(piece)
-            return
+            return False
         except OUTAGES:
             raise
         except OnwardError:
             self._outbox.blocked.remove(piece)
             self._store_by_job(piece.batch, self._outbox.take_blocked_replies(piece.batch))
-            return
+            return True
         self._outbox.blocked.remove(piece)
         send_replies(self._outbox.take_blocked_replies(piece.batch), result.current_claims)
         self._on_commit(result, piece.batch, CycleRequest())
+        return True
 
     def _note_busy_lock(self) -> None:
         self._skip_busy_until = self._clock.now() + SKIP_BUSY_FOR
