@@ -1,5 +1,6 @@
 """Transactions on PostgreSQL lock only what they touch, and those that overlap still see each other."""
 
+import json
 import random
 import threading
 from collections import Counter
@@ -8,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from onward import Breaker, InvalidState, Limit, chain, group
+from onward import Breaker, InvalidState, Limit, chain, every, group
 from onward.model import breakers
 from onward.model.capacity import Capacity
 from onward.model.claims import AttemptResult
@@ -19,7 +20,14 @@ from onward.store.db.lock_order import LockKind
 from onward.store.db.postgres import locking
 from onward.store.engine import cycle
 from onward.store.engine.claim import ClaimConfig
+from onward.store.jobs.unit_of_work import UnitOfWork
+from onward.store.workflows import waits
 from tests.support.driving import StoreDriver, first_argument, leftovers, names
+from tests.support.waiting import wait_until
+
+_WAITS_FOR_A_LOCK = (
+    "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+)
 
 
 @pytest.fixture
@@ -214,3 +222,79 @@ def test_a_busy_breaker_puts_off_only_its_own_jobs_and_loses_no_result(driver):
         driver.work.enqueue("plain")
         assert names(without_waiting(driver, results=[second], slots=2, skips_busy=True).claims) == ["plain"]
     assert driver.app.counts()["failed"] == 2
+
+
+@pytest.mark.parametrize("cause", ["retry", "expiry", "message"])
+def test_timers_pass_over_the_jobs_of_a_busy_workflow(driver, cause):
+    late = driver.work.using(queue="unserved", expires=5) if cause == "expiry" else driver.work
+    job = group(driver.work.bind("ends"), late.bind("late")).enqueue()
+    ending, *others = driver.claim(2, queues=["default"])
+    if cause == "retry":
+        driver.fail(*others, retry_in=5)
+    elif cause == "message":
+        driver.app.job(others[0].id).send("topic", 1)
+    unrelated = driver.work.using(delay=5).enqueue("unrelated")
+    driver.skip(10)
+    with uncommitted(driver, work_of(driver, ending=[ending])):
+        without_waiting(driver, timers=True, skips_busy=True)
+        assert unrelated.info().state == "queued"
+    driver.cycle()
+    if cause == "message":
+        driver.succeed(*others)
+    driver.finish_all()
+    assert job.info().state == ("cancelled" if cause == "expiry" else "succeeded")
+    assert not leftovers(driver.app)
+
+
+def test_a_claim_passes_over_an_expired_job_of_a_busy_workflow(driver):
+    job = group(driver.work.bind("ends"), driver.work.using(expires=5).bind("late")).enqueue()
+    (ending,) = driver.claim()
+    driver.work.enqueue("unrelated")
+    driver.skip(10)
+    with uncommitted(driver, work_of(driver, ending=[ending])):
+        assert names(without_waiting(driver, slots=2, skips_busy=True).claims) == ["unrelated"]
+    assert driver.finish_all() == [] and job.info().state == "cancelled"
+
+
+def test_the_next_run_of_a_schedule_starts_although_its_gate_was_busy_when_the_last_one_ended(driver):
+    driver.app.schedules.put("often", driver.work.bind("run"), every(10), overlap="queue")
+    driver.skip(11)
+    (first,) = driver.claim(2)
+    driver.skip(10)
+    assert driver.claim(2) == []
+    (gate,) = driver.sql("SELECT name FROM onward_gates")
+    with uncommitted(driver, lambda tx: tx.lock(LockKind.GATE, gate)):
+        without_waiting(driver, ending=[first], timers=True, skips_busy=True)
+    driver.skip(1)
+    assert names(driver.claim(2)) == ["run"]
+
+
+def test_a_job_that_becomes_a_workflow_while_it_is_being_loaded_is_locked_with_that_workflow(driver):
+    job = driver.work.enqueue()
+    (claim,) = driver.claim()
+    undo = json.dumps(["work", "default", 0, None, "[]", [], []])
+    driver.record(claim, Record("step", "pay", value="1"), Record("step_undo", "pay", value=undo))
+    failure = AttemptResult(claim.id, claim.token, Cause.RAISED)
+
+    def load(tx):
+        UnitOfWork(tx).load([job.id])
+        tx.query("SELECT 1")
+        return driver.sql("SELECT id FROM onward_workflows FOR UPDATE SKIP LOCKED")
+
+    with ThreadPoolExecutor() as threads:
+        with uncommitted(driver, work_of(driver, results=[failure])):
+            unlocked = threads.submit(driver.database.write, load)
+            wait_until(lambda: driver.sql(_WAITS_FOR_A_LOCK))
+        assert unlocked.result() == []
+    assert driver.sql("SELECT id FROM onward_workflows") == [(job.id,)]
+
+
+def test_an_error_of_the_database_is_not_taken_for_the_outcome_of_a_join(driver):
+    joiner, target = driver.app.enqueue_many([driver.work.bind(), driver.work.bind()])
+
+    def join(tx):
+        tx.lock(LockKind.JOB, [joiner.id])
+        return waits.join_result(tx, joiner.id, target.id)
+
+    with uncommitted(driver, work_of(driver, slots=2)), pytest.raises(LockBusy):
+        driver.database.write(join, lock_timeout=0.001)

@@ -15,12 +15,14 @@ from onward.model.states import Outcome, State
 from onward.store.concurrency import locks
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import state
+from onward.store.jobs import deferred, state
+from onward.store.jobs.deferred import DeferredKind
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 
 # The gate of a job that waits for another run of its schedule is this and the schedule's id.
 GATE_PREFIX = "exclusive:"
 
+_RETRY_BUSY_AFTER = 0.25
 _MAX_PAGE = 512  # of one schedule's runs
 
 # The first five characters of a gate are enough to tell that of a lock.
@@ -188,10 +190,11 @@ def wake_next_runs(jobs: UnitOfWork, changed: list[JobRow]) -> None:
     if not moving:
         return
     # Each transaction looks after making its changes, and they take turns, so the last sees them all.
-    gates = [GATE_PREFIX + schedule for schedule in moving]
-    jobs.tx.lock(LockKind.GATE, gates)
+    gates = jobs.tx.lock_unless_busy(LockKind.GATE, [GATE_PREFIX + schedule for schedule in moving])
+    if busy := [schedule for schedule in moving if GATE_PREFIX + schedule not in gates]:
+        deferred.add(jobs.tx, DeferredKind.WAKE_NEXT_RUNS, busy, _RETRY_BUSY_AFTER)
     sql = "SELECT name FROM onward_gates WHERE name IN (?names)"
-    if with_parked := jobs.tx.column(sql, gates):
+    if with_parked := jobs.tx.column(sql, sorted(gates)):
         _wake_at(jobs, {gate: moving[gate.removeprefix(GATE_PREFIX)] for gate in with_parked})
 
 

@@ -52,9 +52,12 @@ def admit(
     runs = {job_id: workflow for job_id, workflow, _ in rows}
     expiries = {job_id: expires_at for job_id, _, expires_at in rows if expires_at is not None}
     expired = {job_id for job_id, expires_at in expiries.items() if expires_at <= jobs.tx.now}
-    for job in jobs.load(expired):
+    for job in jobs.load(expired, skip_locked=True):
         complete.uncount_attempt(job)
         state.cancel(jobs, job, expiry.EXPIRED)
+    # Another transaction holds the workflows of these. A timer cancels them when it has let go.
+    if held := [claim for claim in claims if claim.id in expired and not jobs.is_loaded(claim.id)]:
+        state_sql.park_claimed(jobs, dict.fromkeys(held), jobs.tx.now + BUSY_GATE_PAUSE)
     admission = Admission([claim for claim in claims if claim.id not in expired])
     admission.blocked = {(claim.task, claim.queue) for claim in claims if claim.id in expired}
     if limited := [each for each in admission.admitted if each.task in limited_tasks or each.id in exclusive]:
@@ -135,14 +138,19 @@ def _with_slots(tx: Transaction, claim: Claim, start: float) -> Claim:
 def _park(jobs: UnitOfWork, gates: Mapping[Claim, str], pause: float | None = None) -> None:
     """Takes claims back and parks their jobs. Only a schedule's are loaded, as its next run may now lead."""
     until = None if pause is None else jobs.tx.now + pause
-    of_schedules = {
-        claim.id: gate for claim, gate in gates.items() if "schedule_id" in load_options(claim.options)
-    }
-    if others := {claim: gate for claim, gate in gates.items() if claim.id not in of_schedules}:
+    schedules = {claim.id: load_options(claim.options).get("schedule_id") for claim in gates}
+    loaded = {job.id: job for job in jobs.load(filter(schedules.get, schedules), skip_locked=True)}
+    others = {}
+    for claim, gate in gates.items():
+        if (job := loaded.get(claim.id)) is not None:
+            complete.uncount_attempt(job)
+            state.park(jobs, job, gate, until)
+        else:
+            others[claim] = gate
+            if schedule := schedules[claim.id]:  # another transaction holds its workflow
+                jobs.schedules_to_check.add(schedule)
+    if others:
         state_sql.park_claimed(jobs, others, until)
-    for job in jobs.load(of_schedules):
-        complete.uncount_attempt(job)
-        state.park(jobs, job, of_schedules[job.id], until)
 
 
 def _slot_requests(

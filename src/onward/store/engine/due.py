@@ -110,6 +110,8 @@ def run_deferred(jobs: UnitOfWork) -> bool:
                 state.wake_parked(jobs, dict(subjects))
             case DeferredKind.WAKE_AT_GATES:
                 jobs.freed_gates |= dict.fromkeys(subjects, True)
+            case DeferredKind.WAKE_NEXT_RUNS:
+                jobs.schedules_to_check.update(subjects)
             case DeferredKind.WAKE_AT_KEYS:
                 gate_wakeups.note_keys(jobs, *subjects)
     if suspects:
@@ -123,7 +125,7 @@ def _expire(jobs: UnitOfWork) -> None:
         f"SELECT id FROM onward_jobs WHERE {_UNSTARTED} AND expires_at <= ? "
         f"ORDER BY expires_at LIMIT {_BATCH_SIZE} FOR UPDATE SKIP LOCKED"
     )
-    for job in jobs.find(sql, jobs.tx.now):
+    for job in jobs.load(jobs.tx.column(sql, jobs.tx.now), skip_locked=True):
         if not job.state.finished:
             cancellation.stop(jobs, job, EXPIRED)
 

@@ -21,6 +21,7 @@ class DeferredKind(StrEnum):
     FIND_DEADLOCKS = "find_deadlocks"  # its subjects are wait nodes
     WAKE_PARKED = "wake_parked"  # its subjects are jobs, each with the gate at which it may still wait
     WAKE_AT_GATES = "wake_at_gates"  # its subjects are the names of gates
+    WAKE_NEXT_RUNS = "wake_next_runs"  # its subjects are the ids of schedules
     WAKE_AT_KEYS = "wake_at_keys"  # its subjects are two names, between which those of the gates lie
 
 

@@ -303,7 +303,7 @@ def lock_first_queued(
     return lambda: list(map(ClaimCandidate._make, rows()))
 
 
-def park_claimed(jobs: UnitOfWork, gates: Mapping[Claim, str], until: float | None = None) -> None:
+def park_claimed(jobs: UnitOfWork, gates: Mapping[Claim, str | None], until: float | None = None) -> None:
     """Takes back claims that this transaction made, and parks their jobs, at most `until` a time."""
     rows = [
         (each.id, State.WAITING.value, gate, until, each.attempt - 1, None, None)

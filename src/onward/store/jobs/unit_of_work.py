@@ -27,6 +27,7 @@ _FIELD_OF_COLUMN = {
     "linked": "has_dependents",
     "options": "options_text",
 }
+_UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 
 
 class ForbiddenChange(RuntimeError):
@@ -120,13 +121,15 @@ class UnitOfWork:
         """The rows that exist, in the order asked for. Each is read only once.
 
         It locks them, and before that their workflows. With `skip_locked` it leaves out the jobs that another
-        transaction has locked.
+        transaction has locked, and if the transaction `skips_busy`, those whose workflows another has.
         """
         wanted = dict.fromkeys(ids)
-        if missing := [
-            job_id for job_id in wanted if job_id not in self._rows and job_id not in self._deleted
-        ]:
+        missing = [job_id for job_id in wanted if job_id not in self._rows and job_id not in self._deleted]
+        if skip_locked:
+            missing = list(self.tx.lock_unless_busy(LockKind.WORKFLOW, missing))
+        else:
             self.tx.lock(LockKind.WORKFLOW, missing)
+        if missing:
             self.tx.before_locking(LockKind.JOB, () if skip_locked else missing)
             lock = "FOR UPDATE SKIP LOCKED" if skip_locked else "FOR UPDATE"
             rows = self.tx.query(f"{_SELECT} WHERE id IN (?ids) ORDER BY id {lock}", missing)
@@ -136,6 +139,9 @@ class UnitOfWork:
             loaded = [JobRow(*row) for row in rows]
             self._rows.update((job.id, job) for job in loaded)
             self._note_stored(loaded)
+            # A job that has failed or been cancelled may have become a workflow while its row was waited for.
+            promoted = [job.id for job in loaded if job.workflow == job.id and job.state in _UNSUCCESSFUL]
+            self.tx.lock(LockKind.WORKFLOW, promoted)
             if not skip_locked and len(loaded) < len(missing):
                 self._deleted.update(job_id for job_id in missing if job_id not in self._rows)
         return [self._rows[job_id] for job_id in wanted if job_id in self._rows]

@@ -8,7 +8,15 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from onward.model.errors import JobInDoubt, OnwardError, SignalTimeout, StepMisuse
+from onward.model.errors import (
+    JobCancelled,
+    JobFailed,
+    JobInDoubt,
+    JobNotFound,
+    OnwardError,
+    SignalTimeout,
+    StepMisuse,
+)
 from onward.model.messages import sources_of
 from onward.model.records import Fence, Record, RecordKind, RecordStatus
 from onward.model.states import State
@@ -138,7 +146,7 @@ def _outcome_of(tx: Transaction, target: str) -> WaitResult:
         return WaitResult(results.result_of(tx, target))
     except JobInDoubt:
         return WaitResult()
-    except OnwardError as error:
+    except (JobFailed, JobCancelled, JobNotFound) as error:
         return WaitResult(error=error)
 
 

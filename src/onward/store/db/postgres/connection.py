@@ -233,7 +233,7 @@ class PostgresConnection(PostgresStatements, Connection):
         self._current_locker().before_locking(kind, keys)
 
     def try_lock(self, kind: LockKind, names: Collection[str]) -> set[str]:
-        """Takes the advisory locks that are free."""
+        """Takes those of the advisory locks, or of the locks on workflows, that are free."""
         return self._current_locker().try_lock(kind, names) if names else set()
 
     def lock_requests(self) -> LockRequests:

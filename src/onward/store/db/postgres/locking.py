@@ -21,6 +21,13 @@ _LOCK_ROWS = {
     LockKind.JOB: "SELECT 1 FROM onward_jobs WHERE id IN (?ids) ORDER BY id FOR UPDATE",
     LockKind.SCHEDULE: "SELECT 1 FROM onward_schedules WHERE id IN (?ids) ORDER BY id FOR UPDATE",
 }
+# Gives the jobs whose workflows it has locked, and those that are in none.
+_TRY_WORKFLOWS = """
+SELECT id FROM onward_jobs WHERE id IN (?ids) AND (workflow IS NULL OR workflow = ANY(ARRAY(
+    SELECT id FROM onward_workflows WHERE id = ANY(ARRAY(SELECT workflow FROM onward_jobs WHERE id IN (?ids)))
+    FOR UPDATE SKIP LOCKED
+)))
+"""
 
 # The first half of each lock's number, so that Onward's tables in two schemas do not share locks.
 _SCOPE = "'onward_jobs'::regclass::oid::int"
@@ -64,6 +71,10 @@ class Locker:
 
     def try_lock(self, kind: LockKind, names: Collection[str]) -> set[str]:
         """Locks those of the names that are free, in their order and as many as fit. Returns them."""
+        if kind is LockKind.WORKFLOW:
+            job_ids = set(self._tx.column(_TRY_WORKFLOWS, list(names), list(names)))
+            self.requests.add(kind, job_ids, waits=False)
+            return job_ids
         held = self.requests.keys[kind]
         numbers = {name: _number(kind, name) for name in names}
         room = max(0, MAX_NAMES - len(held)) + len(held.intersection(numbers))
