@@ -1,9 +1,15 @@
-"""What becomes of results that meet a busy lock."""
+"""What becomes of results and timers that meet a busy lock."""
+
+from contextlib import contextmanager
+
+import pytest
 
 from onward import chain
 from onward.store.db.lock_order import LockKind
 from onward.store.engine.claim import ClaimConfig
 from onward.store.engine.cycle import CycleRequest
+from onward.store.workflows import cascades
+from onward.store.workflows.cascades import Cascade, Remainder
 from onward.worker.pool.blocked_batches import RETRY_PAUSE
 from onward.worker.supervisor.committer import Committer
 from onward.worker.supervisor.database_calls import DatabaseCalls
@@ -11,13 +17,39 @@ from tests.support.driving import StoreDriver
 from tests.worker.fakes import FakeLog
 
 
-def test_results_that_were_set_aside_are_stored_although_others_keep_coming(
-    postgres_url, make_runners, clock
-):
-    driver, pool = StoreDriver(postgres_url), make_runners().pool
+@pytest.fixture
+def driver(postgres_url):
+    driver = StoreDriver(postgres_url)
+    yield driver
+    driver.close()
+
+
+@pytest.fixture
+def pool(make_runners):
+    return make_runners().pool
+
+
+@pytest.fixture
+def committer(driver, pool, clock):
     config = ClaimConfig("w", driver.app.identity, driver.app.tasks.specs())
     database = DatabaseCalls(driver.database, lambda: None)
-    committer = Committer(database, pool, config, lambda *_: None, FakeLog(), clock)
+    return Committer(database, pool, config, lambda *_: None, FakeLog(), clock)
+
+
+@contextmanager
+def workflow_held(driver, job_id):
+    frozen = driver.database.connect()
+    try:
+        frozen.begin(with_global_lock=False)
+        frozen.lock(LockKind.WORKFLOW, [job_id])
+        frozen.query("SELECT 1")
+        yield
+        frozen.rollback()
+    finally:
+        frozen.close()
+
+
+def test_results_that_were_set_aside_are_stored_although_others_keep_coming(driver, pool, committer, clock):
     driver.app.enqueue_many(chain(driver.work.bind(), driver.work.bind()) for _ in range(8))
     blocked, *others = driver.claim(8)
 
@@ -27,18 +59,21 @@ def test_results_that_were_set_aside_are_stored_although_others_keep_coming(
         committer.cycle(CycleRequest())
         clock.advance(RETRY_PAUSE)
 
-    frozen = driver.database.connect()
-    try:
-        frozen.begin(with_global_lock=False)
-        frozen.lock(LockKind.WORKFLOW, [blocked.id])
-        frozen.query("SELECT 1")
+    with workflow_held(driver, blocked.id):
         end_in_one_pass(blocked)
         end_in_one_pass(others.pop())
         assert driver.app.job(blocked.id).info().state == "running"
-        frozen.rollback()
-        for claim in others:
-            end_in_one_pass(claim)
-        assert driver.app.counts()["succeeded"] == 8 and not pool.outbox.blocked.pieces
-    finally:
-        frozen.close()
-        driver.close()
+    for claim in others:
+        end_in_one_pass(claim)
+    assert driver.app.counts()["succeeded"] == 8 and not pool.outbox.blocked.pieces
+
+
+def test_a_cascade_that_needs_a_busy_workflow_stops_no_other_timer(driver, committer):
+    job = chain(driver.work.bind(), driver.work.bind()).enqueue()
+    unrelated = driver.work.using(delay=5).enqueue()
+    driver.database.write(lambda tx: cascades.leave(tx, Cascade.CONCLUDE, [Remainder(job.id, [job.id])]))
+    driver.skip(10)
+    with workflow_held(driver, job.id):
+        committer.cycle(CycleRequest(timers=True))
+        assert (unrelated.info().state, driver.cascade_owners()) == ("queued", {job.id})
+    assert committer.cycle(CycleRequest(timers=True)) == [] and not driver.cascade_owners()

@@ -77,7 +77,7 @@ def next_due(tx: Transaction, app: str) -> float | None:
     return ask_times(tx, app)().first
 
 
-def fire(jobs: UnitOfWork, app: str) -> None:
+def fire(jobs: UnitOfWork, app: str, with_deferred_work: bool = True) -> None:
     """Fires due schedules, cancels expired jobs, and wakes the jobs whose time has come, a batch of each."""
     times = ask_times(jobs.tx, app)()
 
@@ -95,7 +95,7 @@ def fire(jobs: UnitOfWork, app: str) -> None:
         arrivals.wake_receivers(jobs)
     if is_due(times.gate):
         gate_wakeups.note_due(jobs)
-    if is_due(times.deferred_work):
+    if with_deferred_work and is_due(times.deferred_work):
         run_deferred(jobs)
 
 

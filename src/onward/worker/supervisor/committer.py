@@ -241,13 +241,15 @@ class Committer:
         if request.stored_events or request.retries:
             parts.append(replace(request, capacity=None, timers=False))
         failed = []
-        for part in parts:
+        while parts:
             try:
-                self._commit(Batch(), [], part)
+                self._commit(Batch(), [], part := parts.pop(0))
             except OnwardError as error:
                 if isinstance(error, OUTAGES) and not isinstance(error, LockBusy):
                     raise
                 failed.append(part)
+                if part.timers and part.with_deferred_work:  # that work may need any lock
+                    parts.append(replace(part, with_deferred_work=False))
         if request.capacity is not None:
             self._commit(Batch(), [], CycleRequest(capacity=self._pool.dispatcher.capacity()))
         return failed
