@@ -7,10 +7,12 @@ from uuid import UUID
 
 import pytest
 
-from onward import Context, InvalidState, Limit, Rate, chain, group
+from onward import Breaker, Context, InvalidState, Limit, Rate, chain, group
 from onward.model.capacity import Capacity
 from onward.store.engine import cycle
 from onward.store.engine.claim import ClaimConfig
+from onward.store.jobs import code_gates
+from onward.testing import check_idempotent
 from tests.support.driving import StoreDriver, leftovers, names
 
 
@@ -229,3 +231,30 @@ def test_a_weight_that_was_changed_meanwhile_is_not_overwritten(app, box):
     app.tenants.set("a", 2, if_version="1")
     with pytest.raises(InvalidState, match="it is 2, not 1"):
         app.tenants.set("a", 5, if_version="1")
+
+
+@pytest.mark.parametrize("header", ["small", '"' * 8000], ids=["small options", "large options"])
+def test_a_pause_holds_a_job_that_waited_for_other_code(driver, header):
+    job = driver.work.using(tenant="a", headers={"h": header}).enqueue("held")
+    gate = code_gates.gate_for("work", "default", ["cause"])
+    driver.sql("UPDATE onward_jobs SET state = 'waiting', gate = ? RETURNING 1", gate)
+    driver.app.tenants.pause("a")
+    assert driver.claim(2) == [] and job.info().waiting_for == "its tenant 'a' to be resumed"
+    driver.app.tenants.resume("a")
+    assert driver.finish_all() == ["held"]
+
+
+def test_check_idempotent_runs_jobs_with_tenants_and_a_breaker(app):
+    done = []
+
+    @app.task(tenant="who", breaker=Breaker("service"))
+    def child(ctx: Context, who):
+        ctx.step("mark", lambda: done.append(who), check=lambda: True if who in done else None)
+
+    @app.task
+    def parent(ctx: Context):
+        for who in "bac":
+            ctx.spawn(who, child.bind(who))
+
+    check_idempotent(parent.bind(), observe=lambda: sorted(done), reset=done.clear)
+    assert sorted(done) == ["a", "b", "c"]

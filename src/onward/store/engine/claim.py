@@ -149,9 +149,11 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
             taken = claim_config.turn_keeper.claim(jobs, wanted, left, tenant_fronts, may_have_more)
         else:
             shares = _shares(fronts, claim_config, wanted, left, may_have_more)
-            # A job with a tenant may have come since the survey, or have waited for other code.
-            taken = tenants.without_paused(jobs, _take(jobs, claim_config, shares, gate_of, may_have_more))
+            taken = _take(jobs, claim_config, shares, gate_of, may_have_more)
         taken = inline.mark_large(tx, taken)
+        # A job with a tenant may have come since the survey, or have waited for other code.
+        if not takes_turns or any(wanted.values()):
+            taken = tenants.without_paused(jobs, taken)
         if survey.needs_holds():
             taken = claim_holds.hold_back(jobs, taken)
         began = time.monotonic()

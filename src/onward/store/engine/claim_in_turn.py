@@ -189,9 +189,7 @@ class TurnKeeper:
         for tenant, claim in state_sql.claim_of_tenants(jobs, self._worker, queued) if queued else ():
             taken[TenantQueue(claim.task, claim.queue, claim.priority, tenant)].append(claim)
         for gate, count in parked.items():
-            taken[gate] += tenants.without_paused(
-                jobs, state_sql.claim_parked(jobs, self._worker, gate, count)
-            )
+            taken[gate] += state_sql.claim_parked(jobs, self._worker, gate, count)
         return [taken[place].popleft() for place in places if taken[place]]
 
 
