@@ -5,6 +5,10 @@ from decimal import Decimal
 from prometheus_client.parser import text_string_to_metric_families
 
 from onward import chain
+from onward.dashboard import api
+from onward.dashboard.data import DashboardData
+from onward.dashboard.params import Params
+from onward.store.queries.pages import job_story
 from tests.dashboard.site import PAGES, READS
 from tests.support.marks import only_sqlite
 from tests.support.waiting import wait_until
@@ -169,3 +173,26 @@ def test_queues_schedules_limits_and_workers(project, shop, site):
     assert running.id in site.found(worker=live["id"])
     assert site.post(f"workers/{live['id']}/stop").status == 200
     assert worker.wait() == 0
+
+
+def test_a_large_job_or_workflow_is_read_a_page_at_a_time(driver, monkeypatch):
+    data, no_params = DashboardData(driver.app), Params.from_query("")
+    job = driver.work.enqueue(0)
+    for number in range(3):
+        job.signal(f"s{number}", "x" * 100)
+    monkeypatch.setitem(job_story.PAGE_SIZES, "signals", 2)
+    whole = api.job(data, no_params, job.id)
+    assert (len(whole["signals"]), whole["complete"], whole["next"]) == (3, True, None)
+
+    for bound, size in (("MAX_WHOLE_ROWS", 2), ("MAX_WHOLE_BYTES", 200)):
+        with monkeypatch.context() as patch:
+            patch.setattr(job_story, bound, size)
+            first = api.job(data, no_params, job.id)
+            second = api.job(data, Params.from_query("signals=2"), job.id)
+        assert (first["complete"], first["next"], second["next"]) == (False, {"signals": 2}, None)
+        assert [*first["signals"], *second["signals"]] == ["s0", "s1", "s2"]
+
+    flow = chain(*(driver.work.bind(number) for number in range(3))).enqueue()
+    first = api.workflow(data, Params.from_query("limit=2"), flow.id)
+    second = api.workflow(data, Params.from_query(f"limit=2&after={first['next']}"), flow.id)
+    assert first["members"] + second["members"] == list(flow.workflow().members) and second["next"] is None

@@ -1,6 +1,7 @@
 """The GET handlers of the JSON API. Its POST handlers are in `actions`."""
 
 from collections import Counter, defaultdict
+from dataclasses import fields
 from enum import StrEnum
 from typing import Any, TypeVar
 
@@ -10,17 +11,23 @@ from onward.dashboard import actions
 from onward.dashboard.counts import JobCounts
 from onward.dashboard.data import DashboardData
 from onward.dashboard.params import DEFAULT_PAGE_SIZE, FILTER_NAMES, Params
-from onward.model.info import ScheduleInfo
+from onward.model.ids import parse_id
+from onward.model.info import JobInfo, ScheduleInfo
 from onward.model.metrics import HISTOGRAM_BOUNDS
 from onward.model.retry import Retry
 from onward.model.states import Outcome, Phase, State, Verdict
 from onward.model.task_spec import TaskSpec
+from onward.store.db.transaction import Transaction
 from onward.store.queries import undelivered_events
+from onward.store.queries.indexes import FIRST_ID
+from onward.store.queries.job_info import load_job_info
 from onward.store.queries.limits import limits_in_use, locks_in_use
 from onward.store.queries.metrics import Amounts, totals_by_task_queue
+from onward.store.queries.pages import job_story
+from onward.store.queries.pages.job_story import Positions
 from onward.store.queries.pages.schedules import without_worker
 from onward.store.queries.reach import JobAction
-from onward.store.queries.workflows import list_workflows, load_graph, members_of
+from onward.store.queries.workflows import list_workflows, members_after
 from onward.store.schedules import admin as schedule_admin
 from onward.text import parse
 
@@ -28,6 +35,8 @@ E = TypeVar("E", bound=StrEnum)
 
 KEYS_PER_LIMIT = 5  # where every limit is listed
 NEXT_RUNS = 5
+MEMBERS_PER_PAGE = 10_000
+_LISTS_OF_A_JOB = ("attempts", "steps", "logs", "metadata", "signals")
 
 
 def overview(data: DashboardData, params: Params) -> object:
@@ -55,8 +64,19 @@ def jobs(data: DashboardData, params: Params) -> object:
 
 
 def job(data: DashboardData, params: Params, id: str) -> object:
-    """Returns all that is stored about one job."""
-    return data.app.job(id).info()
+    """Returns all that is stored about one job or, if that is too much, a page of each of its lists."""
+    params.allow_only(*_LISTS_OF_A_JOB)
+    job_id, at = parse_id(id), Positions(*map(params.start, Positions._fields))
+
+    def read(tx: Transaction) -> tuple[JobInfo, dict[str, int] | None]:
+        if not any(at) and job_story.is_small(tx, job_id) and (whole := load_job_info(tx, [job_id])):
+            return whole[0], None
+        story = job_story.load(tx, job_id, at)
+        return story.info, {name: start for name, start in story.next.items() if name in _LISTS_OF_A_JOB}
+
+    info, following = data.read(read)
+    shown = {field.name: getattr(info, field.name) for field in fields(info)}
+    return shown | {"complete": following is None, "next": following or None}
 
 
 def plan(action: JobAction, data: DashboardData, params: Params) -> object:
@@ -121,9 +141,11 @@ def _choices(params: Params, name: str, kind: type[E]) -> list[E]:
 
 
 def workflow(data: DashboardData, params: Params, id: str) -> object:
-    """Returns the workflow to which a job belongs, with all its members."""
-    summary = data.workflow(id)
-    members = members_of(data.read(lambda tx: load_graph(tx, summary.id)))
+    """Returns the workflow to which a job belongs, with a page of its members."""
+    params.allow_only("limit", "after")
+    summary, limit = data.workflow(id), params.number("limit", 1, MEMBERS_PER_PAGE) or MEMBERS_PER_PAGE
+    after = parse_id(params.text("after") or FIRST_ID)
+    members, last = data.read(lambda tx: members_after(tx, summary.id, after, limit))
     return {
         "id": summary.id,
         "phase": summary.phase,
@@ -131,6 +153,7 @@ def workflow(data: DashboardData, params: Params, id: str) -> object:
         "lock": summary.lock,
         "blame": summary.blame,
         "members": members,
+        "next": last,
     }
 
 

@@ -185,11 +185,29 @@ def members_of(graph: WorkflowGraph) -> list[MemberInfo]:
     ]
 
 
+def members_after(
+    tx: Transaction, workflow_id: str, after: str, limit: int
+) -> tuple[list[MemberInfo], str | None]:
+    """Returns the next `limit` members of a workflow by id, and the last one's id if there are more."""
+    sql = f"{_select_members(tx)} AND id > ? ORDER BY id LIMIT ?"
+    rows = tx.query(sql, workflow_id, after, limit + 1)
+    members = [GraphMember(*row[:3]) for row in rows[:limit]]
+    sql = "SELECT child, parent FROM onward_edges WHERE child IN (?ids) ORDER BY position"
+    edges = tx.query(sql, [member.id for member in members])
+    undoes = {job_id: undone for job_id, *_, undone in rows if undone}
+    last = members[-1].id if len(rows) > limit else None
+    return members_of(WorkflowGraph(members, edges, undoes, set())), last
+
+
+def _select_members(tx: Transaction) -> str:
+    undoes = id_in_options(tx.dialect, "undoes")
+    return f"SELECT id, task, state, {undoes} FROM onward_jobs WHERE workflow = ?"
+
+
 def load_graph(tx: Transaction, workflow_id: str) -> WorkflowGraph:
     """Reads a workflow's members and the edges between them."""
-    sql = f"SELECT id, task, state, {id_in_options(tx.dialect, 'undoes')} FROM onward_jobs WHERE workflow = ?"
     members, undoes = [], {}
-    for job_id, task, state, undone in sorted(tx.query(sql, workflow_id)):
+    for job_id, task, state, undone in sorted(tx.query(_select_members(tx), workflow_id)):
         members.append(GraphMember(job_id, task, state))
         if undone:
             undoes[job_id] = undone

@@ -21,6 +21,7 @@ from onward.store.queries.job_info import SELECT_ATTEMPTS, RecordColumns, build_
 from onward.store.queries.redactors import redactor_of
 
 MAX_VALUE_BYTES = 20_000
+MAX_WHOLE_ROWS, MAX_WHOLE_BYTES = 10_000, 32 * 2**20  # of the records and attempts of a small job
 ATTEMPTS_PER_PAGE = 30
 PAGE_SIZES = {"steps": 200, "logs": 200, "metadata": 100, "signals": 100, "messages": 50, "stream": 50}
 _MAX_OTHER_RECORDS = 200  # of each kind that has no pages
@@ -119,6 +120,18 @@ def load(tx: Transaction, job_id: str, at: Positions) -> JobStory:
     )
 
 
+def is_small(tx: Transaction, job_id: str) -> bool:
+    """Returns whether a request can afford to read all of a job's records and attempts."""
+    sql = f"""
+    SELECT count(*), coalesce(sum(size), 0) FROM (
+        SELECT {size_of(tx.dialect, "value")} AS size FROM onward_records WHERE job_id = ?
+        UNION ALL SELECT {size_of(tx.dialect, "error")} FROM onward_attempts WHERE job_id = ? LIMIT ?
+    ) sizes
+    """
+    [(rows, size)] = tx.query(sql, job_id, job_id, MAX_WHOLE_ROWS + 1)
+    return int(rows) <= MAX_WHOLE_ROWS and int(size) <= MAX_WHOLE_BYTES
+
+
 def has_spawned(tx: Transaction, job_id: str) -> bool:
     """Returns whether a job has children that an action on it would reach."""
     sql = "SELECT 1 FROM onward_records WHERE job_id = ? AND kind = 'step' AND style = 'spawn' LIMIT 1"
@@ -168,7 +181,7 @@ def _shown(record: RecordColumns) -> RecordColumns:
 
 
 def _too_large(size: int) -> str:
-    return f"[{size:,} bytes, which the job's JSON has]"
+    return f"[{size:,} bytes, which `onward show --json` has]"
 
 
 def _unread(tx: Transaction, job_id: str, start: int, redactor: Redactor) -> list[MessageInfo]:
