@@ -98,8 +98,6 @@ def prepare(
 
     `parent_options` are those of the job that enqueues them, if a job does.
     """
-    if (attempt := current.attempt.get()) is not None and attempt.secrets:
-        submissions = [with_repeated_secrets(new, attempt.secrets) for new in submissions]
     # This runs for every enqueue, and most have nothing to add.
     if (
         parent_options
@@ -108,7 +106,10 @@ def prepare(
         or NewWorkflow in map(type, submissions)
     ):
         preparer = _Preparer(app, _surroundings(app, parent_options))
-        return [preparer.submission(new) for new in submissions]
+        submissions = [preparer.submission(new) for new in submissions]
+    # This comes last, as what a job inherits or gets from a hook may hold a secret too.
+    if (attempt := current.attempt.get()) is not None and attempt.secrets:
+        return [with_repeated_secrets(new, attempt.secrets) for new in submissions]
     return submissions
 
 

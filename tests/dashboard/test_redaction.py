@@ -3,7 +3,7 @@
 import itertools
 import textwrap
 
-from onward import group
+from onward import Context, group
 from onward.store.queries import secrets
 from tests.cli.conftest import onward  # noqa: F401
 from tests.contrib.otel_receiver import SETUP
@@ -70,3 +70,26 @@ def test_a_large_workflow_follows_its_results(driver, monkeypatch):
             and results.count("plain") == 5
             and SECRET not in str(results)
         )
+
+
+def test_a_secret_stays_hidden_after_a_restart_and_in_what_a_child_inherits(app, box):
+    @app.task
+    def child(ctx: Context):
+        return ctx.headers["card"]
+
+    @app.task(redact="card")
+    def renew(ctx: Context, card, memo="", run=1):
+        if run < 3:
+            ctx.restart(f"card-{run}", f"was {card}", run + 1)
+        ctx.emit(memo)
+        return child.enqueue().id
+
+    job = renew.using(labels=[SECRET], headers={"card": SECRET}).enqueue(SECRET)
+    orphan = app.job(job.result())
+    info = job.info()
+    assert (info.labels, info.headers) == (("[redacted]",), {"card": "[redacted]"})
+    assert [info.args[1], *(item.value for item in job.stream())] == ["was [redacted]"] * 2
+
+    assert orphan.result() == SECRET
+    job.delete()
+    assert (orphan.info().headers, orphan.info().result) == ({"card": "[redacted]"}, "[redacted]")

@@ -21,7 +21,7 @@ from onward.execution.mode import Mode
 from onward.execution.replay.state import drop_tracebacks
 from onward.execution.steps import direct_writes
 from onward.execution.steps.kinds import Steps
-from onward.model import breakers, redaction
+from onward.model import breakers, passed_secrets, redaction
 from onward.model.claims import AttemptResult, FailedAttempt
 from onward.model.errors import StepMisuse, UnreadableValue, UnstorableValue, Veto
 from onward.model.failure import describe_error, printable, redact
@@ -206,7 +206,8 @@ class Attempt(AttemptState):
         attempt_result = AttemptResult(self.claim.id, self.claim.token, cause, self.started, time.monotonic())
         if cause is Cause.RESTARTED:
             self.replay.post()
-            return attempt_result._replace(result=self.next_arguments)
+            following = passed_secrets.next_run(self.next_arguments or "[]", self.options, self.secrets)
+            return attempt_result._replace(result=following.dump())
         if error is None:
             self.replay.settle_stream()
             self.replay.post()

@@ -1,4 +1,4 @@
-"""Keeps a redacted value hidden when a job passes it to a job that it enqueues.
+"""Keeps a redacted value hidden when a job passes it to a job that it enqueues, or to its next run.
 
 The new job may run on another worker, and outlive the one that enqueued it. So it carries those of the
 values that it repeats, which it stores in plain text anyway.
@@ -6,37 +6,71 @@ values that it repeats, which it stores in plain text anyway.
 
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from onward.model.new_jobs import NewJob, Submission
-from onward.model.task_spec import dump_options, load_options
+from onward.model.redaction import merge_secrets
+from onward.model.task_spec import JobOptions, dump_options, load_options
+
+
+class NextRun(NamedTuple):
+    """What an attempt that has called `ctx.restart` reports in place of a result."""
+
+    args: str  # in stored form
+    secrets: list[str]  # of the run that ends, which the job still holds
+
+    def dump(self) -> str:
+        """Returns it as one text."""
+        return f"{json.dumps(self.secrets)}\n{self.args}"
+
+    @classmethod
+    def load(cls, text: str) -> "NextRun":
+        """Reads what `dump` wrote."""
+        secrets, _, args = text.partition("\n")
+        return cls(args, json.loads(secrets))
+
+
+def next_run(args: str, options: JobOptions, secrets: Sequence[str]) -> NextRun:
+    """Returns a job's next run, with those of `secrets` that its new arguments or its options repeat."""
+    kept = options.copy()
+    # These go with the run that ends.
+    kept.pop("secrets", None)
+    kept.pop("given", None)
+    return NextRun(args, _repeated(secrets, args, dump_options(kept)) if secrets else [])
 
 
 def with_repeated_secrets(new: Submission, secrets: Sequence[str]) -> Submission:
     """Returns a job or workflow whose options name each of `secrets` that its arguments or options hold."""
     if isinstance(new, NewJob):
-        options = _with_secrets(new.template.options, new.args, secrets)
+        options = _with_secrets(new.template.options, new.args, new.template.queue, secrets)
         return new._replace(template=new.template._replace(options=options))
     undos, handlers = (
         [
-            (owner, call._replace(options=_with_secrets(call.options, call.args, secrets)))
+            (owner, call._replace(options=_with_secrets(call.options, call.args, call.queue, secrets)))
             for owner, call in calls
         ]
         for calls in (new.undos, new.handlers)
     )
     jobs = [
         job._replace(
-            template=job.template._replace(options=_with_secrets(job.template.options, job.args, secrets))
+            template=job.template._replace(
+                options=_with_secrets(job.template.options, job.args, job.template.queue, secrets)
+            )
         )
         for job in new.jobs
     ]
     return new._replace(jobs=jobs, undos=undos, handlers=handlers)
 
 
-def _with_secrets(options: str | None, args: str, secrets: Sequence[str]) -> str | None:
+def _with_secrets(options: str | None, args: str, queue: str, secrets: Sequence[str]) -> str | None:
+    if not (found := _repeated(secrets, args, options, json.dumps(queue))):
+        return options
+    own = load_options(options)
+    return dump_options({**own, "secrets": merge_secrets([found, own.get("secrets", ())])})
+
+
+def _repeated(secrets: Sequence[str], *stored: str | None) -> list[str]:
     # Stored text is JSON in ASCII, so a secret occurs there in its escaped form.
-    found = [
-        text
-        for text in secrets
-        if text and any(json.dumps(text)[1:-1] in part for part in (args, options or ""))
+    return [
+        text for text in secrets if text and any(json.dumps(text)[1:-1] in (part or "") for part in stored)
     ]
-    return dump_options({**load_options(options), "secrets": found}) if found else options

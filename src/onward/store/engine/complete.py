@@ -13,6 +13,7 @@ from onward.model.attempt_outcome import (
 )
 from onward.model.claims import AttemptResult, LoggedTransition
 from onward.model.failure import dump_error
+from onward.model.passed_secrets import NextRun
 from onward.model.states import Cause, Outcome, State
 from onward.store.concurrency import limits
 from onward.store.db.transaction import Row, Transaction
@@ -66,7 +67,7 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
     attempts: list[Row] = []
     released: list[limits.ReleasedSlot] = []
     suspended = []
-    restarted: list[tuple[JobRow, str]] = []
+    restarted: list[tuple[JobRow, NextRun]] = []
     for job, attempt_result in owned:
         cause = Cause(attempt_result.cause)
         facts = full_facts.get(job.id) or _facts_from_row(job)
@@ -92,7 +93,7 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
         else:
             _apply(jobs, job, attempt_result, transition, ended)
         if cause is Cause.RESTARTED and transition.state is State.QUEUED:
-            restarted.append((job, attempt_result.result or "[]"))
+            restarted.append((job, NextRun.load(attempt_result.result or "")))
         if event := "vetoed" if cause is Cause.VETOED else event_for(transition, cause):
             jobs.events.append((event, job))
         if transition.outcome is not None:

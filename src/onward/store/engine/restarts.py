@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from onward.model.messages import sources_of, winner_of
+from onward.model.passed_secrets import NextRun
 from onward.model.records import Fence, Record, RecordKind, RecordStatus
 from onward.model.states import State
 from onward.model.task_spec import dump_options
@@ -49,7 +50,7 @@ WHERE job_id IN (?ids) AND kind IN ('receive', 'first') AND status = 'done'
 """
 
 
-def begin_next_runs(jobs: UnitOfWork, restarted: Sequence[tuple[JobRow, str]]) -> None:
+def begin_next_runs(jobs: UnitOfWork, restarted: Sequence[tuple[JobRow, NextRun]]) -> None:
     """Gives each job its new stored arguments, and removes its steps, waits, undos and metadata."""
     if not restarted:
         return
@@ -59,7 +60,7 @@ def begin_next_runs(jobs: UnitOfWork, restarted: Sequence[tuple[JobRow, str]]) -
     tx.execute_later(_TRIM_ATTEMPTS, ids)
     tx.execute_later(_NOTE_RESTART, tx.now, ids)
     tx.execute_later(_FORGET_RUN, ids)
-    for job, _ in restarted:
+    for job, run in restarted:
         changes[job.id] += _links_to_live_children(tree, job.id)
         jobs.read_whole_options(job)
         options = job.options.copy()
@@ -67,11 +68,14 @@ def begin_next_runs(jobs: UnitOfWork, restarted: Sequence[tuple[JobRow, str]]) -
         options.pop("untyped", None)
         options.pop("inputs", None)
         options.pop("given", None)
+        options.pop("secrets", None)
+        if run.secrets:
+            options["secrets"] = run.secrets
         options["run"] = options.get("run", 1) + 1
         job.options, job.options_text = options, dump_options(options)
     records.put(tx, [(Fence(job.id, job.token, job.attempt), changes[job.id]) for job, _ in restarted])
     tx.update(
-        "onward_jobs", "id, args, options", [(job.id, args, job.options_text) for job, args in restarted]
+        "onward_jobs", "id, args, options", [(job.id, run.args, job.options_text) for job, run in restarted]
     )
 
 
