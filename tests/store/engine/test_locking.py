@@ -23,6 +23,7 @@ from onward.store.engine.claim import ClaimConfig
 from onward.store.jobs.unit_of_work import UnitOfWork
 from onward.store.workflows import waits
 from tests.support.driving import StoreDriver, first_argument, leftovers, names
+from tests.support.servers import sql
 from tests.support.waiting import wait_until
 
 _WAITS_FOR_A_LOCK = (
@@ -269,7 +270,9 @@ def test_the_next_run_of_a_schedule_starts_although_its_gate_was_busy_when_the_l
     assert names(driver.claim(2)) == ["run"]
 
 
-def test_a_job_that_becomes_a_workflow_while_it_is_being_loaded_is_locked_with_that_workflow(driver):
+def test_a_job_that_becomes_a_workflow_while_it_is_being_loaded_is_locked_with_that_workflow(
+    driver, direct_postgres_url
+):
     job = driver.work.enqueue()
     (claim,) = driver.claim()
     undo = json.dumps(["work", "default", 0, None, "[]", [], []])
@@ -284,7 +287,7 @@ def test_a_job_that_becomes_a_workflow_while_it_is_being_loaded_is_locked_with_t
     with ThreadPoolExecutor() as threads:
         with uncommitted(driver, work_of(driver, results=[failure])):
             unlocked = threads.submit(driver.database.write, load)
-            wait_until(lambda: driver.sql(_WAITS_FOR_A_LOCK))
+            wait_until(lambda: sql(direct_postgres_url, _WAITS_FOR_A_LOCK))
         assert unlocked.result() == []
     assert driver.sql("SELECT id FROM onward_workflows") == [(job.id,)]
 
