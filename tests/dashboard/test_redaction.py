@@ -3,8 +3,9 @@
 import itertools
 import textwrap
 
-from onward import Context, group
+from onward import App, Context, group
 from onward.store.queries import secrets
+from onward.testing import Sandbox
 from tests.cli.conftest import onward  # noqa: F401
 from tests.contrib.otel_receiver import SETUP
 from tests.contrib.test_otel import receiver  # noqa: F401
@@ -72,7 +73,9 @@ def test_a_large_workflow_follows_its_results(driver, monkeypatch):
         )
 
 
-def test_a_secret_stays_hidden_after_a_restart_and_in_what_a_child_inherits(app, box):
+def test_a_secret_stays_hidden_after_a_restart_and_in_what_a_child_inherits():
+    app = App()
+
     @app.task
     def child(ctx: Context):
         return ctx.headers["card"]
@@ -84,12 +87,31 @@ def test_a_secret_stays_hidden_after_a_restart_and_in_what_a_child_inherits(app,
         ctx.emit(memo)
         return child.enqueue().id
 
-    job = renew.using(labels=[SECRET], headers={"card": SECRET}).enqueue(SECRET)
-    orphan = app.job(job.result())
-    info = job.info()
-    assert (info.labels, info.headers) == (("[redacted]",), {"card": "[redacted]"})
-    assert [info.args[1], *(item.value for item in job.stream())] == ["was [redacted]"] * 2
+    with Sandbox(app):
+        job = renew.using(labels=[SECRET], headers={"card": SECRET}).enqueue(SECRET)
+        orphan = app.job(job.result())
+        info = job.info()
+        assert (info.labels, info.headers) == (("[redacted]",), {"card": "[redacted]"})
+        assert [info.args[1], *(item.value for item in job.stream())] == ["was [redacted]"] * 2
 
-    assert orphan.result() == SECRET
-    job.delete()
-    assert (orphan.info().headers, orphan.info().result) == ({"card": "[redacted]"}, "[redacted]")
+        assert orphan.result() == SECRET
+        job.delete()
+        assert (orphan.info().headers, orphan.info().result) == ({"card": "[redacted]"}, "[redacted]")
+
+
+def test_a_secret_in_the_name_of_a_queue_or_tenant_is_on_no_page(project, site):
+    jobs = project.write("""
+        @app.task(redact="card", queue="cards")
+        def charge(card): ...
+    """)
+    project.drain()
+    job = jobs.charge.using(queue=f"to {SECRET}", tenant=f"of {SECRET}").enqueue(SECRET)
+    declared = jobs.charge.using(tenant="acme").enqueue("card")
+
+    paths = [*PAGES, *(f"/api/{path}" for path in READS), "/queues", "/tenants", "/api/tenants"]
+    shown = {path: site.get(path).text for path in [*paths, f"/jobs/{job.id}", f"/api/jobs/{job.id}"]}
+    assert [path for path, text in shown.items() if SECRET in text] == []
+    assert "to [redacted]" in shown["/queues"] and "of [redacted]" in shown["/tenants"]
+    assert 'value="acme"' in shown["/tenants"] and 'value="of [redacted]"' not in shown["/tenants"]
+    assert 'value="cards"' in shown["/queues"] and 'value="to [redacted]"' not in shown["/queues"]
+    assert declared.info().queue == "cards"

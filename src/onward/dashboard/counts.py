@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onward.dashboard.caching import Cached, Hurried
 from onward.model.states import State
 from onward.store.db.database import Database
+from onward.store.queries.controls import shown_names
 from onward.store.queries.counts import RunningJob, TaskQueueCount, count_by_task_queue, running_jobs
 
 COUNT_CAP = 5000  # the most jobs of one state that a request counts itself
@@ -15,6 +16,8 @@ COUNT_CAP = 5000  # the most jobs of one state that a request counts itself
 # So reading even a few running jobs can take long. A request does it once, and waits only this many seconds.
 RUNNING_PATIENCE = 0.06
 MAX_RUNNING_STALENESS = 20.0
+
+_ByState = dict[State, list[TaskQueueCount]]
 
 
 class JobCount(NamedTuple):
@@ -77,7 +80,8 @@ class JobCounter:
         for state in State:
             if state is State.RUNNING:
                 by_queue = Counter((job.task, job.queue) for job in running)
-                by_state[state] = [TaskQueueCount(*key, jobs, None) for key, jobs in by_queue.items()]
+                ids = {(job.task, job.queue): job.id for job in running}
+                by_state[state] = [TaskQueueCount(*key, n, None, ids[key]) for key, n in by_queue.items()]
             else:
                 cached = self._capped_counts.get(state)
                 by_state[state] = cached.get() if cached else self._count(state, COUNT_CAP)
@@ -89,11 +93,24 @@ class JobCounter:
                 by_state[state] = full
             else:
                 capped.add(state)
-        return JobCounts(by_state, capped, running)
+        return JobCounts(self._without_secrets(by_state), capped, running)
 
     def expire(self) -> None:
         """Makes the next `read` count every state again, up to the cap."""
         self._capped_counts.clear()
+
+    def _without_secrets(self, by_state: _ByState) -> _ByState:
+        samples = [
+            (count.queue, count.sample)
+            for counts in by_state.values()
+            for count in counts
+            if count.sample and count.queue != "default"
+        ]
+        shown = self._get_database().read(lambda tx: shown_names.queues(tx, samples)) if samples else {}
+        return {
+            state: [count._replace(queue=shown.get(count.queue, count.queue)) for count in counts]
+            for state, counts in by_state.items()
+        }
 
     def _read_running(self) -> list[RunningJob]:
         return self._get_database().read(lambda tx: running_jobs(tx, COUNT_CAP))

@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from onward.model.durations import format_duration
+from onward.model.failure import HIDDEN
 from onward.model.states import State
 from onward.model.values.plain_json import to_plain_json
 from onward.text.format import format_count, format_relative_time, format_value
@@ -128,6 +129,7 @@ environment = Environment(
 )
 environment.globals.update(
     State=State,
+    HIDDEN=HIDDEN,
     format_arguments=format_arguments,
     format_count=format_count,
     format_elapsed=format_elapsed,

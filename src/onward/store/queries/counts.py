@@ -17,6 +17,7 @@ class TaskQueueCount(NamedTuple):
     queue: str
     jobs: int
     oldest_due: float | None
+    sample: str = ""  # the id of one of them, unless they are in the default queue
 
 
 def count_by_state(tx: Transaction) -> dict[State, int]:
@@ -49,8 +50,9 @@ def count_by_task_queue(tx: Transaction, state: State, cap: int | None = None) -
     rows = f"FROM onward_jobs WHERE {state_is(state)} {limit}"
     if state in TOTAL_ONLY_STATES:
         return [TaskQueueCount("", "", tx.value(f"SELECT count(*) FROM (SELECT 1 {rows}) counted"), None)]
+    sample = "coalesce(min(CASE WHEN queue <> 'default' THEN CAST(id AS text) END), '')"
     sql = (
-        f"SELECT task, queue, count(*), min(due_at) FROM (SELECT task, queue, due_at {rows}) counted "
-        "GROUP BY task, queue"
+        f"SELECT task, queue, count(*), min(due_at), {sample} "
+        f"FROM (SELECT id, task, queue, due_at {rows}) counted GROUP BY task, queue"
     )
     return [TaskQueueCount(*row) for row in tx.query(sql)]

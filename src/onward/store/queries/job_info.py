@@ -22,6 +22,7 @@ from onward.store.concurrency.gates import whole_of
 from onward.store.db.transaction import Row, Transaction
 from onward.store.jobs import code_gates
 from onward.store.queries import messages
+from onward.store.queries.controls import shown_names
 from onward.store.queries.queues import paused_queues
 from onward.store.queries.redactors import build_redactors
 from onward.store.queries.workers import live_workers
@@ -69,6 +70,7 @@ def build_job_info(
     unserved = {job.id for job in queued if not any(worker.serves(job.task, job.queue) for worker in workers)}
     paused_tenants = tenants.paused_among(tx, {of_options(job.options) for job in queued} - {NAMELESS})
     unread = messages.unread_of(tx, redactors)
+    queues = shown_names.queues_of_jobs(tx, ((job.queue, redactors[job.id]) for job in jobs.values()))
     infos = []
     for job in (jobs[job_id] for job_id in ids if job_id in jobs):
         options, redactor = load_options(job.options), redactors[job.id]
@@ -78,6 +80,8 @@ def build_job_info(
         info = _job_info(
             job, options, attempts[job.id], records[job.id], redactor, waiting_for, job.id in unserved
         )
+        if job.queue in queues:
+            info = replace(info, queue=queues[job.queue])
         if job.id in unread:
             info = replace(info, messages=unread[job.id].first, unread_messages=unread[job.id].total)
         infos.append(info)

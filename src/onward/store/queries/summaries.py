@@ -14,6 +14,7 @@ from onward.model.redaction import Redactor
 from onward.model.states import State, job_version
 from onward.model.task_spec import load_options
 from onward.store.db.transaction import Transaction
+from onward.store.queries.controls import shown_names
 from onward.store.queries.messages import progress_of
 from onward.store.queries.redactors import MAX_BYTES_FOR_A_LIST, build_redactors
 
@@ -95,6 +96,8 @@ def load_summaries(tx: Transaction, ids: list[str]) -> list[JobSummary]:
             error = load_error(text)
             message = redactors[job_id].text(error.message) if error else ""
             errors[job_id] = error and ErrorInfo(error.type, message[:ERROR_HEAD_LENGTH])
+    if queues := shown_names.queues_of_jobs(tx, ((row.queue, redactors[row.id]) for row in rows)):
+        rows = [row._replace(queue=queues.get(row.queue, row.queue)) for row in rows]
     by_id = {row.id: _summary(row, redactors[row.id], labels[row.id], errors[row.id]) for row in rows}
     return [by_id[job_id] for job_id in ids if job_id in by_id]
 

@@ -7,6 +7,7 @@ from onward.model.deliveries import UndeliveredCounts, UndeliveredEvent
 from onward.model.durations import utc
 from onward.model.failure import load_error
 from onward.store.db.transaction import Row, Transaction
+from onward.store.queries.controls import shown_names
 from onward.store.queries.indexes import FIRST_ID, LAST_ID
 from onward.store.queries.redactors import redactors_of
 
@@ -71,6 +72,9 @@ def list_events(
     rows = [_EventColumns(*row) for row in _newest(tx, columns, listener, before, limit)]
     # Errors are redacted before they are stored, but `redact` may have named an argument only later.
     redactors = redactors_of(tx, [row.job_id for row in rows if row.job_id])
+    queues = shown_names.queues_of_jobs(
+        tx, ((row.queue, redactors[row.job_id]) for row in rows if row.job_id in redactors)
+    )
     events = []
     for row in rows:
         error, last_error = load_error(row.error), load_error(row.last_error)
@@ -83,7 +87,7 @@ def list_events(
                 listener=row.listener,
                 job_id=row.job_id,
                 task=row.task,
-                queue=row.queue,
+                queue=queues.get(row.queue, row.queue),
                 attempt=row.attempt,
                 error=error,
                 tries=row.tries,

@@ -1,10 +1,12 @@
 """Describes the tenants that have due or running jobs, or settings. The others are stored nowhere."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from onward.model.durations import utc
 from onward.model.tenants import TenantInfo
 from onward.store.db.transaction import Transaction
+from onward.store.queries.controls import shown_names
 from onward.store.queries.limits import EACH_NAME
 
 MAX_COUNTED = 100_000  # counting one tenant's jobs in one state stops here
@@ -83,6 +85,15 @@ def longest_waiting(tx: Transaction, size: int, after: str = "", start: int = 0)
     has_more = len(oldest) > MAX_RANKED
     position = (after, start + size) if start + size < len(ranked) else (window[-1], 0) if has_more else None
     return TenantPage(describe(tx, ranked[start : start + size]), position, has_more or bool(after))
+
+
+def without_secrets(tx: Transaction, tenants: list[TenantInfo]) -> list[TenantInfo]:
+    """Hides redacted values in the names of those tenants for which no operator has set anything."""
+    names = [tenant.name for tenant in tenants if tenant.weight == 1 and not tenant.paused]
+    one_job = f"SELECT id FROM {_ACTIVE} AND tenant = t.value ORDER BY state, due_at LIMIT 1"
+    samples = tx.query(f"SELECT value, ({one_job}) FROM {EACH_NAME[tx.dialect]} t", names)
+    shown = shown_names.by_samples(tx, [(name, job_id) for name, job_id in samples if job_id])
+    return [replace(tenant, name=shown.get(tenant.name, tenant.name)) for tenant in tenants]
 
 
 def totals(tx: Transaction) -> TenantTotals:
