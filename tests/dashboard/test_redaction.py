@@ -3,7 +3,10 @@
 import itertools
 import textwrap
 
+import pytest
+
 from onward import App, Context, group
+from onward.model import passed_secrets
 from onward.store.queries import secrets
 from onward.testing import Sandbox
 from tests.cli.conftest import onward  # noqa: F401
@@ -73,7 +76,25 @@ def test_a_large_workflow_follows_its_results(driver, monkeypatch):
         )
 
 
-def test_a_secret_stays_hidden_after_a_restart_and_in_what_a_child_inherits():
+def test_a_restart_keeps_hiding_a_secret_in_unread_messages_and_signals():
+    app = App()
+
+    @app.task(redact="card")
+    def renew(ctx: Context, card):
+        if card:
+            ctx.restart(None)
+
+    with Sandbox(app):
+        job = renew.enqueue(SECRET)
+        job.send("unread", SECRET)
+        job.signal("unread", SECRET)
+        job.result()
+        assert [job.info().messages[0].value, job.info().signals["unread"]] == ["[redacted]"] * 2
+
+
+@pytest.mark.parametrize("max_kept", [0, passed_secrets.MAX_KEPT_LENGTH])
+def test_a_secret_stays_hidden_after_a_restart_and_in_what_a_child_inherits(monkeypatch, max_kept):
+    monkeypatch.setattr(passed_secrets, "MAX_KEPT_LENGTH", max_kept)
     app = App()
 
     @app.task

@@ -12,12 +12,14 @@ from onward.model.new_jobs import NewJob, Submission
 from onward.model.redaction import merge_secrets
 from onward.model.task_spec import JobOptions, dump_options, load_options
 
+MAX_KEPT_LENGTH = 2000  # in characters, of the secrets that a restart keeps without finding them
+
 
 class NextRun(NamedTuple):
     """What an attempt that has called `ctx.restart` reports in place of a result."""
 
     args: str  # in stored form
-    secrets: list[str]  # of the run that ends, which the job still holds
+    secrets: list[str]  # of the run that ends, which the job may still hold
 
     def dump(self) -> str:
         """Returns it as one text."""
@@ -31,12 +33,18 @@ class NextRun(NamedTuple):
 
 
 def next_run(args: str, options: JobOptions, secrets: Sequence[str]) -> NextRun:
-    """Returns a job's next run, with those of `secrets` that its new arguments or its options repeat."""
+    """Returns a job's next run, with the `secrets` of the run that ends.
+
+    Unread messages and signals may hold any of them. But they add up from run to run, so once they are
+    many, only those stay that the new arguments or the options repeat.
+    """
+    if "" not in secrets and sum(map(len, secrets)) <= MAX_KEPT_LENGTH:
+        return NextRun(args, list(secrets))
     kept = options.copy()
     # These go with the run that ends.
     kept.pop("secrets", None)
     kept.pop("given", None)
-    return NextRun(args, _repeated(secrets, args, dump_options(kept)) if secrets else [])
+    return NextRun(args, _repeated(secrets, args, dump_options(kept)))
 
 
 def with_repeated_secrets(new: Submission, secrets: Sequence[str]) -> Submission:
