@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onward.dashboard.caching import Cached, Hurried
 from onward.model.states import State
 from onward.store.db.database import Database
-from onward.store.queries.controls import shown_names
+from onward.store.queries import shown_names
 from onward.store.queries.counts import RunningJob, TaskQueueCount, count_by_task_queue, running_jobs
 
 COUNT_CAP = 5000  # the most jobs of one state that a request counts itself

@@ -7,7 +7,7 @@ from onward.model.deliveries import UndeliveredCounts, UndeliveredEvent
 from onward.model.durations import utc
 from onward.model.failure import load_error
 from onward.store.db.transaction import Row, Transaction
-from onward.store.queries.controls import shown_names
+from onward.store.queries import shown_names
 from onward.store.queries.indexes import FIRST_ID, LAST_ID
 from onward.store.queries.redactors import redactors_of
 

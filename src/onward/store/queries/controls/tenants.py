@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onward.model.durations import utc
 from onward.model.tenants import TenantInfo
 from onward.store.db.transaction import Transaction
-from onward.store.queries.controls import shown_names
+from onward.store.queries import shown_names
 from onward.store.queries.limits import EACH_NAME
 
 MAX_COUNTED = 100_000  # counting one tenant's jobs in one state stops here
