@@ -17,7 +17,8 @@ from onward.worker.supervisor.maintenance.claim_checker import ClaimKey, claim_k
 from onward.worker.supervisor.poller import Poller
 
 RECONCILE_INTERVAL = 5.0
-BLOATED_INTERVAL = 600.0  # while dead index entries make the comparison slow. An error still starts one
+BLOATED_INTERVAL = 600.0  # while dead index entries make the comparison slow
+LATE_COMMIT_WINDOW = 60.0  # after an error, how long a commit that got no reply may still take effect
 
 
 class Reconciler:
@@ -28,11 +29,12 @@ class Reconciler:
     ) -> None:
         self._database, self._pool, self._poller = database, pool, poller
         self._record, self._clock = record, clock
-        self._reconcile_at = self._bloated_at = 0.0
+        self._reconcile_at = self._bloated_at = self._suspect_until = 0.0
 
     def run_soon(self) -> None:
         """Makes the next comparison due at once."""
         self._reconcile_at = self._bloated_at = 0.0
+        self._suspect_until = self._clock.now() + LATE_COMMIT_WINDOW
 
     def run_if_due(self) -> None:
         """Compares, if it is time, and puts what must be handed back in the outbox."""
@@ -66,4 +68,5 @@ class Reconciler:
                 lambda tx: workers.insert_placeholder(tx, workers_without_row, self._record.lease)
             )
         self._reconcile_at = self._clock.now() + RECONCILE_INTERVAL
-        self._bloated_at = self._clock.now() + BLOATED_INTERVAL
+        if self._clock.now() >= self._suspect_until:
+            self._bloated_at = self._clock.now() + BLOATED_INTERVAL
