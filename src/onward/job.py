@@ -21,7 +21,8 @@ from onward.model.values import Hints, decode, encode
 from onward.store.db.transaction import Transaction
 from onward.store.engine import admin, signals
 from onward.store.engine.batches import runner
-from onward.store.jobs import mailboxes, results
+from onward.store.jobs import results
+from onward.store.jobs.messaging import mailboxes
 from onward.store.queries import job_info, messages, search, workflows
 
 T = TypeVar("T")

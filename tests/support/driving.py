@@ -14,7 +14,7 @@ from onward.model.states import Cause
 from onward.model.values.decoding import stored_arguments
 from onward.store.engine import cycle, due, propagate, prune, workers
 from onward.store.engine.batches import runner
-from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.claiming.claim import ClaimConfig
 from onward.store.engine.rescue import rescue
 from onward.store.jobs import task_specs
 

@@ -7,11 +7,11 @@ import pytest
 
 from onward.model.task_spec import TaskSpec
 from onward.store.db.url import parse_url
-from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.claiming.claim import ClaimConfig
 from onward.store.engine.workers import WorkerRecord
+from onward.worker.supervisor.cycles.poller import Poller
 from onward.worker.supervisor.liveness_file import LivenessFile
 from onward.worker.supervisor.maintenance.services import Maintenance
-from onward.worker.supervisor.poller import Poller
 from tests.support.driving import StoreDriver
 from tests.worker.fakes import DirectCalls, FakeClock, FakeLog, FakeRunners, task_spec
 

@@ -22,7 +22,7 @@ from onward.store.db.database import Database
 from onward.store.db.transaction import Transaction
 from onward.store.engine import cycle, due, workers
 from onward.store.engine.batches import runner
-from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.claiming.claim import ClaimConfig
 from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
 from onward.store.jobs import undelivered_events
 from onward.store.schedules import definitions

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from onward import Arrival, Context, InvalidState, JobFailed, MailboxFull, Retry, SignalTimeout
-from onward.store.jobs import mailboxes
+from onward.store.jobs.messaging import mailboxes
 from tests.support import servers
 from tests.support.counting import statements
 from tests.support.waiting import wait_until

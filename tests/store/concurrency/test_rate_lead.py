@@ -6,7 +6,7 @@ from onward import Rate
 from onward.store.concurrency import gate_wakeups, limits
 from onward.store.db.postgres.connection import PostgresConnection
 from onward.store.engine import cycle
-from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.claiming.claim import ClaimConfig
 from tests.support.driving import StoreDriver, names
 
 

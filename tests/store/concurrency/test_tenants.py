@@ -10,7 +10,7 @@ import pytest
 from onward import Breaker, Context, InvalidState, Limit, Rate, chain, group
 from onward.model.capacity import Capacity
 from onward.store.engine import cycle
-from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.claiming.claim import ClaimConfig
 from onward.store.jobs import code_gates
 from onward.testing import check_idempotent
 from tests.support.driving import StoreDriver, leftovers, names

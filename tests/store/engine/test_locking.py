@@ -19,7 +19,7 @@ from onward.store.db.connection import LockBusy
 from onward.store.db.lock_order import LockKind
 from onward.store.db.postgres import locking
 from onward.store.engine import cycle
-from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.claiming.claim import ClaimConfig
 from onward.store.jobs.unit_of_work import UnitOfWork
 from onward.store.workflows import waits
 from tests.support.driving import StoreDriver, first_argument, leftovers, names

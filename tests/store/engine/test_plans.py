@@ -14,7 +14,8 @@ from onward.model.states import State
 from onward.store.db.postgres import connection as postgres
 from onward.store.db.postgres import prepared
 from onward.store.db.sqlite.connection import SQLiteConnection
-from onward.store.engine import due, task_queues, workers
+from onward.store.engine import due, workers
+from onward.store.engine.claiming import task_queues
 from onward.store.jobs import results
 from onward.store.queries import job_info, search
 from tests.support import servers

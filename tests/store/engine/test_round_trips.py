@@ -8,7 +8,7 @@ from onward.model.capacity import Capacity
 from onward.model.records import Record
 from onward.store.concurrency import limits
 from onward.store.engine import cycle
-from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.claiming.claim import ClaimConfig
 from tests.support import counting
 from tests.support.driving import StoreDriver, names
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import onward
-from onward.worker.pool.stack_dumps import user_frames
+from onward.worker.pool.stopping.stack_dumps import user_frames
 
 PACKAGE = os.path.dirname(onward.__file__)
 

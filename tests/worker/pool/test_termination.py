@@ -2,7 +2,7 @@
 
 from onward.model.states import Cause
 from onward.model.stopped_attempts import STOP_TIMEOUT
-from onward.worker.pool.termination import DUMP_TIMEOUT
+from onward.worker.pool.stopping.termination import DUMP_TIMEOUT
 from onward.worker.protocol import JobDone, JobStack, JobStopped, StopJob
 from tests.worker.fakes import make_claim, task_spec
 

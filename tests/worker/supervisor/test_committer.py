@@ -6,12 +6,12 @@ import pytest
 
 from onward import chain
 from onward.store.db.lock_order import LockKind
-from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.claiming.claim import ClaimConfig
 from onward.store.engine.cycle import CycleRequest
 from onward.store.workflows import cascades
 from onward.store.workflows.cascades import Cascade, Remainder
 from onward.worker.pool.blocked_batches import RETRY_PAUSE
-from onward.worker.supervisor.committer import Committer
+from onward.worker.supervisor.cycles.committer import Committer
 from onward.worker.supervisor.database_calls import DatabaseCalls
 from tests.support.driving import StoreDriver
 from tests.worker.fakes import FakeLog

@@ -3,7 +3,7 @@
 import pytest
 
 from onward.model.deliveries import DeliveryKind
-from onward.worker.supervisor.event_retries import READ_INTERVAL, EventRetries
+from onward.worker.supervisor.cycles.event_retries import READ_INTERVAL, EventRetries
 
 
 @pytest.fixture

@@ -7,10 +7,11 @@ import pytest
 
 from onward.model.capacity import Capacity
 from onward.model.task_spec import TaskSpec
-from onward.store.engine import cycle, start_positions
-from onward.store.engine.claim import ClaimConfig
-from onward.worker.supervisor import front_searcher
-from onward.worker.supervisor.poller import Poller
+from onward.store.engine import cycle
+from onward.store.engine.claiming import start_positions
+from onward.store.engine.claiming.claim import ClaimConfig
+from onward.worker.supervisor.cycles import front_searcher
+from onward.worker.supervisor.cycles.poller import Poller
 from tests.support.driving import StoreDriver, names
 from tests.worker.fakes import DirectCalls
 

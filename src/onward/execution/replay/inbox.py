@@ -5,7 +5,7 @@ import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
-from onward.store.jobs.mailboxes import Message
+from onward.store.jobs.messaging.mailboxes import Message
 
 MAX_TOPICS_READ_AHEAD = 8
 

@@ -16,7 +16,9 @@ from onward.model.new_jobs import StoredJobId, Submission, newly_stored
 from onward.model.records import Record, RecordStatus
 from onward.store.db.transaction import Transaction
 from onward.store.engine import propagate
-from onward.store.jobs import insert, mailboxes, records, unique_keys
+from onward.store.jobs import insert, records
+from onward.store.jobs.keys import unique_keys
+from onward.store.jobs.messaging import mailboxes
 from onward.store.workflows import waits
 
 T = TypeVar("T")

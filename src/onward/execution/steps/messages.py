@@ -17,7 +17,7 @@ from onward.model.errors import StepMisuse
 from onward.model.messages import Arrival, Sources, Winner, checked_topic, winner_of
 from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.values import encode
-from onward.store.jobs.mailboxes import Message
+from onward.store.jobs.messaging.mailboxes import Message
 from onward.store.workflows import selection
 from onward.store.workflows.selection import Question, Selection
 

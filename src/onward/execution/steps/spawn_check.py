@@ -18,7 +18,7 @@ from onward.model.new_jobs import Submission
 from onward.model.records import Record
 from onward.model.task_spec import Redaction, load_options
 from onward.model.values import fingerprint, readable_arguments
-from onward.store.jobs import stored_calls
+from onward.store.jobs.keys import stored_calls
 from onward.text.format import format_count, format_value
 
 MAX_SHOWN_ITEMS = 10  # how many of a call's arguments a message shows, and how many items of each

@@ -15,7 +15,7 @@ from onward.store.concurrency.breakers import BreakerUpdate
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Transaction
 from onward.store.engine import code_mismatches, due, propagate
-from onward.store.engine.claim import ClaimConfig, QueueSurvey, claim
+from onward.store.engine.claiming.claim import ClaimConfig, QueueSurvey, claim
 from onward.store.jobs import events, records, state_sql, undelivered_events
 from onward.store.jobs.unit_of_work import UnitOfWork
 

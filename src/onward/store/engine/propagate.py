@@ -11,7 +11,8 @@ from onward.model.states import State
 from onward.model.task_spec import GROUP_TASK
 from onward.store.concurrency import gate_wakeups, locks, schedule_overlap
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import events, state, unique_keys
+from onward.store.jobs import events, state
+from onward.store.jobs.keys import unique_keys
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.schedules import run_results
 from onward.store.workflows import cancellation, deadlocks, dependencies, groups, joins, phases

@@ -8,7 +8,8 @@ from onward.model.ids import first_id_at
 from onward.store.concurrency import breakers
 from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import metrics, task_specs, unique_keys
+from onward.store.jobs import metrics, task_specs
+from onward.store.jobs.keys import unique_keys
 from onward.store.workflows import cascades, descendants
 from onward.store.workflows.cascades import Cascade, Listing, Page, Remainder
 

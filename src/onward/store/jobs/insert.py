@@ -8,7 +8,8 @@ from onward.model.new_jobs import JobTemplate, NewJob, NewWorkflow, StoredJobId,
 from onward.model.records import Record, RecordKind
 from onward.model.states import Phase, State
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import records, state_sql, unique_keys
+from onward.store.jobs import records, state_sql
+from onward.store.jobs.keys import unique_keys
 from onward.store.jobs.state_sql import NewJobRow
 
 

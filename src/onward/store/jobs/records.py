@@ -13,7 +13,7 @@ from onward.model.records import COUNTS_RESET, Fence, Record, RecordKind, Record
 from onward.model.write_buffer import Write
 from onward.store.db.lock_order import LockKind
 from onward.store.db.transaction import Row, Transaction
-from onward.store.jobs import mailboxes, streams
+from onward.store.jobs.messaging import mailboxes, streams
 
 # A record's own columns are the fields of `Record`. Before them come its job, its attempt and its time.
 _RECORD_COLUMNS = ", ".join(Record._fields)

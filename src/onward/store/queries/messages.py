@@ -16,7 +16,8 @@ from onward.model.redaction import Redactor
 from onward.model.states import State
 from onward.model.values import Hints, decode, readable
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import mailboxes, results
+from onward.store.jobs import results
+from onward.store.jobs.messaging import mailboxes
 from onward.store.queries.redactors import redactor_of
 
 STORY_MESSAGES = 100  # how many of a job's unread messages its story shows

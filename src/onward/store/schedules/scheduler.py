@@ -15,7 +15,8 @@ from onward.model.schedule_rules import MAX_CATCH_UP, MISSED_AFTER, Firing, RunK
 from onward.model.task_spec import JobOptions
 from onward.store.concurrency import schedule_overlap
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import events, insert, unique_keys
+from onward.store.jobs import events, insert
+from onward.store.jobs.keys import unique_keys
 from onward.store.schedules import schedule_rows, slot_gaps
 from onward.store.schedules.schedule_rows import LIVE_KINDS, RUN_TIME, ScheduleRow
 from onward.store.schedules.slot_gaps import Gap, to_micros

@@ -13,8 +13,9 @@ from onward.model.messages import Sources, Winner, sources_of
 from onward.model.records import Fence, Record, RecordKind, RecordStatus
 from onward.model.states import ROLLING_BACK
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import mailboxes, records
-from onward.store.jobs.mailboxes import Message
+from onward.store.jobs import records
+from onward.store.jobs.messaging import mailboxes
+from onward.store.jobs.messaging.mailboxes import Message
 from onward.store.workflows import waits
 
 _ENDS = """

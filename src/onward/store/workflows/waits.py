@@ -21,7 +21,8 @@ from onward.model.messages import sources_of
 from onward.model.records import Fence, Record, RecordKind, RecordStatus
 from onward.model.states import State
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import mailboxes, records, results, state
+from onward.store.jobs import records, results, state
+from onward.store.jobs.messaging import mailboxes
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.workflows import cancellation, joins
 

@@ -8,10 +8,10 @@ from onward.model.states import Cause
 from onward.model.stopped_attempts import stopped_at, stopped_result, timed_out_result
 from onward.model.task_spec import TaskSpec, load_options, retry_policy
 from onward.worker.platform import posix
-from onward.worker.pool import stack_dumps
 from onward.worker.pool.callbacks import RetryPolicyCall
 from onward.worker.pool.runner_handle import RunnerHandle
-from onward.worker.pool.termination import StopRequest
+from onward.worker.pool.stopping import stack_dumps
+from onward.worker.pool.stopping.termination import StopRequest
 
 
 def results_in_dead_runner(

@@ -8,8 +8,8 @@ from onward.worker.clock import Clock
 from onward.worker.platform.runner_process import RunnerProcess
 from onward.worker.pool.held_callbacks import HeldCallbacks
 from onward.worker.pool.held_jobs import HeldJobs
-from onward.worker.pool.step_deadlines import StepDeadlines
-from onward.worker.pool.termination import Termination
+from onward.worker.pool.stopping.step_deadlines import StepDeadlines
+from onward.worker.pool.stopping.termination import Termination
 from onward.worker.protocol import Message, ToRunner
 
 

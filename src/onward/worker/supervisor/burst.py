@@ -5,9 +5,9 @@ from onward.store.engine.batches import runner
 from onward.store.queries import queues
 from onward.worker.clock import Clock
 from onward.worker.pool.pool import RunnerPool
+from onward.worker.supervisor.cycles.poller import Poller
 from onward.worker.supervisor.database_calls import DatabaseCalls
 from onward.worker.supervisor.maintenance.services import Maintenance
-from onward.worker.supervisor.poller import Poller
 
 BURST_CHECK_INTERVAL = 0.02
 

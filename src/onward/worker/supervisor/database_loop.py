@@ -12,7 +12,7 @@ from onward.model.task_spec import load_options
 from onward.model.worker_config import WorkerConfig
 from onward.store.db.open import open_database
 from onward.store.db.url import parse_url
-from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.claiming.claim import ClaimConfig
 from onward.store.engine.workers import WorkerRecord
 from onward.worker.clock import Clock
 from onward.worker.log import WorkerLog
@@ -21,11 +21,11 @@ from onward.worker.pool.pool import RunnerPool
 from onward.worker.protocol import Manifest
 from onward.worker.supervisor import banner, liveness_file
 from onward.worker.supervisor.burst import BURST_CHECK_INTERVAL, BurstCheck
+from onward.worker.supervisor.cycles.poller import Poller
 from onward.worker.supervisor.database_calls import DatabaseCalls
 from onward.worker.supervisor.maintenance.backup_heartbeat import BackupHeartbeat
 from onward.worker.supervisor.maintenance.services import Maintenance
 from onward.worker.supervisor.notifier import Notifier
-from onward.worker.supervisor.poller import Poller
 from onward.worker.supervisor.reconnect import Outage
 from onward.worker.supervisor.shutdown import OUTAGE_TIMEOUT, Shutdown
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from onward.model.new_jobs import Edge
 from onward.model.states import Phase, State
-from onward.store.jobs import state, unique_keys
+from onward.store.jobs import state
+from onward.store.jobs.keys import unique_keys
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork, because_of
 from onward.store.workflows import cancellation, cascades, dependencies, descendants, joins, phases, waits
 

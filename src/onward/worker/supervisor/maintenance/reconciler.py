@@ -12,9 +12,9 @@ from onward.store.jobs import events
 from onward.worker.clock import Clock
 from onward.worker.pool.event_delivery import Delivery
 from onward.worker.pool.pool import RunnerPool
+from onward.worker.supervisor.cycles.poller import Poller
 from onward.worker.supervisor.database_calls import DatabaseCalls
 from onward.worker.supervisor.maintenance.claim_checker import ClaimKey, claim_keys
-from onward.worker.supervisor.poller import Poller
 
 RECONCILE_INTERVAL = 5.0
 BLOATED_INTERVAL = 600.0  # while dead index entries make the comparison slow

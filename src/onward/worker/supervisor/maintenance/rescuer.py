@@ -9,9 +9,9 @@ from onward.worker.clock import Clock
 from onward.worker.log import WorkerLog
 from onward.worker.platform import waiting_list
 from onward.worker.supervisor import liveness_file
+from onward.worker.supervisor.cycles.poller import Poller
 from onward.worker.supervisor.database_calls import DatabaseCalls, log_refusal
 from onward.worker.supervisor.liveness_file import LivenessFile
-from onward.worker.supervisor.poller import Poller
 
 
 class _SignOfLife(NamedTuple):

@@ -7,6 +7,7 @@ from onward.worker.clock import NEVER, Clock
 from onward.worker.log import WorkerLog
 from onward.worker.pool.pool import RunnerPool
 from onward.worker.protocol import Manifest
+from onward.worker.supervisor.cycles.poller import Poller
 from onward.worker.supervisor.database_calls import DatabaseCalls, log_refusal
 from onward.worker.supervisor.liveness_file import LivenessFile
 from onward.worker.supervisor.maintenance.claim_checker import ClaimChecker
@@ -14,7 +15,6 @@ from onward.worker.supervisor.maintenance.heartbeat import HeartbeatSender
 from onward.worker.supervisor.maintenance.pruner import Pruner
 from onward.worker.supervisor.maintenance.reconciler import Reconciler
 from onward.worker.supervisor.maintenance.rescuer import Rescuer
-from onward.worker.supervisor.poller import Poller
 from onward.worker.supervisor.progress import Progress
 
 SERVER_LIMIT_INTERVAL = 60.0  # between reads of how many connections the server allows

@@ -1,14 +1,14 @@
 """Searches the task queues from their fronts in the background, while dead index entries make that slow.
 
-`store/engine/start_positions.py` explains why.
+`store/engine/claiming/start_positions.py` explains why.
 """
 
 from concurrent.futures import Future
 
-from onward.store.engine import task_queues
-from onward.store.engine.claim import ClaimConfig
-from onward.store.engine.start_positions import StartPositions
-from onward.store.engine.task_queues import FrontSearch
+from onward.store.engine.claiming import task_queues
+from onward.store.engine.claiming.claim import ClaimConfig
+from onward.store.engine.claiming.start_positions import StartPositions
+from onward.store.engine.claiming.task_queues import FrontSearch
 from onward.worker.clock import NEVER, Clock
 from onward.worker.pool.connection_budget import ConnectionBudget
 from onward.worker.supervisor.database_calls import DatabaseCalls

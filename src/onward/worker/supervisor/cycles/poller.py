@@ -10,18 +10,19 @@ from onward.model.deliveries import DeliveryKind
 from onward.model.metrics import Metrics
 from onward.model.states import Outcome
 from onward.store.db.transaction import Transaction
-from onward.store.engine import due, start_positions, task_queues
-from onward.store.engine.claim import ClaimConfig, QueueSurvey
+from onward.store.engine import due
+from onward.store.engine.claiming import start_positions, task_queues
+from onward.store.engine.claiming.claim import ClaimConfig, QueueSurvey
 from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
 from onward.store.jobs import records
 from onward.worker.clock import NEVER, Clock
 from onward.worker.log import WorkerLog
 from onward.worker.pool.event_delivery import Delivery
 from onward.worker.pool.pool import RunnerPool
-from onward.worker.supervisor.committer import Committer
+from onward.worker.supervisor.cycles.committer import Committer
+from onward.worker.supervisor.cycles.event_retries import EventRetries
+from onward.worker.supervisor.cycles.front_searcher import FrontSearcher
 from onward.worker.supervisor.database_calls import DatabaseCalls
-from onward.worker.supervisor.event_retries import EventRetries
-from onward.worker.supervisor.front_searcher import FrontSearcher
 
 POLL_SOON = 0.005
 # Notifications are rate-limited. Each says how long the next will be held back, and workers poll this often

@@ -17,7 +17,7 @@ from onward.model.values.decoding import stored_arguments
 from onward.store.db.connection import LockBusy
 from onward.store.db.savepoints import SAVEPOINT
 from onward.store.db.transaction import Transaction, chunks
-from onward.store.jobs import replacing, stored_calls
+from onward.store.jobs.keys import replacing, stored_calls
 from onward.store.jobs.unit_of_work import JobRow
 
 

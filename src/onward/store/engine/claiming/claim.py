@@ -18,11 +18,11 @@ from onward.model.mismatches import KnownMismatches
 from onward.model.task_spec import TaskSpec
 from onward.store.concurrency import limits, tenants
 from onward.store.db.transaction import Row, Transaction
-from onward.store.engine import admission, task_queues
 from onward.store.engine.batches import claim_holds
-from onward.store.engine.claim_in_turn import TenantFronts, TurnKeeper
-from onward.store.engine.start_positions import StartPositions
-from onward.store.engine.task_queues import Fronts
+from onward.store.engine.claiming import admission, task_queues
+from onward.store.engine.claiming.claim_in_turn import TenantFronts, TurnKeeper
+from onward.store.engine.claiming.start_positions import StartPositions
+from onward.store.engine.claiming.task_queues import Fronts
 from onward.store.jobs import code_gates, state_sql, task_specs
 from onward.store.jobs.unit_of_work import UnitOfWork
 from onward.store.payloads import inline

@@ -17,7 +17,7 @@ from onward.store.concurrency import limits
 from onward.store.db.connection import LockBusy
 from onward.store.db.transaction import FAR_AWAY, Transaction
 from onward.store.engine import cycle
-from onward.store.engine.claim import ClaimConfig
+from onward.store.engine.claiming.claim import ClaimConfig
 from onward.store.engine.cycle import Batch, CycleRequest, CycleResult
 from onward.store.jobs import records
 from onward.worker.clock import NEVER, Clock
@@ -26,8 +26,8 @@ from onward.worker.platform.polling import wait_readable
 from onward.worker.pool.blocked_batches import Piece
 from onward.worker.pool.outbox import PendingReply, send_replies
 from onward.worker.pool.pool import RunnerPool
+from onward.worker.supervisor.cycles.step_priority import StepPriority
 from onward.worker.supervisor.database_calls import OUTAGES, DatabaseCalls
-from onward.worker.supervisor.step_priority import StepPriority
 
 # How long a cycle waits for a lock. That is far longer than another worker's cycle holds one.
 LOCK_TIMEOUT = 0.25

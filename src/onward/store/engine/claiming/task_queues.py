@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from onward.model.capacity import TaskQueue
 from onward.store.db.transaction import Row, Transaction
-from onward.store.engine.start_positions import StartPositions, count_entries_read
+from onward.store.engine.claiming.start_positions import StartPositions, count_entries_read
 from onward.store.jobs import code_gates, state_sql
 
 # Hops through the claim index from one task queue to the next, so its cost does not grow with their jobs.

@@ -1,0 +1,1 @@
+"""Enforces `key=`, `unique=` and `replace=`."""

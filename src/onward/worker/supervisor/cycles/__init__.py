@@ -1,0 +1,1 @@
+"""When a supervisor commits and claims, and how it does so."""
