@@ -2,6 +2,7 @@
 
 import json
 import logging
+import quopri
 import textwrap
 import time
 
@@ -219,6 +220,8 @@ def test_django_mails_its_admins_about_a_job_that_fails_for_good(project):
     env = {"DJANGO_SETTINGS_MODULE": "settings", "ONWARD_URL": None}
     project.cli("enqueue", "--app", "onward.contrib.django:app", "jobs.total", env=env, check=True)
     worker = project.drain(app="onward.contrib.django:app", env=env)
-    mail = "".join(path.read_text() for path in (project.folder / "mail").iterdir())
+    mail = "".join(
+        quopri.decodestring(path.read_bytes()).decode() for path in (project.folder / "mail").iterdir()
+    )
     assert mail.count("Subject: [Django] ERROR: jobs.total") == mail.count("Subject:") == 1
     assert "in total" in mail and "in total" in worker.output

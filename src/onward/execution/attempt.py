@@ -244,11 +244,13 @@ class Attempt(AttemptState):
         described = describe_error(error, self.secrets)
         state = State.IN_DOUBT if cause is Cause.DOUBT else State.FAILED if delay is None else State.QUEUED
         claim = self.claim
+        unlogged = error.unlogged_text if isinstance(error, StepMisuse) else ""
+        logged = failure_log.without(unlogged, described) if unlogged else described
         failure_log.log_failure(
             FailedAttempt(
-                claim.id, self.task.name, claim.queue, claim.attempt, state, delay, summary, described
+                claim.id, self.task.name, claim.queue, claim.attempt, state, delay, summary, logged
             ),
-            None if self.secrets else error,  # the variables in its frames would show them
+            None if self.secrets or unlogged else error,  # the variables in its frames would show them
             self._argument_texts,
         )
         return attempt_result._replace(

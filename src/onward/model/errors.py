@@ -55,6 +55,8 @@ class KeyConflict(OnwardError):
 class StepMisuse(OnwardError):
     """A task used its context in a way that a rerun could not repeat safely."""
 
+    unlogged_text = ""  # the part of its message that shows arguments, and so stays out of logs
+
 
 class StreamFull(StepMisuse):
     """One run of a job has emitted as much as it may. The item was not added."""

@@ -52,6 +52,16 @@ def log_failure(
         traceback.print_exc()
 
 
+def without(text: str, error: ErrorInfo) -> ErrorInfo:
+    """Returns an error with the lines that begin like those of `text` left out. It may have been redacted."""
+    starts = tuple(line.partition(":")[0] + ":" for line in text.splitlines())
+
+    def kept(whole: str) -> str:
+        return "".join(line for line in whole.splitlines(keepends=True) if not line.startswith(starts))
+
+    return ErrorInfo(error.type, kept(error.message), kept(error.traceback))
+
+
 def stand_in(error: ErrorInfo) -> ExcInfo:
     """Returns an exception with the name and text of a described error, and with no frames to look into."""
     cls = type(error.type, (Exception,), {"__module__": "builtins"})

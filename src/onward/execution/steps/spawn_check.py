@@ -80,15 +80,17 @@ def find_misuse(attempt: AttemptState, record: Record, new: Submission) -> StepM
     now = printer.describe(later, index)
     if now == before:
         now += ", which differs in a part that is not shown"
-    # The first line goes to the worker's log, so it has no argument, nor the name, which may be made of one.
-    return StepMisuse(
-        "a spawn's name was used again with another call, whose work would be skipped\n"
-        f"  name:   {printer.redact(record.name)!r}\n"
-        f"  before: {before}, as job {child}\n"
-        f"  now:    {now}\n"
+    # The name too stays out of the log, as it may be made of an argument.
+    calls_text = (
+        f"  name:   {printer.redact(record.name)!r}\n  before: {before}, as job {child}\n  now:    {now}\n"
+    )
+    misuse = StepMisuse(
+        f"a spawn's name was used again with another call, whose work would be skipped\n{calls_text}"
         'Name each spawn after its item, as in f"row-{item.id}", and not after its position. '
         "Get a list or an argument that can change between attempts from a ctx.step."
     )
+    misuse.unlogged_text = calls_text
+    return misuse
 
 
 def _task_order(calls: Sequence[JobCall]) -> dict[str, int]:
