@@ -83,7 +83,8 @@ def test_spawns_that_share_a_transaction_are_made_exactly_once(app, log, monkeyp
     assert report.observed == [(number,) for number in range(7)]
 
 
-def test_a_timeout_that_passes_while_a_join_stores_its_child_stays_passed(app, monkeypatch):
+@pytest.mark.parametrize("wait", ["join", "first"])
+def test_a_timeout_that_passes_while_a_wait_stores_its_child_stays_passed(app, monkeypatch, wait):
     @app.task
     def child():
         pass
@@ -93,7 +94,7 @@ def test_a_timeout_that_passes_while_a_join_stores_its_child_stays_passed(app, m
         job = await ctx.aspawn("child", child.bind())
         try:
             async with asyncio.timeout(0.02):
-                await ctx.ajoin(job)
+                await (ctx.ajoin(job) if wait == "join" else ctx.afirst("first", jobs=[job]))
         except TimeoutError:
             await ctx.astep("fallback", int)
             await ctx.asleep("pause", 5)

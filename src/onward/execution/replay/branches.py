@@ -121,9 +121,11 @@ class Branches:
         awaiters = awaiters_of(task) if recent else set()
         return {timer.name for timer in recent if timer.task in awaiters}
 
-    def fire_held(self) -> bool:
+    def fire_held(self, even_around_calls: bool) -> bool:
         """Fires a timeout that has passed and was held back for the replay. False if there is none."""
-        return _fire_first(timer for timer in self.timers if timer.is_held)
+        return _fire_first(
+            timer for timer in self.timers if timer.is_held and (even_around_calls or not timer.name)
+        )
 
     def may_move(self, blocked: Container[object], within: float) -> bool:
         """Whether I/O, or a timer of at most `within` seconds, may wake a task that is not `blocked`."""

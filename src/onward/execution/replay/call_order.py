@@ -258,9 +258,13 @@ class CallOrder:
         if call.branches is not None:
             # A timeout that passed the first time is fired now, and not waited for again.
             absent = self._pending[self._pending_positions[missing[0]]] if missing else None
-            if absent and absent.kind == RecordKind.TIMER:
+            is_timeout = absent is not None and absent.kind == RecordKind.TIMER
+            if is_timeout or any(timer.is_held and not timer.name for timer in call.branches.timers):
                 self.name_timeouts()
-            if (absent and call.branches.fire_early(absent.name)) or call.branches.fire_held():
+            if absent and call.branches.fire_early(absent.name):
+                return True
+            # A timeout around no step or wait is never logged, so it may have passed the first time.
+            if not self._is_repeating_save() and call.branches.fire_held(even_around_calls=False):
                 return True
         # What is missing may come after a call that has been added to the code since.
         others = [entry.call for entry in self._queue[1:] if self._is_ready(entry.call)]
@@ -270,7 +274,8 @@ class CallOrder:
             return False
         elif others:
             self._promote(others[0])
-        else:
+        # One around a call is logged if it passed while a call was under way, so it is the last thing to try.
+        elif call.branches is None or not call.branches.fire_held(even_around_calls=True):
             self._give_up(call)
         return True
 

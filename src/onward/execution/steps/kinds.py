@@ -113,8 +113,14 @@ class Steps(StepPolicies, Children, Messages, CodeChanges):
         if "step_keys" in vars(self._attempt):
             await self._require_stable_key(options.name)
         with self._running(step):
-            await self._await_lease()
-            if check is not None and (found := await self._run_check(step, check)) is not _NOT_YET:
+            try:
+                await self._await_lease()
+                found = _NOT_YET if check is None else await self._run_check(step, check)
+            except self._mode.cancellations as cancellation:
+                if known is not None and self._attempt.stop_reason is None:  # an earlier run began it
+                    await self._handle_cancelled_once_step(call, check, cancellation)
+                raise
+            if found is not _NOT_YET:
                 return await self._store_result(call, found, undo_records)
             timed_out = await self._take_earlier_timeout(step)
             # An earlier run began this step. UNPROVEN means that a "no" from its check cannot be trusted.

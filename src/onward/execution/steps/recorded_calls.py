@@ -128,8 +128,13 @@ class CallRunner(StepBase):
         An error or a cancellation is raised when it is next.
         """
         raised: BaseException
-        if call.kind != RecordKind.METADATA:
-            self._replay.order_in(call.scope).replaying.discard(call)
+        # Timeouts are held back until a `once` step that began before can find out whether it took effect.
+        has_begun = known is not None and known.status in (RecordStatus.INTENT, RecordStatus.UNPROVEN)
+        replaying = self._replay.order_in(call.scope).replaying
+        if has_begun:
+            replaying.add(call)
+        elif call.kind != RecordKind.METADATA:
+            replaying.discard(call)
         try:
             if call.task is not None and (call.task.cancelling() or (call.branches and call.branches.tasks)):
                 await self._yield_before_start()
@@ -143,6 +148,8 @@ class CallRunner(StepBase):
                 for failure in self._replay.log.note_beginning(call):
                     if failure.is_wait and failure.outcome == CallOutcome.ERROR:
                         self._replay.failure_counts.passed_wait()
+            if has_begun:
+                replaying.discard(call)
             return await run(call, known)
         except StepMisuse:
             raise
