@@ -67,7 +67,9 @@ class Record(NamedTuple):
     ordinal: int = 0
     until: float | None = None  # of a wait: when it ends or times out
     detail: str | None = None  # of a spawn: what identifies its call; of a wait: what can end it, or did
-    within_step: str | None = None  # the step in whose function it was made; "" for none, None if unknown
+    # The steps in whose functions it was made, one on each line and outermost first; None if unknown.
+    # An item of a stream names only the innermost.
+    within_step: str | None = None
 
     def with_value(self, value: str) -> "Record":
         """Does what `_replace(value=value)` does in a third of the time, as every step needs it."""
@@ -77,6 +79,8 @@ class Record(NamedTuple):
 # This is never stored. Writing it resets the job's retry and crash counts, because the job has got past the
 # place where it failed.
 COUNTS_RESET = Record(RecordKind.FAILURE.value, "reset", RecordStatus.ERASED.value)
+# Lists the nested steps whose error last ended the step around them.
+RAISED_INSIDE = RecordKind.FAILURE.value, "raised_inside"
 
 
 class Fence(NamedTuple):

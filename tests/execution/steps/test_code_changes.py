@@ -70,6 +70,30 @@ def test_patched_is_not_misled_by_a_clean_up_or_by_a_step_that_was_added(app, co
         assert job.result() is False
 
 
+@pytest.mark.parametrize(("fails_in", "answer"), [("outer", False), ("before", True)])
+def test_patched_inside_a_failed_step_goes_by_how_far_that_step_got(app, box, fails_in, answer):
+    @app.task
+    def order(ctx: Context):
+        def fail_once(place):
+            if ctx.attempt == 1 and place == fails_in:
+                raise OSError
+
+        def outer():
+            try:
+                ctx.step("middle", lambda: ctx.step("before", lambda: fail_once("before")))
+            except OSError:
+                ctx.step("clean up", int)
+                raise
+            is_patched = ctx.attempt > 1 and ctx.patched("fee")
+            ctx.step("beyond", int)
+            fail_once("outer")
+            return is_patched
+
+        return ctx.step("outer", outer)
+
+    assert order.enqueue().result() is answer
+
+
 def test_aliases_carry_records_signals_and_keys_over(app, log, code):
     @app.task
     def child():
@@ -155,6 +179,10 @@ def test_unchanged_code_that_skips_recorded_once_steps_is_not_parked(app, log):
     def outer_runs_again(ctx: Context):
         def outer():
             ctx.step("inner", int, once=True)
+            ctx.step("middle", middle)
+
+        def middle():
+            ctx.step("innermost", int, once=True)
             if ctx.attempt == 1:
                 raise OSError
 

@@ -3,12 +3,12 @@
 import json
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from onward.execution.replay.call_log import CallLog
 from onward.execution.replay.calls import RecordedCall, RecordKey
-from onward.model.records import REPLAYED_KINDS, Record, RecordKind, RecordStatus
+from onward.model.records import RAISED_INSIDE, REPLAYED_KINDS, Record, RecordKind, RecordStatus
 
 _STEP = RecordKind.STEP.value
 # Records that are named after a step, and show that it began although it has no record of its own.
@@ -27,27 +27,35 @@ class History:
         self._records, self._log = records, log
         self.reached: set[RecordKey] = set()
         self.last_ordinal = 0  # the highest among the calls that were reached
-        self._passed_ordinal = 0.0  # the job's records up to this one lie behind the place where the task is
+        # By step, or None for the task's own function: its records up to this one lie behind where it is.
+        self._passed_ordinals: dict[RecordKey | None, float] = {}
         if not records:  # a first attempt, whose steps would each pay for looking this up
             self.calls = {}
         self.has_read_checkpoint = False  # the task has read metadata that an earlier attempt saved
 
-    def note_reached(self, ordinal: int, is_new: bool) -> None:
-        """Notes the ordinal of a call that the task has come to.
+    def note_reached(self, ordinal: int, enclosing: Sequence[RecordKey], is_new: bool) -> None:
+        """Notes the ordinal of a call that the task has come to, inside the steps `enclosing`.
 
         A call with no record may have been added to the code, so it does not show what lies behind.
         """
         self.last_ordinal = max(self.last_ordinal, ordinal)
         if not is_new or self.has_read_checkpoint:
-            self._passed_ordinal = max(self._passed_ordinal, ordinal)
+            self._pass(ordinal, enclosing)
 
-    def note_running(self, call: RecordedCall) -> None:
+    def note_running(self, call: RecordedCall, enclosing: Sequence[RecordKey]) -> None:
         """Notes that a call does its work. If an earlier attempt got stuck there, the job never went further.
 
         Later records are then those of a path that it has left, such as the clean-up after that call's error.
+        Those inside the call still lie ahead.
         """
-        if self._records and not call.concurrent and (call.key in self.calls or call.key in self._failed_in):
-            self._passed_ordinal = math.inf
+        if not self._records or call.concurrent:
+            return
+        if call.key in self.calls or call.key in self._failed_in or call.key in self._failed_inside:
+            self._pass(math.inf, enclosing)
+
+    def _pass(self, ordinal: float, enclosing: Sequence[RecordKey]) -> None:
+        for function in (None, *enclosing):
+            self._passed_ordinals[function] = max(self._passed_ordinals.get(function, 0), ordinal)
 
     def note_metadata_read(self) -> None:
         """Notes that the task looks at its metadata."""
@@ -73,8 +81,13 @@ class History:
     @cached_property
     def _failed_in(self) -> set[RecordKey]:
         """The steps in which the last attempt raised or was stopped. They may have no record."""
-        places = (record.value for record in self._records if record.kind == RecordKind.FAILURE)
-        return {(kind, name) for value in places for kind, name in json.loads(value or "[]")}
+        failures = (record for record in self._records if record.kind == RecordKind.FAILURE)
+        return _keys_in(record for record in failures if (record.kind, record.name) != RAISED_INSIDE)
+
+    @cached_property
+    def _failed_inside(self) -> set[RecordKey]:
+        """The nested steps whose error last ended the step around them. They may have no record either."""
+        return _keys_in(record for record in self._records if (record.kind, record.name) == RAISED_INSIDE)
 
     def recorded_name(self, kind: str, name: str, aliases: Sequence[str]) -> str:
         """The name under which this job knows a call: `name`, unless it has made the call under an alias."""
@@ -95,9 +108,12 @@ class History:
             return True
         # A call with a lower ordinal was left out, unless it is in a branch that has yet to catch up.
         return any(
-            (record.ordinal > self._passed_ordinal or key in self._log.concurrent_keys)
-            and key not in self.reached
+            key not in self.reached
             and not self._is_inside_other_step(record, enclosing)
+            and (
+                record.ordinal > self._passed_ordinals.get(self._reached_outer_step(record), 0)
+                or key in self._log.concurrent_keys
+            )
             for key, record in self.calls.items()
         )
 
@@ -135,13 +151,13 @@ class History:
 
     def _is_inside_other_step(self, record: Record, enclosing: Sequence[RecordKey]) -> bool:
         """Whether the call was made inside a step that this attempt has reached, and is not in now."""
-        seen: set[str] = set()
-        while (name := record.within_step) and name not in seen:
-            if (_STEP, name) in self.reached:
-                return (_STEP, name) not in enclosing
-            seen.add(name)
-            record = self.calls.get((_STEP, name), record)
-        return False
+        outer = self._reached_outer_step(record)
+        return outer is not None and outer not in enclosing
+
+    def _reached_outer_step(self, record: Record) -> RecordKey | None:
+        """Of the steps that the call was made inside, the innermost that this attempt has reached."""
+        names = reversed(record.within_step.split("\n")) if record.within_step else ()
+        return next(((_STEP, name) for name in names if (_STEP, name) in self.reached), None)
 
     @cached_property
     def _possible_outer_steps(self) -> dict[RecordKey, RecordKey]:
@@ -156,3 +172,8 @@ class History:
             else:
                 outer[key] = first
         return outer
+
+
+def _keys_in(failures: Iterable[Record]) -> set[RecordKey]:
+    """The steps and waits that these records of failures list."""
+    return {(kind, name) for record in failures for kind, name in json.loads(record.value or "[]")}

@@ -1,6 +1,7 @@
 """What earlier attempts recorded, and what this one has done so far."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
@@ -18,7 +19,7 @@ from onward.execution.replay.spawned_jobs import JoinedJobs, PendingSpawns
 from onward.execution.replay.stream_writer import StreamWriter
 from onward.model.claims import ReplayData
 from onward.model.errors import StepMisuse
-from onward.model.records import Record, RecordKind, RecordStatus
+from onward.model.records import RAISED_INSIDE, Record, RecordKind, RecordStatus
 from onward.model.retry import members
 from onward.model.task_spec import JobOptions
 
@@ -218,6 +219,10 @@ class Replay:
         if not scope:
             caught = {call.key for call in self.log.failures_in(scope) if call.acted_on}
             self.failure_counts.raised_in({call.key for call in fatal}, caught)
+        elif fatal:
+            self.post(
+                [Record(*RAISED_INSIDE, value=json.dumps(list(self._steps_that_raised(causes, scope))))]
+            )
         deadlines = []
         if any(type(error) is TimeoutError and is_unwinding(error) for error in causes.values()):
             timeouts = self.log.timeout_behind(scope, fatal)
@@ -226,6 +231,13 @@ class Replay:
             deadlines = [Record(*timeout.key, RecordStatus.ERASED.value) for timeout in timeouts]
         resets = self.log.forget_failures(scope, fatal, _error_chain(last, with_context=True))
         self.post([*deadlines, *(reset for reset in resets if self._shows_failure((reset.kind, reset.name)))])
+
+    def _steps_that_raised(self, errors: Container[int], scope: str) -> Iterator[RecordKey]:
+        """The calls of a function, and the calls inside those, that raised an error with one of these ids."""
+        for call in self.log.failures_in(scope):
+            if id(call.raised) in errors:
+                yield call.key
+                yield from self._steps_that_raised(errors, call.id)
 
     def _shows_failure(self, key: RecordKey) -> bool:
         return key in self.records and self.records[key].status in (

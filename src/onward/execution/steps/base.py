@@ -81,8 +81,9 @@ class StepBase:
         # A call that failed keeps its place, so that the records behind it still count as lying ahead.
         earlier = known or history.calls.get((kind, name))
         ordinal = earlier.ordinal if earlier and earlier.ordinal else self._replay.next_ordinal()
-        history.note_reached(ordinal, is_new=earlier is None)
-        within_step = steps[-1][1] if (steps := enclosing_steps.get()) else ""
+        steps = enclosing_steps.get()
+        history.note_reached(ordinal, steps, is_new=earlier is None)
+        within_step = "\n".join(outer for _, outer in steps) if steps else ""
         return Record(kind, name, style=style, ordinal=ordinal, within_step=within_step), known
 
     def _recorded_name(self, kind: str, name: str, aliases: Aliases) -> str:

@@ -141,7 +141,7 @@ class CallRunner(StepBase):
             if self._replay.pending_spawns and call.step.style not in ("spawn", "detached"):
                 await self._store_pending_spawns()
             self._note_action(call, was_done=False)
-            self._replay.history.note_running(call)
+            self._replay.history.note_running(call, enclosing_steps.get())
             if call.kind == RecordKind.METADATA:
                 self._replay.log.note_save(call)
             else:
