@@ -82,6 +82,20 @@ def test_a_retry_that_takes_another_path_loses_no_item(app):
         assert sorted(kept(pay.enqueue())) == ["failed", "paid", "quick", "slow"]
 
 
+def test_an_item_is_not_repeated_when_the_failed_try_of_the_step_before_it_is_forgotten(app):
+    @app.task
+    def pay(ctx: Context):
+        try:
+            ctx.step("pay", lambda: 1 / 0)
+        except ZeroDivisionError:
+            ctx.step("pay", int)
+        ctx.emit("paid")
+        ctx.step("last", lambda: ctx.save("begun", True) or 1 / (ctx.attempt - 1))
+
+    with Sandbox(app):
+        assert kept(pay.enqueue()) == ["paid"]
+
+
 @pytest.mark.parametrize("shape", ["steps", "checkpoints", "branches", "restarts"])
 def test_wherever_a_crash_comes_the_items_that_stand_are_those_of_a_clean_run(app, shape):
     @app.task
