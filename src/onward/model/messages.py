@@ -18,6 +18,8 @@ MAX_STREAM_ITEMS = 1_000_000
 MAX_STREAM_BYTES = 256 * 1024 * 1024
 
 STREAM_END = RecordKind.STREAM.value, "end"  # the kind and name of a record
+# The style of a `ctx.close` step. Its detail has the topic, and the position after which it read.
+CLOSE_STYLE = "close"
 
 ArrivalKind = Literal["signal", "message", "job"]
 

@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from onward import Arrival, Context, InvalidState, JobFailed, MailboxFull, Retry, SignalTimeout
+from onward.execution.steps import direct_writes
 from onward.store.jobs.messaging import mailboxes
 from tests.support import servers
 from tests.support.counting import statements
@@ -133,6 +134,38 @@ def test_a_cancelled_wait_leaves_its_message_and_readers_side_by_side_share_none
         job.send("a", number)
     job.signal("go")
     assert job.result() == ("b1", [0, 1, 2], [3])
+
+
+@pytest.mark.parametrize("then", ["return", "message", "close"])
+def test_a_cancelled_close_leaves_its_messages_unread(app, box, monkeypatch, then):
+    committed, close_topic = threading.Event(), direct_writes.close_topic
+    cancelled = threading.Event()
+
+    def close_slowly(*args):
+        unread = close_topic(*args)
+        committed.set()
+        assert cancelled.wait(30)
+        return unread
+
+    @app.task
+    async def basket(ctx: Context):
+        closing = asyncio.ensure_future(ctx.aclose("items"))
+        await asyncio.to_thread(committed.wait)
+        closing.cancel()
+        cancelled.set()
+        await asyncio.wait([closing])
+        got = [await ctx.amessage("items")] if then == "message" else []
+        got += await ctx.aclose("items") if then == "close" else []
+        await ctx.asleep("pause", 5)
+        return got
+
+    monkeypatch.setattr(direct_writes, "close_topic", close_slowly)
+    job = basket.enqueue()
+    for item in "ab":
+        job.send("items", item)
+    got = job.result()
+    assert got == {"return": [], "message": ["a"], "close": ["a", "b"]}[then]
+    assert got + [message.value for message in job.messages()] == ["a", "b"]
 
 
 def test_a_message_commits_with_the_callers_rows_and_a_backlog_is_read_in_pages(app, box):

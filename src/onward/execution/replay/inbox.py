@@ -68,6 +68,13 @@ class Inbox:
             self._held[topic].add(message.position)
             return message
 
+    def note_closed(self, topic: str, messages: Iterable[Message]) -> None:
+        """Notes that a `ctx.close` has returned these, which a call beside it may have read ahead."""
+        with self._lock:
+            self._taken.update(message.id for message in messages)
+            self._read_ahead.pop(topic, None)
+            self.closes[topic] += 1
+
     def release(self, topic: str, message: Message, is_recorded: bool) -> None:
         """Ends a call's hold on a message. One that was not recorded goes to the next call."""
         with self._lock:

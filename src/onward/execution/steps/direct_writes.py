@@ -117,20 +117,16 @@ def spawn(attempt: AttemptState, spawns: Sequence[tuple[Record, Submission]]) ->
     return [(record, job.duplicate) for record, job in outcomes]
 
 
-def close_topic(attempt: AttemptState, step: Record, topic: str, after: int) -> Record:
-    """Closes a topic, and moves its messages beyond the position `after` into the step's record."""
+def close_topic(attempt: AttemptState, topic: str, after: int) -> list[mailboxes.Message]:
+    """Closes a topic, and returns its messages beyond the position `after`. They stay in the mailbox."""
     fence = attempt.claim.fence
 
-    def work(tx: Transaction) -> Record:
+    def work(tx: Transaction) -> list[mailboxes.Message]:
         # First, so that the job's row is not locked while this waits for a sender's transaction.
         mailboxes.close(tx, fence.job_id, topic, attempt.options.get("run", 1))
-        if (found := _look_up(tx, attempt, step)) is None:
+        if (fence.job_id, fence.token) not in records.lock_current_claims(tx, [fence]):
             attempt.stop_for_lost_claim()
-        if found.completed is not None:
-            return found.completed
-        done = step._replace(value=f"[{','.join(mailboxes.take_all(tx, fence.job_id, topic, after))}]")
-        records.put(tx, [(fence, [done])])
-        return done
+        return mailboxes.read_rest(tx, fence.job_id, topic, after)
 
     return retry_through_outage(attempt, work)
 

@@ -14,7 +14,7 @@ from onward.job import Job
 from onward.model import names
 from onward.model.durations import Duration, seconds
 from onward.model.errors import StepMisuse
-from onward.model.messages import Arrival, Sources, Winner, checked_topic, winner_of
+from onward.model.messages import CLOSE_STYLE, Arrival, Sources, Winner, checked_topic, winner_of
 from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.values import encode
 from onward.store.jobs.messaging.mailboxes import Message
@@ -144,27 +144,29 @@ class Messages(Waits):
         if enclosing_steps.get():
             raise StepMisuse("a step could lose what ctx.close returns. Call it between steps.")
 
-        def commit(step: Record) -> Record:
-            done = direct_writes.close_topic(self._attempt, step, topic, inbox.last_held(topic))
-            self._replay.remember([done])  # here, as it commits even if the task cancels its wait
-            return done
+        name, rest = f"close {topic}#{inbox.closes[topic] + 1}", list[Message]()
 
+        # As with a message, the record that empties the mailbox is stored only if the task gets the result.
         async def run(call: RecordedCall, _: Record | None) -> Record:
             inbox.closing.add(topic)
-            try:
-                with self._running(call.step):
-                    while inbox.last_held(topic) and not (self._mode.blocks_event_loop or self._is_over()):
-                        await self._mode.pause()
-                    await self._prepare_direct_write(call, [])
-                    return await self._mode.offload(lambda _: commit(call.step))
-            finally:
-                inbox.refill(topic, ())
-                inbox.closing.discard(topic)
+            with self._running(call.step):
+                while inbox.last_held(topic) and not (self._mode.blocks_event_loop or self._is_over()):
+                    await self._mode.pause()
+                after = inbox.last_held(topic)
+                await self._prepare_direct_write(call, [])
+                rest[:] = await self._mode.offload(
+                    lambda _: direct_writes.close_topic(self._attempt, topic, after)
+                )
+            value = f"[{','.join(message.value for message in rest)}]"
+            done = call.step._replace(value=value, detail=json.dumps([topic, after]))
+            return self._record_on_delivery(call, done)
 
-        name = f"close {topic}#{inbox.closes[topic] + 1}"
-        unread: list[Any] = await self._call(RecordKind.STEP.value, name, "close", run)
-        inbox.closes[topic] += 1
-        return unread
+        try:
+            unread: list[Any] = await self._call(RecordKind.STEP.value, name, CLOSE_STYLE, run)
+            inbox.note_closed(topic, rest)
+            return unread
+        finally:
+            inbox.closing.discard(topic)
 
     async def emit(self, value: Any) -> None:
         """Sends an item for the job's stream, unless an earlier attempt did."""

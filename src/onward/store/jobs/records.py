@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from onward.model.messages import winner_of
+from onward.model.messages import CLOSE_STYLE, winner_of
 from onward.model.records import COUNTS_RESET, Fence, Record, RecordKind, RecordStatus
 from onward.model.write_buffer import Write
 from onward.store.db.lock_order import LockKind
@@ -108,6 +108,7 @@ def are_simple(writes: Sequence[Write]) -> bool:
         for record in records
         if record.kind in _SIMPLE_KINDS
         and record.status != RecordStatus.ERASED
+        and record.style != CLOSE_STYLE
         and len(record.value or "") < _MAX_SIMPLE_CHARS
     }
     return len(names) == sum(len(records) for _, records in writes)
@@ -142,6 +143,8 @@ def put(tx: Transaction, writes: Sequence[Write]) -> None:
                 record = record._replace(value=None, until=tx.now + float(record.value))
             elif record.kind in _READING_KINDS and record.status == RecordStatus.DONE:
                 read_messages.append(winner_of(record).message_id)
+            elif record.style == CLOSE_STYLE and record.status == RecordStatus.DONE and record.detail:
+                mailboxes.remove_rest(tx, fence.job_id, *json.loads(record.detail))
             row = (fence.job_id, fence.attempt, tx.now, *record)
             is_erased = record.status == RecordStatus.ERASED
             rows[_Key(fence.job_id, record.kind, record.name)] = None if is_erased else row

@@ -55,6 +55,8 @@ SELECT m.id, m.position, m.sent_at, m.value FROM (
 ORDER BY m.position
 """
 
+_REST = "FROM onward_messages WHERE job_id = ? AND topic = ? AND position > ?"
+
 _MAILBOXES = f"""
 SELECT topic, closed_in, {OLDEST.format(column="sent_at")}, {OLDEST.format(column="id")}
 FROM onward_mailboxes b
@@ -166,10 +168,15 @@ def close(tx: Transaction, job_id: str, topic: str, run: int) -> None:
     tx.execute(_CLOSE, job_id, topic, run)
 
 
-def take_all(tx: Transaction, job_id: str, topic: str, after: int) -> list[str]:
-    """Removes a topic's messages beyond the position `after`, and returns their stored values in order."""
-    sql = "DELETE FROM onward_messages WHERE job_id = ? AND topic = ? AND position > ?"
-    return [value for _, value in sorted(tx.query(f"{sql} RETURNING position, value", job_id, topic, after))]
+def read_rest(tx: Transaction, job_id: str, topic: str, after: int) -> list[Message]:
+    """All of a topic's messages beyond the position `after`, in order. `append` limits how many there are."""
+    sql = f"SELECT id, position, sent_at, value {_REST} ORDER BY position"
+    return list(map(Message._make, tx.query(sql, job_id, topic, after)))
+
+
+def remove_rest(tx: Transaction, job_id: str, topic: str, after: int) -> None:
+    """Removes what `read_rest` gave for a closed topic, now that the job has read it."""
+    tx.execute_later(f"DELETE {_REST}", job_id, topic, after)
 
 
 def remove(tx: Transaction, message_ids: Iterable[str]) -> None:
