@@ -51,7 +51,7 @@ def track_branches() -> None:
 def _track_timers(loop: asyncio.AbstractEventLoop) -> None:
     if "call_at" in vars(loop):
         return
-    call_at = loop.call_at
+    call_at, call_soon = loop.call_at, loop.call_soon
 
     def call_tracked_at(
         when: float, callback: Callable[..., Any], *args: Any, context: Context | None = None
@@ -62,7 +62,18 @@ def _track_timers(loop: asyncio.AbstractEventLoop) -> None:
         timer.handle = call_at(when, timer, context=timer.context)
         return timer.handle
 
-    vars(loop)["call_at"] = call_tracked_at
+    def call_tracked_soon(
+        callback: Callable[..., Any], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        # A timeout that has passed already sets no timer. It gets one, so that a rerun can hold it back.
+        if (
+            type(getattr(callback, "__self__", None)) is asyncio.Timeout
+            and branches.current.get() is not None
+        ):
+            return call_tracked_at(loop.time(), callback, *args, context=context)
+        return call_soon(callback, *args, context=context)
+
+    vars(loop).update(call_at=call_tracked_at, call_soon=call_tracked_soon)
 
 
 @contextmanager

@@ -591,6 +591,22 @@ def test_a_timeout_around_a_group_whose_step_finished_all_the_same_passes_again(
     assert (order.enqueue().result(), log) == ("late", ["late"])
 
 
+@pytest.mark.parametrize("branches", [0, 2])
+def test_a_deadline_that_has_passed_by_the_rerun_does_not_change_its_path(app, box, log, branches):
+    @app.task
+    async def order(ctx: Context):
+        try:
+            async with asyncio.timeout(60 if ctx.attempt == 1 else -1):
+                await asyncio.gather(*(ctx.astep(f"check-{n}", int) for n in range(branches)))
+                await ctx.astep("card", lambda: log.append("card"), once=True)
+        except TimeoutError:
+            await ctx.astep("invoice", lambda: log.append("invoice"))
+        await ctx.asleep("nap", 60)
+
+    order.enqueue().result()
+    assert log == ["card"]
+
+
 def test_a_slow_replay_lets_no_timeout_pass(app, box, log):
     @app.task
     async def order(ctx: Context):
