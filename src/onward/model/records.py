@@ -17,7 +17,7 @@ class RecordKind(StrEnum):
     RETRY = "retry"  # how often a step with its own retry policy has failed, and when it is tried again
     STEP_TIMEOUT = "step_timeout"  # a step was stopped at its timeout, and has yet to raise that
     PATCH = "patch"  # the answer of `ctx.patched`
-    UNMATCHED = "unmatched"  # a `once` step was put in doubt because another had gone from the code
+    UNMATCHED = "unmatched"  # names a recorded `once` step that a rerun need not reach
     RESTART = "restart"  # the job's first arguments and options, once `ctx.restart` has replaced them
     COPY = "copy"  # a job that `run_again` made of this one
     STREAM = "stream"  # how far the job's stream has got, and which of its items a rerun does not repeat

@@ -209,6 +209,29 @@ def test_unchanged_code_that_skips_recorded_once_steps_is_not_parked(app, log):
     assert log == [0, 1, 2, "slow", "woken"]
 
 
+@pytest.mark.parametrize("fails_in", ["a step", "its own code"])
+def test_a_once_step_that_reported_an_error_does_not_park_the_retry(app, log, fails_in):
+    @app.task
+    def order(ctx: Context):
+        def charge():
+            if ctx.attempt == 1 and fails_in == "a step":
+                raise OSError
+
+        try:
+            if ctx.attempt == 1 and fails_in == "its own code":
+                raise OSError
+            ctx.step("charge", charge, once=True, check=lambda: None)
+        except OSError:
+            ctx.step("tell", lambda: log.append("told"), once=True)
+            raise
+        ctx.sleep("pause", 1)
+        ctx.step("ship", lambda: log.append("shipped"), once=True)
+
+    with Sandbox(app):
+        order.enqueue().result()
+    assert log == ["told", "shipped"]
+
+
 def test_a_restart_keeps_the_job_and_forgets_the_run(app, box, log):
     @app.task
     def undo():

@@ -66,6 +66,7 @@ class Replay:
         self.spawn_count = 0  # how many children this attempt has enqueued
         self.pending_spawns: PendingSpawns | None = None
         self._stream: StreamWriter | None = None
+        self.once_steps_in_handlers: list[tuple[str, BaseException]] = []  # each with the error being handled
         self.closed = False  # the task's function has ended, so no further step may start
         self.call_count = 0  # how many steps and waits the task has come to
         self._completed: set[RecordKey] = set()
@@ -229,8 +230,25 @@ class Replay:
             fatal += timeouts
             # The retry gets the whole timeout again, so any deadline that was stored for it goes.
             deadlines = [Record(*timeout.key, RecordStatus.ERASED.value) for timeout in timeouts]
-        resets = self.log.forget_failures(scope, fatal, _error_chain(last, with_context=True))
+        handled = _error_chain(last, with_context=True)
+        resets = self.log.forget_failures(scope, fatal, handled)
+        self._excuse_clean_up(handled)
         self.post([*deadlines, *(reset for reset in resets if self._shows_failure((reset.kind, reset.name)))])
+
+    def _excuse_clean_up(self, handled: Container[int]) -> None:
+        """Records the `once` steps that ran while the errors which end a function were being handled.
+
+        A retry that goes well does not reach them, and must not take that for a sign that they were renamed.
+        """
+        if names := [
+            name
+            for name, error in self.once_steps_in_handlers
+            if all(id(member) in handled for member in members(error))
+        ]:
+            # No step's name has a newline, so these records cannot take the place of a new step's.
+            self.post(
+                Record(RecordKind.UNMATCHED.value, f"\n{name}", value=json.dumps(name)) for name in names
+            )
 
     def _steps_that_raised(self, errors: Container[int], scope: str) -> Iterator[RecordKey]:
         """The calls of a function, and the calls inside those, that raised an error with one of these ids."""

@@ -174,7 +174,9 @@ class CallRunner(StepBase):
 
     def _note_action(self, call: RecordedCall, was_done: bool) -> None:
         """Logs that the task runs or replays a call, unless that is the clean-up of a cancelled branch."""
-        if not isinstance(handling := sys.exception(), self._mode.cancellations):
+        if (handling := sys.exception()) is not None and call.step.style == "once":
+            self._replay.once_steps_in_handlers.append((call.name, handling))
+        if not isinstance(handling, self._mode.cancellations):
             self._replay.log.note_action(call, was_done, handling)
 
     async def _decoded(self, record: Record) -> Any:
