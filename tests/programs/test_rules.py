@@ -3,7 +3,7 @@
 import pytest
 
 from torture.programs.ledger import Entry
-from torture.programs.nodes.changes import Patched
+from torture.programs.nodes.changes import Patched, Restart
 from torture.programs.nodes.messages import Emit, Messages
 from torture.programs.nodes.steps import Save, Step
 from torture.programs.nodes.waits import Receive, Spawn
@@ -187,3 +187,11 @@ def test_a_rule_tells_a_bad_ledger_from_a_good_one(rule, bad, good):
 
 def test_every_rule_has_a_case():
     assert {case[0] for case in CASES} == set(RULES)
+
+
+@pytest.mark.parametrize(("called", "stored"), [(True, True), (True, False), (False, True)])
+def test_an_undo_is_dropped_only_by_a_restart_that_was_called_and_stored(called, stored):
+    program = Program((Restart("again", (Step("book", undo=True),)),), is_async=True)
+    entries = [start(1), did("effect", "book", "book#1"), *([did("restart", "main")] if called else [])]
+    evidence = Evidence(program, entries, {"main": JobEnd("cancelled", restarted=stored)})
+    assert bool(list(RULES["undone"](evidence))) != (called and stored)

@@ -82,7 +82,9 @@ class Operator:
             summaries = tuple((error.type.rpartition(".")[2], error.message) for error in errors if error)
             items = case.app.job(job.id).stream() if job.stream_length and job.state.finished else ()
             stream = tuple(item.value for item in items if not item.superseded)
-            jobs[name] = JobEnd(str(job.state), summaries, tuple(each.value for each in job.messages), stream)
+            unread = tuple(each.value for each in job.messages)
+            restarted = any(attempt.outcome == "restarted" for attempt in job.attempts)
+            jobs[name] = JobEnd(str(job.state), summaries, unread, stream, restarted)
             if not job.state.finished:
                 with suppress(InvalidState):
                     case.app.job(job.id).cancel()

@@ -25,6 +25,7 @@ class JobEnd(NamedTuple):
     errors: tuple[tuple[str, str], ...] = ()
     unread: tuple[str, ...] = ()
     stream: tuple[str, ...] = ()  # the items that none has replaced
+    restarted: bool = False
 
 
 @dataclass
@@ -43,9 +44,15 @@ class Evidence:
         """Whether this node belongs to a run that its job has left by `ctx.restart`."""
         job = self.program.owners[name]
         first_runs = (node for node in self.program.jobs[job].body if isinstance(node, Restart))
-        return any(self.program.nodes[name] in node.walk() for node in first_runs) and any(
-            entry.name == job and entry.value.get("run") == 2 for entry in self.of("start")
+        return any(self.program.nodes[name] in node.walk() for node in first_runs) and self._has_restarted(
+            job
         )
+
+    def _has_restarted(self, job: str) -> bool:
+        if any(entry.name == job and entry.value.get("run") == 2 for entry in self.of("start")):
+            return True
+        # It may have been cancelled between its runs. Both its code and Onward must then show the restart.
+        return self.jobs[job].restarted and any(entry.name == job for entry in self.of("restart"))
 
     def last_attempt(self, job: str) -> list[Entry]:
         """The entries of a job's last attempt."""

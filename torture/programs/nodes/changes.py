@@ -46,6 +46,7 @@ class Restart(Node):
         if flow.run_number == 1:
             await flow.run(self.body)
             await flow.reach(self.name, AROUND_CALL[0])
+            flow.note("restart", flow.job)
             await flow.call("restart", flow.case.id, flow.job, 2)
 
     def lines(self):
