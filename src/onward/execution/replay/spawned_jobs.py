@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from onward.execution.interrupts import AttemptStopped
 from onward.model.new_jobs import Submission
 from onward.model.records import Record
 from onward.store.jobs.finished_jobs import MAX_RESULT_BYTES, Lookup, Success
@@ -59,8 +58,8 @@ class PendingSpawns:
                 self._timer.start()
 
     def _on_timer(self) -> None:
-        # After an error the spawns stay, so the task's own thread meets that error too.
-        with suppress(Exception, AttemptStopped):
+        # After an error or a stop the spawns stay, so the task's own thread meets that too.
+        with suppress(BaseException):
             self.store()
 
     def store(self) -> None:
