@@ -83,7 +83,7 @@ class Operator:
             items = case.app.job(job.id).stream() if job.stream_length and job.state.finished else ()
             stream = tuple(item.value for item in items if not item.superseded)
             unread = tuple(each.value for each in job.messages)
-            restarted = any(attempt.outcome == "restarted" for attempt in job.attempts)
+            restarted = list(job.args[2:]) == [2]  # a restart that meets a cancel stores no new arguments
             jobs[name] = JobEnd(str(job.state), summaries, unread, stream, restarted)
             if not job.state.finished:
                 with suppress(InvalidState):
