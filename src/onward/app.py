@@ -4,15 +4,12 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
 from onward import drafts, shared_tasks
 from onward.client import apps, enqueue, job_options, workflow_builder
 from onward.client.aio import async_version
-from onward.client.controls.breakers import Breakers
-from onward.client.controls.limits import Limits
-from onward.client.controls.tenants import Tenants
 from onward.client.listing import Listing
 from onward.client.module_loads import current_load
 from onward.client.storage import AppStorage, EnvironmentStorage
@@ -25,13 +22,14 @@ from onward.model.new_jobs import Submission
 from onward.schedules import ScheduleOptions, Schedules
 from onward.store.db.database import Database
 from onward.store.db.url import DatabaseUrl, parse_url
-from onward.store.engine import admin
 from onward.store.jobs import results
-from onward.store.queries import search
 from onward.task import Task, TaskOptions, checked_defaults
 from onward.workflow import Call, connection_of
 
 if TYPE_CHECKING:
+    from onward.client.controls.breakers import Breakers
+    from onward.client.controls.limits import Limits
+    from onward.client.controls.tenants import Tenants
     from onward.client.decorator_types import Decorator
     from onward.client.embedded_worker import EmbeddedWorker, WorkerOptions
     from onward.triggers import Trigger
@@ -77,7 +75,6 @@ class App(Listing):
         self.propagate = drafts.checked_variables(propagate)
         self.schedules = Schedules(self)
         self.tasks: TaskRegistry = TaskRegistry(self)
-        self.tenants, self.limits, self.breakers = Tenants(self), Limits(self), Breakers(self)
         self.listeners = Listeners()
         self._storage = EnvironmentStorage() if url is None else AppStorage(parse_url(url))
         # The module that made the app, where a worker is most likely to find it.
@@ -105,6 +102,27 @@ class App(Listing):
     def database(self) -> Database:
         """The app's database, which is opened on first use. Internal."""
         return self._storage.database(self.migrate)
+
+    @cached_property
+    def tenants(self) -> "Tenants":
+        """The tenants' weights and pauses."""
+        from onward.client.controls.tenants import Tenants
+
+        return Tenants(self)
+
+    @cached_property
+    def limits(self) -> "Limits":
+        """The numbers of limits and rates, to change while workers run."""
+        from onward.client.controls.limits import Limits
+
+        return Limits(self)
+
+    @cached_property
+    def breakers(self) -> "Breakers":
+        """The circuit breakers, to list and to open and close by hand."""
+        from onward.client.controls.breakers import Breakers
+
+        return Breakers(self)
 
     def close(self) -> None:
         """Closes idle connections. The app opens new ones if it is used again."""
@@ -276,6 +294,8 @@ class App(Listing):
 
     def job(self, job_id: str) -> Job[Any]:
         """Returns a handle on the job with this id, or raises `JobNotFound`."""
+        from onward.store.queries import search
+
         parsed_id = parse_id(job_id)
         if not self.database.read(lambda tx: search.exists(tx, parsed_id)):
             raise results.not_found(parsed_id)
@@ -289,11 +309,15 @@ class App(Listing):
 
         A paused queue still accepts jobs, and those that are running finish.
         """
+        from onward.store.engine import admin
+
         name = job_options.queue_name(queue)
         return self.database.write(lambda tx: admin.pause(tx, name), repeatable=True)
 
     def resume(self, queue: str) -> bool:
         """Lets workers take jobs from `queue` again. Returns False if it was not paused."""
+        from onward.store.engine import admin
+
         name = job_options.queue_name(queue)
         return self.database.write(lambda tx: admin.resume(tx, name), repeatable=True)
 

@@ -1,29 +1,29 @@
-"""`Job`: a handle on one stored job."""
+"""`Job`: a handle on one stored job.
+
+Each method imports the part of the store that it needs, as a program that only enqueues needs none of them.
+"""
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from onward.client import callers_transaction, current
 from onward.client.aio import async_version, in_thread, iterate_in_thread
 from onward.client.apps import AppLike
-from onward.client.stream_reading import StreamFollower
 from onward.model import names
 from onward.model.durations import Duration, seconds
 from onward.model.errors import StepMisuse
 from onward.model.failure import storable_text
 from onward.model.ids import new_id
-from onward.model.info import JobInfo, JobStatus, WorkflowInfo
-from onward.model.messages import MessageInfo, StreamItem, checked_topic
 from onward.model.states import State
 from onward.model.values import Hints, decode, encode
 from onward.store.db.transaction import Transaction
-from onward.store.engine import admin, signals
-from onward.store.engine.batches import runner
 from onward.store.jobs import results
-from onward.store.jobs.messaging import mailboxes
-from onward.store.queries import job_info, messages, search, workflows
+
+if TYPE_CHECKING:
+    from onward.model.info import JobInfo, JobStatus, WorkflowInfo
+    from onward.model.messages import MessageInfo, StreamItem
 
 T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
@@ -85,30 +85,40 @@ class Job(Generic[R_co]):
             await asyncio.sleep(next(intervals))
         return self._decode(stored)
 
-    def info(self) -> JobInfo:
+    def info(self) -> "JobInfo":
         """Returns all that is stored about the job, such as its state, attempts, steps and logs."""
+        from onward.store.queries import job_info
+
         found = self._app.database.read(lambda tx: job_info.load_job_info(tx, [self.id]), snapshot=True)
         if not found:
             raise results.not_found(self.id)
         return found[0]
 
-    def status(self) -> JobStatus:
+    def status(self) -> "JobStatus":
         """Returns the job's state, attempt and progress, in one small read."""
+        from onward.store.queries import messages
+
         return self._app.database.read(lambda tx: messages.status(tx, self.id))
 
-    def stream(self, after: int = 0, timeout: Duration | None = None) -> Iterator[StreamItem]:
+    def stream(self, after: int = 0, timeout: Duration | None = None) -> "Iterator[StreamItem]":
         """Yields what the job emits beyond the position `after`, and ends when the job has finished.
 
         Raises `TimeoutError` if it has waited `timeout` for the next item.
         """
+        from onward.client.stream_reading import StreamFollower
+
         return iter(StreamFollower(self._app, self.id, after, _timeout_seconds(timeout)))
 
-    def astream(self, after: int = 0, timeout: Duration | None = None) -> AsyncIterator[StreamItem]:
+    def astream(self, after: int = 0, timeout: Duration | None = None) -> "AsyncIterator[StreamItem]":
         """The async version of `stream`, for `async for`."""
+        from onward.client.stream_reading import StreamFollower
+
         return aiter(StreamFollower(self._app, self.id, after, _timeout_seconds(timeout)))
 
-    def messages(self) -> Iterator[MessageInfo]:
+    def messages(self) -> "Iterator[MessageInfo]":
         """Yields all the messages that the job has not read, by topic and in order. It takes none."""
+        from onward.store.queries import messages
+
         cursor = messages.MessageCursor()
         while True:
             read_page = partial(messages.unread_page, job_id=self.id, cursor=cursor)
@@ -117,12 +127,14 @@ class Job(Generic[R_co]):
                 return
             yield from page
 
-    def amessages(self) -> AsyncIterator[MessageInfo]:
+    def amessages(self) -> "AsyncIterator[MessageInfo]":
         """The async version of `messages`, for `async for`."""
         return iterate_in_thread(self.messages(), 10)
 
-    def workflow(self) -> WorkflowInfo | None:
+    def workflow(self) -> "WorkflowInfo | None":
         """Returns the workflow that this job is part of, with its members and progress, or None."""
+        from onward.store.queries import workflows
+
         return self._app.database.read(lambda tx: workflows.workflow(tx, self.id), snapshot=True)
 
     def cancel(self, reason: str = "it was cancelled on request") -> State:
@@ -130,6 +142,8 @@ class Job(Generic[R_co]):
 
         On the job that a workflow's `enqueue` returned, this cancels the whole workflow.
         """
+        from onward.store.engine import admin
+
         if not isinstance(reason, str):
             raise TypeError(f"the reason must be a string, not {type(reason).__name__}")
         reason = storable_text(reason, 1000)
@@ -140,6 +154,8 @@ class Job(Generic[R_co]):
 
         A job that runs again keeps its recorded steps, and gets a fresh retry budget.
         """
+        from onward.store.engine import admin
+
         self._change(lambda tx: admin.retry(tx, [self.id]).of_the_only_job())
 
     def delete(self) -> None:
@@ -147,6 +163,8 @@ class Job(Generic[R_co]):
 
         On the job that a workflow's `enqueue` returned, this cancels and deletes the whole workflow.
         """
+        from onward.store.engine import admin
+        from onward.store.queries import search
 
         def work(tx: Transaction) -> bool:
             admin.delete(tx, [self.id]).of_the_only_job()
@@ -161,6 +179,8 @@ class Job(Generic[R_co]):
 
         Returns False if it is not accepted: a signal of this name came first, or the wait for it has ended.
         """
+        from onward.store.engine import signals
+
         name, stored = names.checked(name, "a signal's name"), encode(value, "value", hints=self._hints)
         return self._change(lambda tx: signals.send(tx, self.id, name, stored))
 
@@ -170,6 +190,9 @@ class Job(Generic[R_co]):
         Returns False if the job has had a message with this `key`. Raises `InvalidState` if the job has
         finished or closed the topic, and `MailboxFull`. With `connection`, it commits with the caller's rows.
         """
+        from onward.model.messages import checked_topic
+        from onward.store.jobs.messaging import mailboxes
+
         current.refuse_while_importing("sending a message")
         key = None if key is None else names.checked(key, "a message's key")
         stored = encode(value, "value", hints=self._hints)
@@ -206,6 +229,8 @@ class Job(Generic[R_co]):
 
         If it `happened`, the step returns `result`. If not, the step runs again.
         """
+        from onward.store.engine import admin
+
         if not isinstance(happened, bool):
             raise TypeError(f"happened must be True or False, not {type(happened).__name__}")
         if not happened and result is not None:
@@ -231,6 +256,8 @@ class Job(Generic[R_co]):
 
     def _change(self, work: Callable[[Transaction], T]) -> T:
         """Runs `work`, which changes this job, in a transaction of its own, and finishes what it sets off."""
+        from onward.store.engine.batches import runner
+
         return runner.write(self._app.database, work)
 
     def _decode(self, stored: str) -> R_co:

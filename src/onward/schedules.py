@@ -13,15 +13,14 @@ from onward.client.apps import AppLike
 from onward.job import Job
 from onward.model import names
 from onward.model.errors import ConfigurationError
-from onward.model.info import RunInfo, ScheduleInfo
 from onward.model.new_jobs import Submission
 from onward.model.schedule_rules import MISSED_POLICIES, OVERLAP_POLICIES, ScheduleDefinition, dump_call
 from onward.store.db.transaction import Transaction
-from onward.store.schedules import admin
-from onward.store.schedules.schedule_rows import RUN_TIME, ScheduleRow
 from onward.workflow import Call, refuse_connection
 
 if TYPE_CHECKING:
+    from onward.model.info import RunInfo, ScheduleInfo
+    from onward.store.schedules.schedule_rows import ScheduleRow
     from onward.triggers import Calendar, Trigger
 
 T = TypeVar("T")
@@ -75,12 +74,15 @@ class Schedules:
 
     def put(
         self, name: str, call: Call[Any], trigger: "Trigger", **options: Unpack[ScheduleOptions]
-    ) -> ScheduleInfo:
+    ) -> "ScheduleInfo":
         """Stores a schedule at once, or changes the one of this name, and returns it.
 
         It takes the arguments of `app.schedule`. The schedule stays until it is deleted, and the workers of
         any app fire it.
         """
+        from onward.store.schedules import admin
+        from onward.store.schedules.schedule_rows import RUN_TIME
+
         current.refuse_while_importing("storing a schedule")
         definition = self._prepared(*self._define(name, call, trigger, options))
         if definition.name in self.declared:
@@ -90,16 +92,22 @@ class Schedules:
         self._app.database.write(lambda tx: admin.put(tx, definition), repeatable=True)
         return self.get(name, app=RUN_TIME)
 
-    def list(self) -> builtins.list[ScheduleInfo]:
+    def list(self) -> "builtins.list[ScheduleInfo]":
         """Returns all stored schedules, each with its next and last run."""
+        from onward.store.schedules import admin
+
         return self._app.database.read(admin.page, snapshot=True)
 
-    def get(self, name: str, *, app: str | None = None) -> ScheduleInfo:
+    def get(self, name: str, *, app: str | None = None) -> "ScheduleInfo":
         """Returns one stored schedule, with its next and last run."""
+        from onward.store.schedules import admin
+
         return self._read(name, app, lambda tx, row: admin.describe(tx, [row])[0])
 
-    def history(self, name: str, limit: int = 100, *, app: str | None = None) -> builtins.list[RunInfo]:
+    def history(self, name: str, limit: int = 100, *, app: str | None = None) -> "builtins.list[RunInfo]":
         """Returns the latest firings, newest first, with those that were skipped and why."""
+        from onward.store.schedules import admin
+
         return self._read(name, app, lambda tx, row: admin.history(tx, row, max(0, min(limit, _MAX_HISTORY))))
 
     def pause(self, name: str, *, app: str | None = None) -> bool:
@@ -107,14 +115,20 @@ class Schedules:
 
         The times that pass while it is paused are not made up for.
         """
+        from onward.store.schedules import admin
+
         return self._write(name, app, lambda tx, row: admin.set_paused(tx, row, True))
 
     def resume(self, name: str, *, app: str | None = None) -> bool:
         """Lets a paused schedule fire again. Returns False if it was not paused."""
+        from onward.store.schedules import admin
+
         return self._write(name, app, lambda tx, row: admin.set_paused(tx, row, False))
 
     def run_now(self, name: str, *, app: str | None = None) -> Job[Any]:
         """Enqueues one more run, and returns its job. The schedule's timing stays as it is."""
+        from onward.store.schedules import admin
+
         job_id, duplicate = self._write(name, app, admin.run_now)
         return Job(self._app, job_id, duplicate)
 
@@ -135,6 +149,8 @@ class Schedules:
 
     def delete(self, name: str, *, app: str | None = None) -> None:
         """Deletes the schedule, but not its jobs. This is refused while a live worker declares it."""
+        from onward.store.schedules import admin
+
         self._write(name, app, admin.delete)
 
     aput = async_version(put)
@@ -147,15 +163,19 @@ class Schedules:
     abackfill = async_version(backfill)
     adelete = async_version(delete)
 
-    def _read(self, name: str, app: str | None, work: Callable[[Transaction, ScheduleRow], T]) -> T:
+    def _read(self, name: str, app: str | None, work: "Callable[[Transaction, ScheduleRow], T]") -> T:
         """Calls `work` with the schedule's row, in a read-only snapshot."""
+        from onward.store.schedules import admin
+
         name, own_app = names.checked(name, "a schedule's name"), self._app.identity
         return self._app.database.read(
             lambda tx: work(tx, admin.find(tx, name, app, own_app, lock=False)), snapshot=True
         )
 
-    def _write(self, name: str, app: str | None, work: Callable[[Transaction, ScheduleRow], T]) -> T:
+    def _write(self, name: str, app: str | None, work: "Callable[[Transaction, ScheduleRow], T]") -> T:
         """Calls `work` with the schedule's locked row, in a write transaction."""
+        from onward.store.schedules import admin
+
         name, own_app = names.checked(name, "a schedule's name"), self._app.identity
         return self._app.database.write(lambda tx: work(tx, admin.find(tx, name, app, own_app)))
 

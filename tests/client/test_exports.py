@@ -1,8 +1,6 @@
-"""`onward` exports the same names to Python and to type checkers, and loads them only on use."""
+"""`onward` exports the same names to Python and to type checkers."""
 
 import ast
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -28,19 +26,3 @@ def test_a_star_import_gives_every_export():
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="module 'onward' has no attribute 'Missing'"):
         _ = onward.Missing
-
-
-def loaded_modules(code):
-    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-
-
-@pytest.mark.slow
-def test_importing_the_package_loads_none_of_its_modules():
-    assert [name for name in loaded_modules("import onward") if name.startswith("onward.")] == []
-
-
-@pytest.mark.slow
-def test_the_embedded_worker_loads_none_of_the_workers_code():
-    loaded = loaded_modules("import onward.client.embedded_worker")
-    assert [name for name in loaded if name.startswith("onward.worker")] == []

@@ -82,5 +82,8 @@ def main() -> None:
     gc.set_threshold(20_000)  # most of a command's time goes on imports, which leave no garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with reporting_errors():
-        raise SystemExit(onward.main(prog_name="onward", standalone_mode=False))
+    try:
+        with reporting_errors():
+            raise SystemExit(onward.main(prog_name="onward", standalone_mode=False))
+    finally:
+        gc.freeze()  # spares Python's exit a search for garbage in all that was imported

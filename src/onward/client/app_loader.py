@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import pkgutil
 import sys
 import traceback
 from collections.abc import Iterable
@@ -96,6 +95,8 @@ def describe_failure(error: BaseException) -> str:
 
 def _find_app(module: ModuleType, attribute: str) -> App:
     """Returns the module's app named `attribute`. Without a name, that is its only app, or else `app`."""
+    import pkgutil
+
     apps = {name: value for name, value in vars(module).items() if isinstance(value, App)}
     if not attribute and len(set(apps.values())) == 1:
         return next(iter(apps.values()))

@@ -19,7 +19,7 @@ from onward.model.ids import new_id, new_ids
 from onward.model.new_jobs import NewJob, StoredJobId, Submission, newly_stored
 from onward.model.values import encode_arguments
 from onward.store.db.transaction import Transaction
-from onward.store.jobs import copies, events, insert, task_specs
+from onward.store.jobs import insert, task_specs
 from onward.workflow import Call, TaskCall
 
 if TYPE_CHECKING:
@@ -89,6 +89,8 @@ def run_again(app: AppLike, job_id: str, check: Callable[[Transaction, str], Non
     `check` is given the id of the original, and may refuse. It runs in the transaction that links them, which
     then comes first, so that of two callers only one passes.
     """
+    from onward.store.jobs import copies
+
     app.database.refuse_inside_transaction("run_again")
     new, original_id = app.database.read(lambda tx: copies.copy_of(tx, job_id), snapshot=True)
     if check is None:
@@ -164,6 +166,8 @@ def _write_and_notify(
     This process calls them if it will learn of the commit. Otherwise the events are stored with the jobs, so
     that they commit or roll back together, and a worker calls the listeners.
     """
+    from onward.store.jobs import events
+
     after_commit: AfterCommit | None = None
 
     def work_for(adapter: "Adapter | None") -> _Insert:

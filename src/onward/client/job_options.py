@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from inspect import Parameter
-from typing import Any, TypedDict
-from uuid import UUID
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from onward.model import durations, inheritance, names, tenants
 from onward.model.durations import Duration
@@ -13,6 +12,9 @@ from onward.model.retry import NEVER, Retry
 from onward.model.task_spec import JobOptions, TaskSpec, dump_options
 from onward.model.values import encode
 from onward.text import celery_names
+
+if TYPE_CHECKING:
+    from uuid import UUID
 
 MAX_LABELS = 100
 KEY_KINDS = ("key", "unique", "replace")
@@ -47,7 +49,7 @@ class EnqueueOptions(TypedDict, total=False):
     """Overwrites the arguments and options of the job that holds this string, if that has not started."""
     lock: str | None
     """Jobs with the same lock run one at a time, oldest first."""
-    tenant: str | int | UUID | None
+    tenant: "str | int | UUID | None"
     """Whose job it is. Tenants take turns, and the jobs that follow from this one inherit it."""
     connection: Any
     """A connection with your own transaction. The job exists exactly when that commits."""

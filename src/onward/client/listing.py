@@ -3,20 +3,19 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Iterator
-from typing import Any, overload
-from uuid import UUID
+from typing import TYPE_CHECKING, Any, overload
 
-from onward.client import bulk
 from onward.client.aio import async_version, in_thread, iterate_in_thread
 from onward.model import names
-from onward.model.deliveries import UndeliveredEvent
-from onward.model.info import JobInfo, QueueInfo, WorkerInfo
 from onward.model.states import State
 from onward.store.db.database import Database
 from onward.store.db.transaction import Transaction
-from onward.store.jobs.undelivered_events import EventAction
-from onward.store.queries import counts, job_info, queues, search, undelivered_events, workers
-from onward.store.queries.search import JobFilter
+
+if TYPE_CHECKING:
+    from onward.model.deliveries import UndeliveredEvent
+    from onward.model.info import JobInfo, QueueInfo, WorkerInfo
+    from onward.store.jobs.undelivered_events import EventAction
+    from onward.store.queries.search import JobFilter
 
 States = str | Iterable[str] | None
 
@@ -25,6 +24,8 @@ MAX_EVENTS_PAGE_SIZE = 1000
 
 
 def _event_id(given: object) -> str:
+    from uuid import UUID
+
     try:
         return str(UUID(str(given).strip()))
     except ValueError:
@@ -51,7 +52,7 @@ class Listing(ABC):
         queue: str | None = None,
         label: str | None = None,
         limit: int = 100,
-    ) -> list[JobInfo]: ...
+    ) -> "list[JobInfo]": ...
     @overload
     def jobs(
         self,
@@ -61,7 +62,7 @@ class Listing(ABC):
         label: str | None = None,
         *,
         limit: None,
-    ) -> Iterator[JobInfo]: ...
+    ) -> "Iterator[JobInfo]": ...
     def jobs(
         self,
         state: States = None,
@@ -69,8 +70,10 @@ class Listing(ABC):
         queue: str | None = None,
         label: str | None = None,
         limit: int | None = 100,
-    ) -> Iterable[JobInfo]:
+    ) -> "Iterable[JobInfo]":
         """Returns the jobs that match, newest first. With `limit=None` it streams them all."""
+        from onward.store.queries.search import JobFilter
+
         if limit is not None and (type(limit) is not int or limit < 0):
             raise ValueError(f"limit must be a whole number of 0 or more, or None, not {limit!r}")
         states = tuple(map(State.parse, [state] if isinstance(state, str) else state or ()))
@@ -78,11 +81,13 @@ class Listing(ABC):
         found = self.search(job_filter, limit)
         return found if limit is None else list(found)
 
-    def search(self, job_filter: JobFilter, limit: int | None = None) -> Iterator[JobInfo]:
+    def search(self, job_filter: "JobFilter", limit: int | None = None) -> "Iterator[JobInfo]":
         """Yields the jobs that match a filter, newest first, reading a page at a time."""
+        from onward.store.queries import job_info, search
+
         remaining, before = sys.maxsize if limit is None else limit, None
 
-        def read_page(tx: Transaction) -> list[JobInfo]:
+        def read_page(tx: Transaction) -> "list[JobInfo]":
             return job_info.load_job_info(tx, search.find_ids(tx, job_filter, size, before))
 
         while size := min(remaining, _JOBS_PAGE_SIZE):
@@ -100,7 +105,7 @@ class Listing(ABC):
         queue: str | None = None,
         label: str | None = None,
         limit: int = 100,
-    ) -> list[JobInfo]: ...
+    ) -> "list[JobInfo]": ...
     @overload
     async def ajobs(
         self,
@@ -110,31 +115,39 @@ class Listing(ABC):
         label: str | None = None,
         *,
         limit: None,
-    ) -> AsyncIterator[JobInfo]: ...
-    async def ajobs(self, *args: Any, **kwargs: Any) -> list[JobInfo] | AsyncIterator[JobInfo]:
+    ) -> "AsyncIterator[JobInfo]": ...
+    async def ajobs(self, *args: Any, **kwargs: Any) -> "list[JobInfo] | AsyncIterator[JobInfo]":
         """Calls `jobs` without blocking the event loop. With `limit=None` it returns an async iterator."""
         found: list[JobInfo] | Iterator[JobInfo] = await in_thread(self.jobs, *args, **kwargs)
         return found if isinstance(found, list) else iterate_in_thread(found, _JOBS_PAGE_SIZE)
 
     def counts(self) -> dict[State, int]:
         """Returns how many jobs are in each state."""
+        from onward.store.queries import counts
+
         return self.database.read(counts.count_by_state)
 
-    def queues(self) -> list[QueueInfo]:
+    def queues(self) -> "list[QueueInfo]":
         """Returns the queues, with their counts of jobs and of live workers."""
+        from onward.store.queries import queues
+
         return self.database.read(queues.queues, snapshot=True)
 
-    def workers(self) -> list[WorkerInfo]:
+    def workers(self) -> "list[WorkerInfo]":
         """Returns the registered workers, live or not."""
+        from onward.store.queries import workers
+
         return self.database.read(workers.workers, snapshot=True)
 
     def undelivered_events(
         self, *, listener: str | None = None, limit: int = 100, before: str | None = None
-    ) -> list[UndeliveredEvent]:
+    ) -> "list[UndeliveredEvent]":
         """Returns the events that could not be delivered to a listener, newest first.
 
         For the next page, pass the last id as `before`.
         """
+        from onward.store.queries import undelivered_events
+
         if type(limit) is not int or not 1 <= limit <= MAX_EVENTS_PAGE_SIZE:
             raise ValueError(
                 f"limit must be a whole number from 1 to {MAX_EVENTS_PAGE_SIZE:,}, not {limit!r}. "
@@ -154,8 +167,10 @@ class Listing(ABC):
         return self._act_on_events("discard", ids, _listener_name(listener), all)
 
     def _act_on_events(
-        self, action: EventAction, ids: tuple[str, ...], listener: str | None, everything: bool
+        self, action: "EventAction", ids: tuple[str, ...], listener: str | None, everything: bool
     ) -> int:
+        from onward.client import bulk
+
         if [bool(ids), listener is not None, bool(everything)].count(True) != 1:
             raise ValueError(f"say which events to {action} in one way: by ids, by listener, or all")
         return bulk.act_on_events(self, action, sorted(set(map(_event_id, ids))), listener)

@@ -29,7 +29,6 @@ from onward.model.retry import members
 from onward.model.states import Cause, State
 from onward.model.task_spec import load_options
 from onward.model.values import decode, decode_arguments, encode
-from onward.store.payloads import whole
 
 T = TypeVar("T")
 
@@ -115,6 +114,8 @@ class Attempt(AttemptState):
 
     def _read_whole_claim(self) -> None:
         """Reads the arguments, inputs and records of a job that has too much of them for its claim."""
+        from onward.store.payloads import whole
+
         self.options = load_options(self.claim.options)  # for the retry policy, should this fail
         try:
             claim = direct_writes.read(self, lambda tx: whole.load(tx, self.claim))

@@ -21,7 +21,6 @@ from onward.model.retry import Retry
 from onward.model.states import Cause
 from onward.model.task_spec import NO_OPTIONS, JobOptions
 from onward.model.values import decode
-from onward.store.queries import secrets
 
 if TYPE_CHECKING:
     from onward.app import App
@@ -104,6 +103,8 @@ class AttemptState(ABC):
         gets_results = not self.options.keys().isdisjoint(("inputs", "undoes", "failure"))
         if not gets_results or not any(task.spec.redact for task in self.app.tasks.values()):
             return []
+        from onward.store.queries import secrets
+
         vars(self)["secrets"] = secrets.EVERYTHING.secrets  # for a line that the driver logs during the read
         try:
             found = self.app.database.read(lambda tx: secrets.load_hidden(tx, [self.claim.id]), snapshot=True)

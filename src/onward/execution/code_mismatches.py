@@ -1,6 +1,5 @@
 """Tells a job that needs another version of the code, as in a rolling deploy, from one that has failed."""
 
-import hashlib
 from typing import TYPE_CHECKING, Any
 
 from onward.execution.attempt_state import AttemptState
@@ -35,6 +34,8 @@ def result_for(
     `called` says whether the task's code has begun. If not, a traceback would show nothing of it, and
     formatting one would be most of the cost of turning a job down.
     """
+    import hashlib
+
     public_type = (UnreadableValue if isinstance(error, ClassMismatch) else TypeError).__name__
     message = storable_text(redact(attempt.secrets, str(error)))
     traceback = describe_error(error, attempt.secrets).traceback if called else ""

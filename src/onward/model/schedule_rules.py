@@ -3,7 +3,6 @@
 A slot is a time at which the schedule's trigger fires.
 """
 
-import hashlib
 import json
 from collections.abc import Sequence
 from enum import StrEnum
@@ -32,6 +31,8 @@ class ScheduleDefinition(NamedTuple):
     @property
     def digest(self) -> str:
         """A hash that changes whenever the definition does."""
+        import hashlib
+
         return hashlib.sha256(json.dumps(self).encode()).hexdigest()[:32]
 
 

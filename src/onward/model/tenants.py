@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
-from uuid import UUID
 
 from onward.model import names
 from onward.model.task_spec import TenantSpec, load_options
@@ -26,9 +25,15 @@ class TenantInfo:
     oldest_due_at: datetime | None  # of its queued and held jobs
 
 
+def _is_uuid(given: object) -> bool:
+    from uuid import UUID  # slow to import
+
+    return isinstance(given, UUID)
+
+
 def checked_name(given: object, what: str = "a tenant's name") -> str:
     """Returns a tenant's name without the space around it. A whole number or a UUID stands for its text."""
-    if isinstance(given, bool) or not isinstance(given, str | int | UUID):
+    if isinstance(given, bool) or not (isinstance(given, str | int) or _is_uuid(given)):
         raise TypeError(f"{what} must be a string, a whole number or a UUID, not {type(given).__name__}")
     if not isinstance(given, str):
         given = str(int(given) if isinstance(given, int) else given)

@@ -5,7 +5,6 @@ a cancellation, and the call's place among calls that ran at the same time. A ca
 returned a result, as most do, needs no such record.
 """
 
-import hashlib
 import json
 import math
 from collections.abc import Callable, Collection, Iterator
@@ -110,6 +109,8 @@ class RecordedCall(StoredCall):
     @property
     def id(self) -> str:
         """The name of its record. It is a hash, because nested names could outgrow an index entry."""
+        import hashlib
+
         identity = json.dumps([self.scope, self.kind, self.name, self.number])
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 

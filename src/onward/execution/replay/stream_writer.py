@@ -7,7 +7,6 @@ Items that no record has followed are open, and so are those of a step that is n
 again, and its first new item says which ones it replaces.
 """
 
-import hashlib
 import json
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -65,6 +64,8 @@ class StreamWriter:
         return True
 
     def _segment(self) -> _Segment:
+        import hashlib
+
         if (segment := self._segments.get(where := anchor.get())) is None:
             name = "segment:" + hashlib.sha256(json.dumps(where).encode()).hexdigest()[:32]
             known = self._records.get((_STREAM, name))

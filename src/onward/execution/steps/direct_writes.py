@@ -15,7 +15,6 @@ from onward.model.errors import DatabaseUnavailable
 from onward.model.new_jobs import StoredJobId, Submission, newly_stored
 from onward.model.records import Record, RecordStatus
 from onward.store.db.transaction import Transaction
-from onward.store.engine import propagate
 from onward.store.jobs import insert, records
 from onward.store.jobs.keys import unique_keys
 from onward.store.jobs.messaging import mailboxes
@@ -84,6 +83,8 @@ def spawn(attempt: AttemptState, spawns: Sequence[tuple[Record, Submission]]) ->
 
     Returns each record, and whether a key made an existing job stand in for the new one.
     """
+    from onward.store.engine import propagate
+
     fence, submissions = attempt.claim.fence, [new for _, new in spawns]
 
     def work(tx: Transaction) -> list[tuple[Record, StoredJobId]] | None:

@@ -5,7 +5,6 @@ A spawn's record holds only fingerprints. The earlier arguments are read from th
 
 import json
 from collections.abc import Sequence
-from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from onward.execution.attempt_state import AttemptState
@@ -126,6 +125,8 @@ def _signatures_hash(calls: Sequence[JobCall]) -> str:
 
 
 def _text_hash(calls: Sequence[JobCall]) -> str:
+    from hashlib import blake2b
+
     digest = blake2b(digest_size=16)
     for call in calls:
         digest.update(f"{call.task}\n{list(call.inputs)}\n{call.args}\n".encode())

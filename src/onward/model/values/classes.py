@@ -1,10 +1,11 @@
-"""Finds a class by its stored name. It imports no module but one that the app's own code imports."""
+"""Finds a class by its stored name. It imports only Onward's model, and what the app's own code imports."""
 
 import sys
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
+from importlib import import_module
 from typing import Any
 
 from onward.model.code.imports import import_if_app_does
@@ -55,6 +56,9 @@ def loaded_classes(name: str) -> list[type]:
     There can be several, because a script may be loaded both as `__main__` and under its own name.
     """
     module, _, qualname = name.partition(":")
+    if module.startswith("onward.model.") and module not in sys.modules:
+        with suppress(ImportError):  # Onward loads classes such as `JobInfo` only when they are needed
+            import_module(module)
     namespaces = [_namespace(sys.modules.get(module))]
     main = _namespace(sys.modules.get("__main__"))
     if main is not namespaces[0] and module_name("__main__") == module:

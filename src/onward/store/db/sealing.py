@@ -4,7 +4,6 @@ Triggers do the refusing. They are part of the file, so they also bind connectio
 callers' own connections and older versions of Onward.
 """
 
-import shlex
 from typing import NamedTuple
 
 from onward.model.errors import ConfigurationError
@@ -95,5 +94,7 @@ def describe_cause(seal: Seal, location: DatabaseUrl) -> str:
 
 def describe_fix(seal: Seal, location: DatabaseUrl) -> str:
     """Returns advice on how to go on with the copy, and how to go back to this file."""
+    import shlex
+
     forward = "Use that database." if seal.finished else "If the copy was cut off, run it again to finish."
     return f"{forward} To go back to this file, run `onward reopen --url {shlex.quote(str(location))}`."

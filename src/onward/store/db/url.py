@@ -4,7 +4,6 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import quote, unquote
 
 from onward.model.errors import ConfigurationError
 from onward.store.db.dialect import Dialect
@@ -39,6 +38,8 @@ class DatabaseUrl:
 
     def masked(self, text: str) -> str:
         """Returns `text`, such as a driver's error message, with this URL's passwords replaced by ***."""
+        from urllib.parse import unquote
+
         found = re.findall(r"://[^:@/]*:([^@/]+)@|password=([^&]+)", self.target)
         for password in filter(None, (part for pair in found for part in pair)):
             for form in (password, unquote(password)):
@@ -153,6 +154,8 @@ def _parse_boolean(name: str, value: str) -> bool:
 
 
 def _normalize_escapes(part: str) -> str:
+    from urllib.parse import quote, unquote
+
     with suppress(UnicodeError):
         if "\0" not in (text := unquote(part, errors="strict")):
             return quote(text, safe="")

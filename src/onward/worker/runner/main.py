@@ -25,7 +25,7 @@ from onward.worker import protocol
 from onward.worker.platform import runner_setup
 from onward.worker.platform.runner_setup import RunnerDescriptors
 from onward.worker.protocol import LoadedSource, Manifest, Message, Setup
-from onward.worker.runner import greenlets, listener_delivery, loaded_sources, threads
+from onward.worker.runner import greenlets, loaded_sources, threads
 from onward.worker.runner.channel import Channel
 from onward.worker.runner.connections import RunnerConnections
 from onward.worker.runner.log_setup import app_hears_failures, set_up_logging
@@ -242,6 +242,8 @@ class Runner:
         self._channel.send(protocol.FailuresLogged())
 
     def _deliver(self, message: protocol.DeliverEvents) -> None:
+        from onward.worker.runner import listener_delivery
+
         def send_report(report_kind: int, *fields: Any) -> None:
             self._channel.send(_DELIVERY_REPORTS[report_kind](message.delivery, *fields))
 
