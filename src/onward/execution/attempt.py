@@ -22,11 +22,11 @@ from onward.execution.replay.state import drop_tracebacks
 from onward.execution.steps import direct_writes
 from onward.execution.steps.kinds import Steps
 from onward.model import breakers, passed_secrets, redaction
-from onward.model.claims import AttemptResult, FailedAttempt
+from onward.model.claims import AttemptResult
 from onward.model.errors import StepMisuse, UnreadableValue, UnstorableValue, Veto
 from onward.model.failure import describe_error, printable, redact
 from onward.model.retry import members
-from onward.model.states import Cause, State
+from onward.model.states import Cause
 from onward.model.task_spec import load_options
 from onward.model.values import decode, decode_arguments, encode
 
@@ -212,7 +212,7 @@ class Attempt(AttemptState):
         if error is None:
             self.replay.settle_stream()
             self.replay.post()
-            return attempt_result._replace(waits=list(self.replay.awaited))
+            return self._with_retried_errors(attempt_result._replace(waits=list(self.replay.awaited)))
         if cause is Cause.VETOED:
             return attempt_result._replace(
                 error=describe_error(error, self.secrets),
@@ -241,27 +241,22 @@ class Attempt(AttemptState):
                 delay = None
             if delay is None and not final and self.replay.has_step_in_doubt:
                 cause = Cause.DOUBT
-        summary = f"{type(error).__name__}: {self._summary(error)}".removesuffix(": ")
-        described = describe_error(error, self.secrets)
-        state = State.IN_DOUBT if cause is Cause.DOUBT else State.FAILED if delay is None else State.QUEUED
-        claim = self.claim
-        unlogged = error.unlogged_text if isinstance(error, StepMisuse) else ""
-        logged = failure_log.without(unlogged, described) if unlogged else described
-        failure_log.log_failure(
-            FailedAttempt(
-                claim.id, self.task.name, claim.queue, claim.attempt, state, delay, summary, logged
-            ),
-            None if self.secrets or unlogged else error,  # the variables in its frames would show them
-            self._argument_texts,
-        )
-        return attempt_result._replace(
+        attempt_result = attempt_result._replace(
             cause=cause,
-            error=described,
-            is_logged=True,
+            error=describe_error(error, self.secrets),
             delay=delay,
             had_no_effect=had_no_effect,
-            summary=summary,
+            summary=self._typed_summary(error),
         )
+        return failure_log.log_attempt(self, attempt_result, error, self._argument_texts)
+
+    def _with_retried_errors(self, suspended: AttemptResult) -> AttemptResult:
+        """Tells the breaker of the errors after which steps wait for their next try."""
+        if not (errors := self.replay.retried_errors) or self.task.spec.breaker is None:
+            return suspended
+        counted = [error for error in errors if breakers.counts_against(self.task.spec.breaker, error)]
+        suspended = suspended._replace(summary=self._typed_summary((counted or errors)[0]))
+        return breakers.with_report(suspended, self.claim, bool(counted))
 
     def _retry_delay(self, error: BaseException) -> float | None:
         """The seconds until the next attempt, or None for no retry.
@@ -280,6 +275,9 @@ class Attempt(AttemptState):
     @cached_property
     def _argument_texts(self) -> list[str]:
         return redaction.merge_secrets([redaction.text_forms([self._args, self._kwargs]), self.secrets])
+
+    def _typed_summary(self, error: BaseException) -> str:
+        return f"{type(error).__name__}: {self._summary(error)}".removesuffix(": ")
 
     def _summary(self, error: BaseException) -> str:
         """The error's message in one line for the worker's log, where no argument may appear."""

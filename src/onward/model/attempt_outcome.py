@@ -151,4 +151,6 @@ def unlogged_error(attempt_result: AttemptResult, transition: Transition) -> Err
     """
     made_way = attempt_result.cause in (Cause.NEIGHBOUR, Cause.SHUTDOWN, Cause.CANCELLED, Cause.VETOED)
     has_failed = not made_way or transition.state in (State.FAILED, State.IN_DOUBT)
-    return attempt_result.error if has_failed and not attempt_result.is_logged else None
+    if not has_failed or attempt_result.is_logged:
+        return None
+    return ErrorInfo(*attempt_result.error_to_log) if attempt_result.error_to_log else attempt_result.error

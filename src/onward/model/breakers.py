@@ -10,9 +10,11 @@ from onward.model import durations, names
 from onward.model.claims import AttemptResult, Claim, ReplayData
 from onward.model.limits import KEY_SUFFIX
 from onward.model.retry import ErrorClasses, error_class_names, is_instance_of, members
+from onward.model.states import Cause
 from onward.model.task_spec import BreakerSpec
 
 MAX_FAILURES = 1_000_000
+SPARED = "it waits for its breaker, and spends no retry"  # what the logs say of such a job
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +109,19 @@ def counts_against(spec: BreakerSpec | None, error: BaseException) -> bool:
     """Returns whether the error, or one in its group, is one of the breaker's `on`."""
     on = () if spec is None else tuple(spec.on)
     return any(is_instance_of(each, on) for each in (error, *members(error)))
+
+
+def is_probe(claim: Claim) -> bool:
+    """Returns whether an open breaker has let this claim through to test its service."""
+    return (given := pass_of(claim)) is not None and given.is_probe
+
+
+def decides_outcome(attempt_result: AttemptResult) -> bool:
+    """Returns whether the breaker may overrule the retry policy, which only the store can tell."""
+    if attempt_result.breaker is None or attempt_result.cause != Cause.RAISED:
+        return False
+    report = BreakerReport(*attempt_result.breaker)
+    return report.counts and (report.is_probe or attempt_result.delay is None)
 
 
 def with_report(attempt_result: AttemptResult, claim: Claim, counts: bool) -> AttemptResult:

@@ -71,6 +71,9 @@ class AttemptResult(NamedTuple):
     summary: str = ""  # the error in one line, with no argument in it
     is_logged: bool = False  # its runner has written the failure to the app's `logging`
     breaker: tuple[Any, ...] | None = None  # the fields of a `BreakerReport`, for a breaker's failed job
+    # The fields of the `ErrorInfo` to log in place of `error`, as the log must not show the job's arguments.
+    error_to_log: tuple[str, ...] | None = None
+    is_spared: bool = False  # its breaker was open, so the job runs again and spends no retry
 
 
 class LoggedTransition(NamedTuple):
@@ -87,6 +90,7 @@ class LoggedTransition(NamedTuple):
     delay: float | None = None  # seconds until the next attempt
     summary: str = ""
     unlogged_error: ErrorInfo | None = None  # that of a failure which has yet to reach the app's `logging`
+    is_spared: bool = False  # as in `AttemptResult`
 
 
 class FailedAttempt(NamedTuple):
@@ -99,6 +103,7 @@ class FailedAttempt(NamedTuple):
     state: str  # the job's next one
     delay: float | None
     summary: str
+    is_spared: bool  # as in `AttemptResult`
     error: ErrorInfo
 
     @property
@@ -111,7 +116,15 @@ def unlogged_failures(transitions: Sequence[LoggedTransition]) -> list[FailedAtt
     """Returns the failures among these that no runner could log as they happened, such as crashes."""
     return [
         FailedAttempt(
-            t.job_id, t.task, t.queue, t.attempt, str(t.state), t.delay, t.summary, t.unlogged_error
+            t.job_id,
+            t.task,
+            t.queue,
+            t.attempt,
+            str(t.state),
+            t.delay,
+            t.summary,
+            t.is_spared,
+            t.unlogged_error,
         )
         for t in transitions
         if t.unlogged_error is not None

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 
+from onward.model.breakers import SPARED
 from onward.model.claims import Claim, LoggedTransition, Success
 from onward.model.durations import format_duration
 from onward.model.failure import printable
@@ -100,7 +101,7 @@ class WorkerLog:
                 name: getattr(transition, name)
                 for name in ("task", "queue", "job_id", "attempt", "outcome", "duration")
             }
-            retry_in = transition.delay if is_requeued else None
+            retry_in = transition.delay if is_requeued and not transition.is_spared else None
             return (
                 json_line(
                     _LEVELS.get(label, "info"), label, **fields, retry_in=retry_in, message=transition.summary
@@ -109,7 +110,9 @@ class WorkerLog:
             )
         duration = "" if transition.duration is None else f", {format_duration(transition.duration)}"
         parts = [f"attempt {transition.attempt}{duration}" if transition.attempt else "", transition.summary]
-        if is_requeued:
+        if is_requeued and transition.is_spared:
+            parts.append(SPARED)
+        elif is_requeued:
             parts.append(
                 f"next attempt in {format_duration(transition.delay)}"
                 if transition.delay

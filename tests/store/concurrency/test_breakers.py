@@ -2,7 +2,7 @@
 
 import pytest
 
-from onward import Abort, Breaker, ConfigurationError, InvalidState, Retry
+from onward import Abort, Breaker, ConfigurationError, Context, InvalidState, Retry
 from onward.model import breakers
 from onward.model.claims import AttemptResult
 from onward.model.retry import DEFAULT
@@ -188,3 +188,57 @@ def test_bad_breakers_are_refused_with_their_reasons(app, box, charge):
         app.breakers.open("Gateway")
     with pytest.raises(ValueError, match="has no per="):
         app.breakers.close("gateway", key=1)
+
+
+def test_the_log_says_whether_the_breaker_has_spared_a_job_with_no_retry_left(app, box, caplog):
+    @app.task(breaker=GATEWAY, retry=None)
+    def pay(card):
+        raise ConnectionError(f"refused {card}")
+
+    *_, last = app.enqueue_many(pay.bind(f"card-number-{n}") for n in range(4))
+    box.run()
+    records = [record for record in caplog.records if record.name == "onward.jobs"]
+    failed, spared = ("ERROR", "the job has failed"), ("WARNING", breakers.SPARED)
+    said = [(record.levelname, record.getMessage().rpartition("; ")[2]) for record in records]
+    assert said == [failed, failed, failed, spared, failed]
+    assert (records[3].job_id, records[3].retry_in) == (last.id, None)
+    assert "in pay" in records[3].exc_text and "card-number" not in caplog.text
+    assert "card-number-3" in last.info().error.message
+
+
+@pytest.fixture
+def order(app, service):
+    @app.task(breaker=GATEWAY, retry=None)
+    def order(ctx: Context, n):
+        ctx.step("charge", lambda: service.call(n), retry=Retry.fixed(1, retries=1))
+
+    return order
+
+
+def test_the_tries_of_a_step_open_it_and_a_probe_spends_none_of_them(app, box, service, order):
+    jobs = app.enqueue_many(map(order.bind, range(6)))
+    box.advance(400)
+    assert service.times == [0, 0, 0, 10, 30, 70, 150, 250, 350]
+    assert (state(app), app.breakers.list()[0].error) == ("open", "ConnectionError: refused")
+    assert {job.info().waiting_for for job in jobs} == {"the breaker 'gateway' to let it through"}
+    box.advance(2000)
+    assert max(len(job.info().attempts) for job in jobs) > 2
+    assert {attempt.outcome for job in jobs for attempt in job.info().attempts} == {"suspended"}
+    service.is_down = False
+    box.run()
+    assert {job.info().state for job in jobs} == {"succeeded"} and state(app) == "closed"
+
+
+def test_a_step_that_fails_in_another_way_or_in_one_job_alone_does_not_hold_it_open(app, box, service, order):
+    service.errors = dict.fromkeys("abcd", KeyError())
+    app.enqueue_many(map(order.bind, "abcd"))
+    box.run()
+    assert (len(service.calls), state(app)) == (8, "closed")
+    service.errors = {"always": ConnectionError()}
+    bad, *good = app.enqueue_many(map(order.bind, ["always", 1, 2]))
+    box.advance(2)
+    assert state(app) == "open"
+    service.is_down = False
+    box.run()
+    assert [job.info().state for job in (bad, *good)] == ["failed", "succeeded", "succeeded"]
+    assert state(app) == "closed"

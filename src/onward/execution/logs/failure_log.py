@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import Any
 
-from onward.model.claims import FailedAttempt
+from onward.execution.attempt_state import AttemptState
+from onward.model import breakers
+from onward.model.claims import AttemptResult, FailedAttempt
 from onward.model.durations import format_duration
+from onward.model.errors import StepMisuse
 from onward.model.failure import ErrorInfo, is_onward_file, redact
-from onward.model.states import State
+from onward.model.states import Cause, State
 
 LOGGER = "onward.jobs"
 
@@ -22,6 +25,29 @@ _SEQUELS: dict[str, str] = {
     State.IN_DOUBT: "the job is in doubt",
     State.CANCELLED: "the job is cancelled",
 }
+
+
+def log_attempt(
+    attempt: AttemptState, result: AttemptResult, raised: BaseException, arguments: Sequence[str]
+) -> AttemptResult:
+    """Logs an attempt that has raised, and returns its result, marked as logged.
+
+    If the job's breaker has the last word, the result carries the error instead, to be logged once stored.
+    """
+    assert result.error is not None
+    unlogged = raised.unlogged_text if isinstance(raised, StepMisuse) else ""
+    error = _without(unlogged, result.error) if unlogged else result.error
+    if breakers.decides_outcome(result):
+        hidden = error.type, redact(arguments, error.message), _hide(arguments, error.traceback)
+        return result._replace(error_to_log=hidden)
+    claim, task, delay = attempt.claim, attempt.task.name, result.delay
+    state = State.IN_DOUBT if result.cause is Cause.DOUBT else State.FAILED if delay is None else State.QUEUED
+    log_failure(
+        FailedAttempt(claim.id, task, claim.queue, claim.attempt, state, delay, result.summary, False, error),
+        None if attempt.secrets or unlogged else raised,  # the variables in its frames would show them
+        arguments,
+    )
+    return result._replace(is_logged=True)
 
 
 def log_failure(
@@ -37,22 +63,30 @@ def log_failure(
     level = logging.ERROR if failure.is_final else logging.WARNING
     if not logger.isEnabledFor(level):
         return
-    sequel = _SEQUELS.get(failure.state) or (
-        f"next attempt in {format_duration(failure.delay)}" if failure.delay else "it runs again at once"
-    )
+    sequel = _sequel(failure)
     args = (failure.task, failure.job_id, failure.attempt, failure.summary or failure.error.type, sequel)
     record = logger.makeRecord(LOGGER, level, __file__, 0, "%s %s, attempt %d: %s; %s", args, None)
     record.exc_info = stand_in(failure.error) if raised is None else _from_users_code(raised)
     record.exc_text = _hide(arguments, failure.error.traceback or str(failure.error)).rstrip()
     fields: dict[str, Any] = {name: getattr(failure, name) for name in ("task", "job_id", "queue", "attempt")}
-    vars(record).update(fields, retry_in=failure.delay if failure.state == State.QUEUED else None)
+    is_timed = failure.state == State.QUEUED and not failure.is_spared
+    vars(record).update(fields, retry_in=failure.delay if is_timed else None)
     try:
         logger.handle(record)
     except Exception:  # a faulty filter or handler must not change how the attempt ended
         traceback.print_exc()
 
 
-def without(text: str, error: ErrorInfo) -> ErrorInfo:
+def _sequel(failure: FailedAttempt) -> str:
+    """Says what becomes of the job."""
+    if failure.state in _SEQUELS:
+        return _SEQUELS[failure.state]
+    if failure.is_spared:
+        return breakers.SPARED
+    return f"next attempt in {format_duration(failure.delay)}" if failure.delay else "it runs again at once"
+
+
+def _without(text: str, error: ErrorInfo) -> ErrorInfo:
     """Returns an error with the lines that begin like those of `text` left out. It may have been redacted."""
     starts = tuple(line.partition(":")[0] + ":" for line in text.splitlines())
 

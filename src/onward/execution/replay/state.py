@@ -63,6 +63,7 @@ class Replay:
         )  # enqueued outside any step, and so again by a rerun
         self.safe_errors: list[BaseException] = []  # errors of steps that prove that they had no effect
         self.spent_errors: list[BaseException] = []  # errors that a step's own retry policy has given up on
+        self.retried_errors: list[BaseException] = []  # those after which it has planned another try
         self.spawn_count = 0  # how many children this attempt has enqueued
         self.pending_spawns: PendingSpawns | None = None
         self._stream: StreamWriter | None = None
@@ -198,7 +199,7 @@ class Replay:
 
     def errors(self) -> list[BaseException]:
         """Every error that a step or wait has raised in this attempt."""
-        return [*self.log.errors, *self.safe_errors, *self.spent_errors]
+        return [*self.log.errors, *self.safe_errors, *self.spent_errors, *self.retried_errors]
 
     def is_spent(self, error: BaseException) -> bool:
         """Whether `error` is one that a step's own retry policy has given up on, or was raised from one."""

@@ -14,6 +14,7 @@ from onward.execution.replay.state import enclosing_steps
 from onward.execution.steps import direct_writes
 from onward.execution.steps.recorded_calls import Work
 from onward.execution.steps.waits import Waits
+from onward.model import breakers
 from onward.model.durations import Duration, seconds
 from onward.model.errors import StepMisuse
 from onward.model.failure import printable, redact, storable_text
@@ -60,16 +61,19 @@ class StepPolicies(Waits):
         except Exception as error:
             if any(isinstance(member, StepMisuse) for member in members(error)):
                 raise
-            delay, problem = policy.after(failures + 1, error)
+            if not self._is_failed_probe(error):
+                failures += 1
+            delay, problem = policy.after(max(failures, 1), error)
             if problem:
                 logging.getLogger("onward").warning("%s: %s", self._attempt.task.name, printable(problem))
-            detail = json.dumps([failures + 1, self._describe(error), call.number])
+            detail = json.dumps([failures, self._describe(error), call.number])
             record = call.step._replace(
                 kind=_RETRY, status=RecordStatus.ERROR.value, style=None, detail=detail
             )
             if delay is None:
                 self._replay.post([record])
                 raise
+            self._replay.retried_errors.append(error)
             if self._replay.log.failures_in(call.id):
                 self._replay.end_with(error, call.id)  # the steps that failed inside it run again with it
             self._replay.post([record._replace(status=RecordStatus.WAITING.value, value=repr(delay))])
@@ -78,6 +82,11 @@ class StepPolicies(Waits):
                 self._replay.post([Record(*key, RecordStatus.ERASED.value)])
             return done
         return await self._suspend(call, key)
+
+    def _is_failed_probe(self, error: Exception) -> bool:
+        """Whether the try was an open breaker's test of a service that is still down. It spends no retry."""
+        attempt = self._attempt
+        return breakers.is_probe(attempt.claim) and breakers.counts_against(attempt.task.spec.breaker, error)
 
     async def _failures_once_due(self, call: RecordedCall) -> int:
         """How many tries of this call have failed. It suspends the job until the next one is due."""

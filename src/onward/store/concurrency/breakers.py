@@ -74,7 +74,8 @@ class BreakerUpdate:
         if stored or self._failures:
             self._move(jobs, stored, self._endings(jobs, stored))
         return [
-            each._replace(delay=0.0) if (each.job_id, each.token) in self._spared else each for each in ended
+            each._replace(delay=0.0, is_spared=True) if (each.job_id, each.token) in self._spared else each
+            for each in ended
         ]
 
     def _endings(self, jobs: UnitOfWork, stored: Mapping[str, Circuit]) -> list[_Ending]:

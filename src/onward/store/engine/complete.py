@@ -111,6 +111,7 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
                     delay=transition.delay,
                     summary=summary,
                     unlogged_error=unlogged_error(attempt_result, transition),
+                    is_spared=attempt_result.is_spared,
                 )
             )
     waits.suspend(jobs, suspended)
