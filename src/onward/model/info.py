@@ -69,11 +69,13 @@ class Progress(_Amounts):
     """
 
     message: str | None = None
+    _onward_attributes = ("message",)  # so that it is stored with the pair
 
     def __new__(cls, done: float, total: float | None, message: str | None = None) -> Self:
         """Makes the pair, and gives it the message."""
         progress = super().__new__(cls, done, total)
-        progress.message = message
+        if message is not None:
+            progress.message = message
         return progress
 
     def _asdict(self) -> dict[str, Any]:

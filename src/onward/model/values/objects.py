@@ -41,15 +41,22 @@ def _layout(cls: Any, kind: str) -> _ClassLayout:
     return _ClassLayout(fields, slots, skipped)
 
 
+def _tuple_attributes(cls: type) -> tuple[str, ...]:
+    """Returns what a named tuple stores beside its fields. Only `Progress` has any."""
+    return getattr(cls, "_onward_attributes", ())
+
+
 def split_object(value: Any, kind: str) -> tuple[JsonObject, Sections]:
     """Splits an object into a header of plain JSON and its named parts, which are still to be encoded."""
     cls: Any = type(value)
     if kind == "enum":
         return _enum_header(value), {}
     if kind == "namedtuple":
-        if getattr(value, "__dict__", None) or len(value) != len(cls._fields):
+        attributes = getattr(value, "__dict__", {})
+        if attributes.keys() - _tuple_attributes(cls) or len(value) != len(cls._fields):
             raise CannotStore(f"this {cls.__name__} holds more than its fields; use a dataclass")
-        return {}, {"fields": dict(zip(cls._fields, value, strict=True))}
+        fields = dict(zip(cls._fields, value, strict=True))
+        return {}, {"fields": fields, "attributes": attributes} if attributes else {"fields": fields}
     _check_rebuildable(cls)
     layout = _layout(cls, kind)
     if hasattr(cls, "_onward_fill_fields"):  # an `Event`, which reads some of its fields on first use
@@ -120,7 +127,10 @@ def rebuild_object(cls: Any, kind: str, node: JsonObject, sections: Sections) ->
         fields = _fit_fields(
             cls, cls._fields, stored, lambda name, _: cls._field_defaults.get(name, _NO_DEFAULT)
         )
-        return tuple.__new__(cls, fields.values())
+        value = tuple.__new__(cls, fields.values())
+        for name in sections.get("attributes", {}).keys() & _tuple_attributes(cls):
+            setattr(value, name, sections["attributes"][name])
+        return value
     layout, attributes = _layout(cls, kind), sections.get("attributes", {})
     absent = set(expect(list, node.get("absent", [])))
     stored |= {name: attributes.pop(name) for name in layout.fields if name in attributes}
