@@ -8,7 +8,6 @@ again, and its first new item says which ones it replaces.
 """
 
 import json
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -17,6 +16,7 @@ from onward.execution.replay.calls import RecordKey
 from onward.model.errors import StreamFull
 from onward.model.messages import MAX_STREAM_BYTES, MAX_STREAM_ITEMS, STREAM_END, StreamEnd
 from onward.model.records import REPLAYED_KINDS, Record, RecordKind, RecordStatus
+from onward.model.values.checksums import checksum
 
 MAX_CHECKSUMS = 16  # of a segment's first items
 
@@ -64,10 +64,8 @@ class StreamWriter:
         return True
 
     def _segment(self) -> _Segment:
-        import hashlib
-
         if (segment := self._segments.get(where := anchor.get())) is None:
-            name = "segment:" + hashlib.sha256(json.dumps(where).encode()).hexdigest()[:32]
+            name = where.record_name()
             known = self._records.get((_STREAM, name))
             segment = self._segments[where] = _Segment(name, *json.loads(known.value or "") if known else ())
         return segment
@@ -132,8 +130,3 @@ class StreamWriter:
                 del self._open_calls[step], self._open_from[step]
                 records.append(Record(_STREAM, f"open:{step}", RecordStatus.ERASED.value))
         return records
-
-
-def checksum(text: str) -> int:
-    """A short fingerprint of a stored value."""
-    return zlib.crc32(text.encode())

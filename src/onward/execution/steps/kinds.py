@@ -10,7 +10,6 @@ from onward.client import current, workflow_builder
 from onward.client.aio import in_thread
 from onward.execution.replay.anchors import anchor
 from onward.execution.replay.calls import RecordedCall
-from onward.execution.replay.stream_writer import checksum
 from onward.execution.steps import transactional
 from onward.execution.steps.base import Aliases
 from onward.execution.steps.children import Children
@@ -23,6 +22,7 @@ from onward.model.errors import Abort, StepMisuse, UnstorableValue
 from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.retry import Retry, members
 from onward.model.values import encode
+from onward.model.values.checksums import checksum
 from onward.workflow import Call, checked_follow_up
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Steps(StepPolicies, Children, Messages, CodeChanges):
         )
 
         if (where := anchor.get()).save is None and not current.inside_step.get():
-            anchor.set(where._replace(save=checksum(key + stored)))
+            anchor.set(where._replace(save=checksum(stored, key)))
 
         async def run(call: RecordedCall, _: object) -> Record:
             saved = call.step._replace(value=stored)
