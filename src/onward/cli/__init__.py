@@ -1,5 +1,6 @@
 """The `onward` command. Its modules only parse options, call the library and print."""
 
+import atexit
 import gc
 import io
 import sys
@@ -80,10 +81,8 @@ def onward(**_: Any) -> None:
 def main() -> None:
     """Runs the command line, and exits with its status."""
     gc.set_threshold(20_000)  # most of a command's time goes on imports, which leave no garbage
+    atexit.register(gc.freeze)  # nor need Python look for any as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        with reporting_errors():
-            raise SystemExit(onward.main(prog_name="onward", standalone_mode=False))
-    finally:
-        gc.freeze()  # spares Python's exit a search for garbage in all that was imported
+    with reporting_errors():
+        raise SystemExit(onward.main(prog_name="onward", standalone_mode=False))
