@@ -82,7 +82,7 @@ def busy_moment(driver):
 
     def look(tx):
         due.next_due(tx, "app")
-        task_queues.ready_queues(tx)
+        task_queues.ask_ready(tx)()
         workers.check_claims(tx, [third.id])
         workers.claims_held_by(tx, "w")
         workers.missing_workers(tx)

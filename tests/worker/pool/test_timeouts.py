@@ -45,7 +45,7 @@ def test_a_job_queued_behind_a_slow_one_is_recalled(make_runners):
     runners.wait(2 * RECALL_AFTER)
     runners.wait(2 * RECALL_AFTER)
     assert runners.causes() == {"b": Cause.UNSTARTED}
-    assert [claim.id for claim in runners.pool.running()] == ["a"]
+    assert [claim.id for claim in runners.pool.claims()] == ["a"]
 
 
 def test_a_runner_that_starts_nothing_is_replaced(make_runners):

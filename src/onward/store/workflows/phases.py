@@ -49,11 +49,6 @@ def load(tx: Transaction, ids: list[str]) -> list[WorkflowRow]:
     return ask_for(tx, ids)()
 
 
-def workflow_of(tx: Transaction, job: JobRow) -> WorkflowRow | None:
-    """The workflow that a job belongs to, if any."""
-    return next(iter(load(tx, [job.workflow])), None) if job.workflow else None
-
-
 def save(tx: Transaction, workflows: list[WorkflowRow]) -> None:
     """Writes changed rows back."""
     tx.update("onward_workflows", _COLUMNS, list(map(_values_of, workflows)))

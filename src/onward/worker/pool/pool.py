@@ -105,10 +105,6 @@ class RunnerPool:
             if runner.jobs.claims:
                 runner.send(protocol.ExtendLease(lease_end))
 
-    def running(self) -> list[Claim]:
-        """Returns the claims of the jobs that have started and not ended."""
-        return [runner.jobs.claims[serial] for runner in self.runners for serial in runner.jobs.started()]
-
     def claims(self) -> list[Claim]:
         """Returns every claim that has no result yet, whether or not its job has started."""
         return [

@@ -70,7 +70,10 @@ class FrontSearch(NamedTuple):
 
 
 def ask_ready(tx: Transaction, positions: StartPositions | None = None) -> Callable[[], list[ReadyQueue]]:
-    """Starts the query of `ready_queues`, or asks `positions`. Call the result for the answer."""
+    """Starts finding the task queues that have queued jobs, and the gates of jobs that need other code.
+
+    With `positions` it looks only at the task queues that those know. Call the result for the answer.
+    """
     if positions is None:
         rows = tx.query_later(_TASK_QUEUES)
     else:
@@ -78,11 +81,6 @@ def ask_ready(tx: Transaction, positions: StartPositions | None = None) -> Calla
         known = positions.task_queues()
         rows = tx.query_later(_KNOWN_TASK_QUEUES, [task for task, _ in known], [queue for _, queue in known])
     return lambda: list(map(ReadyQueue._make, rows()))
-
-
-def ready_queues(tx: Transaction) -> list[ReadyQueue]:
-    """Every task queue that has queued jobs, and an entry for each gate of jobs that need other code."""
-    return ask_ready(tx)()
 
 
 def ask_fronts(
@@ -129,5 +127,5 @@ def search_fronts(tx: Transaction) -> FrontSearch:
 
 
 def dead_entries(entries_read: int, task_queues_found: int) -> int:
-    """How many of the entries that the query of `ready_queues` read were dead. It reads two for each."""
+    """How many of the entries that the query of `ask_ready` read were dead. It reads two for each."""
     return entries_read - 2 * task_queues_found
