@@ -5,6 +5,7 @@ import contextlib
 import gc
 import os
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +16,8 @@ from tests.support.driving import StoreDriver
 from tests.support.project import Project
 from tests.support.proxy import Proxy
 from tests.support.servers import PgBouncer, Postgres, with_port
+
+MIGRATED_FOLDERS = {"client", "dashboard", "everyday", "execution", "worker"}
 
 
 def pytest_addoption(parser):
@@ -28,6 +31,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Caches bytecode, even under PYTHONDONTWRITEBYTECODE, so that no process of a test compiles Onward."""
     sys.dont_write_bytecode = False
+    gc.set_threshold(20_000)  # At the default, looking for garbage takes a fifth of the collection of tests.
     if not hasattr(config, "workerinput"):  # Once is enough, before any xdist worker starts.
         compileall.compile_dir(onward.__path__[0], quiet=2)
 
@@ -103,9 +107,14 @@ def own_postgres():
 def direct_postgres_url(request, postgres_server):
     """This test's empty database, which `postgres_url`, `pgbouncer` and `proxy` all lead to.
 
-    For a `box` or a `driver` it has Onward's tables already, as copying them costs less than migrating.
+    Copying Onward's tables costs less than migrating. So it has them already for a `box` or a `driver`, and
+    for a project in `MIGRATED_FOLDERS`, unless the test is marked `empty_database`.
     """
-    has_tables = not {"box", "driver"}.isdisjoint(request.fixturenames)
+    folder = request.path.relative_to(Path(__file__).parent).parts[0]
+    fixtures = {"box", "driver", "project_at"} if folder in MIGRATED_FOLDERS else {"box", "driver"}
+    has_tables = not (
+        fixtures.isdisjoint(request.fixturenames) or request.node.get_closest_marker("empty_database")
+    )
     url = postgres_server.create_database(
         request.getfixturevalue("_migrated_postgres_url") if has_tables else None
     )

@@ -57,7 +57,16 @@ def test_the_installed_demo_runs(packed, tmp_path):
     offline = ("--no-index", "--no-deps")
     run(*pip, "wheel", *offline, "--no-build-isolation", "-w", wheels, packed(source), cwd=tmp_path)
     run(sys.executable, "-m", "venv", "--without-pip", home, cwd=tmp_path)
-    run(*pip, "--python", home / "bin/python", "install", *offline, *wheels.glob("*.whl"), cwd=tmp_path)
+    run(
+        *pip,
+        "--python",
+        home / "bin/python",
+        "install",
+        "--no-compile",
+        *offline,
+        *wheels.glob("*.whl"),
+        cwd=tmp_path,
+    )
     shutil.rmtree(source)
     site = next(home.glob("lib/python*/site-packages"))
     lend_requirements(metadata.Distribution.at(next(site.glob("onward-*.dist-info"))), site)

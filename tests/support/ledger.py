@@ -1,14 +1,13 @@
 """A record of what jobs really did, kept in files outside Onward, and barriers at which jobs wait.
 
-This file is copied into each test project, so it imports nothing from the tests.
+This file is copied into each test project, so it imports nothing from the tests. Every runner imports it,
+so it keeps to the modules that a runner has loaded anyway.
 """
 
 import json
 import os
 import time
 from collections import namedtuple
-from pathlib import Path
-from urllib.parse import quote
 
 Note = namedtuple("Note", "value pid time")
 
@@ -17,7 +16,7 @@ class Ledger:
     """Notes and barriers in one folder, shared between a test and all of its processes."""
 
     def __init__(self, folder):
-        self.folder = Path(folder)
+        self.folder = folder
 
     def note(self, key, value=None):
         """Appends a JSON value (anything else as its repr) under `key`, with this pid and the time."""
@@ -30,8 +29,10 @@ class Ledger:
 
     def entries(self, key):
         """Returns the notes under `key`, oldest first, each with its `value`, `pid` and `time`."""
-        path = self._path("notes", key)
-        whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        if not os.path.exists(path := self._path("notes", key)):
+            return []
+        with open(path) as file:
+            whole_lines = file.read().split("\n")[:-1]
         return [Note(*json.loads(line)) for line in whole_lines]
 
     def notes(self, key):
@@ -41,7 +42,7 @@ class Ledger:
     def first_time(self, key):
         """Returns True for exactly one call with this key, across all processes."""
         try:
-            self._path("once", key).touch(exist_ok=False)
+            open(self._path("once", key), "x").close()
         except FileExistsError:
             return False
         return True
@@ -49,7 +50,7 @@ class Ledger:
     def wait_at(self, name):
         """Notes the arrival under `name`, then blocks until the test opens that barrier."""
         self.note(name)
-        while not self._path("barrier", name).exists():
+        while not os.path.exists(self._path("barrier", name)):
             time.sleep(0.01)
 
     async def await_at(self, name):
@@ -57,12 +58,13 @@ class Ledger:
         import asyncio
 
         self.note(name)
-        while not self._path("barrier", name).exists():
+        while not os.path.exists(self._path("barrier", name)):
             await asyncio.sleep(0.01)
 
     def open(self, name):
         """Opens a barrier for good."""
-        self._path("barrier", name).touch()
+        open(self._path("barrier", name), "a").close()
 
     def _path(self, kind, key):
-        return self.folder / f"{kind}-{quote(str(key), safe='')}"
+        name = ascii(str(key))[1:-1].replace("%", "%25").replace("/", "%2F")
+        return os.path.join(self.folder, f"{kind}-{name}")

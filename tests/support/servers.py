@@ -1,9 +1,13 @@
 """Throwaway servers on loopback, from the system's binaries, as root or not."""
 
+import base64
+import hashlib
+import hmac
 import os
 import pwd
 import random
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -44,6 +48,21 @@ def with_port(url, port):
     return parts._replace(netloc=f"{parts.netloc.rpartition(':')[0]}:{port}").geturl()
 
 
+def _folder_in_memory():
+    """Returns a folder whose files stay in memory, or None if there is none with plenty of room."""
+    folder = "/dev/shm"
+    return folder if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > 4 * 2**30 else None
+
+
+def _quick_scram_secret(password):
+    """Returns a password as PostgreSQL stores it, hashed once. The usual 4,096 rounds slow every login."""
+    salt = secrets.token_bytes(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    stored_key = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    parts = salt, stored_key, hmac.digest(salted, b"Server Key", "sha256")
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*(base64.b64encode(part).decode() for part in parts))
+
+
 class Server:
     """A server that runs for the length of a `with` block.
 
@@ -53,10 +72,10 @@ class Server:
     ready: str
     kill_signal = signal.SIGKILL
 
-    def __init__(self, program):
+    def __init__(self, program, parent_folder=None):
         self.program = Path(program).resolve()
         self.port = free_port()
-        self.folder = Path(tempfile.mkdtemp(prefix="onward-server-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="onward-server-", dir=parent_folder))
         self.process = None
         self._cleanup_process = subprocess.Popen(
             ["sh", "-c", CLEANUP_SCRIPT, "cleanup", self.folder, self.kill_signal.name.removeprefix("SIG")],
@@ -123,19 +142,23 @@ class Server:
 
 
 class Postgres(Server):
-    """A PostgreSQL server. `url` leads to an empty database. Only `durable=True` flushes to disk."""
+    """A PostgreSQL server. `url` leads to an empty database.
+
+    Only with `durable=True` does it flush to disk, and take as long over a login as one in production.
+    """
 
     ready = "ready to accept connections"
     kill_signal = signal.SIGQUIT
 
     def __init__(self, program, *, durable=False, **settings):
-        super().__init__(program)
+        super().__init__(program, None if durable else _folder_in_memory())
         self.password = f"secret{secrets.token_hex(8)}"
         self.url = self.url_of("postgres")
         self.settings = {"max_connections": 200, "fsync": "on" if durable else "off", **settings}
         self._admin_url = self.url_of("template1")
         initdb = [self.program.with_name("initdb"), "--no-sync", "--encoding=UTF8", "--locale=C"]
-        login = ["--username=onward", "--auth=scram-sha-256", f"--pwfile={self._write('pw', self.password)}"]
+        secret = self._write("pw", self.password if durable else _quick_scram_secret(self.password))
+        login = ["--username=onward", "--auth=scram-sha-256", f"--pwfile={secret}"]
         assert self._spawn([*initdb, *login, "data"]).wait() == 0, self.log
         self._major_version = int((self.folder / "data/PG_VERSION").read_text())
 

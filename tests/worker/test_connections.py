@@ -1,10 +1,14 @@
 """A worker stays within its budget of connections. When it gets too few, its jobs wait and lose nothing."""
 
+import pytest
+
 from tests.support.callers import engine_url
 from tests.support.roles import Role
 from tests.support.servers import sql
 from tests.support.waiting import wait_until
 from tests.support.watching import outcomes
+
+pytestmark = pytest.mark.empty_database
 
 JOBS = """
     import sqlalchemy

@@ -9,6 +9,8 @@ from tests.support.marks import only_postgres, only_sqlite
 from tests.support.waiting import wait_until
 from tests.support.watching import outcomes, reaches, serving, wait_for_heartbeats
 
+pytestmark = pytest.mark.empty_database
+
 OLD = """
     @app.task(name="a")
     def a():

@@ -17,11 +17,12 @@ SOURCE = Path(onward.__file__).parent
 SQL_THAT_WRITES_STATE = re.compile(r"INSERT INTO onward_jobs|\bSET\b((?!\bWHERE\b).)*\bstate\s*=", re.DOTALL)
 
 
-def files_with(is_match):
+def files_with(is_match, words):
+    """The files in which a node matches. Only those that have a match of `words` are parsed."""
     return {
         path.relative_to(SOURCE).as_posix()
         for path in SOURCE.rglob("*.py")
-        if any(map(is_match, ast.walk(ast.parse(path.read_text()))))
+        if re.search(words, text := path.read_text()) and any(map(is_match, ast.walk(ast.parse(text))))
     }
 
 
@@ -40,7 +41,7 @@ def test_one_module_assigns_the_state_of_a_row():
         is_assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
         return is_assigned and node.attr == "state" and ast.unparse(node.value) != "self"
 
-    assert files_with(assigns_state) == {"store/jobs/state.py"}
+    assert files_with(assigns_state, r"\.state\b") == {"store/jobs/state.py"}
 
 
 def test_one_module_writes_the_state_in_sql():
@@ -53,11 +54,13 @@ def test_one_module_writes_the_state_in_sql():
         is_of_jobs = "onward_jobs" in texts or called_name(node) == "write_columns"
         return is_of_jobs and any("state" in text.split(", ") for text in texts)
 
-    assert files_with(writes_state) == {"store/jobs/state_sql.py"}
+    assert files_with(writes_state, r"onward_jobs|write_columns|\bSET\b") == {"store/jobs/state_sql.py"}
 
 
 def test_only_the_context_manager_makes_a_unit_of_work():
-    assert files_with(lambda node: called_name(node) == "UnitOfWork") == {"store/engine/propagate.py"}
+    assert files_with(lambda node: called_name(node) == "UnitOfWork", "UnitOfWork") == {
+        "store/engine/propagate.py"
+    }
 
 
 def test_the_table_has_every_kind_and_no_way_out_of_success():
