@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 from onward import drafts, shared_tasks
 from onward.client import apps, enqueue, job_options, workflow_builder
 from onward.client.aio import async_version
+from onward.client.declaring.module_loads import current_load
+from onward.client.declaring.task_registry import TaskRegistry
 from onward.client.listing import Listing
-from onward.client.module_loads import current_load
 from onward.client.storage import AppStorage, EnvironmentStorage
-from onward.client.task_registry import TaskRegistry
 from onward.job import Job
 from onward.listeners import Listeners, parse_event_name
 from onward.model import durations, names
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from onward.client.controls.breakers import Breakers
     from onward.client.controls.limits import Limits
     from onward.client.controls.tenants import Tenants
-    from onward.client.decorator_types import Decorator
+    from onward.client.declaring.decorator_types import Decorator
     from onward.client.embedded_worker import EmbeddedWorker, WorkerOptions
     from onward.triggers import Trigger
 

@@ -28,7 +28,7 @@ Lookup = Callable[[], Any]
 
 
 class _Awaited(Protocol[P, R_co, T_co]):
-    """`Callable[P, Awaitable[T]]`, in the form that `onward.client.decorator_types` explains."""
+    """`Callable[P, Awaitable[T]]`, in the form that `onward.client.declaring.decorator_types` explains."""
 
     @overload
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...

@@ -7,16 +7,16 @@ from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Protocol, Unpack, cast
 
 from onward.client import apps, job_options
+from onward.client.declaring.module_loads import ModuleLoad
+from onward.client.declaring.task_registry import TaskRegistry
 from onward.client.job_options import EnqueueOptions
-from onward.client.module_loads import ModuleLoad
-from onward.client.task_registry import TaskRegistry
 from onward.model.errors import ConfigurationError
 from onward.model.new_jobs import JobTemplate
 from onward.task import Task, TaskOptions, no_attribute
 from onward.workflow import CallApp
 
 if TYPE_CHECKING:
-    from onward.client.decorator_types import Decorator
+    from onward.client.declaring.decorator_types import Decorator
 
 # What a task takes from its app, or from its app's defaults.
 _FROM_THE_APP = ("app", "retry", "spec", "shared_limits", "template", "tenant_spec")

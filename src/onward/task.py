@@ -6,9 +6,9 @@ from functools import update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypedDict, TypeVar, Unpack, cast
 
 from onward.client import enqueue, job_options
+from onward.client.declaring.module_loads import current_load
+from onward.client.declaring.signature import Signature
 from onward.client.job_options import EnqueueOptions
-from onward.client.module_loads import current_load
-from onward.client.signature import Signature
 from onward.job import Job
 from onward.model import durations, names, tenants
 from onward.model.breakers import Breaker

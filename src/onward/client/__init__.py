@@ -1,1 +1,1 @@
-"""The code behind the public API: options, signatures, enqueueing, listing and bulk actions."""
+"""The code behind the public API: declaring tasks, options, enqueueing, listing and bulk actions."""

@@ -17,7 +17,7 @@ from typing import Any, Protocol, Self, TypedDict
 from onward.client import current, job_options
 from onward.client.aio import in_thread
 from onward.client.apps import AppLike
-from onward.client.task_registry import TaskRegistry
+from onward.client.declaring.task_registry import TaskRegistry
 from onward.model import durations, names
 from onward.model.errors import ConfigurationError
 from onward.model.worker_config import WorkerConfig

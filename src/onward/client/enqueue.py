@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from onward import drafts
 from onward.client import callers_transaction, current, job_options, tracing, workflow_builder
 from onward.client.apps import AppLike
-from onward.client.signature import check_against_stored
+from onward.client.declaring.signature import check_against_stored
 from onward.job import Job
 from onward.model import tenants
 from onward.model.errors import DatabaseUnavailable

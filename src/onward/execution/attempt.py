@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 from onward.client import current, tracing
 from onward.context import Context
-from onward.execution import code_mismatches, middleware, sync_async
+from onward.execution import code_mismatches, sync_async
 from onward.execution.attempt_state import AttemptState
 from onward.execution.frames import attempt_root
+from onward.execution.hooks import middleware
 from onward.execution.interrupts import StopReason
 from onward.execution.line_tracer import thread_tracer
 from onward.execution.logs import failure_log

@@ -10,7 +10,7 @@ from onward.model.mismatches import ClassMismatch, ParameterMismatch
 from onward.model.records import RecordKind
 
 if TYPE_CHECKING:
-    from onward.client.signature import Signature
+    from onward.client.declaring.signature import Signature
 
 
 def check_parameters(signature: "Signature", args: list[Any], kwargs: dict[str, Any]) -> None:

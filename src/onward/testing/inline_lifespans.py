@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
-from onward.execution.lifespans import Lifespans
+from onward.execution.hooks.lifespans import Lifespans
 from onward.listeners import Listeners
 from onward.testing.executor import InlineExecutor
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from onward.execution.listener_calls import calls_for
+from onward.execution.hooks.listener_calls import calls_for
 from onward.execution.logs.failure_log import log_failure
 from onward.execution.logs.log_records import watch_log_records
 from onward.model.capacity import Capacity

@@ -19,7 +19,7 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 from django.utils.json import normalize_json
 
-from onward.client.module_loads import ModuleLoad, current_load
+from onward.client.declaring.module_loads import ModuleLoad, current_load
 from onward.contrib.django import app, task_attempts, task_results
 from onward.job import Job
 from onward.model.durations import Duration

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from onward.execution.listener_calls import EventCalls, calls_for
+from onward.execution.hooks.listener_calls import EventCalls, calls_for
 from onward.model.claims import StoredEvent
 from onward.model.deliveries import DeliveryKind, DeliveryUpdate
 from onward.worker.platform import native

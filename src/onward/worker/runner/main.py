@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from onward.app import App
 from onward.client import tracing
 from onward.client.app_loader import describe_failure, load_app
-from onward.execution import callbacks
 from onward.execution.attempt import Attempt
-from onward.execution.lifespans import Lifespans
+from onward.execution.hooks import callbacks
+from onward.execution.hooks.lifespans import Lifespans
 from onward.execution.logs import failure_log
 from onward.model.claims import FailedAttempt, StoredEvent
 from onward.model.deliveries import DeliveryKind, DeliveryUpdate
