@@ -43,6 +43,12 @@ class Capacity:
         slots = self.idle_runners or self.free_threads or (self.has_loop and self.free_async)
         return bool(slots or (self.costs and (self.sync_prefetch > 0 or self.async_prefetch > 0)))
 
+    def without_prefetch(self) -> "Capacity":
+        """Returns a copy that has room only for the jobs that can start at once."""
+        copy = self.copy()
+        copy.costs, copy.spare_slots = {}, {}
+        return copy
+
     def room_for(self, task: TaskSpec, wanted: int) -> int:
         """Returns how many of `wanted` jobs of `task` would fit, without using the capacity up."""
         return self.copy().take(task, wanted)

@@ -44,7 +44,7 @@ def job_version(state: str, attempt: int) -> str:
 
 
 class TransitionKind(StrEnum):
-    """A way in which a job's state changes. `store/jobs/state.py` and `state_sql.py` apply each of them."""
+    """A way in which a job's state changes. `store/jobs/state.py` and `state_sql/` apply each of them."""
 
     INSERT = "insert"
     REPLACE = "replace"
@@ -53,6 +53,7 @@ class TransitionKind(StrEnum):
     WAKE = "wake"
     PARK = "park"
     CLAIM = "claim"
+    PUT_BACK = "put_back"
     REQUEUE = "requeue"
     SUSPEND = "suspend"
     DOUBT = "doubt"
@@ -85,6 +86,7 @@ TRANSITIONS: Mapping[TransitionKind, AllowedStates] = {
     TransitionKind.PARK: AllowedStates((State.WAITING, State.QUEUED, State.RUNNING), (State.WAITING,)),
     # A job that waits for a worker with other code is claimed without being queued.
     TransitionKind.CLAIM: AllowedStates((State.QUEUED, State.WAITING), (State.RUNNING,)),
+    TransitionKind.PUT_BACK: AllowedStates((State.RUNNING,), (State.QUEUED,)),  # by the claim's transaction
     TransitionKind.REQUEUE: AllowedStates((State.RUNNING,), (State.WAITING,)),
     TransitionKind.SUSPEND: AllowedStates((State.RUNNING,), (State.WAITING, State.SCHEDULED)),
     TransitionKind.DOUBT: AllowedStates((State.RUNNING,), (State.IN_DOUBT,)),

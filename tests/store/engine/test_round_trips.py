@@ -134,3 +134,40 @@ def test_a_limit_that_was_full_for_a_moment_allows_prefetching_again(driver):
     full = driver.cycle(capacity=50)
     driver.succeed(*full.claims)
     assert (full.spare_slots, driver.cycle(capacity=4).spare_slots) == ({"limited": -5}, {"limited": 13})
+
+
+def cycle_with_prefetch(driver, slots, prefetch, ending=()):
+    """Runs the cycle of a worker that believes that its limit has room for `prefetch` more jobs."""
+    capacity = Capacity(idle_runners=slots, sync_prefetch=prefetch, costs={"limited": 1})
+    config = ClaimConfig("w", driver.app.identity, driver.app.tasks.specs())
+    batch = cycle.Batch(successes=[(claim, "null", driver.now, driver.now) for claim in ending])
+    return driver.database.write(
+        lambda tx: cycle.run(tx, config, batch, cycle.CycleRequest(capacity), tx.now)
+    )
+
+
+def test_workers_that_all_count_on_the_same_spare_slots_do_not_fill_a_limit(driver):
+    limited = driver.app.task(name="limited", limit=Limit(40))(lambda n: None)
+    driver.app.enqueue_many(map(limited.bind, range(200)))
+    claims = [cycle_with_prefetch(driver, slots=2, prefetch=20).claims for _ in range(3)]
+    assert list(map(names, claims)) == [list(range(22)), list(range(22, 30)), [30, 31]]
+    assert {claim.attempt for some in claims for claim in some} == {1}
+    assert driver.sql("SELECT DISTINCT state, attempt, worker FROM onward_jobs WHERE state <> 'running'") == [
+        ("queued", 0, None)
+    ]
+
+
+def test_far_from_the_database_a_cycle_that_only_frees_slots_saves_a_round_trip(driver, monkeypatch):
+    limited = driver.app.task(name="limited", limit=Limit(40))(lambda n: None)
+    driver.app.enqueue_many(map(limited.bind, range(20)))
+    first = cycle_with_prefetch(driver, slots=4, prefetch=0)
+    monkeypatch.setattr(cycle, "FAR_AWAY", 0.0)
+    with counting.round_trips() as trips:
+        second = cycle_with_prefetch(driver, slots=4, prefetch=0, ending=first.claims)
+    assert (names(second.claims), len(trips)) == ([4, 5, 6, 7], 5)
+
+
+def test_far_from_the_database_a_cycle_still_claims_what_its_successes_release(driver, monkeypatch):
+    monkeypatch.setattr(cycle, "FAR_AWAY", 0.0)
+    chain(driver.work.bind("a"), driver.work.bind("b")).enqueue()
+    assert names(cycle_with_prefetch(driver, slots=1, prefetch=0, ending=driver.claim()).claims) == ["b"]

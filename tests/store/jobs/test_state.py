@@ -44,7 +44,7 @@ def test_one_module_assigns_the_state_of_a_row():
     assert files_with(assigns_state, r"\.state\b") == {"store/jobs/state.py"}
 
 
-def test_one_module_writes_the_state_in_sql():
+def test_one_package_writes_the_state_in_sql():
     def writes_state(node):
         if called_name(node) not in ("insert", "update", "write_columns"):
             return bool(SQL_THAT_WRITES_STATE.search(text_of(node)))
@@ -54,7 +54,9 @@ def test_one_module_writes_the_state_in_sql():
         is_of_jobs = "onward_jobs" in texts or called_name(node) == "write_columns"
         return is_of_jobs and any("state" in text.split(", ") for text in texts)
 
-    assert files_with(writes_state, r"onward_jobs|write_columns|\bSET\b") == {"store/jobs/state_sql.py"}
+    assert files_with(writes_state, r"onward_jobs|write_columns|\bSET\b") == {
+        f"store/jobs/state_sql/{name}.py" for name in ("adding", "claiming", "succeeding")
+    }
 
 
 def test_only_the_context_manager_makes_a_unit_of_work():

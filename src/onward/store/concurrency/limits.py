@@ -216,23 +216,36 @@ class SlotLedger:
             )
         return full.gate
 
-    def spare_slots(self, requests: list[SlotRequest]) -> int:
-        """How many more jobs with these requests may hold a slot before they start. It may be negative.
+    def may_prefetch(self, requests: list[SlotRequest]) -> bool:
+        """Whether a job may hold these slots while it waits for a runner.
 
-        So that they keep no job from starting, they never get the top quarter of a limit, and a worker gets
-        half of what is free below that. The slot of one key or one schedule says nothing of the room for the
-        task's other jobs, unless jobs wait for it.
+        So that such jobs keep no other job from starting, they never get the top quarter of a limit.
+        """
+        return all(self._free_for_prefetch(each) > 0 for each in requests if self._is_shared_limit(each))
+
+    def spare_slots(self, requests: list[SlotRequest]) -> int:
+        """How many more jobs with these requests a worker should try to prefetch. It may be negative.
+
+        It leaves half of the room to other workers. The slot of one key or one schedule says nothing of the
+        room for the task's other jobs, unless jobs wait for it.
         """
         spare = []
         for request in requests:
-            gate, size = request.gate, self._size(request)
+            gate = request.gate
             if request.window is not None:
                 continue
-            if gate.startswith("limit:") and not request.per_key and gate not in self.busy:
-                spare.append((3 * size // 4 - self._taken[gate]) // 2)
+            if self._is_shared_limit(request):
+                spare.append(self._free_for_prefetch(request) // 2)
             elif gate in self._stored_sizes or gate in self._full or gate in self.busy:
-                spare.append(-size)
+                spare.append(-self._size(request))
         return min(spare, default=_ANY_NUMBER)
+
+    def _is_shared_limit(self, request: SlotRequest) -> bool:
+        """Whether this is a limit on all of a task's jobs together, whose slots could be counted."""
+        return request.gate.startswith("limit:") and not request.per_key and request.gate not in self.busy
+
+    def _free_for_prefetch(self, request: SlotRequest) -> int:
+        return 3 * self._size(request) // 4 - self._taken[request.gate]
 
     def _size(self, request: SlotRequest) -> int:
         current = self._current_sizes.get(request.gate)

@@ -13,7 +13,7 @@ from onward.model.write_buffer import Write
 from onward.store.concurrency import gate_wakeups
 from onward.store.concurrency.breakers import BreakerUpdate
 from onward.store.db.lock_order import LockKind
-from onward.store.db.transaction import Transaction
+from onward.store.db.transaction import FAR_AWAY, Transaction
 from onward.store.engine import code_mismatches, due, propagate
 from onward.store.engine.claiming.claim import ClaimConfig, QueueSurvey, claim
 from onward.store.jobs import events, records, state_sql, undelivered_events
@@ -148,8 +148,10 @@ def run(
     if ended and batch.writes:  # all at once, to keep to the order of locks
         tx.lock(LockKind.WORKFLOW, ended_ids := [attempt_result.job_id for attempt_result in ended])
         tx.lock(LockKind.JOB, [*ended_ids, *(fence.job_id for fence, _ in batch.writes)])
-    # If nothing here can queue a job, the queues can be read in the very first round trip.
-    reads_early = request.capacity is not None and not (ended or request.timers)
+    # If nothing here queues or holds back a job, the queues can be read in the very first round trip. Far
+    # from the database that is worth a try even for successes with dependents, which often only free a slot.
+    may_change_queues = ended and (batch.attempt_results or tx.round_trip < FAR_AWAY)
+    reads_early = request.capacity is not None and not (may_change_queues or request.timers)
     survey = QueueSurvey(tx, claim_config, request.capacity) if reads_early else None
     current_claims = records.write_later(tx, batch.writes) if batch.writes else set
     breakers = None
@@ -169,7 +171,8 @@ def run(
         gate_wakeups.wake_where_awaited(jobs)
         _exchange_events(tx, claim_config, batch, request, result)
         if request.capacity is not None:
-            _claim(jobs, claim_config, request.capacity.copy(), None if tx.wakes_workers else survey, result)
+            is_stale = tx.wakes_workers or tx.cascade_owners
+            _claim(jobs, claim_config, request.capacity.copy(), None if is_stale else survey, result)
         if not tx.dialect.capabilities.local_file:
             _end_missed(jobs, plain, find_missed(), result)
         if (

@@ -1,7 +1,7 @@
 """The unit of work in which jobs are changed, and everything that follows from a change.
 
 One job's end can wake or cancel its dependants, free its locks, start a rollback and raise events. Every
-transition passes here, except those that `jobs/state_sql.py` makes in SQL.
+transition passes here, except those that `jobs/state_sql/` makes in SQL.
 """
 
 from collections.abc import Iterator

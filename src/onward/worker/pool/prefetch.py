@@ -20,6 +20,7 @@ MIN_WINDOW = 0.020
 MAX_WINDOW = 0.2
 ROUND_TRIPS_PER_WINDOW = 20  # at most, so that a busy database does not pass for a distant one
 
+MAX_EXCESS = 0.045  # how far above those bounds the average of a task may rise
 MIN_COST = 0.00002
 DECAY = 0.8  # the weight that a moving average keeps after each measurement
 
@@ -65,9 +66,8 @@ class PrefetchPlan:
         self._unmeasured.discard(task.name)
         weight = DECAY**runs
         average = self._durations.get(task.name, duration) * weight + duration * (1 - weight)
-        self._durations[task.name] = min(
-            average, 10 * self.longest_task
-        )  # one very slow run is soon forgotten
+        # One very slow run, as after a start, must not stop the prefetching for long.
+        self._durations[task.name] = min(average, self.longest_task + MAX_EXCESS)
         if average < SHORT_TASK:
             self.costs[task.name] = max(average, MIN_COST)
         elif average < self.longest_task:

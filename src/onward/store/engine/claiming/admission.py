@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from onward.model import breakers, starts, tenants
 from onward.model.breakers import BreakerPass
-from onward.model.capacity import TaskQueue
+from onward.model.capacity import Capacity, TaskQueue
 from onward.model.claims import Claim
 from onward.model.clocks import lease_clock
 from onward.model.task_spec import TaskSpec, load_options
@@ -30,15 +30,21 @@ class Admission:
     admitted: list[Claim]
     blocked: set[TaskQueue] = field(default_factory=set)  # those in which a claim was refused
     busy: set[TaskQueue] = field(default_factory=set)  # those of them whose shared gate could not be locked
+    put_back: set[TaskQueue] = field(default_factory=set)  # those in which a job could not be prefetched
     spare_slots: dict[str, int] = field(default_factory=dict)  # by task; see `SlotLedger.spare_slots`
 
 
 def admit(
-    jobs: UnitOfWork, tasks: Mapping[str, TaskSpec], claims: list[Claim], start_slack: float
+    jobs: UnitOfWork,
+    tasks: Mapping[str, TaskSpec],
+    claims: list[Claim],
+    capacity: Capacity,
+    start_slack: float,
 ) -> Admission:
-    """Decides which claims may start.
+    """Decides which of the claims that were made for `capacity` may start.
 
-    A refused job is cancelled if it has expired, and otherwise parked until a slot is free.
+    A refused job is cancelled if it has expired. It goes back to its queue if it was only to be prefetched,
+    and is otherwise parked until a slot is free.
     """
     names = {claim.task for claim in claims}
     limited_tasks = {name for name in names if tasks[name].gates or tasks[name].breaker}
@@ -61,7 +67,9 @@ def admit(
     admission = Admission([claim for claim in claims if claim.id not in expired])
     admission.blocked = {(claim.task, claim.queue) for claim in claims if claim.id in expired}
     if limited := [each for each in admission.admitted if each.task in limited_tasks or each.id in exclusive]:
-        _take_slots(jobs, limits.SlotLedger(jobs, start_slack), tasks, limited, runs, admission)
+        free = capacity.without_prefetch()
+        prefetched = {each.id for each in admission.admitted if not free.take(tasks[each.task], 1)}
+        _take_slots(jobs, limits.SlotLedger(jobs, start_slack), tasks, limited, prefetched, runs, admission)
     if expiries:
         admission.admitted = expiry.expect_starts(jobs.tx, admission.admitted, expiries)
     return admission
@@ -80,10 +88,11 @@ def _take_slots(
     ledger: limits.SlotLedger,
     tasks: Mapping[str, TaskSpec],
     limited: list[Claim],
+    prefetched: set[str],
     workflows: Mapping[str, str | None],
     admission: Admission,
 ) -> None:
-    """Gives claims their slots. Those that get none are parked, and leave `admission.admitted`."""
+    """Gives claims their slots. Those that get none leave `admission.admitted`."""
     candidates = [
         ClaimCandidate(
             claim.id,
@@ -97,11 +106,16 @@ def _take_slots(
         for claim in limited
     ]
     with_slots: dict[str, float] = {}  # when each may start
-    refused = {}
+    refused, surplus = {}, set()
     declared = _slot_requests(jobs.tx, tasks, candidates)
     with_requests = list(zip(limited, _load(ledger, declared), strict=True))
     for (claim, requests), job in zip(with_requests, candidates, strict=True):
-        if (gate := ledger.blocking_gate(requests, job.tenant)) is None:
+        # Other workers may have taken the room since this one last looked. Were the job parked for that, the
+        # whole backlog would follow it, and each later claim would have to wake jobs first.
+        if claim.id in prefetched and not ledger.may_prefetch(requests):
+            surplus.add(claim)
+            admission.put_back.add((claim.task, claim.queue))
+        elif (gate := ledger.blocking_gate(requests, job.tenant)) is None:
             if requests:
                 with_slots[claim.id] = ledger.hold(claim.id, claim.token, requests)
         else:
@@ -113,6 +127,7 @@ def _take_slots(
         spare = ledger.spare_slots(requests)
         admission.spare_slots[claim.task] = min(spare, admission.spare_slots.get(claim.task, spare))
     jobs.mark_has_dependents(list(with_slots))  # their ends must free the slots
+    state_sql.put_back(jobs, surplus)
     _park(jobs, {claim: gate for claim, gate in refused.items() if gate in ledger.busy}, BUSY_GATE_PAUSE)
     if at_full := {claim: gate for claim, gate in refused.items() if gate not in ledger.busy}:
         _park(jobs, at_full)
@@ -126,7 +141,9 @@ def _take_slots(
             admitted = breakers.with_pass(admitted, BreakerPass(gate, ledger.is_probe(gate), now))
         changed[claim.id] = admitted
     admission.admitted = [
-        changed.get(claim.id, claim) for claim in admission.admitted if claim not in refused
+        changed.get(claim.id, claim)
+        for claim in admission.admitted
+        if claim not in refused and claim not in surplus
     ]
 
 

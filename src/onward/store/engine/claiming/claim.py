@@ -144,7 +144,7 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
         left = capacity.copy()
         for task, count in Counter(claim.task for claim in claims).items():
             left.take(claim_config.tasks[task], count)
-        wanted = {each: gate_of[each] for each in candidates}
+        wanted, unclaimed = {each: gate_of[each] for each in candidates}, left.copy()
         if takes_turns:
             taken = claim_config.turn_keeper.claim(jobs, wanted, left, tenant_fronts, may_have_more)
         else:
@@ -157,7 +157,8 @@ def claim(jobs: UnitOfWork, claim_config: ClaimConfig, capacity: Capacity, surve
         if survey.needs_holds():
             taken = claim_holds.hold_back(jobs, taken)
         began = time.monotonic()
-        outcome = admission.admit(jobs, claim_config.tasks, taken, claim_config.start_slack)
+        outcome = admission.admit(jobs, claim_config.tasks, taken, unclaimed, claim_config.start_slack)
+        may_have_more |= outcome.put_back
         claims += outcome.admitted
         spare_slots |= outcome.spare_slots
         if not outcome.blocked:

@@ -148,11 +148,11 @@ class Committer:
         else:
             result = self._database.write(work, lock_timeout)
         self._lock_timeout = max(LOCK_TIMEOUT, LOCK_TIMEOUT_ROUND_TRIPS * result.round_trip)
+        dispatcher.note_spare_slots(result.spare_slots)
         if result.claims:
             took = self._clock.now() - began
             dispatcher.plan.measure_cycle(took, result.round_trip)
             if result.spare_slots:  # some have a limit or a rate
-                dispatcher.note_spare_slots(result.spare_slots)
                 result.claims = self._with_rate_deadlines(
                     result.claims, lease_time + claim_config.start_slack
                 )
