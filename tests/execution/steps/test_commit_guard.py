@@ -1,10 +1,14 @@
 """Whatever the function of `ctx.transaction` does to its transaction, nothing commits without the record."""
 
 import sys
+from contextlib import closing
+
+import pytest
 
 from tests.support.callers import engine_url
 from tests.support.django_sites import django_database
-from tests.support.marks import only_postgres, only_sqlite
+from tests.support.marks import only_sqlite
+from tests.support.project import Project
 
 # A script is a list of statements. The error of one that starts with "try " is caught.
 PROGRAM = """
@@ -24,6 +28,11 @@ def explicit(engine):
 
 TARGETS = {{"lent": None, "alias": "default", {engines}}}
 
+def in_pipeline(connection, *statements):
+    with connection.pipeline():
+        for statement in statements:
+            connection.execute(statement)
+
 def perform(connection, script):
     if hasattr(connection, "exec_driver_sql"):
         execute, driver = connection.exec_driver_sql, connection.connection.dbapi_connection
@@ -33,7 +42,7 @@ def perform(connection, script):
     for line in script:
         with contextlib.suppress(*[Exception] if line.startswith("try ") else []):
             statement = line.removeprefix("try ")
-            if statement.startswith(("driver.", "connection.")):
+            if statement.startswith(("driver.", "connection.", "in_pipeline(")):
                 eval(statement)
             else:
                 execute(statement)
@@ -126,29 +135,48 @@ def test_on_sqlite(project):
     assert {errors[target, *script] for target, script in special} == {"StepMisuse"}
 
 
-@only_postgres
-def test_on_postgres(project, direct_postgres_url):
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_on_postgres(request, tmp_path, monkeypatch, direct_postgres_url, is_pooled):
+    url = request.getfixturevalue("pgbouncer").url if is_pooled else direct_postgres_url
+    with closing(Project(tmp_path, url, monkeypatch)) as project:
+        check_postgres(project, is_pooled)
+
+
+def check_postgres(project, is_pooled):
     project.sql("CREATE TABLE seen (id INTEGER UNIQUE)")
     project.sql("INSERT INTO seen VALUES (1)")
+    # A pooler may not know the statements that a client has prepared.
+    psycopg = f"{engine_url(project.url)!r}, connect_args=dict(prepare_threshold=None)"
+    uncached = "statement_cache_size=0, prepared_statement_cache_size=0, prepared_statement_name_func=str"
+    asyncpg = f"{engine_url(project.url, [None, 'asyncpg'])!r}, connect_args=dict({uncached})"
     engines = {
-        "sync": f"sqlalchemy.create_engine({engine_url(direct_postgres_url)!r})",
-        "async psycopg": f"create_async_engine({engine_url(direct_postgres_url)!r})",
-        "asyncpg": f"create_async_engine({engine_url(direct_postgres_url, [None, 'asyncpg'])!r})",
+        "sync": f"sqlalchemy.create_engine({psycopg})",
+        "psycopg2": f"sqlalchemy.create_engine({engine_url(project.url, [None, 'psycopg2'])!r})",
+        "async psycopg": f"create_async_engine({psycopg})",
+        "asyncpg": f"create_async_engine({asyncpg})",
     }
-    past_the_library = [BOOK, "driver.rollback()", f'driver.execute("{BOOK}")', "driver.commit()"]
-    special = [("sync", past_the_library), ("alias", past_the_library)]
-    in_one_string = [BOOK, f"ROLLBACK; {BOOK}"]
-    # Behind a pooler, these cannot be stopped. The engines always go around it.
-    direct = ["sync", "async psycopg", *["lent", "alias"] * (project.url == direct_postgres_url)]
-    special += [(target, in_one_string) for target in direct]
-    special += [(target, [BOOK, f"ROLLBACK; BEGIN; {BOOK}; COMMIT"]) for target in direct]
+    raw = 'driver.cursor().execute("{}")'.format
+    past_the_library = [
+        [BOOK, "driver.rollback()", raw(BOOK), "driver.commit()"],
+        [BOOK, raw("ROLLBACK"), raw(BOOK)],
+        [BOOK, raw(f"ROLLBACK; {BOOK}")],
+    ]
+    special = [(target, script) for target in ("sync", "psycopg2", "alias") for script in past_the_library]
     special += [(target, [BOOK, "connection.close()", BOOK]) for target in ("alias", *engines)]
+    special += [("lent", [BOOK, f'in_pipeline(connection, "ROLLBACK", "{BOOK}")'])]
     raw = 'driver.run_async(lambda raw: raw.execute("{}"))'.format
     special += [("asyncpg", [BOOK, raw("ROLLBACK"), raw(BOOK)]), ("asyncpg", [BOOK, raw(f"ABORT; {BOOK}")])]
+    going_on = [
+        [BOOK, f"ROLLBACK; {BOOK}"],
+        [BOOK, f"try ROLLBACK; BEGIN READ WRITE; {BOOK}; COMMIT"],
+        [BOOK, "ROLLBACK AND CHAIN", BOOK, "COMMIT"],
+        ["try SELECT 1 / 0", f"COMMIT; {BOOK}"],
+    ]
+    explained = [[BOOK, "COMMIT"], [BOOK, "ROLLBACK", BOOK], *going_on]
+    others = [[BOOK, "try COMMIT", BOOK], *(script for script in ON_BOTH if script not in explained)]
 
-    errors = check(project, engines, [*ON_BOTH, [BOOK, "try COMMIT", BOOK]], special)
+    errors = check(project, engines, [*explained, *([] if is_pooled else others)], special)
 
     assert set(project.notes("read only")) == {"off"}
-    for target in ["lent", "alias", *engines]:
-        assert {errors[target, BOOK, "COMMIT"], errors[target, BOOK, "ROLLBACK", BOOK]} == {"StepMisuse"}
-    assert {errors[target, *in_one_string] for target in direct} == {"StepMisuse"}
+    cases = [(target, *script) for target in ["lent", "alias", *engines] for script in explained]
+    assert {case: errors[case] for case in cases if errors[case] != "StepMisuse"} == {}

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from onward.model.errors import StepMisuse
+from onward.store.db import driver_hooks
+from onward.store.db.transaction_ends import End, find_end
 
 Authorizer = Callable[..., int]
 
@@ -84,27 +86,31 @@ def sqlite_guard(driver: Any, set_authorizer: Callable[[Authorizer | None], obje
 
 @contextmanager
 def postgres_guard(driver: Any) -> Iterator[Callable[[], None]]:
-    """Refuses every statement once the transaction is gone, and explains a commit that the server refused.
+    """Refuses every statement that would follow the transaction's end, and explains a refused commit.
 
-    The transaction must have run `POSTGRES_FORBID_COMMIT`. A psycopg 3 connection is watched here. For other
-    drivers, call the yielded check before each statement.
+    The transaction must have run `POSTGRES_FORBID_COMMIT`. This changes nothing on the server, so it also
+    works behind a pooler. It yields its check, for a library to call: that may use a cursor class of its own.
     """
+    has_ended = False  # in a pipeline, the driver learns of that only later
 
     def require_transaction() -> None:
         if not is_in_postgres_transaction(driver):
             raise transaction_ended_error()
 
-    # Everything that psycopg 3 sends goes through this method, whichever cursor or library asked.
-    wait = getattr(driver, "wait", None)
-    if wait is not None:
+    def check(sql: str) -> None:
+        nonlocal has_ended
+        require_transaction()
+        end = find_end(sql, driver_hooks.backslash_escapes(driver))
+        is_refused = end is End.GOING_ON or (has_ended and sql != "")
+        has_ended |= end is not None
+        if is_refused:
+            raise transaction_ended_error()
 
-        def checked_wait(*args: Any, **kwargs: Any) -> Any:
-            require_transaction()
-            return wait(*args, **kwargs)
-
-        driver.wait = checked_wait
     try:
-        yield require_transaction
+        with driver_hooks.checking_statements(driver, check):
+            yield require_transaction
+        if has_ended:  # even if that was refused, the function may take its earlier writes for undone
+            raise transaction_ended_error()
     except Exception as error:
         if _COMMITS_FOR_YOU in str(error) and not isinstance(error, StepMisuse):
             raise transaction_ended_error() from error
@@ -112,9 +118,6 @@ def postgres_guard(driver: Any) -> Iterator[Callable[[], None]]:
         if code == _READ_ONLY_TRANSACTION and not is_in_postgres_transaction(driver):
             raise transaction_ended_error() from error
         raise
-    finally:
-        if wait is not None:
-            del driver.wait
 
 
 def is_in_postgres_transaction(driver: Any) -> bool:
