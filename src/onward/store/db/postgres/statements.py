@@ -8,6 +8,8 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from operator import length_hint
+from typing import NamedTuple
 
 from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Row, Transaction, chunks
@@ -21,11 +23,14 @@ GLOBAL_LOCK_ID = 0x6F6E77617264  # "onward" in ASCII. Every writer shares this l
 CHANNEL = "onward"  # for LISTEN and NOTIFY
 _MAX_ROWS = 2000  # in one statement
 _MAX_CHARS = 64 * 1024 * 1024  # far below the 1 GB that one parameter may hold
+# A longer text is a parameter of its own. In JSON its escapes could double it, and one emoji beside it would
+# make Python use four bytes for each character.
+_MAX_CHARS_IN_JSON = 1024 * 1024
 
 # It does not join its new values: a planner that believes the table empty would read all of it for that.
 _UPDATE = """
 UPDATE {table} t SET ({others}) = (
-    SELECT {others} FROM jsonb_populate_record(NULL::{table}, (SELECT ?::text::jsonb) -> t.{key}::text)
+    SELECT {values} FROM jsonb_populate_record(NULL::{table}, (SELECT ?::text::jsonb) -> t.{key}::text)
 ) WHERE t.{key} = ANY(ARRAY(SELECT {key} FROM json_populate_recordset(NULL::{table}, ?)))
 """
 
@@ -68,16 +73,51 @@ class PostgresStatements(Transaction):
 
     def insert(self, table: str, columns: str, rows: Sequence[Row], on_conflict: str = "") -> None:
         """Inserts the rows, sending many at a time as one JSON parameter."""
-        source = f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, ?)"
-        for _, text in _as_json(columns.split(", "), rows, keyed=False):
-            self.execute_later(f"INSERT INTO {table} ({columns}) {source} {on_conflict}", text)
+        names = columns.split(", ")
+        for some, large in _without_large_texts(names, rows):
+            source = f"SELECT {large.select(columns)} FROM json_populate_recordset(NULL::{table}, ?)"
+            sql = f"INSERT INTO {table} ({columns}) {source} {on_conflict}"
+            for _, text in _as_json(names, some, keyed=False):
+                self.execute_later(sql, *large.texts, text)
 
     def update(self, table: str, columns: str, rows: Sequence[Row]) -> None:
         """Updates the rows, sending many at a time as one JSON parameter."""
-        key, _, others = columns.partition(", ")
-        for chunk, text in _as_json(columns.split(", "), rows, keyed=True):
-            keys = _dump([{key: row[0]} for row in chunk])
-            self.execute_later(_UPDATE.format(table=table, key=key, others=others), text, keys)
+        (key, _, others), names = columns.partition(", "), columns.split(", ")
+        for some, large in _without_large_texts(names, rows):
+            sql = _UPDATE.format(table=table, key=key, others=others, values=large.select(others))
+            for chunk, text in _as_json(names, some, keyed=True):
+                self.execute_later(sql, *large.texts, text, _dump([{key: row[0]} for row in chunk]))
+
+
+class _LargeTexts(NamedTuple):
+    """The values of one row that travel outside its JSON, and their columns."""
+
+    columns: Sequence[str] = ()
+    texts: Sequence[str] = ()
+
+    def select(self, columns: str) -> str:
+        """A list of columns, with a parameter in place of each of these."""
+        if not self.columns:
+            return columns
+        return ", ".join("?::text" if name in self.columns else name for name in columns.split(", "))
+
+
+def _without_large_texts(
+    names: list[str], rows: Sequence[Row]
+) -> Iterator[tuple[Sequence[Row], _LargeTexts]]:
+    """Yields the rows in order. One that has large texts comes alone, with None in their places."""
+    start = 0
+    if max(map(length_hint, itertools.chain.from_iterable(rows)), default=0) > _MAX_CHARS_IN_JSON:
+        for index, row in enumerate(rows):
+            values = dict(zip(names, row, strict=True))
+            if large := {
+                name: text for name, text in values.items() if length_hint(text) > _MAX_CHARS_IN_JSON
+            }:
+                yield rows[start:index], _LargeTexts()
+                rest = tuple(None if name in large else value for name, value in values.items())
+                yield [rest], _LargeTexts(list(large), list(large.values()))
+                start = index + 1
+    yield rows[start:], _LargeTexts()
 
 
 def _as_json(names: list[str], rows: Sequence[Row], keyed: bool) -> Iterator[tuple[Sequence[Row], str]]:
