@@ -7,8 +7,11 @@ from typing import Any
 
 from onward.model.values.composites import DICT_TAGS
 from onward.model.values.decoding import input_text, stored_arguments
+from onward.model.values.large_arguments import find_argument
 from onward.model.values.objects import SECTIONS
 from onward.model.values.text import TAG, expect, parse, quote, too_deep
+
+MAX_KEY_BYTES = 64 * 1024
 
 
 def fingerprint(stored: Any) -> str:
@@ -21,14 +24,30 @@ def argument_fingerprint(
 ) -> str:
     """Returns the fingerprint of one argument, whether it was passed by position or by keyword.
 
-    An argument that was left out and has no default gets the fingerprint of `None`.
+    An argument that was left out and has no default gets the fingerprint of `None`. All that are larger than
+    `MAX_KEY_BYTES`, with the results that they refer to, get the same one. So little is ever parsed.
     """
+    try:
+        return _Fingerprinter(inputs).digest(_stored_argument(text, name, position, default_text or "null"))
+    except _KeyTooLarge:
+        return _hashed("too large", [])[1:]
+
+
+class _KeyTooLarge(Exception):
+    """An argument is past `MAX_KEY_BYTES`."""
+
+
+def _stored_argument(text: str, name: str, position: int | None, default_text: str) -> Any:
+    if len(text) > MAX_KEY_BYTES:
+        if (where := find_argument(text, name, position)) is None:
+            return parse(default_text)
+        if where.stop - where.start > MAX_KEY_BYTES:
+            raise _KeyTooLarge
+        return parse(text[where])
     args, kwargs = stored_arguments(text)
     if position is not None and position < len(args):
-        stored = args[position]
-    else:
-        stored = kwargs[name] if name in kwargs else parse(default_text or "null")
-    return _Fingerprinter(inputs).digest(stored)
+        return args[position]
+    return kwargs[name] if name in kwargs else parse(default_text)
 
 
 def _hashed(kind: str, parts: Iterable[str]) -> str:
@@ -43,6 +62,7 @@ class _Fingerprinter:
     def __init__(self, inputs: Sequence[str] | None) -> None:
         self._inputs = inputs
         self._outputs: dict[int, str] = {}
+        self._input_bytes = 0
 
     def digest(self, stored: Any) -> str:
         """Returns the fingerprint of a whole stored value."""
@@ -61,11 +81,17 @@ class _Fingerprinter:
         if TAG not in data:
             return self._dict_token(data)
         if data[TAG] == "output" and self._inputs is not None:
-            text = input_text(data, self._inputs)
-            if data["index"] not in self._outputs:
-                self._outputs[data["index"]] = _Fingerprinter(None)._token(parse(text))
-            return self._outputs[data["index"]]
+            return self._output_token(data, self._inputs)
         return self._tagged_token(data[TAG], data)
+
+    def _output_token(self, node: dict[str, Any], inputs: Sequence[str]) -> str:
+        if (index := expect(int, node.get("index"))) not in self._outputs:
+            text = input_text(node, inputs)
+            self._input_bytes += len(text)
+            if self._input_bytes > MAX_KEY_BYTES:
+                raise _KeyTooLarge
+            self._outputs[index] = _Fingerprinter(None)._token(parse(text))
+        return self._outputs[index]
 
     def _dict_token(self, data: dict[str, Any]) -> str:
         pairs = zip(map(quote, data), map(self._token, data.values()), strict=True)

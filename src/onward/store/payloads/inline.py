@@ -4,7 +4,7 @@ A claim of which anything was left out says so, and its runner reads the whole w
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -14,7 +14,6 @@ from onward.store.db import sizes
 from onward.store.db.sizes import INLINE_BYTES, LEFT_OUT
 from onward.store.db.transaction import Row, Transaction
 from onward.store.jobs import records
-from onward.store.jobs.state_sql import ClaimCandidate
 from onward.store.jobs.unit_of_work import abridged_options
 
 ROW_BYTES = 64  # what a record or an input counts as beyond its text
@@ -31,7 +30,7 @@ INPUT_SIZES = f"""
 SELECT {ROW_BYTES} + coalesce((SELECT octet_length(result) FROM onward_jobs WHERE id = e.parent), 0) AS size
 FROM onward_edges e WHERE e.child = j.id AND e.position >= 0
 """
-_RESULT_OF_PARENT = "coalesce((SELECT result FROM onward_jobs WHERE id = e.parent), 'null')"
+RESULT_OF_PARENT = "coalesce((SELECT result FROM onward_jobs WHERE id = e.parent), 'null')"
 
 # For each job, its id again if those rows are small, and otherwise NULL. The joins below repeat the ids, or
 # a planner that believes their table small would read all of it.
@@ -48,7 +47,7 @@ LEFT JOIN onward_records r ON r.job_id = s.small AND r.job_id IN (?ids)
     AND r.kind IN {records.REPLAYED_KINDS}
 """
 _INPUTS = f"""{_SIZED.format(INPUT_SIZES)}
-SELECT s.id, s.small, e.position, {_RESULT_OF_PARENT} FROM sized s
+SELECT s.id, s.small, e.position, {RESULT_OF_PARENT} FROM sized s
 LEFT JOIN onward_edges e ON e.child = s.small AND e.child IN (?ids) AND e.position >= 0
 ORDER BY s.id, e.position
 """
@@ -100,6 +99,14 @@ def with_replay_data(tx: Transaction, claims: list[Claim]) -> list[Claim]:
     return [_with(claim, **data[claim.id]) if claim.id in data else claim for claim in claims]
 
 
+def small_inputs(tx: Transaction, job_ids: list[str]) -> dict[str, list[str] | None]:
+    """Each job's inputs, or None if they are large."""
+    found = _ask_if_small(tx, _INPUTS, job_ids)()
+    return {
+        job_id: None if rows is None else [result for _, result in rows] for job_id, rows in found.items()
+    }
+
+
 def _with(claim: Claim, **fields: Any) -> Claim:
     return claim._replace(replay_data=tuple(ReplayData(*claim.replay_data or ())._replace(**fields)))
 
@@ -118,46 +125,3 @@ def _ask_if_small(tx: Transaction, sql: str, job_ids: list[str]) -> Callable[[],
         return found
 
     return answer
-
-
-def arguments_of(
-    tx: Transaction, candidates: list[ClaimCandidate]
-) -> Iterator[tuple[ClaimCandidate, str, Sequence[str]]]:
-    """Yields each job with its arguments and inputs, in any order, for the keys of limits.
-
-    Large arguments are read a page at a time, and large inputs only where a key asks for them.
-    """
-    options = {job.id: load_options(job.options) for job in candidates}
-    inputs = _ask_if_small(tx, _INPUTS, [job_id for job_id, each in options.items() if "inputs" in each])()
-
-    def inputs_of(job_id: str) -> Sequence[str]:
-        if job_id in inputs:
-            rows = inputs[job_id]
-            return _LargeInputs(tx, job_id) if rows is None else [result for _, result in rows]
-        if "abridged" in options[job_id]:
-            return load_options(tx.value("SELECT options FROM onward_jobs WHERE id = ?", job_id)).get(
-                "given", ()
-            )
-        return options[job_id].get("given", ())
-
-    large = {job.id: job for job in candidates if job.args == LEFT_OUT}
-    yield from ((job, job.args, inputs_of(job.id)) for job in candidates if job.id not in large)
-    for job_id, args in sizes.read_each(tx, "args", list(large)):
-        yield large[job_id], args, inputs_of(job_id)
-
-
-class _LargeInputs(Sequence[str]):
-    """A job's inputs, each read when it is asked for and not kept."""
-
-    def __init__(self, tx: Transaction, job_id: str) -> None:
-        self._tx, self._job_id = tx, job_id
-
-    def __len__(self) -> int:
-        sql = "SELECT max(position) + 1 FROM onward_edges WHERE child = ?"
-        return max(0, int(self._tx.value(sql, self._job_id) or 0))
-
-    def __getitem__(self, position: Any) -> Any:
-        sql = f"SELECT {_RESULT_OF_PARENT} FROM onward_edges e WHERE child = ? AND position = ?"
-        if (result := self._tx.value(sql, self._job_id, position)) is None:
-            raise IndexError(position)
-        return result

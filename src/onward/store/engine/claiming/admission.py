@@ -16,7 +16,7 @@ from onward.store.engine import complete, expiry
 from onward.store.jobs import state, state_sql
 from onward.store.jobs.state_sql import ClaimCandidate
 from onward.store.jobs.unit_of_work import UnitOfWork
-from onward.store.payloads import inline
+from onward.store.payloads import limit_keys
 
 # How far into a queue each round of `_park_backlog` looks.
 _PARKING_DEPTHS = (16, 128, 1024)
@@ -107,7 +107,12 @@ def _take_slots(
     ]
     with_slots: dict[str, float] = {}  # when each may start
     refused, surplus = {}, set()
-    declared = _slot_requests(jobs.tx, tasks, candidates)
+    requests_of = _slot_requests(jobs.tx, tasks, candidates)
+    if len(requests_of) < len(limited):
+        _requeue(jobs, [claim for claim in limited if claim.id not in requests_of], admission)
+        limited = [claim for claim in limited if claim.id in requests_of]
+        candidates = [job for job in candidates if job.id in requests_of]
+    declared = list(requests_of.values())
     with_requests = list(zip(limited, _load(ledger, declared), strict=True))
     for (claim, requests), job in zip(with_requests, candidates, strict=True):
         # Other workers may have taken the room since this one last looked. Were the job parked for that, the
@@ -147,6 +152,14 @@ def _take_slots(
     ]
 
 
+def _requeue(jobs: UnitOfWork, unread: list[Claim], admission: Admission) -> None:
+    """Leaves to a later cycle the jobs whose keys this one had no room to read."""
+    state_sql.put_back(jobs, unread)
+    admission.blocked.update((claim.task, claim.queue) for claim in unread)
+    ids = {claim.id for claim in unread}
+    admission.admitted = [claim for claim in admission.admitted if claim.id not in ids]
+
+
 def _with_slots(tx: Transaction, claim: Claim, start: float) -> Claim:
     claim = claim._replace(has_dependents=1)
     return starts.with_times(claim, start_after=tx.now_seen_at + start - tx.now) if start > tx.now else claim
@@ -172,16 +185,23 @@ def _park(jobs: UnitOfWork, gates: Mapping[Claim, str], pause: float | None = No
 
 def _slot_requests(
     tx: Transaction, tasks: Mapping[str, TaskSpec], candidates: list[ClaimCandidate]
-) -> list[list[limits.SlotRequest]]:
-    """The slots that each job's task and options declare. That of a breaker comes first."""
+) -> dict[str, list[limits.SlotRequest]]:
+    """The slots that each job's task and options declare, by its id and in order. A breaker's comes first.
+
+    Jobs are missing if their keys lie in more large arguments than one call reads.
+    """
 
     def requests_of(job: ClaimCandidate, args: str, inputs: Sequence[str]) -> list[limits.SlotRequest]:
         claim, run = f"{job.id}:{job.token}", job.workflow or job.id
         return limits.slot_requests(tasks[job.task], claim, args, load_options(job.options), run, inputs)
 
-    with_keys = inline.arguments_of(tx, [job for job in candidates if _has_keys(tasks[job.task])])
+    with_keys = limit_keys.arguments_of(tx, [job for job in candidates if _has_keys(tasks[job.task])])
     requests = {job.id: requests_of(job, args, inputs) for job, args, inputs in with_keys}
-    return [requests[job.id] if job.id in requests else requests_of(job, "[]", ()) for job in candidates]
+    return {
+        job.id: requests[job.id] if job.id in requests else requests_of(job, "[]", ())
+        for job in candidates
+        if job.id in requests or not _has_keys(tasks[job.task])
+    }
 
 
 def _has_keys(task: TaskSpec) -> bool:
@@ -211,7 +231,9 @@ def _park_backlog(
             for job in front
             if job.options != LEFT_OUT and not (job.args == LEFT_OUT and _has_keys(tasks[job.task]))
         ]
-        requests = _load(ledger, _slot_requests(jobs.tx, tasks, candidates))
+        requests_of = _slot_requests(jobs.tx, tasks, candidates)
+        candidates = [job for job in candidates if job.id in requests_of]
+        requests = _load(ledger, list(requests_of.values()))
         gates = map(ledger.blocking_gate, requests, (job.tenant for job in candidates))
         blocked = {
             job: gate for job, gate in zip(candidates, gates, strict=True) if gate and gate not in ledger.busy
