@@ -2,10 +2,12 @@
 
 import pytest
 
-from onward import Abort, Context, JobFailed, Limit, chain, every, group
+from onward import Abort, Context, JobFailed, Limit, MailboxFull, chain, every, group
 from onward.model.records import Record
 from onward.store.db import sizes
-from onward.store.payloads import whole
+from onward.store.jobs import state
+from onward.store.jobs.messaging import mailboxes
+from onward.store.payloads import limit_keys, whole
 from onward.store.workflows import cascades, follow_ups, groups
 from tests.support import counting
 
@@ -37,6 +39,58 @@ def test_limits_for_each_key_see_large_arguments_and_read_only_the_input_that_is
     driver.succeed(*driver.claim(COUNT), result=STORED)
     claims, read = most_bytes(lambda: driver.claim(5))
     assert len(claims) == 1 and read < 5 * len(LARGE)
+
+
+def test_a_cycle_reads_a_batch_of_bytes_for_keys_and_the_other_jobs_keep_their_places(driver, monkeypatch):
+    monkeypatch.setattr(limit_keys, "MAX_BYTES", 2 * len(LARGE))
+    task = driver.app.task(name="keyed", limit=Limit(1, per="key"))(lambda key, blob: None)
+    jobs = driver.app.enqueue_many(task.bind(n, LARGE) for n in range(6))
+    claims, read = most_bytes(lambda: [claim for _ in range(3) for claim in driver.claim(6)])
+    assert [(claim.id, claim.attempt) for claim in claims] == [(job.id, 1) for job in jobs]
+    assert read < 3 * len(LARGE)
+
+
+def test_earlier_errors_are_not_read_and_are_kept_for_the_job_and_its_events(driver):
+    driver.app.on("cancelled")(lambda event: None)
+    driver.store_tasks()
+    jobs = driver.app.enqueue_many(driver.work.using(lock=str(n)).bind() for n in range(3))
+    for claim in driver.claim(3):
+        driver.end(claim, message=LARGE, delay=1)
+    driver.skip(1)
+    _, read = most_bytes(lambda: [driver.cycle(), jobs[0].cancel()])
+    assert read < len(LARGE) and [job.info().state for job in jobs] == ["cancelled", "queued", "queued"]
+    errors = driver.sql("SELECT error FROM onward_jobs UNION ALL SELECT error FROM onward_events")
+    assert [LARGE in error for (error,) in errors] == [True] * 4
+
+
+def test_a_rescue_and_the_release_of_a_workflows_lock_go_in_batches(driver, monkeypatch):
+    monkeypatch.setattr(cascades, "BATCH_SIZE", 3)
+    monkeypatch.setattr(state, "_MAX_WOKEN", 2)
+    driver.work.using(lock="account").enqueue()
+    (holder,) = driver.claim()
+    group(*map(driver.work.bind, range(5))).enqueue(lock="account")
+    driver.cycle()
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "run_deferred", lambda: None)
+        driver.cycle(successes=[(holder, "null", driver.now, driver.now)], timers=False)
+    assert driver.app.counts()["queued"] == 2
+    assert len(driver.claim(9)) == 5
+    assert [len(driver.kill()), driver.sql("SELECT id FROM onward_workers")] == [3, [("w",)]]
+    assert [len(driver.kill()), driver.sql("SELECT id FROM onward_workers")] == [2, []]
+
+
+def test_a_full_mailbox_is_closed_whole(app, box, monkeypatch):
+    monkeypatch.setattr(mailboxes, "MAX_UNREAD_BYTES", 4 * len(LARGE))
+    job = app.task(name="close")(close_topic).enqueue()
+    with pytest.raises(MailboxFull):
+        for _ in range(COUNT):
+            job.send("work", LARGE)
+    _, read = most_bytes(box.run)
+    assert job.result() == 3 and read < 4 * len(LARGE)
+
+
+def close_topic(ctx: Context):
+    return len(ctx.close("work"))
 
 
 def test_a_claim_reads_no_large_inputs_records_or_previous_result(driver):

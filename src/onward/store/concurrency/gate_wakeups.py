@@ -25,6 +25,8 @@ _RETRY_BUSY_AFTER = 0.25
 # Where a free slot was not taken, this many more jobs are woken, in case their limit no longer applies.
 _EXTRA_WAKES = 100
 _MAX_WAKES = 2000  # at one gate. If more may start, it is checked again at once
+_MAX_WAKES_IN_ALL = 10_000  # many gates share this
+_MIN_WAKES = 20
 _MAX_FRONT = 128  # how many tenants are read at a gate, and how many jobs of each
 
 _HOLDS = "FROM onward_holds WHERE gate = g.name"
@@ -54,6 +56,7 @@ class _Gate(NamedTuple):
     turns: str | None  # set once a job with a tenant has waited here
     current: GateSize
     horizon: float  # what is due by this time counts as due
+    max_wakes: int
 
     @property
     def free(self) -> int:
@@ -67,11 +70,11 @@ class _Gate(NamedTuple):
             self.check_at is not None and (self.current.probe_at or 0.0) < self.check_at <= self.horizon
         )
         was_not_taken = is_recheck and not self.has_expired_holds
-        return min(self.free + _EXTRA_WAKES if self.free and was_not_taken else self.free, _MAX_WAKES)
+        return min(self.free + _EXTRA_WAKES if self.free and was_not_taken else self.free, self.max_wakes)
 
     def next_check(self, now: float, is_cut_short: bool) -> float | None:
         """When to look again, given that jobs still wait."""
-        if is_cut_short or self.free > _MAX_WAKES:
+        if is_cut_short or self.free > self.max_wakes:
             return now
         probe_at = None if self.current.size else self.current.probe_at
         times = [self.next_free, probe_at, now + RECHECK_AFTER if self.free else None]
@@ -131,8 +134,11 @@ def _load(tx: Transaction, names: Collection[str]) -> list[_Gate]:
     horizon = tx.now + rate_lead(tx)
     rows = tx.query_later(_GATES, horizon, horizon, horizon, list(names))
     sizes = gates.ask_sizes(tx, names)()
+    found = rows()
+    max_wakes = max(_MIN_WAKES, min(_MAX_WAKES, _MAX_WAKES_IN_ALL // max(1, len(found))))
     return [
-        _Gate._make((name, *rest, sizes.get(name, GateSize(size)), horizon)) for name, size, *rest in rows()
+        _Gate._make((name, *rest, sizes.get(name, GateSize(size)), horizon, max_wakes))
+        for name, size, *rest in found
     ]
 
 

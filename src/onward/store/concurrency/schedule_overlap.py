@@ -88,7 +88,10 @@ def earliest_starts(tx: Transaction, runs: Mapping[str, list[str]]) -> dict[str,
     schedule_of = {run: schedule for schedule, some in runs.items() for run in some}
     if not schedule_of:
         return {}
-    sql = "SELECT {run}, started_at FROM onward_jobs WHERE {run} IN (?ids) AND started_at IS NOT NULL"
+    sql = (
+        "SELECT {run}, min(started_at) FROM onward_jobs WHERE {run} IN (?ids) "
+        "AND started_at IS NOT NULL GROUP BY 1"
+    )
     latest_first = f"{sql.format(run='id')} UNION {sql.format(run='workflow')} ORDER BY 2 DESC"
     ids = list(schedule_of)
     return {schedule_of[run]: started_at for run, started_at in tx.query(latest_first, ids, ids)}

@@ -14,7 +14,7 @@ from onward.store.engine import arrivals, propagate
 from onward.store.engine.batches import runner
 from onward.store.engine.expiry import EXPIRED
 from onward.store.jobs import deferred, state, state_sql
-from onward.store.jobs.deferred import DeferredKind
+from onward.store.jobs.deferred import DeferredKind, DuePiece
 from onward.store.jobs.unit_of_work import UnitOfWork, abridged_options
 from onward.store.schedules import scheduler
 from onward.store.schedules.schedule_rows import RUN_TIME
@@ -99,10 +99,17 @@ def fire(jobs: UnitOfWork, app: str, with_deferred_work: bool = True) -> None:
         run_deferred(jobs)
 
 
-def run_deferred(jobs: UnitOfWork) -> bool:
-    """Does a batch of the work that earlier transactions have left. False if none was due."""
+def run_deferred(jobs: UnitOfWork, only: DuePiece | None = None) -> bool:
+    """Does a batch of the work that earlier transactions have left. False if none was due.
+
+    With `only`, it does just that piece, or a batch of the cascades of its owner.
+    """
+    if only is not None and only.owner is not None:
+        return runner.run_due(jobs, only.owner)
     suspects: list[deadlocks.WaitNode] = []
-    for kind, subjects in (taken := deferred.take_due(jobs.tx, _DEFERRED_BATCH_SIZE)):
+    for kind, subjects in (
+        taken := deferred.take_due(jobs.tx, _DEFERRED_BATCH_SIZE, only.id if only else None)
+    ):
         match DeferredKind(kind):
             case DeferredKind.FIND_DEADLOCKS:
                 suspects += map(deadlocks.WaitNode._make, subjects)
@@ -117,7 +124,7 @@ def run_deferred(jobs: UnitOfWork) -> bool:
     if suspects:
         propagate.catch_up(jobs)
         deadlocks.break_cycles(jobs, set(suspects))
-    return runner.run_due(jobs) or bool(taken)
+    return (only is None and runner.run_due(jobs)) or bool(taken)
 
 
 def _expire(jobs: UnitOfWork) -> None:

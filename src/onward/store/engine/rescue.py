@@ -11,6 +11,7 @@ from onward.store.engine import complete, expiry, propagate, workers
 from onward.store.engine.workers import Heartbeat
 from onward.store.jobs import events, records
 from onward.store.schedules import definitions
+from onward.store.workflows import cascades
 
 
 def rescue(
@@ -19,15 +20,17 @@ def rescue(
     """Ends the claims of the worker that sent `heartbeat`, frees its events, and deletes its row.
 
     It does nothing if the worker has sent another heartbeat since, or another rescuer came first. The jobs in
-    `only_waited` are known not to have started, and are charged no attempt.
+    `only_waited` are known not to have started, and are charged no attempt. If the worker has more than a
+    batch of claims, its row stays for the next call.
     """
     worker = heartbeat.worker
-    sql = "DELETE FROM onward_workers WHERE id = ? AND beats = ? RETURNING app"
+    sql = "SELECT app FROM onward_workers WHERE id = ? AND beats = ? FOR UPDATE"
     if (app := tx.value(sql, worker, heartbeat.beats)) is None:
         return []
     fate = "died" if proven_dead else f"was silent for its whole lease of {heartbeat.lease:g} s"
     error = ErrorInfo("WorkerLost", f"worker {worker} {fate}")
-    claims = sorted(workers.claims_held_by(tx, worker))
+    held = sorted(workers.claims_held_by(tx, worker))
+    claims = held[: cascades.BATCH_SIZE]
     job_ids = [job_id for job_id, _ in claims]
     tx.lock(LockKind.WORKFLOW, job_ids)
     tx.lock(LockKind.JOB, job_ids)
@@ -43,6 +46,9 @@ def rescue(
         if claims and not proven_dead:
             # The worker may still be running a `once` step, so a check that finds no effect proves nothing.
             records.doubt_intents(tx, job_ids)
+    if len(claims) < len(held):
+        return jobs.changes
+    tx.execute_later("DELETE FROM onward_workers WHERE id = ?", worker)
     if event_ids := events.held_by(tx, worker):
         events.requeue(tx, worker, event_ids)
     # The schedules that are in force are those that an app's remaining workers declare.

@@ -94,6 +94,11 @@ def heartbeats(tx: Transaction) -> list[Heartbeat]:
     return [Heartbeat(*row) for row in tx.query("SELECT id, beats, lease, stopping FROM onward_workers")]
 
 
+def has_row(tx: Transaction, worker: str) -> bool:
+    """Whether a worker is still in the table."""
+    return bool(tx.query("SELECT 1 FROM onward_workers WHERE id = ?", worker))
+
+
 def missing_workers(tx: Transaction) -> set[str]:
     """The workers that hold jobs or events, but have no row."""
     holders = tx.column(

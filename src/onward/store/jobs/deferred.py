@@ -14,6 +14,11 @@ from onward.store.db.transaction import Transaction
 
 NEXT_DUE = "SELECT due_at FROM onward_deferred ORDER BY due_at LIMIT 1"
 
+_BATCH_CHARS = (
+    64 * 1024
+)  # of subjects, which is about a thousand jobs. The piece that passes this is the last
+_UNLESS_LOCKED = "FOR UPDATE SKIP LOCKED"
+
 
 class DeferredKind(StrEnum):
     """What is to be done. The values are stored."""
@@ -32,6 +37,14 @@ class DeferredWork(NamedTuple):
     subjects: list[Any]
 
 
+class DuePiece(NamedTuple):
+    """Names a piece of work of any kind. That of a cascade has an owner."""
+
+    id: str
+    kind: str
+    owner: str | None
+
+
 def add(tx: Transaction, kind: DeferredKind, subjects: Iterable[object], delay: float = 0.0) -> None:
     """Stores work that is due after `delay`. Its subjects must fit in JSON."""
     row = new_id(), tx.now + delay, kind.value, json.dumps(list(subjects))
@@ -39,9 +52,37 @@ def add(tx: Transaction, kind: DeferredKind, subjects: Iterable[object], delay: 
     tx.wakes_workers = True
 
 
-def take_due(tx: Transaction, limit: int) -> list[DeferredWork]:
-    """Removes and returns the work that has been due longest. It is back if the transaction rolls back."""
-    sql = "SELECT id, kind, subjects FROM onward_deferred WHERE due_at <= ? AND owner IS NULL"
-    rows = tx.query(f"{sql} ORDER BY due_at LIMIT ? FOR UPDATE SKIP LOCKED", tx.now, limit)
-    tx.execute_later("DELETE FROM onward_deferred WHERE id IN (?ids)", [work_id for work_id, _, _ in rows])
+def take_due(tx: Transaction, limit: int, only: str | None = None) -> list[DeferredWork]:
+    """Removes and returns the work that has been due longest, or the piece with the id `only`.
+
+    It is back if the transaction rolls back.
+    """
+    sql = "SELECT id, length(subjects) FROM onward_deferred WHERE due_at <= ? AND owner IS NULL"
+    due = [(only, 0)] if only else tx.query(f"{sql} ORDER BY due_at LIMIT ? {_UNLESS_LOCKED}", tx.now, limit)
+    chosen, total = [], 0
+    for work_id, size in due:
+        if total < _BATCH_CHARS:
+            chosen.append(work_id)
+            total += size
+    sql = "DELETE FROM onward_deferred WHERE id IN (?ids) RETURNING due_at, kind, subjects"
+    rows = sorted(tx.query(sql, chosen)) if chosen else []
     return [DeferredWork(kind, json.loads(subjects)) for _, kind, subjects in rows]
+
+
+def lock_first_due(tx: Transaction) -> DuePiece | None:
+    """Locks and returns the piece that has been due longest, of those that no other transaction has."""
+    sql = "SELECT id, kind, owner FROM onward_deferred WHERE due_at <= ? ORDER BY due_at, id LIMIT 1"
+    return next(map(DuePiece._make, tx.query(f"{sql} {_UNLESS_LOCKED}", tx.now)), None)
+
+
+def postpone(tx: Transaction, piece: DuePiece, delay: float) -> None:
+    """Makes a piece due after `delay` at the earliest, and with it the others of its owner."""
+    which = "id = ?" if piece.owner is None else "owner = ?"
+    chosen = f"SELECT id FROM onward_deferred WHERE {which} AND due_at < ? {_UNLESS_LOCKED}"
+    sql = f"UPDATE onward_deferred SET due_at = ? WHERE id IN ({chosen})"
+    tx.execute(sql, tx.now + delay, piece.owner or piece.id, tx.now + delay)
+
+
+def still_stored(tx: Transaction, ids: list[str]) -> set[str]:
+    """Those of these pieces that nobody has done yet."""
+    return set(tx.column("SELECT id FROM onward_deferred WHERE id IN (?ids)", ids))

@@ -9,12 +9,18 @@ from typing import NamedTuple
 from onward.model.claims import StoredEvent
 from onward.model.ids import new_ids
 from onward.model.new_jobs import NewJob
+from onward.store.db.sizes import LEFT_OUT
 from onward.store.db.transaction import Row, Transaction
 from onward.store.jobs import task_specs
 from onward.store.jobs.unit_of_work import UnitOfWork
 
 _COLUMNS = "id, kind, job_id, task, queue, attempt, error"
 _MAX_CLAIMED = 100
+# For the events of jobs that were loaded without their large errors.
+_COPY_ERRORS = """
+UPDATE onward_events SET error = (SELECT j.error FROM onward_jobs j WHERE j.id = onward_events.job_id)
+WHERE id IN (?ids)
+"""
 
 
 class NewEvent(NamedTuple):
@@ -52,6 +58,8 @@ def insert(tx: Transaction, wanted: Sequence[NewEvent]) -> None:
     """Stores events that are known to have a listener."""
     rows = [(event_id, *event) for event_id, event in zip(new_ids(len(wanted)), wanted, strict=True)]
     tx.insert("onward_events", _COLUMNS, rows)
+    if unread := [row[0] for row in rows if row[-1] == LEFT_OUT]:
+        tx.execute_later(_COPY_ERRORS, unread)
     tx.wakes_workers |= bool(rows)
 
 

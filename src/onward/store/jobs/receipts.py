@@ -5,12 +5,13 @@ the step is recorded in Onward's database, its receipt can be removed.
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from onward.model.records import Fence, Record, RecordKind, RecordStatus
 from onward.store.db.postgres.statements import FLUSH_COMMIT
 from onward.store.db.role_and_path import switched_to
-from onward.store.db.transaction import Transaction
+from onward.store.db.transaction import Transaction, chunks
 from onward.store.jobs import records
 from onward.store.jobs.receipt_tables import ReceiptTables
 
@@ -52,10 +53,11 @@ def fill(tx: Transaction, tables: ReceiptTables, key: StepKey, owner: str, resul
 
 
 def remove(tx: Transaction, tables: ReceiptTables, keys: Sequence[StepKey]) -> None:
-    """Deletes receipts, in sorted order so that two transactions cannot deadlock."""
+    """Deletes receipts, of which there may be as many as `owned_by` gives."""
     for table in tables.names:
-        for key in sorted(keys):
-            tx.execute(f"DELETE FROM {table} WHERE job_id = ? AND step = ?", *key)
+        for some in chunks(sorted(keys), MAX_SWEPT):
+            condition = " OR ".join(["(job_id = ? AND step = ?)"] * len(some))
+            tx.execute(f"DELETE FROM {table} WHERE {condition}", *chain.from_iterable(some))
 
 
 def owned_by(tx: Transaction, tables: ReceiptTables, owner: str) -> list[StepKey]:
@@ -95,4 +97,9 @@ def obsolete(tx: Transaction, keys: Sequence[StepKey]) -> list[StepKey]:
     """
     sql = "SELECT id FROM onward_jobs WHERE id IN (?ids) AND state || '' <> 'succeeded'"
     may_run = set(tx.column(sql, [job_id for job_id, _ in keys]))
-    return [(job_id, step) for job_id, step in keys if job_id not in may_run or recorded(tx, (job_id, step))]
+    sql = (
+        "SELECT job_id, name FROM onward_records "
+        "WHERE job_id IN (?ids) AND kind = 'step' AND name IN (?names) AND status = 'done'"
+    )
+    done = set(tx.query(sql, list(may_run), list({step for _, step in keys})))
+    return [(job_id, step) for job_id, step in keys if job_id not in may_run or (job_id, step) in done]

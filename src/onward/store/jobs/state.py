@@ -8,10 +8,12 @@ from collections.abc import Mapping
 
 from onward.model.claims import LoggedTransition
 from onward.model.states import TRANSITIONS, State, TransitionKind
+from onward.store.db.transaction import chunks
 from onward.store.jobs import deferred
 from onward.store.jobs.unit_of_work import ForbiddenChange, JobRow, UnitOfWork
 
 _RETRY_HELD_AFTER = 0.1
+_MAX_WOKEN = 1000  # at once
 
 
 def queue(jobs: UnitOfWork, job: JobRow) -> None:
@@ -33,9 +35,13 @@ def wake(jobs: UnitOfWork, job: JobRow) -> None:
 def wake_parked(jobs: UnitOfWork, gates: Mapping[str, str]) -> list[str]:
     """Wakes those of these jobs that still wait at their gates, and returns those gates.
 
-    A caller's open `replace=` may hold a job's row for any time, so such a job is left for later.
+    A caller's open `replace=` may hold a job's row for any time, so such a job is left for later. So are
+    those beyond a batch, as a workflow's lock or schedule may hold all its members.
     """
-    woken = []
+    first, *later = [*chunks(list(gates.items()), _MAX_WOKEN)] or [[]]
+    for some in later:
+        deferred.add(jobs.tx, deferred.DeferredKind.WAKE_PARKED, some)
+    gates, woken = dict(first), []
     for job in jobs.load(gates, skip_locked=True):
         if job.state is State.WAITING and job.gate == gates[job.id]:
             woken.append(gates[job.id])

@@ -18,7 +18,10 @@ _WRITTEN = (
     "started_at, ended_at, workflow, blame, gate, worker, outcome, cancel_reason, error, result"
 )
 _ONLY_READ = f"task, queue, token, linked, {sizes.if_small('options')}"
-_SELECT = f"SELECT {_WRITTEN.replace('result', 'NULL')}, {_ONLY_READ} FROM onward_jobs"
+# The error of a job that goes on is that of an earlier attempt. Only an event can need it.
+_GOES_ON = "state IN ('waiting', 'scheduled', 'queued', 'running') AND blame IS NULL"
+_ERROR = f"CASE WHEN {_GOES_ON} THEN {sizes.if_small('error')} ELSE error END"
+_SELECT = f"SELECT {_WRITTEN.replace('error, result', f'{_ERROR}, NULL')}, {_ONLY_READ} FROM onward_jobs"
 
 # The columns whose field in `JobRow` has another name.
 _FIELD_OF_COLUMN = {
@@ -58,7 +61,7 @@ class JobRow:
     worker: str | None
     outcome: str | None  # of the latest attempt that did not succeed
     cancel_reason: str | None  # on a running job, a request to stop
-    error: str | None
+    error: str | None  # `sizes.LEFT_OUT` stands for a large one of a job that goes on
     result: str | None  # never read from the table, as it can be large
     task: str
     queue: str
@@ -187,6 +190,9 @@ class UnitOfWork:
 
     def write_columns(self, columns: str, rows: list[JobRow]) -> None:
         """Writes some columns of loaded rows now, with nothing to propagate. The first must be `id`."""
+        if ", error" in columns and (unread := [job for job in rows if job.error == sizes.LEFT_OUT]):
+            self.write_columns(columns.replace(", error", ""), unread)
+            rows = [job for job in rows if job.error != sizes.LEFT_OUT]
         if rows:
             values = attrgetter(*(_FIELD_OF_COLUMN.get(column, column) for column in columns.split(", ")))
             self.tx.update("onward_jobs", columns, list(map(values, rows)))

@@ -89,9 +89,10 @@ def _run_for(owners: set[str], tx: Transaction) -> set[str]:
     return cascades.under_way(tx, owners | tx.cascade_owners)
 
 
-def run_due(jobs: UnitOfWork) -> bool:
-    """Runs a batch of whatever is due, unless others have it. False if there was none."""
-    rows = jobs.tx.query(f"{_PIECES} AND due_at <= ? {_OLDEST} SKIP LOCKED", jobs.tx.now)
+def run_due(jobs: UnitOfWork, owner: str | None = None) -> bool:
+    """Runs a batch of what is due, of any owner or of one, unless others have it. False if there was none."""
+    of_owner, params = ("", []) if owner is None else ("AND owner = ?", [owner])
+    rows = jobs.tx.query(f"{_PIECES} {of_owner} AND due_at <= ? {_OLDEST} SKIP LOCKED", *params, jobs.tx.now)
     _run(jobs, list(map(_Piece._make, rows)))
     return bool(rows)
 

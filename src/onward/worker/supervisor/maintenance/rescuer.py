@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 from onward.store.engine.rescue import rescue
-from onward.store.engine.workers import Heartbeat, WorkerRecord
+from onward.store.engine.workers import Heartbeat, WorkerRecord, has_row
 from onward.store.schedules import definitions
 from onward.worker.clock import Clock
-from onward.worker.log import WorkerLog
 from onward.worker.platform import waiting_list
 from onward.worker.supervisor import liveness_file
 from onward.worker.supervisor.cycles.poller import Poller
-from onward.worker.supervisor.database_calls import DatabaseCalls, log_refusal
+from onward.worker.supervisor.database_calls import DatabaseCalls
 from onward.worker.supervisor.liveness_file import LivenessFile
 
 
@@ -22,6 +21,10 @@ class _SignOfLife(NamedTuple):
 class _Observation(NamedTuple):
     sign: _SignOfLife
     unchanged_since: float
+
+
+def _taking_over(worker: str) -> str:
+    return f"taking over from {worker}"
 
 
 class Rescuer:
@@ -37,11 +40,10 @@ class Rescuer:
         poller: Poller,
         record: WorkerRecord,
         liveness: LivenessFile,
-        log: WorkerLog,
         clock: Clock,
     ) -> None:
         self._database, self._poller, self._record = database, poller, record
-        self._liveness, self._log, self._clock = liveness, log, clock
+        self._liveness, self._clock = liveness, clock
         self.seen_alive: set[str] = set()  # the workers whose sign of life has changed while watched
         self._observations: dict[str, _Observation] = {}
         self._schedules_updated_for: set[str] = set()  # the workers that were alive then
@@ -56,13 +58,15 @@ class Rescuer:
 
     def check(self, heartbeats: list[Heartbeat]) -> None:
         """Rescues the jobs of the workers that are gone, given the latest heartbeats of all workers."""
-        alive = {heartbeat.worker for heartbeat in heartbeats}
+        alive, refusals = {heartbeat.worker for heartbeat in heartbeats}, self._poller.refusals
+        for worker in self._observations.keys() - alive:  # another worker has rescued it
+            refusals.clear(_taking_over(worker))
         for heartbeat, proven_dead in self._find_gone(heartbeats):
-            with log_refusal(self._log, f"taking over from {heartbeat.worker}"):
+            with refusals.noting(_taking_over(heartbeat.worker)):
                 self._rescue(heartbeat, proven_dead)
                 alive.discard(heartbeat.worker)
         if alive != self._schedules_updated_for:  # a schedule is active while a live worker declares it
-            with log_refusal(self._log, "updating the schedules"):
+            with refusals.noting("updating the schedules"):
                 self._database.write(lambda tx: definitions.reconcile(tx, self._record.app))
                 self._schedules_updated_for = alive
             self._poller.expect_work()
@@ -99,8 +103,10 @@ class Rescuer:
         only_waited = (
             waiting_list.never_started(folder, heartbeat.worker) if proven_dead and folder else set()
         )
-        transitions = self._database.write(lambda tx: rescue(tx, heartbeat, proven_dead, only_waited))
-        if proven_dead:
+        transitions, has_more = self._database.write(
+            lambda tx: (rescue(tx, heartbeat, proven_dead, only_waited), has_row(tx, heartbeat.worker))
+        )
+        if proven_dead and not has_more:  # otherwise the next check goes on
             self._liveness.remove(heartbeat.worker)
         self._poller.report_transitions(transitions)
         self._poller.expect_work()
