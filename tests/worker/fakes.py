@@ -1,11 +1,13 @@
 """A supervisor's real parts around a clock that the test moves, and runners that are no processes."""
 
+import sqlite3
 from concurrent.futures import Future
 
 from onward.model.claims import Claim
+from onward.model.errors import OnwardError
 from onward.model.task_spec import TaskSpec
 from onward.model.worker_config import WorkerConfig
-from onward.worker import protocol
+from onward.worker import protocol, wire
 from onward.worker.platform.ticket_pipe import TicketPipe
 from onward.worker.pool.pool import CHECK_INTERVAL, RunnerPool
 from onward.worker.runner.tickets import Tickets
@@ -58,7 +60,7 @@ class FakeProcess:
     def __init__(self):
         self.tickets = TicketPipe()
         self.runner_tickets = Tickets(self.tickets.reader)
-        self._decoder, self._outgoing, self._messages = protocol.MessageDecoder(), [], []
+        self._decoder, self._outgoing, self._messages = wire.MessageDecoder(), [], []
         self.disconnected = self.closed = self.dump_requested = False
         self.code, self.dump = None, ""
 
@@ -71,7 +73,7 @@ class FakeProcess:
         assert self.runner_tickets.take(serial)
 
     def say(self, message):
-        self._outgoing.append(message if isinstance(message, bytes) else protocol.encode(message))
+        self._outgoing.append(message if isinstance(message, bytes) else wire.encode(message))
 
     # What the supervisor calls.
 
@@ -87,6 +89,9 @@ class FakeProcess:
     def receive(self, to_the_end=False):
         while self._outgoing:
             yield self._outgoing.pop(0)
+
+    def expect_data(self):
+        return False
 
     def disconnect(self):
         self.disconnected = True
@@ -174,7 +179,10 @@ class DirectCalls:
         self.writes += 1
         if self.failures:
             raise self.failures.pop(0)
-        return self._database.write(work, lock_timeout=lock_timeout)
+        try:
+            return self._database.write(work, lock_timeout=lock_timeout)
+        except sqlite3.Error as error:
+            raise OnwardError(str(error)) from error
 
     write_statement = write
 

@@ -1,6 +1,6 @@
 """Records that attempts have written and the database does not have yet."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from onward.model.records import Fence, Record
 
@@ -27,11 +27,21 @@ class WriteBuffer:
         """Queues a write that the attempt waits for, behind all that it has posted."""
         self.awaited.append((fence, [*self._posted.pop(fence, {}).values(), *records]))
 
-    def post(self, fence: Fence, records: Iterable[Record]) -> None:
-        """Queues a write that can wait. It replaces an earlier posted record of the same name."""
-        posted = self._posted.setdefault(fence, {})
+    def post(self, fence: Fence, records: Iterable[Record]) -> list[Record]:
+        """Queues a write that can wait. It replaces and returns earlier posted records of the same names."""
+        posted, replaced = self._posted.setdefault(fence, {}), []
         for record in records:
-            posted[record.kind, record.name] = record
+            if (key := (record.kind, record.name)) in posted:
+                replaced.append(posted[key])
+            posted[key] = record
+        return replaced
+
+    def records(self) -> Iterator[Record]:
+        """Yields every record that it holds."""
+        for _, records in self.awaited:
+            yield from records
+        for posted in self._posted.values():
+            yield from posted.values()
 
     def take_awaited(self) -> list[Write]:
         """Removes and returns the writes that attempts wait for."""

@@ -14,6 +14,7 @@ from onward.model.states import Outcome, State
 from onward.text.log_format import json_line, text_line, text_lines
 
 MAX_UNWRITTEN = 1000
+MAX_UNWRITTEN_CHARS = 4 * 1024 * 1024
 _STDERR = 2
 _LEVELS = dict.fromkeys(("error", "failed", "in_doubt", "crashed"), "error") | dict.fromkeys(
     ("warning", "outage", "retrying", "waiting", "timed_out", "interrupted"), "warning"
@@ -30,6 +31,7 @@ class WorkerLog:
         self._as_json = as_json
         self._unwritten: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._dropped = 0
+        self._chars_queued = self._chars_written = 0  # each is changed by one side alone
         self._recent: deque[str] = deque(maxlen=20)
         self._writer = threading.Thread(target=self._write_all, name="onward-log", daemon=True)
         self._writer.start()
@@ -131,12 +133,14 @@ class WorkerLog:
         self._writer.join(2)
 
     def _put(self, text: str) -> None:
-        if self._unwritten.qsize() >= MAX_UNWRITTEN:
+        unwritten_chars = self._chars_queued - self._chars_written
+        if self._unwritten.qsize() >= MAX_UNWRITTEN or unwritten_chars >= MAX_UNWRITTEN_CHARS:
             self._dropped += text.count("\n")
             return
         if self._dropped:
             dropped, self._dropped = self._dropped, 0
             self.write("warning", f"{dropped} lines were dropped, as nothing read the log")
+        self._chars_queued += len(text)
         self._unwritten.put(text)
 
     def _write_all(self) -> None:
@@ -145,6 +149,7 @@ class WorkerLog:
             with suppress(OSError):
                 while data:
                     data = data[os.write(_STDERR, data) :]
+            self._chars_written += len(text)
 
 
 def _label(transition: LoggedTransition) -> str:

@@ -1,7 +1,7 @@
 """The messages that a supervisor and a runner exchange over their private socket.
 
-A message is a named tuple of plain values. It is sent as a length, then its tag and fields as `marshal` data.
-`marshal` is fast but refuses subclasses of tuple, so a named tuple inside a message travels as `Fields`.
+A message is a named tuple of plain values. Its encoding (`wire.py`) refuses subclasses of tuple, so a named
+tuple inside a message travels as `Fields`.
 
 A job is named by its serial: a number that counts the jobs handed to one runner.
 
@@ -11,23 +11,14 @@ even while the runner is stuck in a C call.
 """
 
 import json
-import marshal
-import struct
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
-from onward.model.claims import AttemptResult
-from onward.model.failure import ErrorInfo
 from onward.model.schedule_rules import ScheduleDefinition
 from onward.model.task_spec import TaskSpec
 
 Fields = tuple[Any, ...]  # a named tuple, as a plain one
 # A module's path without its suffix, the checksum of its source, and when that was read (monotonic clock).
 LoadedSource = tuple[str, int, float]
-
-# The runner's main thread gives its writes negative request numbers, and reads their replies from a pipe of
-# its own, in this form: the request number, and whether the write was stored.
-DIRECT_REPLY = struct.Struct("=q?")
-_LENGTH = struct.Struct("=I")
 
 
 class Manifest(NamedTuple):
@@ -228,14 +219,14 @@ class JobEnded(NamedTuple):
     """Says that an attempt ended by itself in any other way than `JobDone`."""
 
     serial: int
-    attempt_result: Fields  # from `flatten_result`
+    attempt_result: Fields  # from `wire.flatten_result`
 
 
 class JobStuck(NamedTuple):
     """Says that an attempt is over but its code will not stop, so the runner must be killed."""
 
     serial: int
-    attempt_result: Fields  # from `flatten_result`
+    attempt_result: Fields  # from `wire.flatten_result`
 
 
 class JobStack(NamedTuple):
@@ -367,57 +358,3 @@ ToSupervisor = (
     | FailureTraceback
 )
 Message = ToRunner | ToSupervisor
-
-_TYPE_OF_TAG: dict[int, Any] = dict(enumerate(get_args(Message)))
-_TAG_OF_TYPE = {message_type: tag for tag, message_type in _TYPE_OF_TAG.items()}
-_JOB_DONE_TAG = _TAG_OF_TYPE[JobDone]
-
-
-def encode(message: Message) -> bytes:
-    """Returns the bytes to send for a message."""
-    data = marshal.dumps((_TAG_OF_TYPE[type(message)], tuple(message)))
-    return _LENGTH.pack(len(data)) + data
-
-
-def encode_job_done(serial: int, result: str, started: float, ended: float) -> bytes:
-    """Encodes a `JobDone` without the cost of building one, because this runs once for each job."""
-    data = marshal.dumps((_JOB_DONE_TAG, (serial, result, started, ended)))
-    return _LENGTH.pack(len(data)) + data
-
-
-class MessageDecoder:
-    """Splits a stream of bytes into messages."""
-
-    def __init__(self) -> None:
-        self._buffer = bytearray()
-
-    def feed(self, data: bytes) -> list[Message]:
-        """Returns the messages that `data` completes. Raises ValueError for bytes that are no message."""
-        buffer, messages, start = self._buffer, [], 0
-        buffer += data
-        # Local names and `tuple.__new__` save time, as the loop runs once for each job.
-        size, read_length, loads, new = len(buffer), _LENGTH.unpack_from, marshal.loads, tuple.__new__
-        header = _LENGTH.size
-        try:
-            while (body := start + header) <= size and (end := body + read_length(buffer, start)[0]) <= size:
-                tag, fields = loads(buffer[body:end])
-                messages.append(new(_TYPE_OF_TAG[tag], fields))
-                start = end
-        except (EOFError, TypeError, KeyError) as error:
-            raise ValueError("the bytes are not a message") from error
-        del buffer[:start]
-        return messages
-
-
-def flatten_result(attempt_result: AttemptResult) -> Fields:
-    """Returns an attempt's result as plain values, which a message can carry."""
-    error = attempt_result.error
-    plain_error: Any = None if error is None else (error.type, error.message, error.traceback)
-    return tuple(attempt_result._replace(cause=str(attempt_result.cause), error=plain_error))
-
-
-def unflatten_result(fields: Fields) -> AttemptResult:
-    """Reverses `flatten_result`."""
-    attempt_result = AttemptResult._make(fields)
-    plain_error: Any = attempt_result.error
-    return attempt_result if plain_error is None else attempt_result._replace(error=ErrorInfo(*plain_error))

@@ -6,6 +6,7 @@ from onward.model.claims import AttemptResult
 from onward.model.errors import DatabaseUnavailable
 from onward.model.states import Cause
 from onward.store.engine.cycle import Batch
+from onward.worker.supervisor.cycles.refusals import Refusals
 from onward.worker.supervisor.lease import Lease
 from onward.worker.supervisor.progress import STALLED_AFTER, STUCK_AFTER_LEASES, Progress
 from tests.worker.fakes import make_claim
@@ -24,8 +25,8 @@ def lease(clock):
 
 
 @pytest.fixture
-def progress(runners, lease, clock):
-    return Progress(runners.pool, lease, clock)
+def progress(runners, lease, log, clock):
+    return Progress(runners.pool, lease, Refusals(log, clock), clock)
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,12 @@ from contextlib import suppress
 from typing import Protocol
 
 from onward.worker.platform import posix
-from onward.worker.platform.polling import PollSet
+from onward.worker.platform.polling import PollSet, wait_readable
 from onward.worker.platform.runner_setup import RunnerDescriptors
 from onward.worker.platform.ticket_pipe import TicketPipe
 
 _READ_SIZE = 1 << 16
+_REFILL_TIME = 0.002  # in which a runner that is sending fills the socket again
 
 
 class Child(Protocol):
@@ -40,7 +41,7 @@ def _start_interpreter(descriptors: Sequence[int]) -> Child:
 
 
 class RunnerProcess:
-    """Starts a runner in a process group of its own. No method waits, as a stuck runner reads nothing."""
+    """Starts a runner in a process group of its own. No method blocks, as a stuck runner reads nothing."""
 
     def __init__(self, poll_set: PollSet, launch: Launch = _start_interpreter) -> None:
         self._socket, their_socket = socket.socketpair()
@@ -121,6 +122,10 @@ class RunnerProcess:
             yield data
             if len(data) < _READ_SIZE and not to_the_end:
                 return
+
+    def expect_data(self) -> bool:
+        """Gives the runner a moment to send more, and returns whether it has."""
+        return not self.disconnected and bool(wait_readable([self.fileno()], _REFILL_TIME))
 
     def disconnect(self) -> None:
         """Stops reading from and writing to the socket."""

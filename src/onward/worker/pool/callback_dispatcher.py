@@ -21,6 +21,7 @@ STALLED_AFTER = 5.0  # a runner that reports nothing on a delivery for this long
 AVOID_JOBS_FOR = 5.0  # after a crash, events wait this long for a runner that has no jobs
 PAUSE_AFTER_CRASH = 1.0  # between isolated retries, so that they leave the new runner to other work
 MAX_WAITING_FAILURES = 1000  # that wait to be logged by a runner; more go to the worker's own log
+MAX_WAITING_TRACEBACK_CHARS = 4 * 1024 * 1024
 MAX_LOG_TRIES = 2
 
 
@@ -42,7 +43,10 @@ class CallbackDispatcher:
             return
         waiting = next((call for call in self.waiting if isinstance(call, LogCall)), None)
         manifest = self._spawner.manifest
-        is_full = waiting is not None and len(waiting.failures) >= MAX_WAITING_FAILURES
+        is_full = waiting is not None and (
+            len(waiting.failures) >= MAX_WAITING_FAILURES
+            or sum(len(each.error.traceback) for each in waiting.failures) >= MAX_WAITING_TRACEBACK_CHARS
+        )
         if manifest is None or not manifest.hears_failures or is_full:
             self._abandon(LogCall(failures))
         elif waiting is not None:

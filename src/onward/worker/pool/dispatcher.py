@@ -34,6 +34,7 @@ class Dispatcher:
         self.plan = PrefetchPlan(config.threads, config.async_jobs)
         self.waiting_list_prefix: str | None = None
         self._no_prefetch_until = 0.0
+        self.is_paused = False  # nothing is to be claimed for now
 
     def set_tasks(self, tasks: Mapping[str, TaskSpec]) -> None:
         """Sets the tasks that the newest code has, by every name under which jobs may be stored."""
@@ -100,7 +101,7 @@ class Dispatcher:
 
     def capacity(self) -> Capacity | None:
         """Returns how much the worker can claim now, or None if nothing."""
-        if self.backlog:
+        if self.backlog or self.is_paused:
             return None
         idle = self._idle_runners()
         sync_runners, async_runners = self._busy_runners(is_async=False), self._busy_runners(is_async=True)

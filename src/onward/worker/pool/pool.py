@@ -9,7 +9,7 @@ from onward.model.states import Cause
 from onward.model.stopped_attempts import STOP_TIMEOUT, step_stop_reason, step_timeout_record
 from onward.model.worker_config import WorkerConfig
 from onward.store.jobs.task_specs import by_stored_name
-from onward.worker import protocol
+from onward.worker import protocol, wire
 from onward.worker.clock import Clock
 from onward.worker.log import WorkerLog
 from onward.worker.platform import posix
@@ -28,6 +28,7 @@ CHECK_INTERVAL = 0.02  # between checks of the runners' deadlines
 IDLE_CHECK_INTERVAL = 1.0
 QUIT_TIMEOUT = 5.0
 CLAIM_LOST = "the job was given to another worker"
+NO_TEMPORARY_FILE = "large results wait in memory, as no temporary file takes them ({}). Check TMPDIR"
 
 
 class RunnerPool:
@@ -66,6 +67,8 @@ class RunnerPool:
             if not self._closing:
                 self.spawner.grow_to_minimum()
             self.connections.check()
+            if (error := self.outbox.overflow.spool.error) is not None:
+                self._log.write_once("warning", NO_TEMPORARY_FILE.format(error))
             posix.reap_orphans(runner.process.pid for runner in self.runners)
         self.dispatch()
 
@@ -81,7 +84,11 @@ class RunnerPool:
         dispatcher = self.dispatcher
         if self.callbacks.waiting:
             self.callbacks.dispatch()
-        if self._closing:
+        dispatcher.is_paused = self.outbox.is_backed_up
+        if dispatcher.is_paused:  # each prefetched job could add another large result
+            for runner in self.runners:
+                dispatcher.recall(runner)
+        if self._closing or dispatcher.is_paused:
             self.outbox.hand_back(dispatcher.take_backlog())
             return
         if dispatcher.backlog and self._has_lease():
@@ -226,7 +233,7 @@ class RunnerPool:
             case protocol.StepDeadline():
                 runner.step_deadlines.note(report)
             case protocol.JobEnded():
-                attempt_result = protocol.unflatten_result(report.attempt_result)
+                attempt_result = wire.unflatten_result(report.attempt_result)
                 if attempt_result.started is not None and attempt_result.ended is not None:
                     self.dispatcher.measure(claim.task, attempt_result.ended - attempt_result.started)
                 if not runner.outdated:
@@ -236,7 +243,7 @@ class RunnerPool:
                 runner.termination.note_stack(serial, report.stack, report.blocked_by_other)
             case protocol.JobStuck():
                 self._timeouts.stop(runner, serial, Cause.NEIGHBOUR, "it would not stop")
-                runner.termination.note_stopped(serial, protocol.unflatten_result(report.attempt_result))
+                runner.termination.note_stopped(serial, wire.unflatten_result(report.attempt_result))
             case protocol.JobStopped():
                 self._on_job_stopped(runner, serial, report.is_clean)
 

@@ -1,9 +1,10 @@
 """One runner, as its supervisor sees it."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from onward.model.claims import Claim
-from onward.worker import protocol
+from onward.worker import protocol, wire
 from onward.worker.clock import Clock
 from onward.worker.platform.runner_process import RunnerProcess
 from onward.worker.pool.held_callbacks import HeldCallbacks
@@ -11,6 +12,9 @@ from onward.worker.pool.held_jobs import HeldJobs
 from onward.worker.pool.stopping.step_deadlines import StepDeadlines
 from onward.worker.pool.stopping.termination import Termination
 from onward.worker.protocol import Message, ToRunner
+from onward.worker.spool import Spool
+
+MAX_READ = 4 * 1024 * 1024  # bytes from one runner before the supervisor turns to its other work
 
 
 class RunnerHandle:
@@ -33,7 +37,8 @@ class RunnerHandle:
         self.spawned_at = self.idle_since = clock.now()
         self.sources: dict[str, int] = {}  # the checksum of each module that it has loaded
         self.attempt_file = ""  # see `protocol.RunnerReady`
-        self._decoder = protocol.MessageDecoder()
+        self._spool = Spool()
+        self._decoder = wire.MessageDecoder(self._spool)
         self._start_requests: dict[int, int] = {}  # serials, by the number of the write that confirms a start
 
     @property
@@ -83,7 +88,7 @@ class RunnerHandle:
 
     def send(self, message: ToRunner) -> None:
         """Sends a message without waiting."""
-        self.process.send(protocol.encode(message))
+        self.process.send(wire.encode(message))
 
     def receive(self, to_the_end: bool = False) -> list[Message]:
         """Returns the messages that have arrived. `to_the_end` reads all that a dead runner left."""
@@ -91,13 +96,23 @@ class RunnerHandle:
         if self.process.disconnected:
             return messages
         try:
-            for data in self.process.receive(to_the_end):
-                messages += self._decoder.feed(data)
+            self._read_into(messages, math.inf if to_the_end else MAX_READ, to_the_end)
         except ValueError:  # a job may have written to the wrong file descriptor
             self.process.disconnect()
         if self.process.disconnected:
+            self._spool.close()
             self.termination.note_disconnect()
         return messages
+
+    def _read_into(self, messages: list[Message], limit: float, to_the_end: bool) -> None:
+        while True:
+            for data in self.process.receive(to_the_end):
+                messages += self._decoder.feed(data)
+                if (limit := limit - len(data)) <= 0:
+                    return
+            # The socket holds only a small part of a large message, and the runner's jobs wait for the rest.
+            if not (self._decoder.missing and self.process.expect_data()):
+                return
 
     def hand_over(
         self,
@@ -135,4 +150,4 @@ class RunnerHandle:
         if request >= 0:
             self.send(protocol.WriteReply(request, stored))
         else:
-            self.process.send_direct_reply(protocol.DIRECT_REPLY.pack(request, stored))
+            self.process.send_direct_reply(wire.DIRECT_REPLY.pack(request, stored))

@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Sequence
 
-from onward.worker import protocol
+from onward.worker import protocol, wire
 from onward.worker.platform import posix
 from onward.worker.platform.runner_process import RunnerProcess
 
@@ -25,9 +25,9 @@ class Template:
         self.runners: dict[int, RunnerProcess] = {}  # by pid
         self._exit_codes: dict[int, int] = {}
         self._forked: list[protocol.Forked] = []
-        self._decoder = protocol.MessageDecoder()
+        self._decoder = wire.MessageDecoder()
         self._target = setup.target
-        process.send(protocol.encode(setup))
+        process.send(wire.encode(setup))
 
     def receive(self) -> None:
         """Handles what the template has sent, without waiting."""

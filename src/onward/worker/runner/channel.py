@@ -13,7 +13,7 @@ from onward.execution.attempt import Attempt, AttemptReturn
 from onward.model import clocks
 from onward.model.claims import AttemptResult
 from onward.model.records import Record
-from onward.worker import protocol
+from onward.worker import protocol, wire
 from onward.worker.platform import native
 from onward.worker.protocol import Message, ToSupervisor
 from onward.worker.runner.failure_streaks import FailureStreaks
@@ -40,7 +40,7 @@ class Channel:
 
     def messages(self) -> Iterator[Message]:
         """Yields the supervisor's messages, until the supervisor is gone."""
-        decoder = protocol.MessageDecoder()
+        decoder = wire.MessageDecoder()
         try:
             while data := self._socket.recv(1 << 18):
                 yield from decoder.feed(data)
@@ -57,7 +57,7 @@ class Channel:
 
     def send(self, message: ToSupervisor) -> None:
         """Sends a message. Any thread may call it."""
-        data = protocol.encode(message)
+        data = wire.encode(message)
         with self.sending:
             self._socket.sendall(data)
 
@@ -68,7 +68,7 @@ class Channel:
         if attempt.claim.replay_data is not None:
             self.failure_streaks.note(attempt.claim, attempt.task.spec, result)
         if isinstance(result, str):
-            data = protocol.encode_job_done(attempt.serial, result, attempt.started, time.monotonic())
+            data = wire.encode_job_done(attempt.serial, result, attempt.started, time.monotonic())
             with self.sending:
                 self._socket.sendall(data)
         elif result is None:
@@ -78,7 +78,7 @@ class Channel:
 
     def send_ended(self, serial: int, attempt_result: AttemptResult) -> None:
         """Reports an attempt that ended by itself, other than with a plain return."""
-        self.send(protocol.JobEnded(serial, protocol.flatten_result(attempt_result)))
+        self.send(protocol.JobEnded(serial, wire.flatten_result(attempt_result)))
 
     def send_stack(self, serial: int, stack: str, blocked_by_other: bool) -> None:
         """Reports where a job was when it was asked to stop, and whether another job was blocking it."""
@@ -116,8 +116,8 @@ class Channel:
         return lambda: self._direct_reply(request)
 
     def _direct_reply(self, request: int) -> bool:
-        while reply := os.read(self._reply_pipe, protocol.DIRECT_REPLY.size):
-            answered, stored = protocol.DIRECT_REPLY.unpack(reply)
+        while reply := os.read(self._reply_pipe, wire.DIRECT_REPLY.size):
+            answered, stored = wire.DIRECT_REPLY.unpack(reply)
             if answered == request:  # the task's own signal handler may have interrupted an earlier wait
                 return bool(stored)
         return False
@@ -160,6 +160,6 @@ class Channel:
 
     def give_up(self, serial: int, attempt_result: AttemptResult) -> NoReturn:
         """Reports an attempt whose code will not stop, and waits to be killed."""
-        self.send(protocol.JobStuck(serial, protocol.flatten_result(attempt_result)))
+        self.send(protocol.JobStuck(serial, wire.flatten_result(attempt_result)))
         while True:
             time.sleep(60)

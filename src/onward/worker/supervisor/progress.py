@@ -3,6 +3,7 @@
 from onward.model.errors import OnwardError
 from onward.worker.clock import NEVER, Clock
 from onward.worker.pool.pool import RunnerPool
+from onward.worker.supervisor.cycles.refusals import Refusals
 from onward.worker.supervisor.lease import Lease
 
 STALLED_AFTER = 10.0  # seconds of one trouble, after which the worker reports it
@@ -12,8 +13,8 @@ STUCK_AFTER_LEASES = 20  # how long heartbeats may go on for a worker that store
 class Progress:
     """Watches the passes of the database loop, and the runners. A pass does all the work that is due."""
 
-    def __init__(self, pool: RunnerPool, lease: Lease, clock: Clock) -> None:
-        self._pool, self._lease, self._clock = pool, lease, clock
+    def __init__(self, pool: RunnerPool, lease: Lease, refusals: Refusals, clock: Clock) -> None:
+        self._pool, self._lease, self._refusals, self._clock = pool, lease, refusals, clock
         self._unfinished_since: float | None = None  # no pass has ended well since then
         self._error: str | None = None  # of the latest such pass
         self._kept_alive_for = 0.0  # seconds for which heartbeats alone have worked
@@ -70,4 +71,4 @@ class Progress:
             return f"its jobs get no connection: {refusal}"
         if self._last_heartbeat_at - self._lapsed_since > STALLED_AFTER:
             return f"each heartbeat takes longer than its --lease of {self._lease.length:g} s"
-        return None
+        return self._refusals.lasting(STALLED_AFTER)

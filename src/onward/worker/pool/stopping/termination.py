@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from onward.model.claims import AttemptResult
 from onward.model.states import Cause
 from onward.model.stopped_attempts import STOP_TIMEOUT
-from onward.worker import protocol
+from onward.worker import protocol, wire
 from onward.worker.clock import Clock
 from onward.worker.platform.runner_process import RunnerProcess
 
@@ -74,7 +74,7 @@ class Termination:
             blocked_by_other = self._needs_stacks()
             request = StopRequest(cause, reason, now + timeout, now + timeout / 2, blocked_by_other)
             self.requests[serial] = request
-            self._process.send(protocol.encode(protocol.StopJob(serial, force=False)))
+            self._process.send(wire.encode(protocol.StopJob(serial, force=False)))
         request.kill_at = min(request.kill_at, now + timeout)
         if not self._dump_requested and (self.kill_at is None or request.kill_at < self.kill_at):
             self.kill_at = request.kill_at
@@ -120,7 +120,7 @@ class Termination:
         for serial, request in self.requests.items():
             if request.force_at is not None and now >= request.force_at:
                 request.force_at = None
-                self._process.send(protocol.encode(protocol.StopJob(serial, force=True)))
+                self._process.send(wire.encode(protocol.StopJob(serial, force=True)))
         all_stopped = bool(held) and all(
             serial in self.requests and self.requests[serial].stopped for serial in held
         )

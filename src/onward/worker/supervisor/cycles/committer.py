@@ -26,6 +26,8 @@ from onward.worker.platform.polling import wait_readable
 from onward.worker.pool.blocked_batches import Piece
 from onward.worker.pool.outbox import PendingReply, send_replies
 from onward.worker.pool.pool import RunnerPool
+from onward.worker.supervisor.cycles.deferred_isolator import DeferredIsolator
+from onward.worker.supervisor.cycles.refusals import Refusals
 from onward.worker.supervisor.cycles.step_priority import StepPriority
 from onward.worker.supervisor.database_calls import OUTAGES, DatabaseCalls
 
@@ -37,6 +39,7 @@ MAX_PIECES_PER_PASS = 4  # more than a pass adds, or the oldest would wait for a
 STEPS_EXPECTED_FOR = 1.0  # after the last step
 OVERLAP_ROUND_TRIPS = 20
 SKIP_BUSY_FOR = 2.0  # after a busy lock, claims and timers wait for no lock for this long
+FIRING_TIMERS, CLAIMING_EVENTS = "firing timers", "claiming events for listeners"
 
 
 class Committer:
@@ -58,6 +61,8 @@ class Committer:
         self._skip_busy_until = 0.0
         self._steps_seen_at = -NEVER
         self.steps = StepPriority(pool, clock)
+        self.refusals = Refusals(log, clock)
+        self.deferred = DeferredIsolator(database, self.refusals, clock)
         self._is_in_parts = False  # a refused batch is being stored, and no later write may overtake it
 
     def store_steps(self) -> bool:
@@ -81,6 +86,8 @@ class Committer:
     def cycle(self, request: CycleRequest) -> list[CycleRequest]:
         """Stores all that the outbox has, and serves a request. Returns the parts of it that failed."""
         batch, replies = self._outbox.take_all()
+        if request.timers and self.deferred.is_active:
+            request.with_deferred_work = False
         try:
             self._commit(batch, replies, request)
         except LockBusy:
@@ -95,6 +102,14 @@ class Committer:
         else:
             return []
         return self._serve_in_parts(request)
+
+    def run_isolated_work(self) -> bool:
+        """Does a piece of the deferred work that cycles are leaving out. False if it has done none."""
+        if not self.deferred.is_active:
+            return False
+        if (result := self.deferred.run_next(BLOCKED_SHARE * self._lock_timeout)) is not None:
+            self._on_commit(result, Batch(), CycleRequest())
+        return result is not None
 
     def retry_blocked(self) -> None:
         """Stores some of the pieces that were set aside, if it is time, until one is blocked again."""
@@ -123,11 +138,14 @@ class Committer:
     def _note_busy_lock(self) -> None:
         self._skip_busy_until = self._clock.now() + SKIP_BUSY_FOR
 
-    def _commit(self, batch: Batch, replies: list[PendingReply], request: CycleRequest) -> CycleResult:
+    def _commit(self, batch: Batch, replies: list[PendingReply], request: CycleRequest) -> None:
         result = self._run(batch, request, self._lock_timeout)
         send_replies(replies, result.current_claims)
+        if request.timers:
+            self.refusals.clear(FIRING_TIMERS)
+        if request.stored_events or request.retries:
+            self.refusals.clear(CLAIMING_EVENTS)
         self._on_commit(result, batch, request)
-        return result
 
     def _run(self, batch: Batch, request: CycleRequest, lock_timeout: float) -> CycleResult:
         began = lease_time = 0.0
@@ -207,49 +225,83 @@ class Committer:
         ]
 
     def _store_by_job(self, batch: Batch, replies: list[PendingReply]) -> None:
-        """Stores a refused batch one job at a time, so that one bad write cannot block the rest."""
-        valid_claims: set[tuple[str, int]] = set()
+        """Stores a refused batch in ever smaller parts, so that one bad write cannot block the rest."""
+        left = _halves(batch.by_job())  # each item is the batches of some jobs
         self._is_in_parts = True
         try:
-            for part in batch.by_job():
-                valid_claims |= self._store_or_fail(part).current_claims
+            while left:
+                part = _joined(left[0])
+                job_ids = part.job_ids()
+                its_replies = [reply for reply in replies if reply.fence.job_id in job_ids]
+                is_settled = self._store_part(part, its_replies, can_split=len(left[0]) > 1)
+                left[:1] = [] if is_settled else _halves(left[0])
         except OnwardError:
-            self._outbox.put_back(batch, replies)
+            rest = _joined([of_job for some in left for of_job in some])
+            job_ids = rest.job_ids()
+            self._outbox.put_back(rest, [reply for reply in replies if reply.fence.job_id in job_ids])
             raise
         finally:
             self._is_in_parts = False
-        send_replies(replies, valid_claims)
 
-    def _store_or_fail(self, part: Batch) -> CycleResult:
-        """Stores one job's part of a batch. If that is refused, it stores a failed attempt instead."""
+    def _store_part(self, part: Batch, replies: list[PendingReply], can_split: bool) -> bool:
+        """Stores a part, or sets it aside at a busy lock. False if it is refused, and is to be split.
+
+        If one job's part is refused, it stores a failed attempt instead.
+        """
         try:
-            return self._commit(part, [], CycleRequest())
-        except OUTAGES:
-            raise
-        except OnwardError as error:
-            reason = storable_text(f"the database refused what this attempt reported: {error}", 1000)
-            refusal = ErrorInfo("OutcomeRefused", reason)
-            failures = [
-                AttemptResult(job_id, token, Cause.RAISED, error=refusal, summary=refusal.message)
-                for job_id, token in part.claims()
-            ]
-            return self._commit(Batch(attempt_results=failures), [], CycleRequest())
+            try:
+                self._commit(part, replies, CycleRequest())
+            except OUTAGES:
+                raise
+            except OnwardError as error:
+                if can_split:
+                    return False
+                self._commit(_failures_for(part, error), replies, CycleRequest())
+        except LockBusy:
+            self._note_busy_lock()
+            self._outbox.set_aside(part, replies)
+        return True
 
     def _serve_in_parts(self, request: CycleRequest) -> list[CycleRequest]:
         """Fires timers, claims events and claims jobs, each by itself. Returns the parts that failed."""
-        parts = [CycleRequest(timers=True)] if request.timers else []
+        parts = []
+        if request.timers:
+            self.deferred.begin()
+            parts.append(CycleRequest(timers=True, with_deferred_work=False))
         if request.stored_events or request.retries:
             parts.append(replace(request, capacity=None, timers=False))
         failed = []
-        while parts:
+        for part in parts:
             try:
-                self._commit(Batch(), [], part := parts.pop(0))
+                self._commit(Batch(), [], part)
             except OnwardError as error:
                 if isinstance(error, OUTAGES) and not isinstance(error, LockBusy):
                     raise
                 failed.append(part)
-                if part.timers and part.with_deferred_work:  # that work may need any lock
-                    parts.append(replace(part, with_deferred_work=False))
+                self.refusals.note(FIRING_TIMERS if part.timers else CLAIMING_EVENTS, error)
         if request.capacity is not None:
             self._commit(Batch(), [], CycleRequest(capacity=self._pool.dispatcher.capacity()))
         return failed
+
+
+def _halves(batches: list[Batch]) -> list[list[Batch]]:
+    middle = len(batches) // 2
+    return [half for half in (batches[:middle], batches[middle:]) if any(half)]
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    whole = Batch()
+    for batch in batches:
+        whole.extend(batch)
+    return whole
+
+
+def _failures_for(refused: Batch, error: OnwardError) -> Batch:
+    reason = storable_text(f"the database refused what this attempt reported: {error}", 1000)
+    refusal = ErrorInfo("OutcomeRefused", reason)
+    return Batch(
+        attempt_results=[
+            AttemptResult(job_id, token, Cause.RAISED, error=refusal, summary=refusal.message)
+            for job_id, token in refused.claims()
+        ]
+    )

@@ -19,7 +19,7 @@ from onward.worker.clock import NEVER, Clock
 from onward.worker.log import WorkerLog
 from onward.worker.pool.event_delivery import Delivery
 from onward.worker.pool.pool import RunnerPool
-from onward.worker.supervisor.cycles.committer import Committer
+from onward.worker.supervisor.cycles.committer import FIRING_TIMERS, Committer
 from onward.worker.supervisor.cycles.event_retries import EventRetries
 from onward.worker.supervisor.cycles.front_searcher import FrontSearcher
 from onward.worker.supervisor.database_calls import DatabaseCalls
@@ -58,7 +58,7 @@ class Poller:
         self._timers_at = self._timers_not_before = self._events_not_before = 0.0
         self._timer_retry = MIN_TIMER_RETRY
         self._timer_due = False
-        self._steps = self._committer.steps
+        self._steps, self.refusals = self._committer.steps, self._committer.refusals
 
     @property
     def claim_config(self) -> ClaimConfig:
@@ -114,6 +114,11 @@ class Poller:
             self._database.close()
             self._pool.connections.return_spare()
         self._committer.retry_blocked()
+        self._pool.outbox.refill()
+        self._store_and_claim(claiming)
+        self._pool.outbox.refill()
+
+    def _store_and_claim(self, claiming: bool) -> None:
         if claiming and self._searcher.tick(self.claim_config):
             self._may_have_jobs = True
         now, outbox = self._clock.now(), self._pool.outbox
@@ -157,13 +162,16 @@ class Poller:
 
     def _cycle(self, request: CycleRequest) -> None:
         replies = self._pool.outbox.pending_replies
-        for failed in self._committer.cycle(request):
+        for failed in (failed_parts := self._committer.cycle(request)):
             if failed.timers:
                 self._timers_at = self._timers_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
             else:
                 self._events_not_before = self._clock.now() + DELAY_AFTER_REFUSAL
         self._steps.note_answered(replies)
         self._steps.note_cycle()
+        if request.timers and self._committer.run_isolated_work() and not failed_parts:
+            self._timer_retry = MIN_TIMER_RETRY
+            self._timers_at = self._timers_not_before = self._clock.now() + MIN_TIMER_RETRY
 
     def _apply(self, result: CycleResult, batch: Batch, request: CycleRequest) -> None:
         """Hands what a cycle claimed to the pool, and logs what it stored."""
@@ -247,6 +255,9 @@ class Poller:
         self._may_have_jobs = bool(self._task_queues)
         self._timers_at = max(now + until_due, self._timers_not_before)
         self._timer_due = until_due <= 0
+        if not self._timer_due:
+            self.refusals.clear(FIRING_TIMERS)
+        self._committer.deferred.forget_done()
         is_quiet = began < self._quiet_until and not (
             self._task_queues and self._pool.dispatcher.capacity() is None
         )

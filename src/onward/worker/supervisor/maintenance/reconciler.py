@@ -46,7 +46,7 @@ class Reconciler:
             return
         outbox, worker = self._pool.outbox, self._record.id
         unstored = outbox.unstored()
-        held_claims = claim_keys(self._pool.claims()) | unstored.claims()
+        held_claims = claim_keys(self._pool.claims()) | unstored.claims() | outbox.overflow.claims()
         held_events = unstored.event_ids()
         for callback in self._pool.callbacks.unfinished():
             if isinstance(callback, Delivery):

@@ -38,8 +38,8 @@ class Maintenance:
         self._server_limit, self._server_limit_at = 0, 0.0
         self.claim_checker = ClaimChecker(database, pool, clock)
         self.heartbeat = HeartbeatSender(database, pool, self.claim_checker, record, log, clock)
-        self.progress = Progress(pool, self.heartbeat.lease, clock)
-        self.rescuer = Rescuer(database, poller, record, liveness, log, clock)
+        self.progress = Progress(pool, self.heartbeat.lease, poller.refusals, clock)
+        self.rescuer = Rescuer(database, poller, record, liveness, clock)
         self.reconciler = Reconciler(database, pool, poller, record, clock)
         self.pruner = Pruner(database, log, clock)
 
