@@ -1,5 +1,8 @@
 """A cycle reads a bounded number of bytes, whatever is stored, and a job past a limit fails alone, unread."""
 
+import _sqlite3
+import ctypes
+
 import pytest
 
 from onward import Abort, Context, JobFailed, Limit, MailboxFull, chain, every, group
@@ -10,6 +13,7 @@ from onward.store.jobs.messaging import mailboxes
 from onward.store.payloads import limit_keys, whole
 from onward.store.workflows import cascades, follow_ups, groups
 from tests.support import counting
+from tests.support.marks import only_sqlite
 
 LARGE = "x" * 50_000
 STORED = f'"{LARGE}"'
@@ -48,6 +52,22 @@ def test_a_cycle_reads_a_batch_of_bytes_for_keys_and_the_other_jobs_keep_their_p
     claims, read = most_bytes(lambda: [claim for _ in range(3) for claim in driver.claim(6)])
     assert [(claim.id, claim.attempt) for claim in claims] == [(job.id, 1) for job in jobs]
     assert read < 3 * len(LARGE)
+
+
+@only_sqlite
+@pytest.mark.parametrize("tenant", [None, "acme"])
+def test_sqlite_keeps_no_copy_of_all_the_rows_that_a_cycle_changes(driver, tenant):
+    library = ctypes.CDLL(getattr(_sqlite3, "__file__", None))
+    if not hasattr(library, "sqlite3_memory_highwater"):
+        pytest.skip("this build of SQLite does not show its memory")
+    task = driver.work.using(delay=1, tenant=tenant)
+    driver.app.enqueue_many(task.bind(5 * LARGE) for _ in range(64))
+    driver.skip(1)
+    library.sqlite3_memory_highwater(1)
+    before = library.sqlite3_memory_used()
+    driver.succeed(*driver.claim(64))
+    assert driver.app.counts()["succeeded"] == 64
+    assert library.sqlite3_memory_highwater(0) - before < 16 * 5 * len(LARGE)
 
 
 def test_earlier_errors_are_not_read_and_are_kept_for_the_job_and_its_events(driver):

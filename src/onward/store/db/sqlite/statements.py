@@ -16,6 +16,10 @@ from onward.store.db.transaction import Row, Transaction
 def translate(sql: str) -> str:
     """Turns the store's SQL into SQLite's: a list is read from JSON, and row locks are left out."""
     sql = re.sub(r"\(\?(ids|names)\)", "(SELECT value FROM json_each(?))", sql)
+    # To take back one failed statement, SQLite would keep in memory every row that it has changed, with its
+    # arguments. Onward rolls back after any error, so it needs no such copy. A call of a function in the
+    # statement would bring the copy back.
+    sql = sql.replace("UPDATE onward_jobs ", "UPDATE OR FAIL onward_jobs ")
     if sqlite3.sqlite_version_info < (3, 43):  # stored values are ASCII, so this gives the same more slowly
         sql = sql.replace("octet_length(", "length(")
     return re.sub(r"\bFOR UPDATE( SKIP LOCKED)?", "", sql)

@@ -9,7 +9,7 @@ from onward.model.capacity import TaskQueue
 from onward.model.claims import Claim
 from onward.model.states import State
 from onward.store.db import sizes
-from onward.store.db.transaction import Transaction
+from onward.store.db.transaction import Row, Transaction
 from onward.store.jobs.unit_of_work import UnitOfWork
 
 StartOf = Callable[[TaskQueue], tuple[int, float]]
@@ -110,15 +110,8 @@ WITH chosen AS MATERIALIZED (
 UPDATE onward_jobs SET {_SET_RUNNING} WHERE id = ANY(ARRAY(SELECT id FROM chosen))
 RETURNING tenant, {_CLAIM_COLUMNS}
 """
-_SQLITE_CLAIM_OF_TENANTS = f"""
-UPDATE onward_jobs SET {_SET_RUNNING} WHERE id IN (?ids) AND state || '' = 'queued'
-RETURNING tenant, {_CLAIM_COLUMNS}
-"""
-
-_CLAIM_PARKED = f"""
-UPDATE onward_jobs SET {_SET_RUNNING}, gate = NULL, wake_at = NULL
-WHERE id IN (?ids) AND state || '' = 'waiting' RETURNING {_CLAIM_COLUMNS}
-"""
+_STILL_QUEUED = "id IN (?ids) AND state || '' = 'queued'"
+_STILL_PARKED = "id IN (?ids) AND state || '' = 'waiting'"
 
 
 def claim(
@@ -147,6 +140,18 @@ def _claim_on_sqlite(tx: Transaction, worker: str, task: str, queue: str, count:
     return [new(Claim, row[:3] + task_queue + row[3:] + (None,)) for row in rows]
 
 
+def _claim_by_id(tx: Transaction, worker: str, condition: str, ids: list[str]) -> list[Row]:
+    """Claims those of these jobs that meet a condition. Each row has a tenant, and then a claim's fields."""
+    update = f"UPDATE onward_jobs SET {_SET_RUNNING}, gate = NULL, wake_at = NULL WHERE {condition}"
+    if tx.dialect == "postgres":
+        return tx.query(f"{update} RETURNING tenant, {_CLAIM_COLUMNS}", worker, tx.now, ids)
+    # With RETURNING, SQLite would keep a copy of all the rows in memory, arguments included.
+    columns = _CLAIM_COLUMNS.replace("token, attempt", "token + 1, attempt + 1")
+    if rows := tx.query(f"SELECT tenant, {columns} FROM onward_jobs WHERE {condition}", ids):
+        tx.execute(update, worker, tx.now, ids)
+    return rows
+
+
 def claim_of_tenants(
     jobs: UnitOfWork, worker: str, seen: Mapping[TenantQueue, list[str]]
 ) -> list[tuple[str, Claim]]:
@@ -160,7 +165,7 @@ def claim_of_tenants(
         columns = [list(map(str, column)) for column in zip(*wanted, strict=True)]
         rows = tx.query(_POSTGRES_CLAIM_OF_TENANTS, *columns, worker, tx.now)
     else:
-        rows = tx.query(_SQLITE_CLAIM_OF_TENANTS, worker, tx.now, [*chain.from_iterable(seen.values())])
+        rows = _claim_by_id(tx, worker, _STILL_QUEUED, [*chain.from_iterable(seen.values())])
     claims = [(row[0], Claim._make(row[1:])) for row in rows]
     return sorted(claims, key=lambda pair: (pair[1].due_at, pair[1].id))
 
@@ -170,7 +175,7 @@ def claim_parked(jobs: UnitOfWork, worker: str, gate: str, count: int) -> list[C
     tx = jobs.for_direct_sql()
     sql = f"SELECT id FROM onward_jobs WHERE gate = ? {IN_LINE_ORDER} LIMIT ? FOR UPDATE SKIP LOCKED"
     chosen = tx.column(sql, gate, count)
-    claims = {each.id: each for each in map(Claim._make, tx.query(_CLAIM_PARKED, worker, tx.now, chosen))}
+    claims = {row[1]: Claim._make(row[1:]) for row in _claim_by_id(tx, worker, _STILL_PARKED, chosen)}
     return [claims[job_id] for job_id in chosen if job_id in claims]
 
 

@@ -8,9 +8,10 @@ from onward.store.db.sqlite.statements import SQLiteStatements
 from onward.store.db.transaction import LaterRows, Transaction, chunks
 from onward.store.jobs.unit_of_work import UnitOfWork
 
+# `store/db/sqlite/statements.py` explains OR FAIL.
 _SQLITE_SUCCEED = """
-UPDATE onward_jobs SET state = 'succeeded', result = column1, started_at = column2, ended_at = column3,
-    error = NULL
+UPDATE OR FAIL onward_jobs SET state = 'succeeded', result = column1, started_at = column2,
+    ended_at = column3, error = NULL
 FROM (VALUES {})
 WHERE id = column4 AND token = column5 AND state || '' = 'running' AND linked = 0 AND cancel_reason IS NULL
 """
