@@ -7,7 +7,7 @@ import pytest
 
 from onward import App, Context, group
 from onward.model import passed_secrets
-from onward.store.queries import secrets
+from onward.store.queries.redaction import secrets
 from onward.testing import Sandbox
 from tests.cli.conftest import onward  # noqa: F401
 from tests.contrib.otel_receiver import SETUP

@@ -21,7 +21,7 @@ from onward.model.states import State, Verdict
 from onward.model.task_spec import GROUP_TASK
 from onward.model.values.plain_json import to_plain_json
 from onward.store.jobs import task_specs
-from onward.store.queries import job_info, queues
+from onward.store.queries import job_info, workers
 from onward.text.format import format_count, format_relative_time, format_value
 
 _MAX_ITEMS, _MAX_CHARS, _MAX_LINES = 20, 1000, 30
@@ -285,7 +285,7 @@ class _JobPrinter:
         return calls
 
     def _print_next_steps(self) -> None:
-        paused = self._info.queue in self._app.database.read(queues.paused_queues)
+        paused = self._info.queue in self._app.database.read(workers.paused_queues)
         if steps := list(next_steps.next_steps(self._info, self._workflow_info, paused)):
             _print_heading("What next")
         for reason, command in steps:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from onward.dashboard.caching import Cached, Hurried
 from onward.model.states import State
 from onward.store.db.database import Database
-from onward.store.queries import shown_names
 from onward.store.queries.counts import RunningJob, TaskQueueCount, count_by_task_queue, running_jobs
+from onward.store.queries.redaction import shown_names
 
 COUNT_CAP = 5000  # the most jobs of one state that a request counts itself
 # Each job that has run leaves an entry among the running ones in PostgreSQL's index, until the next vacuum.

@@ -184,7 +184,7 @@ class DashboardData:
                 stuck_rollbacks=attention.count_stuck_rollbacks(tx),
                 stuck_undos=attention.stuck_undos(tx, MAX_ATTENTION_ITEMS),
                 unserved=sorted(unserved, key=lambda count: -count.jobs),
-                paused_queues=sorted(queues.paused_queues(tx)),
+                paused_queues=sorted(workers.paused_queues(tx)),
                 broken_schedules=attention.broken_schedules(tx, MAX_ATTENTION_ITEMS),
                 undelivered_events=undelivered,
                 open_breakers=[each for each in breakers.count_not_closed(tx) if each.state == "open"],

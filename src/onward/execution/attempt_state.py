@@ -103,7 +103,7 @@ class AttemptState(ABC):
         gets_results = not self.options.keys().isdisjoint(("inputs", "undoes", "failure"))
         if not gets_results or not any(task.spec.redact for task in self.app.tasks.values()):
             return []
-        from onward.store.queries import secrets
+        from onward.store.queries.redaction import secrets
 
         vars(self)["secrets"] = secrets.EVERYTHING.secrets  # for a line that the driver logs during the read
         try:

@@ -20,7 +20,7 @@ from onward.store.engine import admin
 from onward.store.jobs import copies
 from onward.store.jobs.undelivered_events import EventAction
 from onward.store.queries import undelivered_events
-from onward.store.queries.redactors import redactor_of, unredacted_step_name
+from onward.store.queries.redaction.redactors import redactor_of, unredacted_step_name
 from onward.store.schedules import admin as schedule_admin
 from onward.store.schedules import backfill
 from onward.store.schedules.schedule_rows import ScheduleRow

@@ -24,20 +24,20 @@ def tenants(data: DashboardData, params: Params, counts: JobCounts) -> Page:
         "max_ranked": MAX_RANKED,
         "max_weight": MAX_WEIGHT,
     }
-    return Page("tenants", controls.tenants(data, params) | context)
+    return Page("controls/tenants", controls.tenants(data, params) | context)
 
 
 def overrides(data: DashboardData, params: Params, counts: JobCounts) -> Page:
     """The page of the numbers that were set at run time, with the form that sets one."""
     names = {f"{limit.option}:{limit.name}" for task in data.tasks().values() for limit in task.gates}
     context = {"names": sorted(names), "start": params.start(), "key_fields": _key_fields}
-    return Page("overrides", controls.overrides(data, params) | context)
+    return Page("controls/overrides", controls.overrides(data, params) | context)
 
 
 def breakers(data: DashboardData, params: Params, counts: JobCounts) -> Page:
     """The page of breakers."""
     context = {"start": params.start(), "max_waiting": MAX_WAITING, "key_fields": _key_fields}
-    return Page("breakers", controls.breakers(data, params) | context)
+    return Page("controls/breakers", controls.breakers(data, params) | context)
 
 
 def _key_fields(key: Any) -> dict[str, str] | None:

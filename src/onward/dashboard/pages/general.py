@@ -73,7 +73,7 @@ def events(data: DashboardData, params: Params, counts: JobCounts) -> Page:
 
 def queues(data: DashboardData, params: Params, counts: JobCounts) -> Page:
     """The page that lists the queues with their counts."""
-    return Page("queues", {"queues": data.queues(counts)})
+    return Page("controls/queues", {"queues": data.queues(counts)})
 
 
 def limits(data: DashboardData, params: Params, counts: JobCounts) -> Page:
@@ -92,7 +92,7 @@ def limits(data: DashboardData, params: Params, counts: JobCounts) -> Page:
         "max_waiting": MAX_WAITING,
         "max_ranked": MAX_RANKED,
     }
-    return Page("limits", found | context)
+    return Page("controls/limits", found | context)
 
 
 def tasks(data: DashboardData, params: Params, counts: JobCounts) -> Page:

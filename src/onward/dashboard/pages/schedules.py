@@ -14,13 +14,13 @@ from onward.text.parse import parse_slot_time
 
 def schedules(data: DashboardData, params: Params, counts: JobCounts) -> Page:
     """The page that lists the schedules."""
-    return Page("schedules", api.schedules(data, params) | {"after": params.text("after")})
+    return Page("schedules/schedules", api.schedules(data, params) | {"after": params.text("after")})
 
 
 def schedule(data: DashboardData, params: Params, counts: JobCounts) -> Page:
     """One schedule's page, with its next and latest runs."""
     found = api.schedule(data, params, params.required("name", exact=True))
-    return Page("schedule", found | {"before": params.text("before")})
+    return Page("schedules/schedule", found | {"before": params.text("before")})
 
 
 def backfill(data: DashboardData, params: Params, counts: JobCounts) -> Page:
@@ -38,5 +38,5 @@ def backfill(data: DashboardData, params: Params, counts: JobCounts) -> Page:
         end = parse_slot_time(params.required("end"), "the end", zone, end_of_day=True)
         context["slots"] = SeenSchedule(data.app, name, app, None).backfill_slots(start, end, rerun)
     except ValueError as error:
-        return Page("backfill", context | {"problem": str(error)}, 400)
-    return Page("backfill", context)
+        return Page("schedules/backfill", context | {"problem": str(error)}, 400)
+    return Page("schedules/backfill", context)

@@ -12,7 +12,7 @@ from onward.model.errors import OnwardError
 from onward.model.failure import HIDDEN, ErrorInfo, describe_error, dump_error, load_error, storable_text
 from onward.model.job_details import JobDetails
 from onward.store.queries.job_details import DetailsReader
-from onward.store.queries.redactors import redactors_of
+from onward.store.queries.redaction.redactors import redactors_of
 
 if TYPE_CHECKING:
     from onward.app import App

@@ -21,10 +21,10 @@ from onward.store.concurrency import tenants
 from onward.store.concurrency.gates import whole_of
 from onward.store.db.transaction import Row, Transaction
 from onward.store.jobs import code_gates
-from onward.store.queries import messages, shown_names
-from onward.store.queries.queues import paused_queues
-from onward.store.queries.redactors import build_redactors
-from onward.store.queries.workers import live_workers
+from onward.store.queries import messages
+from onward.store.queries.redaction import shown_names
+from onward.store.queries.redaction.redactors import build_redactors
+from onward.store.queries.workers import live_workers, paused_queues
 
 # The columns that are read from `onward_jobs` and from `onward_records`.
 _JobColumns = namedtuple(

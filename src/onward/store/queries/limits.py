@@ -15,7 +15,7 @@ from onward.store.concurrency import gates
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
 from onward.store.queries.indexes import among
-from onward.store.queries.redactors import redactors_of
+from onward.store.queries.redaction.redactors import redactors_of
 from onward.store.queries.summaries import JobSummary, load_summaries
 
 T = TypeVar("T")

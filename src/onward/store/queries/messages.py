@@ -18,7 +18,7 @@ from onward.model.values import Hints, decode, readable
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import results
 from onward.store.jobs.messaging import mailboxes
-from onward.store.queries.redactors import redactor_of
+from onward.store.queries.redaction.redactors import redactor_of
 
 STORY_MESSAGES = 100  # how many of a job's unread messages its story shows
 STORY_MESSAGE_BYTES = 16 * 1024  # a larger one is shown without its value

@@ -13,7 +13,7 @@ from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
 from onward.store.queries.counts import TOTAL_ONLY_STATES, TaskQueueCount, count_by_task_queue
 from onward.store.queries.indexes import state_is
-from onward.store.queries.workers import live_workers
+from onward.store.queries.workers import live_workers, paused_queues
 
 _COUNTED_STATES = tuple(state for state in State if state not in TOTAL_ONLY_STATES)
 _IS_NO_BREAKER = f"substr(name, 1, {len(BREAKER)}) <> '{BREAKER}'"
@@ -73,11 +73,6 @@ def describe_queues(
 def _serves_queue(worker: WorkerInfo, queue: str, tasks: set[str]) -> bool:
     """Returns whether a worker would claim one of `tasks` from a queue, or any task if the queue has none."""
     return any(worker.serves(task, queue) for task in tasks or worker.tasks)
-
-
-def paused_queues(tx: Transaction) -> set[str]:
-    """Returns the names of the paused queues."""
-    return set(tx.column("SELECT queue FROM onward_pauses"))
 
 
 def running_task_queues(tx: Transaction) -> list[RunningTaskQueue]:

@@ -14,9 +14,9 @@ from onward.model.redaction import Redactor
 from onward.model.states import State, job_version
 from onward.model.task_spec import load_options
 from onward.store.db.transaction import Transaction
-from onward.store.queries import shown_names
 from onward.store.queries.messages import progress_of
-from onward.store.queries.redactors import MAX_BYTES_FOR_A_LIST, build_redactors
+from onward.store.queries.redaction import shown_names
+from onward.store.queries.redaction.redactors import MAX_BYTES_FOR_A_LIST, build_redactors
 
 MAX_ARGUMENTS_LENGTH = 4000
 MAX_OPTIONS_LENGTH = 4000

@@ -7,9 +7,9 @@ from onward.model.deliveries import UndeliveredCounts, UndeliveredEvent
 from onward.model.durations import utc
 from onward.model.failure import load_error
 from onward.store.db.transaction import Row, Transaction
-from onward.store.queries import shown_names
 from onward.store.queries.indexes import FIRST_ID, LAST_ID
-from onward.store.queries.redactors import redactors_of
+from onward.store.queries.redaction import shown_names
+from onward.store.queries.redaction.redactors import redactors_of
 
 _EventColumns = namedtuple(
     "_EventColumns", "id kind job_id task queue attempt error listener tries last_error since retry_at"

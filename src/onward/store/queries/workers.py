@@ -1,4 +1,4 @@
-"""Lists the workers, for `app.workers()`, the command line and the dashboard."""
+"""Lists the workers, and the queues that they have been told to leave alone."""
 
 import json
 from collections.abc import Mapping
@@ -71,3 +71,8 @@ def with_running(tx: Transaction, running: Mapping[str, int]) -> list[WorkerInfo
 def live_workers(tx: Transaction) -> list[WorkerInfo]:
     """Returns the workers whose lease has not run out, without counting the jobs that they are running."""
     return [worker for worker in with_running(tx, {}) if worker.live]
+
+
+def paused_queues(tx: Transaction) -> set[str]:
+    """Returns the names of the paused queues."""
+    return set(tx.column("SELECT queue FROM onward_pauses"))

@@ -14,7 +14,7 @@ from onward.model.states import Phase, State, Verdict
 from onward.store.db.transaction import Transaction
 from onward.store.jobs.results import verdict_sql
 from onward.store.queries.indexes import LAST_ID, among, id_in_options
-from onward.store.queries.redactors import redactors_of
+from onward.store.queries.redaction.redactors import redactors_of
 from onward.store.queries.search import time_of_id
 
 MAX_COUNTED_MEMBERS = 500

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from onward.model.durations import utc
 from onward.model.tenants import TenantInfo
 from onward.store.db.transaction import Transaction
-from onward.store.queries import shown_names
 from onward.store.queries.limits import EACH_NAME
+from onward.store.queries.redaction import shown_names
 
 MAX_COUNTED = 100_000  # counting one tenant's jobs in one state stops here
 MAX_RANKED = 2000  # tenants are ranked this many at a time, so that a page's cost does not grow with them

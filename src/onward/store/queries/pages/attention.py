@@ -6,7 +6,7 @@ from onward.model.failure import ErrorInfo
 from onward.model.states import State
 from onward.store.db.transaction import Transaction
 from onward.store.queries.indexes import LAST_ID, newest_in
-from onward.store.queries.redactors import redactors_of
+from onward.store.queries.redaction.redactors import redactors_of
 from onward.store.queries.summaries import load_summaries
 
 _OPEN_STEP = (

@@ -18,7 +18,7 @@ from onward.store.jobs import results
 from onward.store.queries import messages
 from onward.store.queries.indexes import id_in_options, size_of
 from onward.store.queries.job_info import SELECT_ATTEMPTS, RecordColumns, build_job_info
-from onward.store.queries.redactors import redactor_of
+from onward.store.queries.redaction.redactors import redactor_of
 
 MAX_VALUE_BYTES = 20_000
 MAX_WHOLE_ROWS, MAX_WHOLE_BYTES = 10_000, 32 * 2**20  # of the records and attempts of a small job

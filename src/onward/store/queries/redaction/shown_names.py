@@ -10,9 +10,8 @@ from onward.model.failure import HIDDEN
 from onward.model.redaction import Redactor
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
-from onward.store.queries.queues import paused_queues
-from onward.store.queries.redactors import redactors_of
-from onward.store.queries.workers import live_workers
+from onward.store.queries.redaction.redactors import redactors_of
+from onward.store.queries.workers import live_workers, paused_queues
 
 
 def queues_of_jobs(tx: Transaction, jobs: Iterable[tuple[str, Redactor]]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from onward.model.records import Record
 from onward.model.redaction import Redactor
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import results
-from onward.store.queries import secrets
+from onward.store.queries.redaction import secrets
 
 MAX_BYTES_FOR_A_LIST = 20 * 2**20  # enough for the largest arguments of one job
 
