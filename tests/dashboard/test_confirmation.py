@@ -42,6 +42,23 @@ def test_only_the_jobs_that_were_counted_are_taken(driver, board):
     assert states(driver) == {"failed": 6} and board.get(f"/jobs/{second.id}").status == 404
 
 
+def test_a_filter_by_age_takes_the_jobs_that_were_that_old_when_they_were_counted(driver, board):
+    driver.now = time.time() - 120
+    driver.work.enqueue()
+    driver.skip(120)
+    newer = driver.work.enqueue()
+    question = board.get("/bulk", action="delete", until="1m")
+    driver.sql("UPDATE onward_jobs SET created_at = created_at - 120 RETURNING id")  # as if time had passed
+    assert board.submit(question, "/bulk/delete").json["message"] == "Deleted 1 job."
+    assert [job.id for job in driver.app.jobs()] == [newer.id]
+
+
+def test_a_chosen_job_that_would_be_refused_is_not_counted(driver, board):
+    (failed,), queued = fail_all(driver, 1), driver.work.enqueue()
+    words = board.get("/bulk", action="retry", ids=[failed.id, queued.id]).page.words
+    assert "Retry 1 job?" in words and "1 chosen job will not be retried" in words
+
+
 def test_the_count_includes_all_that_goes_with_the_chosen_jobs(driver, board):
     work = driver.work
     flows = [
@@ -90,7 +107,10 @@ def test_the_prediction_is_what_the_engine_does(driver, action):
             for result in plans.carry_out(driver.app, preview.plan):
                 result.add_to(outcome, action)
             if not outcome.refused:
-                assert (outcome.done, outcome.with_them + outcome.cancelled) == (1, len(preview.with_them)), (
+                assert (outcome.done, outcome.with_them + outcome.cancelled) == (
+                    1,
+                    preview.with_them.total(),
+                ), (
                     shape,
                     position,
                 )

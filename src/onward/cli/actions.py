@@ -77,17 +77,16 @@ def _preview_named(app: App, action: JobAction, ids: tuple[str, ...], version: s
 
 def _is_confirmed(action: JobAction, previews: list[plans.Preview], named: bool) -> bool:
     """Asks at a terminal. Jobs that were named by id need no question, unless others would go with them."""
-    others = Counter(
-        {job_id: what for preview in previews for job_id, what in preview.with_them.items()}.values()
-    )
+    others = sum((preview.with_them for preview in previews), Counter[JobAction]())
     if not sys.stdin.isatty() or (named and not others):
         return True
     states = sum((preview.states for preview in previews), Counter[str]())
-    for warning in plans.warnings(action, states, others):
+    obstacles = sum((preview.obstacles for preview in previews), Counter[str]())
+    at_most = any(preview.is_upper_bound for preview in previews)
+    for warning in plans.warnings(action, states, others, obstacles, at_most):
         print_note(warning)
-    return click.confirm(
-        f"{action.title()} {format_count(states.total() + others[action], 'job')}?", err=True
-    )
+    amount = ("up to " if at_most else "") + format_count(states.total() + others[action], "job")
+    return click.confirm(f"{action.title()} {amount}?", err=True)
 
 
 def _carry_out(

@@ -18,8 +18,8 @@ from onward.store.db.transaction import Transaction, chunks
 from onward.store.engine import admin
 from onward.store.engine.batches import runner
 from onward.store.jobs.undelivered_events import EventAction, resend_or_discard
-from onward.store.queries import search, undelivered_events
-from onward.store.queries.reach import JobAction
+from onward.store.queries import reach, undelivered_events
+from onward.store.queries.reach import JobAction, JobStatus
 from onward.store.queries.search import JobFilter
 from onward.store.workflows import descendants
 
@@ -105,68 +105,43 @@ def write_in_batches(
         time.sleep(runner.PAUSE_BETWEEN_BATCHES)
 
 
-def _apply(tx: Transaction, action: JobAction, ids: list[str]) -> tuple[admin.Outcomes, list[str]]:
-    """Applies an action to jobs. Also returns those that it has not got to."""
+def apply(tx: Transaction, action: JobAction, jobs: list[JobStatus]) -> tuple[dict[str, str], list[str]]:
+    """Applies an action to jobs that the transaction has locked.
+
+    Returns the refusals by id, and the ids that are left for another transaction.
+    """
+    ids = sorted(job.id for job in jobs)
+    if action == "cancel" and not (ids := _cancel_ancestors_first(tx, jobs)):
+        return {}, []
     if action == "cancel":
         outcomes = admin.cancel(tx, ids, _CANCEL_REASON)
     else:
         outcomes = admin.retry(tx, ids) if action == "retry" else admin.delete(tx, ids)
-    return outcomes, [each for each in ids if each not in outcomes.done and each not in outcomes.refusals]
-
-
-def apply_to_matching(
-    action: JobAction, job_filter: JobFilter, tx: Transaction, ids: list[str]
-) -> tuple[tuple[int, list[str]], list[str]]:
-    """Applies an action to those of `ids` that still match.
-
-    Returns how many changed and the refusals, and then the ids that are left for another transaction.
-    """
-    done, chosen = 0, search.still_matching(tx, job_filter, ids)
-    if action == "cancel" and chosen:
-        done, chosen = _cancel_ancestors_first(tx, job_filter, chosen)
-    if not chosen:
-        return (done, []), []
-    outcomes, later = _apply(tx, action, chosen)
     refused = [job_id for job_id, error in outcomes.refusals.items() if isinstance(error, InvalidState)]
-    # The others were changed along with another job of their workflow, or by someone else just now.
-    unchanged = search.still_matching(tx, job_filter, refused) if refused else []
-    done += len(outcomes.done) + len(refused) - len(unchanged)
-    return (done, [str(outcomes.refusals[job_id]) for job_id in unchanged]), later
+    # The others were changed along with another job of their workflow.
+    was, now = {job.id: job.state for job in jobs}, reach.load_status(tx, refused)
+    refusals = {each: str(outcomes.refusals[each]) for each in sorted(now) if now[each].state == was[each]}
+    return refusals, [each for each in ids if each not in outcomes.done and each not in outcomes.refusals]
 
 
-def _cancel_ancestors_first(tx: Transaction, job_filter: JobFilter, ids: list[str]) -> tuple[int, list[str]]:
-    """Cancels the matching ancestors of these jobs.
+def _cancel_ancestors_first(tx: Transaction, jobs: list[JobStatus]) -> list[str]:
+    """Cancels those of these jobs that have spawned others of them. Returns the ids that are still to do.
 
-    Returns how many matching jobs are done with by that, and those of `ids` that are not.
-
-    Jobs come newest first. If a child went before its parent, the parent would wake and fail on its join,
-    and retrying the parent would not bring the child back.
+    If a child went before its parent, the parent would wake and fail on its join, and retrying the parent
+    would not bring the child back.
     """
-    lineage = descendants.with_ancestors(tx, ids)
-    parents = {job.parent for job in lineage}
-    if parents == {None}:
-        return 0, ids
-    unfinished = [job.id for job in lineage if job.id in parents and job.ended_at is None]
-    ancestors = search.still_matching(tx, job_filter, unfinished) if unfinished else []
-    below = {each.id: each for some in descendants.descendants(tx, ancestors).values() for each in some}
-    others = _matching_among(tx, job_filter, {*below, *ancestors}.difference(ids))
-    topmost = set(ancestors).difference(below)
+    ids = sorted(job.id for job in jobs)
+    if (parents := {job.parent for job in descendants.with_ancestors(tx, ids)}) == {None}:
+        return ids
+    unfinished = {job.id for job in jobs if not job.is_finished}
+    ancestors = sorted(each for each in unfinished if each in parents)
+    below = set(reach.spawned_among(tx, ancestors, ids))
+    topmost = set(ancestors) - below
     cancelled = admin.cancel(tx, sorted(topmost - _stopping_with_parent(tx, topmost)), _CANCEL_REASON).done
     # What a cascade has yet to reach will have been cancelled before the next batch.
-    doomed = {each.id for each in below.values() if tx.cascade_owners and each.state not in FINISHED}
-    ended = {job_id for job_id in doomed if below[job_id].state != State.RUNNING}
-    left = _matching_among(tx, job_filter, others - ended)
+    doomed = below & unfinished if tx.cascade_owners else set()
     settled = {*cancelled, *doomed} | _stopping_with_parent(tx, ids)
-    chosen = [job_id for job_id in ids if job_id not in settled]
-    return len(others) - len(left) + len(ids) - len(chosen), chosen
-
-
-def _matching_among(tx: Transaction, job_filter: JobFilter, ids: set[str]) -> set[str]:
-    return {
-        job_id
-        for some in chunks(sorted(ids), 10 * JOB_BATCH_SIZE)
-        for job_id in search.still_matching(tx, job_filter, list(some))
-    }
+    return [job_id for job_id in ids if job_id not in settled]
 
 
 def _stopping_with_parent(tx: Transaction, ids: Iterable[str]) -> set[str]:

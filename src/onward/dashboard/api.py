@@ -1,6 +1,6 @@
 """The GET handlers of the JSON API. Its POST handlers are in `actions`."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import fields
 from enum import StrEnum
 from typing import Any, TypeVar
@@ -82,13 +82,15 @@ def job(data: DashboardData, params: Params, id: str) -> object:
 def plan(action: JobAction, data: DashboardData, params: Params) -> object:
     """Returns what an action would do to some jobs, and the plan with which to do exactly that."""
     preview = preview_action(action, data, params)
-    others = Counter(preview.with_them.values())
+    others = preview.with_them
+    warnings = plans.warnings(action, preview.states, others, preview.obstacles, preview.is_upper_bound)
     return {
-        "jobs": len(preview.plan.jobs),
+        "jobs": preview.states.total(),
         "states": dict(preview.states),
         "with_them": others[action],
         "cancelled": others.total() - others[action],
-        "warnings": [*plans.warnings(action, preview.states, others), *preview.missing],
+        "at_most": preview.is_upper_bound,
+        "warnings": [*warnings, *preview.missing],
         "plan": preview.plan.dump(),
         "next": preview.older,
     }

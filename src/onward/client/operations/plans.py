@@ -24,13 +24,26 @@ from onward.store.db.transaction import Transaction
 from onward.store.engine import propagate
 from onward.store.jobs.results import not_found
 from onward.store.queries import search
-from onward.store.queries.reach import JobAction, JobStatus, Reached, load_status, reach
+from onward.store.queries.reach import (
+    JobAction,
+    JobStatus,
+    Reach,
+    Reached,
+    load_status,
+    reach,
+    split_workflows,
+)
 from onward.store.queries.search import JobFilter
 from onward.store.workflows import descendants
 from onward.text.format import format_count
 
 MAX_JOBS = 5000  # chosen jobs in one plan. A larger set takes several plans
-_MAX_PLAN_BYTES = 64 * 2**20
+_MAX_PLAN_BYTES = 8 * 2**20
+OBSTACLES = {
+    "wrong_state": "not in a state that allows it",
+    "rolled_back": "part of work that was rolled back",
+    "needs_deleted": "dependent on a job that was deleted",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,12 +52,14 @@ class Plan:
 
     action: JobAction
     jobs: dict[str, str]  # each chosen job's version, by id
-    others: frozenset[str]  # the jobs that go with them
+    others: frozenset[str] | None  # the jobs that go with them; None if they are too many to name
+    sizes: dict[str, int]  # by workflow, how many of its jobs are chosen or go with them
     states: tuple[str, ...] = ()  # those of its filter. A job that moves among them is still cancelled
 
     def dump(self) -> str:
         """Returns the plan as text that fits in a form's field."""
-        data = json.dumps([self.action, self.jobs, sorted(self.others), self.states])
+        others = None if self.others is None else sorted(self.others)
+        data = json.dumps([self.action, self.jobs, others, self.sizes, self.states])
         return base64.urlsafe_b64encode(zlib.compress(data.encode(), 1)).decode()
 
     @classmethod
@@ -52,10 +67,19 @@ class Plan:
         """Reads what `dump` wrote, and refuses a plan that was made for another action."""
         try:
             data = zlib.decompressobj().decompress(base64.urlsafe_b64decode(text), _MAX_PLAN_BYTES)
-            planned, jobs, others, states = json.loads(data)
+            planned, jobs, others, sizes, states = json.loads(data)
             versions = {parse_id(job_id): str(version) for job_id, version in jobs.items()}
-            plan = cls(action, versions, frozenset(others), tuple(states))
-        except (ValueError, TypeError, AttributeError, RecursionError, JobNotFound, zlib.error):
+            sizes = {workflow: int(size) for workflow, size in sizes.items()}
+            plan = cls(action, versions, None if others is None else frozenset(others), sizes, tuple(states))
+        except (
+            ValueError,
+            TypeError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+            JobNotFound,
+            zlib.error,
+        ):
             raise ValueError("the plan cannot be read. Send it exactly as it was given") from None
         if planned != action:
             raise ValueError(f"this plan was made for another action than {action}")
@@ -66,9 +90,12 @@ class Preview(NamedTuple):
     """A plan, with what a person needs to know before confirming it."""
 
     plan: Plan
-    states: Counter[str]  # of the chosen jobs
-    with_them: dict[str, JobAction]  # what happens to each job that was not chosen, by id
-    workflows: int  # how many workflows those are part of
+    states: Counter[str]  # of the chosen jobs that will be changed
+    obstacles: Counter[str]  # of the other chosen jobs, by their key in `OBSTACLES`
+    with_them: Counter[JobAction]  # the jobs that were not chosen, by what happens to them
+    with_them_ids: list[str]  # of all or many of those, newest first
+    # Another plan chooses more of the same workflow or family, so `with_them` may count too many.
+    is_upper_bound: bool
     missing: list[str]  # the refusals of ids that no job has
     older: str | None  # the `before` of the next plan, if more jobs may match
 
@@ -144,7 +171,8 @@ def preview_matching(
     """Plans an action on the newest matching jobs below `before`: as many as one short search finds."""
     job_filter = bulk.with_default_states(action, job_filter)
     ids, older = search.find_page(app.database, job_filter, MAX_JOBS, before)
-    return app.database.read(partial(_preview, action, ids, job_filter), snapshot=True)._replace(older=older)
+    read = partial(_preview, action, ids, job_filter, is_part=bool(before or older))
+    return app.database.read(read, snapshot=True)._replace(older=older)
 
 
 def act_on_matching(
@@ -189,20 +217,30 @@ def goes_newest_first(action: JobAction) -> bool:
     return action == "delete"
 
 
-def warnings(action: JobAction, states: Counter[str], others: Counter[JobAction]) -> list[str]:
-    """Says what a person might not expect. `states` counts the chosen jobs, and `others` the rest."""
+def warnings(
+    action: JobAction,
+    states: Counter[str],
+    others: Counter[JobAction],
+    obstacles: Counter[str],
+    at_most: bool,
+) -> list[str]:
+    """Says what a person might not expect, from the counts of one `Preview` or the sums of several."""
     found = []
     if count := others[action]:
         how = {
-            "retry": "Up to {} that failed or were cancelled with them will run again too.",
+            "retry": "{} that failed or were cancelled with them will run again too.",
             "cancel": "{} will be cancelled with them: the rest of their workflows, and what they spawned.",
-            "delete": "Whole workflows go: {} will be deleted with them.",
+            "delete": "{} will be deleted with them. Whole workflows go.",
         }[action]
-        found.append(how.format(format_count(count, "other job")))
+        found.append(how.format(("Up to " if at_most else "") + format_count(count, "other job")))
     if action == "delete" and (count := others["cancel"]):
         found.append(f"{format_count(count, 'other job')} will be cancelled, for depending on them.")
     if action == "retry" and (count := states[State.SCHEDULED]):
         found.append(f"{format_count(count, 'job')} scheduled for later will run now.")
+    for obstacle, why in OBSTACLES.items():
+        if count := obstacles[obstacle]:
+            done = bulk.PAST_TENSE[action].lower()
+            found.append(f"{format_count(count, 'chosen job')} will not be {done}, being {why}.")
     return found
 
 
@@ -211,24 +249,45 @@ def nothing_left(action: JobAction) -> str:
     return f"there was nothing left to {action}: that has been done since you saw it, or the jobs are gone"
 
 
-def _preview(action: JobAction, ids: list[str], job_filter: JobFilter | None, tx: Transaction) -> Preview:
-    jobs = list(load_status(tx, ids).values())
+def _preview(
+    action: JobAction, ids: list[str], job_filter: JobFilter | None, tx: Transaction, is_part: bool = False
+) -> Preview:
+    """Plans an action on `ids`. `is_part` says that other plans take the rest of the filter's jobs."""
     states = tuple(map(str, job_filter.states)) if job_filter else ()
-    jobs = [job for job in jobs if not states or job.state in states]
-    reached = reach(tx, action, jobs)
+    jobs = [job for job in load_status(tx, ids).values() if not states or job.state in states]
+    elsewhere = job_filter if is_part else None
+    split = set() if elsewhere is None else split_workflows(tx, jobs, elsewhere)
+    found = reach(tx, action, jobs, elsewhere, split)
     # One that matches the filter is counted in the plan that chooses it.
-    chosen_elsewhere = (
-        set(search.still_matching(tx, job_filter, list(reached))) if job_filter and reached else ()
-    )
-    beyond = {job_id: each for job_id, each in reached.items() if job_id not in chosen_elsewhere}
+    beyond = {each: count for each, count in found.counts.items() if not each.is_chosen_elsewhere}
+    with_them = Counter[JobAction]()
+    for each, count in beyond.items():
+        with_them[each.action] += count
+    shared: set[str | None] = {*split, *(each.workflow for each in found.counts if each.is_chosen_elsewhere)}
+    if elsewhere is not None and elsewhere.cause is not None:
+        shared.add(None)  # it is not known which of the spawned jobs match
+    others = None if found.unlisted else frozenset(found.listed)
     return Preview(
-        plan=Plan(action, {job.id: job.version for job in jobs}, frozenset(reached), states),
-        states=Counter(job.state for job in jobs),
-        with_them={job_id: each.action for job_id, each in beyond.items()},
-        workflows=len({each.workflow for each in beyond.values()} - {None}),
+        plan=Plan(action, {job.id: job.version for job in jobs}, others, dict(_sizes(jobs, found)), states),
+        states=Counter(job.state for job in jobs if job.id not in found.obstacles),
+        obstacles=Counter(found.obstacles.values()),
+        with_them=with_them,
+        with_them_ids=sorted(
+            (job_id for job_id, each in found.listed.items() if each in beyond), reverse=True
+        ),
+        is_upper_bound=any(each.workflow in shared for each in beyond),
         missing=[],
         older=None,
     )
+
+
+def _sizes(jobs: list[JobStatus], found: Reach) -> Counter[str]:
+    """Counts, by workflow, the chosen jobs and those that go with them."""
+    sizes = Counter(job.workflow for job in jobs if job.workflow is not None)
+    for each, count in found.counts.items():
+        if each.workflow is not None:
+            sizes[each.workflow] += count
+    return sizes
 
 
 def carry_out(app: bulk.HasDatabase, plan: Plan, timeout: float | None = None) -> Iterator[BatchResult]:
@@ -242,7 +301,8 @@ def carry_out(app: bulk.HasDatabase, plan: Plan, timeout: float | None = None) -
         if timeout is not None and left and time.monotonic() - started > timeout:
             # A job that was done may be reached again by a later one, as a workflow's last job is.
             rest = {job_id: plan.jobs[job_id] for job_id in left}
-            result.rest = replace(plan, jobs=rest, others=plan.others | (plan.jobs.keys() - rest.keys()))
+            others = None if plan.others is None else plan.others | (plan.jobs.keys() - rest.keys())
+            result.rest = replace(plan, jobs=rest, others=others)
         yield result
         if result.rest is not None:
             return
@@ -264,11 +324,7 @@ def _apply(plan: Plan, tx: Transaction, ids: list[str]) -> tuple[BatchResult, li
                 f"job {job_id} has changed since you saw it: {describe_job_change(seen, job.version)}"
             )
     reached = reach(tx, plan.action, jobs)
-    # A job that is cancelled takes along whatever it has spawned by then.
-    unplanned = (
-        each for job_id, each in reached.items() if job_id not in plan.others and job_id not in plan.jobs
-    )
-    if grown := Counter(each.workflow for each in unplanned if each.workflow is not None):
+    if grown := _growth(plan, jobs, reached):
         result.refusals += [
             f"the workflow of job {job.id} has changed since you saw it: "
             f"{grown[job.workflow]:,} more would go with it"
@@ -276,28 +332,43 @@ def _apply(plan: Plan, tx: Transaction, ids: list[str]) -> tuple[BatchResult, li
             if job.workflow is not None and job.workflow in grown
         ]
         jobs = [job for job in jobs if job.workflow not in grown]
+        reached = reach(tx, plan.action, jobs)
     later: list[str] = []
     if jobs:
-        chosen = [job.id for job in jobs]
-        before = {job.id: job for job in jobs} | load_status(tx, reached)
-        states = tuple({State(job.state) for job in jobs})
-        job_filter = JobFilter(states, among=tuple(chosen))
-        (_, refusals), later = bulk.apply_to_matching(plan.action, job_filter, tx, chosen)
-        result.refusals += refusals
+        before = {job.id: job for job in jobs} | load_status(tx, reached.listed)
+        refusals, later = bulk.apply(tx, plan.action, jobs)
+        result.refusals += refusals.values()
         # A cascade goes on after this transaction. What it has yet to change is counted as predicted.
         coming = {}
         if tx.cascade_owners:
-            begun = [
-                job for job in jobs if job.id not in later and not any(job.id in each for each in refusals)
-            ]
-            coming = {job.id: Reached(plan.action, job.workflow) for job in begun}
-            coming |= reached if len(begun) == len(jobs) else reach(tx, plan.action, begun)
+            not_begun = {*later, *refusals}
+            begun = [job for job in jobs if job.id not in not_begun]
+            if not_begun:
+                reached = reach(tx, plan.action, begun)
+            coming = {job.id: Reached(plan.action, job.workflow) for job in begun} | reached.listed
+            for each, count in reached.unlisted.items():
+                result.with_them[each.action] += count
         _count_changes(tx, plan, before, coming, result)
         # One that was told to stop before needs nothing.
         result.already += sum(
             plan.action == "cancel" and job.state == State.RUNNING and job.is_cancelled for job in jobs
         )
     return result, later
+
+
+def _growth(plan: Plan, jobs: list[JobStatus], reached: Reach) -> Counter[str]:
+    """Counts, by workflow, the jobs that would go with `jobs` although the plan does not have them.
+
+    Spawned jobs do not count: a job that is cancelled takes along whatever it has spawned by then.
+    """
+    grown = _sizes(jobs, reached) - Counter(plan.sizes)
+    if plan.others is not None:
+        grown |= Counter(
+            each.workflow
+            for job_id, each in reached.listed.items()
+            if each.workflow is not None and job_id not in plan.others and job_id not in plan.jobs
+        )
+    return grown
 
 
 def _is_as_seen(plan: Plan, job: JobStatus) -> bool:

@@ -34,7 +34,9 @@ def confirm(data: DashboardData, params: Params, counts: JobCounts) -> Page | st
     is_failed_only = action == "retry" and "ids" not in params and not job_filter.states
     if is_failed_only and not (preview.plan.jobs or preview.older or "before" in params):
         return f"/bulk?{urlencode({**filters, 'action': action, 'state': 'failed,cancelled'})}"
-    totals = _counted_before(params) + preview.states + Counter(preview.with_them.values())
+    totals = _counted_before(params) + preview.states + preview.obstacles + preview.with_them
+    totals["at_most"] += preview.is_upper_bound
+    at_most = bool(totals["at_most"])
     states = Counter({state: totals[state] for state in map(str, State) if totals[state]})
     others = Counter({each: totals[each] for each in get_args(JobAction)})
     # A time such as `15s` must mean the same moment in every later request.
@@ -49,9 +51,8 @@ def confirm(data: DashboardData, params: Params, counts: JobCounts) -> Page | st
         "is_failed_only": is_failed_only,
         "states": states,
         "total": states.total() + others[action],
-        # A retry may reach fewer, and two plans may reach the same job.
-        "at_most": bool(others[action]) and (action == "retry" or "counted" in params),
-        "warnings": [*plans.warnings(action, states, others), *preview.missing[:3]],
+        "at_most": at_most,
+        "warnings": [*plans.warnings(action, states, others, totals, at_most), *preview.missing[:3]],
         "plan": preview.plan.dump() if preview.plan.jobs else None,
         "newest_first": plans.goes_newest_first(action),
         "further": preview.older
@@ -60,7 +61,7 @@ def confirm(data: DashboardData, params: Params, counts: JobCounts) -> Page | st
         "jobs": data.summaries(
             sorted(preview.plan.jobs, reverse=True)[: MAX_NAMED_SHOWN if "ids" in params else SAMPLE_SIZE]
         ),
-        "others": data.summaries(sorted(preview.with_them, reverse=True)[:SAMPLE_SIZE]),
+        "others": data.summaries(preview.with_them_ids[:SAMPLE_SIZE]),
         "other_count": others.total(),
         "back": back,
         "afterwards": _afterwards(action, back, preview),
@@ -84,5 +85,5 @@ def _afterwards(action: JobAction, back: str, preview: plans.Preview) -> str:
     """Returns the page to show once the action is done. That of a deleted job or workflow is gone."""
     section, _, subject = back.partition("?")[0][1:].partition("/")
     if action == "delete" and subject in preview.plan.jobs:
-        return "/workflows" if "delete" in preview.with_them.values() else f"/{section}"
+        return "/workflows" if preview.with_them["delete"] else f"/{section}"
     return back

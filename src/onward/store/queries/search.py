@@ -64,7 +64,6 @@ class JobFilter:
     workflow: str | None = None  # the id of the workflow that it is a member of
     cause: str | None = None  # as a `FailureGroup` gives it
     open_doubt: bool = False  # it has begun a `once` step whose outcome is not known
-    among: tuple[str, ...] | None = None  # any of these ids
 
     def __post_init__(self) -> None:
         for name in ("task", "queue", "label", "error"):
@@ -93,7 +92,6 @@ class JobFilter:
             "worker = ?": self.worker,
             "CAST(workflow AS text) || '' = ?": self.workflow and parse_id(self.workflow),
             f"({_BEGUN_STEP}) = ?": 1 if self.open_doubt else None,
-            "CAST(id AS text) IN (?names)": None if self.among is None else list(self.among),
         }
         return {condition: value for condition, value in values.items() if value is not None}
 
@@ -148,6 +146,16 @@ def still_matching(tx: Transaction, job_filter: JobFilter, ids: list[str]) -> li
     rows = tx.query(f"SELECT id, state FROM {source} ORDER BY id", *params)
     in_state = [job_id for job_id, state in rows if not job_filter.states or state in job_filter.states]
     return _with_cause(tx, job_filter, in_state)
+
+
+def matching_sql(job_filter: JobFilter) -> tuple[str, list[object]]:
+    """Returns a condition on `onward_jobs` for all of a filter but its `cause`, and the parameters."""
+    conditions = job_filter.conditions()
+    if job_filter.states:
+        conditions["state || '' IN (?names)"] = list(map(str, job_filter.states))
+    if job_filter.label is not None:
+        conditions["(SELECT 1 FROM onward_labels WHERE label = ? AND job_id = id) = 1"] = job_filter.label
+    return _all_of(conditions), list(conditions.values())
 
 
 def exists(tx: Transaction, job_id: str) -> bool:

@@ -22,7 +22,18 @@ _CHILD_ID = {
     "postgres": "CASE WHEN r.style = 'spawn' AND r.status = 'done' THEN substr(r.value, 2, 36)::uuid END",
 }
 
+# The joins by which a recursive query gets from the job `f` to each `coalesce(member.id, child.id)` below it.
 # A spawned workflow stands for all its members. Its undos have no parent, so they are left out.
+CHILD_JOINS = {
+    dialect: f"""
+    LEFT JOIN onward_records r ON r.job_id = f.id
+        AND r.kind = 'step' AND r.style = 'spawn' AND r.status = 'done'
+    LEFT JOIN onward_jobs child ON child.id = {child} AND child.parent = f.id
+    LEFT JOIN onward_jobs member ON member.workflow = child.id AND member.parent = f.id
+    """
+    for dialect, child in _CHILD_ID.items()
+}
+
 # `nullif` makes a NULL that has the type of an id on either database. Outer joins fix the order
 # of the tables: a planner that believes one of them empty would read all of it at each level.
 _DESCENDANTS = """
@@ -30,10 +41,7 @@ WITH RECURSIVE family (id, parent) AS (
     SELECT id, nullif(id, id) FROM onward_jobs WHERE id IN (?ids)
     UNION
     SELECT coalesce(member.id, child.id), f.id FROM family f
-    LEFT JOIN onward_records r ON r.job_id = f.id
-        AND r.kind = 'step' AND r.style = 'spawn' AND r.status = 'done'
-    LEFT JOIN onward_jobs child ON child.id = {child} AND child.parent = f.id
-    LEFT JOIN onward_jobs member ON member.workflow = child.id AND member.parent = f.id
+    {children}
 )
 SELECT f.id, f.parent, j.state, j.cancel_reason, j.workflow,
     (SELECT phase FROM onward_workflows WHERE id = j.workflow)
@@ -50,10 +58,7 @@ WITH RECURSIVE family (root, id, is_member, rolling_back) AS (
     SELECT f.root, coalesce(member.id, child.id), 0,
         (SELECT id FROM onward_workflows WHERE id = child.workflow AND phase IN ('unwinding', 'undoing'))
     FROM family f
-    LEFT JOIN onward_records r ON r.job_id = f.id
-        AND r.kind = 'step' AND r.style = 'spawn' AND r.status = 'done'
-    LEFT JOIN onward_jobs child ON child.id = {child} AND child.parent = f.id
-    LEFT JOIN onward_jobs member ON member.workflow = child.id AND member.parent = f.id
+    {children}
     WHERE f.rolling_back IS NULL
 ), stopping AS (
     SELECT DISTINCT root, coalesce(rolling_back, id) AS id FROM family f
@@ -132,7 +137,7 @@ def descendants(tx: Transaction, job_ids: Iterable[str]) -> Tree:
     There may be any number, so a worker uses `at_most`.
     """
     roots = list(job_ids)
-    return _tree(tx.query(_DESCENDANTS.format(child=_CHILD_ID[tx.dialect]), roots) if roots else [])
+    return _tree(tx.query(_DESCENDANTS.format(children=CHILD_JOINS[tx.dialect]), roots) if roots else [])
 
 
 def at_most(tx: Transaction, job_ids: Iterable[str], limit: int) -> Tree | None:
@@ -146,7 +151,7 @@ def first_levels(tx: Transaction, job_ids: list[str], limit: int) -> tuple[Tree,
 
     Also returns the jobs of the last level, if there is more below it. Both databases go level by level.
     """
-    sql = f"{_DESCENDANTS.format(child=_CHILD_ID[tx.dialect])} LIMIT ?"
+    sql = f"{_DESCENDANTS.format(children=CHILD_JOINS[tx.dialect])} LIMIT ?"
     rows = tx.query(sql, job_ids, limit + 1) if job_ids else []
     tree = _tree(rows)
     if len(rows) <= limit:
@@ -186,7 +191,7 @@ def still_stopping(
     Those are below any member of the workflows in `failed`, and below the cancelled members of the others.
     """
     stopping = defaultdict(list)
-    sql = _STILL_STOPPING.format(child=_CHILD_ID[tx.dialect])
+    sql = _STILL_STOPPING.format(children=CHILD_JOINS[tx.dialect])
     for workflow, job_id in tx.query(sql, workflows, failed, limit) if workflows else ():
         stopping[workflow].append(job_id)
     return dict(stopping)
