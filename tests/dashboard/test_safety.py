@@ -185,3 +185,5 @@ def test_an_http_error_from_the_callers_check_keeps_its_status_whatever_its_deta
         reply = site.request("GET", path)
         assert (reply.status, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
     assert "expired" in reply.text
+    page = site.get("/jobs", state="failed").page
+    assert "token" not in page.values("name") and "/jobs?state=failed" in page.values("href")

@@ -105,8 +105,7 @@ class AccessPolicy:
         if isinstance(decision, Response):
             return decision
         if not decision and self._standalone:
-            advice = "open the address that `onward dashboard` printed, or send its token as a bearer token"
-            raise HTTPException(401, advice, {"www-authenticate": "Bearer"})
+            raise responses.TokenRequired
         if not decision:
             raise HTTPException(403, "you are not allowed to see this dashboard")
         request.state.onward_read_only = self._read_only or decision == READ_ONLY

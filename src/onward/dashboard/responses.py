@@ -31,9 +31,18 @@ _ERROR_TYPES = {
 }
 # Clearer messages for the errors that Starlette raises itself.
 _DETAILS = {
+    "Unauthorized": "you are not signed in. Sign in to the site that this dashboard is part of",
     "Not Found": "there is nothing at this address",
     "Method Not Allowed": "this address does not take that method: changes go by POST, and reads by GET",
 }
+
+
+class TokenRequired(HTTPException):
+    """The refusal of `onward dashboard` itself, which alone is answered with the form for its token."""
+
+    def __init__(self) -> None:
+        advice = "open the address that `onward dashboard` printed, or send its token as a bearer token"
+        super().__init__(401, advice, {"www-authenticate": "Bearer"})
 
 
 class Page(NamedTuple):
@@ -112,6 +121,7 @@ def error_response(request: Request, error: Exception) -> Response:
     else:
         context = {"title": _TITLES.get(status, "That did not work"), "message": message, "status": status}
         context |= {"wrong_token": "token" in request.query_params, "location": None}
+        context["asks_for_token"] = isinstance(error, TokenRequired)
         response = page_response(request, Page("notice", context, status))
     response.headers.update(getattr(error, "headers", None) or {})
     return response
