@@ -19,6 +19,7 @@ from onward.listeners import Listeners, parse_event_name
 from onward.model import durations, names
 from onward.model.ids import parse_id
 from onward.model.new_jobs import Submission
+from onward.model.redaction import require_whole
 from onward.schedules import ScheduleOptions, Schedules
 from onward.store.db.database import Database
 from onward.store.db.url import DatabaseUrl, parse_url
@@ -311,14 +312,14 @@ class App(Listing):
         """
         from onward.store.engine import admin
 
-        name = job_options.queue_name(queue)
+        name = require_whole(job_options.queue_name(queue), "queue")
         return self.database.write(lambda tx: admin.pause(tx, name), repeatable=True)
 
     def resume(self, queue: str) -> bool:
         """Lets workers take jobs from `queue` again. Returns False if it was not paused."""
         from onward.store.engine import admin
 
-        name = job_options.queue_name(queue)
+        name = require_whole(job_options.queue_name(queue), "queue")
         return self.database.write(lambda tx: admin.resume(tx, name), repeatable=True)
 
     def worker(self, **options: Unpack["WorkerOptions"]) -> "EmbeddedWorker":

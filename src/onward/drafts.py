@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 from onward.client import current, job_options
@@ -9,7 +10,8 @@ from onward.client.apps import AppLike
 from onward.model import inheritance, tenants
 from onward.model.inheritance import Inheritance
 from onward.model.new_jobs import FollowUp, JobTemplate, NewJob, NewWorkflow, Submission
-from onward.model.passed_secrets import with_repeated_secrets
+from onward.model.passed_secrets import may_hold_secrets, with_repeated_secrets
+from onward.model.shown_queues import with_shown_queue, with_shown_queues
 from onward.model.task_spec import GROUP_TASK, JobOptions, dump_options, load_options
 from onward.model.values import decode, encode, readable_arguments
 
@@ -77,6 +79,8 @@ class Draft:
         options.pop("labels", None)
         options.pop("headers", None)
         options.pop("tenant", None)
+        if self.queue != template.queue:
+            options.pop("shown_queue", None)
         if self.tenant is not None:
             options["tenant"] = tenants.checked_name(self.tenant, "a draft's tenant")
         if labels:
@@ -109,18 +113,24 @@ def prepare(
         submissions = [preparer.submission(new) for new in submissions]
     # This comes last, as what a job inherits or gets from a hook may hold a secret too.
     if (attempt := current.attempt.get()) is not None and attempt.secrets:
-        return [with_repeated_secrets(new, attempt.secrets) for new in submissions]
+        submissions = [with_repeated_secrets(new, attempt.secrets) for new in submissions]
+    for new in submissions:
+        if not isinstance(new, NewJob) or may_hold_secrets(new.template.options):
+            declared = _DeclaredQueues(app)
+            return [with_shown_queues(each, declared) for each in submissions]
     return submissions
 
 
 def prepare_follow_up(app: AppLike, call: FollowUp, owner_options: JobOptions) -> FollowUp:
     """Returns the undo of a running job's step as it is to be stored."""
-    return _Preparer(app, {}).follow_up(call, _surroundings(app, owner_options))
+    call = _Preparer(app, {}).follow_up(call, _surroundings(app, owner_options))
+    attempt = current.attempt.get()
+    return with_shown_queue(call, _DeclaredQueues(app), [] if attempt is None else attempt.secrets)
 
 
 def prepare_scheduled(app: AppLike, new: Submission, schedule: str) -> Submission:
     """Returns a schedule's call as it is to be stored. It outlives its caller, and so inherits nothing."""
-    return _Preparer(app, {}, schedule).submission(new)
+    return with_shown_queues(_Preparer(app, {}, schedule).submission(new), _DeclaredQueues(app))
 
 
 def checked_variables(given: Iterable[ContextVar[Any]]) -> dict[str, ContextVar[Any]]:
@@ -146,6 +156,20 @@ def _surroundings(app: AppLike, parent_options: JobOptions | None) -> Inheritanc
     }
     inheritance.check_size(context, "context variables")
     return inheritance.passed_on_by(parent_options or {}) | inheritance.passed_on_by({"context": context})
+
+
+class _DeclaredQueues:
+    """The queues that an app's tasks name. Few enqueues ask, so they are listed only then."""
+
+    def __init__(self, app: AppLike) -> None:
+        self._app = app
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {task.spec.queue for task in self._app.tasks.values()}
+
+    def __contains__(self, name: object) -> bool:
+        return name == "default" or name in self._names
 
 
 class _Preparer:

@@ -16,7 +16,8 @@ from onward.model.errors import Veto
 from onward.model.failure import ErrorInfo, describe_error, printable, storable_text
 from onward.model.job_details import DETAIL_FIELDS, JobDetails
 from onward.model.names import MAX_NAME_BYTES, module_name, suggestion
-from onward.model.new_jobs import NewJob
+from onward.model.new_jobs import NewJob, StoredJobId, Submission, newly_stored
+from onward.model.passed_secrets import secrets_among
 
 # These are stored in the transaction that changes the job, and a worker calls their listeners afterwards.
 # "enqueued" is stored only where the caller cannot call them itself.
@@ -42,7 +43,7 @@ RunAsync = Callable[[Coroutine[Any, Any, Any]], Any]  # runs a coroutine on some
 class _ReadsDetails:
     """Fills in an event's `DETAIL_FIELDS` when one is first used, as Python then finds its slot empty."""
 
-    __slots__ = ("_read_details",)
+    __slots__ = ("_read_details", "_real_queue")
 
     def _onward_fill_fields(self) -> None:
         """Reads the details unless that is done. It is also called before an event is stored as a value."""
@@ -72,7 +73,7 @@ class Event(_ReadsDetails):
     brought that about. After a change by hand their `job_id` is empty.
 
     `args`, `kwargs`, `labels` and `headers` are the job's, and "succeeded" has its `result`. Redacted
-    arguments are hidden in them, and they are empty if the job has been deleted.
+    arguments are hidden in them and in `queue`, and they are empty if the job has been deleted.
     """
 
     name: str
@@ -89,12 +90,13 @@ class Event(_ReadsDetails):
     breaker: str = field(default="", repr=False)
 
 
-def with_details(event: Event, read: Callable[[], JobDetails]) -> Event:
-    """Returns a copy of the event that calls `read` for its `DETAIL_FIELDS`, if one is used."""
+def with_details(event: Event, shown_queue: str, read: Callable[[], JobDetails]) -> Event:
+    """Returns the event as listeners get it: it has `shown_queue`, and calls `read` for `DETAIL_FIELDS`."""
     copy = object.__new__(Event)
     for name in _OWN_FIELDS:
         object.__setattr__(copy, name, getattr(event, name))
-    object.__setattr__(copy, "_read_details", read)
+    for name, value in (("queue", shown_queue), ("_real_queue", event.queue), ("_read_details", read)):
+        object.__setattr__(copy, name, value)
     return copy
 
 
@@ -120,7 +122,7 @@ class Listener(NamedTuple):
 
     def wants(self, event: Event) -> bool:
         """Returns whether the event's job matches the listener's `task=` and `queue=`."""
-        return self.wants_job(event.task, event.queue)
+        return self.wants_job(event.task, getattr(event, "_real_queue", event.queue))
 
     def call(self, event: Event, fn: Callable[..., Any] | None = None) -> Any:
         """Calls the function, with the event if it takes one. `fn` is a decorated form to call instead."""
@@ -207,11 +209,14 @@ class Listeners:
         task, queue = job.template.task, job.template.queue
         return any(listener.wants_job(task, queue) for listener in self.by_event.get("enqueued", ()))
 
-    def notify_enqueued(self, jobs: Sequence[NewJob]) -> None:
-        """Calls the listeners of "enqueued" for these jobs, which have been committed."""
-        for job in jobs if "enqueued" in self.by_event else ():
-            event = Event("enqueued", job.id, job.template.task, job.template.queue)
-            self.notify(with_details(event, partial(JobDetails, job.args, job.template.options)))
+    def notify_enqueued(self, submissions: Sequence[Submission], stored: Sequence[StoredJobId]) -> None:
+        """Calls the listeners of "enqueued" for the jobs that an insert has added and committed."""
+        for new, stored_id in zip(submissions, stored, strict=True) if "enqueued" in self.by_event else ():
+            secrets = secrets_among(new)
+            for job in newly_stored([new], [stored_id]):
+                event = Event("enqueued", job.id, job.template.task, job.template.queue)
+                read = partial(JobDetails, job.args, job.template.options, secrets=secrets)
+                self.notify(with_details(event, job.template.shown_queue, read))
 
     def by_name(self, event: Event) -> dict[str, Listener]:
         """Returns the listeners that want the event, by name and in the order of their declaration."""

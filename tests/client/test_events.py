@@ -173,3 +173,13 @@ def test_enqueued_is_heard_only_if_the_callers_transaction_commits(project):
     )
     assert jobs.app.undelivered_events() == []
     assert project.entries("heard")[-1].pid != os.getpid()
+
+
+def test_an_event_does_not_read_inputs_that_are_too_large_for_its_job(app, box, monkeypatch):
+    monkeypatch.setattr("onward.store.payloads.whole.MAX_BYTES", 30_000)
+    heard = []
+    app.on("failed")(lambda event: heard.append(repr(event.args)))
+    make = app.task(name="make")(lambda: "x" * 50_000)
+    app.task(name="use")(lambda text: None).bind(make.bind().output).enqueue()
+    box.run()
+    assert len(heard) == 1 and "output" in heard[0] and "xxx" not in heard[0]

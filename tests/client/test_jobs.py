@@ -12,6 +12,7 @@ from onward.client.operations import plans
 from onward.model.records import Record
 from onward.model.states import Cause
 from onward.store.queries.search import JobFilter, find_ids
+from tests.support.counting import readings
 
 
 def ids(infos):
@@ -199,3 +200,13 @@ def test_a_twin_that_waits_for_a_lock_leaves_the_loop_free(driver):
         return await waiting
 
     assert asyncio.run(main()) == "cancelled"
+
+
+def test_large_jobs_are_listed_a_few_at_a_time(driver, monkeypatch):
+    monkeypatch.setattr("onward.store.db.sizes.PAGE_BYTES", 25_000)
+    jobs = driver.app.enqueue_many(driver.work.bind("x" * 5000) for _ in range(7))
+    for job in jobs:
+        job.signal("large", "x" * 5000)
+    with readings() as read:
+        assert [info.id for info in driver.app.jobs()] == [job.id for job in reversed(jobs)]
+    assert max(each.bytes for each in read) < 25_000

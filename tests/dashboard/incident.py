@@ -7,15 +7,46 @@ from onward import chain, group
 from tests.support.waiting import wait_until
 
 SECRET = "canary-4242"
+DEFAULT_SECRET = "canary-pin"  # the default of a redacted parameter
+CANARY = "canary-"  # what both start with
 
 TASKS = """
     from datetime import date
+    from onward import Breaker
 
+    PIN = "canary" + "-pin"
     log = logging.getLogger("shop")
 
     @app.on("failed", task="jobs.pay_by_card")
     def page_someone(event):
         raise OSError(f"the pager refused {event.error.message}")
+
+    def tell(event):
+        note("heard", repr((event, event.args, event.kwargs, event.labels, event.headers, event.result)))
+
+    for name in ("enqueued", "starting", "succeeded", "failed", "cancelled", "breaker_opened"):
+        for task in ("jobs.use", "jobs.refund"):
+            app.on(name, task=task)(tell)
+
+    @app.on("succeeded", queue="to can*-4242")
+    def by_queue(event):
+        note("heard by its real queue", event.queue)
+
+    @app.task(redact=["card", "pin"], breaker=Breaker("gateway", failures=1, per="card", probe_after=3600))
+    def refund(ctx: Context, card: str, fails: bool, pin: str = PIN):
+        log.warning("refunding with %s", pin)
+        ctx.step("sign", lambda: f"signed with {pin}")
+        if fails:
+            raise ConnectionError(f"the gateway refused {card} and {pin}")
+        return pin
+
+    @app.task(redact="pin", limit=Limit(2, per="pin"))
+    def unlock(pin: str = PIN):
+        return pin
+
+    @app.task(breaker=Breaker("hooks", failures=1, per="host", probe_after=3600))
+    def deliver(host: str):
+        raise ConnectionError(f"{host} does not answer")
 
     @app.task(retry=None, queue="mail", aliases=["mail.send"])
     def send(to: str, copies: int = 1, on: date | None = None, *attachments: str):
@@ -125,13 +156,26 @@ def stage(project, preamble=""):
             lock=f"a lock with a long name, for the workflow that is to {ending}: {SECRET}"
         )
         parent = jobs.pay_by_card.using(key=f"{ending} {SECRET}").enqueue(SECRET, ending)
-    project.drain()
+    refund = jobs.refund.using(queue=f"to {SECRET}", tenant=f"of {SECRET}")
+    chain(refund.bind(SECRET, False), jobs.write.using(queue=f"after {SECRET}").bind("done")).enqueue()
+    jobs.use.bind(jobs.unlock.bind().output).enqueue()
+    jobs.app.enqueue_many(jobs.deliver.bind("hooks.a-customer-with-a-long-name.example") for _ in range(3))
+    project.drain("--json-logs")
+    jobs.app.enqueue_many(refund.bind(SECRET, True) for _ in range(2))
     talking.send("other", {"about": SECRET})
     shown[1].resolve("wire", happened=False)
     shown[0].run_again()
     parent.delete()  # its child must go on hiding the card
     jobs.app.schedules.run_now("nightly ledger")
     project.drain()
+    refund.enqueue(SECRET, False)
+    jobs.app.limits.set("jobs.unlock", 0)
+    jobs.app.limits.set("jobs.export", 1, key="a-customer-with-a-long-name")
+    jobs.unlock.enqueue()
+    jobs.app.tenants.pause("a-customer-with-a-long-name-that-has-not-paid")
+    jobs.app.tenants.set("acme", 5)
+    for tenant in ("acme", "acme", "globex", "a-customer-with-a-long-name-that-has-not-paid"):
+        jobs.write.using(queue="reports", tenant=tenant).enqueue("report")
     jobs.write.using(queue="reports").enqueue("nobody")
     blocked = [jobs.export.enqueue(account, SECRET) for account in ("acme", SECRET) for _ in range(2)]
     project.worker("--queues", "default", "--processes", "3")
@@ -146,6 +190,10 @@ def stage(project, preamble=""):
         *(f"/jobs/{job.id}" for job in shown),
         *(f"/workflows/{flow.id}" for flow in flows),
         f"/bulk?action=delete&ids={flows[2].id}",
+        "/bulk?action=retry&state=failed",
+        "/tenants?name=acme",
+        "/limits?id=limit:jobs.export",
+        "/search?q=courier",
         "/schedule?name=nightly+ledger",
         "/backfill?name=nightly+ledger&start=2024-03-29T00:00&end=2024-04-02T00:00",
         "/enqueue?task=jobs.send",

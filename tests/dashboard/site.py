@@ -24,6 +24,12 @@ PAGES = [
 READS = [path[1:] for path in routes.READS if "{" not in path and path != "/backfill"]
 
 
+def routes_without(paths, table, prefix=""):
+    """The routes of a table in `routes` to which none of these paths leads."""
+    patterns = {route: re.sub(r"\{.*?\}", "[^/]+", prefix + route) + r"(\?.*)?" for route in table}
+    return [route for route in table if not any(re.fullmatch(patterns[route], path) for path in paths)]
+
+
 class Reply(NamedTuple):
     status: int
     headers: object

@@ -21,7 +21,8 @@ from onward.model.states import State, Verdict
 from onward.model.task_spec import GROUP_TASK
 from onward.model.values.plain_json import to_plain_json
 from onward.store.jobs import task_specs
-from onward.store.queries import job_info, workers
+from onward.store.queries import workers
+from onward.store.queries.summaries import load_summaries
 from onward.text.format import format_count, format_relative_time, format_value
 
 _MAX_ITEMS, _MAX_CHARS, _MAX_LINES = 20, 1000, 30
@@ -276,12 +277,12 @@ class _JobPrinter:
         """Returns a short `task(arguments)` label for each job, by id."""
         calls = {}
         for start in range(0, len(ids), _JOBS_PER_QUERY):
-            for info in self._app.database.read(
-                partial(job_info.load_job_info, ids=ids[start : start + _JOBS_PER_QUERY])
-            ):
-                named = (f"{name}={format_value(value, 3)}" for name, value in info.kwargs.items())
-                arguments = ", ".join([*(format_value(value, 3) for value in info.args), *named])
-                calls[info.id] = printable(f"{info.task}({truncate(arguments[:100], 40)})")
+            some = ids[start : start + _JOBS_PER_QUERY]
+            for job in self._app.database.read(partial(load_summaries, ids=some)):
+                named = (f"{name}={format_value(value, 3)}" for name, value in (job.kwargs or {}).items())
+                given = ", ".join([*(format_value(value, 3) for value in job.args or ()), *named])
+                arguments = "…" if job.args is None else truncate(given[:100], 40)
+                calls[job.id] = printable(f"{job.task}({arguments})")
         return calls
 
     def _print_next_steps(self) -> None:

@@ -192,5 +192,5 @@ def _write_and_notify(
 
     stored = callers_transaction.add(app, connection, work_for, one_statement=False)
     if after_commit is not None:
-        after_commit(partial(app.listeners.notify_enqueued, newly_stored(submissions, stored)))
+        after_commit(partial(app.listeners.notify_enqueued, submissions, stored))
     return stored

@@ -87,15 +87,21 @@ class Listing(ABC):
 
         remaining, before = sys.maxsize if limit is None else limit, None
 
-        def read_page(tx: Transaction) -> "list[JobInfo]":
-            return job_info.load_job_info(tx, search.find_ids(tx, job_filter, size, before))
+        def read_page(tx: Transaction) -> "tuple[list[JobInfo], bool]":
+            """Returns as many of the next jobs as fit in a few MiB, and whether there may be more."""
+            ids = search.find_ids(tx, job_filter, size, before)
+            fitting, *rest = job_info.in_pages(tx, ids) or [[]]
+            return job_info.load_job_info(tx, fitting), bool(rest) or len(ids) == size
 
-        while size := min(remaining, _JOBS_PAGE_SIZE):
-            page = self.database.read(read_page, snapshot=True)
+        most = _JOBS_PAGE_SIZE
+        while size := min(remaining, most):
+            page, has_more = self.database.read(read_page, snapshot=True)
             yield from page
-            if len(page) < size:
+            if not has_more:
                 return
-            remaining, before = remaining - size, page[-1].id
+            # After large jobs, it would be wasteful to find and measure many.
+            most = min(2 * len(page), _JOBS_PAGE_SIZE)
+            remaining, before = remaining - len(page), page[-1].id
 
     @overload
     async def ajobs(

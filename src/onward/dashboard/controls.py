@@ -21,8 +21,7 @@ def tenants(data: DashboardData, params: Params) -> dict[str, Any]:
     size, after, start = params.page_size(), params.text("after") or "", params.start()
     page = data.read(lambda tx: tenant_queries.longest_waiting(tx, size, after, start))
     position = page.next and dict(zip(("after", "start"), page.next, strict=True))
-    found = data.read(lambda tx: tenant_queries.without_secrets(tx, page.tenants))
-    return {"tenants": found, "next": position, "partly_ranked": page.is_partial}
+    return {"tenants": page.tenants, "next": position, "partly_ranked": page.is_partial}
 
 
 def overrides(data: DashboardData, params: Params) -> dict[str, Any]:

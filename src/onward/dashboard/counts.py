@@ -17,8 +17,6 @@ COUNT_CAP = 5000  # the most jobs of one state that a request counts itself
 RUNNING_PATIENCE = 0.06
 MAX_RUNNING_STALENESS = 20.0
 
-_ByState = dict[State, list[TaskQueueCount]]
-
 
 class JobCount(NamedTuple):
     """A number of jobs, which prints with a `+` if there are more."""
@@ -80,8 +78,10 @@ class JobCounter:
         for state in State:
             if state is State.RUNNING:
                 by_queue = Counter((job.task, job.queue) for job in running)
-                ids = {(job.task, job.queue): job.id for job in running}
-                by_state[state] = [TaskQueueCount(*key, n, None, ids[key]) for key, n in by_queue.items()]
+                ids = {(job.task, job.queue): job.id for job in running if job.queue != "default"}
+                by_state[state] = [
+                    TaskQueueCount(*key, n, None, ids.get(key, "")) for key, n in by_queue.items()
+                ]
             else:
                 cached = self._capped_counts.get(state)
                 by_state[state] = cached.get() if cached else self._count(state, COUNT_CAP)
@@ -93,24 +93,12 @@ class JobCounter:
                 by_state[state] = full
             else:
                 capped.add(state)
-        return JobCounts(self._without_secrets(by_state), capped, running)
+        shown = self._get_database().read(lambda tx: shown_names.in_counts(tx, by_state))
+        return JobCounts(shown, capped, running)
 
     def expire(self) -> None:
         """Makes the next `read` count every state again, up to the cap."""
         self._capped_counts.clear()
-
-    def _without_secrets(self, by_state: _ByState) -> _ByState:
-        samples = [
-            (count.queue, count.sample)
-            for counts in by_state.values()
-            for count in counts
-            if count.sample and count.queue != "default"
-        ]
-        shown = self._get_database().read(lambda tx: shown_names.queues(tx, samples)) if samples else {}
-        return {
-            state: [count._replace(queue=shown.get(count.queue, count.queue)) for count in counts]
-            for state, counts in by_state.items()
-        }
 
     def _read_running(self) -> list[RunningJob]:
         return self._get_database().read(lambda tx: running_jobs(tx, COUNT_CAP))

@@ -19,6 +19,7 @@ from onward.execution.interrupts import StopReason
 from onward.execution.line_tracer import thread_tracer
 from onward.execution.logs import failure_log
 from onward.execution.mode import Mode
+from onward.execution.redacted_defaults import RedactedDefaults
 from onward.execution.replay.state import drop_tracebacks
 from onward.execution.steps import direct_writes
 from onward.execution.steps.kinds import Steps
@@ -148,6 +149,8 @@ class Attempt(AttemptState):
                 claim.args, signature.annotations, inputs
             )
             if "redact" in self.options or self.task.spec.redact:
+                hidden = [*self.task.spec.redact, *self.options.get("redact", ())]
+                self.redacted_defaults = RedactedDefaults(signature.parameters, hidden, args, kwargs)
                 _ = self.secrets  # now, as the task may take a secret out of its argument and then quote it
             code_mismatches.check_parameters(signature, args, kwargs)
             if "untyped" in self.options:
@@ -189,9 +192,14 @@ class Attempt(AttemptState):
             if "replay" in self.__dict__:
                 drop_tracebacks(*self.replay.errors())
             try:
-                return encode(value, "result", hints=self.task.signature.annotations)
+                result = encode(value, "result", hints=self.task.signature.annotations)
             except UnstorableValue as refusal:
                 self.stop_reason = StopReason(Cause.RAISED, refusal, final=True)
+            else:
+                if self.redacted_defaults is not None:
+                    self._record_stored_defaults(result)
+                return result
+        self._record_stored_defaults()
         vetoed = isinstance(error, Veto) and not self._called
         stop_reason = self.stop_reason or StopReason(Cause.VETOED if vetoed else Cause.RAISED, error)
         attempt_result = self._result_for(stop_reason)
@@ -199,6 +207,13 @@ class Attempt(AttemptState):
             error, stop_reason.error, *(self.replay.errors() if "replay" in self.__dict__ else ())
         )
         return attempt_result
+
+    def _record_stored_defaults(self, result: str = "") -> None:
+        """Looks for redacted defaults in the result, and in steps that were written past the host."""
+        if self.redacted_defaults is not None and not self.stop_asked:
+            written = list(self.replay.records.values()) if "replay" in self.__dict__ else []
+            if records := self.redacted_defaults.records_for(written, result):
+                self.host.post(self.serial, records)
 
     def _result_for(self, stop_reason: StopReason) -> AttemptResult | None:
         """Builds the result of an attempt that did not succeed: suspended, vetoed, mismatched or failed."""
@@ -208,7 +223,9 @@ class Attempt(AttemptState):
         attempt_result = AttemptResult(self.claim.id, self.claim.token, cause, self.started, time.monotonic())
         if cause is Cause.RESTARTED:
             self.replay.post()
-            following = passed_secrets.next_run(self.next_arguments or "[]", self.options, self.secrets)
+            args, defaults = self.next_arguments or "[]", self.redacted_defaults
+            kept = defaults.without_unused(self.secrets, args) if defaults else self.secrets
+            following = passed_secrets.next_run(args, self.options, kept)
             return attempt_result._replace(result=following.dump())
         if error is None:
             self.replay.settle_stream()

@@ -13,6 +13,7 @@ from onward.execution.frames import awaiting_frames, running_frames, traceback_h
 from onward.execution.host import Host
 from onward.execution.interrupts import AttemptStopped, StopReason, is_unwinding, watch_user_frames
 from onward.execution.progress_and_logs import ProgressAndLogs
+from onward.execution.redacted_defaults import RedactedDefaults
 from onward.execution.replay.state import Replay, enclosing_steps
 from onward.model import redaction
 from onward.model.claims import AttemptResult, Claim, ReplayData
@@ -46,6 +47,7 @@ class AttemptState(ABC):
     thread = 0  # the identifier of the thread that runs the task's function
     next_arguments: str | None = None  # in stored form, once the task has called `ctx.restart`
     timed_out_step: tuple[str, float] | None = None  # the name and timeout of one that has left work running
+    redacted_defaults: RedactedDefaults | None = None  # once the arguments of a job that redacts are read
     _stop_count = 0  # how often `AttemptStopped` has been raised
     _main: Any = None  # the asyncio task of an async job
     _cancelled_main = False
@@ -96,12 +98,17 @@ class AttemptState(ABC):
             if hidden
             else []
         )
-        return redaction.merge_secrets([own, self.options.get("secrets", ()), self._secrets_of_relatives()])
+        defaults = self.redacted_defaults.secrets if self.redacted_defaults else []
+        passed = self.options.get("secrets", ())
+        return redaction.merge_secrets([own, defaults, passed, self._secrets_of_relatives()])
 
     def _secrets_of_relatives(self) -> list[str]:
         """Reads the redacted values that other jobs may have passed to this one, if there can be any."""
         gets_results = not self.options.keys().isdisjoint(("inputs", "undoes", "failure"))
-        if not gets_results or not any(task.spec.redact for task in self.app.tasks.values()):
+        shares_headers = self.claim.has_dependents and "headers" in self.options  # as a workflow's jobs do
+        if not (gets_results or shares_headers) or not any(
+            task.spec.redact for task in self.app.tasks.values()
+        ):
             return []
         from onward.store.queries.redaction import secrets
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from onward.model.failure import ErrorInfo
 from onward.model.records import Fence
 from onward.model.states import State
+from onward.model.task_spec import shown_queue
 
 
 class ReplayData(NamedTuple):
@@ -49,6 +50,11 @@ class Claim(NamedTuple):
         """The fence that this attempt's writes must carry."""
         return Fence(self.id, self.token, self.attempt)
 
+    @property
+    def shown_queue(self) -> str:
+        """Its queue's name without any redacted value."""
+        return shown_queue(self.queue, self.options)
+
 
 # A successful attempt: its claim, its stored result, and when it started and ended on the monotonic clock.
 # It is a plain tuple because one is built for every job, and a NamedTuple is slower to build.
@@ -81,7 +87,7 @@ class LoggedTransition(NamedTuple):
 
     job_id: str
     task: str
-    queue: str
+    queue: str  # as it is shown
     attempt: int
     state: str
     outcome: str | None = None
@@ -98,7 +104,7 @@ class FailedAttempt(NamedTuple):
 
     job_id: str
     task: str
-    queue: str
+    queue: str  # as it is shown
     attempt: int
     state: str  # the job's next one
     delay: float | None
@@ -141,6 +147,7 @@ class StoredEvent(NamedTuple):
     queue: str
     attempt: int
     error: str | None
+    shown_queue: str | None = None  # None in an event that format 1 stored
     listener: str | None = None  # in a retry: the listener that has not received the event
     listeners: str = "[]"  # in a retry: the names of all the event's listeners, as JSON
     tries: int = 0

@@ -17,13 +17,16 @@ class JobDetails(NamedTuple):
     result: str | None = None
     inputs: Sequence[str] = ()  # the stored results that its arguments refer to
     redact: Redaction | None = None  # what its task redacts now, beyond what its options name
+    secrets: Sequence[str] = ()  # the redacted values that are not in its own call, such as its relatives'
 
     def decoded(self) -> dict[str, Any]:
         """Returns the value of each of `DETAIL_FIELDS`, with the redacted arguments hidden."""
         options = load_options(self.options)
         hidden = [*options.get("redact", ()), *(self.redact or ())]
         inputs = options.get("given", self.inputs)
-        secrets = merge_secrets([secrets_in(self.args, hidden, inputs), options.get("secrets", ())])
+        secrets = merge_secrets(
+            [secrets_in(self.args, hidden, inputs), options.get("secrets", ()), self.secrets]
+        )
         redactor = Redactor(self.args, hidden, secrets, inputs=inputs)
         args, kwargs = redactor.arguments(with_inputs=True)
         return {

@@ -27,7 +27,10 @@ class Metrics:
         by_task_queue = defaultdict(list)
         for success in successes:
             claim, _, _, _ = success
-            by_task_queue[claim.task, claim.queue].append(success)
+            # Most jobs have no options, and this runs for each.
+            by_task_queue[claim.task, claim.queue if claim.options is None else claim.shown_queue].append(
+                success
+            )
         for (task, queue), group in by_task_queue.items():
             self.totals[task, queue, f"outcome:{Outcome.SUCCEEDED}"] += len(group)
             self._observe(task, queue, "duration", [ended - started for _, _, started, ended in group])

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from onward.model.states import State
-from onward.model.task_spec import GROUP_TASK, TaskSpec
+from onward.model.task_spec import GROUP_TASK, TaskSpec, shown_queue
 
 
 class Key(NamedTuple):
@@ -43,6 +43,11 @@ class JobTemplate(NamedTuple):
     def is_plain(self) -> bool:
         """Whether it sets nothing beyond its task, queue, priority and options."""
         return self[_FIRST_FEATURE_FIELD:] == _NO_FEATURES
+
+    @property
+    def shown_queue(self) -> str:
+        """Its queue's name without any redacted value."""
+        return shown_queue(self.queue, self.options)
 
     def due_at(self, now: float) -> float:
         """Returns when a job that is enqueued at `now` is due."""

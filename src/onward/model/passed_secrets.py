@@ -6,13 +6,15 @@ values that it repeats, which it stores in plain text anyway.
 
 import json
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from onward.model.new_jobs import NewJob, Submission
-from onward.model.redaction import merge_secrets
+from onward.model.redaction import merge_secrets, secrets_in
 from onward.model.task_spec import JobOptions, dump_options, load_options
 
 MAX_KEPT_LENGTH = 2000  # in characters, of the secrets that a restart keeps without finding them
+MAX_SHARED_CALLS = 200  # the calls of a new workflow whose secrets are looked for in its others
 
 
 class NextRun(NamedTuple):
@@ -45,6 +47,27 @@ def next_run(args: str, options: JobOptions, secrets: Sequence[str]) -> NextRun:
     kept.pop("secrets", None)
     kept.pop("given", None)
     return NextRun(args, _repeated(secrets, args, dump_options(kept)))
+
+
+def may_hold_secrets(options: str | None) -> bool:
+    """A quick test of a job's stored options, which spares most jobs all the rest."""
+    return options is not None and ('"redact":' in options or '"secrets":' in options)
+
+
+def secrets_of_call(stored_options: str | None, args: str) -> list[str]:
+    """Returns the secrets in one call's stored options and arguments."""
+    options = load_options(stored_options)
+    return merge_secrets([secrets_in(args, options.get("redact", [])), options.get("secrets", ())])
+
+
+def secrets_among(new: Submission) -> list[str]:
+    """Returns the secrets that the calls of a new workflow share. A single job has none to share."""
+    if isinstance(new, NewJob):
+        return []
+    calls = [(job.template.options, job.args) for job in new.jobs]
+    calls += [(call.options, call.args) for _, call in (*new.undos, *new.handlers)]
+    holders = (call for call in calls if may_hold_secrets(call[0]))
+    return merge_secrets(secrets_of_call(*call) for call in islice(holders, MAX_SHARED_CALLS))
 
 
 def with_repeated_secrets(new: Submission, secrets: Sequence[str]) -> Submission:

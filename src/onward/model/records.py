@@ -35,6 +35,7 @@ class RecordKind(StrEnum):
     FAILURE = "failure"  # where the job last failed
     START = "start"  # whether the code of a job with `expires` has begun
     RESOLUTION = "resolution"  # a person said whether a step in doubt took effect
+    SECRET = "secret"  # the default of a redacted parameter, which the job has stored in another value
     MISMATCH = "mismatch"  # the job waits for a worker whose code fits it
 
 

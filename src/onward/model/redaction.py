@@ -87,12 +87,27 @@ def secrets_in(stored_args: str, redaction: Redaction, inputs: Sequence[str] = (
     return text_forms(named_arguments(*readable_arguments(stored_args, inputs), redaction))
 
 
+def hides_an_input(stored_args: str, redaction: Redaction) -> bool:
+    """Returns whether a redacted argument may refer to the result of another job."""
+    try:
+        return '"output"' in json.dumps(named_arguments(*stored_arguments(stored_args), redaction))
+    except UnreadableValue:
+        return False
+
+
 def merge_secrets(lists: Iterable[Iterable[str]]) -> list[str]:
     """Returns several results of `text_forms` as one."""
     merged = set[str]().union(*lists)
     if "" in merged or len(merged) > MAX_SECRETS:
         return [""]
     return sorted(merged, key=len, reverse=True)
+
+
+def require_whole(name: str, what: str) -> str:
+    """Refuses a name that was taken from a list with a part hidden, as an action on it would reach no job."""
+    if HIDDEN in name:
+        raise ValueError(f"{name!r} has a redacted value hidden in it. Give the {what}'s whole name")
+    return name
 
 
 def _hides_position(redaction: Redaction, index: int) -> bool:

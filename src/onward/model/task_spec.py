@@ -34,6 +34,7 @@ class JobOptions(TypedDict, total=False):
     # How it is shown, found and traced.
     redact: Redaction  # the arguments to hide
     secrets: list[str]  # redacted values of the job that enqueued it, which this job repeats
+    shown_queue: str  # its queue's name without the redacted values in it, if there are any
     labels: list[str]
     trace: dict[str, str]  # the OpenTelemetry context of whoever enqueued it
 
@@ -77,7 +78,8 @@ _JSON_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("redact", "secrets", "labels", "given"), list),
     "run": int,
     **dict.fromkeys(
-        ("lock", "tenant", "workflow_lock", "exclusive", "undoes", "schedule", "schedule_id"), str
+        ("lock", "tenant", "shown_queue", "workflow_lock", "exclusive", "undoes", "schedule", "schedule_id"),
+        str,
     ),
 }
 
@@ -100,6 +102,13 @@ def load_options(text: str | None) -> JobOptions:
     except (ValueError, RecursionError, AttributeError):
         return NO_OPTIONS
     return cast(JobOptions, options) if fits else NO_OPTIONS
+
+
+def shown_queue(queue: str, stored_options: str | None) -> str:
+    """A job's queue as logs, metrics, traces and listeners get it. See `model/shown_queues.py`."""
+    if stored_options is None or '"shown_queue":' not in stored_options:
+        return queue
+    return load_options(stored_options).get("shown_queue", queue)
 
 
 def may_have_option_sql(column: str, name: str) -> str:

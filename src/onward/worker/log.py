@@ -62,7 +62,9 @@ class WorkerLog:
 
     def still_running(self, claim: Claim) -> None:
         """Logs that a job is running."""
-        self.transitions(LoggedTransition(claim.id, claim.task, claim.queue, claim.attempt, State.RUNNING))
+        self.transitions(
+            LoggedTransition(claim.id, claim.task, claim.shown_queue, claim.attempt, State.RUNNING)
+        )
 
     def succeeded(self, successes: list[Success]) -> None:
         """Logs jobs that succeeded, as `transitions` would, but fast enough for many thousands a second."""
@@ -71,7 +73,7 @@ class WorkerLog:
                 LoggedTransition(
                     claim.id,
                     claim.task,
-                    claim.queue,
+                    claim.shown_queue,
                     claim.attempt,
                     State.SUCCEEDED,
                     Outcome.SUCCEEDED,

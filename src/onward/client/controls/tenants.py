@@ -5,13 +5,18 @@ from uuid import UUID
 
 from onward.client.aio import async_version
 from onward.client.controls.base import PAGE_SIZE, Control, require_seen
+from onward.model.redaction import require_whole
 from onward.model.tenants import TenantInfo, checked_name, checked_weight
 from onward.store.concurrency import tenants
 from onward.store.db.transaction import Transaction
 from onward.store.jobs.unit_of_work import UnitOfWork
-from onward.store.queries.controls.tenants import describe, oldest_due_by_name
+from onward.store.queries.controls.tenants import describe, oldest_due_by_name, shown
 
 TenantName = str | int | UUID
+
+
+def _whole_name(name: TenantName) -> str:
+    return require_whole(checked_name(name), "tenant")
 
 
 class Tenants(Control):
@@ -22,7 +27,7 @@ class Tenants(Control):
 
         With `if_version`, it raises `InvalidState` unless that is the present weight, as text.
         """
-        tenant, weight = checked_name(name), checked_weight(weight)
+        tenant, weight = _whole_name(name), checked_weight(weight)
 
         def work(jobs: UnitOfWork) -> None:
             earlier, paused = tenants.lock_settings(jobs.tx, tenant)
@@ -36,12 +41,12 @@ class Tenants(Control):
 
         A paused tenant still gets new jobs, and those that are running finish.
         """
-        tenant = checked_name(name)
+        tenant = _whole_name(name)
         return self._change(lambda jobs: tenants.set_paused(jobs, tenant, True))
 
     def resume(self, name: TenantName) -> bool:
         """Lets workers start a tenant's jobs again. Returns False if it was not paused."""
-        tenant = checked_name(name)
+        tenant = _whole_name(name)
         return self._change(lambda jobs: tenants.set_paused(jobs, tenant, False))
 
     def get(self, name: TenantName) -> TenantInfo:
@@ -50,11 +55,14 @@ class Tenants(Control):
         return self._app.database.read(lambda tx: describe(tx, [tenant]))[0]
 
     def list(self) -> builtins.list[TenantInfo]:
-        """Describes the tenants that have due or running jobs, a weight or a pause, in order of name."""
+        """Describes the tenants that have due or running jobs, a weight or a pause, in order of name.
+
+        A redacted value that is part of a name is hidden.
+        """
 
         def read(tx: Transaction, after: str) -> dict[str, TenantInfo]:
             names = [*oldest_due_by_name(tx, after, PAGE_SIZE)]
-            return dict(zip(names, describe(tx, names), strict=True))
+            return dict(zip(names, shown(tx, names), strict=True))
 
         return self._read_pages(read)
 

@@ -19,7 +19,7 @@ from onward.store.db.transaction import Transaction
 from onward.store.engine import admin
 from onward.store.jobs import copies
 from onward.store.jobs.undelivered_events import EventAction
-from onward.store.queries import undelivered_events
+from onward.store.queries import messages, undelivered_events
 from onward.store.queries.redaction.redactors import redactor_of, unredacted_step_name
 from onward.store.schedules import admin as schedule_admin
 from onward.store.schedules import backfill
@@ -87,7 +87,8 @@ class SeenJob(Job[Any]):
 
     def why_not_accepted(self, name: str) -> str:
         """Says why `signal` has returned False."""
-        if name in self.info().signals:
+        stored = self.stored_name(name)
+        if self._app.database.read(lambda tx: messages.has_signal(tx, self.id, stored)):
             return f"job {self.id} already has a signal {name!r}, and the first one wins"
         return f"job {self.id} has stopped waiting for {name!r}, so the signal came too late"
 

@@ -60,7 +60,7 @@ class Telemetry:
     def enqueueing(self, submissions: Sequence[Submission]) -> Iterator[Sequence[Submission]]:
         """Traces an enqueue, and yields the submissions with this span's context in each job's options."""
         templates = (job.template for new in submissions for job in new.members)
-        job_counts = Counter((t.queue, t.task) for t in templates if t.task != GROUP_TASK)
+        job_counts = Counter((t.shown_queue, t.task) for t in templates if t.task != GROUP_TASK)
         queue, task = _only({queue for queue, _ in job_counts}), _only({task for _, task in job_counts})
         attributes, began, failure = conventions.attributes("send", queue, task), time.monotonic(), {}
         span = self.tracer.start_span(
@@ -123,13 +123,13 @@ class _TracedAttempt:
 
     def __init__(self, telemetry: Telemetry, attempt: "RunningAttempt") -> None:
         self._telemetry, self._attempt, claim = telemetry, attempt, attempt.claim
-        self._attributes = conventions.attributes("process", claim.queue, attempt.task.name)
+        self._attributes = conventions.attributes("process", claim.shown_queue, attempt.task.name)
         self._steps: dict[int, Span] = {}
         self._ended = threading.Lock()
         origin = propagation.origin(claim.options)
         sent = trace.get_current_span(origin).get_span_context()
         self.span = telemetry.tracer.start_span(
-            conventions.span_name("process", claim.queue),
+            conventions.span_name("process", claim.shown_queue),
             origin,
             SpanKind.CONSUMER,
             self._attributes | {conventions.JOB_ID: claim.id, "onward.attempt": claim.attempt},

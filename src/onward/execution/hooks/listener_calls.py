@@ -23,7 +23,8 @@ UNKNOWN_LISTENER = "unknown"  # the event was stored for a listener that this co
 
 def calls_for(app: "App", stored_events: Sequence[StoredEvent]) -> list["EventCalls"]:
     """Returns the calls for each event of a batch. Their jobs are read together, if a listener needs them."""
-    reader = DetailsReader(app.database, (event.job_id for event in stored_events if event.job_id))
+    job_ids = [event.job_id for event in stored_events if event.job_id]
+    reader = DetailsReader(app.database, job_ids, any(task.spec.redact for task in app.tasks.values()))
     return [EventCalls(app, stored_event, reader) for stored_event in stored_events]
 
 
@@ -99,7 +100,8 @@ class EventCalls:
         try:
             hook = hook._replace(fn=self._app.listeners.for_stored_event(hook.fn))
             # Each call gets an event of its own, so that what it reads is freed when it returns.
-            event = with_details(self._event, self._read_details)
+            shown_queue = self.stored_event.shown_queue or self._event.queue
+            event = with_details(self._event, shown_queue, self._read_details)
             call_listener(hook, event, self._app.listeners.run_on_lifespans_loop)
         except (Exception, SystemExit) as error:
             return self._redacted(error)

@@ -38,8 +38,14 @@ async def _call_in_middleware(
     listeners, claim = attempt.app.listeners, attempt.claim
     event = with_details(
         Event("starting", claim.id, attempt.task.name, claim.queue, claim.attempt),
+        claim.shown_queue,
         lambda: JobDetails(
-            claim.args, claim.options, None, attempt.replay_data.inputs, attempt.task.spec.redact
+            claim.args,
+            claim.options,
+            None,
+            attempt.replay_data.inputs,
+            attempt.task.spec.redact,
+            attempt.secrets,
         ),
     )
     if is_async:

@@ -43,7 +43,9 @@ def log_attempt(
     claim, task, delay = attempt.claim, attempt.task.name, result.delay
     state = State.IN_DOUBT if result.cause is Cause.DOUBT else State.FAILED if delay is None else State.QUEUED
     log_failure(
-        FailedAttempt(claim.id, task, claim.queue, claim.attempt, state, delay, result.summary, False, error),
+        FailedAttempt(
+            claim.id, task, claim.shown_queue, claim.attempt, state, delay, result.summary, False, error
+        ),
         None if attempt.secrets or unlogged else raised,  # the variables in its frames would show them
         arguments,
     )

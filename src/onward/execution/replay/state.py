@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Protocol, cast
 
 from onward.execution.host import HostedAttempt
 from onward.execution.interrupts import is_unwinding
+from onward.execution.redacted_defaults import RedactedDefaults
 from onward.execution.replay.call_log import CallLog
 from onward.execution.replay.call_order import CallOrder
 from onward.execution.replay.calls import RecordedCall, RecordKey
@@ -31,6 +32,7 @@ class _ReplayingAttempt(HostedAttempt, Protocol):
     """What `Replay` needs of its attempt."""
 
     options: JobOptions
+    redacted_defaults: RedactedDefaults | None
 
     @property
     def replay_data(self) -> ReplayData:
@@ -189,6 +191,8 @@ class Replay:
         if self._stream is not None:
             everything += self._stream.records_with(everything, enclosing_steps.get())
         self.remember(everything)
+        if (defaults := self._attempt.redacted_defaults) is not None:
+            everything += defaults.records_for(everything)
         return everything, number
 
     def settle_stream(self) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from onward.client import tracing
 from onward.execution.attempt_state import AttemptState
 from onward.model.errors import DatabaseUnavailable
-from onward.model.new_jobs import StoredJobId, Submission, newly_stored
+from onward.model.new_jobs import StoredJobId, Submission
 from onward.model.records import Record, RecordStatus
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import insert, records
@@ -114,7 +114,7 @@ def spawn(attempt: AttemptState, spawns: Sequence[tuple[Record, Submission]]) ->
     telemetry = tracing.telemetry()
     with telemetry.enqueueing(submissions) if telemetry else nullcontext(submissions) as traced:
         outcomes = retry_through_outage(attempt, work)
-    attempt.app.listeners.notify_enqueued(newly_stored(submissions, [job for _, job in outcomes]))
+    attempt.app.listeners.notify_enqueued(submissions, [job for _, job in outcomes])
     return [(record, job.duplicate) for record, job in outcomes]
 
 

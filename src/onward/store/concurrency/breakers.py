@@ -84,12 +84,15 @@ class BreakerUpdate:
         for job in jobs.load(job_id for job_id, _ in self._failures):
             result, spec = self._failures.get((job.id, job.token)), self._breaker_of(job.task)
             if result is not None and spec is not None and job.state is State.RUNNING:
-                event = NewEvent("", job.id, job.task, job.queue, job.attempt, dump_error(result.error))
+                error = dump_error(result.error)
+                event = NewEvent("", job.id, job.task, job.queue, job.attempt, error, job.shown_queue)
                 report = BreakerReport(*result.breaker or ())
                 endings.append(_Ending(result.ended or 0.0, report, spec, event, (job, result)))
         for claim, given, at in self._successes:
             if (spec := self._breaker_of(claim.task)) is not None:
-                event = NewEvent("", claim.id, claim.task, claim.queue, claim.attempt, None)
+                event = NewEvent(
+                    "", claim.id, claim.task, claim.queue, claim.attempt, None, claim.shown_queue
+                )
                 endings.append(
                     _Ending(at, BreakerReport(given.gate, given.is_probe, False), spec, event, None)
                 )

@@ -163,7 +163,9 @@ def _park(jobs: UnitOfWork, job: JobRow, wait: _CodeWait, failure: AttemptResult
     state.park(jobs, job, code_gates.gate_for(job.task, job.queue, wait.causes), until)
     if is_new:
         summary = f"for a worker whose code fits, for up to an hour: {failure.summary}"
-        jobs.changes.append(LoggedTransition(job.id, job.task, job.queue, 0, job.state, summary=summary))
+        jobs.changes.append(
+            LoggedTransition(job.id, job.task, job.shown_queue, 0, job.state, summary=summary)
+        )
     value = code_gates.record_value(wait.causes, failure.error.message if failure.error else "")
     return (
         job.id,

@@ -102,7 +102,7 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
                 LoggedTransition(
                     job.id,
                     job.task,
-                    job.queue,
+                    job.shown_queue,
                     job.attempt,
                     transition.state,
                     transition.outcome,

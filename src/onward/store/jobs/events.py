@@ -14,7 +14,7 @@ from onward.store.db.transaction import Row, Transaction
 from onward.store.jobs import task_specs
 from onward.store.jobs.unit_of_work import UnitOfWork
 
-_COLUMNS = "id, kind, job_id, task, queue, attempt, error"
+_COLUMNS = "id, kind, job_id, task, queue, attempt, error, shown_queue"
 _MAX_CLAIMED = 100
 # For the events of jobs that were loaded without their large errors.
 _COPY_ERRORS = """
@@ -32,26 +32,34 @@ class NewEvent(NamedTuple):
     queue: str
     attempt: int
     error: str | None
+    shown_queue: str | None = None  # the name without any redacted value. `queue` chooses the listeners
 
 
 def store_for(jobs: UnitOfWork) -> None:
     """Stores the events that a unit of work has gathered."""
     happened, jobs.events = jobs.events, []
-    store(jobs.tx, [(kind, job.id, job.task, job.queue, job.attempt, job.error) for kind, job in happened])
+    store(
+        jobs.tx,
+        [
+            (kind, job.id, job.task, job.queue, job.attempt, job.error, job.shown_queue)
+            for kind, job in happened
+        ],
+    )
 
 
 def store(tx: Transaction, happened: Sequence[Row]) -> None:
     """Stores those events that have a listener. Each is given as the fields of a `NewEvent`."""
     if not happened:
         return
-    new = list(map(NewEvent._make, happened))
+    new = [NewEvent(*fields) for fields in happened]
     specs = task_specs.load(tx, {event.task for event in new})
     insert(tx, [event for event in new if event.task in specs and event.kind in specs[event.task].events])
 
 
 def enqueued(job: NewJob) -> NewEvent:
     """Returns a job's "enqueued" event."""
-    return NewEvent("enqueued", job.id, job.template.task, job.template.queue, 0, None)
+    template = job.template
+    return NewEvent("enqueued", job.id, template.task, template.queue, 0, None, template.shown_queue)
 
 
 def insert(tx: Transaction, wanted: Sequence[NewEvent]) -> None:

@@ -114,7 +114,9 @@ def cancel(jobs: UnitOfWork, job: JobRow, reason: str, cause: JobRow | None = No
     """Cancels a job whose code is not running, and logs that. `cause` is as for `request_cancel`."""
     confirm_cancel(jobs, job)
     request_cancel(jobs, job, reason, cause)
-    jobs.changes.append(LoggedTransition(job.id, job.task, job.queue, job.attempt, job.state, summary=reason))
+    jobs.changes.append(
+        LoggedTransition(job.id, job.task, job.shown_queue, job.attempt, job.state, summary=reason)
+    )
 
 
 def retry(jobs: UnitOfWork, job: JobRow) -> None:

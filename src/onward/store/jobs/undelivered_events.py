@@ -22,7 +22,7 @@ EventAction = Literal["resend", "discard"]
 
 RETRY_BATCH_SIZE = 20
 
-_EVENT_COLUMNS = "id, kind, job_id, task, queue, attempt, error"
+_EVENT_COLUMNS = "id, kind, job_id, task, queue, attempt, error, shown_queue"
 _AWAITS_RETRY = "retry_at IS NOT NULL AND worker IS NULL"
 _FIRST_RETRY = (
     f"(SELECT retry_at FROM onward_undelivered WHERE task = t.name AND isolated = {{}} AND {_AWAITS_RETRY} "
@@ -80,6 +80,7 @@ def record(tx: Transaction, worker: str, results: Sequence[DeliveryResult]) -> N
                 stored_event.queue,
                 stored_event.attempt,
                 stored_event.error,
+                stored_event.shown_queue,
             )
             retry_state = tries, call.error or last_error, since, retry_at, int(call.isolate)
             rows.append(

@@ -80,6 +80,11 @@ class JobRow:
         return "undoes" in self.options
 
     @property
+    def shown_queue(self) -> str:
+        """Its queue's name without any redacted value."""
+        return self.options.get("shown_queue", self.queue)
+
+    @property
     def failure(self) -> Failure:
         """Why this failed or cancelled job has no result, as a handler or a group is told."""
         failed = self.state is State.FAILED or self.blame is not None

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from onward.model.ids import first_id_at
 from onward.model.records import REPLAYED_KINDS, Record
-from onward.model.task_spec import load_options
+from onward.model.task_spec import dump_options, load_options
 from onward.store.db.database import Database
 from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import records
+from onward.store.queries.redaction import secrets
 from onward.store.schedules import scheduler
 from onward.store.workflows import dependencies
 
@@ -92,8 +93,11 @@ def _load(tx: Transaction, ids: list[str]) -> list[History]:
     inputs = dependencies.inputs_of(tx, [job.id for job in jobs if options[job.id].get("inputs")])
     schedules = {given["schedule_id"] for given in options.values() if "schedule_id" in given}
     previous = scheduler.previous_results(tx, list(schedules))
+    for job_id, defaults in secrets.ask_stored_defaults(tx, list(options))().items():
+        options[job_id] = {**options[job_id], "secrets": [*options[job_id].get("secrets", ()), *defaults]}
     return [
         job._replace(
+            options=dump_options(options[job.id]) or job.options,
             inputs=inputs.get(job.id, ()),
             previous_result=previous.get(options[job.id].get("schedule_id", "")),
             records=recorded[job.id],

@@ -5,31 +5,33 @@ from collections.abc import Iterable
 
 from onward.model.job_details import JobDetails
 from onward.store.db.database import Database
-from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Transaction
+from onward.store.payloads import whole
+from onward.store.payloads.inline import INPUT_SIZES
+from onward.store.queries.redaction import secrets
 from onward.store.workflows import dependencies
 
 MAX_BYTES_AHEAD = 4 * 1024 * 1024  # how much one read takes beyond the job that was asked for
 
-# Stored values and options are ASCII, so SQLite's count of characters is one of bytes.
-_SIZE_FUNCTION = {Dialect.SQLITE: "length", Dialect.POSTGRES: "octet_length"}
-_SIZES = """
-SELECT id, {size}(args) + coalesce({size}(options), 0) + coalesce({size}(result), 0), (
-    SELECT sum({size}(p.result)) FROM onward_edges e JOIN onward_jobs p ON p.id = e.parent
-    WHERE e.child = j.id AND e.position >= 0
-) FROM onward_jobs j WHERE id IN (?ids)
+_SIZES = f"""
+SELECT id, octet_length(args) + coalesce(octet_length(options), 0) + coalesce(octet_length(result), 0),
+    (SELECT coalesce(sum(size), 0) FROM ({INPUT_SIZES}) inputs)
+FROM onward_jobs j WHERE id IN (?ids)
 """
 
 
 class DetailsReader:
     """Gives the details of jobs that will be asked for roughly in the order of `job_ids`.
 
-    It reads nothing until it is asked, and holds only what it read last. Several threads may use it.
+    It reads nothing until it is asked, and holds only what it read last. Several threads may use it. With
+    `with_secrets` it also finds the redacted values that other jobs may have passed to each.
     """
 
-    def __init__(self, database: Database, job_ids: Iterable[str]) -> None:
+    def __init__(self, database: Database, job_ids: Iterable[str], with_secrets: bool) -> None:
         self._database, self._job_ids = database, list(dict.fromkeys(job_ids))
+        self._with_secrets = with_secrets
         self._sizes: dict[str, int] = {}
+        self._with_inputs: set[str] = set()  # the jobs whose inputs are to be read
         self._loaded: dict[str, JobDetails] = {}
         self._lock = threading.Lock()
 
@@ -43,20 +45,27 @@ class DetailsReader:
 
     def _read_from(self, tx: Transaction, job_id: str) -> dict[str, JobDetails]:
         """Reads one job, and as many of those after it as fit."""
-        later = self._job_ids[self._job_ids.index(job_id) + 1 :]
-        if later and not self._sizes:
-            rows = tx.query(_SIZES.format(size=_SIZE_FUNCTION[tx.dialect]), self._job_ids)
-            self._sizes = {found: own + int(of_inputs or 0) for found, own, of_inputs in rows}
+        if not self._sizes:
+            self._measure(tx)
         chosen, room = [job_id], MAX_BYTES_AHEAD
-        for other in later:
+        for other in self._job_ids[self._job_ids.index(job_id) + 1 :]:
             if (room := room - self._sizes.get(other, 0)) < 0:
                 break
             chosen.append(other)
-        rows = tx.query(
-            "SELECT id, args, options, result, workflow FROM onward_jobs WHERE id IN (?ids)", chosen
-        )
-        inputs = dependencies.inputs_of(tx, [found for found, *_, workflow in rows if workflow is not None])
+        rows = tx.query("SELECT id, args, options, result FROM onward_jobs WHERE id IN (?ids)", chosen)
+        inputs = dependencies.inputs_of(tx, [each for each in chosen if each in self._with_inputs])
+        hidden = secrets.load_hidden(tx, chosen) if self._with_secrets else {}
         return dict.fromkeys(chosen, JobDetails()) | {
-            found: JobDetails(args, options, result, inputs.get(found, ()))
-            for found, args, options, result, _ in rows
+            found: JobDetails(
+                args, options, result, inputs.get(found, ()), None, hidden.get(found, secrets.NOTHING).secrets
+            )
+            for found, args, options, result in rows
         }
+
+    def _measure(self, tx: Transaction) -> None:
+        """Finds each job's size. Inputs that are too large for the job itself are left unread here too."""
+        for job_id, own, of_inputs in tx.query(_SIZES, self._job_ids):
+            self._sizes[job_id] = own
+            if 0 < of_inputs <= whole.MAX_BYTES:
+                self._sizes[job_id] += int(of_inputs)
+                self._with_inputs.add(job_id)

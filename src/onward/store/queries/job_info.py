@@ -19,6 +19,7 @@ from onward.model.task_spec import GROUP_TASK, JobOptions, load_options
 from onward.model.tenants import NAMELESS, of_options
 from onward.store.concurrency import tenants
 from onward.store.concurrency.gates import whole_of
+from onward.store.db import sizes
 from onward.store.db.transaction import Row, Transaction
 from onward.store.jobs import code_gates
 from onward.store.queries import messages
@@ -37,7 +38,28 @@ RecordColumns = namedtuple(
 )
 SELECT_ATTEMPTS = "SELECT job_id, number, outcome, started_at, ended_at, worker, error FROM onward_attempts"
 
+_ROW_BYTES = 200  # what a record, an attempt or a message counts as beyond its text
+_SIZE_OF_ROWS = f"""(
+    SELECT coalesce(sum(size), 0) FROM (
+        SELECT {_ROW_BYTES} + coalesce({{}}, 0) AS size FROM {{}} WHERE job_id = j.id
+        LIMIT {sizes.PAGE_BYTES // _ROW_BYTES + 1}
+    ) first_rows
+)"""
+_SIZES = f"""
+SELECT id, octet_length(args) + coalesce(octet_length(options), 0) + coalesce(octet_length(result), 0)
+    + coalesce(octet_length(error), 0) + {_SIZE_OF_ROWS.format("octet_length(value)", "onward_records")}
+    + {_SIZE_OF_ROWS.format("octet_length(error)", "onward_attempts")}
+    + {_SIZE_OF_ROWS.format("size", "onward_messages")}
+FROM onward_jobs j WHERE id IN (?ids)
+"""
+
 _FOR_TENANT = "its tenant {!r} to be resumed"
+
+
+def in_pages(tx: Transaction, ids: list[str]) -> list[list[str]]:
+    """Splits ids, in their order, into lists for which `load_job_info` reads a few MiB, or else one job."""
+    found = {job_id: int(size) for job_id, size in tx.query(_SIZES, ids)} if len(ids) > 1 else {}
+    return list(sizes.in_pages((job_id, found.get(job_id, 0)) for job_id in ids))
 
 
 def load_job_info(tx: Transaction, ids: list[str]) -> list[JobInfo]:

@@ -194,11 +194,13 @@ def _add_keys(tx: Transaction, specs: dict[str, TaskSpec], uses: list[tuple[Limi
             # Each task that shares a limit has the argument in a place of its own.
             for own in specs[job.task].gates:
                 if (own.option, own.name) == (limit.option, limit.name):
-                    use.key = key_in(job, own)
+                    use.key = key_in(job, specs[job.task], own)
 
 
-def key_in(job: JobSummary, limit: LimitSpec | BreakerSpec) -> Any:
+def key_in(job: JobSummary, task: TaskSpec, limit: LimitSpec | BreakerSpec) -> Any:
     """Returns a job's `per` argument, redacted, or None if its arguments are too large to list."""
+    if any(name == limit.per for name, _ in task.redact):  # so that its default is hidden too
+        return HIDDEN
     if job.args is None or job.kwargs is None:
         return None
     if limit.position is not None and limit.position < len(job.args):

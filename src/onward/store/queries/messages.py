@@ -129,6 +129,12 @@ def status(tx: Transaction, job_id: str) -> JobStatus:
     return JobStatus(State(state), attempt, None if progress is None else Progress(*json.loads(progress)))
 
 
+def has_signal(tx: Transaction, job_id: str, name: str) -> bool:
+    """Whether a job has been sent a signal of this name."""
+    sql = "SELECT 1 FROM onward_records WHERE job_id = ? AND kind = 'signal' AND name = ?"
+    return bool(tx.query(sql, job_id, name))
+
+
 def progress_of(stored: str | None, redactor: Redactor) -> Progress | None:
     """Reads the value of a job's progress record."""
     if stored is None:

@@ -13,6 +13,7 @@ from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
 from onward.store.queries.counts import TOTAL_ONLY_STATES, TaskQueueCount, count_by_task_queue
 from onward.store.queries.indexes import state_is
+from onward.store.queries.redaction import shown_names
 from onward.store.queries.workers import live_workers, paused_queues
 
 _COUNTED_STATES = tuple(state for state in State if state not in TOTAL_ONLY_STATES)
@@ -28,9 +29,9 @@ class RunningTaskQueue(NamedTuple):
 
 
 def queues(tx: Transaction) -> list[QueueInfo]:
-    """Describes every queue, with exact counts."""
+    """Describes every queue, with exact counts, and with redacted values hidden in its name."""
     counts = {state: count_by_task_queue(tx, state) for state in _COUNTED_STATES}
-    return describe_queues(tx, counts, task_specs.load_all(tx).values())
+    return describe_queues(tx, shown_names.in_counts(tx, counts), task_specs.load_all(tx).values())
 
 
 def describe_queues(
@@ -87,4 +88,6 @@ def rate_limited_task_queues(tx: Transaction) -> list[tuple[str, str]]:
         "SELECT {} FROM onward_jobs WHERE gate = g.name ORDER BY priority DESC, tenant, due_at, id LIMIT 1"
     )
     columns = f"({first.format('task')}), ({first.format('queue')})"
-    return tx.query(f"SELECT {columns} FROM onward_gates g WHERE check_at IS NOT NULL AND {_IS_NO_BREAKER}")
+    return tx.query(
+        f"SELECT DISTINCT {columns} FROM onward_gates g WHERE check_at IS NOT NULL AND {_IS_NO_BREAKER}"
+    )

@@ -13,6 +13,7 @@ from onward.model.info import Progress
 from onward.model.redaction import Redactor
 from onward.model.states import State, job_version
 from onward.model.task_spec import load_options
+from onward.store.db import sizes
 from onward.store.db.transaction import Transaction
 from onward.store.queries.messages import progress_of
 from onward.store.queries.redaction import shown_names
@@ -92,7 +93,7 @@ def load_summaries(tx: Transaction, ids: list[str]) -> list[JobSummary]:
     errors = {row.id: error_from_head(row.error_head) for row in rows}
     # The whole error is read before it is redacted, because the head may end in the middle of a secret.
     if with_secrets := [row.id for row in rows if row.error_head and redactors[row.id].secrets]:
-        for job_id, text in tx.query("SELECT id, error FROM onward_jobs WHERE id IN (?ids)", with_secrets):
+        for job_id, text in sizes.read_each(tx, "error", with_secrets):
             error = load_error(text)
             message = redactors[job_id].text(error.message) if error else ""
             errors[job_id] = error and ErrorInfo(error.type, message[:ERROR_HEAD_LENGTH])

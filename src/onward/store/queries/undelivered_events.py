@@ -68,7 +68,7 @@ def list_events(
     tx: Transaction, listener: str | None, before: str | None, limit: int
 ) -> list[UndeliveredEvent]:
     """Returns the newest `limit` events below `before`, of one listener or of all."""
-    columns = ", ".join(_EventColumns._fields)
+    columns = ", ".join(_EventColumns._fields).replace("queue", "coalesce(shown_queue, queue)")
     rows = [_EventColumns(*row) for row in _newest(tx, columns, listener, before, limit)]
     # Errors are redacted before they are stored, but `redact` may have named an argument only later.
     redactors = redactors_of(tx, [row.job_id for row in rows if row.job_id])

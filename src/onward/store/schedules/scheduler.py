@@ -158,10 +158,9 @@ def start(tx: Transaction, plans: Sequence[tuple[ScheduleRow, list[Firing]]]) ->
             gaps.append(Gap(row.id, to_micros(firing.since or firing.slot), to_micros(firing.slot)))
         if firing.missed:
             message = f"schedule {row.name!r} missed {utc(firing.slot):%Y-%m-%d %H:%M:%S} UTC: {skipped}"
-            queue = load_call(row.call, {}).members[-1].template.queue
-            missed.append(
-                ("missed", None, row.task, queue, 0, dump_error(ErrorInfo("ScheduleMissed", message)))
-            )
+            last = load_call(row.call, {}).members[-1].template
+            error = dump_error(ErrorInfo("ScheduleMissed", message))
+            missed.append(("missed", None, row.task, last.queue, 0, error, last.shown_queue))
         if row.firings % HISTORY_SIZE == 0:
             tx.execute_later(_TRIM_HISTORY, row.id, row.firings - HISTORY_SIZE, row.id)
         if row.firings % TRIM_GAPS_EVERY == 0:

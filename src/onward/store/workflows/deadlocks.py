@@ -380,7 +380,7 @@ def _fail_one(jobs: UnitOfWork, graph: _WaitGraph, cycle: list[WaitNode]) -> Non
         LoggedTransition(
             job.id,
             job.task,
-            job.queue,
+            job.shown_queue,
             job.attempt,
             job.state,
             summary=summary,

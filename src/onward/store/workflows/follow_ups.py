@@ -11,7 +11,7 @@ from typing import NamedTuple
 from onward.model.new_jobs import FollowUp
 from onward.model.records import RecordKind
 from onward.model.states import State
-from onward.model.task_spec import JobOptions, dump_options, load_options
+from onward.model.task_spec import JobOptions, dump_options, load_options, shown_queue
 from onward.model.values import MAX_BYTES
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import events, insert, state
@@ -153,6 +153,12 @@ def start(jobs: UnitOfWork, rows: list[NewJobRow]) -> None:
     """Inserts the jobs, and wakes those that wait for no other."""
     labels = [(label, row.id) for row in rows for label in load_options(row.options).get("labels", ())]
     insert.insert_rows(jobs.tx, rows, labels)
-    events.store(jobs.tx, [("enqueued", row.id, row.task, row.queue, 0, None) for row in rows])
+    events.store(
+        jobs.tx,
+        [
+            ("enqueued", row.id, row.task, row.queue, 0, None, shown_queue(row.queue, row.options))
+            for row in rows
+        ],
+    )
     for job in jobs.load(row.id for row in rows if not row.pending):
         state.wake(jobs, job)

@@ -109,6 +109,7 @@ CREATE TABLE onward_undelivered (
     job_id {id},
     task {name} NOT NULL,
     queue TEXT NOT NULL,
+    shown_queue TEXT,
     attempt INTEGER NOT NULL,
     listener {name} NOT NULL,
     tries INTEGER NOT NULL,
@@ -127,6 +128,8 @@ CREATE INDEX onward_undelivered_listener ON onward_undelivered (listener, id);
 -- Pruning keeps the jobs whose events wait, since listeners read their arguments.
 CREATE INDEX onward_undelivered_job ON onward_undelivered (job_id);
 CREATE INDEX onward_events_job ON onward_events (job_id);
+-- The queue's name without any redacted value.
+ALTER TABLE onward_events ADD COLUMN shown_queue TEXT;
 """
 
 _DASHBOARD = """

@@ -102,7 +102,7 @@ def _describe(
         if (job := jobs.get(samples.get(circuit.gate, ""))) is not None:
             for task in tasks.get(circuit.name, ()):
                 if task.breaker is not None and job.task in (task.name, *task.aliases):
-                    key = key_in(job, task.breaker)
+                    key = key_in(job, task, task.breaker)
         if key is None and circuit.gate != gates.BREAKER + circuit.name:
             key = UNKNOWN_KEY
         found[circuit.gate] = _info(circuit, tasks, key, waiting)

@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from onward.model.durations import utc
+from onward.model.failure import HIDDEN
+from onward.model.ids import parse_id
 from onward.model.tenants import TenantInfo
 from onward.store.db.transaction import Transaction
 from onward.store.queries.limits import EACH_NAME
@@ -78,22 +80,48 @@ def describe(tx: Transaction, names: list[str]) -> list[TenantInfo]:
 
 
 def longest_waiting(tx: Transaction, size: int, after: str = "", start: int = 0) -> TenantPage:
-    """Ranks the `MAX_RANKED` tenants after a name, and describes `size` of them from the position `start`."""
-    oldest = oldest_due_by_name(tx, after, MAX_RANKED + 1)
+    """Ranks the `MAX_RANKED` tenants after a name, and shows `size` of them from the position `start`."""
+    oldest = oldest_due_by_name(tx, _name_behind(tx, after), MAX_RANKED + 1)
     window = list(oldest)[:MAX_RANKED]
     ranked = sorted(window, key=lambda name: (oldest[name] is None, oldest[name] or 0.0))
-    has_more = len(oldest) > MAX_RANKED
-    position = (after, start + size) if start + size < len(ranked) else (window[-1], 0) if has_more else None
-    return TenantPage(describe(tx, ranked[start : start + size]), position, has_more or bool(after))
+    has_more, position = len(oldest) > MAX_RANKED, None
+    if start + size < len(ranked):
+        position = after, start + size
+    elif has_more:
+        position = _cursor_for(tx, window[-1]), 0
+    return TenantPage(shown(tx, ranked[start : start + size]), position, has_more or bool(after))
 
 
-def without_secrets(tx: Transaction, tenants: list[TenantInfo]) -> list[TenantInfo]:
-    """Hides redacted values in the names of those tenants for which no operator has set anything."""
-    names = [tenant.name for tenant in tenants if tenant.weight == 1 and not tenant.paused]
+def shown(tx: Transaction, names: list[str]) -> list[TenantInfo]:
+    """Like `describe`, for a list: redacted values are hidden in the names."""
+    hidden = shown_names.by_samples(tx, _samples(tx, names))
+    return [replace(tenant, name=hidden.get(tenant.name, tenant.name)) for tenant in describe(tx, names)]
+
+
+def _samples(tx: Transaction, names: list[str]) -> list[tuple[str, str]]:
+    """Returns those of these tenants that have a due or running job, each with the id of one."""
     one_job = f"SELECT id FROM {_ACTIVE} AND tenant = t.value ORDER BY state, due_at LIMIT 1"
-    samples = tx.query(f"SELECT value, ({one_job}) FROM {EACH_NAME[tx.dialect]} t", names)
-    shown = shown_names.by_samples(tx, [(name, job_id) for name, job_id in samples if job_id])
-    return [replace(tenant, name=shown.get(tenant.name, tenant.name)) for tenant in tenants]
+    rows = tx.query(f"SELECT value, ({one_job}) FROM {EACH_NAME[tx.dialect]} t", names)
+    return [(name, job_id) for name, job_id in rows if job_id]
+
+
+def _cursor_for(tx: Transaction, name: str) -> str:
+    """Returns what stands for a tenant in an address: its name, or a job if the name holds a secret."""
+    samples = _samples(tx, [name])
+    if shown_names.by_samples(tx, samples):
+        return f"{HIDDEN}{samples[0][1]}"
+    return name
+
+
+def _name_behind(tx: Transaction, cursor: str) -> str:
+    if not cursor.startswith(HIDDEN):
+        return cursor
+    name = tx.value("SELECT tenant FROM onward_jobs WHERE id = ?", parse_id(cursor.removeprefix(HIDDEN)))
+    if name is None:
+        raise ValueError(
+            "the list of tenants has changed since this page was linked. Start at its first page"
+        )
+    return str(name)
 
 
 def totals(tx: Transaction) -> TenantTotals:

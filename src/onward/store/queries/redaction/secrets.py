@@ -5,11 +5,12 @@ it enqueues. So a job hides its own redacted values and those of its relatives, 
 workflow, the jobs that enqueued it, and those that it spawned.
 """
 
+import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from onward.model.redaction import merge_secrets, secrets_in
+from onward.model.redaction import hides_an_input, merge_secrets, secrets_in
 from onward.model.task_spec import (
     JobOptions,
     Redaction,
@@ -17,18 +18,28 @@ from onward.model.task_spec import (
     load_options,
     may_have_option_sql,
 )
+from onward.store.db import sizes
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import task_specs
-from onward.store.queries.indexes import among, id_in_options, size_of
+from onward.store.payloads.inline import INPUT_SIZES, ROW_BYTES
+from onward.store.queries.indexes import among, id_in_options
 from onward.store.workflows import dependencies
 
 MAX_BYTES = 256 * 2**20  # of the arguments that one call reads. A job whose secrets lie beyond hides all text
-MAX_MEMBERS = (
-    200  # in a larger workflow, a job's relatives are these and the jobs that it exchanges results with
-)
+MAX_JOB_BYTES = 40 * 2**20  # of one job's arguments and options, and again of its inputs
+# In a larger workflow, a job's relatives are this many members and the jobs that it exchanges results with.
+MAX_MEMBERS = 200
 MAX_EDGES = 2000
 MAX_CHILDREN = 50
 MAX_GENERATIONS = 8
+
+_OWN_SIZES = (
+    "SELECT id, octet_length(args) + coalesce(octet_length(options), 0) FROM onward_jobs j WHERE id IN (?ids)"
+)
+_INPUT_SIZES = f"""
+SELECT id, (SELECT coalesce(sum(size), 0) FROM ({INPUT_SIZES} LIMIT {MAX_JOB_BYTES // ROW_BYTES + 1}) inputs)
+FROM onward_jobs j WHERE id IN (?ids)
+"""
 
 _LINES = f"""
 WITH RECURSIVE line (job, id, parent, workflow, depth) AS (
@@ -104,33 +115,65 @@ def load_hidden(tx: Transaction, ids: list[str], max_bytes: int = MAX_BYTES) -> 
     return hidden
 
 
-def _load_own(tx: Transaction, ids: list[str], max_bytes: int = MAX_BYTES) -> dict[str, Hidden]:
+def _load_own(tx: Transaction, ids: list[str], max_bytes: int) -> dict[str, Hidden]:
     """Returns the secrets of those jobs that have any of their own. The first ids are read first."""
-    inputs_size = (
-        f"SELECT sum({size_of(tx.dialect, 'p.result')}) FROM onward_edges e "
-        "JOIN onward_jobs p ON p.id = e.parent WHERE e.child = j.id AND e.position >= 0"
-    )
-    size = f"{size_of(tx.dialect, 'args')} + {size_of(tx.dialect, 'options')} + coalesce(({inputs_size}), 0)"
-    sql = f"SELECT id, {size} FROM onward_jobs j WHERE id IN (?ids) AND {_may_redact('j')}"
-    sizes: dict[str, int] = dict(tx.query(sql, ids))
-    own, affordable = dict.fromkeys(sizes, EVERYTHING), []
-    for job_id in ids:
-        if job_id in sizes and sizes[job_id] <= max_bytes:
-            max_bytes -= sizes[job_id]
-            affordable.append(job_id)
-    if not affordable:
-        return own
-    sql = "SELECT id, task, args, options FROM onward_jobs WHERE id IN (?ids)"
-    rows = [
-        (job_id, task, args, load_options(text)) for job_id, task, args, text in tx.query(sql, affordable)
-    ]
-    specs = task_specs.load(tx, {task for _, task, _, _ in rows})
-    inputs = dependencies.inputs_of(tx, [job_id for job_id, _, _, options in rows if "inputs" in options])
-    for job_id, task, args, options in rows:
-        redaction = _redaction_of(options, specs.get(task))
-        secrets = secrets_in(args, redaction, options.get("given", inputs.get(job_id, ())))
-        own[job_id] = Hidden(redaction, merge_secrets([secrets, options.get("secrets", ())]))
+    sql = f"{_OWN_SIZES} AND {_may_redact('j')}"
+    own_sizes: dict[str, int] = dict(tx.query(sql, ids))
+    own, budget = dict.fromkeys(own_sizes, EVERYTHING), _Budget(max_bytes)
+    for page in budget.pages({job_id: own_sizes[job_id] for job_id in ids if job_id in own_sizes}):
+        own |= _read_own(tx, page, budget)
     return own
+
+
+class _Budget:
+    """How many bytes one call may still read."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._left = max_bytes
+
+    def pages(self, job_sizes: dict[str, int]) -> Iterator[list[str]]:
+        """Pays for as many of these jobs as it can, and returns those in lists that fit one query."""
+        affordable = {}
+        for job_id, size in job_sizes.items():
+            if size <= min(self._left, MAX_JOB_BYTES):
+                self._left -= size
+                affordable[job_id] = size
+        return sizes.in_pages(affordable.items())
+
+
+def _read_own(tx: Transaction, ids: list[str], budget: _Budget) -> dict[str, Hidden]:
+    """Reads a page of jobs. Their inputs are read only where a redacted argument is another job's result."""
+    defaults = ask_stored_defaults(tx, ids)
+    rows = tx.query("SELECT id, task, args, options FROM onward_jobs WHERE id IN (?ids)", ids)
+    specs, stored_defaults = task_specs.load(tx, {task for _, task, _, _ in rows}), defaults()
+    own, takers = {}, {}
+    for job_id, task, args, text in rows:
+        options = load_options(text)
+        redaction = _redaction_of(options, specs.get(task))
+        found = secrets_in(args, redaction, options.get("given", ()))
+        secrets = merge_secrets([found, options.get("secrets", ()), stored_defaults.get(job_id, ())])
+        own[job_id] = Hidden(redaction, secrets)
+        if "inputs" in options and "given" not in options and hides_an_input(args, redaction):
+            takers[job_id] = args, own[job_id]
+            own[job_id] = Hidden(redaction, EVERYTHING.secrets)  # unless its inputs fit the budget
+    input_sizes = (
+        {job_id: int(size) for job_id, size in tx.query(_INPUT_SIZES, list(takers))} if takers else {}
+    )
+    for page in budget.pages(input_sizes):
+        inputs = dependencies.inputs_of(tx, page)
+        for job_id in page:
+            args, (redaction, secrets) = takers[job_id]
+            found = secrets_in(args, redaction, inputs.get(job_id, ()))
+            own[job_id] = Hidden(redaction, merge_secrets([secrets, found]))
+    return own
+
+
+def ask_stored_defaults(tx: Transaction, ids: list[str]) -> Callable[[], dict[str, list[str]]]:
+    """Starts to read, by job, the defaults of redacted parameters that these jobs have stored."""
+    rows = tx.query_later(
+        "SELECT job_id, value FROM onward_records WHERE job_id IN (?ids) AND kind = 'secret'", ids
+    )
+    return lambda: _by_first((job_id, json.loads(value)) for job_id, value in rows())
 
 
 def _relatives(tx: Transaction, ids: list[str]) -> tuple[dict[str, set[str]], set[str]]:

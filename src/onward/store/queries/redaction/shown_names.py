@@ -1,17 +1,22 @@
 """Hides a redacted value that is part of a queue's or a tenant's name.
 
-Many jobs share such a name, so a list of names hides what one job of each hides. A name that a task declares,
-or that an operator has typed, is shown as it is: it is known anyway, and must stay usable in actions.
+Many jobs share such a name, so a list of names hides what one job of each hides. A queue that a task
+declares, a worker names or an operator has paused is shown as it is: it is known anyway, and must stay usable
+in actions. For logs, metrics, traces and listeners, see `model/shown_queues.py`.
 """
 
 from collections.abc import Iterable
 
 from onward.model.failure import HIDDEN
 from onward.model.redaction import Redactor
-from onward.store.db.transaction import Transaction
+from onward.model.states import State
+from onward.store.db.transaction import Transaction, chunks
 from onward.store.jobs import task_specs
+from onward.store.queries.counts import TaskQueueCount
 from onward.store.queries.redaction.redactors import redactors_of
 from onward.store.queries.workers import live_workers, paused_queues
+
+_SAMPLES_AT_A_TIME = 1000
 
 
 def queues_of_jobs(tx: Transaction, jobs: Iterable[tuple[str, Redactor]]) -> dict[str, str]:
@@ -22,15 +27,24 @@ def queues_of_jobs(tx: Transaction, jobs: Iterable[tuple[str, Redactor]]) -> dic
     return shown
 
 
-def queues(tx: Transaction, samples: list[tuple[str, str]]) -> dict[str, str]:
-    """Takes pairs of a queue and a job's id. Returns how to show those queues that hold a secret."""
-    public = _public_queues(tx)
-    return by_samples(tx, [(name, job_id) for name, job_id in samples if name not in public])
+def in_counts(
+    tx: Transaction, by_state: dict[State, list[TaskQueueCount]]
+) -> dict[State, list[TaskQueueCount]]:
+    """Returns counts of jobs with their queues as they are to be shown."""
+    samples = [(each.queue, each.sample) for counts in by_state.values() for each in counts if each.sample]
+    public = _public_queues(tx) if samples else set()
+    shown = by_samples(tx, [(name, job_id) for name, job_id in samples if name not in public])
+    return {
+        state: [each._replace(queue=shown.get(each.queue, each.queue)) for each in counts]
+        for state, counts in by_state.items()
+    }
 
 
 def by_samples(tx: Transaction, samples: list[tuple[str, str]]) -> dict[str, str]:
     """Takes pairs of a name and a job's id. Returns how to show the names that hold a secret of their job."""
-    redactors = redactors_of(tx, [job_id for _, job_id in samples])
+    redactors: dict[str, Redactor] = {}
+    for some in chunks(samples, _SAMPLES_AT_A_TIME):
+        redactors |= redactors_of(tx, [job_id for _, job_id in some])
     return _hide((name, redactors[job_id]) for name, job_id in samples if job_id in redactors)
 
 
