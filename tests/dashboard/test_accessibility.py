@@ -5,12 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from onward.dashboard import routes
+from onward.dashboard.auth import TokenAuthorizer
 from tests.dashboard import incident
-from tests.dashboard.site import PAGES
+from tests.dashboard.site import PAGES, routes_without
 from tests.support import programs
 from tests.support.marks import only_sqlite
 
 AXE = "axe-core@4.14.1"
+THEMES = ("light", "dark")
 FOLDER = Path(__file__).parents[2] / ".venv-node" / AXE
 
 # A box overflows if it is wider than the screen, or hides part of itself without a way to scroll.
@@ -35,18 +38,21 @@ def axe():
 
 
 @only_sqlite
-def test_no_page_has_a_serious_fault(project, site, page, axe):
+def test_no_page_has_a_serious_fault(project, site, serve, page, axe):
     _, paths = incident.stage(project)
-    faults = {}
-    for path in [*PAGES, *paths]:
-        page.goto(site.address + path)
+    paths, faults = [*PAGES, *paths], {}
+    assert routes_without(paths, routes.PAGES) == []
+    signed_out = serve(project.url, authorize=TokenAuthorizer("secret", 0))
+    for number, address in enumerate([*(site.address + path for path in paths), signed_out.address]):
+        page.goto(address)
         page.keyboard.press("p")  # pauses live updates
         page.evaluate(axe)
-        for theme, width in (("light", 1280), ("dark", 360)):
+        # Each page gets both themes and both widths, and the pages take turns in how these are paired.
+        for theme, width in zip(THEMES[:: -1 if number % 2 else 1], (1280, 360), strict=True):
             page.emulate_media(color_scheme=theme)
             page.set_viewport_size({"width": width, "height": 800})
             if found := [
                 each for check in (OVERFLOWING, VIOLATIONS, OUT_OF_REACH) for each in page.evaluate(check)
             ]:
-                faults[path, theme] = found
+                faults[address, theme, width] = found
     assert faults == {}

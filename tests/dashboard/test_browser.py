@@ -1,10 +1,13 @@
 """What someone on call does, in Chromium."""
 
+import re
+import threading
 import time
 
 from playwright.sync_api import expect
 from starlette.responses import RedirectResponse
 
+from onward import every
 from onward.model.records import Record
 from onward.model.states import Cause
 from onward.store.queries import search
@@ -147,22 +150,41 @@ def test_two_people_act_on_the_same_job(driver, board, new_page):
     assert job.info().signals == {"discount": 10}
 
 
-@only_sqlite
+def test_of_two_people_who_confirm_at_the_same_moment_one_is_refused(driver, url, serve, new_page):
+    def together(request):
+        return request.method == "GET" or both_sent.wait(60) is not None
+
+    both_sent, job = threading.Barrier(2), driver.work.enqueue()
+    site, pages = serve(url, authorize=together), [new_page(), new_page()]
+    driver.fail(*driver.claim())
+    for page in pages:
+        page.goto(f"{site.address}/jobs/{job.id}")
+        press(page, "Run again")
+    for page in pages:
+        press(page, "Yes, run again")
+    for page in pages:
+        expect(page.get_by_role("status")).to_contain_text(re.compile("Enqueued a copy|has been run again"))
+    assert len(job.info().copies) == 1 and driver.app.counts()["queued"] == 1
+
+
 def test_a_double_click_a_kept_form_and_an_expired_sign_in(driver, url, serve, page):
     signed_in = [True]
     site = serve(url, authorize=lambda _: bool(signed_in) or RedirectResponse("/login"))
     driver.store_tasks()
-    page.goto(f"{site.address}/queues")
+    driver.app.schedules.put("daily", driver.work.bind(), every(86400))
     page.clock.install()
-    page.clock.pause_at(time.time() + 60)  # so that the second click comes soon, however slow the machine
-    press(page, "Pause")
-    resume = page.get_by_role("button", name="Resume")
-    expect(resume).to_be_focused()
-    page.clock.run_for(300)
-    resume.click(force=True)
-    page.clock.resume()
-    expect(resume).to_be_enabled()
-    assert driver.app.queues()[0].paused
+    for minutes, path in ((10, "/queues"), (20, "/schedules")):
+        page.goto(site.address + path)
+        # The clock stands still, so that the second click comes soon however slow the machine is.
+        page.clock.pause_at(time.time() + 60 * minutes)
+        press(page, "Pause")
+        resume = page.get_by_role("button", name="Resume")
+        expect(resume).to_be_focused()
+        page.clock.run_for(300)
+        resume.click(force=True)
+        page.clock.resume()
+        expect(resume).to_be_enabled()
+    assert driver.app.queues()[0].paused and driver.app.schedules.get("daily").paused
 
     page.goto(f"{site.address}/enqueue?task=work")
     for label in ("value", "Delay", "Queue", "Idempotency key", "Lock"):

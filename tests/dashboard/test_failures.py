@@ -1,6 +1,6 @@
 """Failures group by cause, and a group's count, list and actions cover the same jobs."""
 
-from onward.model.failure import describe_error
+from onward.model.failure import ErrorInfo, describe_error
 from onward.store.queries import causes
 from tests.support.waiting import wait_until
 
@@ -21,6 +21,17 @@ def fail(driver, raiser, text, job=None):
         driver.skip(1)
         driver.end(*driver.claim(), error=describe_error(error))
     return job.id
+
+
+def test_status_codes_and_missing_keys_tell_causes_apart(driver, board):
+    errors = [
+        *(ErrorInfo("HTTPError", f"HTTP {code} from https://pay.example/7") for code in (503, 402)),
+        *(ErrorInfo("KeyError", repr(key)) for key in ("email", "postcode")),
+    ]
+    for error in errors * 2:
+        driver.work.enqueue()
+        driver.end(*driver.claim(), error=error)
+    assert [group["jobs"] for group in board.read("failures")["groups"]] == [2] * 4
 
 
 def test_a_groups_count_list_and_actions_agree(driver, board, monkeypatch):

@@ -8,7 +8,6 @@ from onward.dashboard import create
 from onward.store.jobs import task_specs
 from tests.cli.conftest import onward  # noqa: F401
 from tests.dashboard.site import serving
-from tests.support.marks import only_sqlite
 
 TASKS = """
     import enum
@@ -89,7 +88,6 @@ def test_every_way_in_gives_the_same_values(project, jobs, site, onward):  # noq
     assert [name for name, (_, value) in ACCEPTED.items() if f"'{name}': {value}" not in typed[0]] == []
 
 
-@only_sqlite
 def test_a_wrong_value_is_refused_and_the_form_kept(project, jobs, site, onward):  # noqa: F811
     for name, typed in REFUSED:
         reply = site.send_form("/jobs", task="jobs.order", key="k", delay="10m", **{f"arg.{name}": typed})

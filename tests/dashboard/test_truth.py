@@ -1,6 +1,7 @@
 """A page says what is so."""
 
 import re
+from datetime import UTC, datetime
 
 from starlette.applications import Starlette
 from starlette.routing import Mount
@@ -8,6 +9,8 @@ from starlette.routing import Mount
 from onward import Limit, chain, cron, every, group
 from onward.dashboard.pages import workflows as workflow_pages
 from onward.model.ids import new_id
+from onward.model.records import Record
+from onward.model.states import Cause
 from onward.store.queries import limits
 from tests.dashboard.site import PAGES
 from tests.support.counting import statements
@@ -142,6 +145,33 @@ def test_a_worker_counts_only_where_it_would_take_a_job(driver, board):
         assert ("No worker" in board.get("/schedules").page.words) != serves
     page = board.get("/workers")
     assert "with 2 tasks" in page.page.words and "Stop the worker on box, pid 7?" in page.text
+
+
+def test_a_backfill_says_what_ran_and_leaves_the_last_run_as_it_was(driver, board):
+    start = datetime(2020, 1, 1, tzinfo=UTC)
+    driver.app.schedules.put("daily", driver.work.using(unique="one").bind("a"), every(86400), start=start)
+    driver.app.schedules.run_now("daily")
+    run(driver, failing={"a"})
+    question = board.get("/backfill", name="daily", start="2020-01-01T00:00", end="2020-01-07")
+    message = board.submit(question, "/schedules/backfill").json["message"]
+    assert int(message.split()[1]) == len(driver.finish_all())
+    assert board.read("schedules/daily")["schedule"]["last_run"]["state"] == "failed"
+
+
+def test_pages_say_whose_a_thing_is_in_whole_sentences(driver, board):
+    driver.store_tasks()
+    for owner in ("shop", "billing"):
+        driver.app.schedules.put(owner, driver.work.bind(), every(86400))
+        driver.sql("UPDATE onward_schedules SET name = 'daily', app = ? WHERE app = '' RETURNING id", owner)
+    assert {"shop", "billing"} <= set(board.get("/schedules").page.words.split())
+
+    job = driver.work.enqueue()
+    (claim,) = driver.claim(worker="w-7")
+    assert "on w-7" in board.get("/workers").page.words
+    driver.record(claim, Record("sleep", "trial", "waiting", until=driver.now + 3600))
+    driver.end(claim, Cause.SUSPENDED, error=None, waits=[("sleep", "trial")])
+    assert "&#39;trial&#39;. " in board.get(f"/jobs/{job.id}").text
+    assert "work(value): too many" in board.send_form("/jobs", task="work", args="[1, 2]").page.words
 
 
 def test_the_search_box_finds_labels_and_short_ids(driver, board):
