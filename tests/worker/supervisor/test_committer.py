@@ -12,7 +12,7 @@ from onward.store.engine.claiming.claim import ClaimConfig
 from onward.store.engine.cycle import CycleRequest
 from onward.store.workflows import cascades
 from onward.store.workflows.cascades import Cascade, Remainder
-from onward.worker.pool.blocked_batches import RETRY_PAUSE
+from onward.worker.pool.unstored.blocked_batches import RETRY_PAUSE
 from onward.worker.supervisor.cycles.committer import Committer
 from onward.worker.supervisor.cycles.deferred_isolator import ISOLATE_FOR, POSTPONE_BY
 from onward.worker.supervisor.database_calls import DatabaseCalls

@@ -12,9 +12,9 @@ from onward.model.states import Cause
 from onward.model.write_buffer import WriteBuffer
 from onward.store.engine.cycle import Batch
 from onward.worker.clock import Clock
-from onward.worker.pool.blocked_batches import BlockedBatches
-from onward.worker.pool.overflow import Entry, EntryKind, Overflow
 from onward.worker.pool.runner_handle import RunnerHandle
+from onward.worker.pool.unstored.blocked_batches import BlockedBatches
+from onward.worker.pool.unstored.overflow import Entry, EntryKind, Overflow
 from onward.worker.protocol import Fields
 
 MAX_POST_DELAY = 0.1  # how long progress and log lines may wait to share a commit with something else

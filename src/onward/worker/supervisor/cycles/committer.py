@@ -23,9 +23,9 @@ from onward.store.jobs import records
 from onward.worker.clock import NEVER, Clock
 from onward.worker.log import WorkerLog
 from onward.worker.platform.polling import wait_readable
-from onward.worker.pool.blocked_batches import Piece
 from onward.worker.pool.outbox import PendingReply, send_replies
 from onward.worker.pool.pool import RunnerPool
+from onward.worker.pool.unstored.blocked_batches import Piece
 from onward.worker.supervisor.cycles.deferred_isolator import DeferredIsolator
 from onward.worker.supervisor.cycles.refusals import Refusals
 from onward.worker.supervisor.cycles.step_priority import StepPriority

@@ -11,7 +11,7 @@ from onward.store.engine.cycle import CycleResult
 from onward.store.jobs import deferred
 from onward.store.jobs.deferred import DuePiece
 from onward.worker.clock import Clock
-from onward.worker.pool.blocked_batches import RETRY_PAUSE
+from onward.worker.pool.unstored.blocked_batches import RETRY_PAUSE
 from onward.worker.supervisor.cycles.refusals import Refusals
 from onward.worker.supervisor.database_calls import OUTAGES, DatabaseCalls
 
