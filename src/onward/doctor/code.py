@@ -47,10 +47,11 @@ class _FindingKey(NamedTuple):
 def examine(tx: Transaction, app: App, queues: Collection[str] | None) -> Iterator[Finding]:
     """Checks every stored job, record and schedule against `app`, and returns the findings."""
     checker = CodeChecker(app, queues)
-    for job, records in doctor.jobs_to_check(tx):
-        checker.check_job(job)
-        for kind, value in records:
-            checker.check_record(job, kind, value)
+    for stored in doctor.jobs_to_check(tx):
+        if isinstance(stored, StoredJob):
+            checker.check_job(stored)
+        else:
+            checker.check_record(*stored)
     for schedule in doctor.schedules(tx):
         checker.check_schedule(schedule)
     return checker.findings()

@@ -183,7 +183,7 @@ def test_changed_times_do_not_make_the_past_run_again(app, box, tick):
 
 
 def test_the_oldest_gaps_are_forgotten_and_count_as_run(app, box_driver, tick, monkeypatch):
-    monkeypatch.setattr(scheduler, "TRIM_GAPS_EVERY", 5)
+    monkeypatch.setattr(scheduler, "TRIM_GAPS_EVERY", 1)
     monkeypatch.setattr(slot_gaps, "MAX_GAPS", 2)
     app.schedules.put("s", tick.bind("a"), every(10))
     started = []

@@ -21,6 +21,7 @@ from onward.triggers.clock import datetime_to_micros, micros_to_datetime
 
 # More gaps than runs are allowed, because a short pause leaves a gap with no slot in it.
 MAX_GAPS_READ = 10 * MAX_CATCH_UP
+MAX_BYTES = 256 * 1024 * 1024  # of all the runs together, each of which gets a copy of the call
 
 
 def run(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime, rerun: bool) -> list[StoredJobId]:
@@ -35,6 +36,11 @@ def run(tx: Transaction, row: ScheduleRow, start: datetime, end: datetime, rerun
     if rerun:
         every_slot = _collect_within_limit(_slots(row, first, last))
         kinds = {slot: kinds.get(slot, RunKind.RERUN) for slot in every_slot if slot not in runs}
+    if len(kinds) > (most := max(1, MAX_BYTES // len(row.call))):
+        raise ValueError(
+            f"the runs of a backfill take at most {MAX_BYTES >> 20} MiB together. This one reaches that at "
+            f"{micros_to_datetime(sorted(kinds)[most - 1]).isoformat()}; end it there."
+        )
     slot_gaps.fill(tx, gaps, first, last)
     firings = [Firing(micros_to_datetime(slot).timestamp(), kind=kind) for slot, kind in kinds.items()]
     runs.update(zip(kinds, scheduler.start(tx, [(row, firings)]), strict=True))

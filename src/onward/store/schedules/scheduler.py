@@ -5,6 +5,8 @@ slot, under the lock on the schedule's row, so no slot fires twice. A live run i
 backfill.
 """
 
+import math
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from onward.model.new_jobs import StoredJobId, Submission, newly_stored
 from onward.model.schedule_rules import MAX_CATCH_UP, MISSED_AFTER, Firing, RunKind, choose_firings, load_call
 from onward.model.task_spec import JobOptions
 from onward.store.concurrency import schedule_overlap
+from onward.store.db import sizes
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import events, insert
 from onward.store.jobs.keys import unique_keys
@@ -22,6 +25,8 @@ from onward.store.schedules.schedule_rows import LIVE_KINDS, RUN_TIME, ScheduleR
 from onward.store.schedules.slot_gaps import Gap, to_micros
 
 BATCH_SIZE = 200  # How many of an app's schedules one transaction fires.
+BATCH_BYTES = 1024 * 1024  # How much of their calls it copies into runs, unless one alone is larger.
+_RUN_BYTES = 200  # What a run counts as beyond its call.
 HISTORY_SIZE = 100  # How many live runs each schedule's history keeps.
 RETRY_BROKEN_AFTER = 10.0  # Seconds until a timetable that could not be read is tried again.
 RETRY_HELD_AFTER = 0.25  # Seconds until a schedule is tried again whose key was in use.
@@ -32,12 +37,23 @@ NEXT_DUE = "SELECT min(wake_at) FROM onward_schedules WHERE app = ? AND wake_at 
 
 # Backfills are counted apart, so that a long one does not push the live runs out of the history.
 _TRIM_HISTORY = f"""
-DELETE FROM onward_runs WHERE schedule = ? AND number <= ? AND going = 0 AND (
-    kind NOT IN {LIVE_KINDS} OR number < (
-        SELECT number FROM onward_runs WHERE schedule = ? AND kind IN {LIVE_KINDS}
+WITH edges AS MATERIALIZED (
+    SELECT id, firings - ? AS last_to_go, (
+        SELECT number FROM onward_runs WHERE schedule = s.id AND kind IN {LIVE_KINDS}
         ORDER BY number DESC LIMIT 1 OFFSET {HISTORY_SIZE - 1}
-    )
+    ) AS first_live FROM onward_schedules s WHERE id IN (?ids)
 )
+DELETE FROM onward_runs WHERE (schedule, number) IN (
+    SELECT r.schedule, r.number FROM edges e CROSS JOIN onward_runs r
+    WHERE r.schedule = e.id AND r.number <= e.last_to_go AND r.going + 0 = 0
+    AND (r.kind NOT IN {LIVE_KINDS} OR r.number < e.first_live)
+)
+"""
+
+_DUE = f"""
+SELECT wake_at, id, octet_length(call) FROM onward_schedules
+WHERE app = ? AND wake_at IS NOT NULL AND wake_at <= ?
+ORDER BY wake_at LIMIT {BATCH_SIZE} FOR UPDATE SKIP LOCKED
 """
 
 
@@ -55,14 +71,13 @@ class _HistoryEntry(NamedTuple):
 
 
 def fire_due(tx: Transaction, app: str) -> None:
-    """Fires the due schedules of `app`, and those stored at run time, unless another worker has them."""
-    where = (
-        "app = ? AND wake_at IS NOT NULL AND wake_at <= ? "
-        f"ORDER BY wake_at LIMIT {BATCH_SIZE} FOR UPDATE SKIP LOCKED"
-    )
-    due = [row for owner in {app, RUN_TIME} for row in schedule_rows.load(tx, where, owner, tx.now)]
+    """Fires a batch of the due schedules of `app` and those stored at run time, unless others have them."""
+    answers = [tx.query_later(_DUE, owner, tx.now) for owner in {app, RUN_TIME}]
+    found = sorted(row for rows in answers for row in rows())
+    ids = next(sizes.in_pages(((each, size) for _, each, size in found), BATCH_BYTES), [])
+    due = schedule_rows.load(tx, "id IN (?ids) ORDER BY wake_at", ids) if ids else []
     if due := _without_held_keys(tx, due):
-        start(tx, plan(tx, due))
+        start(tx, plan(tx, due, BATCH_BYTES))
 
 
 def _without_held_keys(tx: Transaction, due: list[ScheduleRow]) -> list[ScheduleRow]:
@@ -76,8 +91,13 @@ def _without_held_keys(tx: Transaction, due: list[ScheduleRow]) -> list[Schedule
     return [row for row in due if row.id not in later]
 
 
-def plan(tx: Transaction, due: list[ScheduleRow]) -> list[tuple[ScheduleRow, list[Firing]]]:
-    """Moves each schedule on to its next slot, and says what becomes of those that are due."""
+def plan(
+    tx: Transaction, due: list[ScheduleRow], room: float = math.inf
+) -> list[tuple[ScheduleRow, list[Firing]]]:
+    """Moves each schedule on to its next slot, and says what becomes of those that are due.
+
+    It stops once the runs fill `room` bytes. The other slots and schedules stay due.
+    """
     skipping = [row for row in due if row.overlap == "skip"]
     live, backfilling = schedule_overlap.busy_runs(tx, [row.id for row in skipping])
     # With overlap="skip", an unfinished live run normally skips the slot. Runs that a backfill has delayed do
@@ -91,7 +111,29 @@ def plan(tx: Transaction, due: list[ScheduleRow]) -> list[tuple[ScheduleRow, lis
         elif row.id in started and to_micros(started[row.id]) <= row.decided_until:
             # The live run has started, and its slot is among those already run or skipped.
             row.catching_up = 0
-    return [(row, _advance(row, tx.now, row.id in live and not row.catching_up)) for row in due]
+    plans = []
+    for row in due:
+        busy, size = row.id in live and not row.catching_up, len(row.call) + _RUN_BYTES
+        firings = _advance(row, tx.now, busy)
+        if len(firings) * size > room:
+            firings = _stop_after(row, firings, max(1, int(room // size)), busy)
+        plans.append((row, firings))
+        if (room := room - len(firings) * size) <= 0:
+            break
+    return plans
+
+
+def _stop_after(row: ScheduleRow, firings: list[Firing], runs: int, busy: bool) -> list[Firing]:
+    """Moves a schedule back, so that only its first `runs` runs are made now. Returns their firings."""
+    if len(positions := [at for at, firing in enumerate(firings) if firing.skipped is None]) <= runs:
+        return firings
+    firings, row.next_at = firings[: positions[runs]], firings[positions[runs]].slot
+    row.wake_at, row.decided_until = row.next_at, to_micros(firings[-1].slot)
+    if (
+        row.overlap == "skip" and not busy
+    ):  # these runs must not make it skip the slots that were due with them
+        row.catching_up = 1
+    return firings
 
 
 def _advance(row: ScheduleRow, now: float, busy: bool) -> list[Firing]:
@@ -138,6 +180,7 @@ def start(tx: Transaction, plans: Sequence[tuple[ScheduleRow, list[Firing]]]) ->
     calls = [_submission(row, firing) for row, firing in firings if firing.skipped is None]
     stored = insert.submit(tx, calls) if calls else []
     jobs, history, missed, gaps = iter(stored), [], [], []
+    with_long_history, with_old_gaps = set(), set()
     for row, firing in firings:
         row.firings += 1
         job = None if firing.skipped else next(jobs)
@@ -162,10 +205,12 @@ def start(tx: Transaction, plans: Sequence[tuple[ScheduleRow, list[Firing]]]) ->
             error = dump_error(ErrorInfo("ScheduleMissed", message))
             missed.append(("missed", None, row.task, last.queue, 0, error, last.shown_queue))
         if row.firings % HISTORY_SIZE == 0:
-            tx.execute_later(_TRIM_HISTORY, row.id, row.firings - HISTORY_SIZE, row.id)
-        if row.firings % TRIM_GAPS_EVERY == 0:
-            slot_gaps.forget_oldest(tx, row.id)
+            with_long_history.add(row.id)
+        # Each schedule has its own turn, or those that fire together would all be trimmed in one transaction.
+        if (row.firings + zlib.crc32(row.id.encode())) % TRIM_GAPS_EVERY == 0:
+            with_old_gaps.add(row.id)
     tx.insert("onward_runs", ", ".join(_HistoryEntry._fields), history)
+    slot_gaps.forget_oldest(tx, list(with_old_gaps))
     slot_gaps.add(tx, gaps)
     advances = [
         (row.id, row.next_at, row.wake_at, row.firings, row.problem, row.decided_until, row.catching_up)
@@ -174,6 +219,8 @@ def start(tx: Transaction, plans: Sequence[tuple[ScheduleRow, list[Firing]]]) ->
     tx.update(
         "onward_schedules", "id, next_at, wake_at, firings, problem, decided_until, catching_up", advances
     )
+    if with_long_history:
+        tx.execute_later(_TRIM_HISTORY, HISTORY_SIZE, list(with_long_history))
     events.store(tx, [*missed, *map(events.enqueued, newly_stored(calls, stored))])
     return stored
 

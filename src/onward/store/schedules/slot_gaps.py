@@ -28,8 +28,15 @@ ORDER BY first_slot LIMIT ?
 """
 
 _FORGET_OLDEST = """
-DELETE FROM onward_slot_gaps WHERE schedule = ? AND first_slot <= (
-    SELECT first_slot FROM onward_slot_gaps WHERE schedule = ? ORDER BY first_slot DESC LIMIT 1 OFFSET ?
+WITH edges AS MATERIALIZED (
+    SELECT id, (
+        SELECT first_slot FROM onward_slot_gaps WHERE schedule = s.id
+        ORDER BY first_slot DESC LIMIT 1 OFFSET ?
+    ) AS last_to_go FROM onward_schedules s WHERE id IN (?ids)
+)
+DELETE FROM onward_slot_gaps WHERE (schedule, first_slot) IN (
+    SELECT g.schedule, g.first_slot FROM edges e CROSS JOIN onward_slot_gaps g
+    WHERE g.schedule = e.id AND g.first_slot <= e.last_to_go
 )
 """
 
@@ -80,6 +87,7 @@ def remove_for_runs(tx: Transaction, job_ids: list[str]) -> None:
         tx.execute("DELETE FROM onward_slot_gaps WHERE job_id IS NOT NULL AND job_id IN (?ids)", job_ids)
 
 
-def forget_oldest(tx: Transaction, schedule: str) -> None:
+def forget_oldest(tx: Transaction, schedules: list[str]) -> None:
     """Deletes all but the latest `MAX_GAPS`, so that a schedule that keeps skipping cannot fill the disk."""
-    tx.execute(_FORGET_OLDEST, schedule, schedule, MAX_GAPS)
+    if schedules:
+        tx.execute_later(_FORGET_OLDEST, MAX_GAPS, schedules)

@@ -5,6 +5,7 @@ can run its jobs, and running the copy again finishes it.
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from onward.model.errors import ConfigurationError, InvalidState, OnwardError
@@ -13,6 +14,7 @@ from onward.store.db import sealing
 from onward.store.db.database import Database
 from onward.store.db.dialect import Dialect
 from onward.store.db.sealing import Seal
+from onward.store.db.sizes import Scan
 from onward.store.db.transaction import Row, Transaction
 from onward.store.db.url import DatabaseUrl
 from onward.store.jobs import receipts
@@ -32,22 +34,11 @@ class Copied(NamedTuple):
 
 
 class _Table(NamedTuple):
-    """A table to copy, with its columns and the columns of its primary key."""
+    """A table to copy."""
 
     name: str
-    columns: list[str]
-    key: list[str]
-
-    def page(self, tx: Transaction, after: Row) -> list[Row]:
-        """Returns the next rows in key order, after the key `after`, or from the start if it is empty."""
-        key = ", ".join(self.key)
-        beyond = f"WHERE ({key}) > ({', '.join('?' * len(after))})" if after else ""
-        sql = f"SELECT {', '.join(self.columns)} FROM {self.name} {beyond} ORDER BY {key} LIMIT {PAGE_SIZE}"
-        return tx.query(sql, *after)
-
-    def key_of(self, row: Row) -> Row:
-        """Returns a row's primary key."""
-        return tuple(row[self.columns.index(column)] for column in self.key)
+    rows: Scan
+    text_columns: list[str]
 
 
 def copy(source: Database, destination: Database) -> Copied:
@@ -163,23 +154,24 @@ def _url_without_secrets(location: DatabaseUrl) -> str:
 
 def _tables(tx: Transaction) -> Iterator[_Table]:
     for name in sealing.tables(tx):
-        columns = tx.query("SELECT name, pk FROM pragma_table_info(?) ORDER BY pk, cid", name)
-        yield _Table(name, [column for column, _ in columns], [column for column, pk in columns if pk])
+        found = tx.query("SELECT name, pk, type FROM pragma_table_info(?) ORDER BY pk, cid", name)
+        columns, key = [column for column, _, _ in found], [column for column, pk, _ in found if pk]
+        texts = [column for column, _, column_type in found if column_type == "TEXT"]
+        yield _Table(name, Scan(f"{name} WHERE 1 = 1", columns, key), texts)
 
 
 def _copy_table(table: _Table, source_tx: Transaction, destination_tx: Transaction) -> int:
     """Copies a table page by page, checks that each page reads back the same, and counts the rows."""
     destination_tx.execute(f"DELETE FROM {table.name}")
     count, after = 0, Row()
-    while True:
-        rows = table.page(source_tx, after)
-        destination_tx.insert(table.name, ", ".join(table.columns), rows)
-        if table.page(destination_tx, after) != rows:
+    for rows in chain(table.rows.pages(source_tx, table.text_columns, PAGE_SIZE), [[]]):
+        destination_tx.insert(table.name, ", ".join(table.rows.columns), rows)
+        if table.rows.page(destination_tx, after, PAGE_SIZE) != rows:
             raise OnwardError(f"{table.name} did not read back as it was written, so nothing was copied")
-        if not rows:
-            destination_tx.execute(f"ANALYZE {table.name}")
-            return count
-        count, after = count + len(rows), table.key_of(rows[-1])
+        if rows:
+            count, after = count + len(rows), table.rows.key_of(rows[-1])
+    destination_tx.execute(f"ANALYZE {table.name}")
+    return count
 
 
 def _refuse_live_workers(tx: Transaction, database: Database) -> None:

@@ -5,25 +5,33 @@ from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from onward.store.db.open import open_database
+from onward.store.db.sizes import Scan
 from onward.store.db.transaction import Transaction
 from onward.store.db.url import DatabaseUrl
 
-_PAGE_SIZE = 200
-_LOWEST_ID = "00000000-0000-0000-0000-000000000000"
+_PAGE_SIZE = 1000
 
 # A finished job still matters while its workflow may yet roll back.
-_JOBS_TO_CHECK = f"""
-SELECT * FROM (
-    SELECT id, task, queue, state, args, options, EXISTS (
-        SELECT 1 FROM onward_workflows w WHERE w.id = j.workflow AND w.phase IN ('open', 'unwinding')
-    ) AS may_roll_back FROM onward_jobs j WHERE id > ?
-) jobs WHERE state NOT IN ('succeeded', 'cancelled') OR may_roll_back ORDER BY id LIMIT {_PAGE_SIZE}
-"""
+_JOBS_TO_CHECK = Scan(
+    """(
+        SELECT id, task, queue, state, args, options, EXISTS (
+            SELECT 1 FROM onward_workflows w WHERE w.id = j.workflow AND w.phase IN ('open', 'unwinding')
+        ) AS may_roll_back FROM onward_jobs j
+    ) jobs WHERE (state NOT IN ('succeeded', 'cancelled') OR may_roll_back)""",
+    ("id", "task", "queue", "state", "args", "options", "may_roll_back"),
+    key=("id",),
+)
 
-_RECORDS = """
-SELECT job_id, kind, value FROM onward_records WHERE job_id IN (?ids) AND status = 'done'
-    AND kind IN ('step_undo', 'call_undo', 'handler', 'step', 'receive', 'join', 'signal', 'metadata')
-"""
+_RECORDS = Scan(
+    """onward_records WHERE job_id IN (?ids) AND status = 'done'
+    AND kind IN ('step_undo', 'call_undo', 'handler', 'step', 'receive', 'join', 'signal', 'metadata')""",
+    ("job_id", "kind", "name", "value"),
+    key=("job_id", "kind", "name"),
+)
+
+_SCHEDULES = Scan(
+    "onward_schedules WHERE retired = 0", ("name", "app", "timetable", "anchor", "call"), key=("name", "app")
+)
 
 _SETTINGS = ("fsync", "synchronous_commit", "full_page_writes", "autovacuum", "default_transaction_read_only")
 
@@ -57,6 +65,7 @@ class StoredJob(NamedTuple):
 class StoredRecord(NamedTuple):
     """Something that a job has recorded, such as a step's result or an undo, in its encoded form."""
 
+    job: StoredJob
     kind: str
     value: str
 
@@ -95,21 +104,21 @@ def connect_read_only(location: DatabaseUrl) -> Iterator[Transaction]:
             yield connection
 
 
-def jobs_to_check(tx: Transaction) -> Iterator[tuple[StoredJob, list[StoredRecord]]]:
-    """Yields each job that may still run or be rolled back, with its records. It reads them in pages."""
-    after = _LOWEST_ID
-    while page := [StoredJob(*row) for row in tx.query(_JOBS_TO_CHECK, after)]:
-        records: dict[str, list[StoredRecord]] = {job.id: [] for job in page}
-        for job_id, kind, value in tx.query(_RECORDS, list(records)):
-            records[job_id].append(StoredRecord(kind, value or "null"))
-        yield from ((job, records[job.id]) for job in page)
-        after = page[-1].id
+def jobs_to_check(tx: Transaction) -> Iterator[StoredJob | StoredRecord]:
+    """Yields the jobs that may still run or be rolled back, and their records. It reads them in pages."""
+    for rows in _JOBS_TO_CHECK.pages(tx, ("args", "options"), _PAGE_SIZE):
+        jobs = {job.id: job for job in map(StoredJob._make, rows)}
+        yield from jobs.values()
+        for records in _RECORDS.pages(tx, ("value",), 5 * _PAGE_SIZE, list(jobs)):
+            yield from (
+                StoredRecord(jobs[job_id], kind, value or "null") for job_id, kind, _, value in records
+            )
 
 
-def schedules(tx: Transaction) -> list[StoredSchedule]:
-    """Returns the schedules that are not retired, ordered by name."""
-    sql = "SELECT name, app, timetable, anchor, call FROM onward_schedules WHERE retired = 0 ORDER BY name"
-    return [StoredSchedule(*row) for row in tx.query(sql)]
+def schedules(tx: Transaction) -> Iterator[StoredSchedule]:
+    """Yields the schedules that are not retired, ordered by name."""
+    for rows in _SCHEDULES.pages(tx, ("call",), _PAGE_SIZE):
+        yield from map(StoredSchedule._make, rows)
 
 
 def journal_mode(tx: Transaction) -> str:
