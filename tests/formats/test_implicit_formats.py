@@ -37,9 +37,9 @@ from onward.store.db.postgres import locking
 from onward.store.engine.batches.retry import RetryBatch
 from onward.store.jobs import code_gates
 from onward.store.jobs.deferred import DeferredKind
-from onward.store.workflows.cancellation import Branch, Stop
-from onward.store.workflows.deadlocks import WaitNode
+from onward.store.workflows.cancellation import Branch, HeldChild, Stop
 from onward.store.workflows.rollback import Preparation
+from onward.store.workflows.wait_cycles import WaitNode
 from onward.testing import Sandbox
 
 JOB = "01900000-0000-7000-8000-000000000001"
@@ -74,9 +74,10 @@ STORED_BY_POSITION = {
     Turn: "tenant used",
     RetryBatch: "spawned own edges job_blames workflow_blames workflow",
     Stop: "workflow reason cause overrides cursor",
+    HeldChild: "id parent reason",
     Branch: "id is_workflow cause_task cause_id cursor",
     WaitNode: "kind id",
-    Preparation: "workflow everything is_ordered cursor count first last",
+    Preparation: "workflow everything is_ordered cursor count first last has_lock",
 }
 # A value may be added. None may change or go.
 STORED_WORDS = {

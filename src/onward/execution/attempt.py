@@ -230,7 +230,8 @@ class Attempt(AttemptState):
         if error is None:
             self.replay.settle_stream()
             self.replay.post()
-            return self._with_retried_errors(attempt_result._replace(waits=list(self.replay.awaited)))
+            waits, join_sets = list(self.replay.awaited), self.replay.join_sets
+            return self._with_retried_errors(attempt_result._replace(waits=waits, join_sets=join_sets))
         if cause is Cause.VETOED:
             return attempt_result._replace(
                 error=describe_error(error, self.secrets),

@@ -80,6 +80,7 @@ class AttemptResult(NamedTuple):
     # The fields of the `ErrorInfo` to log in place of `error`, as the log must not show the job's arguments.
     error_to_log: tuple[str, ...] | None = None
     is_spared: bool = False  # its breaker was open, so the job runs again and spends no retry
+    join_sets: Sequence[Sequence[str]] = ()  # joined jobs that it needs only all together
 
 
 class LoggedTransition(NamedTuple):

@@ -57,6 +57,7 @@ class JobOptions(TypedDict, total=False):
     # For an undo or a failure handler.
     undoes: str  # the id of the job whose work this undo takes back
     undone_result: str  # the stored result of that work
+    no_workflow_lock: bool  # its workflow is known to hold no lock, which spares its claim a query
     failure: str  # the stored `Failure` that this handler is called with
     abridged: bool  # never stored: these options were read without `given` and `undone_result`
     given_too_large: bool  # the results that a follow-up refers to were past the limit, so it has no copy

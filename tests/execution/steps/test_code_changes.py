@@ -299,7 +299,7 @@ def test_a_late_restart_costs_what_an_early_one_did(app, box, monkeypatch):
             servers.sql(box.url, f"SELECT count(*) FROM onward_{name}") for name in tables
         ]
 
-    monkeypatch.setattr(restarts, "_TRIM_ATTEMPTS", restarts._TRIM_ATTEMPTS.replace("100", "4"))
+    monkeypatch.setattr(restarts, "KEPT_ATTEMPTS", 4)
     job = loop.enqueue(0)
     costs = [cost() for _ in range(12)]
     assert costs[5] == costs[11]

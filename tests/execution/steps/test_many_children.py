@@ -1,17 +1,20 @@
 """A job with many children or many waits costs about as much for each of them."""
 
 import asyncio
+import contextlib
 import time
 
 import pytest
 
-from onward import Context
+from onward import Context, JobFailed
 from onward.execution.replay import spawned_jobs
 from onward.execution.steps import direct_writes
-from onward.store.jobs import finished_jobs
+from onward.store.jobs import deferred, finished_jobs
 from onward.testing import Sandbox, check_idempotent
 from tests.support import servers
 from tests.support.counting import statements
+from tests.support.driving import leftovers
+from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize("style", ["in order", "backwards", "side by side"])
@@ -125,3 +128,96 @@ def test_a_loop_of_short_waits_is_not_replayed_for_each(project):
     project.worker("--processes", "2")
     assert job.result(60) == 1
     assert sum(project.notes("replayed")) < 400 * 25  # a wake for each wait would read 35,000 records
+
+
+async def in_task_group(joins):
+    async with asyncio.TaskGroup() as tasks:
+        started = [tasks.create_task(join) for join in joins]
+    return [task.result() for task in started]
+
+
+async def waited_for(joins):
+    await asyncio.wait(started := list(map(asyncio.create_task, joins)))
+    return [task.result() for task in started]
+
+
+def slow_child(app):
+    @app.task(name="child", retry=None)
+    def child(number):
+        return 1 // (number != "fail") and number
+
+    return lambda number, minutes: child.using(delay=60 * minutes).bind(number)
+
+
+@pytest.mark.parametrize("together", [lambda joins: asyncio.gather(*joins), in_task_group, waited_for])
+def test_joins_that_are_awaited_together_wake_their_job_once(app, box, together, monkeypatch):
+    child, minutes = slow_child(app), [5, 1, 2, 8, 3, 7, 4, 6]
+
+    @app.task
+    async def parent(ctx: Context):
+        children = [await ctx.aspawn(str(n), child(n, n)) for n in minutes]
+        return list(await together(list(map(ctx.ajoin, children))))
+
+    monkeypatch.setattr(deferred, "SUBJECTS_PER_PIECE", 1)
+    monkeypatch.setattr(deferred, "PIECES_PER_BATCH", 3)  # so most children are looked at only later
+    job = parent.enqueue()
+    box.advance(8 * 60)
+    assert (job.result(timeout=0), len(job.info().attempts)) == (minutes, 2) and not leftovers(app)
+
+
+def test_a_job_is_woken_as_soon_as_its_code_can_go_on(app, box, log):
+    child = slow_child(app)
+
+    @app.task
+    async def parent(ctx: Context):
+        async def after(name, waiting):
+            with contextlib.suppress(JobFailed):
+                await waiting
+            await ctx.astep(name, lambda: log.append(name))
+
+        async def joined(*minutes, failing=None):
+            calls = {str(n): child("fail" if n == failing else n, n) for n in minutes}
+            return [await ctx.aspawn(name, call) for name, call in calls.items()]
+
+        pair, trio, race, both = (
+            await joined(1, 2),
+            await joined(3, 4, 9, failing=4),
+            await joined(5, 10),
+            await joined(6, 7),
+        )
+        racers = [asyncio.create_task(ctx.ajoin(job)) for job in race]
+        shared = [asyncio.create_task(ctx.ajoin(job)) for job in both]
+        await asyncio.gather(
+            after("last of two", asyncio.gather(*map(ctx.ajoin, pair))),
+            after("a failure", asyncio.gather(*map(ctx.ajoin, trio))),
+            after("first of two", asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)),
+            after("also awaited alone", shared[0]),
+            after("both", asyncio.gather(*shared)),
+        )
+
+    parent.enqueue()
+    seen = {}
+    for minute in range(1, 8):
+        box.advance(60)
+        seen |= {name: minute for name in log if name not in seen}
+    assert seen == {"last of two": 2, "a failure": 4, "first of two": 5, "also awaited alone": 6, "both": 7}
+
+
+def test_real_workers_lose_no_wake_when_joined_children_end_at_once(project):
+    jobs = project.write("""
+        @app.task
+        def child(number):
+            return number
+
+        @app.task
+        async def parent(ctx: Context):
+            children = [await ctx.aspawn(str(n), child.using(queue="later").bind(n)) for n in range(60)]
+            return sum(await asyncio.gather(*map(ctx.ajoin, children)))
+    """)
+    jobs.app.pause("later")
+    job = jobs.parent.enqueue()
+    for _ in range(2):
+        project.worker("--processes", "1")
+    wait_until(lambda: job.info().state == "waiting")
+    jobs.app.resume("later")
+    assert (job.result(60), len(job.info().attempts)) == (1770, 2)

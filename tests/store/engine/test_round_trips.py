@@ -2,7 +2,7 @@
 
 import pytest
 
-from onward import Breaker, Limit, Rate, chain, every
+from onward import Breaker, Limit, Rate, chain, every, group
 from onward.model import starts
 from onward.model.capacity import Capacity
 from onward.model.records import Record
@@ -97,6 +97,19 @@ def test_timers_take_no_round_trip_for_each_job(driver, kind):
         return sum("pg_notify" not in repr(trip) for trip in trips)
 
     assert trips_for(40) == trips_for(2)
+
+
+def test_an_undo_takes_a_fixed_number_of_round_trips_and_rows(driver):
+    calls = [driver.work.bind(n).undo(driver.work.bind(n)) for n in range(200)]
+    chain(group(*calls), driver.work.bind()).enqueue()
+    driver.succeed(*driver.claim(200))
+    driver.fail(*driver.claim())
+    (undo,) = driver.claim()
+    driver.run_deferred = lambda: None
+    with counting.round_trips() as trips, counting.readings() as readings:
+        assert len(driver.cycle(successes=[(undo, "null", 0, 0)], capacity=4, timers=False).claims) == 1
+    assert sum("pg_notify" not in repr(trip) for trip in trips) <= 6
+    assert sum(each.rows for each in readings) < 20
 
 
 def test_jobs_are_claimed_in_order_however_they_are_spread_over_tasks(driver):

@@ -6,16 +6,18 @@ between two changes nothing but who runs the next.
 
 import json
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
 from onward import ErrorInfo, InvalidState, JobCancelled, JobFailed, JobNotFound, chain, group
 from onward.client.enqueue import submissions_for
 from onward.model.claims import AttemptResult
+from onward.model.passed_secrets import NextRun
 from onward.model.records import Record
 from onward.store.engine import admin, propagate
 from onward.store.engine.batches import runner
-from onward.store.jobs import insert
+from onward.store.jobs import deferred, insert
 from onward.store.workflows import cascades
 from tests.store.workflows import test_random_graphs as random_graphs
 from tests.store.workflows.test_descendants import grow_family
@@ -61,7 +63,7 @@ def batches(driver):
 
 def begin(driver, action, job, *args):
     """Commits the first transaction of an action, as a client does that then dies."""
-    driver.database.write(lambda tx: action(tx, [job.id], *args).of_the_only_job())
+    runner.begin(driver.database, lambda tx: action(tx, [job.id], *args).of_the_only_job())
 
 
 def states(driver):
@@ -167,6 +169,14 @@ def spawn(driver, parent, calls):
     driver.database.write(lambda tx: insert.submit(tx, new, parent.id))
     steps = [Record("step", each.id, value=json.dumps(each.id), style="spawn") for each in new]
     driver.cycle(writes=[(parent.fence, steps)], timers=False)
+    return [each.id for each in new]
+
+
+def join(driver, claim, targets, together=False):
+    """Suspends a job on its joins of these ids."""
+    driver.cycle(writes=[(claim.fence, [Record("join", each, "waiting") for each in targets])], timers=False)
+    waits, join_sets = [("join", each) for each in targets], [targets] if together else []
+    driver.end(claim, "suspended", error=None, waits=waits, join_sets=join_sets)
 
 
 @pytest.mark.parametrize("shape", ["jobs", "one workflow", "many workflows"])
@@ -207,6 +217,122 @@ def test_an_action_first_finishes_the_cascade_that_is_in_its_way(slow):
     begin(slow, admin.cancel, job, "enough")
     job.retry()
     assert states(slow) == {"queued": SIZE, "waiting": 1}
+
+
+def most_rows_under_locks(driver, action, monkeypatch):
+    """Runs an action, and returns the most rows that one of its write transactions has read."""
+    most, write = [0], driver.database.write
+
+    def counted(*args, **options):
+        with counting.readings() as readings:
+            try:
+                return write(*args, **options)
+            finally:
+                most.extend(each.rows for each in readings)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(driver.database, "write", counted)
+        action()
+    return max(most)
+
+
+@pytest.mark.parametrize("shape", ["workflow", "family", "one failure"])
+def test_a_large_retry_is_planned_while_nothing_is_locked(slow, shape, monkeypatch):
+    job = grow_family(slow.app, "wide", SIZE) if shape == "family" else group(*many(slow)).enqueue()
+    if shape == "one failure":
+        first, *others = slow.claim(SIZE)
+        slow.succeed(*others)
+        slow.fail(first)
+    else:
+        job.cancel()
+    assert most_rows_under_locks(slow, job.retry, monkeypatch) <= MOST_ROWS
+    assert "cancelled" not in states(slow) and "failed" not in states(slow)
+
+
+def test_a_plan_is_made_again_if_another_retry_came_between(slow, monkeypatch):
+    job = chain(group(slow.work.bind("a"), slow.work.bind("b")), group(*many(slow))).enqueue()
+    slow.cycle(attempt_results=list(map(failure, claims := slow.claim(2))))
+    runner.finish(slow.database, slow.cascade_owners())
+    others, read = [slow.app.job(claims[1].id)], slow.database.read
+
+    def read_and_retry(work, snapshot=False):
+        answer = read(work, snapshot=snapshot)
+        if snapshot and others:
+            others.pop().retry()
+        return answer
+
+    monkeypatch.setattr(slow.database, "read", read_and_retry)
+    slow.app.job(claims[0].id).retry()
+    assert not others and states(slow).keys() == {"queued", "waiting"} and is_pending(job)
+
+
+def restart(driver, claim):
+    ending = AttemptResult(claim.id, claim.token, "restarted", result=NextRun("[]", []).dump())
+    with counting.readings() as readings:
+        driver.cycle(attempt_results=[ending], timers=False)
+    assert max(each.rows for each in readings) <= MOST_ROWS
+
+
+def test_a_restart_removes_a_long_run_in_batches_and_keeps_the_way_to_live_jobs(slow):
+    job = slow.work.enqueue("parent")
+    (parent,) = slow.claim()
+    job.signal("got"), job.signal("kept")
+    steps = [Record("step", str(n), value="1") for n in range(40 * BATCH)]
+    slow.record(parent, Record("receive", "got", value="null"), *steps)
+    spawn(slow, parent, many(slow))
+    *done, above_many, above_live, live = slow.claim(SIZE)
+    spawn(slow, above_many, many(slow))
+    slow.succeed(*slow.claim(SIZE))
+    spawn(slow, above_live, [group(slow.work.using(delay=10**6).bind("grandchild"))])
+    slow.succeed(*done, above_many, above_live)
+
+    def count():
+        return slow.sql("SELECT count(*) FROM onward_records WHERE job_id = ?", job.id)[0][0]
+
+    counts = [count()]
+    restart(slow, parent)
+    for _ in batches(slow):
+        counts.append(count())
+        assert slow.claim(timers=False) == []
+    assert max(before - after for before, after in pairwise(counts)) <= 12 * BATCH
+    kept = slow.sql("SELECT name FROM onward_records WHERE job_id = ?", job.id)
+    links = [f"child {each.id} of an earlier run" for each in (above_live, live)]
+    assert {name for (name,) in kept} == {"", "kept", *links}
+    assert [claim.id for claim in slow.claim()] == [job.id]
+    job.cancel()
+    assert states(slow)["cancelled"] == 2
+
+
+def test_a_job_that_is_cancelled_while_its_last_run_is_removed_runs_none_of_its_undos(slow):
+    job = slow.work.enqueue("parent")
+    (claim,) = slow.claim()
+    undo = json.dumps(["work", "default", 0, None, "[]", [], []])
+    slow.record(claim, *(Record("step_undo", str(n), value=undo) for n in range(25 * BATCH)))
+    restart(slow, claim)
+    job.cancel()
+    assert states(slow) == {"cancelled": 1} and not leftovers(slow.app)
+
+
+@pytest.mark.parametrize("line", ["joiners", "members behind a lock"])
+def test_many_jobs_that_wait_for_one_are_woken_in_batches(slow, line, monkeypatch):
+    monkeypatch.setattr(deferred, "PIECES_PER_BATCH", 2)
+    monkeypatch.setattr(deferred, "SUBJECTS_PER_PIECE", BATCH // 2)
+    slow.work.using(lock="l").enqueue("first")
+    (first,) = slow.claim()
+    if line == "joiners":
+        slow.app.enqueue_many(many(slow)[: 3 * BATCH])
+        for claim in slow.claim(SIZE):
+            join(slow, claim, [first.id])
+    else:
+        group(*many(slow)[: 3 * BATCH]).enqueue(lock="l")
+        assert slow.claim() == []
+    slow.sql("DELETE FROM onward_deferred RETURNING 1")  # searches for deadlocks
+    slow.cycle(successes=[(first, "1", 0, 0)], timers=False)
+    queued = [states(slow)["queued"]]
+    for _ in range(2):
+        slow.cycle()
+        queued.append(states(slow)["queued"])
+    assert queued == [BATCH, 2 * BATCH, 3 * BATCH]
 
 
 def stored_rows(driver):

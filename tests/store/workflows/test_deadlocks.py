@@ -5,7 +5,11 @@ import asyncio
 import pytest
 
 from onward import Abort, Context, JobFailed, chain, every, group
-from tests.support.counting import statements
+from onward.store.engine import propagate
+from onward.store.workflows import deadlocks
+from onward.store.workflows.wait_cycles import WaitNode
+from tests.store.workflows.test_cascades import join, spawn
+from tests.support.counting import readings, statements
 from tests.support.driving import leftovers
 from tests.support.waiting import wait_until
 
@@ -201,6 +205,67 @@ def test_a_long_chain_is_searched_with_no_query_for_each_job(app, box, work, joi
         app.pause("default")
         box.advance(0)
     assert job.info().state == "failed" and len(run) < 100
+
+
+def search(driver, job_ids):
+    def work(tx):
+        with propagate.unit_of_work(tx) as jobs:
+            deadlocks.break_cycles(jobs, {WaitNode("job", job_id) for job_id in job_ids})
+
+    driver.database.write(work)
+
+
+@pytest.fixture
+def unsearched(driver, monkeypatch):
+    """A driver that leaves the search to the test."""
+    monkeypatch.setattr(deadlocks, "_starting_points", lambda tx, changed: set())
+    return driver
+
+
+@pytest.mark.parametrize("lock", ["other", "l"])
+@pytest.mark.parametrize("shape", ["group", "chain", "children", "holder"])
+def test_a_search_reads_few_rows_of_a_large_workflow_or_family(unsearched, shape, lock):
+    driver = unsearched
+    job = driver.work.using(lock="l").enqueue("parent")
+    (parent,) = driver.claim()
+    calls = [driver.work.using(lock=lock).bind(n) for n in range(200)]
+    if shape == "holder":
+        group(*calls).enqueue(lock="held")
+        driver.cycle()
+        calls = [driver.work.using(lock="held").bind("child")]
+    targets = spawn(driver, parent, {"group": [group(*calls)], "chain": [chain(*calls)]}.get(shape, calls))
+    driver.cycle()
+    join(driver, parent, targets)
+    with readings() as found:
+        search(driver, [job.id])
+    assert max(each.rows for each in found) < 60
+    assert len(driver.app.jobs(state="failed")) == (lock == "l")
+
+
+def test_a_deadlock_is_found_when_the_last_other_child_of_a_gather_has_succeeded(driver):
+    job = driver.work.using(lock="l").enqueue("parent")
+    (parent,) = driver.claim()
+    targets = spawn(driver, parent, [driver.work.using(lock="l").bind("stuck"), driver.work.bind("free")])
+    (free,) = driver.claim(2)
+    join(driver, parent, targets, together=True)
+    assert job.info().state == "waiting"
+    driver.succeed(free)
+    assert job.info().error.message.startswith("deadlock")
+
+
+def test_breaking_many_deadlocks_costs_no_query_for_each(unsearched):
+    def statements_for(count):
+        work = unsearched.work
+        unsearched.app.enqueue_many(work.using(lock=f"{count} {n}").bind(n) for n in range(count))
+        parents = unsearched.claim(count)
+        for n, parent in enumerate(parents):
+            join(unsearched, parent, spawn(unsearched, parent, [work.using(lock=f"{count} {n}").bind()]))
+        with statements(unsearched.app) as run:
+            search(unsearched, [parent.id for parent in parents])
+        assert len(unsearched.claim(count)) == count
+        return len(run)
+
+    assert statements_for(12) < statements_for(2) + 5
 
 
 def test_real_workers_break_deadlocks_that_close_at_the_same_time(project):

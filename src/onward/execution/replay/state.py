@@ -60,6 +60,7 @@ class Replay:
         self.busy_calls: set[object] = set()  # one token for each open `busy` block
         self.stopped_steps: set[RecordKey] = set()  # running steps that `AttemptStopped` is unwinding
         self.awaited: dict[RecordKey, None] = {}  # the waits that are to wake the job if it is suspended
+        self.join_sets: list[list[str]] = []  # see `steps/join_sets.py`
         self.jobs_enqueued_outside_steps: set[str] = (
             set()
         )  # enqueued outside any step, and so again by a rerun

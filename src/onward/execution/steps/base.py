@@ -196,6 +196,10 @@ class StepBase:
                 break
         if self._replay.closed and stop_reason.cause is Cause.SUSPENDED:
             raise AttemptStopped  # the task has ended meanwhile, and its result or error stands
+        if self._attempt.stop_reason is None and self._mode.is_async:
+            from onward.execution.steps import join_sets
+
+            self._replay.join_sets = join_sets.find(self._replay.order_in("").suspended)
         self._attempt.set_stop_reason(stop_reason)
         self._attempt.cancel_other_branches()
         self._attempt.stop(stop_reason)

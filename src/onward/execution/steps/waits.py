@@ -149,6 +149,7 @@ class Waits(CallRunner):
         """
         order, key = self._replay.order_in(call.scope), key or call.key
         self._replay.awaited[key] = None
+        self._replay.join_sets = []  # another thread may have found them just before this wait
         order.note_no_result(call)
         order.suspended.add(call)
         try:

@@ -13,7 +13,7 @@ from onward.store.jobs import state
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 
 # The table `onward_turns` has a row for each request. The gate of a job that waits is this and the owner.
-_GATE_PREFIX = "turn:"
+GATE_PREFIX = "turn:"
 _COLUMNS = "owner, lock, granted, since"
 
 # A list of locks as a table, so that each costs one look at the front of its line, however long that is.
@@ -147,7 +147,7 @@ def _grant(jobs: UnitOfWork, requests: list[LockRequest]) -> None:
 
 def holders(tx: Transaction, gates: list[str]) -> dict[str, Holder]:
     """Who holds the lock for which the jobs at each of these gates are waiting."""
-    rows = tx.query(_HOLDERS, [gate.removeprefix(_GATE_PREFIX) for gate in gates]) if gates else []
+    rows = tx.query(_HOLDERS, [gate.removeprefix(GATE_PREFIX) for gate in gates]) if gates else []
     return {
         _gate(owner): Holder(holder, lock, bool(is_workflow))
         for owner, lock, holder, is_workflow in rows
@@ -157,7 +157,7 @@ def holders(tx: Transaction, gates: list[str]) -> dict[str, Holder]:
 
 def is_lock_gate(gate: str | None) -> bool:
     """Whether a job with this gate waits for a lock."""
-    return gate is not None and gate.startswith(_GATE_PREFIX)
+    return gate is not None and gate.startswith(GATE_PREFIX)
 
 
 def _first_in_line(tx: Transaction) -> str:
@@ -167,4 +167,4 @@ def _first_in_line(tx: Transaction) -> str:
 
 def _gate(owner: str) -> str:
     """The gate of the jobs that wait for this owner's request."""
-    return _GATE_PREFIX + owner
+    return GATE_PREFIX + owner

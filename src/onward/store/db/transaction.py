@@ -48,6 +48,7 @@ class Transaction(ABC):
         # What its cascades have used of a batch, and whose are left to finish. See `workflows/cascades.py`.
         self.cascade_jobs = self.cascade_bytes = 0
         self.cascade_owners: set[str] = set()
+        self.read_ahead: dict[str, object] = {}  # see `cascades.ReadFirst`
         self.skips_busy = False  # work whose lock is busy is to be put off, where that is possible
 
     @property

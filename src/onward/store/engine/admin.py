@@ -20,6 +20,7 @@ from onward.store.db.transaction import Transaction
 from onward.store.engine import manual_retry, propagate, prune
 from onward.store.engine.batches import deletion
 from onward.store.jobs import records, state
+from onward.store.jobs.keys import held_jobs
 from onward.store.jobs.results import not_found
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.workflows import cancellation, cascades, dependencies, phases
@@ -73,6 +74,7 @@ def _load(jobs: UnitOfWork, ids: list[str], outcomes: Outcomes, waits_for: Itera
 def cancel(tx: Transaction, ids: list[str], reason: str) -> Outcomes:
     """Cancels jobs and workflows. A job's state stays `running` until its code has stopped."""
     outcomes = Outcomes()
+    held_jobs.wait_for(tx, ids, even_if_started=False)
     with propagate.unit_of_work(tx) as jobs:
         rows = _load(jobs, ids, outcomes, waits_for=[Cascade.RETRY])
         for job in rows:
@@ -102,6 +104,7 @@ def _stop_with_workflows(jobs: UnitOfWork, rows: list[JobRow], reason: str) -> s
 def retry(tx: Transaction, ids: list[str]) -> Outcomes:
     """Runs failed or cancelled jobs again, and scheduled ones now. It gets to one of them at least."""
     outcomes = Outcomes()
+    held_jobs.wait_for(tx, ids, even_if_started=False)
     with propagate.unit_of_work(tx) as jobs:
         rows = _load(jobs, ids, outcomes, waits_for=Cascade)
         scheduled, unsuccessful = [], []
@@ -131,6 +134,7 @@ def delete(tx: Transaction, ids: list[str]) -> Outcomes:
     An unfinished job is cancelled first, so that the jobs that depend on it are told.
     """
     outcomes = Outcomes()
+    held_jobs.wait_for(tx, ids, even_if_started=True)  # their keys go with them
     with propagate.unit_of_work(tx) as jobs:
         rows = _load(jobs, ids, outcomes, waits_for=Cascade)
         for job in rows:

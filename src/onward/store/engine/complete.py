@@ -89,7 +89,7 @@ def end_claims(jobs: UnitOfWork, attempt_results: Sequence[AttemptResult], clock
             attempts.append(attempt)
         _count_failures(job, transition.counts)
         if transition.state is State.WAITING:
-            suspended.append((job, attempt_result.waits))
+            suspended.append((job, attempt_result))
         else:
             _apply(jobs, job, attempt_result, transition, ended)
         if cause is Cause.RESTARTED and transition.state is State.QUEUED:

@@ -18,11 +18,11 @@ from onward.store.jobs.deferred import DeferredKind, DuePiece
 from onward.store.jobs.unit_of_work import UnitOfWork, abridged_options
 from onward.store.schedules import scheduler
 from onward.store.schedules.schedule_rows import RUN_TIME
-from onward.store.workflows import cancellation, deadlocks
+from onward.store.workflows import cancellation, deadlocks, joins
+from onward.store.workflows.wait_cycles import WaitNode
 
 _BATCH_SIZE = 1000
 _MAX_PAGES = 20  # of due jobs to look through for some that no other transaction holds
-_DEFERRED_BATCH_SIZE = 20
 
 _UNSTARTED = "expires_at IS NOT NULL AND attempt = 0 AND ended_at IS NULL"
 
@@ -106,21 +106,27 @@ def run_deferred(jobs: UnitOfWork, only: DuePiece | None = None) -> bool:
     """
     if only is not None and only.owner is not None:
         return runner.run_due(jobs, only.owner)
-    suspects: list[deadlocks.WaitNode] = []
-    for kind, subjects in (
-        taken := deferred.take_due(jobs.tx, _DEFERRED_BATCH_SIZE, only.id if only else None)
-    ):
+    suspects: list[WaitNode] = []
+    joined: list[str] = []
+    parked: dict[str, str] = {}
+    for kind, subjects in (taken := deferred.take_due(jobs.tx, only.id if only else None)):
         match DeferredKind(kind):
             case DeferredKind.FIND_DEADLOCKS:
-                suspects += map(deadlocks.WaitNode._make, subjects)
+                suspects += map(WaitNode._make, subjects)
+            case DeferredKind.CHECK_JOINED:
+                joined += subjects
             case DeferredKind.WAKE_PARKED:
-                state.wake_parked(jobs, dict(subjects))
+                parked.update(subjects)
             case DeferredKind.WAKE_AT_GATES:
                 jobs.freed_gates |= dict.fromkeys(subjects, True)
             case DeferredKind.WAKE_NEXT_RUNS:
                 jobs.schedules_to_check.update(subjects)
             case DeferredKind.WAKE_AT_KEYS:
                 gate_wakeups.note_keys(jobs, *subjects)
+    state.wake_parked(jobs, parked)
+    if joined:
+        propagate.catch_up(jobs)
+        joins.wake_joiners(jobs, list(joins.watch(jobs, joined)))
     if suspects:
         propagate.catch_up(jobs)
         deadlocks.break_cycles(jobs, set(suspects))

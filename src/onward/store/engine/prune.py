@@ -9,7 +9,7 @@ from onward.store.concurrency import breakers
 from onward.store.db.dialect import Dialect
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import metrics, task_specs
-from onward.store.jobs.keys import unique_keys
+from onward.store.jobs.keys import held_jobs
 from onward.store.workflows import cascades, descendants
 from onward.store.workflows.cascades import Cascade, Listing, Page, Remainder
 
@@ -33,7 +33,6 @@ _HISTORY_TABLES = (
     "onward_message_keys",
     "onward_stream_items",
 )
-_HISTORY_ROWS_PER_JOB = 10  # how many more of their rows than jobs make a batch
 _REMOVE_SOME = {
     Dialect.SQLITE: "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE job_id IN (?ids) LIMIT ?)",
     Dialect.POSTGRES: "DELETE FROM {0} WHERE ctid = ANY(ARRAY("
@@ -112,9 +111,7 @@ def remove_jobs(tx: Transaction, ids: list[str]) -> None:
 def remove_histories(tx: Transaction, ids: list[str]) -> None:
     """Deletes a batch of the attempts, records and messages of deleted jobs, and defers the rest."""
     for table in _HISTORY_TABLES:
-        tx.execute_later(
-            _REMOVE_SOME[tx.dialect].format(table), ids, _HISTORY_ROWS_PER_JOB * cascades.BATCH_SIZE
-        )
+        tx.execute_later(_REMOVE_SOME[tx.dialect].format(table), ids, cascades.history_batch_size())
     if tx.query(_ANY_HISTORY, *[ids] * len(_HISTORY_TABLES)):
         cascades.leave(tx, Cascade.REMOVE_ROWS, [Remainder(ids[0], ids, alone=True)])
 
@@ -165,7 +162,7 @@ def _prune_jobs(tx: Transaction, old: list[_Ended], cutoff: float) -> None:
         "AND state || '' IN ('succeeded', 'cancelled') FOR UPDATE SKIP LOCKED"
     )
     ids = {job.id for job in old} - _kept_longer(tx, old)
-    ids -= unique_keys.with_locked_keys(tx, list(ids))
+    ids -= held_jobs.with_locked_keys(tx, list(ids))
     remove_jobs(tx, tx.column(sql, list(ids - _with_live_family(tx, "id", ids)), cutoff))
 
 

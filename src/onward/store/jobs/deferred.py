@@ -5,14 +5,17 @@ have an owner are pieces of cascades: see `workflows/cascades.py`.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from onward.model.ids import new_id
-from onward.store.db.transaction import Transaction
+from onward.model.ids import new_id, new_ids
+from onward.store.db.transaction import Transaction, chunks
 
 NEXT_DUE = "SELECT due_at FROM onward_deferred ORDER BY due_at LIMIT 1"
+PIECES_PER_BATCH = 20  # that one transaction takes
+SUBJECTS_PER_PIECE = 50  # for `add_in_pieces`
+RETRY_HELD_AFTER = 0.1  # seconds until a job is tried again whose row a caller's transaction holds
 
 _BATCH_CHARS = (
     64 * 1024
@@ -24,6 +27,7 @@ class DeferredKind(StrEnum):
     """What is to be done. The values are stored."""
 
     FIND_DEADLOCKS = "find_deadlocks"  # its subjects are wait nodes
+    CHECK_JOINED = "check_joined"  # its subjects are jobs that others have joined, and that may have ended
     WAKE_PARKED = "wake_parked"  # its subjects are jobs, each with the gate at which it may still wait
     WAKE_AT_GATES = "wake_at_gates"  # its subjects are the names of gates
     WAKE_NEXT_RUNS = "wake_next_runs"  # its subjects are the ids of schedules
@@ -52,13 +56,35 @@ def add(tx: Transaction, kind: DeferredKind, subjects: Iterable[object], delay: 
     tx.wakes_workers = True
 
 
-def take_due(tx: Transaction, limit: int, only: str | None = None) -> list[DeferredWork]:
+def add_in_pieces(
+    tx: Transaction, kind: DeferredKind, subjects: Sequence[object], delay: float = 0.0
+) -> None:
+    """Like `add`, for any number of subjects. They are spread over as many transactions as they need."""
+    pieces = list(chunks(subjects, SUBJECTS_PER_PIECE))
+    rows = [
+        (work_id, tx.now + delay, kind.value, json.dumps(piece))
+        for work_id, piece in zip(new_ids(len(pieces)), pieces, strict=True)
+    ]
+    tx.insert("onward_deferred", "id, due_at, kind, subjects", rows)
+    tx.wakes_workers |= bool(rows)
+
+
+def batch_size() -> int:
+    """How many subjects of `add_in_pieces` one transaction takes."""
+    return PIECES_PER_BATCH * SUBJECTS_PER_PIECE
+
+
+def take_due(tx: Transaction, only: str | None = None) -> list[DeferredWork]:
     """Removes and returns the work that has been due longest, or the piece with the id `only`.
 
     It is back if the transaction rolls back.
     """
     sql = "SELECT id, length(subjects) FROM onward_deferred WHERE due_at <= ? AND owner IS NULL"
-    due = [(only, 0)] if only else tx.query(f"{sql} ORDER BY due_at LIMIT ? {_UNLESS_LOCKED}", tx.now, limit)
+    due = (
+        [(only, 0)]
+        if only
+        else tx.query(f"{sql} ORDER BY due_at LIMIT ? {_UNLESS_LOCKED}", tx.now, PIECES_PER_BATCH)
+    )
     chosen, total = [], 0
     for work_id, size in due:
         if total < _BATCH_CHARS:

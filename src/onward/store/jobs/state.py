@@ -8,12 +8,9 @@ from collections.abc import Mapping
 
 from onward.model.claims import LoggedTransition
 from onward.model.states import TRANSITIONS, State, TransitionKind
-from onward.store.db.transaction import chunks
 from onward.store.jobs import deferred
+from onward.store.jobs.deferred import DeferredKind
 from onward.store.jobs.unit_of_work import ForbiddenChange, JobRow, UnitOfWork
-
-_RETRY_HELD_AFTER = 0.1
-_MAX_WOKEN = 1000  # at once
 
 
 def queue(jobs: UnitOfWork, job: JobRow) -> None:
@@ -35,21 +32,20 @@ def wake(jobs: UnitOfWork, job: JobRow) -> None:
 def wake_parked(jobs: UnitOfWork, gates: Mapping[str, str]) -> list[str]:
     """Wakes those of these jobs that still wait at their gates, and returns those gates.
 
-    A caller's open `replace=` may hold a job's row for any time, so such a job is left for later. So are
-    those beyond a batch, as a workflow's lock or schedule may hold all its members.
+    Those beyond a batch are left for later. So is a job whose row is locked, as a caller's open `replace=`
+    may hold it for any time.
     """
-    first, *later = [*chunks(list(gates.items()), _MAX_WOKEN)] or [[]]
-    for some in later:
-        deferred.add(jobs.tx, deferred.DeferredKind.WAKE_PARKED, some)
-    gates, woken = dict(first), []
-    for job in jobs.load(gates, skip_locked=True):
+    woken, ids, size = [], list(gates), deferred.batch_size()
+    ids, later = ids[:size], ids[size:]
+    deferred.add_in_pieces(jobs.tx, DeferredKind.WAKE_PARKED, [(each, gates[each]) for each in later])
+    for job in jobs.load(ids, skip_locked=True):
         if job.state is State.WAITING and job.gate == gates[job.id]:
             woken.append(gates[job.id])
             wake(jobs, job)
-    if absent := [job_id for job_id in gates if not jobs.is_loaded(job_id)]:
+    if absent := [job_id for job_id in ids if not jobs.is_loaded(job_id)]:
         stored = jobs.tx.query("SELECT id, gate FROM onward_jobs WHERE id IN (?ids)", absent)
-        if held := [(job_id, gate) for job_id, gate in stored if gate == gates[job_id]]:
-            deferred.add(jobs.tx, deferred.DeferredKind.WAKE_PARKED, held, _RETRY_HELD_AFTER)
+        held = [(job_id, gate) for job_id, gate in stored if gate == gates[job_id]]
+        deferred.add_in_pieces(jobs.tx, DeferredKind.WAKE_PARKED, held, deferred.RETRY_HELD_AFTER)
     return woken
 
 

@@ -114,7 +114,7 @@ class UnitOfWork:
         self.schedules_to_check: set[str] = set()  # their parked runs may be able to start
         self.workflows_to_conclude: set[str] = set()  # their undos may now be due
         self.cancelled_as_descendants: set[str] = set()  # the jobs below these are already seen to
-        self.deadlock_suspects: set[tuple[str, str]] = set()  # each a `deadlocks.WaitNode`
+        self.deadlock_suspects: set[tuple[str, str]] = set()  # each a `wait_cycles.WaitNode`
         # The limits and rates at which a slot was freed, each with whether jobs were seen waiting there.
         self.freed_gates: dict[str, bool] = {}
         self.woken: list[str] = []  # the jobs that were queued for a free slot at a gate, in order

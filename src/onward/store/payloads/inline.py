@@ -79,7 +79,9 @@ def with_replay_data(tx: Transaction, claims: list[Claim]) -> list[Claim]:
         return claims
     options = {claim.id: load_options(claim.options) for claim in candidates}
     schedule_of = {job_id: each["schedule_id"] for job_id, each in options.items() if "schedule_id" in each}
-    undos = [job_id for job_id, each in options.items() if "undoes" in each]
+    undos = [
+        job_id for job_id, each in options.items() if "undoes" in each and "no_workflow_lock" not in each
+    ]
     previous = tx.query_later(_PREVIOUS_RESULTS, list(set(schedule_of.values()))) if schedule_of else list
     locked = tx.query_later(_UNDER_WORKFLOW_LOCK, undos) if undos else list
     recorded = _ask_if_small(tx, _RECORDS, [claim.id for claim in candidates if claim.attempt > 1])

@@ -275,6 +275,8 @@ def _waiting_for(
             code_gates.explanation(record.value) for record in records if record.kind == RecordKind.MISMATCH
         ]
         return ": ".join(["a worker whose code fits", *explanations])
+    if kind == "restart":
+        return "the records of its last run to be removed"
     if kind == "cascade":
         return "a large cancellation or retry to be completed"
     if kind == "exclusive":

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from onward.model.states import State
 from onward.store.db.transaction import Transaction, chunks
-from onward.store.jobs import state
+from onward.store.jobs import deferred, state
+from onward.store.jobs.keys import held_jobs
 from onward.store.jobs.unit_of_work import JobRow, UnitOfWork
 from onward.store.workflows import cascades, descendants
 from onward.store.workflows.cascades import Cascade, Cursor, Listing, Page, Remainder
@@ -47,6 +48,14 @@ class Branch(NamedTuple):
     cause_task: str  # of the cancelled job that their reason will name
     cause_id: str
     cursor: Cursor = None
+
+
+class HeldChild(NamedTuple):
+    """A descendant to cancel once a caller's open `replace=` has let go of it. Stored by position."""
+
+    id: str
+    parent: str
+    reason: str
 
 
 def stop(jobs: UnitOfWork, job: JobRow, reason: str, cause: JobRow | None = None) -> None:
@@ -122,34 +131,61 @@ def cancel_descendants(jobs: UnitOfWork, changed: list[JobRow]) -> None:
 def _cancel_levels(jobs: UnitOfWork, branches: list[Branch]) -> list[Branch]:
     """Cancels as many whole levels below these jobs as there is room for. Returns the branches left."""
     found = {each.id: each for each in branches}
-    tree, last_level, unfinished = _lock_levels(jobs, list(found))
-    pending = list(branches)
+    tree, last_level, unfinished, held_ids = _lock_levels(jobs, list(found))
+    pending, held = list(branches), []
     while pending:
         branch = pending.pop()
         for child in tree.get(branch.id, ()):
             below = branch._replace(id=child.id)
-            if (job := unfinished.get(child.id)) is not None:
+            reason = _family_reason(branch.id, branch.cause_task, branch.cause_id)
+            if child.id in held_ids:
+                held.append(HeldChild(child.id, branch.id, reason))
+            elif (job := unfinished.get(child.id)) is not None:
                 below = Branch(job.id, False, job.task, job.id)
                 if not is_cancelled(job.cancel_reason):
-                    stop(jobs, job, _family_reason(branch.id, branch.cause_task, branch.cause_id))
+                    stop(jobs, job, reason)
                     jobs.cancelled_as_descendants.add(job.id)
             if child.id not in found:
                 found[child.id] = below
                 pending.append(below)
+    _leave_held(jobs.tx, held)
     cascades.spend(jobs.tx, sum(map(len, tree.values())))
     return [found[job_id] for job_id in last_level]
 
 
-def _lock_levels(jobs: UnitOfWork, job_ids: list[str]) -> tuple[Tree, list[str], dict[str, JobRow]]:
-    """What `descendants.first_levels` gives, and the locked rows of the unfinished jobs in that tree."""
-    locked: set[str] = set()
+def _lock_levels(jobs: UnitOfWork, job_ids: list[str]) -> tuple[Tree, list[str], dict[str, JobRow], set[str]]:
+    """What `descendants.first_levels` gives, and then the unfinished jobs in that tree.
+
+    Those are the rows that it has locked, and the ids of the ones that callers hold.
+    """
+    seen, held = set[str](), set[str]()
     while True:  # a job can spawn until its row is locked
         tree, last_level = descendants.first_levels(jobs.tx, job_ids, cascades.room(jobs.tx))
         found = {child.id for some in tree.values() for child in some if not State(child.state).finished}
-        rows = jobs.load(sorted(found))
-        if found <= locked or jobs.tx.dialect.capabilities.local_file:
-            return tree, last_level, {job.id: job for job in rows if not job.state.finished}
-        locked |= found
+        held |= held_jobs.among(jobs.tx, list(found - seen))
+        rows = jobs.load(sorted(found - held))
+        if found <= seen or jobs.tx.dialect.capabilities.local_file:
+            return tree, last_level, {job.id: job for job in rows if not job.state.finished}, held
+        seen |= found
+
+
+def cancel_held(jobs: UnitOfWork, children: list[HeldChild]) -> None:
+    """Cancels descendants that callers held, and leaves those that they still hold for later.
+
+    If the caller has committed, the job is that enqueue's and no longer its old parent's.
+    """
+    tx, by_id = jobs.tx, {child.id: child for child in children}
+    _leave_held(tx, [by_id.pop(job_id) for job_id in held_jobs.among(tx, list(by_id))])
+    rows = jobs.load(by_id)
+    parents = dict[str, str](tx.query("SELECT id, parent FROM onward_jobs WHERE id IN (?ids)", list(by_id)))
+    for job in rows:
+        if parents[job.id] == by_id[job.id].parent and not is_cancelled(job.cancel_reason):
+            stop(jobs, job, by_id[job.id].reason)
+
+
+def _leave_held(tx: Transaction, children: list[HeldChild]) -> None:
+    pieces = [Remainder(child.id, child) for child in children]
+    cascades.leave_to_workers(tx, Cascade.CANCEL_HELD, pieces, deferred.RETRY_HELD_AFTER)
 
 
 def cancel_new_children(jobs: UnitOfWork, parent: JobRow, children: list[str]) -> None:
@@ -192,15 +228,17 @@ def _cancel_page(jobs: UnitOfWork, branches: Mapping[str, Branch], page: Page) -
         if job_id is None:  # it was deleted
             continue
         if ended_at is None and not is_workflow:
-            unfinished[job_id] = branch, parent
+            unfinished[job_id] = branch, parent, _family_reason(parent, branch.cause_task, branch.cause_id)
         elif is_workflow or attempt:
             below.append(branch._replace(id=job_id, is_workflow=bool(is_workflow), cursor=None))
-    for job in jobs.load(sorted(unfinished)):
-        branch, parent = unfinished[job.id]
+    held = held_jobs.among(jobs.tx, list(unfinished))
+    _leave_held(jobs.tx, [HeldChild(job_id, *unfinished[job_id][1:]) for job_id in held])
+    for job in jobs.load(sorted(unfinished.keys() - held)):
+        branch, _, reason = unfinished[job.id]
         if job.state.finished or is_cancelled(job.cancel_reason):
             below.append(branch._replace(id=job.id, is_workflow=False, cursor=None))
         elif not job.is_undo:  # its children follow when the unit of work ends
-            stop(jobs, job, _family_reason(parent, branch.cause_task, branch.cause_id))
+            stop(jobs, job, reason)
     return below
 
 

@@ -6,7 +6,7 @@ A transaction changes about `BATCH_SIZE` jobs beyond those that it was asked abo
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -31,9 +31,11 @@ class Cascade(StrEnum):
     FOLLOW_EDGES = "follow_edges"  # its subjects are finished jobs with open edges
     STOP_MEMBERS = "stop_members"  # a `cancellation.Stop`
     CANCEL_DESCENDANTS = "cancel_descendants"  # `cancellation.Branch`es
+    CANCEL_HELD = "cancel_held"  # a `cancellation.HeldChild`, which is also the owner
     START_HANDLERS = "start_handlers"  # jobs whose failure handlers are due
     CONCLUDE = "conclude"  # a workflow whose undos wait for other cascades
     PREPARE_UNDOS = "prepare_undos"  # a `rollback.Preparation`
+    FORGET_RUN = "forget_run"  # a job that has restarted, and has records of its last run left
     RETRY = "retry"  # a `RetryBatch`
     DELETE = "delete"  # a job to delete, with its workflow if it is the last job
     REMOVE_ROWS = "remove_rows"  # deleted jobs that have records left
@@ -54,6 +56,22 @@ class CascadeUnderWay(Exception):
     def __init__(self, owners: set[str]) -> None:
         super().__init__(owners)
         self.owners = owners
+
+
+class ReadFirst(Exception):
+    """An action needs a read that is too long to make while it holds locks. It is to be rolled back.
+
+    When it runs again, it finds the answer in `tx.read_ahead[key]`, and must check that it still holds.
+    """
+
+    def __init__(self, key: str, read: Callable[[Transaction], object]) -> None:
+        super().__init__(key)
+        self.key, self.read = key, read
+
+
+def history_batch_size() -> int:
+    """How many records or attempts make a batch. They are cheaper to remove than jobs are to change."""
+    return 10 * BATCH_SIZE
 
 
 def room(tx: Transaction) -> int:
@@ -82,6 +100,12 @@ def leave(tx: Transaction, kind: Cascade, remainders: Iterable[Remainder]) -> No
     """Stores work for later transactions, in any order."""
     pieces = list(remainders)
     _insert(tx, kind, [(each, tx.now) for each in pieces], new_ids(len(pieces)))
+    tx.cascade_owners.update(each.owner for each in pieces)
+
+
+def leave_to_workers(tx: Transaction, kind: Cascade, remainders: Sequence[Remainder], delay: float) -> None:
+    """Like `leave`, for work that may be held up for any time. A client does not wait for it."""
+    _insert(tx, kind, [(each, tx.now + delay) for each in remainders], new_ids(len(remainders)))
 
 
 def leave_in_order(tx: Transaction, kind: Cascade, remainders: Sequence[Remainder]) -> None:
@@ -95,6 +119,7 @@ def leave_in_order(tx: Transaction, kind: Cascade, remainders: Sequence[Remainde
         for position, (each, next_id) in enumerate(zip(remainders, [*ids[1:], None], strict=True))
     ]
     _insert(tx, kind, pieces, ids)
+    tx.cascade_owners.update(each.owner for each in remainders)
 
 
 def start_next(tx: Transaction, next_id: str) -> None:
@@ -110,7 +135,6 @@ def _insert(tx: Transaction, kind: Cascade, pieces: list[tuple[Remainder, float]
         for work_id, (each, due_at) in zip(ids, pieces, strict=True)
     ]
     tx.insert("onward_deferred", _COLUMNS, rows)
-    tx.cascade_owners.update(each.owner for each, _ in pieces)
     tx.wakes_workers |= bool(rows)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from onward.store.db.transaction import Row, Transaction
+from onward.store.workflows import cascades
 from onward.store.workflows.cascades import Listing
 
 # The reason is stored data: `cancellation` writes it, and it is how a retry tells which jobs were
@@ -17,7 +18,7 @@ from onward.store.workflows.cascades import Listing
 _FAMILY_REASON = re.compile(r"its (?:parent|ancestor) .* \(([0-9a-f-]{36})\) was cancelled", re.DOTALL)
 
 # The value of a spawn's record is the child's id as a JSON string.
-_CHILD_ID = {
+CHILD_ID = {
     "sqlite": "substr(r.value, 2, 36)",
     "postgres": "CASE WHEN r.style = 'spawn' AND r.status = 'done' THEN substr(r.value, 2, 36)::uuid END",
 }
@@ -31,7 +32,7 @@ CHILD_JOINS = {
     LEFT JOIN onward_jobs child ON child.id = {child} AND child.parent = f.id
     LEFT JOIN onward_jobs member ON member.workflow = child.id AND member.parent = f.id
     """
-    for dialect, child in _CHILD_ID.items()
+    for dialect, child in CHILD_ID.items()
 }
 
 # `nullif` makes a NULL that has the type of an id on either database. Outer joins fix the order
@@ -71,6 +72,33 @@ SELECT root, id FROM (
 ) numbered WHERE place <= ? ORDER BY root, id
 """
 
+# For each spawned job: how many rows were visited at and below it, and whether one of them is unfinished.
+_VISITS = """
+WITH RECURSIVE family (root, id, ended_at) AS (
+    SELECT child.id, coalesce(member.id, child.id), {ended_at} FROM onward_jobs child
+    LEFT JOIN onward_jobs member ON child.ended_at IS NOT NULL
+        AND member.workflow = child.id AND member.parent = child.parent
+    WHERE child.id IN (?ids)
+    UNION
+    SELECT f.root, coalesce(member.id, child.id), {ended_at} FROM family f
+    {children}
+    WHERE f.ended_at IS NOT NULL {inner_limit}
+)
+SELECT root, count(*), max(CASE WHEN id IS NOT NULL AND ended_at IS NULL THEN 1 ELSE 0 END)
+FROM (SELECT * FROM family {outer_limit}) visited GROUP BY root
+"""
+# Each database stops the recursion early with the limit in another place.
+_WITH_UNFINISHED = {
+    dialect: _VISITS.format(
+        children=children,
+        ended_at="CASE WHEN member.id IS NULL THEN child.ended_at ELSE member.ended_at END",
+        inner_limit="LIMIT ?" if dialect == "sqlite" else "",
+        outer_limit="" if dialect == "sqlite" else "LIMIT ?",
+    )
+    for dialect, children in CHILD_JOINS.items()
+}
+_NO_LIMIT = 2**62
+
 # In both of these a row ends with a job's id, its parent, whether it stands for a whole workflow, its
 # attempt and its end.
 CHILDREN = {
@@ -81,7 +109,7 @@ CHILDREN = {
         ("r.name",),
         "c.id, c.parent, CASE WHEN c.workflow IS NULL THEN 0 ELSE 1 END, c.attempt, c.ended_at",
     )
-    for dialect, child in _CHILD_ID.items()
+    for dialect, child in CHILD_ID.items()
 }
 MEMBERS = Listing(
     "onward_jobs m WHERE 1 = 1", "m.workflow", ("m.id",), "id AS job, parent, 0, attempt, ended_at"
@@ -170,6 +198,21 @@ def _tree(rows: list[Row]) -> Tree:
     for child in map(Descendant._make, rows):
         tree[child.parent].append(child)
     return dict(tree)
+
+
+def with_unfinished(tx: Transaction, children: list[str]) -> dict[str, bool]:
+    """Whether each spawned job or workflow is unfinished, or has an unfinished job below it.
+
+    It reads one row for each. It answers for as many as the database can visit in a batch, and for one at
+    least.
+    """
+    limit = cascades.history_batch_size()
+    while children:
+        rows = tx.query(_WITH_UNFINISHED[tx.dialect], children, limit if len(children) > 1 else _NO_LIMIT)
+        if len(children) == 1 or sum(visits for _, visits, _ in rows) < limit:
+            return dict.fromkeys(children, False) | {child: bool(found) for child, _, found in rows}
+        children = children[: max(1, len(children) // 4)]
+    return {}
 
 
 def with_ancestors(tx: Transaction, job_ids: Iterable[str]) -> list[Ancestor]:

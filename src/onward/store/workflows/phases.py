@@ -134,7 +134,7 @@ def conclude_undoable(jobs: UnitOfWork) -> list[str]:
         "AND (phase = 'open' OR NOT EXISTS (SELECT 1 FROM onward_joins WHERE joiner = w.id))"
     )
     workflows = list(filter(_may_start_undos, (WorkflowRow(*row) for row in tx.query(sql, ids))))
-    waiting = _behind_cancellations(tx, [workflow.id for workflow in workflows])
+    waiting = _behind_cascades(tx, [workflow.id for workflow in workflows])
     cascades.leave(tx, Cascade.CONCLUDE, (Remainder(each, [each]) for each in waiting))
     stopping = _lock_stopping_descendants(jobs, [each for each in workflows if each.id not in waiting])
     if waiting or stopping:
@@ -145,7 +145,8 @@ def conclude_undoable(jobs: UnitOfWork) -> list[str]:
         workflow.phase = Phase.UNWINDING
         if workflow.id not in waiting and workflow.id not in stopping:
             workflow.unfinished = 1  # stands for its undos until they are made, so that this happens once
-            preparations.append(rollback.Preparation(workflow.id, everything=workflow.blame is not None))
+            everything, has_lock = workflow.blame is not None, workflow.lock is not None
+            preparations.append(rollback.Preparation(workflow.id, everything, has_lock=has_lock))
     return prepare_undos(jobs, workflows, preparations)
 
 
@@ -165,13 +166,18 @@ def prepare_undos(
     return [workflow.id for workflow in workflows if workflow.ended_at is not None]
 
 
-def _behind_cancellations(tx: Transaction, ids: list[str]) -> set[str]:
-    """Those of these workflows that may have descendants which a cascade has yet to cancel."""
+def _behind_cascades(tx: Transaction, ids: list[str]) -> set[str]:
+    """Those of these workflows that may have descendants which a cascade has yet to cancel.
+
+    Also those with a member that has restarted, and may still have undos of its last run.
+    """
+    if not ids:
+        return set()
     kinds = Cascade.CANCEL_DESCENDANTS, Cascade.STOP_MEMBERS
     sql = "SELECT 1 FROM onward_deferred WHERE owner IS NOT NULL AND kind IN (?names) LIMIT 1"
-    if ids and tx.query(sql, [kind.value for kind in kinds]):
-        return set(tx.column(_WITH_SPAWNERS, ids))
-    return set()
+    cancelling = tx.query_later(sql, [kind.value for kind in kinds])
+    restarting = cascades.under_way(tx, ids, [Cascade.FORGET_RUN])
+    return restarting.union(tx.column(_WITH_SPAWNERS, ids) if cancelling() else ())
 
 
 def _may_start_undos(workflow: WorkflowRow) -> bool:

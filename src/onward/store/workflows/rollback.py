@@ -79,6 +79,7 @@ class Preparation:
     count: int = 0  # of the undos that have their jobs
     first: str | None = None
     last: str | None = None
+    has_lock: bool = True  # the workflow may hold a lock
 
 
 class _Undo(NamedTuple):
@@ -175,6 +176,8 @@ def _make_undos(jobs: UnitOfWork, preparations: dict[str, Preparation]) -> dict[
         preparation = preparations[undo.workflow]
         extra = cast(JobOptions, {key: value for key, value in undo.options.items() if key in _INHERITED})
         extra["undoes"], extra["undone_result"] = undo.stored.job_id, follow_up.undone_result
+        if not preparation.has_lock:
+            extra["no_workflow_lock"] = True
         rows.append(follow_ups.new_row(tx, undo_id, follow_up, extra, pending=1, workflow=undo.workflow))
         if preparation.last is not None:
             edges.append((undo_id, -1, preparation.last, EdgeKind.HOLD.value))

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from onward.model.claims import AttemptResult
 from onward.model.errors import (
     JobCancelled,
     JobFailed,
@@ -17,9 +18,9 @@ from onward.model.errors import (
     SignalTimeout,
     StepMisuse,
 )
+from onward.model.ids import new_ids
 from onward.model.messages import sources_of
 from onward.model.records import Fence, Record, RecordKind, RecordStatus
-from onward.model.states import State
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import records, results, state
 from onward.store.jobs.messaging import mailboxes
@@ -176,16 +177,18 @@ class _Suspension(NamedTuple):
     waits: list[Record]
     signals: list[str]
     topics: list[str]
-    targets: list[str]
+    targets: dict[str, str | None]  # each with its set of joins, if it is in one
 
 
-def suspend(jobs: UnitOfWork, awaited: Sequence[tuple[JobRow, Sequence[tuple[str, str]]]]) -> None:
-    """Sets running jobs aside for their waits, each a kind and a name. If one is over, its job runs again.
+def suspend(jobs: UnitOfWork, suspended: Sequence[tuple[JobRow, AttemptResult]]) -> None:
+    """Sets running jobs aside for the waits that their attempts ended in. If one is over, its job runs again.
 
     It takes a few round trips, however many jobs there are.
     """
     tx, suspensions, over = jobs.tx, [], []
-    for job, answer in [(job, _ask_for_waits(tx, job.id, names)) for job, names in awaited]:
+    for job, result, answer in [
+        (job, each, _ask_for_waits(tx, job.id, each.waits)) for job, each in suspended
+    ]:
         waits = answer()
         if not waits or any(has_ended(wait, tx.now) for wait in waits):
             over.append(job)
@@ -193,13 +196,12 @@ def suspend(jobs: UnitOfWork, awaited: Sequence[tuple[JobRow, Sequence[tuple[str
         sources = list(map(sources_of, waits))
         signals = [name for each in sources for name in each.signals]
         topics = [topic for each in sources for topic in each.topics]
-        targets = list(dict.fromkeys(target for each in sources for target in each.jobs))
-        suspensions.append(_Suspension(job, waits, signals, topics, targets))
+        suspensions.append(_Suspension(job, waits, signals, topics, _targets(waits, result.join_sets)))
     sent = [_was_sent_any(tx, each.job.id, each.signals, each.topics) for each in suspensions]
-    ended = _with_outcomes(jobs, [target for each in suspensions for target in each.targets])
+    ended = joins.watch(jobs, [target for each in suspensions for target in each.targets])
     going_on = []
     for each, was_sent in zip(suspensions, sent, strict=True):
-        if was_sent() or not ended.isdisjoint(each.targets):
+        if was_sent() or any(target in ended and not join_set for target, join_set in each.targets.items()):
             over.append(each.job)
         else:
             going_on.append(each)
@@ -207,11 +209,26 @@ def suspend(jobs: UnitOfWork, awaited: Sequence[tuple[JobRow, Sequence[tuple[str
         job.due_at = tx.now
         state.requeue(jobs, job)
     _set_aside(jobs, going_on)
+    joins.wake_joiners(jobs, list({target for each in going_on for target in each.targets} & ended))
+
+
+def _targets(waits: list[Record], join_sets: Sequence[Sequence[str]]) -> dict[str, str | None]:
+    """The jobs whose ends these waits are for, each with a new id for its set if it is in one."""
+    set_ids = new_ids(len(join_sets))
+    set_of = {target: set_id for set_id, some in zip(set_ids, join_sets, strict=True) for target in some}
+    targets = {wait.name: set_of.get(wait.name) for wait in waits if wait.kind == RecordKind.JOIN}
+    others = (wait for wait in waits if wait.kind != RecordKind.JOIN)
+    return targets | {target: None for wait in others for target in sources_of(wait).jobs}
 
 
 def _set_aside(jobs: UnitOfWork, suspensions: list[_Suspension]) -> None:
     if joiners := {each.job.id: each.targets for each in suspensions if each.targets}:
-        joins.register(jobs, joiners)
+        rows = [
+            joins.Join(target, joiner, join_set)
+            for joiner, targets in joiners.items()
+            for target, join_set in targets.items()
+        ]
+        joins.store(jobs.tx, joiners, rows)
     writes = []
     for job, waits, signals, topics, _ in suspensions:
         # A signal wakes a job that waits in a `receive` anyway.
@@ -241,18 +258,6 @@ def _ask_for_waits(
         for kind, rows in answers.items()
         for name, status, until, detail in rows()
     ]
-
-
-def _with_outcomes(jobs: UnitOfWork, targets: list[str]) -> set[str]:
-    """Those of these jobs that have an outcome or are gone. All are locked, so none ends before its join."""
-    ended, unsure = set(targets), []
-    for target in jobs.load(targets):
-        target.has_dependents = 1
-        if target.state is not State.SUCCEEDED or target.workflow == target.id:
-            ended.remove(target.id)
-            if target.state.finished:  # a rollback may still hold its outcome back
-                unsure.append(target.id)
-    return ended | results.with_outcomes(jobs.tx, unsure)
 
 
 def _awaited(kind: RecordKind, name: str) -> Record:

@@ -185,6 +185,12 @@ CREATE INDEX onward_work_order_ended ON onward_work_order (workflow, ended_at, j
 CREATE INDEX onward_work_order_failed ON onward_work_order (failed_region) WHERE failed_region IS NOT NULL;
 """
 
+_JOIN_SETS = """
+-- Joins that share this id wake their joiner only once all their targets have succeeded, or one has not.
+ALTER TABLE onward_joins ADD COLUMN join_set {id};
+CREATE INDEX onward_joins_set ON onward_joins (join_set) WHERE join_set IS NOT NULL;
+"""
+
 _LONG_LIVED_JOBS = """
 -- The step in whose function a step or stream item was made. Empty outside any step, and NULL if unknown.
 ALTER TABLE onward_records ADD COLUMN within_step TEXT;
@@ -310,6 +316,7 @@ _CHANGES = (
     + _HOSTS
     + _DEFERRED_WORK
     + _CASCADES
+    + _JOIN_SETS
     + _LONG_LIVED_JOBS
     + _TENANTS_AND_BREAKERS
     + _CODE_MISMATCHES

@@ -34,6 +34,7 @@ from onward.store.db.transaction import Conflict, LaterRows, Row
 from onward.store.db.url import DatabaseUrl
 
 _WRITE_KEYWORDS = ("INSERT", "UPDATE", "DELETE", "WITH")
+_READ_KEYWORDS = ("SELECT", "WITH RECURSIVE")  # none of the recursive statements writes
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _MAX_UNSENT_BYTES = 4 * 1024 * 1024
 
@@ -136,7 +137,7 @@ class PostgresConnection(PostgresStatements, Connection):
 
     def query_later(self, sql: str, *params: object) -> LaterRows:
         """Holds a query back until the next round trip."""
-        if self._locker is None and not sql.lstrip().startswith("SELECT"):
+        if self._locker is None and not sql.lstrip().startswith(_READ_KEYWORDS):
             return super().query_later(sql, *params)
         statement = self._hold_back(sql, params)
 

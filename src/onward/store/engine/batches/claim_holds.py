@@ -15,7 +15,7 @@ from onward.store.workflows.cascades import Cascade
 GATE = "cascade"  # of a job that is held
 PAUSE = 1.0  # how long until it is queued again, if the cascade has not reached it by then
 
-_HOLDING = Cascade.STOP_MEMBERS, Cascade.CANCEL_DESCENDANTS, Cascade.RETRY
+_HOLDING = Cascade.STOP_MEMBERS, Cascade.CANCEL_DESCENDANTS, Cascade.CANCEL_HELD, Cascade.RETRY
 _ANY = f"""
 SELECT 1 FROM onward_deferred WHERE owner IS NOT NULL
 AND kind IN ({", ".join(f"'{kind}'" for kind in _HOLDING)}) LIMIT 1

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from onward.store.db.database import Database
 from onward.store.db.transaction import Transaction
-from onward.store.engine import propagate, prune
+from onward.store.engine import propagate, prune, restarts
 from onward.store.engine.batches import deletion, retry
 from onward.store.jobs.unit_of_work import UnitOfWork
 from onward.store.workflows import cancellation, cascades, dependencies, failure_handlers, phases, rollback
-from onward.store.workflows.cascades import NOT_YET, Cascade, CascadeUnderWay
+from onward.store.workflows.cascades import NOT_YET, Cascade, CascadeUnderWay, ReadFirst
 
 T = TypeVar("T")
 
@@ -47,18 +47,28 @@ class _Piece(NamedTuple):
 
 def write(database: Database, work: Callable[[Transaction], T]) -> T:
     """Runs an action in a transaction, after any cascades that are in its way, and finishes its own."""
+    result, owners = begin(database, work)
+    finish(database, owners)
+    return result
+
+
+def begin(database: Database, work: Callable[[Transaction], T]) -> tuple[T, set[str]]:
+    """Like `write`, but it only returns the owners of the cascades that the action has left."""
+    read_ahead: dict[str, object] = {}
 
     def with_owners(tx: Transaction) -> tuple[T, set[str]]:
+        tx.read_ahead = read_ahead
         return work(tx), tx.cascade_owners
 
     while True:
         try:
-            result, owners = database.write(with_owners)
+            try:
+                return database.write(with_owners)
+            except ReadFirst as wanted:
+                read_ahead[wanted.key] = database.read(wanted.read, snapshot=True)
         except CascadeUnderWay as earlier:
+            read_ahead.clear()
             finish(database, earlier.owners)
-        else:
-            finish(database, owners)
-            return result
 
 
 def finish(database: Database, owners: Collection[str]) -> None:
@@ -127,6 +137,8 @@ def _do(jobs: UnitOfWork, kind: Cascade, pieces: list[list[Any]]) -> None:
             cancellation.stop_members(jobs, map(cancellation.Stop._make, pieces))
         case Cascade.CANCEL_DESCENDANTS:
             cancellation.cancel_branches(jobs, list(map(cancellation.Branch._make, subjects)))
+        case Cascade.CANCEL_HELD:
+            cancellation.cancel_held(jobs, list(map(cancellation.HeldChild._make, pieces)))
         case Cascade.START_HANDLERS:
             failure_handlers.start_handlers(jobs, jobs.load(subjects))
         case Cascade.CONCLUDE:
@@ -136,6 +148,8 @@ def _do(jobs: UnitOfWork, kind: Cascade, pieces: list[list[Any]]) -> None:
             preparations = [rollback.Preparation(*piece) for piece in pieces]
             workflows = phases.load(jobs.tx, [each.workflow for each in preparations])
             propagate.note_closed(jobs, phases.prepare_undos(jobs, workflows, preparations))
+        case Cascade.FORGET_RUN:
+            restarts.go_on(jobs, subjects)
         case Cascade.RETRY:
             ((*batch, next_id),) = pieces
             retry.go_on(jobs, retry.RetryBatch(*batch), next_id)

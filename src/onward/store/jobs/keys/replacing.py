@@ -6,15 +6,14 @@ from typing import cast
 from onward.model.new_jobs import NewJob
 from onward.model.states import State
 from onward.model.task_spec import JobOptions, dump_options, load_options
-from onward.store.db.transaction import Transaction, chunks
+from onward.store.db.transaction import Row, Transaction, chunks
 from onward.store.jobs import state_sql
+from onward.store.jobs.keys import held_jobs
 
 _SCHEDULE_OPTIONS = ("schedule", "schedule_id", "scheduled_for", "exclusive")
 
-_UNSTARTED = """
-SELECT id, options, linked FROM onward_jobs WHERE id IN (?ids) AND attempt + 0 = 0 AND ended_at IS NULL
-ORDER BY id FOR UPDATE
-"""
+_UNSTARTED = f"FROM onward_jobs WHERE id IN (?ids) AND {held_jobs.UNSTARTED}"
+_LOCK_UNSTARTED = f"SELECT id, options, linked {_UNSTARTED} ORDER BY id FOR UPDATE"
 
 
 def overwrite(tx: Transaction, new_jobs: Mapping[str, NewJob], parent: str | None) -> set[str]:
@@ -25,7 +24,7 @@ def overwrite(tx: Transaction, new_jobs: Mapping[str, NewJob], parent: str | Non
     """
     replaced: set[str] = set()
     for some in chunks(sorted(new_jobs), 10_000):
-        found = tx.query(_UNSTARTED, list(some))
+        found = _lock_unstarted(tx, list(some))
         linked = [holder for holder, _, had_dependents in found if had_dependents]
         in_line = set(
             tx.column("SELECT owner FROM onward_turns WHERE owner IN (?ids)", linked) if linked else ()
@@ -43,6 +42,25 @@ def overwrite(tx: Transaction, new_jobs: Mapping[str, NewJob], parent: str | Non
         tx.insert("onward_labels", "label, job_id", labels)
         replaced.update(row.id for row in rows)
     return replaced
+
+
+def _lock_unstarted(tx: Transaction, job_ids: list[str]) -> list[Row]:
+    """Locks those of these jobs that have not started, and no others.
+
+    PostgreSQL keeps the lock on a row that was claimed while the query waited for it, although it does not
+    return that row. The job's worker could then store nothing of it, so the savepoint gives the lock back.
+    """
+    if tx.dialect.capabilities.local_file:
+        return tx.query(_LOCK_UNSTARTED, job_ids)
+    while True:
+        tx.execute_later("SAVEPOINT onward_replace")
+        before = tx.query_later(f"SELECT id {_UNSTARTED}", job_ids)
+        found = tx.query(_LOCK_UNSTARTED, job_ids)
+        if any_started := not {job_id for (job_id,) in before()} <= {job_id for job_id, _, _ in found}:
+            tx.execute_later("ROLLBACK TO SAVEPOINT onward_replace")
+        tx.execute_later("RELEASE SAVEPOINT onward_replace")
+        if not any_started:
+            return found
 
 
 def _row(

@@ -182,14 +182,6 @@ def _touch(tx: Transaction, rows: list[_KeyRow]) -> None:
         tx.execute_later(f"{_HELD} ORDER BY name FOR UPDATE", replacing_names)
 
 
-def with_locked_keys(tx: Transaction, job_ids: list[str]) -> set[str]:
-    """Those of these jobs whose key another transaction has locked, as an open `replace=` does."""
-    sql = "SELECT job_id FROM onward_keys WHERE job_id IN (?ids) AND kind = 'replace'"
-    with_keys = tx.query_later(sql, job_ids)
-    free = tx.column(f"{sql} FOR UPDATE SKIP LOCKED", job_ids)
-    return {job_id for (job_id,) in with_keys()}.difference(free)
-
-
 def release_unique(tx: Transaction, finished: list[JobRow]) -> None:
     """Frees the `unique=` keys of finished jobs.
 
