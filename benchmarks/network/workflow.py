@@ -6,8 +6,11 @@ workflow. A heartbeat is late by however much more than a second has passed sinc
 
 success   from before the workflow is built, until its result
 prune     then from the launch of a worker that keeps jobs for a second, until no member is stored
-rollback  from the start of a last job that fails, until every member's undo has run, one at a time
+rollback  from the start of a last job that fails, until the first 1,000 undos have run
 cancel    from the launch of `onward cancel`, while the first members run, until all have ended
+
+Every member has an undo, and all of them are stored before the first starts. They run one at a time, so each
+waits for some round trips, and 100,000 take most of an hour. `--undos 100000` follows them to the end.
 """
 
 import contextlib
@@ -25,9 +28,10 @@ from benchmarks.trial import onward_worker, wait
 from onward import Abort, App, JobCancelled, JobFailed, chain, group
 
 CASES = ["success", "rollback", "cancel"]
-PHASE_TIMEOUT = 3600
+PHASE_TIMEOUT = 3 * 3600
 # Stamps, counted from the end, since the neighbour's jobs have those from 0.
 MEMBER_STARTED, LAST_JOB_STARTED = -2, -3
+FIRST_UNDO = -4  # and so on downwards, by the number of its member
 app = App(keep=float(os.environ.get("BENCH_KEEP", 86_400)))
 
 
@@ -45,7 +49,7 @@ def member(number: int, slow: bool) -> None:
 
 @app.task
 def undo(number: int) -> None:
-    pass
+    stamp(FIRST_UNDO - number)
 
 
 @app.task
@@ -58,7 +62,7 @@ def last(fail: bool) -> None:
 def add_options(parser):
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES, help="success includes prune")
     parser.add_argument("--members", type=int, default=100_000)
-    parser.add_argument("--undos", type=int, help="how many of the members have an undo, if not all")
+    parser.add_argument("--undos", type=int, default=1000, help="how many of the undos to wait for")
     parser.add_argument("--delay", type=float, default=2, help="a round trip, in ms")
     parser.set_defaults(rounds=1)
 
@@ -66,7 +70,7 @@ def add_options(parser):
 def run(bench):
     options = bench.options
     members = bench.scaled(options.members)
-    sizes = {"members": members, "undos": min(options.undos or members, members), "delay": options.delay}
+    sizes = {"members": members, "undos": min(options.undos, members), "delay": options.delay}
     trials = {case: Trial(trial, "postgres", {"case": case, **sizes}) for case in options.only}
     for case, found in bench.medians(trials).items():
         for phase in ["success", "prune"] if case == "success" else [case]:
@@ -74,6 +78,12 @@ def run(bench):
             late, share = found[f"{phase} heartbeat_late_s"], found[f"{phase} neighbour_percent"]
             bench.check_target(f"{what}, latest heartbeat", late, "s late", at_most=2)
             bench.check_target(f"{what}, neighbour", share, "% of its rate", at_least=50)
+        if case == "rollback":
+            each = found["rollback ms_per_undo"]
+            print(
+                f"{sizes['undos']:,} of its undos were timed, at {each:.1f} ms each. "
+                f"At that pace all take {each * members / 60_000:.1f} minutes."
+            )
 
 
 def trial(case, members, undos, delay):
@@ -89,7 +99,7 @@ def trial(case, members, undos, delay):
             return subprocess.check_output(command, env=proxy.environment, text=True).strip()
 
         def enqueue():
-            code = f"from {__name__} import *; print(enqueue_workflow{case, members, undos}.id)"
+            code = f"from {__name__} import *; print(enqueue_workflow{case, members}.id)"
             return app.job(client("-c", code))
 
         def until(condition):
@@ -98,6 +108,12 @@ def trial(case, members, undos, delay):
         def prune():
             start_worker("default", BENCH_KEEP="1")
             until(lambda: not app.jobs(task=member.name, limit=1))
+
+        def roll_back():
+            if undos == members:
+                assert _wait_for_error(job, JobFailed).rolled_back
+            else:
+                wait(worker, lambda: len(_undo_starts(members)) >= undos, pause=0.5, timeout=PHASE_TIMEOUT)
 
         def cancel():
             client("-m", "onward", "cancel", job.id)
@@ -113,8 +129,10 @@ def trial(case, members, undos, delay):
         elif case == "rollback":
             job = enqueue()
             until(lambda: start_times[LAST_JOB_STARTED])
-            phases = {case: neighbour.measure(lambda: _wait_for_error(job, JobFailed))}
-            assert _count(undo, "succeeded") == undos
+            phases = {case: neighbour.measure(roll_back)}
+            started = _undo_starts(members)
+            phases[case]["ms_per_undo"] = 1000 * (max(started) - min(started)) / max(1, len(started) - 1)
+            assert _count(undo, None) == members
         else:
             job = enqueue()
             until(lambda: start_times[MEMBER_STARTED])
@@ -123,18 +141,24 @@ def trial(case, members, undos, delay):
 
 
 def _wait_for_error(job, expected):
-    with contextlib.suppress(expected):
+    try:
         job.result(PHASE_TIMEOUT)
-        raise AssertionError("The workflow succeeded")
+    except expected as error:
+        return error
+    raise AssertionError("The workflow succeeded")
+
+
+def _undo_starts(members):
+    return list(filter(None, start_times[FIRST_UNDO - members + 1 : FIRST_UNDO + 1]))
 
 
 def _count(task, state):
     return sum(1 for _ in app.jobs(task=task.name, state=state, limit=None))
 
 
-def enqueue_workflow(case, members, undos):
+def enqueue_workflow(case, members):
     calls = [member.bind(number, slow=case == "cancel") for number in range(members)]
     if case == "rollback":
-        for number in range(undos):
-            calls[number].undo(undo.bind(number))
+        for number, call in enumerate(calls):
+            call.undo(undo.bind(number))
     return chain(group(*calls), last.bind(fail=case == "rollback")).enqueue()
