@@ -8,7 +8,7 @@ import pytest
 from onward import Abort, Context, JobFailed, Limit, MailboxFull, chain, every, group
 from onward.model.records import Record
 from onward.store.db import sizes
-from onward.store.jobs import state
+from onward.store.jobs import deferred
 from onward.store.jobs.messaging import mailboxes
 from onward.store.payloads import limit_keys, whole
 from onward.store.workflows import cascades, follow_ups, groups
@@ -85,7 +85,8 @@ def test_earlier_errors_are_not_read_and_are_kept_for_the_job_and_its_events(dri
 
 def test_a_rescue_and_the_release_of_a_workflows_lock_go_in_batches(driver, monkeypatch):
     monkeypatch.setattr(cascades, "BATCH_SIZE", 3)
-    monkeypatch.setattr(state, "_MAX_WOKEN", 2)
+    monkeypatch.setattr(deferred, "SUBJECTS_PER_PIECE", 2)
+    monkeypatch.setattr(deferred, "PIECES_PER_BATCH", 1)
     driver.work.using(lock="account").enqueue()
     (holder,) = driver.claim()
     group(*map(driver.work.bind, range(5))).enqueue(lock="account")
@@ -94,6 +95,7 @@ def test_a_rescue_and_the_release_of_a_workflows_lock_go_in_batches(driver, monk
         patch.setattr(driver, "run_deferred", lambda: None)
         driver.cycle(successes=[(holder, "null", driver.now, driver.now)], timers=False)
     assert driver.app.counts()["queued"] == 2
+    driver.run_deferred()
     assert len(driver.claim(9)) == 5
     assert [len(driver.kill()), driver.sql("SELECT id FROM onward_workers")] == [3, [("w",)]]
     assert [len(driver.kill()), driver.sql("SELECT id FROM onward_workers")] == [2, []]

@@ -80,11 +80,8 @@ def take_due(tx: Transaction, only: str | None = None) -> list[DeferredWork]:
     It is back if the transaction rolls back.
     """
     sql = "SELECT id, length(subjects) FROM onward_deferred WHERE due_at <= ? AND owner IS NULL"
-    due = (
-        [(only, 0)]
-        if only
-        else tx.query(f"{sql} ORDER BY due_at LIMIT ? {_UNLESS_LOCKED}", tx.now, PIECES_PER_BATCH)
-    )
+    sql += f" ORDER BY due_at LIMIT ? {_UNLESS_LOCKED}"
+    due = [(only, 0)] if only else tx.query(sql, tx.now, PIECES_PER_BATCH)
     chosen, total = [], 0
     for work_id, size in due:
         if total < _BATCH_CHARS:
