@@ -66,7 +66,7 @@ def insert(tx: Transaction, wanted: Sequence[NewEvent]) -> None:
     """Stores events that are known to have a listener."""
     rows = [(event_id, *event) for event_id, event in zip(new_ids(len(wanted)), wanted, strict=True)]
     tx.insert("onward_events", _COLUMNS, rows)
-    if unread := [row[0] for row in rows if row[-1] == LEFT_OUT]:
+    if unread := [row[0] for row, event in zip(rows, wanted, strict=True) if event.error == LEFT_OUT]:
         tx.execute_later(_COPY_ERRORS, unread)
     tx.wakes_workers |= bool(rows)
 
