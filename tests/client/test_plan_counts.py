@@ -114,6 +114,8 @@ def test_a_workflow_that_two_plans_share_is_retried_whole_and_marked(driver, mon
             result.add_to(outcome, "retry")
     assert (outcome.done, outcome.with_them, outcome.refused) == (3, 2, 0)
 
+    monkeypatch.setattr(plans, "MAX_JOBS", 5000)
+    monkeypatch.setattr(plans, "MAX_MEMBERS", 2)
     for _ in range(3):
         chain(driver.work.using(priority=1).bind(1), driver.work.bind(2)).enqueue()
         driver.fail(*driver.claim())

@@ -38,6 +38,7 @@ from onward.store.workflows import descendants
 from onward.text.format import format_count
 
 MAX_JOBS = 5000  # chosen jobs in one plan. A larger set takes several plans
+MAX_MEMBERS = 1500  # after this many members of workflows, which cost more, a plan ends with its workflow
 _MAX_PLAN_BYTES = 8 * 2**20
 OBSTACLES = {
     "wrong_state": "not in a state that allows it",
@@ -171,8 +172,23 @@ def preview_matching(
     """Plans an action on the newest matching jobs below `before`: as many as one short search finds."""
     job_filter = bulk.with_default_states(action, job_filter)
     ids, older = search.find_page(app.database, job_filter, MAX_JOBS, before)
-    read = partial(_preview, action, ids, job_filter, is_part=bool(before or older))
-    return app.database.read(read, snapshot=True)._replace(older=older)
+
+    def read(tx: Transaction) -> Preview:
+        jobs = sorted(load_status(tx, ids).values(), reverse=True)
+        taken = _for_one_plan(jobs)
+        rest = taken[-1].id if len(taken) < len(jobs) else older
+        return _plan(action, taken, job_filter, tx, is_part=bool(before or rest))._replace(older=rest)
+
+    return app.database.read(read, snapshot=True)
+
+
+def _for_one_plan(jobs: list[JobStatus]) -> list[JobStatus]:
+    members = 0
+    for position, job in enumerate(jobs):
+        if members >= MAX_MEMBERS and job.workflow != jobs[position - 1].workflow:
+            return jobs[:position]
+        members += job.workflow is not None
+    return jobs
 
 
 def act_on_matching(
@@ -249,12 +265,16 @@ def nothing_left(action: JobAction) -> str:
     return f"there was nothing left to {action}: that has been done since you saw it, or the jobs are gone"
 
 
-def _preview(
-    action: JobAction, ids: list[str], job_filter: JobFilter | None, tx: Transaction, is_part: bool = False
+def _preview(action: JobAction, ids: list[str], job_filter: JobFilter | None, tx: Transaction) -> Preview:
+    return _plan(action, list(load_status(tx, ids).values()), job_filter, tx, is_part=False)
+
+
+def _plan(
+    action: JobAction, jobs: list[JobStatus], job_filter: JobFilter | None, tx: Transaction, is_part: bool
 ) -> Preview:
-    """Plans an action on `ids`. `is_part` says that other plans take the rest of the filter's jobs."""
+    """Plans an action on `jobs`. `is_part` says that other plans take the rest of the filter's jobs."""
     states = tuple(map(str, job_filter.states)) if job_filter else ()
-    jobs = [job for job in load_status(tx, ids).values() if not states or job.state in states]
+    jobs = [job for job in jobs if not states or job.state in states]
     elsewhere = job_filter if is_part else None
     split = set() if elsewhere is None else split_workflows(tx, jobs, elsewhere)
     found = reach(tx, action, jobs, elsewhere, split)

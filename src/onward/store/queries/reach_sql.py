@@ -6,6 +6,7 @@ subqueries by id, which leave a planner no choice but the indexes. A NULL id is 
 """
 
 from onward.model.task_spec import may_have_option_sql
+from onward.store.workflows.descendants import has_spawned
 
 # The values of `kind`. Of two for one job, the higher holds.
 RETRIED_OR_CANCELLED, DELETED, _CHOSEN = 1, 2, 3
@@ -73,37 +74,38 @@ WITH RECURSIVE members (id) AS (
 # cancelled on their own, or depend on one that did. So do the spawned jobs that were cancelled with any of
 # these. `store/engine/manual_retry.py` is the rule, and a test compares the two on random workflows.
 RETRY = f"""
-WITH RECURSIVE needed (id) AS (
-    SELECT id FROM onward_jobs WHERE id IN (?ids) AND {_UNSUCCESSFUL}
+WITH RECURSIVE needed (id, workflow) AS (
+    SELECT id, workflow FROM onward_jobs WHERE id IN (?ids) AND {_UNSUCCESSFUL}
     UNION
-    SELECT e.parent FROM needed n LEFT JOIN onward_edges e ON e.child = n.id
+    SELECT e.parent, n.workflow FROM needed n LEFT JOIN onward_edges e ON e.child = n.id
         AND {_is("e.parent", f"{_UNSUCCESSFUL} AND (e.link = 'need' OR state || '' = 'cancelled')")}
 ), concerned (id) AS (
     SELECT id FROM onward_workflows WHERE id IN (?ids)
     UNION
-    SELECT {_workflow_of("n.id")} FROM needed n WHERE (
+    SELECT workflow FROM needed n
+    WHERE CASE WHEN (SELECT blame FROM onward_workflows WHERE id = n.workflow) IS NULL THEN (
         SELECT 1 FROM onward_edges e WHERE e.parent = n.id AND {_is("e.child", _UNSUCCESSFUL)} LIMIT 1
-    ) IS NOT NULL
-), unsuccessful (id, blame) AS (
-    SELECT j.id, j.blame FROM concerned w LEFT JOIN onward_jobs j ON j.workflow = w.id AND {_UNSUCCESSFUL}
-), blocked (id) AS (
-    SELECT id FROM (
-        SELECT id FROM unsuccessful u WHERE blame IS NULL OR {_needs_a_deleted_job("u.id")}
-        EXCEPT SELECT id FROM needed
-    ) staying
+    ) END = 1
+), not_needed (id, workflow) AS (
+    SELECT j.id, w.id FROM concerned w LEFT JOIN onward_jobs j ON j.workflow = w.id AND {_UNSUCCESSFUL}
+    EXCEPT SELECT id, workflow FROM needed
+), blocked (id, workflow) AS (
+    SELECT id, workflow FROM not_needed u
+    WHERE {_is("u.id", "blame IS NULL")} OR {_needs_a_deleted_job("u.id")}
     UNION
-    SELECT e.child FROM blocked b LEFT JOIN onward_edges e ON e.parent = b.id AND e.link = 'need'
-), own (id) AS (
-    SELECT id FROM unsuccessful EXCEPT SELECT id FROM blocked
-    UNION SELECT id FROM needed
-    UNION SELECT id FROM onward_jobs WHERE workflow IN (?ids) AND {_UNSUCCESSFUL} AND blame IS NOT NULL
+    SELECT e.child, b.workflow FROM blocked b LEFT JOIN onward_edges e ON e.parent = b.id AND e.link = 'need'
+), own (id, workflow) AS (
+    SELECT id, workflow FROM not_needed EXCEPT SELECT id, workflow FROM blocked
+    UNION SELECT id, workflow FROM needed
+    UNION SELECT id, workflow FROM onward_jobs
+        WHERE workflow IN (?ids) AND {_UNSUCCESSFUL} AND blame IS NOT NULL
 ), alone (id) AS (
     SELECT id FROM onward_jobs WHERE id IN (?ids)
 ), family (root, id, is_spawned) AS (
     SELECT root, id, 0 FROM (
-        SELECT {_workflow_of("o.id")} AS root, id FROM own o WHERE {_is("o.id", "attempt > 0")}
+        SELECT workflow AS root, id FROM own o WHERE {has_spawned("o.id")}
         UNION ALL SELECT j.workflow, j.id FROM own o LEFT JOIN onward_jobs j ON j.workflow = o.id
-            AND j.attempt > 0 AND j.state || '' IN ('succeeded', 'failed')
+            AND j.state || '' IN ('succeeded', 'failed') AND {has_spawned("j.id")} WHERE o.id = o.workflow
         UNION ALL SELECT id, id FROM alone
     ) spawners
     UNION
@@ -129,7 +131,7 @@ WITH RECURSIVE needed (id) AS (
     UNION
     SELECT e.child FROM held_back b LEFT JOIN onward_edges e ON e.parent = b.id AND e.link = 'need'
 ), reached (id, kind, via) AS (
-    SELECT id, {RETRIED_OR_CANCELLED}, CAST({_workflow_of("o.id")} AS text) FROM own o
+    SELECT id, {RETRIED_OR_CANCELLED}, CAST(workflow AS text) FROM own
     UNION ALL SELECT id, {RETRIED_OR_CANCELLED}, '' FROM (
         SELECT id FROM spawned s WHERE {_is("s.id", "state || '' = 'cancelled'")}
         EXCEPT SELECT id FROM held_back

@@ -211,11 +211,12 @@ def load_graph(tx: Transaction, workflow_id: str) -> WorkflowGraph:
         members.append(GraphMember(job_id, task, state))
         if undone:
             undoes[job_id] = undone
-    edges = tx.query(
-        "SELECT e.child, e.parent FROM onward_jobs j JOIN onward_edges e ON e.child = j.id "
-        "WHERE j.workflow = ? ORDER BY e.position",
-        workflow_id,
+    # Outer joins start from the members. PostgreSQL might otherwise go through every workflow's rows.
+    sql = (
+        "SELECT e.child, e.parent FROM onward_jobs j LEFT JOIN onward_edges e ON e.child = j.id "
+        "WHERE j.workflow = ? ORDER BY e.position"
     )
+    edges = [(child, parent) for child, parent in tx.query(sql, workflow_id) if child is not None]
     sql = "SELECT undoable, blame, skipped FROM onward_workflows WHERE id = ?"
     has_undos, blame, skipped = next(iter(tx.query(sql, workflow_id)), (0, None, 0))
     if not has_undos:
@@ -225,12 +226,14 @@ def load_graph(tx: Transaction, workflow_id: str) -> WorkflowGraph:
     covers = tail.format(40 * MAX_COUNTED_MEMBERS)  # an id takes 40 characters
     sql = (
         f"""SELECT r.job_id, CASE WHEN r.value LIKE '%"]]' THEN {covers} END """
-        "FROM onward_jobs j JOIN onward_records r ON r.job_id = j.id "
-        "WHERE j.workflow = ? AND r.kind IN ('step_undo', 'call_undo')"
+        "FROM onward_jobs j LEFT JOIN onward_records r ON r.job_id = j.id "
+        "AND r.kind IN ('step_undo', 'call_undo') WHERE j.workflow = ?"
     )
     undoable: set[str] = set()
     covered: dict[str, list[str]] = {}
     for job_id, text in tx.query(sql, workflow_id):
+        if job_id is None:
+            continue
         ids = re.findall(r'"([0-9a-f-]{36})"', (text or "").rpartition("[")[2])
         undoable.update(ids or [job_id])
         if ids:
