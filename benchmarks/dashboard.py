@@ -1,8 +1,9 @@
 """Every page and /metrics with 2,000,000 stored jobs, and a worker's drain rate beside an open dashboard.
 
-Of the jobs, 90% have succeeded, 1% failed, 5% are queued and 4% scheduled. One of each kind is real, and SQL
-copies it. On PostgreSQL, half of them have run since the last vacuum. Beside them are a workflow of 10,000
-and 1,000 schedules.
+Of the jobs, 90% have succeeded, 1% failed, 5% are queued for 5,000 tenants and 4% scheduled. One of each kind
+is real, and SQL copies it. On PostgreSQL, half of them have run since the last vacuum. Beside them are two
+workflows of 10,000, 5,000 failed chains, 20,000 undelivered events, a job with 1,000 steps, stream items and
+unread messages, and 1,000 each of schedules, locks, keys of a limit and open keys of a breaker.
 
 Each address is asked for five times from a dashboard that has just started, and its figure is the slowest of
 the five, so cold caches count. The open dashboard is an overview that refreshes as the page's script does,
@@ -18,144 +19,97 @@ import time
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
-from benchmarks.stamps import stamp, start_times
+from benchmarks import dashboard_data
+from benchmarks.dashboard_data import app, fill_database, measured
+from benchmarks.stamps import start_times
 from benchmarks.trial import TRIAL_TIMEOUT, enqueue_numbered, onward_worker, start_rate
-from onward import App, every, group
-from onward.model.ids import first_id_at
+from onward.dashboard import routes
+from onward.store.queries import causes
 from tests.support.processes import Process
 
-PATHS = [
-    *("/", "/?span=7d", "/jobs", "/failures", "/workflows", "/schedules", "/queues", "/limits", "/tasks"),
-    *("/workers", "/enqueue", "/metrics"),
-    *(f"/jobs?state={state}" for state in ("queued", "scheduled", "succeeded", "failed")),
-    *(f"/jobs?{name}=absent" for name in ("task", "queue", "label", "error")),
-    "/jobs?state=failed&error=absent",
-    "/jobs?label=later&task=absent",
-    "/jobs?id=abcdefabcdef",
-    "/jobs?until=1d",
-    "/search?q=absent",
-    "/bulk?action=retry&state=failed",
-    "/bulk?action=cancel&queue=held",
-    "/jobs?state=failed&cause=0123456789ab",
-    "/workflows?verdict=failed",
-    "/events",
-    "/enqueue?task=benchmarks.dashboard.filler",
-    "/backfill?name=every+0&start=2020-01-01&end=2022-01-01",
-    "/schedule?name=every+0",
-    "/api/overview",
-    "/api/jobs?state=failed",
-]
-app = App()
-
-
-@app.task
-def measured(number):
-    stamp(number)
-
-
-@app.task
-def filler(number):
-    pass
-
-
-@app.task(retry=None)
-def broken(number):
-    raise ValueError(f"order {number} has no address")
+# Each address, with text that its answer must have, so that no empty page is timed. A word in capitals
+# stands for an id.
+PAGES = {
+    "/": "The breaker hooks is open",
+    "/?span=7d": "Throughput",
+    "/jobs": "data-row",
+    **{
+        f"/jobs?state={state}": "data-row"
+        for state in ("queued", "scheduled", "waiting", "succeeded", "failed")
+    },
+    **{f"/jobs?{name}=absent": "" for name in ("task", "queue", "label", "error")},
+    "/jobs?state=failed&error=absent": "",
+    "/jobs?state=failed&cause=0123456789ab": "",
+    "/jobs?label=later&task=absent": "",
+    "/jobs?id=abcdefabcdef": "",
+    "/jobs?until=1d": "",
+    "/search?q=absent": "",
+    "/jobs/FAILED": "has no address",
+    "/jobs/TALKING": "Unread messages",
+    "/failures": "has no address",
+    "/events": "the mail server",
+    "/workflows": "data-row",
+    "/workflows?verdict=failed": "data-row",
+    "/workflows/WORKFLOW": "data-row",
+    "/schedules": "every 0",
+    "/schedule?name=every+0": "Coming up",
+    "/backfill?name=every+0&start=2020-01-01&end=2022-01-01": "every 0",
+    "/queues": "held",
+    "/tenants": "customer ",
+    "/tenants?name=customer+1": "customer 1",
+    "/limits": "book ",
+    "/limits?id=limit:export": "data-row",
+    "/overrides": "0, held",
+    "/breakers": "host",
+    "/tasks": "deliver",
+    "/workers": "",
+    "/enqueue": "filler",
+    "/enqueue?task=filler": "number",
+    "/bulk?action=retry&state=failed": "will run again too",
+    "/bulk?action=retry&state=failed&cause=CAUSE": "data-row",
+    "/bulk?action=retry&ids=CANCELLED": "will run again too",
+    "/bulk?action=cancel&queue=held": "data-row",
+    "/bulk?action=delete&state=succeeded": "",
+    "/bulk?action=delete&ids=WORKFLOW": "Whole workflows go",
+    "/metrics": "onward_breakers",
+    "/api/overview": "counts",
+    "/api/jobs?state=failed": "has no address",
+}
 
 
 def add_options(parser):
     parser.set_defaults(rounds=1)
+    parser.add_argument("--pages-only", action="store_true", help="leave out the drains")
 
 
 def run(bench):
-    stored = bench.scaled(2_000_000)
-    cases = {"stored": {"stored": stored, "members": bench.scaled(10_000), "count": bench.scaled(200_000)}}
+    timed = {re.sub("/[A-Z]+$", "/{id}", path.partition("?")[0]) for path in PAGES}
+    assert not routes.PAGES.keys() - timed, "a page is missing from this benchmark"
+    stored, count = bench.scaled(2_000_000), 0 if bench.options.pages_only else bench.scaled(200_000)
+    cases = {"stored": {"stored": stored, "members": max(bench.scaled(10_000), 100), "count": count}}
     for database, found in bench.each_database(measure, cases):
         times = {path: ms for path, ms in found["stored"].items() if path.startswith("/")}
-        slowest = max(times, key=times.get)
-        bench.check_target(
-            f"{database}, {stored:,} jobs, slowest page ({slowest})", times[slowest], "ms", at_most=200
-        )
-        bench.check_target(
-            f"{database}, an open dashboard", found["stored"]["cost"], "% of the drain rate", at_most=5
-        )
+        bench.check_target(f"{database}, {stored:,} jobs, the first page", times.pop("/"), "ms", at_most=200)
+        for path in sorted(times, key=times.get, reverse=True)[:5]:
+            bench.check_target(f"{database}, {path}", times[path], "ms", at_most=200)
+        if count:
+            cost = found["stored"]["cost"]
+            bench.check_target(f"{database}, an open dashboard", cost, "% of the drain rate", at_most=5)
 
 
 def measure(stored, members, count):
-    paths = {path: path for path in PATHS} | fill_database(stored, members)
+    ids = fill_database(stored, members)
+    ids["CAUSE"] = app.database.read(causes.latest_failures).groups[0].cause
+    figures, rates = {}, {False: [], True: []}
     with dashboard() as get:
-        figures = {name: max(get(path) for _ in range(5)) * 1000 for name, path in paths.items()}
-        rates = {False: [], True: []}
+        for name, expected in PAGES.items():
+            path = re.sub("[A-Z]{5,}", lambda word: ids[word[0]], name)
+            figures[name] = max(get(path, expected) for _ in range(5)) * 1000
+        if not count:
+            return figures
         for is_open in (False, True, True, False, False, True):
             rates[is_open].append(drain(count, open_dashboard(get) if is_open else nullcontext()))
     return figures | {"cost": 100 * (1 - statistics.median(rates[True]) / statistics.median(rates[False]))}
-
-
-def fill_database(stored, members):
-    """Stores the jobs and schedules, and returns the addresses of one job and one workflow."""
-    failed, succeeded = broken.enqueue(0), filler.enqueue(0)
-    flow = group(*map(filler.bind, range(members))).enqueue()
-    with onward_worker(__name__, "--burst") as worker:
-        worker.wait(TRIAL_TIMEOUT)
-    app.pause("held")
-    queued, scheduled = (
-        filler.using(queue="held").enqueue(0),
-        filler.using(delay=86400, labels=["later"]).enqueue(0),
-    )
-    first = int(time.time() * 1000) - stored
-    for job, percent in ((failed, 1), (succeeded, 90), (queued, 5), (scheduled, 4)):
-        copy_job(job.id, first, count := stored * percent // 100)
-        first += count
-    sql = "INSERT INTO onward_labels (label, job_id) SELECT 'later', id FROM onward_jobs"
-    app.database.write(lambda tx: tx.execute(f"{sql} WHERE state = 'scheduled' AND id <> ?", scheduled.id))
-    if app.location.dialect == "postgres":  # as autovacuum would have, had the jobs come one by one
-        app.database.read(lambda tx: tx.execute("VACUUM ANALYZE"))
-        leave_dead_rows(first - stored * 59 // 100, stored // 2)
-    for number in range(members // 10):
-        app.schedules.put(f"every {number}", filler.bind(number), every(86400))
-    assert sum(app.counts().values()) >= stored
-    return {
-        "/jobs/ID": f"/jobs/{failed.id}",
-        "/workflows/ID": f"/workflows/{flow.id}",
-    }
-
-
-def leave_dead_rows(first, count):
-    """Takes succeeded jobs through `running` again, which leaves what a worker does until the next vacuum."""
-    for start in range(first, first + count, 100_000):
-        bounds = first_id_at(start / 1000), first_id_at(min(start + 100_000, first + count) / 1000)
-        for before, after in (("succeeded", "running"), ("running", "succeeded")):
-            chosen = f"id >= ? AND id < ? AND state || '' = '{before}'"
-            sql = f"UPDATE onward_jobs SET state = '{after}' WHERE {chosen}"
-            app.database.write(lambda tx, sql=sql, bounds=bounds: tx.execute(sql, *bounds))
-
-
-def copy_job(job_id, first, count):
-    """Stores `count` copies of a job, whose ids were made in each millisecond from `first` on."""
-    if app.location.dialect == "sqlite":
-        columns_sql = "SELECT name FROM pragma_table_info('onward_jobs')"
-        steps = "SELECT {} UNION ALL SELECT n + 1 FROM up WHERE n < {}"
-        numbers = f"(WITH RECURSIVE up (n) AS ({steps}) SELECT n FROM up)"
-        new_id = "printf('%08x-%04x-7000-8000-%012x', n >> 16, n & 65535, n)"
-    else:
-        columns_sql = (
-            "SELECT column_name::text FROM information_schema.columns WHERE table_name = 'onward_jobs'"
-        )
-        numbers = "(SELECT generate_series({}, {}) AS n)"
-        new_id = "(lpad(to_hex(n), 12, '0') || '70008000' || lpad(to_hex(n), 12, '0'))::uuid"
-    changed = {
-        "id": new_id,
-        "args": "'[' || n || ']'",
-        "error": "replace(error, 'order 0', 'order ' || n)",
-        "created_at": "n / 1000.0",
-        "ended_at": "ended_at * 0 + n / 1000.0",
-    }
-    columns = app.database.read(lambda tx: tx.column(columns_sql))
-    values = ", ".join(changed.get(column, column) for column in columns)
-    for start in range(first, first + count, 100_000):
-        source = f"onward_jobs, {numbers.format(start, min(start + 100_000, first + count) - 1)} numbers"
-        sql = f"INSERT INTO onward_jobs ({', '.join(columns)}) SELECT {values} FROM {source} WHERE id = ?"
-        app.database.write(lambda tx, sql=sql: tx.execute(sql, job_id))
 
 
 @contextmanager
@@ -168,13 +122,15 @@ def dashboard():
             r":(\d+)/\?token=(\S+)", server.wait_for_output("?token=", TRIAL_TIMEOUT)
         ).groups()
 
-        def get(path):
+        def get(path, expected=""):
             with closing(http.client.HTTPConnection("127.0.0.1", int(port))) as connection:
                 start = time.monotonic()
                 connection.request("GET", path, headers={"authorization": f"Bearer {token}"})
                 reply = connection.getresponse()
-                assert reply.read() is not None and reply.status < 400, f"{path} answered {reply.status}"
-                return time.monotonic() - start
+                body, took = reply.read(), time.monotonic() - start
+                assert reply.status < 400, f"{path} answered {reply.status}"
+                assert expected.encode() in body, f"{path} does not show {expected!r}"
+                return took
 
         yield get
 
@@ -202,6 +158,6 @@ def drain(count, beside):
     for number in range(count):
         start_times[number] = 0
     enqueue_numbered(app, measured, count)
-    with beside, onward_worker(__name__, "--burst") as worker:
+    with beside, onward_worker(dashboard_data.__name__, "--burst") as worker:
         worker.wait(TRIAL_TIMEOUT)
         return start_rate(worker, count)
