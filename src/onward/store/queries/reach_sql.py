@@ -72,7 +72,7 @@ WITH RECURSIVE members (id) AS (
 #
 # A member needs the unsuccessful jobs before it. The other members run again unless they failed or were
 # cancelled on their own, or depend on one that did. So do the spawned jobs that were cancelled with any of
-# these. `store/engine/manual_retry.py` is the rule, and a test compares the two on random workflows.
+# these. `engine/batches/retry_plans.py` is the rule, and a test compares the two on random workflows.
 RETRY = f"""
 WITH RECURSIVE needed (id, workflow) AS (
     SELECT id, workflow FROM onward_jobs WHERE id IN (?ids) AND {_UNSUCCESSFUL}

@@ -137,9 +137,10 @@ def describe(tx: Transaction, rows: list[ScheduleRow]) -> list[ScheduleInfo]:
         "SELECT number FROM onward_runs WHERE schedule = s.id AND skipped IS NULL "
         f"AND kind IN {LIVE_KINDS} ORDER BY number DESC LIMIT 1"
     )
-    last_runs = f"onward_schedules s JOIN onward_runs r ON r.schedule = s.id AND r.number = ({latest})"
+    # An outer join starts from these schedules. PostgreSQL might otherwise go through all runs.
+    last_runs = f"onward_schedules s LEFT JOIN onward_runs r ON r.schedule = s.id AND r.number = ({latest})"
     sql = _SELECT_RUNS.format(runs=last_runs) + "WHERE s.id IN (?ids)"
-    runs = map(_RunRow._make, tx.query(sql, [row.id for row in rows]))
+    runs = [run for run in map(_RunRow._make, tx.query(sql, [row.id for row in rows])) if run.schedule_id]
     last = {run.schedule_id: run.info() for run in runs}
     return [
         ScheduleInfo(
