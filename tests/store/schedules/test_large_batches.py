@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 import pytest
 
 from onward import every
+from onward.model.ids import new_ids
 from onward.store.schedules import backfill, scheduler, slot_gaps
-from tests.support import counting
+from tests.store.engine.test_plans import MOST_WORK, metered
+from tests.support import counting, servers
 
 LARGE = "x" * 10_000
 
@@ -65,3 +67,22 @@ def test_trimming_takes_no_statement_for_each_schedule(driver, monkeypatch):
             driver.cycle()
     assert sum("DELETE FROM onward_slot_gaps" in sql or "DELETE FROM onward_runs" in sql for sql in run) == 2
     assert driver.sql("SELECT count(*) FROM onward_slot_gaps") == [(2 * 8,)]
+
+
+def test_trimming_reads_no_other_schedules_rows_when_statistics_are_stale(driver, url, monkeypatch):
+    monkeypatch.setattr(scheduler, "TRIM_GAPS_EVERY", 1)
+    monkeypatch.setattr(scheduler, "HISTORY_SIZE", 1)
+    driver.app.schedules.put("s", driver.work.bind(), every(10))
+    servers.sql(url, "ANALYZE")
+
+    def add_others(tx):
+        tx.insert("onward_slot_gaps", "schedule, first_slot, last_slot", [(n, 0, 0) for n in new_ids(1000)])
+        tx.insert("onward_runs", "schedule, number, slot, going", [(n, 0, 0, 0) for n in new_ids(1000)])
+
+    driver.database.write(add_others)
+    driver.close()  # only a new connection to SQLite reads new statistics
+    driver.skip(10)
+    with metered(driver, monkeypatch) as work:
+        driver.cycle()
+    trims = [amount for sql, amount in work.items() if sql.startswith("DELETE") and "r.schedule" in sql]
+    assert len(trims) == 2 and max(trims) <= MOST_WORK[driver.app.location.dialect]

@@ -20,7 +20,7 @@ from onward.store.db import sizes
 from onward.store.db.transaction import Transaction
 from onward.store.jobs import events, insert
 from onward.store.jobs.keys import unique_keys
-from onward.store.schedules import schedule_rows, slot_gaps
+from onward.store.schedules import schedule_rows, slot_gaps, trimming
 from onward.store.schedules.schedule_rows import LIVE_KINDS, RUN_TIME, ScheduleRow
 from onward.store.schedules.slot_gaps import Gap, to_micros
 
@@ -36,19 +36,13 @@ TRIM_GAPS_EVERY = 10_000
 NEXT_DUE = "SELECT min(wake_at) FROM onward_schedules WHERE app = ? AND wake_at IS NOT NULL"
 
 # Backfills are counted apart, so that a long one does not push the live runs out of the history.
-_TRIM_HISTORY = f"""
-WITH edges AS MATERIALIZED (
-    SELECT id, firings - ? AS last_to_go, (
+_TRIM_HISTORY = trimming.statements(
+    "onward_runs",
+    f"""r.number <= s.firings - ? AND r.going = 0 AND (r.kind NOT IN {LIVE_KINDS} OR r.number < (
         SELECT number FROM onward_runs WHERE schedule = s.id AND kind IN {LIVE_KINDS}
         ORDER BY number DESC LIMIT 1 OFFSET {HISTORY_SIZE - 1}
-    ) AS first_live FROM onward_schedules s WHERE id IN (?ids)
+    ))""",
 )
-DELETE FROM onward_runs WHERE (schedule, number) IN (
-    SELECT r.schedule, r.number FROM edges e CROSS JOIN onward_runs r
-    WHERE r.schedule = e.id AND r.number <= e.last_to_go AND r.going + 0 = 0
-    AND (r.kind NOT IN {LIVE_KINDS} OR r.number < e.first_live)
-)
-"""
 
 _DUE = f"""
 SELECT wake_at, id, octet_length(call) FROM onward_schedules
@@ -220,7 +214,7 @@ def start(tx: Transaction, plans: Sequence[tuple[ScheduleRow, list[Firing]]]) ->
         "onward_schedules", "id, next_at, wake_at, firings, problem, decided_until, catching_up", advances
     )
     if with_long_history:
-        tx.execute_later(_TRIM_HISTORY, HISTORY_SIZE, list(with_long_history))
+        tx.execute_later(_TRIM_HISTORY[tx.dialect], HISTORY_SIZE, list(with_long_history))
     events.store(tx, [*missed, *map(events.enqueued, newly_stored(calls, stored))])
     return stored
 

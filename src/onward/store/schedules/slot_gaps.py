@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from onward.model.durations import utc
 from onward.store.db.transaction import Transaction
+from onward.store.schedules import trimming
 from onward.triggers.clock import datetime_to_micros
 
 BEGINNING = -(10**17)  # A time before any slot.
@@ -27,18 +28,13 @@ AND NOT EXISTS (SELECT 1 FROM onward_jobs WHERE workflow = g.job_id AND (attempt
 ORDER BY first_slot LIMIT ?
 """
 
-_FORGET_OLDEST = """
-WITH edges AS MATERIALIZED (
-    SELECT id, (
+_FORGET_OLDEST = trimming.statements(
+    "onward_slot_gaps",
+    """r.first_slot <= (
         SELECT first_slot FROM onward_slot_gaps WHERE schedule = s.id
         ORDER BY first_slot DESC LIMIT 1 OFFSET ?
-    ) AS last_to_go FROM onward_schedules s WHERE id IN (?ids)
+    )""",
 )
-DELETE FROM onward_slot_gaps WHERE (schedule, first_slot) IN (
-    SELECT g.schedule, g.first_slot FROM edges e CROSS JOIN onward_slot_gaps g
-    WHERE g.schedule = e.id AND g.first_slot <= e.last_to_go
-)
-"""
 
 
 class Gap(NamedTuple):
@@ -90,4 +86,4 @@ def remove_for_runs(tx: Transaction, job_ids: list[str]) -> None:
 def forget_oldest(tx: Transaction, schedules: list[str]) -> None:
     """Deletes all but the latest `MAX_GAPS`, so that a schedule that keeps skipping cannot fill the disk."""
     if schedules:
-        tx.execute_later(_FORGET_OLDEST, MAX_GAPS, schedules)
+        tx.execute_later(_FORGET_OLDEST[tx.dialect], MAX_GAPS, schedules)

@@ -20,13 +20,15 @@ _BELOW = """
 WITH RECURSIVE below (child, position, parent) AS (
     SELECT child, position, parent FROM onward_edges WHERE parent IN (?ids) AND link = 'need' AND done = 0
     UNION
-    SELECT e.child, e.position, e.parent FROM below b JOIN onward_edges e ON e.parent = b.child
-    WHERE e.link = 'need' AND e.done = 0
+    SELECT e.child, e.position, e.parent FROM below b
 """
-# Each database stops the recursion early with the limit in another place.
+_NEEDS_IT = "e.parent = b.child AND e.link = 'need' AND e.done = 0"
+# Each database stops the recursion early with the limit in another place. With a plain join, PostgreSQL would
+# read all edges at each level while it believes that there are few.
 _DEPENDANTS = {
-    Dialect.SQLITE: f"{_BELOW} LIMIT ?) SELECT * FROM below",
-    Dialect.POSTGRES: f"{_BELOW}) SELECT * FROM below LIMIT ?",
+    Dialect.SQLITE: f"{_BELOW} JOIN onward_edges e ON {_NEEDS_IT} LIMIT ?) SELECT * FROM below",
+    Dialect.POSTGRES: f"{_BELOW}, LATERAL (SELECT * FROM onward_edges e WHERE {_NEEDS_IT} OFFSET 0) e) "
+    "SELECT * FROM below LIMIT ?",
 }
 
 _FIRST_OPEN = "FROM onward_edges WHERE parent IN (?ids) AND done = 0 LIMIT ?"

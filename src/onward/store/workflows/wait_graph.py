@@ -98,16 +98,16 @@ _JOINS_OF_ROLLBACKS = _one_of_each_way(
 )
 
 # It passes over the jobs that only wait for earlier ones in turn. An outer join keeps the planner from
-# reading the whole table at each level.
+# reading the whole table at each level, and `+ 0` keeps it off the index of parents.
 _IS_PASSED = f"""
 coalesce((SELECT 1 FROM onward_jobs p WHERE p.id = e.parent AND p.pending > 0 AND {_waits_untimed("p")}), 0)
 """
 _FIRST_BEFORE = f"""
 WITH RECURSIVE above (child, id, is_passed) AS (
-    SELECT e.child, e.parent, {_IS_PASSED} FROM onward_edges e WHERE e.child IN (?ids) AND e.done = 0
+    SELECT e.child, e.parent, {_IS_PASSED} FROM onward_edges e WHERE e.child IN (?ids) AND e.done + 0 = 0
     UNION
     SELECT a.child, e.parent, {_IS_PASSED} FROM above a
-    LEFT JOIN onward_edges e ON e.child = a.id AND e.done = 0 WHERE a.is_passed = 1
+    LEFT JOIN onward_edges e ON e.child = a.id AND e.done + 0 = 0 WHERE a.is_passed = 1
 )
 """ + _one_of_each_way(
     "a.child",
