@@ -9,6 +9,7 @@ import pytest
 
 from onward import App, InvalidState, JobCancelled, JobFailed, JobNotFound, State, chain
 from onward.client.operations import plans
+from onward.client.operations.plan_batches import Outcome
 from onward.model.records import Record
 from onward.model.states import Cause
 from onward.store.queries.search import JobFilter, find_ids
@@ -155,7 +156,7 @@ def test_a_bulk_action_counts_jobs_that_went_along_with_their_workflow(driver):
     driver.succeed(*driver.claim())
     for action, states, done in (("cancel", (), 2), ("retry", (State.CANCELLED,), 2), ("delete", (), 3)):
         outcome, _ = plans.act_on_matching(driver.app, action, JobFilter(states), None, math.inf)
-        assert outcome == plans.Outcome(done)
+        assert outcome == Outcome(done)
     assert driver.app.jobs() == []
 
 

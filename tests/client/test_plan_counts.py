@@ -7,6 +7,7 @@ import pytest
 
 from onward import App, Context, chain, group
 from onward.client.operations import plans
+from onward.client.operations.plan_batches import Outcome, Plan
 from onward.model.states import State
 from onward.store.queries import reach
 from onward.store.queries.search import JobFilter
@@ -80,7 +81,7 @@ def test_the_count_is_exact_on_random_workflows(url, seed):
                 if (before[each] in ("failed", "cancelled")) == (action != "cancel")
             ]
             ids = chance.sample(fitting, min(len(fitting), chance.randint(1, 2)))
-            preview, outcome = plans.preview_ids(app, action, ids), plans.Outcome()
+            preview, outcome = plans.preview_ids(app, action, ids), Outcome()
             for result in plans.carry_out(app, preview.plan):
                 result.add_to(outcome, action)
             if action == "delete" and outcome.refused:  # whether its workflow can settle shows only then
@@ -107,7 +108,7 @@ def test_a_job_that_another_failure_holds_back_is_not_counted(driver):
 def test_a_workflow_that_two_plans_share_is_retried_whole_and_marked(driver, monkeypatch):
     monkeypatch.setattr(plans, "MAX_JOBS", 2)
     failed_group(driver, 3)
-    previews, outcome = plans.preview_all(driver.app, "retry", JobFilter()), plans.Outcome()
+    previews, outcome = plans.preview_all(driver.app, "retry", JobFilter()), Outcome()
     assert [preview.is_upper_bound for preview in previews] == [True, True]
     for preview in previews:
         for result in plans.carry_out(driver.app, preview.plan):
@@ -136,8 +137,8 @@ def test_a_large_workflow_is_counted_without_reading_it(driver, monkeypatch, act
     with readings() as read:
         preview = plans.preview_ids(driver.app, action, [flow.id])
     assert preview.with_them == {action: 100} and sum(each.rows for each in read) < 15
-    outcome = plans.Outcome()
-    for result in plans.carry_out(driver.app, plans.Plan.load(preview.plan.dump(), action)):
+    outcome = Outcome()
+    for result in plans.carry_out(driver.app, Plan.load(preview.plan.dump(), action)):
         result.add_to(outcome, action)
     assert (outcome.done, outcome.with_them) == (1, 100)
 

@@ -7,6 +7,7 @@ import pytest
 
 from onward import chain, every, group
 from onward.client.operations import plans
+from onward.client.operations.plan_batches import Outcome
 from onward.dashboard import actions
 from onward.model.records import Record
 from onward.model.states import Cause
@@ -103,7 +104,7 @@ def test_the_prediction_is_what_the_engine_does(driver, action):
     for shape, call in shapes(driver.work).items():
         for position in range(len(call.enqueue().workflow().members)):
             member = call.enqueue().workflow().members[position]
-            preview, outcome = plans.preview_ids(driver.app, action, [member.id]), plans.Outcome()
+            preview, outcome = plans.preview_ids(driver.app, action, [member.id]), Outcome()
             for result in plans.carry_out(driver.app, preview.plan):
                 result.add_to(outcome, action)
             if not outcome.refused:

@@ -18,6 +18,7 @@ from onward.cli.output import print_json, print_line, print_note
 from onward.client import bulk
 from onward.client.operations import plans
 from onward.client.operations.confirmation import checked_job_version
+from onward.client.operations.plan_batches import BatchResult, Outcome
 from onward.store.queries.reach import JobAction
 from onward.store.queries.search import JobFilter
 from onward.text.format import format_count
@@ -53,7 +54,7 @@ def _make_command(action: JobAction, description: str) -> click.Command:
         previews = (
             [_preview_named(app, action, ids, version)] if ids else plans.preview_all(app, action, job_filter)
         )
-        outcome = plans.Outcome()
+        outcome = Outcome()
         if not ids and not any(preview.plan.jobs for preview in previews):
             wanted = bulk.with_default_states(action, job_filter)
             print_error(f"there is nothing to {action}. {no_match_message(app, wanted)}")
@@ -93,12 +94,12 @@ def _carry_out(
     app: App,
     action: JobAction,
     previews: list[plans.Preview],
-    outcome: plans.Outcome,
+    outcome: Outcome,
     named: bool,
     quiet: bool,
 ) -> None:
     """Acts with a progress bar, and prints only afterwards, so that a closed pipe cannot stop it halfway."""
-    results = [plans.BatchResult(refusals=previews[0].missing)]
+    results = [BatchResult(refusals=previews[0].missing)]
     outcome.refuse(previews[0].missing)
     try:
         with _progress_bar(sum(len(preview.plan.jobs) for preview in previews)) as show_progress:

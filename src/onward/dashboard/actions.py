@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from onward.client import bulk
 from onward.client.operations import confirmation, plans
 from onward.client.operations.confirmation import SeenJob, SeenSchedule
+from onward.client.operations.plan_batches import Outcome, Plan
 from onward.dashboard import enqueue_form
 from onward.dashboard.data import DashboardData
 from onward.dashboard.params import FILTER_NAMES, Params
@@ -152,7 +153,7 @@ def act_on_jobs(action: JobAction, data: DashboardData, params: Params) -> Actio
     if "ids" in params:
         params.allow_only("ids")
         preview = plans.preview_ids(data.app, action, chosen_ids(params))
-        outcome, before = plans.Outcome(), None
+        outcome, before = Outcome(), None
         outcome.refuse(preview.missing)
         for result in plans.carry_out(data.app, preview.plan):
             result.add_to(outcome, action)
@@ -178,9 +179,9 @@ def chosen_ids(params: Params) -> list[str]:
 def _carry_out(action: JobAction, data: DashboardData, params: Params) -> ActionResult:
     """Carries out a plan. A page with several sends the totals so far, and `more` with all but the last."""
     params.allow_only("plan", *((*_TOTALS, "first_refusal", "more") if params.from_form else ()))
-    plan, rest = plans.Plan.load(params.required("plan"), action), None
+    plan, rest = Plan.load(params.required("plan"), action), None
     counts: dict[str, Any] = {name: params.number(name, 0, 10**12) or 0 for name in _TOTALS}
-    outcome = plans.Outcome(**counts, first_refusal=params.text("first_refusal"))
+    outcome = Outcome(**counts, first_refusal=params.text("first_refusal"))
     for result in plans.carry_out(
         data.app, plan, FORM_BULK_TIMEOUT if params.from_form else API_BULK_TIMEOUT
     ):
@@ -197,7 +198,7 @@ def _carry_out(action: JobAction, data: DashboardData, params: Params) -> Action
     return ActionResult(message, asdict(outcome) | {"plan": rest}, again=again, totals=totals)
 
 
-def _describe(action: JobAction, outcome: plans.Outcome, goes_on: bool) -> str:
+def _describe(action: JobAction, outcome: Outcome, goes_on: bool) -> str:
     message = f"{outcome.describe(action)}{' so far' if goes_on else ''}."
     if outcome.refused:
         message += f" {outcome.refused:,} left alone, the first because: {outcome.first_refusal}"
