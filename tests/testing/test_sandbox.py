@@ -8,6 +8,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from onward import App, ConfigurationError, Context, JobFailed, Rate, Retry, SignalTimeout, cron, every
+from onward.client import current
+from onward.model.errors import DatabaseUnavailable
+from onward.model.failure import ErrorInfo
+from onward.model.states import Cause
 from onward.testing import Sandbox, inline_worker
 
 
@@ -271,3 +275,31 @@ def test_it_imports_the_modules_that_the_app_includes(project_at, sqlite_url):
         jobs.work.enqueue()
         box.run()
     assert project.notes("heard") == ["work"]
+
+
+@pytest.mark.parametrize(("crashes", "items"), [(False, ["first", "second"]), (True, [])])
+def test_no_write_is_stored_without_an_earlier_one_whose_commit_failed(app, box, monkeypatch, crashes, items):
+    write, failed = inline_worker.InlineWorker.write, []
+
+    def fail_once(worker, claim, writes):
+        if failed:
+            return write(worker, claim, writes)
+        failed.append(attempt := current.attempt.get())
+        attempt.store(0, attempt.replay.stream.add('"second"', "", None))  # from a branch beside this one
+        if crashes:
+            attempt.die(attempt.failed_result(Cause.CRASHED, ErrorInfo("Crash", "")))
+        raise DatabaseUnavailable("the disk is full")
+
+    @app.task(retry=Retry.linear(60, retries=0), recover=False)
+    def report(ctx: Context):
+        ctx.emit("first")
+        ctx.step("work", int)
+
+    monkeypatch.setattr(inline_worker.InlineWorker, "write", fail_once)
+    job = report.enqueue()
+    box.run()
+    assert job.info().state == "failed"
+    stored = app.database.read(
+        lambda tx: tx.column("SELECT value FROM onward_stream_items ORDER BY position")
+    )
+    assert stored == [f'"{item}"' for item in items]

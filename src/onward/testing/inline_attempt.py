@@ -114,9 +114,22 @@ class InlineAttempt(Attempt):
         with self._flush_lock:
             with self._buffer_lock:
                 writes = self.writes.take_awaited()
-            if writes:
-                self._holds_claim = self._worker.write(self.claim, writes)
+            try:
+                if writes:
+                    self._holds_claim = self._worker.write(self.claim, writes)
+            except BaseException:
+                self._keep_order_after_failure(writes)
+                raise
             return self._holds_claim
+
+    def _keep_order_after_failure(self, failed: list[Write]) -> None:
+        """Keeps later writes from being stored without these. A crash loses them all, and an error none."""
+        with self._buffer_lock:
+            if self.dead:
+                self.writes.take_all()
+                self._holds_claim = False
+            else:
+                self.writes.put_back(failed)
 
     def take_unstored_writes(self) -> list[Write]:
         """Removes and returns the writes that are left, for the commit that ends the attempt."""

@@ -18,7 +18,7 @@ _SUPERSEDE = (
 
 
 def append(tx: Transaction, items: Sequence[tuple[Fence, Record]]) -> None:
-    """Stores items, and marks those that they replace. `execution/stream_writer.py` makes the records."""
+    """Stores items, and marks those that they replace. `StreamWriter` makes the records."""
     rows, replaced = [], []
     for fence, item in items:
         position, (bytes_before, replaces) = int(item.name), json.loads(item.detail or "")
