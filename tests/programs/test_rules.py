@@ -62,6 +62,11 @@ PAST_THE_PATCH = (
 # The rule, a ledger that breaks it, and the nearest one that does not.
 CASES = [
     (
+        "doubts",
+        evidence(main=JobEnd("succeeded", unsettled=("pay",))),
+        evidence(main=JobEnd("cancelled", unsettled=("pay",))),
+    ),
+    (
         "no_repeat",
         evidence(did("effect", "pay"), did("effect", "pay")),
         evidence(did("effect", "plain"), did("effect", "plain")),

@@ -84,7 +84,8 @@ class Operator:
             stream = tuple(item.value for item in items if not item.superseded)
             unread = tuple(each.value for each in job.messages)
             restarted = list(job.args[2:]) == [2]  # a restart that meets a cancel stores no new arguments
-            jobs[name] = JobEnd(str(job.state), summaries, unread, stream, restarted)
+            unsettled = tuple(step.name for step in job.steps if step.status in ("started", "in_doubt"))
+            jobs[name] = JobEnd(str(job.state), summaries, unread, stream, restarted, unsettled)
             if not job.state.finished:
                 with suppress(InvalidState):
                     case.app.job(job.id).cancel()

@@ -26,6 +26,7 @@ class JobEnd(NamedTuple):
     unread: tuple[str, ...] = ()
     stream: tuple[str, ...] = ()  # the items that none has replaced
     restarted: bool = False
+    unsettled: tuple[str, ...] = ()  # the `once` steps that began, and have no outcome
 
 
 @dataclass
@@ -242,6 +243,16 @@ def messages(evidence: Evidence) -> Iterator[str]:
         for entry in evidence.last_attempt(job):
             if entry.kind == "result" and entry.value in end.unread:
                 yield f"{entry.value} was read, and is still unread"
+
+
+@rule
+def doubts(evidence: Evidence) -> Iterator[str]:
+    """A job succeeds only once it is known whether each `once` step that it began took effect."""
+    for job, end in evidence.jobs.items():
+        if end.state == "succeeded":
+            yield from (
+                f"{job} succeeded although nobody knows what became of {name}" for name in end.unsettled
+            )
 
 
 @rule

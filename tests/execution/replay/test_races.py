@@ -406,6 +406,31 @@ def test_an_abort_in_a_task_group_ends_the_job_and_its_undo_does_not_run(app, bo
     assert (job.info().state, len(job.info().attempts), log) == ("failed", 1, [])
 
 
+def test_a_once_step_that_lost_a_race_stays_in_doubt_until_somebody_answers(app, box, log):
+    @app.task
+    async def order(ctx: Context):
+        begun = asyncio.Event()
+
+        async def wire():
+            log.append("wire")
+            begun.set()
+            await asyncio.Event().wait()
+
+        async def cheque():
+            if ctx.attempt == 1:
+                await begun.wait()
+
+        winner = await by_wait({"wire": ctx.astep("wire", wire, once=True), "cheque": cheque()})
+        return await act(ctx, log, winner)
+
+    job = order.enqueue()
+    box.run()
+    job.cancel()
+    job.retry()  # this leaves the same records as a crash just before the doubt is stored
+    box.run()
+    assert (job.info().state, log.count("wire")) == ("in_doubt", 1)
+
+
 async def by_wait_with_timeout(work, seconds):
     done, _ = await asyncio.wait([asyncio.ensure_future(work)], timeout=seconds)
     if not done:

@@ -90,7 +90,8 @@ class CallRunner(StepBase):
                 await self._repeat_cancellation(call)
             if call.outcome == CallOutcome.ERROR:
                 await self._raise_in_order(call, self._recorded_error(call))
-            if call.starts_last and not is_done:
+            # A `once` step that began must first be settled, or its job would go on as if it had not.
+            if call.starts_last and not (is_done or _has_begun(known)):
                 await self._wait_to_be_cancelled_again(call)
             # A wait in a race that is not decided is asked again, to learn when it ended.
             if known is None or not is_done or (call.is_wait and call.concurrent and not call.end):
@@ -129,7 +130,7 @@ class CallRunner(StepBase):
         """
         raised: BaseException
         # Timeouts are held back until a `once` step that began before can find out whether it took effect.
-        has_begun = known is not None and known.status in (RecordStatus.INTENT, RecordStatus.UNPROVEN)
+        has_begun = _has_begun(known)
         replaying = self._replay.order_in(call.scope).replaying
         if has_begun:
             replaying.add(call)
@@ -287,6 +288,11 @@ class CallRunner(StepBase):
         if steps := enclosing_steps.get():
             return attempt.stop_asked or not replay.stopped_steps.isdisjoint(steps)
         return attempt.stop_reason is not None or replay.closed
+
+
+def _has_begun(known: Record | None) -> bool:
+    """Whether this is the record of a `once` step that began in an earlier run, and has no outcome."""
+    return known is not None and known.status in (RecordStatus.INTENT, RecordStatus.UNPROVEN)
 
 
 def _keeps_result(call: RecordedCall) -> bool:
