@@ -6,11 +6,12 @@ workflow. A heartbeat is late by however much more than a second has passed sinc
 
 success   from before the workflow is built, until its result
 prune     then from the launch of a worker that keeps jobs for a second, until no member is stored
-rollback  from the start of a last job that fails, until the first 1,000 undos have run
+rollback  from the start of a last job that fails, until its rollback is over; one member in 100 has an undo
+undo-all  the same with an undo for every member, until all are stored and the first 1,000 have run
 cancel    from the launch of `onward cancel`, while the first members run, until all have ended
 
-Every member has an undo, and all of them are stored before the first starts. They run one at a time, so each
-waits for some round trips, and 100,000 take most of an hour. `--undos 100000` follows them to the end.
+Undos run one at a time, so each waits for some round trips, and 100,000 take most of an hour.
+`--only undo-all --undos 100000` follows them to the end.
 """
 
 import contextlib
@@ -27,7 +28,8 @@ from benchmarks.stamps import stamp, start_times
 from benchmarks.trial import onward_worker, wait
 from onward import Abort, App, JobCancelled, JobFailed, chain, group
 
-CASES = ["success", "rollback", "cancel"]
+CASES = ["success", "rollback", "undo-all", "cancel"]
+UNDO_EVERY = {"rollback": 100, "undo-all": 1}  # how many members there are for each that has an undo
 PHASE_TIMEOUT = 3 * 3600
 # Stamps, counted from the end, since the neighbour's jobs have those from 0.
 MEMBER_STARTED, LAST_JOB_STARTED = -2, -3
@@ -78,16 +80,13 @@ def run(bench):
             late, share = found[f"{phase} heartbeat_late_s"], found[f"{phase} neighbour_percent"]
             bench.check_target(f"{what}, latest heartbeat", late, "s late", at_most=2)
             bench.check_target(f"{what}, neighbour", share, "% of its rate", at_least=50)
-        if case == "rollback":
-            each = found["rollback ms_per_undo"]
-            print(
-                f"{sizes['undos']:,} of its undos were timed, at {each:.1f} ms each. "
-                f"At that pace all take {each * members / 60_000:.1f} minutes."
-            )
+        if case in UNDO_EVERY:
+            print(f"{case}: an undo took {found[f'{case} ms_per_undo']:.1f} ms")
 
 
 def trial(case, members, undos, delay):
     app.counts()  # The first use creates the tables.
+    stored_undos = len(range(0, members, UNDO_EVERY.get(case, 1)))
     with DelayProxy(os.environ["BENCH_URL"], delay) as proxy, contextlib.ExitStack() as stack:
 
         def start_worker(queue, **variables):
@@ -110,7 +109,7 @@ def trial(case, members, undos, delay):
             until(lambda: not app.jobs(task=member.name, limit=1))
 
         def roll_back():
-            if undos == members:
+            if undos >= stored_undos:
                 assert _wait_for_error(job, JobFailed).rolled_back
             else:
                 wait(worker, lambda: len(_undo_starts(members)) >= undos, pause=0.5, timeout=PHASE_TIMEOUT)
@@ -126,13 +125,13 @@ def trial(case, members, undos, delay):
             phases = {case: neighbour.measure(lambda: enqueue().result(PHASE_TIMEOUT))}
             assert _count(member, "succeeded") == members
             phases["prune"] = neighbour.measure(prune)
-        elif case == "rollback":
+        elif case in UNDO_EVERY:
             job = enqueue()
             until(lambda: start_times[LAST_JOB_STARTED])
             phases = {case: neighbour.measure(roll_back)}
             started = _undo_starts(members)
             phases[case]["ms_per_undo"] = 1000 * (max(started) - min(started)) / max(1, len(started) - 1)
-            assert _count(undo, None) == members
+            assert _count(undo, None) == stored_undos
         else:
             job = enqueue()
             until(lambda: start_times[MEMBER_STARTED])
@@ -158,7 +157,7 @@ def _count(task, state):
 
 def enqueue_workflow(case, members):
     calls = [member.bind(number, slow=case == "cancel") for number in range(members)]
-    if case == "rollback":
-        for number, call in enumerate(calls):
-            call.undo(undo.bind(number))
-    return chain(group(*calls), last.bind(fail=case == "rollback")).enqueue()
+    if case in UNDO_EVERY:
+        for number in range(0, members, UNDO_EVERY[case]):
+            calls[number].undo(undo.bind(number))
+    return chain(group(*calls), last.bind(fail=case in UNDO_EVERY)).enqueue()

@@ -7,7 +7,7 @@ import pytest
 
 from onward import chain, group
 from onward.dashboard import actions, counts, graph
-from onward.dashboard.caching import Cached
+from onward.dashboard.caching import Cached, OpenRequests
 from onward.store.db.sqlite.connection import SQLiteConnection
 from onward.store.queries import causes, search, workflows
 from tests.dashboard.site import PAGES, READS
@@ -87,6 +87,14 @@ def test_a_page_reads_the_running_jobs_once_and_does_not_wait_long_for_them(driv
         assert "Running 1 " in board.get("/").page.words
     finally:
         slow.set()
+
+
+def test_background_work_gives_way_to_a_request_but_not_for_ever(monkeypatch):
+    monkeypatch.setattr("onward.dashboard.caching.MAX_GIVE_WAY", 0)
+    requests = OpenRequests()
+    with requests.serving():
+        assert not requests.give_way()
+    assert requests.give_way()
 
 
 def test_a_read_that_overlaps_a_change_is_not_kept():

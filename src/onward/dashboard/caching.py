@@ -3,9 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
 from onward.model.errors import OnwardError
@@ -18,8 +18,38 @@ BACKGROUND_TTL_FACTOR = 300
 # In seconds: the longest that a value is fresh, and how long `latest` still returns it after that.
 MAX_STALENESS = 300.0
 BACKGROUND_DELAY = 0.25
+MAX_GIVE_WAY = 0.5  # how long a piece of background work waits for a gap between requests
 
 _background_lock = threading.Lock()  # several background reads at once would slow the page that started them
+
+
+class OpenRequests:
+    """Counts the requests that are being served, so that background work can give way to them.
+
+    A thread that runs Python code slows a request several times over, as each row that the request reads
+    makes it wait for the GIL.
+    """
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._ended = threading.Condition()
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Counts one request during the block."""
+        with self._ended:
+            self._count += 1
+        try:
+            yield
+        finally:
+            with self._ended:
+                self._count -= 1
+                self._ended.notify_all()
+
+    def give_way(self) -> bool:
+        """Waits until no request is open. Returns False if there is no such moment soon."""
+        with self._ended:
+            return self._ended.wait_for(lambda: not self._count, MAX_GIVE_WAY)
 
 
 class Cached(Generic[T]):
@@ -93,17 +123,21 @@ class Hurried(Generic[T]):
         self._last: T | None = None
         self._read_at = self._rest_until = float("-inf")
 
-    def get(self, patience: float) -> T | None:
-        """Returns a fresh value if one comes within `patience` seconds, else a recent one, else None."""
+    def ask(self, patience: float) -> Callable[[], T | None]:
+        """Starts the read. Call the result for its value, or after `patience` for a recent one or None."""
         with self._lock:
             if self._reading is None and time.monotonic() >= self._rest_until:
                 self._reading = Future()
                 threading.Thread(target=self._run, args=(self._reading, patience), daemon=True).start()
-            reading = self._reading
-        if reading is not None:
-            with suppress(TimeoutError):
-                return reading.result(patience)
-        return self._last if time.monotonic() < self._read_at + self._max_staleness else None
+            reading, deadline = self._reading, time.monotonic() + patience
+
+        def answer() -> T | None:
+            if reading is not None:
+                with suppress(TimeoutError):
+                    return reading.result(max(0.0, deadline - time.monotonic()))
+            return self._last if time.monotonic() < self._read_at + self._max_staleness else None
+
+        return answer
 
     def _run(self, reading: Future[T], patience: float) -> None:
         started = time.monotonic()

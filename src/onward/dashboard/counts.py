@@ -69,22 +69,16 @@ class JobCounter:
 
     def read(self) -> JobCounts:
         """Returns the counts. A state at the cap is marked as capped until its full count is known."""
-        by_state: dict[State, list[TaskQueueCount]] = {}
-        capped = set()
         is_file = self._get_database().location.dialect.capabilities.local_file
-        if (running := self._read_running() if is_file else self._running.get(RUNNING_PATIENCE)) is None:
+        # The other states are counted while the running jobs are being read.
+        read_running = self._read_running if is_file else self._running.ask(RUNNING_PATIENCE)
+        by_state = {state: self._up_to_cap(state) for state in State if state is not State.RUNNING}
+        capped = set()
+        if (running := read_running()) is None:
             running = []
             capped.add(State.RUNNING)
+        by_state[State.RUNNING] = _by_task_queue(running)
         for state in State:
-            if state is State.RUNNING:
-                by_queue = Counter((job.task, job.queue) for job in running)
-                ids = {(job.task, job.queue): job.id for job in running if job.queue != "default"}
-                by_state[state] = [
-                    TaskQueueCount(*key, n, None, ids.get(key, "")) for key, n in by_queue.items()
-                ]
-            else:
-                cached = self._capped_counts.get(state)
-                by_state[state] = cached.get() if cached else self._count(state, COUNT_CAP)
             if _total(by_state[state]) < COUNT_CAP:
                 self._capped_counts.pop(state, None)
                 continue
@@ -94,17 +88,27 @@ class JobCounter:
             else:
                 capped.add(state)
         shown = self._get_database().read(lambda tx: shown_names.in_counts(tx, by_state))
-        return JobCounts(shown, capped, running)
+        return JobCounts({state: shown[state] for state in State}, capped, running)
 
     def expire(self) -> None:
         """Makes the next `read` count every state again, up to the cap."""
         self._capped_counts.clear()
+
+    def _up_to_cap(self, state: State) -> list[TaskQueueCount]:
+        cached = self._capped_counts.get(state)
+        return cached.get() if cached else self._count(state, COUNT_CAP)
 
     def _read_running(self) -> list[RunningJob]:
         return self._get_database().read(lambda tx: running_jobs(tx, COUNT_CAP))
 
     def _count(self, state: State, cap: int | None) -> list[TaskQueueCount]:
         return self._get_database().read(lambda tx: count_by_task_queue(tx, state, cap))
+
+
+def _by_task_queue(running: list[RunningJob]) -> list[TaskQueueCount]:
+    by_queue = Counter((job.task, job.queue) for job in running)
+    ids = {(job.task, job.queue): job.id for job in running if job.queue != "default"}
+    return [TaskQueueCount(*key, count, None, ids.get(key, "")) for key, count in by_queue.items()]
 
 
 def _total(counts: list[TaskQueueCount]) -> int:

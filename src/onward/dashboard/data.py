@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from onward.dashboard import charts
-from onward.dashboard.caching import Cached
+from onward.dashboard.caching import Cached, OpenRequests
 from onward.dashboard.counts import COUNT_CAP, JobCounter, JobCounts
 from onward.model.deliveries import UndeliveredCounts
 from onward.model.errors import JobNotFound
@@ -71,9 +71,12 @@ class DashboardData:
 
     def __init__(self, app: "App") -> None:
         self.app = app
+        self.requests = OpenRequests()
         self._counter = JobCounter(lambda: app.database)
         self._latest_failures = Cached(partial(self.read, causes.latest_failures))
-        self._all_failures = Cached(lambda: causes.all_failures(app.database), FAILURES_TTL_FACTOR)
+        self._all_failures = Cached(
+            lambda: causes.all_failures(app.database, self.requests.give_way), FAILURES_TTL_FACTOR
+        )
         self._undelivered = Cached(partial(self.read, undelivered_events.counts))
         self._tenant_totals = Cached(partial(self.read, tenants.totals))
         self._history = {

@@ -166,15 +166,17 @@ def _query(request: Request) -> Params:
 
 
 def _serve_json(data: DashboardData, handler: Handler, request: Request, _: bytes) -> Response:
-    return responses.json_response(handler(data, _query(request), **request.path_params))
+    with data.requests.serving():
+        return responses.json_response(handler(data, _query(request), **request.path_params))
 
 
 def _serve_page(data: DashboardData, handler: Handler, request: Request, _: bytes) -> Response:
-    counts = data.counts()
-    page: Page | str = handler(data, _query(request), counts, **request.path_params)
-    if isinstance(page, str):
-        return RedirectResponse(responses.url_builder(request).base + page, 303)
-    return _with_layout(data, request, page, counts)
+    with data.requests.serving():
+        counts = data.counts()
+        page: Page | str = handler(data, _query(request), counts, **request.path_params)
+        if isinstance(page, str):
+            return RedirectResponse(responses.url_builder(request).base + page, 303)
+        return _with_layout(data, request, page, counts)
 
 
 def _with_layout(data: DashboardData, request: Request, page: Page, counts: JobCounts) -> Response:

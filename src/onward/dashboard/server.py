@@ -1,5 +1,6 @@
 """Serves the dashboard by itself, behind a token."""
 
+import gc
 import os
 import secrets
 import signal
@@ -66,4 +67,5 @@ def serve(app: "App", listener: socket.socket, read_only: bool = False, hosts: I
     print(f"http://{printed_host}:{port}/?token={quote(secret, safe='')}", flush=True)
     if not is_loopback(host):
         print("Other machines can reach this, and it speaks plain HTTP: put TLS before it.", file=sys.stderr)
+    gc.freeze()  # all that is loaded stays, so no request need wait for a collection to look through it
     server.run([listener])

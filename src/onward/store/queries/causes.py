@@ -7,7 +7,7 @@ group's count, for its list and for an action on it.
 import json
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache, partial
@@ -80,10 +80,14 @@ def latest_failures(tx: Transaction) -> Failures:
     return groups.result(complete=len(found) <= WINDOW)
 
 
-def all_failures(database: Database) -> Failures:
-    """Groups every failed job, in one short transaction for each window. It stops at `MAX_GROUPS` groups."""
+def all_failures(database: Database, give_way: Callable[[], object] = lambda: None) -> Failures:
+    """Groups every failed job, in one short transaction for each window. It stops at `MAX_GROUPS` groups.
+
+    It calls `give_way` before each window.
+    """
     groups, last = _Groups(), None
     while len(groups.latest) < MAX_GROUPS:
+        give_way()
         groups.add(found := database.read(partial(_window, after=last, limit=WINDOW)))
         if len(found) < WINDOW:
             return groups.result(complete=True)
