@@ -51,6 +51,7 @@ def test_a_groups_count_list_and_actions_agree(driver, board, monkeypatch):
     ]  # fmt: skip
     assert groups[0]["message"] == "HTTP 503"
     monkeypatch.setattr(causes, "WINDOW", 5)
+    monkeypatch.setattr(causes, "_BATCH_SIZE", 5)
     for group, ids in zip(groups, reversed(expected), strict=True):
         assert board.found(state="failed", cause=group["cause"], limit=2) == ids[::-1]
         assert board.read("plans/retry", cause=group["cause"])["jobs"] == group["jobs"]

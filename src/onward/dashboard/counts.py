@@ -72,7 +72,7 @@ class JobCounter:
         is_file = self._get_database().location.dialect.capabilities.local_file
         # The other states are counted while the running jobs are being read.
         read_running = self._read_running if is_file else self._running.ask(RUNNING_PATIENCE)
-        by_state = {state: self._up_to_cap(state) for state in State if state is not State.RUNNING}
+        by_state = {state: [] if state is State.RUNNING else self._up_to_cap(state) for state in State}
         capped = set()
         if (running := read_running()) is None:
             running = []
@@ -88,7 +88,7 @@ class JobCounter:
             else:
                 capped.add(state)
         shown = self._get_database().read(lambda tx: shown_names.in_counts(tx, by_state))
-        return JobCounts({state: shown[state] for state in State}, capped, running)
+        return JobCounts(shown, capped, running)
 
     def expire(self) -> None:
         """Makes the next `read` count every state again, up to the cap."""

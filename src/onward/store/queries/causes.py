@@ -6,7 +6,6 @@ group's count, for its list and for an action on it.
 
 import json
 import re
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -21,9 +20,9 @@ from onward.store.db.transaction import Row, Transaction
 from onward.store.queries.indexes import LAST_ID
 from onward.store.queries.summaries import ERROR_HEAD, error_from_head, load_summaries
 
-WINDOW = 1000  # how many failed jobs are read and grouped at a time
+WINDOW = 1000  # how many of the latest failed jobs a page groups by itself
+_BATCH_SIZE = 200  # of failed jobs, when all are grouped. One batch may slow a request
 MAX_GROUPS = 10_000
-_PAUSE_BETWEEN_WINDOWS = 0.002  # lets the threads that serve pages run
 _FRAMES_LENGTH = 1500
 
 # A stored error is a JSON list of its type, message and traceback. The traceback ends with the type and the
@@ -81,18 +80,17 @@ def latest_failures(tx: Transaction) -> Failures:
 
 
 def all_failures(database: Database, give_way: Callable[[], object] = lambda: None) -> Failures:
-    """Groups every failed job, in one short transaction for each window. It stops at `MAX_GROUPS` groups.
+    """Groups every failed job, in one short transaction for each batch. It stops at `MAX_GROUPS` groups.
 
-    It calls `give_way` before each window.
+    It calls `give_way` before each batch.
     """
     groups, last = _Groups(), None
     while len(groups.latest) < MAX_GROUPS:
         give_way()
-        groups.add(found := database.read(partial(_window, after=last, limit=WINDOW)))
-        if len(found) < WINDOW:
+        groups.add(found := database.read(partial(_window, after=last, limit=_BATCH_SIZE)))
+        if len(found) < _BATCH_SIZE:
             return groups.result(complete=True)
         last = found[-1]
-        time.sleep(_PAUSE_BETWEEN_WINDOWS)
     return groups.result(complete=False)
 
 
