@@ -32,7 +32,11 @@ def migrate(receipts: bool, as_json: bool) -> None:
     with closing(app.database.connect()) as connection:
         connection.reset(None)
         before = migrations.stored_version(connection)
-        migrations.ensure_current(connection, app.location, may_migrate=True)
+        migrations.ensure_current(connection, app.location, may_migrate=True, timeout=app.database.timeout)
+        if migrations.is_version_hidden(connection):
+            connection.begin(with_global_lock=False)
+            migrations.reveal_version(connection)
+            connection.commit()
     if as_json:
         print_json({"database": str(app.location), "before": before, "version": migrations.VERSION})
     elif before == migrations.VERSION:

@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from onward.model.errors import DatabaseUnavailable, SchemaMismatch
@@ -41,6 +41,10 @@ class Connection(Transaction):
 
     def lock_all(self, earlier: LockRequests) -> None:
         """Takes, in order, the locks that an earlier try at the transaction asked for."""
+
+    def allowing_slow_statements(self) -> AbstractContextManager[None]:
+        """Runs a block whose statements may take far longer than the timeout, such as building an index."""
+        return nullcontext()
 
     @abstractmethod
     def begin_snapshot(self) -> None:

@@ -110,7 +110,7 @@ class Database(ABC):
         connection = self.connect(for_user)
         try:
             if self.checks_schema:
-                migrations.ensure_current(connection, self.location, self._migrate)
+                migrations.ensure_current(connection, self.location, self._migrate, self.timeout)
         except BaseException:
             connection.close()
             raise

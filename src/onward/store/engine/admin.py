@@ -236,11 +236,11 @@ def resolve(tx: Transaction, job_id: str, step: str, result: str | None) -> None
 
 def pause(tx: Transaction, queue: str) -> bool:
     """Stops workers from claiming a queue's jobs. False if it was already paused."""
-    sql = "INSERT INTO onward_pauses (queue, since) VALUES (?, ?) ON CONFLICT DO NOTHING"
+    sql = "INSERT INTO onward_paused_queues (queue, since) VALUES (?, ?) ON CONFLICT DO NOTHING"
     return bool(tx.execute(sql, queue, tx.now))
 
 
 def resume(tx: Transaction, queue: str) -> bool:
     """Lets workers claim a queue's jobs again. False if it was not paused."""
     tx.wakes_workers = True
-    return bool(tx.execute("DELETE FROM onward_pauses WHERE queue = ?", queue))
+    return bool(tx.execute("DELETE FROM onward_paused_queues WHERE queue = ?", queue))

@@ -54,10 +54,10 @@ def send_heartbeat(tx: Transaction, worker: WorkerRecord, stopping: bool) -> boo
         queues,
         json.dumps(worker.tasks),
         json.dumps(worker.schedules),
+        json.dumps(sorted(worker.mismatches)),
     )
-    tx.insert(
-        "onward_workers", _COLUMNS, [(worker.id, 1, tx.now, tx.now, worker.lease, int(stopping), *facts)]
-    )
+    row = worker.id, 1, tx.now, tx.now, worker.lease, int(stopping), *facts
+    tx.insert("onward_workers", f"{_COLUMNS}, mismatches", [row])
     return False
 
 

@@ -75,4 +75,4 @@ def live_workers(tx: Transaction) -> list[WorkerInfo]:
 
 def paused_queues(tx: Transaction) -> set[str]:
     """Returns the names of the paused queues."""
-    return set(tx.column("SELECT queue FROM onward_pauses"))
+    return set(tx.column("SELECT queue FROM onward_paused_queues"))

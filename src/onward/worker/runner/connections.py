@@ -189,16 +189,18 @@ class RunnerConnections:
     def govern(self, database: Database) -> None:
         """Puts the app's database under the budget. Connections to a SQLite file need none."""
         self._location = self._location or database.location
-        if database.location != self._location or database.location.dialect.capabilities.local_file:
+        if database.location != self._location:
+            return
+        # The supervisor checks the schema. After a newer release has migrated, it lets running jobs finish,
+        # for which they must be able to connect again.
+        database.checks_schema = False
+        if database.location.dialect.capabilities.local_file:
             return
 
         def make_pool(connect: Callable[[], Connection], for_user: bool) -> BudgetedPool:
             # Two threads may each open the database at once, and then share the pools.
             return self._pools.setdefault(for_user, BudgetedPool(connect, for_user, self._send))
 
-        # The supervisor checks the schema. After a newer release has migrated, it lets running jobs finish,
-        # for which they must be able to connect again.
-        database.checks_schema = False
         database.replace_pools(make_pool)
         self._pools[False].lender = self._pools[True]
 

@@ -301,6 +301,12 @@ CREATE TABLE onward_breakers (
 CREATE INDEX onward_breakers_name ON onward_breakers (name, gate);
 """
 
+_PAUSES = """
+-- Workers of format 1 read this table before each claim, and shut down in good order when they find a table
+-- missing. So from this commit on they start no job, whose arguments or records they might misread.
+ALTER TABLE onward_pauses RENAME TO onward_paused_queues;
+"""
+
 _CODE_MISMATCHES = """
 -- The reasons for which a worker has refused jobs that do not fit its code, as a JSON list.
 ALTER TABLE onward_workers ADD COLUMN mismatches TEXT
@@ -319,6 +325,7 @@ _CHANGES = (
     + _JOIN_SETS
     + _LONG_LIVED_JOBS
     + _TENANTS_AND_BREAKERS
+    + _PAUSES
     + _CODE_MISMATCHES
 )
 

@@ -37,6 +37,7 @@ _WRITE_KEYWORDS = ("INSERT", "UPDATE", "DELETE", "WITH")
 _READ_KEYWORDS = ("SELECT", "WITH RECURSIVE")  # none of the recursive statements writes
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _MAX_UNSENT_BYTES = 4 * 1024 * 1024
+_SLOW_STATEMENT_TIMEOUT = 3600.0
 
 # The timeout is set first, so that it applies to the global lock too.
 _START = (
@@ -248,6 +249,10 @@ class PostgresConnection(PostgresStatements, Connection):
     def _current_locker(self) -> Locker:
         # A task's own transaction keeps its timeout: with 0, the locker changes none.
         return self._locker or Locker(self, 0)
+
+    def allowing_slow_statements(self) -> AbstractContextManager[None]:
+        """Waits up to an hour for each answer."""
+        return self._client.with_timeout(_SLOW_STATEMENT_TIMEOUT)
 
     def begin_snapshot(self) -> None:
         """Begins a read-only transaction at REPEATABLE READ."""

@@ -7,7 +7,8 @@ has gone silent, which no setting does when a proxy keeps the socket alive.
 import math
 import select
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import psycopg
@@ -45,6 +46,15 @@ class LibpqClient:
         self._poll.register(self.socket, select.POLLIN)
         self.round_trip = math.inf  # the quickest recent answer, in seconds
         self._has_pipelines = psycopg.Pipeline.is_supported()  # libpq has them from version 14 on
+
+    @contextmanager
+    def with_timeout(self, timeout: float) -> Iterator[None]:
+        """Uses another timeout for the statements of a block."""
+        usual, self._timeout = self._timeout, timeout
+        try:
+            yield
+        finally:
+            self._timeout = usual
 
     def run_script(self, sql: bytes) -> PGresult:
         """Runs statements without parameters in one round trip, and returns the last result."""

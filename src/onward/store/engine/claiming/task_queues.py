@@ -18,13 +18,13 @@ SELECT {column} FROM onward_jobs WHERE state = 'queued' AND {after} ORDER BY tas
 """
 # It looks for a job with a tenant from the newest end, as the entries of claimed jobs lie at the other.
 _READY = f"""{code_gates.GATES_CTE}
-SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = queues.queue), NULL, (
+SELECT task, queue, (SELECT 1 FROM onward_paused_queues p WHERE p.queue = queues.queue), NULL, (
     SELECT 1 FROM onward_jobs WHERE tenant <> '' AND state = 'queued' AND task = queues.task
     AND queue = queues.queue ORDER BY due_at DESC, id DESC LIMIT 1
 )
 FROM queues WHERE queue IS NOT NULL
 UNION ALL
-SELECT task, queue, (SELECT 1 FROM onward_pauses p WHERE p.queue = parked.queue), gate, NULL FROM parked
+SELECT task, queue, (SELECT 1 FROM onward_paused_queues p WHERE p.queue = parked.queue), gate, NULL FROM parked
 """
 _TASK_QUEUES = f"""
 WITH RECURSIVE tasks (task) AS (

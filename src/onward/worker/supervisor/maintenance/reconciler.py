@@ -5,6 +5,7 @@ They come from a commit that succeeded but whose reply was lost.
 
 from onward.model.claims import AttemptResult
 from onward.model.states import Cause
+from onward.store.db import migrations
 from onward.store.db.transaction import Transaction
 from onward.store.engine import workers
 from onward.store.engine.workers import WorkerRecord
@@ -30,6 +31,7 @@ class Reconciler:
         self._database, self._pool, self._poller = database, pool, poller
         self._record, self._clock = record, clock
         self._reconcile_at = self._bloated_at = self._suspect_until = 0.0
+        self._is_version_hidden = True  # or not yet known not to be
 
     def run_soon(self) -> None:
         """Makes the next comparison due at once."""
@@ -40,6 +42,7 @@ class Reconciler:
         """Compares, if it is time, and puts what must be handed back in the outbox."""
         if self._clock.now() < self._reconcile_at:
             return
+        self._reveal_version()
         if self._poller.claim_config.positions is not None and self._clock.now() < self._bloated_at:
             self._database.read(self._database.check_schema)
             self._reconcile_at = self._clock.now() + RECONCILE_INTERVAL
@@ -70,3 +73,10 @@ class Reconciler:
         self._reconcile_at = self._clock.now() + RECONCILE_INTERVAL
         if self._clock.now() >= self._suspect_until:
             self._bloated_at = self._clock.now() + BLOATED_INTERVAL
+
+    def _reveal_version(self) -> None:
+        """Completes an upgrade from format 1, once the last of its workers has gone."""
+        if self._is_version_hidden:
+            self._is_version_hidden = self._database.read(migrations.is_version_hidden)
+        if self._is_version_hidden:
+            self._database.write(migrations.reveal_version)
