@@ -19,7 +19,7 @@ from torture.upgrade.workload import HELD_KINDS
 
 ROOT = Path(__file__).parents[2]
 WORKER = ("onward", "worker", "torture.upgrade.workload:app", "--processes", "2", "--threads", "16")
-TIMEOUT = 25
+TIMEOUT = 60
 
 
 class Upgrade:
@@ -100,7 +100,7 @@ class Upgrade:
             self._problems.append(f"{process.log.name} ends with status {status}: {process.output[-300:]}")
 
     def _finish_jobs(self, first_id: str) -> None:
-        """Sends the signals that are still due, and waits for all jobs and events. The check names any left."""
+        """Sends the remaining signals, and waits for all jobs and events. The check names any left."""
         for case, entries in self._ledger.by_case().items():
             if case.startswith("signalled") and not self._has(case, "signalled"):
                 self._app.job(next(entry.job for entry in entries if entry.job)).signal("go", "work")

@@ -24,7 +24,8 @@ SELECT task, queue, (SELECT 1 FROM onward_paused_queues p WHERE p.queue = queues
 )
 FROM queues WHERE queue IS NOT NULL
 UNION ALL
-SELECT task, queue, (SELECT 1 FROM onward_paused_queues p WHERE p.queue = parked.queue), gate, NULL FROM parked
+SELECT task, queue, (SELECT 1 FROM onward_paused_queues p WHERE p.queue = parked.queue), gate, NULL
+FROM parked
 """
 _TASK_QUEUES = f"""
 WITH RECURSIVE tasks (task) AS (
