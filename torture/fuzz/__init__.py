@@ -1,0 +1,1 @@
+"""Feeds Onward's parsers generated and damaged input. See docs/fuzzing.md."""
