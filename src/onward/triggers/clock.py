@@ -17,6 +17,9 @@ LAST_YEAR = 9998  # leaves room for any zone's offset
 SEARCH_YEARS = 400  # dates and weekdays repeat after this long
 CACHE_SIZE = 32768  # how many parsed definitions of each kind are cached
 
+# No zone has changed its clock and changed it back within this time.
+_SHORTEST_CLOCK_CHANGE = 3 * DAY
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WALL_EPOCH = datetime(1970, 1, 1)
 _EPOCH_ORDINAL = _EPOCH.toordinal()
@@ -32,6 +35,11 @@ def date_to_day(when: date) -> int:
 def day_to_date(day: int) -> date:
     """Converts days since 1970 to a date."""
     return date.fromordinal(day + _EPOCH_ORDINAL)
+
+
+def next_new_year(day: int) -> int:
+    """Returns the first 1 January after `day`."""
+    return date_to_day(date(day_to_date(day).year + 1, 1, 1))
 
 
 # The range of times that triggers handle, in micros.
@@ -149,8 +157,20 @@ def steady_until_midnight(zone: tzinfo, instant: int) -> bool:
 
 def midnight_or_change(zone: tzinfo, instant: int) -> int:
     """Returns the end of the day that `instant` is in, or the clock change that comes before that."""
-    offset = offset_at(zone, instant)
-    rest = range(instant, instant + DAY - (instant + offset) % DAY)
-    if offset_at(zone, rest.stop) == offset:
-        return rest.stop
-    return instant + bisect_left(rest, True, key=lambda later: offset_at(zone, later) != offset)
+    return change_before(zone, instant, instant + DAY - (instant + offset_at(zone, instant)) % DAY)
+
+
+def change_before(zone: tzinfo, instant: int, end: int) -> int:
+    """Returns the first clock change after `instant`, or `end` if there is none before that."""
+    if zone is UTC:
+        return end
+    offset = datetime.fromtimestamp(instant, zone).utcoffset()
+
+    def has_changed(later: int) -> bool:
+        return datetime.fromtimestamp(later, zone).utcoffset() != offset
+
+    for probe in (*range(instant + _SHORTEST_CLOCK_CHANGE, end, _SHORTEST_CLOCK_CHANGE), end):
+        if has_changed(probe):
+            return instant + bisect_left(range(instant, probe), True, key=has_changed)
+        instant = probe
+    return end

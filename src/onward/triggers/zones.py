@@ -28,7 +28,7 @@ def _named_zone(name: str) -> tzinfo:
         return ZoneInfo(known[folded])
     same_city = [zone for key, zone in known.items() if key.endswith(f"/{folded}")]
     advice = f" Did you mean {same_city[0]!r}?" if same_city else suggestion(name, known.values())
-    raise ValueError(f"unknown time zone {name!r}.{advice or ' Use a name such as Europe/Berlin.'}")
+    raise ValueError(f"unknown time zone {name[:60]!r}.{advice or ' Use a name such as Europe/Berlin.'}")
 
 
 @cache

@@ -41,7 +41,7 @@ class _CronField:
 
     def error(self, text: str, reason: str) -> ValueError:
         """Returns the error for bad `text` in this field."""
-        return ValueError(f"bad {self.name} field, {text!r}: {reason}")
+        return ValueError(f"bad {self.name} field, {text[:60]!r}: {reason}")
 
     def value(self, text: str) -> int:
         """Parses one number or name."""
@@ -96,7 +96,8 @@ def parse(expr: str, dialect: str | None) -> CronPattern:
     """Parses a cron expression. Without a `dialect`, the expression's form decides which it is."""
     if not isinstance(expr, str):
         raise TypeError(f"a cron expression must be a string, not {type(expr).__name__}")
-    if len(expr) > MAX_LENGTH:
+    # It is stored in upper case, in which some letters become two.
+    if len(expr) > MAX_LENGTH or len(expr.upper()) > MAX_LENGTH:
         raise ValueError(f"a cron expression must be at most {MAX_LENGTH:,} characters long")
     if dialect is not None and (dialect := str(dialect).strip().lower()) not in ("unix", "quartz"):
         raise ValueError(f"dialect must be 'unix' or 'quartz', not {dialect[:40]!r}")
@@ -119,7 +120,7 @@ def _parse(expr: str, dialect: str | None) -> CronPattern:
 def _expand_macro(macro: str) -> str:
     if macro.lower() not in _MACROS:
         advice = suggestion(macro, _MACROS)
-        raise ValueError(f"unknown cron shorthand {macro!r}; there are {', '.join(_MACROS)}.{advice}")
+        raise ValueError(f"unknown cron shorthand {macro[:60]!r}; there are {', '.join(_MACROS)}.{advice}")
     return _MACROS[macro.lower()]
 
 
@@ -135,8 +136,9 @@ def _looks_like_quartz(fields: list[str]) -> bool:
         raise _MONTH.error("?", "six fields start with seconds; if yours end with a year, put 0 in front")
     if _NUMERIC_WEEKDAY.search(weekday):
         raise ValueError(
-            f"ambiguous day-of-week field, {weekday!r}: the expression looks like Quartz's, where Sunday "
-            "is 1, but in Unix cron Monday is 1. Name the day, or set the dialect to 'quartz' or 'unix'"
+            f"ambiguous day-of-week field, {weekday[:60]!r}: the expression looks like Quartz's, where "
+            "Sunday is 1, but in Unix cron Monday is 1. Name the day, or set the dialect to 'quartz' or "
+            "'unix'"
         )
     return True
 

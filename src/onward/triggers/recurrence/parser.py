@@ -129,6 +129,7 @@ def parse(text: str, zone: tzinfo) -> Recurrence:
         if zone not in (UTC, starts[0].zone):
             raise ValueError(f"DTSTART is in {starts[0].zone} but tz is {zone}; give one zone")
         zone = starts[0].zone
+    values = list(dict.fromkeys(values))  # the normalised text has each date once
     parts = _split_parts(rules[0])
     rule_line = "RRULE:" + ";".join(f"{name}={parts[name]}" for name in _PARTS if name in parts)
     until = (

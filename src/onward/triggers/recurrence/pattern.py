@@ -6,9 +6,9 @@ A wall time is seconds since 1970 as a local clock shows them, and a day is coun
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from onward.triggers.clock import (
@@ -18,6 +18,7 @@ from onward.triggers.clock import (
     date_to_day,
     day_to_date,
     month_length,
+    next_new_year,
     wall_to_datetime,
 )
 from onward.triggers.recurrence.parser import Rule
@@ -59,55 +60,87 @@ class RulePattern:
             () if self._multi_day else rule.bysetpos,
         )
         self._origin = self._period_of(origin // DAY) if self._multi_day else origin - origin % unit
+        self._limits = _limits(
+            rule.byhour if unit < DAY else (),
+            rule.byminute if unit <= 60 else (),
+            rule.bysecond if unit == 1 else (),
+        )
         self.is_interval = unit < DAY
 
     def first_match_from(self, wall: int) -> int | None:
         """Returns the first match at or after `wall`, or None if there is none."""
         if not self._offsets:
             return None
-        empty_phases = set()
-        for day in self._days_from(wall // DAY):
-            if not self._multi_day and self._phase(day) in empty_phases:
+        today = wall // DAY
+        count = None
+        for days in self._years(today, min(today + SEARCH_YEARS * 366, _LAST_DAY)):
+            if count is not None and not count(days):
                 continue
-            times = self.times_on(day)
-            index = bisect_left(times, wall - day * DAY)
-            if index < len(times):
-                return day * DAY + times[index]
-            if not times:
-                empty_phases.add(self._phase(day))
+            for day in self.matching_days(days):
+                times = self.times_on(day)
+                index = bisect_left(times, wall - day * DAY)
+                if index < len(times):
+                    return day * DAY + times[index]
+            count = count or self.new_counter()  # it passes over years without a match quickly
         return None
 
     def times_on(self, day: int) -> Sequence[int]:
-        """Returns the matching seconds of a day that passes the filters and is in one of the periods."""
-        rule = self.rule
-        if self._multi_day and rule.bysetpos:
-            return self._selected_times_on(day)
+        """Returns the matching seconds of one of the `matching_days`. There may be none."""
+        if not self._multi_day:
+            return self._times_at(self._phase(day))
+        return self._selected_times_on(day) if self.rule.bysetpos else self._offsets
+
+    def matching_days(self, days: range) -> Iterator[int]:
+        """Yields those of `days`, all in one year, that pass the filters and are in one of the periods."""
+        new_year, passing = _year_of(self._filter, days.start)
+        index = bisect_left(passing, days.start - new_year)
+        while index < len(passing) and (day := new_year + passing[index]) < days.stop:
+            if (aligned := self._aligned(day)) == day:
+                yield day
+                index += 1
+            else:
+                index = bisect_left(passing, aligned - new_year)
+
+    def new_counter(self) -> Callable[[range], int]:
+        """Returns a function that counts the matches on a range of days, all in one year.
+
+        It remembers its results, as many years are alike. So use it for one search, and then drop it.
+        """
+        return partial(self._count, {}, cache(lambda phase: len(self._times_at(phase))))
+
+    def _count(self, known: dict[tuple[int, ...], int], count_at: Callable[[int], int], days: range) -> int:
+        new_year, equivalent = _start_and_equivalent_year(day_to_date(days.start).year)
+        first, end = days.start - new_year, days.stop - new_year
+        place_in_interval = self._periods_to_wait(days.start) if self._multi_day else self._phase(days.start)
+        if (key := (equivalent, first, end, place_in_interval)) in known:
+            return known[key]
+        if self._multi_day:
+            known[key] = sum(len(self.times_on(day)) for day in self.matching_days(days))
+        else:
+            # With an odd INTERVAL no two years are alike, so this avoids a method call for each day.
+            passing = _days_of_year(self._filter, equivalent)
+            passing = passing[bisect_left(passing, first) : bisect_left(passing, end)]
+            at_new_year, step = self._phase(new_year), self._unit * self.rule.interval
+            phases = [phase for day in passing if (phase := (at_new_year - day * DAY) % step) < DAY]
+            known[key] = sum(map(count_at, phases))
+        return known[key]
+
+    def _times_at(self, phase: int) -> Sequence[int]:
+        """Returns the matching seconds of a day with this `_phase`."""
         if self._unit == DAY:
             return self._offsets
-        limits = (
-            rule.byhour,
-            rule.byminute if self._unit <= 60 else (),
-            rule.bysecond if self._unit == 1 else (),
-        )
-        return _times_of_short_periods(self._phase(day), self._unit * rule.interval, limits, self._offsets)
+        return _times_of_short_periods(phase, self._unit * self.rule.interval, self._limits, self._offsets)
 
     def _phase(self, day: int) -> int:
         """Returns the seconds from this day's midnight to the next period, for periods of a day or less."""
         return (self._origin - day * DAY) % (self._unit * self.rule.interval)
 
-    def _days_from(self, day: int) -> Iterator[int]:
-        """Yields the days from `day` on that pass the filters and are in one of the rule's periods."""
-        last = min(day + SEARCH_YEARS * 366, _LAST_DAY)
+    def _years(self, day: int, last: int) -> Iterator[range]:
+        """Yields the days from `day` to `last`, a calendar year at a time, each from its first period."""
         while (day := self._aligned(day)) <= last:
-            new_year, days = _year_of(self._filter, day)
-            index = bisect_left(days, day - new_year)
-            if index == len(days):
-                day = date_to_day(date(day_to_date(day).year + 1, 1, 1))
-            elif new_year + days[index] > day:
-                day = new_year + days[index]
-            else:
-                yield day
-                day += 1
+            days = range(day, min(next_new_year(day), last + 1))
+            yield days
+            day = days.stop
 
     def _aligned(self, day: int) -> int:
         """Returns the first day from `day` on that INTERVAL does not skip."""
@@ -115,9 +148,12 @@ class RulePattern:
             return day + self._phase(day) // DAY
         if self.rule.interval == 1:
             return day
-        period = self._period_of(day)
-        wait = (self._origin - period) % self.rule.interval
-        return self._first_day(period + wait) if wait else day
+        wait = self._periods_to_wait(day)
+        return self._first_day(self._period_of(day) + wait) if wait else day
+
+    def _periods_to_wait(self, day: int) -> int:
+        """Returns how many weeks, months or years INTERVAL skips, from the one that this day is in."""
+        return (self._origin - self._period_of(day)) % self.rule.interval
 
     def _period_of(self, day: int) -> int:
         """Returns the number of the week, month or year that a day is in."""
@@ -179,22 +215,27 @@ def _offsets(
     return _Seconds("i", [times[i] for i in _positions(positions, len(times))] if positions else times)
 
 
+@lru_cache(maxsize=4096)  # so that rules share their sets
+def _limits(*limits: tuple[int, ...]) -> tuple[frozenset[int], ...]:
+    """Returns the hours, minutes and seconds at which a period may start, or nothing if any will do."""
+    return tuple(frozenset(limit or range(60)) for limit in limits) if any(limits) else ()
+
+
 @lru_cache(maxsize=16384)
 def _times_of_short_periods(
-    phase: int, step: int, limits: tuple[tuple[int, ...], ...], offsets: _Seconds
+    phase: int, step: int, limits: tuple[frozenset[int], ...], offsets: _Seconds
 ) -> Sequence[int]:
-    """Returns the matching seconds of a day whose periods start at `phase` and then every `step`.
-
-    `limits` are the hours, minutes and seconds at which a period may start.
-    """
-    if not any(limits) and len(offsets) == 1:
+    """Returns the matching seconds of a day whose periods start at `phase` and then every `step`."""
+    if not limits and len(offsets) == 1:
         return range(phase + offsets[0], DAY, step)
-    hours, minutes, seconds = (set(limit or range(60)) for limit in limits)
-    starts = (
-        start
-        for start in range(phase, DAY, step)
-        if start // 3600 in hours and start // 60 % 60 in minutes and start % 60 in seconds
-    )
+    starts: Sequence[int] = range(phase, DAY, step)
+    if limits:
+        hours, minutes, seconds = limits
+        starts = [
+            start
+            for start in starts
+            if start // 3600 in hours and start // 60 % 60 in minutes and start % 60 in seconds
+        ]
     return _Seconds("i", (start + offset for start in starts for offset in offsets))
 
 

@@ -3,13 +3,14 @@
 An *instant* is seconds since 1970 in UTC, and a *wall* time is the same count on the zone's local clock.
 """
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from datetime import datetime, tzinfo
 from functools import lru_cache
 
 from onward.triggers import clock, english
 from onward.triggers.base import Spec, Trigger
 from onward.triggers.clock import DAY, MICROS_PER_SECOND
+from onward.triggers.recurrence.count_limit import CountLimit
 from onward.triggers.recurrence.description import describe_rule
 from onward.triggers.recurrence.parser import MAX_LENGTH, Recurrence, Rule, RuleTime, parse
 from onward.triggers.recurrence.pattern import RulePattern
@@ -52,34 +53,25 @@ class _Series:
     """The instants of a recurrence that has a start."""
 
     def __init__(self, recurrence: Recurrence, start: RuleTime) -> None:
-        self._zone, self._until = recurrence.zone, recurrence.until
-        self._count, self._first = recurrence.rule.limit, start.instant
+        self._zone, self._first, self._until = recurrence.zone, start.instant, recurrence.until
         self.pattern = RulePattern(recurrence.rule, start.wall)
-        self._extra = sorted(
+        count = recurrence.rule.limit
+        self._count = None if count is None else CountLimit(self.pattern, self._zone, self._first, count)
+        self._excluded = {listed.instant for listed in recurrence.excluded if not listed.date_only}
+        self._excluded_days = {listed.wall // DAY for listed in recurrence.excluded if listed.date_only}
+        extra = (
             clock.wall_to_instant(self._zone, listed.wall + start.wall % DAY)
             if listed.date_only
             else listed.instant
             for listed in recurrence.extra
         )
-        self._excluded = {listed.instant for listed in recurrence.excluded if not listed.date_only}
-        self._excluded_days = {listed.wall // DAY for listed in recurrence.excluded if listed.date_only}
-        self._counted = (self._first - 1, 0)  # For COUNT: an instant, and the number of firings up to it.
+        self._extra = sorted(instant for instant in extra if self._excluded_until(instant) is None)
 
     def next(self, after: int) -> int | None:
-        """Returns the first firing after the instant `after` that no EXDATE excludes."""
-        while (firing := self._candidate(after)) is not None:
-            day = (firing + clock.offset_at(self._zone, firing)) // DAY if self._excluded_days else None
-            if day is not None and day in self._excluded_days:
-                after = clock.instant_reaching(self._zone, firing, (day + 1) * DAY) - 1
-            elif firing in self._excluded:
-                after = firing
-            else:
-                break
-        return firing
-
-    def _candidate(self, after: int) -> int | None:
-        """Returns the next match of the rule or the next RDATE, whichever is earlier."""
+        """Returns the first match of the rule or RDATE after the instant `after` that no EXDATE excludes."""
         firing = self._match(after)
+        while firing is not None and (excluded_until := self._excluded_until(firing)) is not None:
+            firing = self._match(excluded_until)
         if firing is not None and not self._within_limits(firing):
             firing = None
         index = bisect_right(self._extra, after)
@@ -87,36 +79,23 @@ class _Series:
             return self._extra[index]
         return firing
 
+    def _excluded_until(self, firing: int) -> int | None:
+        """Returns the last instant of the EXDATE that covers a firing, or None if there is none."""
+        if self._excluded_days:
+            day = (firing + clock.offset_at(self._zone, firing)) // DAY
+            if day in self._excluded_days:
+                return clock.instant_reaching(self._zone, firing, (day + 1) * DAY) - 1
+        return firing if firing in self._excluded else None
+
     def _match(self, after: int) -> int | None:
         pattern, after = self.pattern, max(after, self._first - 1)
         return clock.next_instant(self._zone, pattern.first_match_from, after, fire_twice=pattern.is_interval)
 
     def _within_limits(self, firing: int) -> bool:
         """Returns whether a match of the rule is within its COUNT or UNTIL."""
-        if self._count is None:
-            return self._until is None or firing <= self._until
-        reached, used = self._counted
-        while reached < firing and used < self._count:
-            reached, taken = self._take(reached, self._count - used)
-            used += taken
-        # Both are set in one assignment, so that other threads always read a pair that belongs together.
-        self._counted = (reached, used)
-        return firing <= reached
-
-    def _take(self, after: int, max_count: int) -> tuple[int, int]:
-        """Counts at most `max_count` of the next firings, and returns the last of them and their number.
-
-        It takes a whole day's firings at once, unless the clock changes on that day.
-        """
-        firing = self._match(after)
-        assert firing is not None
-        if not clock.steady_until_midnight(self._zone, firing):
-            return firing, 1
-        day, second = divmod(firing + clock.offset_at(self._zone, firing), DAY)
-        times = self.pattern.times_on(day)
-        index = bisect_left(times, second)
-        taken = min(max_count, len(times) - index)
-        return firing + times[index + taken - 1] - second, taken
+        if self._count is not None:
+            return self._count.includes(firing)
+        return self._until is None or firing <= self._until
 
 
 class RecurrenceTrigger(Trigger):
