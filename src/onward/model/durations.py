@@ -22,7 +22,8 @@ def seconds(value: Duration, what: str, *, positive: bool = False) -> float:
     if value > MAX_DURATION:
         raise ValueError(f"{what} must be at most 1,000 years")
     if value < 0 or math.isnan(value) or (positive and value == 0):
-        raise ValueError(f"{what} must be {'more than zero' if positive else 'zero or more'}, not {value}")
+        shown = "negative" if value < -MAX_DURATION else value  # an integer may have thousands of digits
+        raise ValueError(f"{what} must be {'more than zero' if positive else 'zero or more'}, not {shown}")
     return float(value)
 
 

@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from onward.model.durations import seconds
 from onward.model.values import MAX_DEPTH
+
+_MAX_DURATION_CHARS = 100
 
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,9})?")
@@ -40,7 +43,7 @@ def parse_value(word: str, what: str, parse_number: Callable[[str], object] | No
     if not (NUMBER.fullmatch(stripped) or stripped.startswith(("{", "[", '"'))):
         return word
     try:
-        return parse_json(stripped, what, parse_number or exact_number, parse_number or int)
+        return parse_json(stripped, what, parse_number or exact_number, parse_number)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"{what} starts like JSON but is not: {error.msg} at character {error.pos + 1}. "
@@ -52,13 +55,23 @@ def parse_json(
     text: str | bytes,
     what: str,
     parse_float: Callable[[str], object],
-    parse_int: Callable[[str], object] = int,
+    parse_int: Callable[[str], object] | None = None,
 ) -> Any:
     """Parses JSON, and refuses what is nested too deeply. The caller words any `JSONDecodeError`."""
     try:
-        return json.loads(text, parse_float=parse_float, parse_int=parse_int)
+        return json.loads(text, parse_float=parse_float, parse_int=parse_int or whole_number)
     except RecursionError:
         raise ValueError(f"{what} is nested more than {MAX_DEPTH} levels deep") from None
+
+
+def whole_number(digits: str) -> int:
+    """Converts the digits of a JSON integer, unless there are more than Python converts."""
+    try:
+        return int(digits)
+    except ValueError:
+        raise ValueError(
+            f"a whole number of {len(digits):,} digits is too long; write it as a string, in double quotes"
+        ) from None
 
 
 def exact_number(digits: str) -> float | str:
@@ -66,7 +79,10 @@ def exact_number(digits: str) -> float | str:
 
     A `Decimal` argument can then be made exactly from that text.
     """
-    return float(digits) if Decimal(repr(float(digits))) == Decimal(digits) else digits
+    with suppress(InvalidOperation):  # its exponent is too large even for a `Decimal`
+        if Decimal(repr(float(digits))) == Decimal(digits):
+            return float(digits)
+    return digits
 
 
 def json_float(digits: str) -> float | str:
@@ -75,7 +91,9 @@ def json_float(digits: str) -> float | str:
 
 
 def _try_parse_duration(text: str) -> float | None:
-    words = text.strip().lower()[:100]
+    words = " ".join(text.lower().split())
+    if len(words) > _MAX_DURATION_CHARS:
+        return None
     if re.fullmatch(_AMOUNT, words):
         return seconds(float(words), "a duration")
     parts = _AMOUNT_WITH_UNIT.findall(words)
@@ -101,7 +119,7 @@ def _parse_iso_time(text: str, forms: str) -> datetime:
 def parse_due_time(text: str, forms: str = "a time such as 2030-01-31T09:00Z") -> datetime:
     """Parses an ISO 8601 time, which must have a zone. `forms` tells the user what was expected."""
     if (moment := _parse_iso_time(text, forms)).tzinfo is None:
-        raise ValueError(f"{text.strip()} has no zone. Add Z for UTC, or an offset such as +01:00")
+        raise ValueError(f"{text.strip()[:60]!r} has no zone. Add Z for UTC, or an offset such as +01:00")
     return moment
 
 
@@ -123,7 +141,10 @@ def parse_past_time(text: str, zone: tzinfo | None = None) -> datetime:
     if (duration := _try_parse_duration(text.strip().lower().removesuffix("ago"))) is not None:
         return datetime.now(UTC) - timedelta(seconds=duration)
     moment = _parse_iso_time(text, "a duration such as 2h, or a time such as 2030-01-31T09:00")
-    return moment.replace(tzinfo=moment.tzinfo or zone).astimezone()
+    try:
+        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone()
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text[:60]!r} is out of range; give a time in the years 2 to 9998") from None
 
 
 def parse_slot_time(typed: str, what: str, zone: tzinfo, end_of_day: bool = False) -> datetime:

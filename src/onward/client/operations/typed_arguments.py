@@ -215,7 +215,8 @@ def _is_numeric(value: Any) -> bool:
 def plain(value: Any) -> Any:
     """Returns a value from `parse_json` with ordinary numbers."""
     if isinstance(value, Number):
-        return int(value.digits) if value.digits.lstrip("-").isdecimal() else parse.json_float(value.digits)
+        is_whole = value.digits.lstrip("-").isdecimal()
+        return parse.whole_number(value.digits) if is_whole else parse.json_float(value.digits)
     if isinstance(value, list):
         return list(map(plain, value))
     if isinstance(value, dict):
