@@ -13,7 +13,8 @@ from onward.model.values.decoding import (
     stored_arguments,
 )
 from onward.model.values.encoding import Reference, encode, encode_arguments
-from onward.model.values.exceptions import decode_error, encode_error
+from onward.model.values.error_decoding import decode_error
+from onward.model.values.exceptions import encode_error
 from onward.model.values.fingerprints import argument_fingerprint, fingerprint
 from onward.model.values.text import MAX_BYTES, MAX_DEPTH
 

@@ -21,9 +21,10 @@ def checksum(stored: str, key: str = "") -> int:
 def _canonical(node: JsonObject) -> JsonObject:
     if TAG not in node:
         return node
-    if node[TAG] in _UNORDERED_TAGS:
+    # The types are checked because a model's extra fields, which are no node, can also have these names.
+    if node[TAG] in _UNORDERED_TAGS and type(node.get("items")) is list:
         node["items"] = sorted(zlib.crc32(_dump(item).encode()) for item in node["items"])
-    if "class" in node:
+    if type(node.get("class")) is str:
         node["class"] = node["class"].partition(":")[2].partition("[")[0]
         node.pop("generic", None)  # it names the modules of the type's arguments
     return node

@@ -7,7 +7,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from onward.model.values.text import CannotStore, expect
+from onward.model.values.text import MAX_DECIMAL_INT_BITS, CannotStore, corrupt, expect
 
 # The stored name only chooses among these, so the database cannot have anything else called.
 _FACTORIES: dict[str | None, Any] = {None: None} | {
@@ -29,10 +29,26 @@ def _split_defaultdict(value: "defaultdict[Any, Any]") -> list[Any]:
     raise CannotStore("its default_factory is not a built-in type; convert it to a plain dict")
 
 
+class _LowestTerms(NamedTuple):
+    """The parts of a fraction that have no common factor."""
+
+    numerator: int
+    denominator: int
+
+
 def _build_fraction(numerator: Any, denominator: Any) -> Any:
     from fractions import Fraction
+    from numbers import Rational
 
-    return Fraction(expect(int, numerator), expect(int, denominator))
+    if expect(int, denominator) <= 0:
+        raise corrupt("it has a fraction whose denominator is not positive")
+    if denominator.bit_length() <= MAX_DECIMAL_INT_BITS:
+        return Fraction(expect(int, numerator), denominator)
+    # It was stored in lowest terms. Reducing it again takes time by the square of its length, which
+    # `Fraction` skips when it copies another rational number.
+    Rational.register(_LowestTerms)
+    lowest_terms: Any = _LowestTerms(expect(int, numerator), denominator)
+    return Fraction(lowest_terms)
 
 
 COMPOSITES: dict[str, Composite] = {

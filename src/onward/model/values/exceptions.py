@@ -3,31 +3,23 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from types import BuiltinFunctionType, GetSetDescriptorType, MemberDescriptorType
+from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple
 
-from onward.model.errors import UnreadableValue
 from onward.model.failure import MAX_ERROR_CHARS
-from onward.model.mismatches import ClassMismatch
 from onward.model.names import class_name
-from onward.model.values.classes import import_classes, is_name_ambiguous
-from onward.model.values.decoding import Decoder
 from onward.model.values.encoding import Encoder
 from onward.model.values.library_errors import (
-    Snapshot,
     is_stand_in,
     snapshot_of,
     storable_attributes,
-    with_settable_attributes,
 )
-from onward.model.values.text import MAX_BYTES, JsonObject, corrupt, dump, expect, parse
+from onward.model.values.text import MAX_BYTES, JsonObject, dump, parse
 
 _MAX_DETAIL_BYTES = MAX_BYTES // 4
 _MAX_NESTING = 8  # of errors within errors
 _NATIVE_DESCRIPTORS = (MemberDescriptorType, GetSetDescriptorType)
-_SEQUENCES = {"list": list, "tuple": tuple}
-
-_Rebuilt = dict[int, Exception]  # the errors so far, by the number that later parts refer to them by
+SEQUENCES = {"list": list, "tuple": tuple}
 
 
 def encode_error(error: BaseException) -> str:
@@ -44,21 +36,7 @@ def encode_error(error: BaseException) -> str:
     return dump(_outline(Exception()))
 
 
-def decode_error(text: str) -> Exception:
-    """Rebuilds a stored error, as its own class or as its nearest base class that is loaded.
-
-    Corrupt text raises `UnreadableValue`.
-    """
-    data = parse(text)
-    try:
-        return _rebuild(data, {})
-    except UnreadableValue:
-        raise
-    except Exception:
-        raise corrupt("it is not a stored error") from None
-
-
-def _try_format(show: Callable[[Any], str], thing: Any) -> str | None:
+def try_format(show: Callable[[Any], str], thing: Any) -> str | None:
     """Returns `str` or `repr` of something, shortened, or None if that raises."""
     try:
         return show(thing)[:MAX_ERROR_CHARS]
@@ -71,10 +49,10 @@ def _outline(error: BaseException) -> JsonObject:
     ancestry = [
         class_name(cls) for cls in type(error).__mro__ if issubclass(cls, Exception) and not is_stand_in(cls)
     ]
-    return {"classes": ancestry, "message": _try_format(str, error) or ""}
+    return {"classes": ancestry, "message": try_format(str, error) or ""}
 
 
-def _descriptors(cls: type) -> dict[str, Any]:
+def native_descriptors(cls: type) -> dict[str, Any]:
     """Returns the attributes that live outside `__dict__`: slots, and built-in ones such as `errno`."""
     members = {
         name: member
@@ -88,7 +66,7 @@ def _descriptors(cls: type) -> dict[str, Any]:
 
 def _attributes(error: BaseException) -> Iterator[tuple[str, Any]]:
     yield from [(name, part) for name, part in vars(error).items() if type(name) is str]
-    for name, member in _descriptors(type(error)).items():
+    for name, member in native_descriptors(type(error)).items():
         with suppress(Exception):
             part = member.__get__(error)
             # Built-in ones read as None when unset, and setting them to None would change str().
@@ -96,7 +74,7 @@ def _attributes(error: BaseException) -> Iterator[tuple[str, Any]]:
                 yield name, part
 
 
-def _validation_error_class() -> Any:
+def validation_error_class() -> Any:
     """Returns pydantic's `ValidationError`, or None if pydantic is not loaded."""
     return getattr(sys.modules.get("pydantic_core"), "ValidationError", None)
 
@@ -128,7 +106,7 @@ class _ErrorEncoder:
         if isinstance(error, BaseExceptionGroup):
             node["title"] = error.message
             node["members"] = [self.encode(member, depth + 1) for member in error.exceptions]
-        elif type(error) is _validation_error_class():
+        elif type(error) is validation_error_class():
             node |= self._encode_validation_error(error, depth)
         else:
             node["args"] = [self._encode_part(arg, depth) or _placeholder_data(arg) for arg in error.args]
@@ -166,7 +144,7 @@ class _ErrorEncoder:
 
     def _encode_container(self, part: Any, depth: int) -> JsonObject | None:
         """Returns the JSON data for a list, tuple or dict of errors, or None if it cannot be stored."""
-        if type(part) is not dict and type(part) not in _SEQUENCES.values():
+        if type(part) is not dict and type(part) not in SEQUENCES.values():
             return None
         seen_before, stored = len(self._seen), []
         for item in (each for pair in part.items() for each in pair) if type(part) is dict else part:
@@ -194,115 +172,4 @@ class _ErrorEncoder:
 
 
 def _placeholder_data(part: Any) -> JsonObject:
-    return {"str": _try_format(str, part) or "", "repr": _try_format(repr, part) or ""}
-
-
-class _Placeholder(str):
-    """Takes the place of an argument that could not be stored, and prints as it did."""
-
-    original_repr = ""
-
-    def __repr__(self) -> str:
-        return self.original_repr
-
-
-def _restore(part: JsonObject, rebuilt: _Rebuilt) -> Any:
-    """Rebuilds an argument or attribute: a nested error, a value, a container of errors, or a stand-in."""
-    if "error" in part:
-        return _rebuild(part["error"], rebuilt)
-    if "container" in part:
-        items = [_restore(item, rebuilt) for item in part["items"]]
-        if part["container"] == "dict":
-            return dict(zip(items[::2], items[1::2], strict=True))
-        return _SEQUENCES[part["container"]](items)
-    if "snapshot" in part:
-        return Snapshot(*part["snapshot"])
-    if "value" in part:
-        return Decoder().read_root(part["value"])
-    placeholder = _Placeholder(expect(str, part["str"]))
-    placeholder.original_repr = expect(str, part["repr"])
-    return placeholder
-
-
-def _rebuild(node: JsonObject, rebuilt: _Rebuilt) -> Exception:
-    if node.get("same_as") in rebuilt:
-        return rebuilt[node["same_as"]]
-    message = expect(str, node["message"])
-    error, exact = _instantiate_nearest(node, rebuilt)
-    if "number" in node:
-        rebuilt[node["number"]] = error
-    intact = "members" in node or "lines" in node
-    if "args" in node:
-        with suppress(UnreadableValue):
-            vars(BaseException)["args"].__set__(error, [_restore(part, rebuilt) for part in node["args"]])
-            intact = True
-    lost = _set_attributes(error, node.get("attributes", {}), rebuilt)
-    if "cause" in node:
-        vars(BaseException)["__cause__"].__set__(error, _rebuild(node["cause"], rebuilt))
-    if _try_format(str, error) is None:  # its __str__ needs an attribute that could not be kept
-        vars(error).update(dict.fromkeys(lost))
-    if not (exact and intact) and _try_format(str, error) != message:
-        text = (
-            _restore({"str": message, "repr": message}, rebuilt) if isinstance(error, KeyError) else message
-        )
-        vars(BaseException)["args"].__set__(error, [text])
-    return error
-
-
-def _instantiate_nearest(node: JsonObject, rebuilt: _Rebuilt) -> tuple[Exception, bool]:
-    """Returns an instance of the nearest class that is loaded and can be made.
-
-    The second result says whether that is the error's own class.
-    """
-    for distance, name in enumerate(expect(list, node["classes"])):
-        same_name: list[type] = []
-        with suppress(ClassMismatch):
-            same_name = import_classes(expect(str, name))
-        for cls in same_name:
-            if issubclass(cls, Exception) and not is_name_ambiguous(cls, same_name):
-                with suppress(TypeError, KeyError, ValueError):
-                    return _new_instance(cls, node, rebuilt), distance == 0
-    return Exception(), False
-
-
-def _new_instance(cls: Any, node: JsonObject, rebuilt: _Rebuilt) -> Any:
-    """Creates an instance without running any of the class's Python code."""
-    if issubclass(cls, BaseExceptionGroup):
-        return BaseExceptionGroup.__new__(
-            cls, node["title"], [_rebuild(part, rebuilt) for part in node["members"]]
-        )
-    if cls is _validation_error_class():
-        lines = [_validation_line(cls, line, rebuilt) for line in node["lines"]]
-        return cls.from_exception_data(node["title"], lines, hide_input="input_value=" not in node["message"])
-    cls = with_settable_attributes(cls)
-    for base in cls.__mro__:
-        if type(new := vars(base).get("__new__")) is BuiltinFunctionType:
-            with suppress(TypeError):  # with several bases, only one fits the instance's layout
-                return new(cls)
-    raise TypeError(cls)
-
-
-def _validation_line(cls: Any, line: JsonObject, rebuilt: _Rebuilt) -> JsonObject:
-    from pydantic_core import PydanticCustomError
-
-    context = {name: _restore(part, rebuilt) for name, part in line["ctx"].items()}
-    details = {"type": line["type"], "loc": tuple(line["loc"]), "input": _restore(line["input"], rebuilt)}
-    with suppress(Exception):
-        known = details | ({"ctx": context} if context else {})
-        if cls.from_exception_data("", [known]).errors()[0]["msg"] == line["msg"]:
-            return known
-    return details | {"type": PydanticCustomError(line["type"], line["msg"], context or None)}
-
-
-def _set_attributes(error: Exception, attributes: JsonObject, rebuilt: _Rebuilt) -> list[str]:
-    """Sets the attributes that can be restored, and returns the names of the rest."""
-    descriptors, lost = _descriptors(type(error)), []
-    for name, part in attributes.items():
-        try:
-            if name in descriptors:
-                descriptors[name].__set__(error, _restore(part, rebuilt))
-            else:
-                vars(error)[name] = _restore(part, rebuilt)
-        except (UnreadableValue, AttributeError, TypeError):
-            lost.append(name)
-    return lost
+    return {"str": try_format(str, part) or "", "repr": try_format(repr, part) or ""}

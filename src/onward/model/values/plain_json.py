@@ -6,6 +6,7 @@ import math
 from collections import deque
 from datetime import date, time, timedelta
 from enum import Enum
+from numbers import Rational
 from typing import Any
 
 from onward.model.values.text import MAX_DECIMAL_INT_BITS
@@ -28,8 +29,9 @@ def to_plain_json(value: Any) -> Any:
     if isinstance(value, Enum):
         return to_plain_json(value.value)
     if isinstance(value, dict):
-        named = {str(to_plain_json(key)): to_plain_json(item) for key, item in value.items()}
-        return named if len(named) == len(value) else to_plain_json(list(value.items()))
+        pairs = [[to_plain_json(key), to_plain_json(item)] for key, item in value.items()]
+        named = {str(key): item for key, item in pairs}
+        return named if len(named) == len(pairs) else pairs
     if (fields := _fields(value)) is not None:
         return to_plain_json(fields)
     if isinstance(value, set | frozenset):  # sorted, as a set's own order differs between processes
@@ -44,6 +46,9 @@ def to_plain_json(value: Any) -> Any:
         return base64.b64encode(value).decode()
     if isinstance(value, int):
         return value if value.bit_length() <= MAX_DECIMAL_INT_BITS else hex(value)
+    if isinstance(value, Rational):  # `str` refuses a `Fraction` of huge integers
+        numerator, denominator = (to_plain_json(int(part)) for part in (value.numerator, value.denominator))
+        return str(numerator) if denominator == 1 else f"{numerator}/{denominator}"
     is_json = value is None or isinstance(value, str) or (isinstance(value, float) and math.isfinite(value))
     return value if is_json else str(value)
 

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from onward.model.errors import UnreadableValue
-from onward.model.values.text import TAG, CannotStore, JsonObject, expect, quoted
+from onward.model.values.text import TAG, CannotStore, JsonObject, corrupt, expect, quoted
 
 # JSON would read a high and a low surrogate back as one character, so strings are split between them.
 SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
@@ -73,6 +73,8 @@ def _zone(key: str) -> Any:
 
 def _read_time(cls: Any, node: JsonObject) -> Any:
     value = cls.fromisoformat(node["value"])
+    if (offset := value.utcoffset()) and offset.microseconds:  # `_write_time` refuses it too
+        raise corrupt("it has a time zone whose offset is not in whole seconds")
     if "zone" in node:
         if (zone := _zone(node["zone"])) is None:
             raise UnreadableValue(f"the stored time zone {quoted(node['zone'])} is unknown; update tzdata")
