@@ -18,6 +18,7 @@ from torture.fuzz.target import Target
 from torture.fuzz.tracing import Tracer
 
 MAX_FINDINGS = 20
+INPUTS_PER_CACHE = 2000
 MAX_KEPT_CHARS = 3000  # longer inputs are tried, but not mutated further, as they would slow the search
 
 
@@ -73,6 +74,8 @@ def search(settings: Settings, current_input_fd: int) -> Result:
                 corpus.append(text)
         result.inputs += 1
         result.seconds = time.process_time()
+        if result.inputs % INPUTS_PER_CACHE == 0:
+            _empty_caches()
         if result.seconds - began > result.slowest_seconds:
             result.slowest_seconds, result.slowest_input = result.seconds - began, text
         if result.seconds >= settings.seconds or len(findings) >= MAX_FINDINGS:
@@ -97,6 +100,15 @@ def _inputs(chance: Random, target: Target, corpus: list[str]) -> Iterator[str]:
         yield text[:MAX_INPUT_CHARS]
 
 
+def _empty_caches() -> None:
+    """Empties Onward's caches of parsed definitions, so that the memory limit judges recent inputs alone."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("onward."):
+            for member in vars(module).values():
+                if hasattr(member, "cache_info") and member.cache_info().maxsize:
+                    member.cache_clear()
+
+
 def _check_within_limit(target: Target, text: str, tracer: Tracer, seconds: float) -> bool:
     signal.setitimer(signal.ITIMER_PROF, seconds)
     # Python runs no signal handler during a long call into C. This timer has none, and so ends the process.
@@ -114,15 +126,15 @@ def _on_timer(signal_number, frame) -> None:
 
 
 def _place_of(error: BaseException) -> object:
-    """Returns what the findings of one fault share: the type of error, and the line that raised it."""
+    """Returns what the findings of one fault share: the type of error, and the last lines before it."""
     frames = [
         (frame.f_code.co_filename, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").startswith(("onward.", "torture.fuzz.targets."))
+        if frame.f_globals.get("__name__", "").startswith(("onward.", "torture.fuzz.target"))
     ]
     # These strike at any line, so take the target's first lines instead.
     strikes_anywhere = isinstance(error, TooSlow | RecursionError | MemoryError)
-    return type(error), *(frames[:2] if strikes_anywhere else frames[-1:])
+    return type(error), *(frames[:2] if strikes_anywhere else frames[-3:])
 
 
 def _describe(error: BaseException) -> str:
