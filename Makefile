@@ -13,7 +13,7 @@ create = test -x $(@D)/bin/pip || $(or $(PYTHON),$(error Onward needs Python 3.1
 install = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 programs = PYTHON=$(PYTHON) scripts/install-programs
 
-.PHONY: demo quick test test-newer test-django-tasks torture programs lint bench
+.PHONY: demo quick test test-newer test-django-tasks torture programs fuzz lint bench
 
 demo: .venv-demo/.installed
 	@.venv-demo/bin/onward demo
@@ -44,6 +44,9 @@ torture: $(VENV)/.installed
 programs: $(VENV)/.installed
 	@$(programs) postgres || true
 	$(VENV)/bin/python -m torture.programs $(ARGS)
+
+fuzz: $(VENV)/.installed
+	$(VENV)/bin/python -m torture.fuzz $(ARGS)
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check .
