@@ -40,7 +40,7 @@ class NotificationListener(Protocol):
     """Receives notifications that there may be new jobs. Polling finds whatever it misses."""
 
     def fileno(self) -> int:
-        """Returns a file descriptor that becomes readable when a notification arrives."""
+        """Returns a descriptor that becomes readable when a notification arrives. Only `close` closes it."""
 
     def drain(self) -> int | None:
         """Reads all waiting notifications, and returns None if there were none.

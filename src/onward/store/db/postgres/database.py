@@ -1,5 +1,6 @@
 """A PostgreSQL database, whose workers are woken through `NOTIFY`."""
 
+import os
 import select
 import time
 from collections.abc import Callable
@@ -57,12 +58,14 @@ class NotifyListener:
 
     def __init__(self, connection: PostgresConnection) -> None:
         self._connection = connection
-        self._socket = connection.pgconn.socket
+        # libpq closes its descriptor when the connection breaks, and another file may then get that number.
+        # The worker must not take that file for this one when it stops polling, so it polls a duplicate.
+        self._socket = os.fdopen(os.dup(connection.pgconn.socket), "rb", buffering=0)
         self._probe_sent_at: float | None = None
 
     def fileno(self) -> int:
-        """Returns the connection's socket."""
-        return self._socket
+        """Returns a descriptor of the connection's socket, which stays open until `close`."""
+        return self._socket.fileno()
 
     def drain(self) -> int | None:
         """Reads any reply to a probe and all notifications. Returns their longest quiet period, or None."""
@@ -108,3 +111,4 @@ class NotifyListener:
     def close(self) -> None:
         """Closes the listening connection."""
         self._connection.close()
+        self._socket.close()
