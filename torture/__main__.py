@@ -12,14 +12,14 @@ import click
 
 from torture import hosts, settings
 from torture.breakage import BREAKAGES, broken_copy
-from torture.run import RunPlan
+from torture.settings import RunPlan
 
 DATABASES = ("sqlite", "postgres")
-BROKEN_SECONDS = 30
+SHORT_PACE = 3  # for a run of up to 30 s
 
 
 @click.command()
-@click.option("--short", is_flag=True, help="About 30 s for both databases, instead of 10 minutes.")
+@click.option("--short", is_flag=True, help="About 30 s for both databases, instead of 20 minutes each.")
 @click.option("--seconds", type=click.FloatRange(min=3), help="Inject faults for this long on each database.")
 @click.option("--database", type=click.Choice(DATABASES, case_sensitive=False), help="[default: both]")
 @click.option("--seed", default=1, show_default=True, help="Chooses the jobs and the faults.")
@@ -34,28 +34,23 @@ def main(
     short: bool, seconds: float | None, database: str | None, seed: int, breakage: str | None, keep: bool
 ) -> None:
     """Run a mixed workload under injected faults, and check every promise against a ledger."""
-    seconds = seconds or (settings.SHORT_SECONDS if short else BROKEN_SECONDS if breakage else None)
+    broken = BREAKAGES.get(breakage)
+    seconds = seconds or (settings.SHORT_SECONDS if short else broken and broken.seconds)
     min_jobs, min_faults = (1, 1) if seconds else (settings.FULL_JOBS, settings.FULL_FAULTS)
     seconds = seconds or settings.FULL_SECONDS
+    pace, favoured = SHORT_PACE if seconds <= 30 else 1, broken.favoured if broken else ""
+    # Hundreds of processes start, and none should have to compile its modules.
+    bytecode = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+    os.environ.setdefault("PYTHONPYCACHEPREFIX", bytecode)
+    os.environ["PYTHONDONTWRITEBYTECODE"] = ""
     passed = []
-    for name in [database] if database else DATABASES:
+    for name in [database] if database else broken.databases if broken else DATABASES:
         why_unavailable = hosts.why_unavailable() if name == "postgres" else None
         folder = tempfile.mkdtemp(prefix=f"onward-torture-{name}-")
-        print(f"{name}: seed {seed}, {seconds:g} s of faults", flush=True)
-        passed.append(
-            _passes(
-                RunPlan(
-                    name,
-                    folder,
-                    seed,
-                    seconds,
-                    min_jobs,
-                    min_faults,
-                    name == "postgres" and not why_unavailable,
-                ),
-                breakage,
-            )
-        )
+        print(f"{name}: seed {seed}, at least {seconds:g} s of faults, in {folder}", flush=True)
+        networked = name == "postgres" and not why_unavailable
+        plan = RunPlan(name, folder, seed, seconds, min_jobs, min_faults, networked, pace, favoured)
+        passed.append(_passes(plan, breakage))
         if why_unavailable:
             warning = f"!!! NO SEPARATE HOSTS AND NO PARTITIONS WERE TESTED: {why_unavailable} !!!"
             click.secho(warning, fg="red", bold=True, err=True)
@@ -79,10 +74,9 @@ def _passes(plan: RunPlan, breakage: str | None) -> bool:
         "torture.run",
         json.dumps(plan),
     ]
-    # Hundreds of runners start, and none should have to compile its modules.
-    bytecode = {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(path), "TORTURE_FOLDER": plan.folder}
     # Not `run`, which on Ctrl-C would kill it before it has ended its workers.
-    with subprocess.Popen(command, env=os.environ | bytecode | {"PYTHONPATH": os.pathsep.join(path)}) as run:
+    with subprocess.Popen(command, env=env) as run:
         run.wait()
     if run.returncode:
         return False

@@ -6,27 +6,27 @@ Those few milliseconds matter most, and a fault at a random time would miss them
 import os
 import time
 from contextlib import suppress
-from pathlib import Path
+
+from torture.ledger import append, own_supervisor
 
 WAIT_TIMEOUT = 0.25
 
 
-def _path(supervisor: int) -> Path:
-    return Path(os.environ["TORTURE_FOLDER"], "call_markers", str(supervisor))
+def _path(supervisor: int) -> str:
+    return f"{os.environ['TORTURE_FOLDER']}/call_markers/{supervisor}"
 
 
 def mark() -> None:
-    with _path(os.getppid()).open("a") as file:
-        file.write(f"{os.getpid()}\n")
+    append(_path(own_supervisor()), f"{os.getpid()}\n")
 
 
 def wait_for_next(supervisor: int) -> int | None:
     """The runner of this worker that next begins a call or has an effect, if one soon does."""
     deadline = time.monotonic() + WAIT_TIMEOUT
-    with suppress(FileNotFoundError), _path(supervisor).open("rb", buffering=0) as file:
+    with suppress(FileNotFoundError), open(_path(supervisor), "rb", buffering=0) as file:
         file.seek(0, os.SEEK_END)
         while time.monotonic() < deadline:
             if (line := file.readline()).endswith(b"\n"):
                 return int(line)
-            time.sleep(0.001)
+            time.sleep(0.002)
     return None

@@ -6,13 +6,24 @@ It also plays the outside world: an effect happens at the moment its line is wri
 import json
 import os
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-FILES = 512  # all of one case goes to one file, so its order is exact and a lookup is quick
+
+def own_supervisor() -> int:
+    """The pid of this runner's supervisor, which leads its session. It is not a forked runner's parent."""
+    return os.getsid(0)
+
+
+def append(path: str, text: str) -> None:
+    """Appends in one system call, so that the lines of all processes keep their true order."""
+    file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+    try:
+        os.write(file, text.encode())
+    finally:
+        os.close(file)
 
 
 class Entry(NamedTuple):
@@ -48,15 +59,11 @@ class Ledger:
         job: str | None = None,
         attempt: int | None = None,
     ) -> None:
-        entry = Entry(case, kind, name, value, job, attempt, time.time(), os.getpid(), os.getppid())
-        file = os.open(self._path(case), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
-        try:
-            os.write(file, f"\n{json.dumps(entry)}".encode())
-        finally:
-            os.close(file)
+        entry = case, kind, name, value, job, attempt, time.time(), os.getpid(), own_supervisor()
+        append(self._path(case), f"\n{json.dumps(entry)}")
 
     def of(self, case: str) -> list[Entry]:
-        start, path = f'["{case}",', self._path(case)
+        start, path = f'["{case}",', Path(self._path(case))
         lines = path.read_text().split("\n") if path.exists() else []
         return list(_parse(line for line in lines if line.startswith(start)))
 
@@ -71,8 +78,10 @@ class Ledger:
                 cases[entry.case].append(entry)
         return dict(cases)
 
-    def _path(self, case: str) -> Path:
-        return self.folder / str(zlib.crc32(case.encode()) % FILES)
+    def _path(self, case: str) -> str:
+        """A hundred cases share a file, so the order within a case is exact and a lookup is quick."""
+        kind, _, number = case.rpartition("-")
+        return f"{self.folder}/{kind}-{number[:-2]}"
 
 
 def _parse(lines: Iterable[str]) -> Iterator[Entry]:

@@ -3,8 +3,10 @@
 from collections import Counter
 from pathlib import Path
 
+from onward import JobInfo
+from torture import settings
 from torture.evidence import Evidence, Violation
-from torture.faults import Fault
+from torture.faults.log import Fault
 from torture.rules import RULES
 
 MAX_SHOWN = 3
@@ -14,6 +16,22 @@ MAX_WRITTEN = 20
 def check_rules(evidence: Evidence, exits: list[str]) -> dict[str, list[Violation]]:
     violations_by_rule = {name: list(rule(evidence)) for name, rule in RULES.items()}
     return violations_by_rule | {"no worker exits by itself": [Violation("", what) for what in exits]}
+
+
+def is_featured(job: JobInfo) -> bool:
+    """Whether the job uses steps, waits, workflows, keys, locks, limits, messages, tenants or breakers."""
+    if job.queue == settings.PROGRAM_QUEUE:
+        return bool(job.steps or job.workflow_id)
+    return job.task not in settings.PLAIN_TASKS
+
+
+def shortfall(plan: settings.RunPlan, faults: int, jobs: int, featured: int) -> str | None:
+    """Says what the run had to reach, if it did not. A run of a given length need have no share."""
+    if faults < plan.faults or jobs < plan.jobs:
+        return f"the run had to reach {plan.faults:,} faults over {plan.jobs:,} jobs"
+    if plan.jobs == settings.FULL_JOBS and 2 * featured < jobs:
+        return "at least half of the jobs had to be other than plain"
+    return None
 
 
 def show(evidence: Evidence, faults: list[Fault], violations_by_rule: dict[str, list[Violation]]) -> None:
@@ -50,6 +68,9 @@ def write_violations(
         for rule, violations in violations_by_rule.items():
             for name, what in violations[:MAX_WRITTEN]:
                 print(f"\n== {rule}: {name}: {what}", file=file)
+                if program := evidence.programs.get(name):
+                    entries = (f"{entry.time:.3f} {entry}" for entry in program.entries)
+                    print(program.program, *entries, sep="\n", file=file)
                 for moment, text in sorted(_timeline(evidence, faults, name)):
                     print(f"{moment:.3f} {text}", file=file)
 
@@ -64,7 +85,8 @@ def _timeline(evidence: Evidence, faults: list[Fault], name: str) -> list[tuple[
         )
         for e in case.entries
     ]
-    for job in case.jobs:
+    ran = {entry.job for entry in case.entries} & evidence.jobs.keys()
+    for job in case.jobs or map(evidence.jobs.get, ran):
         for attempt in job.attempts:
             what = f"STORED {job.task} attempt {attempt.number} on {attempt.worker}: {attempt.outcome}"
             moment = attempt.ended_at or attempt.started_at

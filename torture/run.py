@@ -1,5 +1,6 @@
 """One run on one database. It has a process of its own, for its namespace and its copy of Onward."""
 
+import gc
 import json
 import os
 import signal
@@ -8,148 +9,171 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from tests.support.servers import sql
 from tests.support.waiting import wait_until
 from torture import report, settings
+from torture.client.doubts import resolve_doubts
+from torture.client.light import LightClient
+from torture.client.mixed import MixedClient
+from torture.client.programs import ProgramClient
+from torture.client.progress import Progress
+from torture.client.scripts import Scripts
 from torture.cluster import Cluster
 from torture.evidence import Evidence
-from torture.faults import FaultInjector
+from torture.faults.injector import FAVOUR, FaultInjector
+from torture.faults.log import FaultLog
+from torture.faults.operations import Operations
+from torture.programs.nodes.steps import ROWS_TABLE
+from torture.settings import RunPlan
+from torture.workload import app
+from torture.world import ledger
 
-BATCH_SECONDS = 0.2
-OVERTIME = 1.2  # how far past its time a run may go to reach its figures
-STALL_TIMEOUT = 15.0
-DRAIN_TIMEOUT = 90.0
-
-
-class RunPlan(NamedTuple):
-    """What one run is to do. It reaches the run's process as JSON."""
-
-    database: str
-    folder: str
-    seed: int
-    seconds: float
-    jobs: int  # the least that it must reach
-    faults: int
-    networked: bool
+BATCH_SECONDS = 1.0
+ROUND_SECONDS = 0.3  # of the programs' operators
+MAX_CATCH_UP = 10.0  # the seconds of an outage that the client makes up for
+STALL_TIMEOUT = 20.0
+DRAIN_TIMEOUT = 240.0
 
 
 class TortureRun:
     """Runs the workload under faults, lets it drain, and checks the evidence."""
 
     def __init__(self, plan: RunPlan, cluster: Cluster) -> None:
-        # The workload's app takes its database from the environment when it is imported.
-        os.environ["ONWARD_URL"] = cluster.url
-        from torture import client
-
         self._plan, self._cluster = plan, cluster
-        self._app, self._ledger = client.app, client.ledger
-        self._client = client.WorkloadClient(plan.seed)
-        self._backlogged = False
+        self._faults, self._scripts, self._progress = FaultLog(), Scripts(), Progress(plan.database)
+        self._light, self._programs = LightClient(plan.seed), ProgramClient(plan.seed)
+        self._mixed = MixedClient(plan.seed, self._scripts)
+        self._operations = Operations(self._scripts, self._faults)
+        self._batch_at: float | None = None
         self._faults_stopped, self._finished = threading.Event(), threading.Event()
 
     def run(self) -> list[str]:
         """Returns the rules that were broken."""
         began, cluster = time.monotonic(), self._cluster
-        self._client.start_schedules()
+        self._operations.start_schedules()
         sql(cluster.url, "CREATE TABLE postings (owner text, step text, receipt text)")
+        sql(cluster.url, f"CREATE TABLE {ROWS_TABLE} (case_id text, receipt text)")
         cluster.start_workers(dict(os.environ))
-        wait_until(lambda: len(self._app.workers()) == len(cluster.workers), 60, "the workers to start")
-        injector = FaultInjector(cluster, self._plan.seed)
+        wait_until(lambda: len(app.workers()) == len(cluster.workers), 60, "the workers to start")
+        injector = FaultInjector(self._plan, cluster, self._faults, self._operations)
         cluster.callback(injector.wait_until_lifted)
-        operating = _in_thread(self._operate)
-        enqueueing = [_in_thread(self._enqueue_plain), _in_thread(self._enqueue_others)]
-        self._inject_faults(injector)
+        operating = [
+            _in_thread(self._repeat, 0.03, self._scripts.run_due),
+            _in_thread(self._repeat, ROUND_SECONDS, self._programs.operate),
+            _in_thread(self._repeat, 0.7, resolve_doubts),
+            _in_thread(self._repeat, 1.0, self._progress.count_unfinished),
+        ]
+        program_pace = FAVOUR if self._plan.favoured == "programs" else self._plan.pace
+        enqueueing = [
+            _in_thread(self._pace, 1 / BATCH_SECONDS, self._enqueue_batch, 0),
+            _in_thread(self._pace, self._plan.pace * self._mixed.bursts_a_second, self._mixed.enqueue_burst),
+            _in_thread(self._pace, program_pace * settings.PROGRAMS_A_SECOND, self._programs.enqueue_one),
+        ]
+        self._inject_faults(injector, [*operating, *enqueueing])
         faults_stopped_at = time.monotonic()
         for thread in enqueueing:
             thread.result(DRAIN_TIMEOUT)
-        self._client.stop_schedules()
+        self._operations.stop_schedules()
+        injector.deploy_newest()
         self._drain(injector)
-        print(f"  drained in {time.monotonic() - faults_stopped_at:.0f} s")
+        print(f"  {self._plan.database}: drained in {time.monotonic() - faults_stopped_at:.0f} s", flush=True)
         self._finished.set()
-        operating.result(DRAIN_TIMEOUT)
-        self._client.read_streams()
-        return self._check_and_report(injector, began)
+        for thread in operating:
+            thread.result(DRAIN_TIMEOUT)
+        for worker in cluster.workers:
+            worker.process.kill()
+        return self._check_and_report(injector.exits, began)
 
-    def _enqueue_plain(self) -> None:
-        """Makes up in one batch for any time that an outage took."""
-        began = time.monotonic()
-        while not self._faults_stopped.wait(BATCH_SECONDS):
-            due = (time.monotonic() - began) * settings.PLAIN_JOBS_A_SECOND
-            self._client.enqueue_plain(int(due) - self._client.acknowledged)
+    @property
+    def _featured_jobs(self) -> int:
+        """How many jobs that are not plain have been acknowledged. Children and undos add to them."""
+        return self._light.acknowledged["featured"] + self._mixed.featured_jobs
 
-    def _enqueue_others(self) -> None:
+    def _enqueue_batch(self) -> None:
+        """Makes up in one batch for the time that an outage took."""
+        earlier, self._batch_at = self._batch_at, time.monotonic()
+        self._light.enqueue_light(min(self._batch_at - (earlier or self._batch_at), MAX_CATCH_UP))
+        self._light.enqueue_plain(int(self._featured_jobs * settings.PLAIN_JOBS_PER_OTHER))
+
+    def _pace(
+        self, times_a_second: float, enqueue: Callable[[], None], catch_up: float = MAX_CATCH_UP
+    ) -> None:
+        """Enqueues at this rate until the faults end, but not while the workers are behind."""
         due_at = time.monotonic()
         while not self._faults_stopped.wait(due_at - time.monotonic()):
-            if not self._backlogged:
-                self._client.enqueue_another()
-            due_at = max(due_at + 1 / sum(settings.MIX.values()), time.monotonic() - settings.LEASE)
+            if not self._progress.is_backlogged:
+                enqueue()
+            due_at = max(due_at + 1 / times_a_second, time.monotonic() - catch_up)
 
-    def _operate(self) -> None:
-        resolve_at = 0.0
-        while not self._finished.wait(0.02):
-            self._client.run_delayed_actions()
-            if time.monotonic() > resolve_at:
-                self._client.resolve_doubts()
-                self._backlogged = self._client.is_backlogged()
-                resolve_at = time.monotonic() + 0.5
+    def _repeat(self, seconds: float, action: Callable[[], None]) -> None:
+        while not self._finished.wait(seconds):
+            action()
 
-    def _inject_faults(self, injector: FaultInjector) -> None:
+    def _inject_faults(self, injector: FaultInjector, client_threads: list[Future[None]]) -> None:
+        """Goes on until the run has reached its figures, however long that takes, unless Onward stalls."""
         plan, began = self._plan, time.monotonic()
-        while (elapsed := time.monotonic() - began) < plan.seconds * OVERTIME:
-            reached = len(injector.faults) >= plan.faults and self._client.acknowledged >= plan.jobs
-            if elapsed >= plan.seconds and reached:
+        while not self._progress.has_given_up:
+            elapsed, jobs = time.monotonic() - began, self._featured_jobs + self._light.acknowledged["plain"]
+            if elapsed >= plan.seconds and len(self._faults) >= plan.faults and jobs >= plan.jobs:
                 break
-            if len(injector.faults) < elapsed * settings.FAULTS_A_SECOND:
+            if injector.continue_deploy():
+                self._scripts.call_later(0, self._mixed.enqueue_subscriptions)
+            if len(self._faults) < elapsed * settings.FAULTS_A_SECOND:
                 injector.inject_one()
-            time.sleep(0.04)
+            self._progress.report(len(self._faults), jobs)
+            for thread in client_threads:
+                if thread.done():
+                    thread.result()
+            time.sleep(0.03)
         self._faults_stopped.set()
         injector.wait_until_lifted()
 
     def _drain(self, injector: FaultInjector) -> None:
         """Waits until every job has finished, or no more do."""
-        from torture.client import retry_through_outage
-
         began = moved_at = time.monotonic()
         last = None
         while (now := time.monotonic()) < min(moved_at + STALL_TIMEOUT, began + DRAIN_TIMEOUT):
             injector.restart_exited_workers()
-            counts = retry_through_outage(self._app.counts)
-            if not self._client.has_delayed_actions and all(
-                state.finished or not n for state, n in counts.items()
-            ):
+            has_scripts = self._scripts.unfinished  # read first, as a script's last act may start a job
+            counts = self._progress.count_unfinished()
+            if not has_scripts and not counts:
                 return
             if counts != last:
                 last, moved_at = counts, now
             time.sleep(0.25)
 
-    def _check_and_report(self, injector: FaultInjector, began: float) -> list[str]:
-        plan, faults = self._plan, injector.faults
-        for worker in self._cluster.workers:
-            worker.close()
-        postings = sql(self._cluster.url, "SELECT owner, step, receipt FROM postings")
-        evidence = Evidence(self._ledger.by_case(), self._app.jobs(limit=None), postings, faults)
-        violations_by_rule = report.check_rules(evidence, injector.exits)
+    def _check_and_report(self, exits: list[str], began: float) -> list[str]:
+        plan, faults, url = self._plan, self._faults, self._cluster.url
+        gc.disable()  # it would pass over the millions of objects that follow again and again, and free none
+        self._mixed.read_streams()
+        postings = sql(url, "SELECT owner, step, receipt FROM postings")
+        jobs = list(app.jobs(limit=None))
+        evidence = Evidence(ledger.by_case(), jobs, postings, faults, self._programs.conclude(url))
+        violations_by_rule = report.check_rules(evidence, exits)
         report.show(evidence, faults, violations_by_rule)
         Path(plan.folder, "faults.txt").write_text("".join(f"{fault}\n" for fault in faults))
         report.write_violations(evidence, faults, violations_by_rule, Path(plan.folder, "violations.txt"))
         violation_count = sum(map(len, violations_by_rule.values()))
+        featured = sum(map(report.is_featured, jobs))
         print(
-            f"{plan.database}: {len(faults):,} faults over {len(evidence.jobs):,} jobs in "
-            f"{time.monotonic() - began:.0f} s, with {violation_count:,} violations"
+            f"{plan.database}: {len(faults):,} faults over {len(jobs):,} jobs, of which {featured:,} "
+            f"({featured / len(jobs):.1%}) are not plain, with {len(evidence.programs):,} generated "
+            f"programs, in {time.monotonic() - began:.0f} s: {violation_count:,} violations"
         )
         broken = [rule for rule, violations in violations_by_rule.items() if violations]
-        if len(faults) < plan.faults or len(evidence.jobs) < plan.jobs:
-            print(f"TOO SMALL: the run had to reach {plan.faults:,} faults over {plan.jobs:,} jobs")
+        if shortfall := report.shortfall(plan, len(faults), len(jobs), featured):
+            print(f"TOO SMALL: {shortfall}")
             broken.append("the run reaches its size")
         return broken
 
 
-def _in_thread(work: Callable[[], None]) -> Future[None]:
+def _in_thread(function: Callable[..., None], *args: object) -> Future[None]:
     """A daemon, unlike an executor's, so that a hung client cannot hold the run past its time."""
     future: Future[None] = Future()
+    work = partial(function, *args)
 
     def run() -> None:
         try:
@@ -164,12 +188,12 @@ def _in_thread(work: Callable[[], None]) -> Future[None]:
 def main(plan: RunPlan) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     folder = Path(plan.folder)
-    for name in ("ledger", "call_markers"):
+    for name in ("ledger", "call_markers", "programs"):
         (folder / name).mkdir()
-    os.environ["TORTURE_FOLDER"] = plan.folder
     with Cluster(folder, plan.networked) as cluster:
         if plan.database == "postgres":
             cluster.use_postgres()
+        os.environ["ONWARD_URL"] = cluster.url
         broken = TortureRun(plan, cluster).run()
     (folder / "broken.json").write_text(json.dumps(broken))
 

@@ -1,4 +1,4 @@
-"""The outside world as one attempt meets it. Every call is slow enough to be interrupted, and is noted."""
+"""The outside world as one attempt meets it. Every call to it is noted in the ledger."""
 
 import asyncio
 import os
@@ -14,7 +14,8 @@ from torture.ledger import Ledger
 TICK = 0.1
 QUICK = 0.004
 
-ledger = Ledger(Path(os.environ["TORTURE_FOLDER"], "ledger"))
+FOLDER = Path(os.environ["TORTURE_FOLDER"])
+ledger = Ledger(FOLDER / "ledger")
 
 
 class AttemptRecorder:
@@ -47,6 +48,11 @@ class AttemptRecorder:
         receipt = self._take_effect(name, key)
         time.sleep(QUICK)
         return receipt
+
+    def call_at_once(self, name: str, key: str | None = None) -> str:
+        """Like `call`, but takes no time."""
+        self.note("begin", name)
+        return self._take_effect(name, key)
 
     async def acall(self, name: str, seconds: float = QUICK, key: str | None = None) -> str:
         for pause in self._in_flight(name, seconds):

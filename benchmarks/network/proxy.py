@@ -79,7 +79,7 @@ class _End:
         self.open = True
 
 
-class _Forwarder:
+class Forwarder:
     """The proxy's process: one thread, which sleeps until a socket is ready or a reply is due."""
 
     def __init__(self, listener, counters, server_port, delay):
@@ -171,4 +171,4 @@ class _Forwarder:
 if __name__ == "__main__":
     listener, counters, port = map(int, sys.argv[1:4])
     with contextlib.suppress(KeyboardInterrupt):
-        _Forwarder(socket.socket(fileno=listener), _map(counters), port, float(sys.argv[4]) / 1000).run()
+        Forwarder(socket.socket(fileno=listener), _map(counters), port, float(sys.argv[4]) / 1000).run()

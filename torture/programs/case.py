@@ -1,11 +1,12 @@
 """One run of one program: the files that the tasks and the operator share."""
 
+import os
 import pickle
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onward import App, InvalidState, Job
+from onward import App, DatabaseUnavailable, InvalidState, Job
 from torture.programs.ledger import Entry, Ledger
 
 if TYPE_CHECKING:
@@ -39,10 +40,15 @@ class Case:
 
     def signal(self, name: str) -> None:
         """Sends a signal or message, with a value of its own, to the job that receives this name."""
+        with suppress(DatabaseUnavailable):  # it may or may not have been sent, and the ledger has no answer
+            self._signal(name)
+
+    def _signal(self, name: str) -> None:
         owner = self.program.owners.get(name)
         if owner is None or (job := self.job(owner)) is None:
             return
-        value = f"{name}#{len(self.ledger.find('sending', name)) + 1}"
+        # A job and the operator may both be sending the nth.
+        value = f"{name}#{os.getpid()}.{len(self.ledger.find('sending', name)) + 1}"
         self.ledger.add(Entry("sending", name, value))
         if name.startswith(("topic", "first")):
             self._send(job, name, value)
@@ -63,6 +69,10 @@ class Case:
 
     def cancel(self) -> None:
         """Cancels the main job, and notes which jobs that leaves untouched."""
+        with suppress(DatabaseUnavailable):  # it may or may not have been cancelled
+            self._cancel()
+
+    def _cancel(self) -> None:
         try:
             state = self.job(MAIN).cancel()
         except InvalidState:  # the job has finished

@@ -4,7 +4,6 @@ import gc
 import itertools
 import logging
 import os
-import sqlite3
 import sys
 import time
 import warnings
@@ -15,19 +14,19 @@ from pathlib import Path
 from typing import Any, Self
 
 import onward
-from onward import JobInfo
+from onward import App, JobInfo
 from onward.testing import Sandbox
 from tests.support.processes import Process
+from torture.cluster import connect
 from torture.programs import internals
 from torture.programs.case import Case
 from torture.programs.interpreter import Tasks
 from torture.programs.nodes.steps import ROWS_TABLE
-from torture.programs.operating import Operator
+from torture.programs.operating import UNFINISHED, Operator
 from torture.programs.program import Program
 from torture.programs.rules import Evidence
 
 ROUND_SECONDS = 0.05
-UNFINISHED = ("waiting", "scheduled", "queued", "running", "in_doubt")
 
 
 class Driver(ExitStack):
@@ -37,7 +36,7 @@ class Driver(ExitStack):
         super().__init__()
         self.folder, self._given_url = folder, url
         self.url = url or f"sqlite:///{folder / 'onward.db'}"
-        self.tasks = Tasks(self.url, folder)
+        self.tasks = Tasks(App(self.url, name="programs"), folder)
         self._case_numbers = itertools.count(1)
         self._connection: Any = None
 
@@ -113,14 +112,7 @@ class WorkerDriver(Driver):
         self.callback(self.tasks.app.close)
         self._worker = self._start_worker()
         self.callback(lambda: self._worker.kill())
-        if self._given_url is None:
-            connection = sqlite3.connect(self.folder / "onward.db", timeout=60, isolation_level=None)
-            connection.execute("PRAGMA wal_autocheckpoint = 0")  # checkpoints are Onward's to schedule
-        else:
-            import psycopg
-
-            connection = psycopg.connect(self.url, autocommit=True)
-        return self.enter_context(closing(connection))
+        return self.enter_context(closing(connect(self.url)))
 
     def _start_worker(self) -> Process:
         roots = Path(onward.__file__).parents[1], Path(__file__).parents[2]

@@ -6,6 +6,7 @@ Nodes are written once, as coroutines. In a sync task none of them ever yields, 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 MAX_ATTEMPTS = 100  # no program needs so many, so the job is going round in circles
 ATTEMPT_TIMEOUT = 20  # likewise, for an async attempt that hangs
+UNDO_TASK = "program_undo"
 
 
 class Glitch(Exception):
@@ -144,27 +146,31 @@ class Flow:
 
 
 class Tasks:
-    """An app whose tasks run the programs in `folder`."""
+    """Gives an app the tasks that run the programs in `folder`."""
 
-    def __init__(self, url: str, folder: Path) -> None:
-        self.app, self.folder = App(url, name="programs"), folder
+    def __init__(self, app: App, folder: Path, queue: str = "default") -> None:
+        self.app, self.folder = app, folder
         retry = Retry.fixed(0.02, retries=3, stop_on=onward.JobTimeout)
 
-        @self.app.task(name="sync_program", retry=retry)
+        @self.app.task(name="sync_program", queue=queue, retry=retry)
         def sync_program(ctx: Context, case_id: str, job: str, run: int = 1) -> str:
             return run_blocking(self._attempt(self._flow(ctx, case_id, job, is_async=False, run=run)))
 
-        @self.app.task(name="async_program", retry=retry, timeout=ATTEMPT_TIMEOUT)
+        @self.app.task(name="async_program", queue=queue, retry=retry, timeout=ATTEMPT_TIMEOUT)
         async def async_program(ctx: Context, case_id: str, job: str, run: int = 1) -> str:
             return await self._attempt(self._flow(ctx, case_id, job, is_async=True, run=run))
 
-        @self.app.task(name="undo", retry=retry)
+        @self.app.task(name=UNDO_TASK, queue=queue, retry=retry)
         def undo(ctx: Context, case_id: str, step: str) -> None:
             flow = self._flow(ctx, case_id, f"undo of {step}", is_async=False)
             run_blocking(flow.reach(step, "in the undo of"))
             flow.note("undo", step, ctx.undone_result)
 
         self._sync_program, self._async_program, self._undo = sync_program, async_program, undo
+
+    def running(self, flow: Flow) -> AbstractContextManager[object]:
+        """Surrounds each attempt, and each run of a step's function. A subclass can watch them here."""
+        return nullcontext()
 
     def job_call(self, case: Case, job: str) -> Any:
         """The call that runs one job of a program."""
@@ -188,7 +194,8 @@ class Tasks:
             flow.note("unexpected", flow.job, f"more than {MAX_ATTEMPTS} attempts")
             raise Abort("too many attempts")
         try:
-            await flow.run(flow.case.program.jobs[flow.job].body)
+            with self.running(flow):
+                await flow.run(flow.case.program.jobs[flow.job].body)
         except Exception as error:
             in_except = any(each.__context__ is not None for each in (error, *members(error)))
             flow.note("raise", flow.job, {"error": describe(error), "in_except": in_except})

@@ -6,8 +6,11 @@ The ledger also plays the outside world: an effect happens at the moment its lin
 import json
 import os
 import threading
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from torture.ledger import append, own_supervisor
 
 
 class Entry(NamedTuple):
@@ -28,7 +31,8 @@ class Entry(NamedTuple):
     | `fault` | A fault was injected |
     | `unexpected` | The task met something that its program cannot explain |
 
-    `job` is the job's name in the program. `path` holds the outcomes that the code had seen by then.
+    `job` is the job's name in the program. `path` holds the outcomes that the code had seen by then. The
+    ledger itself adds when the line was written, and by which process.
     """
 
     kind: str
@@ -37,6 +41,9 @@ class Entry(NamedTuple):
     job: str = ""
     attempt: int = 0
     path: dict[str, Any] | None = None
+    time: float = 0.0
+    pid: int = 0
+    supervisor: int = 0
 
     def __str__(self) -> str:
         who = f"{self.job}, attempt {self.attempt}" if self.job else "operator"
@@ -55,12 +62,9 @@ class Ledger:
         self._lock = threading.Lock()
 
     def add(self, entry: Entry) -> None:
-        """Appends in one system call, so that lines keep their true order and a crash tears none."""
-        descriptor = os.open(self._file, os.O_WRONLY | os.O_APPEND)
-        try:
-            os.write(descriptor, f"{json.dumps(entry)}\n".encode())
-        finally:
-            os.close(descriptor)
+        """Appends a line, which a crash cannot tear."""
+        stamped = entry._replace(time=time.time(), pid=os.getpid(), supervisor=own_supervisor())
+        append(str(self._file), f"{json.dumps(stamped)}\n")
 
     def entries(self) -> list[Entry]:
         """All entries so far, oldest first."""

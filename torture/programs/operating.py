@@ -7,12 +7,13 @@ from typing import Any
 from onward import InvalidState, JobInfo
 from torture.programs.case import MAIN, Case
 from torture.programs.faults import ROUND
-from torture.programs.interpreter import Tasks
+from torture.programs.interpreter import UNDO_TASK, Tasks
 from torture.programs.ledger import Entry
 from torture.programs.nodes.steps import RENAMED, ROWS_TABLE
 from torture.programs.rules import Evidence, JobEnd
 
 AWAITING_KINDS = ("receive", "message", "first")
+UNFINISHED = ("waiting", "scheduled", "queued", "running", "in_doubt")
 
 
 class Operator:
@@ -22,7 +23,7 @@ class Operator:
         self.case, self.round = case, 0
         self._planned = [fault for fault in case.program.faults if fault.moment == ROUND]
         self._progress = (0, time.monotonic())  # how many entries the jobs had written, and since when
-        case.main = tasks.job_call(case, MAIN).enqueue()
+        case.main = tasks.job_call(case, MAIN).enqueue(key=case.id)
         self._perform_planned()
 
     @property
@@ -58,8 +59,15 @@ class Operator:
             if int(fault.place) == self.round:
                 fault.perform(self.case)
 
+    def may_still_take_effect(self, job: JobInfo) -> bool:
+        """Whether an earlier attempt of a job in doubt may be running. It cannot if no lease has lapsed."""
+        return False
+
     def _resolve(self, job: JobInfo, step: str) -> None:
+        in_flight = self.may_still_take_effect(job)
         receipt = self.case.ledger.receipt(step.removeprefix(RENAMED))
+        if in_flight and receipt is None:
+            return
         with suppress(InvalidState):  # it has been cancelled meanwhile
             self.case.app.job(job.id).resolve(step, happened=receipt is not None, result=receipt)
             self.case.ledger.add(Entry("resolve", step, receipt or "did not happen"))
@@ -78,7 +86,7 @@ class Operator:
         jobs = {}
         for job in case.app.jobs(label=case.id):
             errors = [attempt.error for attempt in job.attempts if attempt.outcome in ("failed", "timed_out")]
-            name = f"undo of {job.args[1]}" if job.task == "undo" else job.args[1]
+            name = f"undo of {job.args[1]}" if job.task == UNDO_TASK else job.args[1]
             summaries = tuple((error.type.rpartition(".")[2], error.message) for error in errors if error)
             items = case.app.job(job.id).stream() if job.stream_length and job.state.finished else ()
             stream = tuple(item.value for item in items if not item.superseded)

@@ -36,6 +36,8 @@ class Evidence:
     program: Program
     entries: list[Entry]
     jobs: dict[str, JobEnd] = field(default_factory=dict)
+    # The receipts of checked effects that were in flight, in a lost worker, when a later attempt looked.
+    unseen_by_lookups: Collection[str] = ()
 
     def of(self, *kinds: str) -> list[Entry]:
         """The entries of these kinds, in order."""
@@ -95,7 +97,8 @@ def check(evidence: Evidence, ignored: Collection[str] = ()) -> list[Violation]:
 @rule
 def no_repeat(evidence: Evidence) -> Iterator[str]:
     """A keyed, checked, once or transaction step takes effect at most once, and a spawn makes one job."""
-    counts = Counter(entry.name for entry in evidence.of("effect") if evidence.is_about(entry, Step))
+    effects = (entry for entry in evidence.of("effect") if evidence.is_about(entry, Step))
+    counts = Counter(entry.name for entry in effects if entry.value not in evidence.unseen_by_lookups)
     for name, count in counts.items():
         if count > 1 and (kind := evidence.program.nodes[name].kind) != "plain":
             yield f"the {kind} step {name} took effect {count} times"

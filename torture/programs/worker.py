@@ -7,11 +7,12 @@ import logging
 import os
 from pathlib import Path
 
+from onward import App
 from torture.programs import internals
 from torture.programs.interpreter import Tasks
 
 folder = Path(os.environ["PROGRAMS_FOLDER"])
-app = Tasks(os.environ["ONWARD_URL"], folder).app
+app = Tasks(App(os.environ["ONWARD_URL"], name="programs"), folder).app
 patches = internals.disturb_commits(app, folder)
 internals.linger_early()
 logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # programs drop the errors of their lost branches

@@ -10,17 +10,19 @@ from torture.evidence import CaseRecord, Evidence, Violation
 
 MAX_CRASHES, MAX_DEATHS = 3, 10
 NOTICED_WITHIN = 3 * settings.LEASE  # a frozen supervisor learns late what happened to its runners
-SLOT_SECONDS = {"every-slot": 1, "in-turn": 2, "skipping": None}
+CLOCK_STEP = 0.001
+SLOT_SECONDS = {"every-slot": 1, "in-turn": 2, "skipping": None, "backfilled": None}
 
 
 def none_is_lost(evidence: Evidence) -> Iterator[Violation]:
     for case in evidence.cases.values():
         if case.of("acknowledged") and case.main is None:
             yield Violation(case.name, "it was acknowledged, and is not stored")
+        runs = {entry.run for entry in case.entries}
         for job in case.jobs:
             if not job.state.finished:
                 yield Violation(case.name, f"{job.task} {job.id} never finished: it is {job.state}")
-            elif job.state == "succeeded" and (job.id, job.result) not in {e.run for e in case.entries}:
+            elif job.state == "succeeded" and (job.id, job.result) not in runs:
                 yield Violation(case.name, f"{job.task} {job.id} succeeded, and its code never ran")
 
 
@@ -129,6 +131,13 @@ def none_is_made_twice(evidence: Evidence) -> Iterator[Violation]:
             yield Violation(case.name, f"jobs ran that are not stored: {unstored_jobs}")
 
 
+def sleeps_last(evidence: Evidence) -> Iterator[Violation]:
+    for case in evidence.cases_of("napper"):
+        for woke in case.of("woke"):
+            if (slept := woke.time - case.of("start")[0].time) < settings.NAP - CLOCK_STEP:
+                yield Violation(case.name, f"it woke after {slept:.3f} s of {settings.NAP} s")
+
+
 def slots_fire_once(evidence: Evidence) -> Iterator[Violation]:
     for name, seconds in SLOT_SECONDS.items():
         case, jobs = evidence.cases.get(name, CaseRecord(name)), defaultdict(set)
@@ -142,5 +151,5 @@ def slots_fire_once(evidence: Evidence) -> Iterator[Violation]:
             if len(ids) > 1:
                 yield Violation(name, f"the slot at {slot} fired {len(ids)} times")
         for earlier, later in pairwise(sorted(jobs)):
-            if seconds and abs(later - earlier - seconds) > 0.001:
+            if seconds and abs(later - earlier - seconds) > CLOCK_STEP:
                 yield Violation(name, f"the slot after {earlier} is {later}")

@@ -1,8 +1,10 @@
 """Limits, locks, rates, pauses and breakers hold across all workers."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from torture import settings
@@ -27,11 +29,11 @@ def limits_hold(evidence: Evidence) -> Iterator[Violation]:
             inside = [hold for hold in inside if hold.until > newest.time] + [Hold(newest, until)]
             if len(inside) <= size:
                 continue
-            # A partition is no excuse: a worker stops such jobs before its lease can lapse.
+            # Being cut off is no excuse: a worker stops such jobs before its lease can lapse.
             counted = [
                 first
                 for first, _ in inside
-                if not evidence.excuse("a limit or lock was exceeded", first, newest.time, partitions=False)
+                if not evidence.excuse("a limit or lock was exceeded", first, newest.time, only_frozen=True)
             ]
             if len(counted) > size:
                 others = ", ".join(f"{first.case} (attempt {first.attempt})" for first in counted)
@@ -41,12 +43,26 @@ def limits_hold(evidence: Evidence) -> Iterator[Violation]:
 def _holds(evidence: Evidence) -> dict[str, list[Hold]]:
     """Returns the holds on each limit or lock, by its name."""
     holds = defaultdict(list)
-    for case in evidence.cases_of("limited", "mutex", "locked", "tenanted"):
+    for case in evidence.cases_of("limited", "mutex", "locked", "tenanted", "ordered", "throttled"):
         for first in case.of("start") if case.main else ():
             last = max(entry.time for entry in case.entries if entry.run == first.run)
             _, resource, *_ = case.main.args
             holds[case.kind if case.kind == "tenanted" else resource].append(Hold(first, last))
     return holds
+
+
+def locks_keep_their_order(evidence: Evidence) -> Iterator[Violation]:
+    """A job starts only once the one that was enqueued before it for the same lock has done its work."""
+    lines = defaultdict(list)
+    for case in evidence.cases_of("ordered"):
+        if (job := case.main) is not None and job.state == "succeeded" and (starts := case.of("start")):
+            done_at = max((entry.time for entry in case.entries if entry.attempt == job.result), default=0)
+            lines[job.args[1]].append((job.created_at, starts[0].time, done_at, case.name))
+    for line in lines.values():
+        # Those of one batch fall due together, so they may go in any order.
+        for (_, _, done_at, earlier), (_, started_at, _, later) in pairwise(sorted(line)):
+            if started_at < done_at:
+                yield Violation(later, f"it started at {started_at:.3f}, before {earlier} was done")
 
 
 def held_jobs_wait(evidence: Evidence) -> Iterator[Violation]:
@@ -62,9 +78,8 @@ def rates_hold(evidence: Evidence) -> Iterator[Violation]:
     starts = [entry for case in evidence.cases_of("rated") for entry in case.of("start")]
     starts.sort(key=lambda entry: entry.time)
     for at, first in enumerate(starts):
-        window = [
-            entry for entry in starts[at:] if entry.time - first.time < settings.RATE_WINDOW - START_LAG
-        ]
+        end = first.time + settings.RATE_WINDOW - START_LAG
+        window = starts[at : bisect_left(starts, end, key=lambda entry: entry.time)]
         if len(window) <= settings.RATE:
             continue
         if sum(not _was_delayed_by_freeze(evidence, entry) for entry in window) > settings.RATE:

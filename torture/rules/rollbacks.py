@@ -19,8 +19,8 @@ def _undos(case: CaseRecord, kind: str = "effect") -> list[Entry]:
 
 
 def stages_keep_their_order(evidence: Evidence) -> Iterator[Violation]:
-    for case in evidence.cases_of("saga"):
-        stages = [job.args[1] for job in case.jobs if job.task == "stage"]
+    for case in evidence.cases_of("saga", "pipeline"):
+        stages = [job.args[1] for job in case.jobs if job.task in ("stage", "link")]
         for begun in _work(case, "begin"):
             done = {effect.name for effect in _work(case) if effect.time <= begun.time}
             if missing := [

@@ -63,16 +63,17 @@ class Step(Node):
         return f"{RENAMED}{self.name}" if self.renamed and flow.ctx.attempt > 1 else self.name
 
     async def _work(self, flow: Flow, key: str, body: Body, connection: Any) -> str:
-        flow.note("run", self.name, key)
-        await flow.run(body)
-        await flow.reach(self.name, AROUND_EFFECT[0])
-        receipt = self._take_effect(flow, connection)
-        await flow.reach(self.name, AROUND_EFFECT[1])
+        with flow.tasks.running(flow):
+            flow.note("run", self.name, key)
+            await flow.run(body)
+            await flow.reach(self.name, AROUND_EFFECT[0])
+            receipt = self._take_effect(flow, connection)
+            await flow.reach(self.name, AROUND_EFFECT[1])
         return receipt
 
     def _take_effect(self, flow: Flow, connection: Any) -> str:
         ledger = flow.case.ledger
-        receipt = f"{self.name}#{len(ledger.find('run', self.name))}"
+        receipt = f"{self.name}#{flow.ctx.attempt}.{len(ledger.find('run', self.name))}"
         if self.kind == "keyed":  # the service drops a request whose key it has seen
             receipt = f"{self.name}#{flow.ctx.idempotency_key(self._current_name(flow))[:8]}"
             if any(effect.value == receipt for effect in ledger.find("effect", self.name)):

@@ -1,27 +1,17 @@
-"""The app that the workers run. Each task takes its case first, and returns the number of its attempt.
-
-A step's name begins with its kind, by which the checker knows what was promised.
-"""
+"""Tasks whose calls take time, so that a fault can hit them halfway. They use every feature."""
 
 import time
 from functools import partial
 
-from onward import Abort, App, Breaker, Call, Context, Limit, Rate, Retry, chain, group
+from onward import Abort, Breaker, Call, Context, Limit, Rate, Retry, chain, group
 from torture import settings
+from torture.workload.base import task
+from torture.workload.light import plain
 from torture.world import QUICK, AttemptRecorder, ledger
-
-app = App(name="torture")
-task = partial(app.task, retry=Retry.fixed(0.1, retries=50))
 
 
 def _call_seconds(ctx: Context, slow: bool) -> float:
     return settings.SLOW if slow and ctx.attempt <= 2 else QUICK
-
-
-@task(name="plain")
-def plain(ctx: Context, case: str) -> int:
-    AttemptRecorder(ctx, case).note("start")
-    return ctx.attempt
 
 
 @task(name="flaky")

@@ -1,0 +1,1 @@
+"""The program that uses Onward: it enqueues, sends, signals, cancels, holds jobs, and resolves doubts."""

@@ -1,0 +1,1 @@
+"""Injects faults, and records when each happened and which processes it hit."""
