@@ -26,9 +26,9 @@ def _unsafe_offsets(code: CodeType) -> frozenset[int]:
     found = set()
     instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
     for index, (this, following) in enumerate(pairwise(instructions)):
-        first = (
-            index + 1 if this.opname == "SWAP" else index
-        )  # a `return` first moves its value down the stack
+        first = index
+        while instructions[first].opname == "SWAP":  # a `return` first moves its value down the stack
+            first += 1
         ahead = instructions[first : first + len(_WITH_EXIT)]
         leaves_with = [each.opname for each in ahead] == _WITH_EXIT and all(
             each.argval is None for each in ahead
