@@ -92,3 +92,27 @@ def test_the_source_files_that_a_page_names_exist(page):
     roots = [ROOT, ROOT / "src/onward", ROOT / "src/onward/worker", ROOT / "src/onward/execution"]
     roots.append(ROOT / "src/onward/store/db")
     assert paths and [path for path in paths if not any((root / path).exists() for root in roots)] == []
+
+
+def prose_of(path):
+    return re.sub(r"```.*?```", "", path.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", prose_of(path), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose_of(page)):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page for page in PAGES[1:] if f"({page}" not in readme] == []

@@ -164,6 +164,7 @@ def test_of_two_people_who_confirm_at_the_same_moment_one_is_refused(driver, url
         press(page, "Yes, run again")
     for page in pages:
         expect(page.get_by_role("status")).to_contain_text(re.compile("Enqueued a copy|has been run again"))
+        page.wait_for_load_state()  # one goes on to the copy's page
     assert len(job.info().copies) == 1 and driver.app.counts()["queued"] == 1
 
 
