@@ -37,3 +37,14 @@ def contents(url):
             columns = [column[0] for column in cursor.description]
             tables[name] = [dict(zip(columns, row, strict=True)) for row in sorted(cursor, key=repr)]
     return tables
+
+
+def job_by_label(app, label):
+    """Returns the oldest job that has a label."""
+    return app.job(app.jobs(label=label)[-1].id)
+
+
+def open_shop(number, project):
+    """Loads a format's fixture into a project, and returns the module of the program that wrote it."""
+    load(number, project.url)
+    return project.write((FOLDER / f"format_{number}/shop.py").read_text(), "shop", app=None)

@@ -1,17 +1,22 @@
-"""A database of each released format, with jobs in every state, opens whole and finishes."""
+"""A database of each released format, with jobs in every state, opens whole and finishes.
 
-import sqlite3
+Format 2 has `test_format_2.py` to itself.
+"""
+
+import hashlib
 from collections import Counter
-from contextlib import closing
-from pathlib import Path
 
-import psycopg
 import pytest
 
 from onward import App, JobFailed, State
-from onward.store.db.migrations import VERSION
+from onward.store.db.migrations import MIGRATIONS, VERSION
+from tests.formats.loading import FOLDER, open_shop
 
-FORMATS = sorted((Path(__file__).parents[2] / "formats").glob("format_*"))
+# For each format, digests of its migration on SQLite and on PostgreSQL, and of the files of its fixture.
+FROZEN = {
+    1: ("9833fff507d4419a", "35de7e37977f08dd", "9c00eb896a10c34d"),
+    2: ("22c98144df7ca575", "95274a0707820cb3", "5bdd69b18ef8ef8d"),
+}
 
 SHAPE = {
     "sqlite": ["SELECT name, sql FROM sqlite_master WHERE name LIKE 'onward%'"],
@@ -23,29 +28,27 @@ SHAPE = {
 }
 
 
-@pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
-def shop(request, project):
-    shop = project.write((request.param / "shop.py").read_text(), "shop", app=None)
-    location = shop.app.location
-    script = (request.param / f"{location.dialect}.sql").read_text()
-    if location.dialect == "sqlite":
-        with closing(sqlite3.connect(location.target)) as connection:
-            connection.executescript(script)
-    else:
-        with psycopg.connect(project.url) as connection:
-            connection.execute(script)
-    return shop
-
-
 def test_every_released_format_is_frozen():
-    """Only the format that the changelog lists under Unreleased may still change, and has no fixture."""
-    changelog = (Path(__file__).parents[3] / "CHANGELOG.md").read_text()
+    """Only the format that the changelog lists under Unreleased may still lack a fixture."""
+    changelog = (FOLDER.parents[1] / "CHANGELOG.md").read_text()
     unreleased = changelog.partition("## Unreleased")[2].partition("\n## ")[0]
     newest_released = VERSION - 1 if f"Stored format {VERSION}." in unreleased else VERSION
-    assert [folder.name for folder in FORMATS] == [f"format_{n}" for n in range(1, newest_released + 1)]
+    assert list(FROZEN) in (list(range(1, last + 1)) for last in (newest_released, VERSION))
+    assert {folder.name for folder in FOLDER.glob("format_*")} == {f"format_{number}" for number in FROZEN}
 
 
-def test_it_migrates_to_the_schema_of_a_new_database(shop, project):
+@pytest.mark.parametrize("number", FROZEN)
+def test_a_frozen_migration_and_its_fixture_never_change(number):
+    """Databases out there have run this very text. Add another migration instead."""
+    texts = ["\n".join(MIGRATIONS[number - 1](dialect)) for dialect in ("sqlite", "postgres")]
+    texts.append("".join(path.read_text() for path in sorted(FOLDER.glob(f"format_{number}/*.sql"))))
+    assert tuple(hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts) == FROZEN[number]
+
+
+@pytest.mark.parametrize("number", FROZEN)
+def test_it_migrates_to_the_schema_of_a_new_database(project, number):
+    shop = open_shop(number, project)
+
     def shape():
         App().counts()
         return [sorted(project.sql(sql), key=repr) for sql in SHAPE[shop.app.location.dialect]]
@@ -56,7 +59,8 @@ def test_it_migrates_to_the_schema_of_a_new_database(shop, project):
     assert shape() == migrated
 
 
-def test_it_opens_whole_and_finishes(shop, project):
+def test_format_1_opens_whole_and_finishes(project):
+    shop = open_shop(1, project)
     app = shop.app
     assert all(app.counts()[state] for state in State)
     infos = {info.labels[0]: info for info in app.jobs() if info.labels}
