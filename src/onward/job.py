@@ -202,6 +202,8 @@ class Job(Generic[R_co]):
                 self._app, connection, lambda _: partial(mailboxes.append, new=new), False
             )
         except mailboxes.DuplicateKey:
+            if connection is None:
+                callers_transaction.add(self._app, None, lambda _: mailboxes.confirm_duplicate, False)
             return False
         return True
 

@@ -210,6 +210,25 @@ class Postgres(Server):
         wait_until(lambda: sql(self.url, query) == [("on" if on else "off",)], what="the setting to apply")
 
 
+class Standby(Postgres):
+    """A streaming standby of a `Postgres`, with the same password. Its `application_name` is `standby`."""
+
+    ready = "started streaming"
+
+    def __init__(self, primary):
+        Server.__init__(self, primary.program, _folder_in_memory())
+        self.password, self._major_version = primary.password, primary._major_version
+        self.url, self._admin_url = self.url_of("postgres"), self.url_of("template1")
+        self.settings = primary.settings | {"cluster_name": "standby"}
+        options = ["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        backup = [self.program.with_name("pg_basebackup"), f"--dbname={primary.url}", *options]
+        assert self._spawn(backup).wait() == 0, self.log
+
+    def promote(self):
+        """Makes it a primary, and waits until it accepts writes."""
+        assert self.admin("SELECT pg_promote()") == [(True,)]
+
+
 class PgBouncer(Server):
     """A pooler in transaction mode.
 

@@ -45,6 +45,12 @@ def _check_durability(tx: Transaction, settings: dict[str, str]) -> Iterator[Fin
             yield Finding("durability", status, f"{name} is {bad}, so {risk}", fix)
     if doctor.is_standby(tx):
         yield Finding("durability", Status.PROBLEM, "this server is a standby", "Connect to the primary.")
+    elif doctor.has_standby(tx) and (
+        not settings["synchronous_standby_names"] or settings["synchronous_commit"] == "local"
+    ):
+        message = "commits do not wait for a standby, so a failover can lose the latest jobs and steps"
+        fix = "Set synchronous_standby_names (in Patroni, synchronous_mode), and synchronous_commit = on."
+        yield Finding("durability", Status.WARNING, message, fix)
     if tables := doctor.unlogged_tables(tx):
         message = f"a crash empties these unlogged tables: {', '.join(tables)}"
         yield Finding("durability", Status.PROBLEM, message, "Run ALTER TABLE ... SET LOGGED on each.")

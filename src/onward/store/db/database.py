@@ -204,7 +204,13 @@ class Database(ABC):
         def run_once(connection: Connection) -> T:
             nonlocal sent
             connection.repeated, sent = sent, True
-            return work(connection)
+            if not connection.repeated:
+                return work(connection)
+            # The work may find itself done. Only a commit makes sure that a standby has it too.
+            connection.begin(with_global_lock=False, only_adds=True)
+            result = work(connection)
+            connection.commit()
+            return result
 
         return self._run(run_once)
 
@@ -264,7 +270,8 @@ class Database(ABC):
                 return result
             except BaseException as error:
                 reusable = connection.rollback()
-                if isinstance(error, Disconnected | SchemaMismatch):
+                has_gone_silent = isinstance(error, DatabaseUnavailable) and not reusable
+                if has_gone_silent or isinstance(error, Disconnected | SchemaMismatch):
                     reusable = False
                     self.close()  # The idle connections are probably stale too.
                 if isinstance(error, Disconnected):

@@ -44,6 +44,8 @@ class Transaction(ABC):
         self.has_virtual_clock = now is not None
         self.wakes_workers = False  # workers are to be notified when it commits
         self.repeated = False  # an earlier try at this same work may have committed
+        # Its answer is that another transaction has done the work, so a standby must have that one too.
+        self.relies_on_earlier_commit = False
         self.task_specs: dict[str, LaterRows] = {}  # the queries that have asked for each task's spec
         # What its cascades have used of a batch, and whose are left to finish. See `workflows/cascades.py`.
         self.cascade_jobs = self.cascade_bytes = 0

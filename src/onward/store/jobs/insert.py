@@ -35,6 +35,7 @@ def submit(
     stand_ins = unique_keys.resolve_conflicts(
         tx, list(without_key.values()), parent, lambda winners: _insert(tx, winners, parent)
     )
+    tx.relies_on_earlier_commit |= bool(stand_ins)
     duplicates = {new_id: StoredJobId(holder, duplicate=True) for new_id, holder in stand_ins.items()}
     # Built by position, because a keyword argument for each job slows a bulk enqueue.
     return [duplicates.get(new.id) or StoredJobId(new.id, False) for new in submissions]

@@ -33,7 +33,14 @@ _SCHEDULES = Scan(
     "onward_schedules WHERE retired = 0", ("name", "app", "timetable", "anchor", "call"), key=("name", "app")
 )
 
-_SETTINGS = ("fsync", "synchronous_commit", "full_page_writes", "autovacuum", "default_transaction_read_only")
+_SETTINGS = (
+    "fsync",
+    "synchronous_commit",
+    "synchronous_standby_names",
+    "full_page_writes",
+    "autovacuum",
+    "default_transaction_read_only",
+)
 
 # Transactions in other databases count too if they have written, because those hold back the clean-up of dead
 # rows across the server.
@@ -139,6 +146,15 @@ def server_settings(tx: Transaction) -> dict[str, str]:
 def is_standby(tx: Transaction) -> bool:
     """Whether the PostgreSQL server is a standby, which takes no writes."""
     return bool(tx.value("SELECT pg_is_in_recovery()"))
+
+
+def has_standby(tx: Transaction) -> bool:
+    """Whether a standby is following the PostgreSQL server. A logical subscriber does not count."""
+    sql = (
+        "SELECT 1 FROM pg_stat_replication r WHERE NOT EXISTS "
+        "(SELECT 1 FROM pg_replication_slots s WHERE s.active_pid = r.pid AND s.slot_type = 'logical')"
+    )
+    return bool(tx.query(sql))
 
 
 def unlogged_tables(tx: Transaction) -> list[str]:

@@ -1,14 +1,16 @@
 """Opens a connection to PostgreSQL, and says without the password why it could not."""
 
+import os
 import re
 from typing import Any
 
 import psycopg
 from psycopg import pq
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, make_conninfo, timeout_from_conninfo
 
-from onward.model.errors import ConfigurationError, DatabaseUnavailable
-from onward.store.db.postgres import refusals
+from onward.model.errors import ConfigurationError, DatabaseUnavailable, OnwardError
+from onward.store.db.postgres import hosts, refusals
+from onward.store.db.postgres.failover_watch import FailoverWatch, WatchedConnection
 from onward.store.db.url import DatabaseUrl
 
 MIN_VERSION = 12
@@ -24,6 +26,8 @@ _SOCKET_DEFAULTS = {
 }
 
 REFUSAL_TIMEOUT = 5.0
+_ONLY_PRIMARY = ("read-write", "primary")  # the values of target_session_attrs that refuse a standby
+_STANDBY_REFUSAL = "session is read-only|server is in hot standby mode"  # in libpq's words
 
 # The SQLSTATE classes of a refusal that will be repeated: a wrong login, database, right or setting.
 _PERMANENT_CODES = ("28", "3D", "42", "22")
@@ -50,17 +54,37 @@ def connect(location: DatabaseUrl) -> psycopg.Connection[Any]:
     """
     settings: dict[str, Any] = {**_defaults(), **_url_settings(location), "client_encoding": "utf8"}
     try:
-        driver = psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
+        driver = _open(location, settings)
     except UnicodeError:
         raise ConfigurationError(f"cannot connect to {location}: that is not a host's name") from None
     except psycopg.Error as error:
-        reason = " ".join(str(error).partition("\nMultiple connection")[0].split())
-        error_class = ConfigurationError if _is_permanent(error, reason, settings) else DatabaseUnavailable
-        raise error_class(f"cannot connect to {location}: {location.masked(reason)}") from None
+        raise _connection_error(location, [error], settings) from None
+    except hosts.NoPrimary as error:
+        raise _connection_error(location, error.failures, settings) from None
     if unsupported := _unsupported_reason(driver.info):
         driver.close()
         raise ConfigurationError(f"{location} cannot be used: {unsupported}")
     return driver
+
+
+def _open(location: DatabaseUrl, settings: dict[str, Any]) -> psycopg.Connection[Any]:
+    """Connects to the URL's host or, if it has several, to the one that accepts writes."""
+    has_several = "," in _setting(settings, "host") + _setting(settings, "hostaddr")
+    # libpq's own default is the first host that answers, even if that is a standby.
+    wanted = _setting(settings, "target_session_attrs") or "read-write"
+    if not (has_several and wanted in _ONLY_PRIMARY):
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
+    all_hosts = conninfo_attempts(settings | {"target_session_attrs": wanted})
+    pgconn, address = hosts.connect_to_primary(all_hosts, timeout_from_conninfo(settings), _names_a_mistake)
+    driver = WatchedConnection(pgconn)
+    driver.watch = FailoverWatch(location, all_hosts, address)
+    driver.autocommit, driver.prepare_threshold = True, None
+    return driver
+
+
+def _setting(settings: dict[str, Any], name: str) -> str:
+    """Returns what the URL says, or else the setting's `PG*` variable, or else an empty string."""
+    return str(settings.get(name) or os.environ.get(f"PG{name.replace('_', '').upper()}", ""))
 
 
 def _defaults() -> dict[str, str]:
@@ -71,11 +95,31 @@ def _defaults() -> dict[str, str]:
     }
 
 
-def _is_permanent(error: psycopg.Error, reason: str, settings: dict[str, Any]) -> bool:
-    """Whether a connection failed because of a mistake in the settings, and not because of an outage."""
-    if re.search("|".join(_PERMANENT_FAILURES), reason):
-        return True
+def _connection_error(
+    location: DatabaseUrl, failures: list[psycopg.Error], settings: dict[str, Any]
+) -> OnwardError:
+    """Returns the error that gives each host's reason. One mistake is enough to make it permanent."""
+    is_permanent = any(map(_names_a_mistake, failures)) or any(
+        _has_permanent_code(error, settings) for error in failures
+    )
+    error_class = ConfigurationError if is_permanent else DatabaseUnavailable
+    return error_class(f"cannot connect to {location}: {location.masked('; '.join(map(_reason, failures)))}")
+
+
+def _reason(error: psycopg.Error) -> str:
+    return " ".join(str(error).partition("\nMultiple connection")[0].split())
+
+
+def _names_a_mistake(error: psycopg.Error) -> bool:
+    """Whether the text of a failed connection tells of a mistake in the settings, and not of an outage."""
+    return re.search("|".join(_PERMANENT_FAILURES), _reason(error)) is not None
+
+
+def _has_permanent_code(error: psycopg.Error, settings: dict[str, Any]) -> bool:
+    """Whether the server, asked once more, refuses with the code of a mistake in the settings."""
     if (failed := error.pgconn) is None:  # No server was reached.
+        return False
+    if re.search(_STANDBY_REFUSAL, _reason(error)):  # The login worked, so there is no code to ask for.
         return False
     server = {
         "host": failed.host.decode(),

@@ -15,9 +15,10 @@ from onward.model.errors import OnwardError, StepMisuse
 from onward.store.db import commit_guard, role_and_path
 from onward.store.db.connection import Connection, detach_fd
 from onward.store.db.lock_order import LockKind, LockRequests
-from onward.store.db.postgres import settings
+from onward.store.db.postgres import replication, settings
 from onward.store.db.postgres.connect import connect
 from onward.store.db.postgres.errors import READ_ONLY_TRANSACTION, SERIALIZATION_FAILURE, disconnected_error
+from onward.store.db.postgres.failover_watch import SERVER_ID, WatchedConnection
 from onward.store.db.postgres.libpq import Command, LibpqClient
 from onward.store.db.postgres.locking import Locker
 from onward.store.db.postgres.prepared import PreparedStatements
@@ -36,6 +37,7 @@ from onward.store.db.url import DatabaseUrl
 _WRITE_KEYWORDS = ("INSERT", "UPDATE", "DELETE", "WITH")
 _READ_KEYWORDS = ("SELECT", "WITH RECURSIVE")  # none of the recursive statements writes
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_SAFE_COMMIT = f"SELECT {FLUSH_COMMIT}, {replication.SHOW_WARNINGS}"
 _MAX_UNSENT_BYTES = 4 * 1024 * 1024
 _SLOW_STATEMENT_TIMEOUT = 3600.0
 
@@ -84,6 +86,7 @@ class PostgresConnection(PostgresStatements, Connection):
         self._driver = connect(location)
         self.pgconn = self._driver.pgconn
         self._client = LibpqClient(self.pgconn, location, timeout)
+        self._cancelled_waits = replication.CancelledWaits(self._driver)
         self._transformer = Transformer(RowLoaders())
         self._prepared: PreparedStatements | None = None
         self._transaction_settings = ""
@@ -98,7 +101,11 @@ class PostgresConnection(PostgresStatements, Connection):
             raise
 
     def _configure(self, timeout: float, for_user: bool) -> None:
-        [(backend_pid, unsafe)] = self.query(f"SELECT pg_backend_pid(), {settings.HAS_UNSAFE_DEFAULTS}")
+        sql = f"SELECT pg_backend_pid(), {SERVER_ID}, {settings.HAS_UNSAFE_DEFAULTS}"
+        [(backend_pid, server_id, unsafe)] = self.query(sql)
+        if isinstance(self._driver, WatchedConnection):
+            self._driver.watch.server_id = server_id
+            self._client.is_replaced = self._driver.watch.is_replaced
         # A pooler gives its clients a made-up process id. Behind one, nothing may outlive a transaction.
         self.behind_pooler = backend_pid != self.pgconn.backend_pid
         if self.behind_pooler or for_user or not self._location.prepare:
@@ -160,9 +167,17 @@ class PostgresConnection(PostgresStatements, Connection):
         if self._unsent:
             self._send_unsent()
         try:
-            return self._client.run_script(sql.encode())
+            result = self._client.run_script(sql.encode())
         except psycopg.OperationalError as error:
             raise disconnected_error(self._location, str(error)) from None
+        self._require_confirmed()
+        return result
+
+    def _require_confirmed(self) -> None:
+        """Treats a commit that the standby has not confirmed like one whose answer was lost."""
+        if self._cancelled_waits.has_happened:
+            self.close()
+            raise disconnected_error(self._location, replication.UNCONFIRMED)
 
     def _hold_back(self, sql: str, params: tuple[object, ...] = ()) -> _Unsent:
         if self._unsent_bytes > _MAX_UNSENT_BYTES:
@@ -180,6 +195,7 @@ class PostgresConnection(PostgresStatements, Connection):
             raise disconnected_error(self._location, str(error)) from None
         for statement, result in zip(statements, results, strict=False):
             statement.result = self._client.check(result)
+        self._require_confirmed()
 
     def _run(self, sql: str, params: tuple[object, ...]) -> PGresult:
         # A write that commits by itself gets Onward's isolation level and durability, in one round trip.
@@ -193,7 +209,7 @@ class PostgresConnection(PostgresStatements, Connection):
             if self._unsent:
                 self._send_unsent()
             self._hold_back(_BEGIN)
-            self._hold_back(f"SELECT {FLUSH_COMMIT}")
+            self._hold_back(_SAFE_COMMIT)
         statement = self._hold_back(sql, params)
         if needs_transaction:
             self._hold_back("COMMIT")
@@ -260,6 +276,8 @@ class PostgresConnection(PostgresStatements, Connection):
 
     def commit(self) -> None:
         """Commits, or raises if the server rolled the transaction back instead."""
+        if self.repeated or self.relies_on_earlier_commit:
+            replication.wait_for_standby_at_commit(self)
         # After a failed statement, the server answers a COMMIT with ROLLBACK, and with no error.
         if self._unsent:
             commit = self._hold_back("COMMIT")
@@ -310,11 +328,12 @@ class PostgresConnection(PostgresStatements, Connection):
                     raise
                 writable = commit_guard.POSTGRES_WRITABLE_SESSION if self._is_read_only else ""
                 self.script(
-                    f"{commit_guard.POSTGRES_ALLOW_COMMIT};{writable};SELECT {FLUSH_COMMIT};"
+                    f"{commit_guard.POSTGRES_ALLOW_COMMIT};{writable};{_SAFE_COMMIT};"
                     f"SET LOCAL idle_in_transaction_session_timeout = {settings.IDLE_TIMEOUT_MS}"
                 )
                 committing = True
             self._is_read_only = False
+            self._require_confirmed()
         except psycopg.Error as error:
             if self._driver.broken or error.sqlstate == READ_ONLY_TRANSACTION:
                 self.close()

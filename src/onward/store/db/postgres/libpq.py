@@ -7,7 +7,7 @@ has gone silent, which no setting does when a proxy keeps the socket alive.
 import math
 import select
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from psycopg import pq
 from psycopg.pq.abc import PGconn, PGresult
 
 from onward.model.errors import DatabaseUnavailable
-from onward.store.db.postgres.errors import translate_error
+from onward.store.db.postgres.errors import disconnected_error, translate_error
 from onward.store.db.url import DatabaseUrl
 
 Parameters = list[bytes | None]
@@ -25,6 +25,8 @@ Parameters = list[bytes | None]
 # client run, and a client can stall while it sends more than one packet's worth.
 _PART_BYTES = 8192
 _ROUND_TRIP_CREEP = 1.002
+SILENCE_CHECK_INTERVAL = 1.0  # seconds
+REPLACED = "it stopped answering, and another host of the URL is the primary now"
 _FAILED = (pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_ABORTED)
 
 
@@ -45,6 +47,8 @@ class LibpqClient:
         self._poll = select.poll()
         self._poll.register(self.socket, select.POLLIN)
         self.round_trip = math.inf  # the quickest recent answer, in seconds
+        # With several hosts: given the socket and the seconds of silence, whether another has taken over.
+        self.is_replaced: Callable[[int, float], bool] | None = None
         self._has_pipelines = psycopg.Pipeline.is_supported()  # libpq has them from version 14 on
 
     @contextmanager
@@ -148,8 +152,13 @@ class LibpqClient:
 
     def _wait(self, events: int) -> None:
         self._poll.modify(self.socket, events)
-        if not self._poll.poll(self._timeout * 1000):
-            raise DatabaseUnavailable(f"{self._location} did not answer within {self._timeout:g} s")
+        interval = self._timeout if self.is_replaced is None else min(self._timeout, SILENCE_CHECK_INTERVAL)
+        began, silence = time.monotonic(), 0.0
+        while not self._poll.poll(min(interval, self._timeout - silence) * 1000):
+            if (silence := time.monotonic() - began) >= self._timeout:
+                raise DatabaseUnavailable(f"{self._location} did not answer within {self._timeout:g} s")
+            if self.is_replaced is not None and self.is_replaced(self.socket, silence):
+                raise disconnected_error(self._location, REPLACED)
         self._pgconn.consume_input()
 
 

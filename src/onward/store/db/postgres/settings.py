@@ -1,5 +1,6 @@
 """The server settings under which Onward's statements run, for a whole session or for one transaction."""
 
+from onward.store.db.postgres.replication import HIDES_WARNINGS
 from onward.store.db.postgres.statements import FLUSHING_COMMIT_MODE
 
 # How long the server keeps the locks of a client that has gone silent inside a transaction.
@@ -10,7 +11,7 @@ ENQUEUE_IDLE_TIMEOUT_MS = 120_000
 # True if a statement that commits by itself would be less durable than one of Onward's transactions, or
 # would run at a stricter isolation level.
 HAS_UNSAFE_DEFAULTS = (
-    "current_setting('synchronous_commit') = 'off' "
+    f"current_setting('synchronous_commit') = 'off' OR {HIDES_WARNINGS} "
     "OR current_setting('default_transaction_isolation') <> 'read committed'"
 )
 
@@ -51,6 +52,7 @@ def _select_settings(settings: dict[str, object], is_local: str) -> str:
 def _common(timeout: float) -> dict[str, object]:
     return {
         **dict.fromkeys(_DISABLED_PLANNER_FEATURES, "off"),
+        "client_min_messages": "warning",  # see `replication.py`
         "extra_float_digits": 3,
         "statement_timeout": 0,
         "lock_timeout": lock_timeout_ms(timeout),

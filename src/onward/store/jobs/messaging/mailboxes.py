@@ -133,6 +133,11 @@ def append(tx: Transaction, new: NewMessage) -> None:
     tx.wakes_workers = True
 
 
+def confirm_duplicate(tx: Transaction) -> None:
+    """After `DuplicateKey`, makes this transaction's commit wait until a standby has the first message."""
+    tx.relies_on_earlier_commit = True
+
+
 def _was_sent(tx: Transaction, new: NewMessage) -> bool:
     """Whether an earlier try, whose commit got no answer, has stored the message."""
     if new.key is not None:
