@@ -52,6 +52,10 @@ programs: $(VENV)/.installed
 fuzz: $(VENV)/.installed
 	$(VENV)/bin/python -m torture.fuzz $(ARGS)
 
+failover: $(VENV)/.installed
+	@$(programs) postgres etcd patroni
+	$(VENV)/bin/python -m torture.failover $(ARGS)
+
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .

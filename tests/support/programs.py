@@ -11,6 +11,8 @@ PACKAGES = {
     "chromium": "chromium",
     "npm": "npm",
     "redis-server": "redis-server",
+    "etcd": "etcd-server",
+    "patroni": "patroni python3-etcd",
 }
 
 

@@ -1,0 +1,1 @@
+"""Fails a real Patroni cluster over under load, and checks that nothing is lost. See docs/failover.md."""
