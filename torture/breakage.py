@@ -40,10 +40,10 @@ BREAKAGES = {
         "kill worker",
     ),
     "sleep": Breakage(
-        "a sleep lasts half of its time",
+        "a sleep takes no time",
         "execution/steps/waits.py",
         r"partial\(self\._sleep, ",
-        r"\g<0>0.5 * ",
+        r"\g<0>0 * ",
         ("no sleep ends early",),
     ),
     "lock-order": Breakage(

@@ -58,6 +58,7 @@ class TortureRun:
         sql(cluster.url, f"CREATE TABLE {ROWS_TABLE} (case_id text, receipt text)")
         cluster.start_workers(dict(os.environ))
         wait_until(lambda: len(app.workers()) == len(cluster.workers), 60, "the workers to start")
+        self._mixed.enqueue_subscriptions()
         injector = FaultInjector(self._plan, cluster, self._faults, self._operations)
         cluster.callback(injector.wait_until_lifted)
         operating = [

@@ -11,6 +11,8 @@ from torture import settings
 from torture.workload import app, light
 from torture.world import ledger
 
+# A worker stops prefetching when it meets an interrupted job, so here each sync job costs it a transaction.
+SYNC_JOBS_A_BATCH = 4
 PIPELINE = ("do 1", "do 2", "do 3")
 RESOURCES = {"ordered": 2, "throttled": 8, "shielded": 6}  # how many locks, limits and tenants there are
 
@@ -40,8 +42,8 @@ class LightClient:
         cases = [self._new_case("plain") for _ in range(total - self._plain_offered)]
         # Every other batch has tenants, so that workers claim both with and without turns.
         names = (None, "x", "y") if self._plain_batches % 2 else (None,)
-        task = light.async_plain if self._plain_batches % 3 else light.plain
-        tasks = itertools.cycle([task.using(tenant=name) for name in names])
+        in_turn = itertools.cycle([light.async_plain.using(tenant=name) for name in names])
+        tasks = itertools.chain([light.plain] * SYNC_JOBS_A_BATCH, in_turn)
         self._plain_batches += 1
         self._plain_offered += len(cases)
         if _enqueue([(case, next(tasks).bind(case)) for case in cases]):

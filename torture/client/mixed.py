@@ -23,6 +23,7 @@ class MixedClient:
     def __init__(self, seed: int, scripts: Scripts) -> None:
         self._random, self._scripts = random.Random(f"work {seed}"), scripts
         self._numbers = itertools.count()
+        self._plans = itertools.cycle([{"plan": "gold"}, {}, {}])  # only the newer tasks have that parameter
         self._holding = threading.Event()
         self._bursts = {kind: rate / settings.BURSTS.get(kind, 1) for kind, rate in settings.MIX.items()}
         self.bursts_a_second = sum(self._bursts.values())
@@ -94,7 +95,7 @@ class MixedClient:
         if kind == "tenanted":
             return task.bind(case, tenant, slow), None
         if kind == "subscription":
-            return task.bind(case, self._random.uniform(0.1, 4), **choose([{}, {}, {"plan": "gold"}])), None
+            return task.bind(case, self._random.uniform(0.1, 6), **next(self._plans)), None
         if kind == "guarded":
             return task.bind(case, tenant), None
         if kind in ("mutex", "locked"):

@@ -34,6 +34,8 @@ class Caller:
         self._url, self._log = url, log
         self._is_sqlite = url.startswith("sqlite")
         self._numbers = itertools.count()
+        # In turn and not at random, so that even a short run has each use with each ending.
+        self._endings = itertools.cycle(("COMMIT", "ROLLBACK") * 2 + ("ROLLBACK", "COMMIT") * 2)
 
     def leave_open(self, rng: Random) -> None:
         number = next(self._numbers)
@@ -48,7 +50,7 @@ class Caller:
     def _replace(self, case: str, rng: Random) -> None:
         task = replaceable.using(replace=case)
         with suppress(DatabaseUnavailable):
-            earlier = task.using(delay=rng.uniform(0, 0.3)).enqueue(case, "earlier")
+            earlier = task.using(delay=rng.uniform(0.05, 0.5)).enqueue(case, "earlier")
             ledger.note(case, "acknowledged", job=earlier.id)
             self._hold(case, "replace", lambda db: task.using(connection=db).enqueue(case, "caller"), rng)
 
@@ -100,7 +102,7 @@ class Caller:
                 # On SQLite it holds up every writer, so there it is seldom long.
                 time.sleep(duration(rng, LONG_SHARE / 3 if self._is_sqlite else 0.4))
                 ledger.note(case, "ending")
-                connection.execute(rng.choice(("COMMIT", "ROLLBACK")))
+                connection.execute(next(self._endings))
         for started in rivals:
             started.result()
 

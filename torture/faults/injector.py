@@ -116,9 +116,9 @@ def _kinds(
         "partition": FaultKind(5, on_workers.partition, [each for each in workers if each.host]),
         "latency": FaultKind(10, on_workers.add_latency, [each for each in workers if each.link]),
         "open transaction": FaultKind(7, Caller(cluster.url, log).leave_open, ["caller"]),
-        "cancel": FaultKind(2, operations.cancel, ["operator"]),
-        "retry": FaultKind(1, operations.retry, ["operator"]),
-        "backfill": FaultKind(1.2, operations.backfill, ["operator"]),
+        "cancel": FaultKind(1.2, operations.cancel, ["operator"]),
+        "retry": FaultKind(0.6, operations.retry, ["operator"]),
+        "backfill": FaultKind(0.8, operations.backfill, ["operator"]),
     }
     if cluster.server is None:
         file = SQLiteFaults(cluster.url, log)

@@ -57,7 +57,10 @@ class Operations:
 
     def _cancel_and_retry(self, case: str, rng: Random) -> Script:
         job = _enqueue(case, operated.errand.bind(case, False))
-        yield rng.uniform(0, 0.3)
+        if rng.random() < 0.8:  # mostly while it runs, however long the queue is
+            while not any(entry.kind == "start" for entry in ledger.of(case)):
+                yield POLL_SECONDS / 4
+        yield rng.uniform(0, 0.2)
         with self._log.recording("cancel"):
             try:
                 state = retry_through_outage(job.cancel)
