@@ -72,6 +72,14 @@ def test_count_does_not_visit_each_firing():
     assert firings(daily, last - timedelta(days=1), 2) == [last]
 
 
+def test_a_count_that_means_for_ever_lasts_to_the_last_year():
+    trigger = rrule("FREQ=DAILY;COUNT=999999999", "Pacific/Kiritimati", at("9990-01-01T09:30"))
+    assert firings(trigger, "9998-12-30", 5) == times("9998-12-30T09:30 9998-12-31T09:30")
+    # This one's last firing is in the year 9999 in UTC, past the range of triggers.
+    rule = "DTSTART;TZID=Etc/GMT+12:99981231T230000\nFREQ=YEARLY;INTERVAL=2;BYMONTHDAY=1,2,31;COUNT=999"
+    assert rrule(rule).next_after(at("9998-01-01")) is None
+
+
 def test_a_rule_that_never_matches_is_not_searched_again_for_each_excluded_date():
     dates = ",".join(f"{year}0101" for year in range(2031, 2600))
     rule = f"FREQ=MONTHLY;BYDAY=MO,TU,WE,TH,FR;BYSETPOS=-53\nRDATE:{dates},27000101\nEXDATE:{dates}"

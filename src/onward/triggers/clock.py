@@ -39,7 +39,7 @@ def day_to_date(day: int) -> date:
 
 def next_new_year(day: int) -> int:
     """Returns the first 1 January after `day`."""
-    return date_to_day(date(day_to_date(day).year + 1, 1, 1))
+    return date_to_day(date(day_to_date(day).year, 12, 31)) + 1
 
 
 # The range of times that triggers handle, in micros.

@@ -18,6 +18,7 @@ class CountLimit:
     def __init__(self, pattern: RulePattern, zone: tzinfo, start: int, limit: int) -> None:
         self._pattern, self._zone, self._limit = pattern, zone, limit
         self._counted = (start - 1, 0)  # an instant, and the number of firings up to it
+        self._bounded = (start // DAY - 1, 0)  # a day, and at least as many matches as there are before it
 
     def includes(self, firing: int) -> bool:
         """Returns whether a firing of the pattern is one of them."""
@@ -25,6 +26,8 @@ class CountLimit:
         if firing <= reached:
             return True
         count_on_days = self._pattern.new_counter()
+        if self._is_far_from_limit(firing, count_on_days):
+            return True
         while reached < firing and used < self._limit:
             last, count = self._count_next(reached, firing, count_on_days)
             if used + count > self._limit:
@@ -33,6 +36,20 @@ class CountLimit:
         # Both are set in one assignment, so that other threads always read a pair that belongs together.
         self._counted = (reached, used)
         return firing <= reached
+
+    def _is_far_from_limit(self, firing: int, count_on_days: Callable[[range], int]) -> bool:
+        """Returns whether a firing would be within the limit even if each match up to it fired twice.
+
+        That is so for a COUNT that is meant as "for ever", and spares the search for clock changes.
+        """
+        day, matches = self._bounded
+        # The days reach one further at each end, which allows for any zone's offset.
+        last_day = min(firing // DAY + 1, clock.LATEST // clock.MICROS_PER_SECOND // DAY)
+        while day <= last_day and 2 * matches <= self._limit:
+            end = min(clock.next_new_year(day), last_day + 1)
+            day, matches = end, matches + count_on_days(range(day, end))
+        self._bounded = (day, matches)
+        return 2 * matches <= self._limit
 
     def _count_next(self, after: int, until: int, count_on_days: Callable[[range], int]) -> tuple[int, int]:
         """Counts the firings after `after` as far as `until`, the year's end or a clock change.
