@@ -14,7 +14,7 @@ from torture.client.scripts import Scripts, retry_through_outage
 from torture.workload import app, mixed
 from torture.world import ledger
 
-SUBSCRIPTIONS_A_DEPLOY = 4
+SUBSCRIPTIONS_A_DEPLOY = 9
 
 
 class MixedClient:
