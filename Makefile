@@ -52,8 +52,8 @@ programs: $(VENV)/.installed
 fuzz: $(VENV)/.installed
 	$(VENV)/bin/python -m torture.fuzz $(ARGS)
 
-failover: $(VENV)/.installed
-	@$(programs) postgres etcd patroni
+failover: $(VENV)/.installed .venv-patroni/.installed
+	@$(programs) postgres etcd
 	$(VENV)/bin/python -m torture.failover $(ARGS)
 
 lint: $(VENV)/.installed
@@ -78,6 +78,13 @@ $(VENV)/.installed .venv-demo/.installed .venv-bench/.installed: pyproject.toml 
 	@echo "Setting up $(@D)"
 	@python=$(NEWER_PYTHON) && "$$python" -m venv $(@D)
 	@$(install) --constraint constraints.txt --editable '.[postgres]' django pytest pytest-django pytest-timeout
+	@touch $@
+
+# Under root, Patroni runs as `nobody`, who may not be able to read a Python in root's home folder.
+.venv-patroni/.installed: torture/failover/requirements.txt | $(VENV)/.installed
+	@echo "Setting up $(@D)"
+	@$(or $(wildcard /usr/bin/python3),$(PYTHON)) -m venv --without-pip $(@D)
+	@$(VENV)/bin/python -m pip --python $(@D)/bin/python install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt

@@ -12,7 +12,6 @@ PACKAGES = {
     "npm": "npm",
     "redis-server": "redis-server",
     "etcd": "etcd-server",
-    "patroni": "patroni python3-etcd",
 }
 
 

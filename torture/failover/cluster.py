@@ -20,6 +20,7 @@ from tests.support.waiting import wait_until
 # In seconds. A dead primary is replaced once its `ttl` has run out, and 20 is the least that Patroni allows.
 TIMING = {"ttl": 20, "loop_wait": 2, "retry_timeout": 5}
 MEMBERS = 3
+PATRONI = Path(__file__).parents[2] / ".venv-patroni/bin/patroni"  # `make failover` installs it
 SETTLE_TIMEOUT = 120
 
 
@@ -55,7 +56,7 @@ class Member(Server):
     kill_signal = signal.SIGTERM  # on which Patroni stops its server
 
     def __init__(self, name: str, etcd: Etcd, password: str, is_synchronous: bool) -> None:
-        super().__init__(_program("patroni"))
+        super().__init__(PATRONI)
         self.name, self.api_port = name, free_port()
         self.admin_url = f"postgresql://postgres:{password}@127.0.0.1:{self.port}/postgres"
         self._etcd, self._password, self._is_synchronous = etcd, password, is_synchronous
