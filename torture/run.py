@@ -35,7 +35,7 @@ BATCH_SECONDS = 1.0
 ROUND_SECONDS = 0.3  # of the programs' operators
 MAX_CATCH_UP = 10.0  # the seconds of an outage that the client makes up for
 STALL_TIMEOUT = 20.0
-DRAIN_TIMEOUT = 240.0
+DRAIN_TIMEOUT, SHORT_DRAIN_TIMEOUT = 240.0, 90.0
 
 
 class TortureRun:
@@ -135,8 +135,8 @@ class TortureRun:
     def _drain(self, injector: FaultInjector) -> None:
         """Waits until every job has finished, or no more do."""
         began = moved_at = time.monotonic()
-        last = None
-        while (now := time.monotonic()) < min(moved_at + STALL_TIMEOUT, began + DRAIN_TIMEOUT):
+        last, timeout = None, DRAIN_TIMEOUT if self._plan.seconds > 30 else SHORT_DRAIN_TIMEOUT
+        while (now := time.monotonic()) < min(moved_at + STALL_TIMEOUT, began + timeout):
             injector.restart_exited_workers()
             has_scripts = self._scripts.unfinished  # read first, as a script's last act may start a job
             counts = self._progress.count_unfinished()
