@@ -6,6 +6,7 @@ import hmac
 import os
 import pwd
 import random
+import re
 import secrets
 import shutil
 import signal
@@ -157,10 +158,11 @@ class Postgres(Server):
         self.settings = {"max_connections": 200, "fsync": "on" if durable else "off", **settings}
         self._admin_url = self.url_of("template1")
         initdb = [self.program.with_name("initdb"), "--no-sync", "--encoding=UTF8", "--locale=C"]
-        secret = self._write("pw", self.password if durable else _quick_scram_secret(self.password))
+        self._major_version = int(re.search(rb"\d+", subprocess.check_output([self.program, "-V"]))[0])
+        is_quick = not durable and self._major_version >= 14  # an older initdb cuts the long secret short
+        secret = self._write("pw", _quick_scram_secret(self.password) if is_quick else self.password)
         login = ["--username=onward", "--auth=scram-sha-256", f"--pwfile={secret}"]
         assert self._spawn([*initdb, *login, "data"]).wait() == 0, self.log
-        self._major_version = int((self.folder / "data/PG_VERSION").read_text())
 
     def command(self):
         """Returns the command that starts it, on loopback unless the settings say otherwise."""
@@ -192,7 +194,13 @@ class Postgres(Server):
 
     def drop_database(self, url):
         """Drops a database, and ends any session on it."""
-        self.admin(f"DROP DATABASE {urlsplit(url).path[1:]} WITH (FORCE)")
+        name = urlsplit(url).path[1:]
+        if self._major_version >= 13:
+            self.admin(f"DROP DATABASE {name} WITH (FORCE)")
+            return
+        self.admin(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        self.admin(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
+        self.admin(f"DROP DATABASE {name}")
 
     def stop(self):
         """Shut down cleanly, ending every session. `start()` brings it back on the same port."""
