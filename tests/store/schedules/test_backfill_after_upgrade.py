@@ -4,9 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.store.db.test_released_formats import FORMATS, shop
-
-__all__ = ["shop"]
+from tests.formats.loading import open_shop
 
 FIRST = datetime(2020, 1, 1, tzinfo=UTC)
 DAILY = (
@@ -19,9 +17,9 @@ def day(number):
     return FIRST + timedelta(days=number)
 
 
-@pytest.mark.parametrize("shop", FORMATS[:1], indirect=True)
 @pytest.mark.parametrize(("firings", "missing"), [(4, [-1, 0, 2, 3, 5]), (400, [3])], ids=["whole", "cut"])
-def test_only_the_slots_that_are_proven_missing_run(shop, project, firings, missing):
+def test_only_the_slots_that_are_proven_missing_run(project, firings, missing):
+    shop = open_shop(1, project)
     ((schedule,),) = project.sql("SELECT id FROM onward_schedules WHERE name = 'stored'")
     project.sql(
         f"UPDATE onward_schedules SET timetable = '{DAILY}', anchor = {FIRST.timestamp()}, "
