@@ -150,6 +150,11 @@ class AttemptState(ABC):
         self.stop_reason = StopReason(None)
         self.stop_asked = True
 
+    def may_start_effect(self) -> bool:
+        """Whether it is certain that no other worker has taken the job, and the attempt is not to stop."""
+        # In this order, because a supervisor stops the jobs that it has lost before it renews the lease.
+        return self.host.leased() and not self.stop_asked
+
     def stop_for_lost_claim(self) -> NoReturn:
         """Ends the attempt with no result, because the job has been given to another worker."""
         self.ask_to_stop()

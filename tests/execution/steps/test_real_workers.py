@@ -7,6 +7,7 @@ from onward.store.db.open import open_database
 from onward.store.db.url import parse_url
 from tests.support.marks import only_sqlite
 from tests.support.waiting import wait_until
+from tests.support.watching import freeze_between_commits
 
 IN_THE_WINDOW = """
     def charge(name):
@@ -97,6 +98,35 @@ def test_a_frozen_workers_once_step_stays_in_doubt_and_it_starts_no_other(projec
     frozen.thaw()
     assert frozen.stop() == 0
     assert (doubted.info().state, len(project.notes("wire")), project.notes("second")) == ("in_doubt", 1, [2])
+
+
+def test_a_transaction_that_waited_for_its_connection_past_the_lease_does_not_start(project):
+    jobs = project.write("""
+        from onward.store.db.database import Database
+
+        begin = Database.user_transaction
+
+        def begin_late(database):
+            if first_time("waited"):
+                wait_at("connection")
+            return begin(database)
+
+        Database.user_transaction = begin_late
+
+        @app.task
+        def pay(ctx: Context):
+            ctx.transaction("book", lambda connection: note("booked", ctx.attempt))
+    """)
+    job = jobs.pay.enqueue()
+    frozen = project.worker("--lease", "1", "--processes", "1")
+    project.wait_for("connection")
+    freeze_between_commits(project, frozen)
+    project.worker("--lease", "1", other_host=True)
+    job.result(30)
+    project.open("connection")
+    frozen.thaw()
+    assert frozen.stop() == 0
+    assert project.notes("booked") == [2]
 
 
 def can_write(project):

@@ -43,7 +43,7 @@ class _RollBack(Exception):
 
 
 class _ClaimUnknown(Exception):
-    """Leaves a transaction, to try again once Onward's own database answers."""
+    """Leaves a transaction, to try again once Onward's own database answers and the worker's lease holds."""
 
 
 class _Stage(Enum):
@@ -138,6 +138,8 @@ class ExternalRun:
                 raise _ClaimUnknown from None
             if owner is None or result_of is None:
                 raise _RollBack
+            if not self._attempt.may_start_effect():  # the wait for the transaction may have been long
+                raise _ClaimUnknown
             self._stage = _Stage.WORKING
             tx.adapter.opened_as = self._tables.opened_as
             with (

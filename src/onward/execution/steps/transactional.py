@@ -13,12 +13,18 @@ from onward.store.jobs import records
 MAX_RUNS = 3  # how often one attempt calls the step's function, if the connection keeps breaking under it
 
 
+class _MayNotStart(Exception):
+    """The lease lapsed, or the attempt was stopped, while the step waited for a connection or a lock."""
+
+
 def transact(attempt: AttemptState, step: Record, result_of: Callable[[Any], str]) -> Record:
     """Calls `result_of` with a connection, commits its writes with the step's record, and returns that."""
     runs = 0
     while True:
         try:
             with attempt.app.database.user_transaction() as (tx, connection):
+                if not attempt.may_start_effect():
+                    raise _MayNotStart
                 runs += 1
                 with require_same_transaction(tx):
                     done = step._replace(value=result_of(connection))
@@ -27,6 +33,9 @@ def transact(attempt: AttemptState, step: Record, result_of: Callable[[Any], str
                         attempt.stop_for_lost_claim()
                     records.put(tx, [(attempt.claim.fence, [done])])
             return done
+        except _MayNotStart:  # it waits outside the transaction, which on SQLite blocks the next heartbeat
+            while not attempt.may_start_effect():
+                direct_writes.pause_for_outage(attempt)
         except DatabaseUnavailable:
             try:
                 known = direct_writes.find_completed(attempt, step)
