@@ -90,9 +90,11 @@ def _migrated_postgres_url(postgres_server):
 
 
 @pytest.fixture(scope="session")
-def pgbouncer_server(postgres_server):
+def pgbouncer_server(request, postgres_server):
     """The PgBouncer that tests share, in front of the shared PostgreSQL server."""
-    with PgBouncer(programs.require("pgbouncer"), postgres_server) as server:
+    # Many tests keep several transactions open at once. 20 is PgBouncer's default.
+    pool_size = 20 if request.config.getoption("--through-pgbouncer") else 2
+    with PgBouncer(programs.require("pgbouncer"), postgres_server, pool_size) as server:
         yield server
 
 
@@ -139,7 +141,7 @@ def proxy(direct_postgres_url):
 @pytest.fixture
 def postgres_url(request, direct_postgres_url):
     """The URL of an empty PostgreSQL database, through PgBouncer if `--through-pgbouncer` was given."""
-    if request.config.getoption("--through-pgbouncer"):
+    if request.config.getoption("--through-pgbouncer") and not request.node.get_closest_marker("no_pooler"):
         return request.getfixturevalue("pgbouncer").url
     return direct_postgres_url
 

@@ -50,6 +50,7 @@ def test_enqueueing_joins_atomic_and_manage_py_runs_the_jobs(project):
 
 
 @only_postgres
+@pytest.mark.no_pooler("it tells connections apart by their server processes")
 def test_a_connection_that_dies_between_jobs_harms_no_job(project):
     tasks = """
         from asgiref.sync import sync_to_async
@@ -87,6 +88,7 @@ def test_a_connection_that_dies_between_jobs_harms_no_job(project):
 
 
 @only_postgres
+@pytest.mark.no_pooler("it uses Django's server-side cursors")
 def test_async_jobs_spare_each_others_cursors_and_listeners_get_live_connections(project):
     tasks = """
         @app.task(retry=None)

@@ -91,6 +91,7 @@ def real_jobs(project):
         return app.jobs()
 
 
+@pytest.mark.no_pooler("Django drops a database")
 def test_djangos_test_runner_never_touches_the_real_database(project):
     in_a_file = {"TEST": {"NAME": "test.db"}} if project.url.startswith("sqlite") else {}
     site = DjangoSite(project, TASKS, {"CONN_MAX_AGE": None, **in_a_file})
@@ -121,6 +122,7 @@ def test_a_database_in_memory_needs_a_sandbox_and_a_url_of_onwards_own_too(proje
     assert real_jobs(project) == []
 
 
+@pytest.mark.no_pooler("Django copies and drops databases")
 def test_parallel_tests_get_whole_copies_of_the_database(project):
     tests = """
     from django.contrib.auth.models import Permission
@@ -142,6 +144,8 @@ def test_parallel_tests_get_whole_copies_of_the_database(project):
     site = DjangoSite(project, TASKS + newer_sqlite, in_a_file)
     with (project.folder / "settings.py").open("a") as settings:
         settings.write("INSTALLED_APPS[:0] = ['django.contrib.contenttypes', 'django.contrib.auth']\n")
+        if in_a_file:  # as the manual asks
+            settings.write("import multiprocessing; multiprocessing.set_start_method('fork', force=True)\n")
     project.write(HEAD + tests, "shop/tests", app=None, load=False)
     assert "Ran 2 tests" in site.manage("test", "--noinput", "--parallel", "2")
     assert list(project.folder.glob("*test*.db*")) == []

@@ -85,6 +85,7 @@ def test_the_django_shop_invoices_each_order_once(project, server):
 
 
 @each_server
+@pytest.mark.no_pooler("the shop's asyncpg engine prepares statements")
 def test_the_fastapi_shop_has_its_own_worker_and_dashboard(project, server):
     shop = Shop(project, "fastapi_shop")
     assert shop.start("database.py").wait() == 0

@@ -100,6 +100,7 @@ def test_keys_bulk_actions_and_a_phone(project, shop, site, page, monkeypatch):
     press(page, "Cancel 1 job")
     expect(page.get_by_role("status")).to_have_text("Cancelled 1 job.")
     assert old.info().state == "cancelled"
+    page.wait_for_url("**/jobs?task=jobs.price")  # it goes back to the list by itself
 
     page.goto(f"{site.address}/jobs?task=jobs.add")
     page.get_by_role("link", name="Delete all…").click()

@@ -240,14 +240,14 @@ class Standby(Postgres):
 class PgBouncer(Server):
     """A pooler in transaction mode.
 
-    It has two server connections for each database, which it uses alternately, and no prepared statements.
+    It has `pool_size` server connections for each database, used in turn, and no prepared statements.
     """
 
     ready = "process up"
 
-    def __init__(self, program, postgres):
+    def __init__(self, program, postgres, pool_size=2):
         super().__init__(program)
-        self.postgres = postgres
+        self.postgres, self._pool_size = postgres, pool_size
 
     def command(self):
         """Writes the configuration, and returns the command that starts it."""
@@ -259,7 +259,7 @@ class PgBouncer(Server):
             "auth_type": "scram-sha-256",
             "auth_file": users,
             "pool_mode": "transaction",
-            "default_pool_size": 2,
+            "default_pool_size": self._pool_size,
             "server_round_robin": 1,
             "max_client_conn": 400,
         }

@@ -146,7 +146,8 @@ class Sandbox:
         else:
             import psycopg
 
-            connection = psycopg.connect(location.target, autocommit=True)
+            # Prepared statements would fail behind a transaction pooler.
+            connection = psycopg.connect(location.target, autocommit=True, prepare_threshold=None)
         self._connections.add(connection)
         return connection
 

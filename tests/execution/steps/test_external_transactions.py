@@ -149,6 +149,7 @@ def test_in_onwards_own_database_an_enqueue_joins_and_a_failure_rolls_all_back(b
     assert books.receipts == []
 
 
+@pytest.mark.no_pooler("the job's asyncpg engine prepares statements")
 def test_an_async_engine_runs_an_async_function(books, project):
     source = f"""
         from sqlalchemy.ext.asyncio import create_async_engine

@@ -108,6 +108,7 @@ def test_a_role_needs_no_right_to_create_once_the_tables_exist(direct_postgres_u
 
 
 @only_postgres
+@pytest.mark.no_pooler("it tells connections apart by their server processes")
 def test_a_connection_that_the_server_dropped_is_replaced_unnoticed(driver, url):
     job = driver.work.enqueue()
     ours = "application_name = 'onward' AND datname = current_database()"

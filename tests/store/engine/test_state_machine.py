@@ -98,7 +98,7 @@ class Histories(RuleBasedStateMachine):
         super().__init__()
         self.driver, self.seen = driver, seen
         self.jobs, self.lost_claims, self.paused = {}, [], set()
-        for table in ("jobs", "attempts", "records", "pauses"):
+        for table in ("jobs", "attempts", "records", "paused_queues"):
             driver.sql(f"DELETE FROM onward_{table}")
 
     @property

@@ -98,7 +98,8 @@ class _ProjectStorage(AppStorage):
         if (location := self.location) is _IN_MEMORY:
             raise ConfigurationError(
                 "the project's SQLite database is in memory, where Onward cannot reach it. In tests, use "
-                "onward.testing.Sandbox(app), or name a file in DATABASES[...]['TEST']['NAME']."
+                "onward.testing.Sandbox(app), or name a file in DATABASES[...]['TEST']['NAME']. With "
+                "--parallel, Django copies even a file into memory unless it forks its test processes."
             )
         if self.opened is not None and self.opened.location != location:
             self.close()
