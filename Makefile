@@ -13,7 +13,7 @@ create = test -x $(@D)/bin/pip || $(or $(PYTHON),$(error Onward needs Python 3.1
 install = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 programs = PYTHON=$(PYTHON) scripts/install-programs
 
-.PHONY: demo quick test test-newer test-django-tasks torture upgrade programs fuzz lint bench
+.PHONY: demo quick test test-newer test-django-tasks torture upgrade programs fuzz failover lint bench
 
 demo: .venv-demo/.installed
 	@.venv-demo/bin/onward demo
