@@ -1,9 +1,11 @@
 """Old and new code side by side, rows that cannot be read, and a schema that changes."""
 
 import sys
+from datetime import UTC, datetime
 
 import pytest
 
+from onward import every
 from onward.store.db.migrations import MIGRATIONS
 from tests.support.marks import only_postgres, only_sqlite
 from tests.support.waiting import wait_until
@@ -152,6 +154,28 @@ def test_an_outcome_timer_or_chore_that_the_database_refuses_holds_up_no_other_j
     assert worker.output.count("a commit was refused") == 1
 
 
+def test_schedules_that_cannot_fire_hold_up_no_timer_and_no_other_schedule(project):
+    jobs = project.write(OLD)
+    schedules, names = jobs.app.schedules, [f"s{number}" for number in range(12)]
+    for name in names:
+        call = jobs.a.using(queue="cursed" if name in ("s0", "s7") else "default").bind()
+        schedules.put(name, call, every(3600), start=datetime.now(UTC))
+    project.sql("UPDATE onward_schedules SET call = '{' WHERE name = 's11'")
+    refuse(project, "INSERT", "onward_jobs", "NEW.queue = 'cursed'")
+    delayed, worker = jobs.a.using(delay=0.01).enqueue(), project.worker()
+    assert delayed.result(30) == "a"
+    wait_until(lambda: all(each.problem or each.last_run for each in schedules.list()))
+    problems = {each.name: each.problem for each in schedules.list() if each.problem}
+    assert sorted(problems) == ["s0", "s11", "s7"] and "not here" in problems["s7"]
+    worker.wait_for_output("schedule 's7' cannot fire")
+
+    table = "" if project.url.startswith("sqlite") else " ON onward_jobs"
+    project.sql(f"DROP TRIGGER refuse_INSERT{table}")
+    project.sql("UPDATE onward_schedules SET wake_at = next_at")  # instead of waiting for the next try
+    wait_until(lambda: [each.name for each in schedules.list() if each.problem] == ["s11"])
+    assert [len(schedules.history(name)) for name in names] == [1] * 11 + [0]
+
+
 def test_eight_workers_can_start_on_an_empty_database_at_once(project):
     project.write(OLD, load=False)
     workers = [project.worker("--burst") for _ in range(8)]
@@ -198,6 +222,24 @@ def test_a_newer_schema_stops_a_worker_once_its_running_job_is_recorded(project)
     assert outcomes(job) == ["succeeded"]
     refused = project.cli("worker", "jobs:app")
     assert refused.returncode == 1 and "999" in refused.stderr and len(refused.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize("flags", [[], ["--burst"]], ids=["lasting", "burst"])
+def test_a_worker_starts_and_wakes_nothing_from_the_moment_of_a_newer_migration(project, flags):
+    jobs = project.write(NEW)
+    running = jobs.b.enqueue()
+    worker = serving(project, *flags)
+    project.wait_for("b")
+    jobs.app.pause("later")
+    jobs.a.using(queue="later").enqueue()
+    jobs.a.using(delay=3600).enqueue()
+    project.sql("INSERT INTO onward_schema VALUES (999, 0)")
+    project.sql("DELETE FROM onward_paused_queues")
+    project.sql("UPDATE onward_jobs SET wake_at = 0 WHERE state = 'scheduled'")
+    project.open("b")
+    assert worker.wait() == 1 and "999" in worker.output
+    others = project.sql("SELECT state, attempt FROM onward_jobs WHERE id <> ? ORDER BY 1", [running.id])
+    assert others == [("queued", 0), ("scheduled", 0)]
 
 
 @only_postgres

@@ -114,6 +114,7 @@ class CycleRequest:
     events_of_all_tasks: bool = False  # also the events of tasks that have no listener in this code
     retries: dict[DeliveryKind, str] = field(default_factory=dict)  # claim a task's undelivered events
     skips_busy: bool = False  # leave out the claims and wake-ups whose locks others hold
+    with_schedules: bool = True  # the timers include schedules
     with_deferred_work: bool = True  # the timers include deferred work and cascades
 
 
@@ -166,7 +167,7 @@ def run(
         if tx.dialect.capabilities.local_file:  # the answer is at hand, and what it frees can be claimed
             _end_missed(jobs, plain, find_missed(), result)
         if request.timers:
-            due.fire(jobs, claim_config.app, request.with_deferred_work)
+            due.fire(jobs, claim_config.app, request.with_schedules, request.with_deferred_work)
             propagate.catch_up(jobs)
         gate_wakeups.wake_where_awaited(jobs)
         _exchange_events(tx, claim_config, batch, request, result)

@@ -9,6 +9,7 @@ from onward.model.task_spec import load_options
 from onward.store.concurrency import gate_wakeups, limits, locks
 from onward.store.db import sizes
 from onward.store.db.lock_order import LockKind
+from onward.store.db.migrations import IS_NEWER
 from onward.store.db.transaction import Transaction
 from onward.store.engine import arrivals, propagate
 from onward.store.engine.batches import runner
@@ -31,6 +32,7 @@ SELECT (SELECT wake_at FROM onward_jobs WHERE wake_at IS NOT NULL ORDER BY wake_
     (SELECT expires_at FROM onward_jobs WHERE {_UNSTARTED} ORDER BY expires_at LIMIT 1),
     ({gate_wakeups.NEXT_DUE}), ({deferred.NEXT_DUE}), ({scheduler.NEXT_DUE}), ({scheduler.NEXT_DUE}),
     ({arrivals.NEXT_DUE})
+WHERE NOT {IS_NEWER}
 """
 
 _DUE_JOBS = f"""
@@ -47,13 +49,13 @@ FOR UPDATE SKIP LOCKED
 class DueTimes(NamedTuple):
     """When each kind of timer is next due. None if there is none of that kind."""
 
-    job: float | None
-    expiry: float | None
-    gate: float | None
-    deferred_work: float | None
-    declared_schedule: float | None
-    stored_schedule: float | None  # one that was stored at run time
-    message: float | None
+    job: float | None = None
+    expiry: float | None = None
+    gate: float | None = None
+    deferred_work: float | None = None
+    declared_schedule: float | None = None
+    stored_schedule: float | None = None  # one that was stored at run time
+    message: float | None = None
 
     @property
     def first(self) -> float | None:
@@ -66,7 +68,7 @@ def ask_times(tx: Transaction, app: str) -> Callable[[], DueTimes]:
     rows = tx.query_later(_NEXT, app, RUN_TIME)
 
     def answer() -> DueTimes:
-        times = DueTimes(*rows()[0])
+        times = DueTimes(*next(iter(rows()), ()))
         return times if times.gate is None else times._replace(gate=times.gate - limits.rate_lead(tx))
 
     return answer
@@ -77,14 +79,14 @@ def next_due(tx: Transaction, app: str) -> float | None:
     return ask_times(tx, app)().first
 
 
-def fire(jobs: UnitOfWork, app: str, with_deferred_work: bool = True) -> None:
+def fire(jobs: UnitOfWork, app: str, with_schedules: bool = True, with_deferred_work: bool = True) -> None:
     """Fires due schedules, cancels expired jobs, and wakes the jobs whose time has come, a batch of each."""
     times = ask_times(jobs.tx, app)()
 
     def is_due(moment: float | None) -> bool:
         return moment is not None and moment <= jobs.tx.now
 
-    fires_schedules = is_due(times.declared_schedule) or is_due(times.stored_schedule)
+    fires_schedules = with_schedules and (is_due(times.declared_schedule) or is_due(times.stored_schedule))
     if fires_schedules:
         scheduler.fire_due(jobs.for_direct_sql(), app)
     if fires_schedules or is_due(times.expiry):

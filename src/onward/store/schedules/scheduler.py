@@ -28,7 +28,7 @@ BATCH_SIZE = 200  # How many of an app's schedules one transaction fires.
 BATCH_BYTES = 1024 * 1024  # How much of their calls it copies into runs, unless one alone is larger.
 _RUN_BYTES = 200  # What a run counts as beyond its call.
 HISTORY_SIZE = 100  # How many live runs each schedule's history keeps.
-RETRY_BROKEN_AFTER = 10.0  # Seconds until a timetable that could not be read is tried again.
+RETRY_BROKEN_AFTER = 10.0  # Seconds until a schedule that could not be fired is tried again.
 RETRY_HELD_AFTER = 0.25  # Seconds until a schedule is tried again whose key was in use.
 # A gap is a stretch of slots that did not run, kept for backfills. The oldest go after this many firings.
 TRIM_GAPS_EVERY = 10_000
@@ -66,9 +66,25 @@ class _HistoryEntry(NamedTuple):
 
 def fire_due(tx: Transaction, app: str) -> None:
     """Fires a batch of the due schedules of `app` and those stored at run time, unless others have them."""
+    fire(tx, lock_due(tx, app))
+
+
+def lock_due(tx: Transaction, app: str) -> list[str]:
+    """Locks the schedules that `fire_due` would fire, and returns their ids, the longest due first."""
     answers = [tx.query_later(_DUE, owner, tx.now) for owner in {app, RUN_TIME}]
     found = sorted(row for rows in answers for row in rows())
-    ids = next(sizes.in_pages(((each, size) for _, each, size in found), BATCH_BYTES), [])
+    return next(sizes.in_pages(((each, size) for _, each, size in found), BATCH_BYTES), [])
+
+
+def postpone(tx: Transaction, schedule_id: str, problem: str) -> str | None:
+    """Notes why a schedule could not be fired, and has it tried later. Returns its name, if it was due."""
+    sql = "UPDATE onward_schedules SET wake_at = ?, problem = ? WHERE id = ? AND wake_at <= ? RETURNING name"
+    names = tx.column(sql, tx.now + RETRY_BROKEN_AFTER, storable_text(problem, 1000), schedule_id, tx.now)
+    return names[0] if names else None
+
+
+def fire(tx: Transaction, ids: list[str]) -> None:
+    """Fires schedules that `lock_due` has locked."""
     due = schedule_rows.load(tx, "id IN (?ids) ORDER BY wake_at", ids) if ids else []
     if due := _without_held_keys(tx, due):
         start(tx, plan(tx, due, BATCH_BYTES))

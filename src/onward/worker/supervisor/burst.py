@@ -36,7 +36,9 @@ class BurstCheck:
         self._check_at = now + BURST_CHECK_INTERVAL
         if self._work_may_return() or self._database.read(runner.any_left):
             return False
-        return self._poller.is_drained()
+        if is_drained := self._poller.is_drained():
+            self._database.read(self._database.check_schema)  # a newer schema hides all work
+        return is_drained
 
     def _work_may_return(self) -> bool:
         """Whether jobs that this worker could run wait on a rate, or on a worker that may be dead."""

@@ -17,6 +17,9 @@ from onward.store.db.url import DatabaseUrl
 
 MIGRATIONS = (m0001_initial.statements, m0002_production.statements)
 VERSION = len(MIGRATIONS)
+# A SQL condition that holds once a newer release has migrated the database. The queries that find work
+# include it, because a worker takes some seconds to notice, and must not act on the newer data meanwhile.
+IS_NEWER = f"EXISTS (SELECT 1 FROM onward_schema WHERE abs(version) > {VERSION})"
 
 # Later workers fill in `mismatches` with each heartbeat.
 _FORMAT_1_WORKERS = "SELECT 1 FROM onward_workers WHERE mismatches IS NULL"

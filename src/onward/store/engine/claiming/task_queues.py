@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from onward.model.capacity import TaskQueue
+from onward.store.db.migrations import IS_NEWER
 from onward.store.db.transaction import Row, Transaction
 from onward.store.engine.claiming.start_positions import StartPositions, count_entries_read
 from onward.store.jobs import code_gates, state_sql
@@ -22,10 +23,10 @@ SELECT task, queue, (SELECT 1 FROM onward_paused_queues p WHERE p.queue = queues
     SELECT 1 FROM onward_jobs WHERE tenant <> '' AND state = 'queued' AND task = queues.task
     AND queue = queues.queue ORDER BY due_at DESC, id DESC LIMIT 1
 )
-FROM queues WHERE queue IS NOT NULL
+FROM queues WHERE queue IS NOT NULL AND NOT {IS_NEWER}
 UNION ALL
 SELECT task, queue, (SELECT 1 FROM onward_paused_queues p WHERE p.queue = parked.queue), gate, NULL
-FROM parked
+FROM parked WHERE NOT {IS_NEWER}
 """
 _TASK_QUEUES = f"""
 WITH RECURSIVE tasks (task) AS (

@@ -28,6 +28,7 @@ from onward.worker.pool.pool import RunnerPool
 from onward.worker.pool.unstored.blocked_batches import Piece
 from onward.worker.supervisor.cycles.deferred_isolator import DeferredIsolator
 from onward.worker.supervisor.cycles.refusals import Refusals
+from onward.worker.supervisor.cycles.schedule_isolator import FIRING_SCHEDULES, ScheduleIsolator
 from onward.worker.supervisor.cycles.step_priority import StepPriority
 from onward.worker.supervisor.database_calls import OUTAGES, DatabaseCalls
 
@@ -63,6 +64,7 @@ class Committer:
         self.steps = StepPriority(pool, clock)
         self.refusals = Refusals(log, clock)
         self.deferred = DeferredIsolator(database, self.refusals, clock)
+        self._schedules = ScheduleIsolator(database, self.refusals, log)
         self._is_in_parts = False  # a refused batch is being stored, and no later write may overtake it
 
     def store_steps(self) -> bool:
@@ -143,6 +145,8 @@ class Committer:
         send_replies(replies, result.current_claims)
         if request.timers:
             self.refusals.clear(FIRING_TIMERS)
+            if request.with_schedules:
+                self.refusals.clear(FIRING_SCHEDULES)
         if request.stored_events or request.retries:
             self.refusals.clear(CLAIMING_EVENTS)
         self._on_commit(result, batch, request)
@@ -263,14 +267,16 @@ class Committer:
         return True
 
     def _serve_in_parts(self, request: CycleRequest) -> list[CycleRequest]:
-        """Fires timers, claims events and claims jobs, each by itself. Returns the parts that failed."""
+        """Fires schedules and timers, and claims events and jobs, each by itself. Returns what failed."""
         parts = []
         if request.timers:
             self.deferred.begin()
-            parts.append(CycleRequest(timers=True, with_deferred_work=False))
+            parts.append(CycleRequest(timers=True, with_schedules=False, with_deferred_work=False))
         if request.stored_events or request.retries:
             parts.append(replace(request, capacity=None, timers=False))
         failed = []
+        if request.timers and not self._schedules.fire_due(self.claim_config.app, self._lock_timeout):
+            failed.append(CycleRequest(timers=True))
         for part in parts:
             try:
                 self._commit(Batch(), [], part)

@@ -22,6 +22,7 @@ from onward.worker.pool.pool import RunnerPool
 from onward.worker.supervisor.cycles.committer import FIRING_TIMERS, Committer
 from onward.worker.supervisor.cycles.event_retries import EventRetries
 from onward.worker.supervisor.cycles.front_searcher import FrontSearcher
+from onward.worker.supervisor.cycles.schedule_isolator import FIRING_SCHEDULES
 from onward.worker.supervisor.database_calls import DatabaseCalls
 
 POLL_SOON = 0.005
@@ -257,6 +258,7 @@ class Poller:
         self._timer_due = until_due <= 0
         if not self._timer_due:
             self.refusals.clear(FIRING_TIMERS)
+            self.refusals.clear(FIRING_SCHEDULES)
         self._committer.deferred.forget_done()
         is_quiet = began < self._quiet_until and not (
             self._task_queues and self._pool.dispatcher.capacity() is None
