@@ -231,6 +231,8 @@ def test_a_weight_that_was_changed_meanwhile_is_not_overwritten(app, box):
     app.tenants.set("a", 2, if_version="1")
     with pytest.raises(InvalidState, match="it is 2, not 1"):
         app.tenants.set("a", 5, if_version="1")
+    with pytest.raises(TypeError, match=r"if_version must be .* text, not int"):
+        app.tenants.set("a", 5, if_version=2)
 
 
 @pytest.mark.parametrize("header", ["small", '"' * 8000], ids=["small options", "large options"])

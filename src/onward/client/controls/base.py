@@ -64,6 +64,8 @@ def shown_key(key: object, per_of_tasks: Iterable[tuple[TaskSpec, str | None]]) 
 
 def require_seen(what: str, now: object, version: str | None, jobs: UnitOfWork) -> None:
     """Refuses a change if the value that a person saw, given as `version`, is no longer the one in force."""
+    if not isinstance(version, str | None):
+        raise TypeError(f"if_version must be the value that you saw as text, not {type(version).__name__}")
     if version is not None and version.strip().lower() != str(now) and not jobs.tx.repeated:
         raise InvalidState(
             f"{what} has changed since you saw it: it is {now}, not {version[:60]}. "
