@@ -92,6 +92,35 @@ def test_no_job_sees_what_another_left(project):
 
 
 @only_sqlite
+def test_later_jobs_can_print_after_one_has_wrapped_or_closed_the_standard_streams(project):
+    jobs = project.write("""
+    import codecs, gc, io
+
+    CHANGES = [
+        lambda stream: io.TextIOWrapper(stream.buffer, encoding="utf-8"),
+        lambda stream: os.fdopen(stream.fileno(), "w"),
+        lambda stream: stream.close() or stream,
+        lambda stream: codecs.getwriter("utf-8")(stream.detach()),
+        lambda stream: io.TextIOWrapper(stream.detach()),
+        lambda stream: stream,
+    ]
+
+    @app.task(retry=None)
+    def report(number):
+        gc.collect()
+        for name in ("stdout", "stderr"):
+            setattr(sys, name, CHANGES[number](getattr(sys, name)))
+            print(f"<{name} {number}>", file=getattr(sys, name))
+        return os.getpid()
+    """)
+    worker = project.worker("--processes", "1")
+    numbers = range(len(jobs.CHANGES))
+    assert len({jobs.report.enqueue(number).result(60) for number in numbers}) == 1
+    assert worker.stop() == 0
+    assert {worker.output.count(f"<{name} {n}>") for n in numbers for name in ("stdout", "stderr")} == {1}
+
+
+@only_sqlite
 def test_threads_and_listeners_start_with_the_apps_variables_too(project):
     jobs = project.write(
         STATE

@@ -20,6 +20,7 @@ from weakref import WeakSet
 
 from onward.client import current
 from onward.worker.platform import native
+from onward.worker.platform.standard_streams import StandardStreams
 from onward.worker.runner.job_contexts import context_factory
 
 Restore = Callable[[], object]
@@ -86,7 +87,7 @@ class ProcessState:
         self._is_serving = False
         self._lock = threading.RLock()
         self._busy_thread: int | None = None  # it holds the lock, and its own calls of setters do not count
-        self._stdout, self._stderr = sys.stdout, sys.stderr
+        self._streams = StandardStreams()
         self.new_context: Callable[[], Context] = copy_context  # makes the context variables of a job
         self._awaits_asyncio = sys.version_info < (3, 14)
         os.register_at_fork(after_in_child=partial(setattr, self, "_is_serving", False))
@@ -97,7 +98,7 @@ class ProcessState:
 
     def start(self, threads: int) -> None:
         """Takes the present state as the one in which each job starts."""
-        self._is_serving, self._stdout, self._stderr = True, sys.stdout, sys.stderr
+        self._is_serving, self._streams = True, StandardStreams()
         self.new_context = context_factory()
         if threads > 1:
             importlib.import_module("asyncio")
@@ -107,8 +108,8 @@ class ProcessState:
         """Undoes the changes of an attempt that has ended, except those that a running one has made too."""
         if self._changes:
             self._undo(attempt)
-        if (sys.stdout is not self._stdout or sys.stderr is not self._stderr) and ran_alone:
-            sys.stdout, sys.stderr = self._stdout, self._stderr
+        if ran_alone:
+            self._streams.restore()
         if self._awaits_asyncio and "asyncio" in sys.modules:
             self._check_for_asyncio()
 
