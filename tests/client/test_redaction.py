@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, SecretStr
 from sqlalchemy import create_engine
 
 from onward import App, Context, JobFailed, group
-from onward.model.failure import redact
+from onward.model.failure import describe_error, redact
 from onward.model.records import Record
 from onward.model.redaction import MAX_SECRETS, Redactor, text_forms
 from onward.model.values import encode, encode_arguments
@@ -202,3 +202,22 @@ def test_no_piece_of_a_secret_is_left_by_the_library_that_quotes_it(secret, quot
 
 def test_text_beside_an_ellipsis_stays_unless_it_is_part_of_a_secret():
     assert redact(["loading-key-1"], "still load, and lo... or ...y-1") == "still load, and lo... or ...y-1"
+
+
+@pytest.mark.parametrize(
+    "make_error",
+    [
+        lambda secret: ExceptionGroup(secret, [ValueError(secret), ExceptionGroup("b", [OSError(secret)])]),
+        lambda secret: ValueError(ascii(secret)),
+        lambda secret: ValueError(json.dumps(secret, ensure_ascii=False)),
+        lambda secret: KeyError(f'"{secret}"'),
+    ],
+    ids=["indented", "ascii", "json", "among quotes"],
+)
+@pytest.mark.parametrize("secret", ["canary's\r\ncanary\n", 'canary "é" canary'])
+def test_a_secret_is_hidden_where_python_has_indented_or_escaped_it(make_error, secret):
+    try:
+        raise make_error(secret)
+    except Exception as error:
+        shown = describe_error(error, text_forms([secret]))
+    assert HIDDEN in shown.message and "canary" not in shown.message + shown.traceback

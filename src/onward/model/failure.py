@@ -13,6 +13,7 @@ SHORT_SECRET = 3  # the length of the shortest real secrets, such as a card's se
 # Lengths of the piece that is left of a shortened secret. Below `_LONG_PIECE` it counts only beside a mark.
 _MIN_PIECE, _LONG_PIECE, _MAX_PIECE = 4, 32, 4096
 _CUT_MARK = re.compile(r"( ?\[?(?:\.\.\.|\u2026)\]? ?)")
+_GROUP_MARGIN = re.compile(r"^ +\| ", re.MULTILINE)  # starts each line in an exception group's traceback
 _PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TRUNCATION_MARK = "\n[... cut ...]\n"
 
@@ -64,9 +65,12 @@ def redact(secrets: Iterable[str], text: str) -> str:
     What is left of a secret that a library has shortened is replaced too.
     """
     has_cuts = "..." in text or "\u2026" in text
+    margins = set(_GROUP_MARGIN.findall(text)) if "  | " in text else ()
     for secret in secrets:
         if not secret:
             return text and HIDDEN
+        for margin in margins if "\n" in secret[:-1] else ():
+            text = text.replace(margin.join(secret.splitlines(keepends=True)), HIDDEN)
         if len(secret) > SHORT_SECRET:
             text = text.replace(secret, HIDDEN)
             if has_cuts and (secret[:_MIN_PIECE] in text or secret[-_MIN_PIECE:] in text):

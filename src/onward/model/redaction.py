@@ -27,6 +27,10 @@ def text_forms(values: Iterable[Any]) -> list[str]:
         # secret.
         if len(text) >= SHORT_SECRET:
             found.update((text, repr(text)[1:-1], json.dumps(text)[1:-1]))
+            if "'" in text:  # `repr` escapes it if the text around the secret has a double quote
+                found.add(repr(f'{text}"')[1:-2])
+            if not text.isascii():
+                found.update((ascii(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]))
         if len(found) > MAX_SECRETS:
             return [""]
     return sorted(found, key=len, reverse=True)
