@@ -22,12 +22,28 @@ CAUSES = {
         ["https://acme.example/hooks answered 401"],
         ['{"error": "card_declined", "charge": "ch_91x"}', '{"error": "card_declined", "charge": "ch_77y"}'],
         ['{"error": "rate_limited", "charge": "ch_91x"}'],
+        *(
+            [form.format(status, order) for order in (17, 404)]
+            for status in (402, 503, 522)
+            for form in (
+                '{{"status":{},"order":{}}}',
+                "{{'code': {}, 'zip_code': {}}}",
+                '{{"statusCode": {}, "order": {}}}',
+                "StatusCode={} for order {}",
+                "status:{} for order {}",
+                "status was {} for order {}",
+                "HTTP{} for order {}",
+                "{} Server Error: for order {}",
+            )
+        ),
     ],
     "KeyError": [
         ["'email'"],
         ["'postcode'"],
         ["'address1'"],
         ["'address2'"],
+        ["'s3_bucket'"],
+        ["'AUTH0_DOMAIN'"],
         ["17", "404", "'user_42'", "'ann@a.example'"],
     ],
     "AttributeError": [
@@ -55,6 +71,8 @@ CAUSES = {
         ["no mailbox 'ann' here", "no mailbox 'bob' here", "no mailbox cy@example.com here"],
         ["got 500 rows, and 1 item in 20 ms", "got 12 rows, and 1,200 items in 1.5 s"],
         ["$12.50 is over the limit of 10", "$1,400 is over the limit of -3"],
+        ["NOT NULL constraint failed: users.id"],
+        ["NOT NULL constraint failed: orders.id"],
         ["missing field 'email'"],
         ["missing field 'postcode'"],
         ["bad ids [1, 2, 3] at 2030-01-31 09:00:00", "bad ids [9] at 2031-02-01 10:11:12"],

@@ -20,9 +20,9 @@ _ADDRESS = re.compile(
     | [\w.+-]+@[\w.-]+                                            # an email address
     | (?<![\w/])(?:~|\.{1,2})?(?:/[\w.@%+=?&~-]+)+/?              # a path
     | \b[\w-]+(?:/[\w.-]+)+\.[a-z]\w{0,4}\b                       # a relative path to a file
-    | \b[\w.-]+:\d{2,5}\b                                         # a host and port
-    # a host
-    | \b(?:[\w-]+\.)+(?:com|net|org|io|dev|cloud|internal|local|example|test|[a-z]{2}(?=\s|$))\b(?!\.\w)
+    | \b(?!(?i:http|errno|error|\w*status|\w*code):)[\w.-]+:\d{2,5}\b  # a host and port
+    # a host, but not a column such as `users.id`
+    | \b(?:[\w-]+\.)+(?:com|net|org|io|dev|cloud|internal|local|example|test|(?!id)[a-z]{2}(?=\s|$))\b(?!\.\w)
     | (?<![\w:])(?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{1,4}\b            # an IPv6 address
     """,
     re.VERBOSE,
@@ -51,12 +51,14 @@ _ERRORS_THAT_QUOTE_NAMES = {
     "TypeError",
     "MultiValueDictKeyError",
 }
-_NAME = re.compile(r"[A-Za-z_][A-Za-z_.-]*[A-Za-z]\d?")
+# Each word of a name may end in one digit, as in `s3_bucket`. Other digits make it an id.
+_NAME = re.compile(r"[A-Za-z_](?:[A-Za-z_.-]|(?<=[A-Za-z])\d(?=[_.]))*[A-Za-z]\d?")
 
 _BEFORE_CODE = re.compile(
-    r"(?i)(?:\b(?:http(?:/[\d.]+)?|status|errno|sqlstate|(?<!zip )(?<!postal )(?<!post )code|error|signal)"
-    r"|_(?:status|code))\W{0,4}$"
+    r"(?i)(?:\b(?:http(?:/[\d.]+)?|errno|sqlstate|error|signal)|status(?: is| was)?"
+    r"|(?<!zip.)(?<!postal.)(?<!post.)(?:\b|(?<=_))code|(?:status|error|exit|return|response)code)\W{0,4}$"
 )
+_JOINED_STATUS = re.compile(r"(?i)http[_-]?\d{3}")
 _BEFORE_STATUS = re.compile(
     r"(?i)(?:^|\b(?:answered|returned|responded|response|replied|got|received|with|said|says|gave)\W{0,3}|[(\[])$"
 )
@@ -83,9 +85,12 @@ def message_pattern(error_type: str, message: str) -> str:
         return text
     parts, end = [], 0
     for quoted in _QUOTED.finditer(text):
-        parts += [_without_values(text[end : quoted.start()]), _quoted_pattern(error_type, quoted)]
+        parts += [
+            _without_values(text[end : quoted.start()], text[:end]),
+            _quoted_pattern(error_type, quoted),
+        ]
         end = quoted.end()
-    parts.append(_without_values(text[end:]))
+    parts.append(_without_values(text[end:], text[:end]))
     pattern = _REPEATED.sub(_ANY, _UNIT.sub(lambda unit: unit[1] or _ANY, "".join(parts)))
     # A long message is cut at a point that depends on the length of its ids, so the end is left out.
     return pattern[: MAX_MESSAGE_CHARS // 2]
@@ -104,20 +109,23 @@ def _quoted_pattern(error_type: str, quoted: re.Match[str]) -> str:
     return _without_values(text) if is_name or text.count(" ") >= 2 else _ANY
 
 
-def _without_values(text: str) -> str:
+def _without_values(text: str, earlier: str = "") -> str:
+    """Leaves the values out of part of a message. The `earlier` text may end in a key, as in `"status"`."""
     if "/" in text or "." in text or "@" in text or ":" in text:
         text = _ADDRESS.sub(_ANY, text)
-    return _ID.sub(lambda found: found[0] if _is_code(found) else _ANY, text)
+    return _ID.sub(lambda found: found[0] if _is_code(found, earlier) else _ANY, text)
 
 
-def _is_code(found: re.Match[str]) -> bool:
+def _is_code(found: re.Match[str], earlier: str) -> bool:
     """Returns whether a number is a status or an error code."""
     word, before = found[0], found.string[: found.start()][-24:]
-    if len(word) <= 6 and _BEFORE_CODE.search(before):
+    if (len(word) <= 6 and _BEFORE_CODE.search((earlier + before)[-24:])) or _JOINED_STATUS.fullmatch(word):
+        return True
+    after = found.string[found.end() :]
+    if len(word) == 3 and after.lstrip(" :,-").startswith(("Client Error", "Server Error")):
         return True
     if word not in _PHRASES:
         return False
-    after = found.string[found.end() :]
-    if after.lstrip(" :,-").startswith((_PHRASES[word], "Client Error", "Server Error")):
+    if after.lstrip(" :,-").startswith(_PHRASES[word]):
         return True
     return word >= "300" and bool(_BEFORE_STATUS.search(before)) and not _COUNTED_NOUN.match(after)
