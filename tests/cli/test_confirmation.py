@@ -52,6 +52,7 @@ def test_an_old_version_is_refused(driver, onward, at_a_terminal):
         answer = onward("resolve", job.id, "--not-happened", "--if-version", "in_doubt:1")
     assert answer.refused("it has run again, and is in doubt at attempt 2, not 1")
     assert onward("delete", job.id, "--if-version", "failed:2").refused("it was failed, and is now in doubt")
+    assert onward("resolve", job.id, "--not-happened", "--if-version", "").refused("looks like failed:3")
     assert job.info().state == "in_doubt"
 
 

@@ -210,3 +210,11 @@ def test_jobs_behind_newer_ones_are_counted_at_once_and_cancelled_in_steps(drive
         answer = board.post("bulk/cancel", plan=plan).json
         plan, done = answer["plan"], [*done, answer["done"]]
     assert done == [50, 50, 20] and newer.info().state == "queued"
+
+
+def test_an_empty_id_or_filter_does_not_plan_for_every_job(driver, board):
+    fail_all(driver, 2)
+    for name, value in (("ids", ""), ("label", " ")):
+        reply = board.get("/api/plans/delete", **{name: value})
+        assert reply.status == 400 and f"{name} is empty" in reply.text
+    assert board.read("plans/delete", before="")["jobs"] == 2

@@ -41,7 +41,7 @@ def resolve(
     if happened == not_happened:
         raise click.UsageError("give either --happened or --not-happened")
     info = app.job(job_id).info()
-    job = SeenJob(app, info.id, version or info.version)
+    job = SeenJob(app, info.id, info.version if version is None else version)
     step = _only_step_in_doubt(info) if step is None else step
     job.resolve(job.stored_name(step), happened, None if result is None else parse_value(result, "--result"))
     remaining = steps_in_doubt(job.info())

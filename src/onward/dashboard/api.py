@@ -81,6 +81,7 @@ def job(data: DashboardData, params: Params, id: str) -> object:
 
 def plan(action: JobAction, data: DashboardData, params: Params) -> object:
     """Returns what an action would do to some jobs, and the plan with which to do exactly that."""
+    params.refuse_blank("ids", *FILTER_NAMES)
     preview = preview_action(action, data, params)
     others = preview.with_them
     warnings = plans.warnings(action, preview.states, others, preview.obstacles, preview.is_upper_bound)

@@ -50,16 +50,20 @@ class Params:
 
     def __init__(self, given: dict[str, Any], from_form: bool, body: bytes = b"") -> None:
         self._given, self.from_form, self._body = given, from_form, body
+        self._blank: list[str] = []  # the names of the fields that were left out for being blank
 
     @classmethod
     def from_query(cls, text: str | bytes) -> "Params":
         """Parses a query string or a form's body. Blank fields and the sign-in token are left out."""
         given: dict[str, list[str]] = {}
         text = text if isinstance(text, str) else text.decode(errors="replace")
-        for name, value in parse_qsl(text, max_num_fields=MAX_FIELDS):
-            if value.strip() and name != "token":
+        params = cls(given, from_form=True)
+        for name, value in parse_qsl(text, keep_blank_values=True, max_num_fields=MAX_FIELDS):
+            if not value.strip():
+                params._blank.append(name)
+            elif name != "token":
                 given.setdefault(name, []).append(value)
-        return cls(given, from_form=True)
+        return params
 
     @classmethod
     def from_json(cls, body: bytes) -> "Params":
@@ -82,6 +86,11 @@ class Params:
                 names.suggestion(unknown[0][:80], known) or f" It takes: {', '.join(known) or 'none'}."
             )
             raise ValueError(f"there is no field {unknown[0][:80]!r} here.{did_you_mean}")
+
+    def refuse_blank(self, *known: str) -> None:
+        """Refuses any of these parameters that is blank, so that it is not taken for no filter."""
+        if name := next((name for name in self._blank if name in known), None):
+            raise ValueError(f"{name} is empty. Give it a value, or leave it out")
 
     def pairs(self, known: Iterable[str]) -> list[tuple[str, str]]:
         """Returns these parameters as (name, text) pairs, to be sent again in a form."""

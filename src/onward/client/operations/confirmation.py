@@ -59,7 +59,8 @@ class SeenJob(Job[Any]):
 
     def __init__(self, app: "App", job_id: str, version: str | None, any_attempt: bool = False) -> None:
         super().__init__(app, app.job(job_id).id)
-        self._version, self._any_attempt = version and checked_job_version(version), any_attempt
+        self._version = None if version is None else checked_job_version(version)
+        self._any_attempt = any_attempt
 
     def stored_name(self, shown: str) -> str:
         """Returns the name of the open step or wait that is shown, redacted, as `shown`."""
