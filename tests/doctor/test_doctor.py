@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from onward import every
-from onward.doctor import mounts
+from onward.doctor import examine, mounts
 from tests.support.marks import only_sqlite
 
 OLD_CODE = """
@@ -178,3 +178,18 @@ def test_network_file_systems_are_told_from_local_ones(path, kind, remote):
     )
     assert mounts.kind_in(table, path) == kind
     assert mounts.is_remote(kind) == remote
+
+
+@pytest.mark.slow
+def test_it_warns_of_a_schedule_that_cannot_fire_unless_it_is_paused(driver):
+    def findings():
+        found = examine(driver.app, has_code=False)
+        return [(each.status, each.message) for each in found if each.check == "schedules"]
+
+    for name in ("nightly", "weekly"):
+        driver.app.schedules.put(name, driver.work.bind(), every(3600))
+    sql = "UPDATE onward_schedules SET problem = 'its run could not be stored' WHERE name = 'nightly'"
+    driver.database.write(lambda tx: tx.execute(sql))
+    assert findings() == [("warning", "'nightly' cannot fire: its run could not be stored")]
+    driver.app.schedules.pause("nightly")
+    assert findings() == [("ok", "none is failing to fire")]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import assert_never
 
 from onward.app import App
-from onward.doctor import code, events, postgres, sqlite, workers
+from onward.doctor import code, events, postgres, schedules, sqlite, workers
 from onward.doctor.findings import Finding, Status
 from onward.model.errors import OnwardError
 from onward.store.db import migrations
@@ -33,6 +33,7 @@ def examine(
             if schema.status is Status.OK:
                 yield from workers.examine(tx, app.location)
                 yield from events.examine(tx, app if has_code else None)
+                yield from schedules.examine(tx)
             if not has_code:
                 fix = "Name the code with --app MODULE:APP."
                 yield Finding("code", Status.SKIPPED, "stored jobs were not checked against any code", fix)

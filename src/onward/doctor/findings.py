@@ -17,7 +17,8 @@ class Status(StrEnum):
 class Finding:
     """One result of a check: what was found, how serious it is, and how to fix it."""
 
-    check: str  # One of: database, schema, durability, transactions, workers, connections, events, code.
+    # One of: database, schema, durability, transactions, workers, connections, events, schedules, code.
+    check: str
     status: Status
     message: str
     fix: str | None = None
