@@ -106,3 +106,4 @@ def test_a_wrong_value_is_refused_and_the_form_kept(project, jobs, site, onward)
         and "by default 9.90" in form.page.words
     )
     assert "hush" not in form.text and "hush" not in str(project.sql("SELECT * FROM onward_tasks"))
+    assert "</code>optional" not in form.text and "</code>required" not in form.text
