@@ -38,6 +38,15 @@ def test_it_lists_and_acts(project, jobs):
     assert json.loads(onward("--json")) == []
 
 
+def test_a_schedule_that_has_changed_is_not_deleted(project, jobs, onward):
+    (seen,) = onward("schedules", "--json").json
+    jobs.app.schedules.put(seen["name"], jobs.report.bind(), cron("0 3 * * *"))
+    delete = ("schedules", "delete", seen["name"], "--if-version")
+    assert onward(*delete, seen["version"]).refused("it has another definition")
+    assert onward(*delete, jobs.app.schedules.get(seen["name"]).version).out == "Deleted [b]nightly\n"
+    assert jobs.app.schedules.list() == []
+
+
 @only_sqlite
 def test_it_says_why_it_did_nothing(project, jobs):
     for words, why in [

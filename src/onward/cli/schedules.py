@@ -196,8 +196,9 @@ def backfill(
     return [job.id for job in jobs], f"Queued {format_count(len(jobs), 'run')} of {name}"
 
 
+@version_option
 @_schedule_action("delete")
-def delete(app: App, name: str, owner: str | None) -> tuple[object, str]:
+def delete(app: App, name: str, owner: str | None, version: str | None) -> tuple[object, str]:
     """Delete a schedule and its history. Its jobs stay."""
-    app.schedules.delete(name, app=owner)
+    SeenSchedule(app, name, owner, version).delete()
     return {"deleted": name}, f"Deleted {name}"
