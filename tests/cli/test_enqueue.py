@@ -47,6 +47,21 @@ def test_digits_stay_as_typed_for_text_and_decimals(project, onward):
     assert repr(without_the_code.result(0)) == repr(("90210", Decimal("12.50")))
 
 
+def test_a_timedelta_is_typed_like_any_other_duration(project, onward):
+    jobs = project.write("""
+        from datetime import timedelta
+
+        @app.task
+        def remind(waits: list[timedelta], last: timedelta, label: timedelta | str = ""):
+            return [wait.total_seconds() for wait in (*waits, last)], label
+    """)
+    project.drain()
+    job = jobs.app.job(onward("enqueue", "remind", '[90, "5m", "PT2H", "01:00:05"]', " 1H 30m", "5m").out)
+    project.drain()
+    assert job.result(0) == ([90, 300, 7200, 3605, 5400], "5m")
+    assert onward("enqueue", "remind", "[]", "soon").refused("last: Input should be a duration such as 90")
+
+
 def test_options_reach_the_job(project, onward):
     jobs = project.write(TASKS)
     command = ["enqueue", "--app", "jobs", "fail", "--json", "--key", "k", "--queue", "slow"]

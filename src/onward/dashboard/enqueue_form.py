@@ -16,7 +16,7 @@ _EXAMPLES = {
     "date": "2030-01-31",
     "datetime": "2030-01-31T09:00Z",
     "time": "09:00",
-    "timedelta": "seconds",
+    "timedelta": "1h30m",
     "list": "[1, 2]",
     "tuple": "[1, 2]",
     "dict": '{"key": "value"}',

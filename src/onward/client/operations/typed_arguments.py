@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from onward.app import App
 
 _EXAMPLES = {"date": "2030-01-31", "datetime": "2030-01-31T09:00Z", "time": "09:00"}
+_NOT_A_DURATION = "Input should be a duration such as 90, 30s, 1h30m or 2d, of at most 1,000 years"
 _CONTAINERS = ("list", "tuple", "dict", "record")
 
 
@@ -148,9 +149,9 @@ def _fit(shape: Shape, value: Any, where: str) -> Any:
 
 
 def _fit_union(members: list[Shape], value: Any, where: str) -> Any:
-    # Digits are a number if the union takes one.
-    refusals = []
-    for member in sorted(members, key=lambda member: member["type"] in ("str", "Decimal")):
+    # Digits are a number if the union takes one, and text stays text if it takes that.
+    refusals, is_text = [], isinstance(value, str)
+    for member in sorted(members, key=lambda member: (member["type"] in ("str", "Decimal")) != is_text):
         try:
             return _fit(member, value, where)
         except WrongArgument as refusal:
@@ -187,6 +188,9 @@ def _fit_scalar(shape: Shape, value: Any, where: str) -> Any:
     if isinstance(value, Number) and kind in ("str", "bytes", "Decimal"):
         value = value.digits
     value = plain(value)
+    if kind == "timedelta" and isinstance(value, str):
+        with suppress(ValueError):  # pydantic reads the other forms, such as ISO 8601
+            value = parse.parse_duration(value)
     # pydantic would take `true` for 1, and a number for a time since 1970.
     if isinstance(value, bool) and kind != "bool":
         raise WrongArgument(f"{where}: Input should be a valid {kind}, not true or false")
@@ -197,7 +201,9 @@ def _fit_scalar(shape: Shape, value: Any, where: str) -> Any:
     try:
         _adapter(cls, tuple(shape.get("bounds", {}).items())).validate_python(value)
     except pydantic.ValidationError as error:
-        raise WrongArgument(f"{where}: {error.errors()[0]['msg']}") from None
+        first = error.errors()[0]
+        message = _NOT_A_DURATION if first["type"] == "time_delta_parsing" else first["msg"]
+        raise WrongArgument(f"{where}: {message}") from None
     return value
 
 
