@@ -177,6 +177,52 @@ def test_what_is_called_decides_whether_it_is_async(app, box):
         assert (number, task.spec.is_async, task.enqueue(4).result()) == (number, is_async, 8)
 
 
+class LikeWrapt:
+    """Has the attributes of wrapt's `FunctionWrapper`, whose own `__call__` shows nothing of the wrapper."""
+
+    def __init__(self, wrapped, wrapper):
+        self.__wrapped__, self._self_wrapper = wrapped, wrapper
+
+    def __call__(self, *args, **kwargs):
+        return self._self_wrapper(self.__wrapped__, None, args, kwargs)
+
+
+def test_a_wrapt_decorator_may_supply_an_argument(app, box):
+    def supplying(wrapped, instance, args, kwargs):
+        return wrapped(*args, session="db", **kwargs)
+
+    class Supplier:
+        def __call__(self, fn, _, a, k):
+            return fn("db", *a, **k)
+
+    cases = [(session_last, supplying), (session_first, Supplier()), (session_first, Supplier().__call__)]
+    for number, case in enumerate(cases):
+        task = app.task(LikeWrapt(*case), name=f"t{number}", redact=["order"])
+        job = task.enqueue(DAY)
+        assert (job.result(), job.info().args) == (["db", DAY], ("[redacted]",))
+        with pytest.raises(TypeError):
+            task.enqueue(1, 2)
+
+
+def test_a_wrapt_decorator_decides_whether_it_is_async(app, box):
+    async def double(n):
+        return 2 * n
+
+    def passing(wrapped, instance, args, kwargs):
+        return wrapped(*args, **kwargs)
+
+    def running(wrapped, instance, args, kwargs):
+        return asyncio.run(wrapped(*args, **kwargs))
+
+    async def in_thread(wrapped, instance, args, kwargs):
+        return await asyncio.to_thread(wrapped, *args, **kwargs)
+
+    cases = [(double, passing, True), (double, running, False), (lambda n: 2 * n, in_thread, True)]
+    for number, (fn, wrapper, is_async) in enumerate(cases):
+        task = app.task(LikeWrapt(fn, wrapper), name=f"t{number}", retry=None)
+        assert (number, task.spec.is_async, task.enqueue(4).result()) == (number, is_async, 8)
+
+
 def test_listeners_and_retry_policies_may_be_decorated_too(app, box):
     heard = []
     app.on("failed")(by_position(lambda session: heard.append(session)))

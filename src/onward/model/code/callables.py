@@ -13,10 +13,11 @@ from inspect import Parameter, Signature
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from onward.model.code.forwarding import Forwarding, WrapperSource, read_wrapper
+from onward.model.code.forwarding import Forwarding, WrapperSource, read_wrapper, read_wrapt_wrapper
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
 
 class CallableInfo(NamedTuple):
@@ -36,6 +37,8 @@ class CallableInfo(NamedTuple):
 
 def describe(fn: Callable[..., Any]) -> CallableInfo:
     """Describes a function, method, partial or callable object. Raises `ValueError` for some built-ins."""
+    if _wrapt_wrapper(fn) is not None:  # it passes for what it wraps, even to `isinstance`
+        return _describe_wrapper(fn, fn.__wrapped__)  # type: ignore[attr-defined]
     if isinstance(fn, MethodType):
         return _with_arguments(describe(fn.__func__), lambda stub: MethodType(stub, fn.__self__))
     if isinstance(fn, partial):
@@ -49,6 +52,12 @@ def describe(fn: Callable[..., Any]) -> CallableInfo:
             return described._replace(is_async=described.is_async or _is_async(fn))
     signature, is_async = _own_signature(fn), _is_async(fn)
     return CallableInfo(signature, signature, is_async, is_async, [getattr(fn, "__globals__", {})])
+
+
+def _wrapt_wrapper(fn: Callable[..., Any]) -> Callable[..., Any] | None:
+    """Returns the function that a decorator made with the wrapt library calls in place of `fn`, or None."""
+    is_proxy = type(fn) not in (FunctionType, MethodType) and hasattr(fn, "__wrapped__")
+    return getattr(fn, "_self_wrapper", None) if is_proxy else None
 
 
 def _is_async(fn: Callable[..., Any]) -> bool:
@@ -82,19 +91,23 @@ def _with_arguments(info: CallableInfo, supply: Callable[[Any], Callable[..., An
 
 def _describe_wrapper(wrapper: Callable[..., Any], wrapped: Callable[..., Any]) -> CallableInfo:
     inner = describe(wrapped)
-    if not isinstance(type(wrapper).__call__, FunctionType) and type(wrapper) is not FunctionType:
+    if (through_wrapt := _wrapt_wrapper(wrapper)) is not None:
+        source, own = read_wrapt_wrapper(through_wrapt), _ANY_ARGUMENTS
+    elif isinstance(type(wrapper).__call__, FunctionType) or type(wrapper) is FunctionType:
+        source, own = read_wrapper(wrapper, wrapped), _code_signature(wrapper)
+    else:
         return inner  # written in C, as `functools.cache` is, and taken to pass everything on
-    source = read_wrapper(wrapper, wrapped)
     # `wraps` copies `__signature__` too, and a copy says nothing of the wrapper.
     declared = getattr(wrapper, "__signature__", None)
     if declared is not None and declared is not getattr(wrapped, "__signature__", None):
         signature = accepted = _own_signature(wrapper)
     else:
-        own, seen = _code_signature(wrapper), source.forwarding if source else None
+        seen = source.forwarding if source else None
         forwarding = seen or _likely_forwarding(own, inner.signature)
         own = _annotated(own, inner.signature, forwarding, source)
         signature, accepted = _combine(own, inner, forwarding, is_certain=seen is not None)
-    is_async = _is_async(wrapper) or (inner.is_async and (source is None or source.returns_call))
+    passes_coroutine_on = inner.is_async and (source is None or source.returns_call)
+    is_async = _is_async(through_wrapt or wrapper) or passes_coroutine_on
     namespaces = [*inner.namespaces, *([source.namespace] if source else [])]
     return CallableInfo(signature, accepted, is_async, inner.wraps_async or is_async, namespaces)
 

@@ -32,7 +32,27 @@ def read_wrapper(wrapper: Callable[..., Any], wrapped: object) -> WrapperSource 
     function = wrapper if isinstance(wrapper, FunctionType) else type(wrapper).__call__
     if not isinstance(function, FunctionType) or (node := _parse(function.__code__)) is None:
         return None
-    names = _names_of(wrapped, wrapper, function)
+    args, kwargs = (part.arg if part else None for part in (node.args.vararg, node.args.kwarg))
+    return _read(function, node, _names_of(wrapped, wrapper, function), args, kwargs)
+
+
+def read_wrapt_wrapper(wrapper: Callable[..., Any]) -> WrapperSource | None:
+    """Reads a wrapper for the wrapt library, which takes `(wrapped, instance, args, kwargs)`."""
+    function = getattr(wrapper, "__func__", wrapper)
+    if not isinstance(function, FunctionType):
+        function = type(wrapper).__call__
+    if not isinstance(function, FunctionType) or (node := _parse(function.__code__)) is None:
+        return None
+    match [part.arg for part in (*node.args.posonlyargs, *node.args.args)]:
+        case [*_, wrapped, _, args, kwargs]:
+            return _read(function, node, {wrapped}, args, kwargs)._replace(annotations={})
+    return None
+
+
+def _read(
+    function: FunctionType, node: FunctionNode, names: set[str], args: str | None, kwargs: str | None
+) -> WrapperSource:
+    """Reads a wrapper that knows the wrapped function by `names`, and its arguments as `args`, `kwargs`."""
     uses = [part for part in ast.walk(node) if _dotted_name(part) in names]
     calls = [part for part in ast.walk(node) if isinstance(part, ast.Call) and part.func in uses]
     # Reading an attribute such as `fn.__name__` is harmless. Any other use may lead to a call out of sight.
@@ -40,7 +60,7 @@ def read_wrapper(wrapper: Callable[..., Any], wrapped: object) -> WrapperSource 
     sees_all_calls = bool(calls) and len(uses) == len(calls) + len(read)
     parameters = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
     return WrapperSource(
-        _forwarding(node, calls) if sees_all_calls else None,
+        _forwarding(node, calls, args, kwargs) if sees_all_calls else None,
         _returns_coroutine_of_its_own(node) or (bool(calls) and _returns_all(node, calls)),
         {part.arg: ast.unparse(part.annotation) for part in parameters if part.annotation is not None},
         function.__globals__,
@@ -81,8 +101,9 @@ def _dotted_name(node: ast.AST | None) -> str | None:
     return None
 
 
-def _forwarding(node: FunctionNode, calls: list[ast.Call]) -> Forwarding | None:
-    args, kwargs = (part.arg if part else None for part in (node.args.vararg, node.args.kwarg))
+def _forwarding(
+    node: FunctionNode, calls: list[ast.Call], args: str | None, kwargs: str | None
+) -> Forwarding | None:
     variables = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
     rebinds_args = any(part.id == args and not isinstance(part.ctx, ast.Load) for part in variables)
     may_change_kwargs = sum(part.id == kwargs for part in variables) > len(calls)
