@@ -2,10 +2,11 @@ import json
 import time
 import uuid
 from collections import ChainMap, Counter, OrderedDict, UserDict, defaultdict, deque
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from fractions import Fraction
 from types import MappingProxyType
+from zoneinfo import ZoneInfo
 
 import numpy
 import pytest
@@ -166,3 +167,29 @@ def test_a_step_gives_the_same_plain_value_on_each_run(tmp_path):
     with Sandbox(app):
         assert report.enqueue().result() == "<p>"
     assert seen == ["[3, Counter({'a': 1})]"] * 2
+
+
+class Zone(ZoneInfo):
+    pass
+
+
+class Moment(datetime):
+    pass
+
+
+@pytest.mark.parametrize("cls", [datetime, Moment])
+@pytest.mark.parametrize(("hour", "fold"), [(12, 0), (2, 0), (2, 1)])  # 02:30 comes twice that day
+def test_a_subclass_of_zoneinfo_comes_back_as_the_same_zone(cls, hour, fold):
+    value = cls(2030, 10, 27, hour, 30, tzinfo=Zone("Europe/Berlin"), fold=fold)
+    plain = decode(encode(value, "result"))
+    assert (type(plain), plain.tzinfo) == (datetime, ZoneInfo("Europe/Berlin"))
+    assert plain.isoformat() == value.isoformat()
+
+
+def test_a_datetime_that_writes_itself_without_its_offset_is_refused():
+    class Local(datetime):
+        def isoformat(self):
+            return f"{self:%Y-%m-%dT%H:%M}"
+
+    with pytest.raises(UnstorableValue, match="other content"):
+        encode(Local(2030, 1, 1, tzinfo=UTC), "result")

@@ -42,7 +42,7 @@ def _write_time(value: datetime | time) -> JsonObject:
     zone = value.tzinfo
     if zone is None:
         return node
-    if type(zone) is getattr(sys.modules.get("zoneinfo"), "ZoneInfo", None):
+    if isinstance(zone, getattr(sys.modules.get("zoneinfo"), "ZoneInfo", ())):  # pendulum has a subclass
         return node | {"zone": _zone_key(value)}
     offset = zone.utcoffset(None)
     if offset is None or offset != value.utcoffset() or offset.microseconds:
@@ -57,7 +57,8 @@ def _write_time(value: datetime | time) -> JsonObject:
 def _zone_key(value: Any) -> str:
     key: str = value.tzinfo.key or ""
     zone = _zone(key)
-    if zone is None or value.replace(tzinfo=zone) != value:
+    # The offsets are compared, because a time in a repeated hour equals none with another zone object.
+    if zone is None or value.replace(tzinfo=zone).utcoffset() != value.utcoffset():
         raise CannotStore("its time zone cannot be found again by name; make it with ZoneInfo('Area/City')")
     return key
 

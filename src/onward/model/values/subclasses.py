@@ -9,6 +9,7 @@ import sys
 from collections import ChainMap, UserDict, UserList, UserString, defaultdict
 from collections.abc import Callable, ItemsView, KeysView, ValuesView
 from contextlib import suppress
+from datetime import datetime
 from types import MappingProxyType, MemberDescriptorType
 from typing import Any
 
@@ -148,6 +149,10 @@ def _reads_the_same(value: Any, plain: Any) -> bool:
             return all(value[key] is item for key, item in plain.items())
         if isinstance(plain, str):
             return str.__str__(str(value)) == plain
+        # In a repeated hour, `==` is false between two zone objects even if they are the same zone.
+        if isinstance(plain, datetime) and value.tzinfo is not plain.tzinfo:
+            is_same_on_the_clock = value.replace(tzinfo=None) == plain.replace(tzinfo=None)
+            return bool(is_same_on_the_clock and value.utcoffset() == plain.utcoffset())
         return type(plain) in _COPIERS or bool(value == plain)
     return False
 
