@@ -178,6 +178,8 @@ def checked_defaults(given: TaskOptions | None) -> TaskOptions:
     job_options.checked_priority(defaults.get("priority", 0))
     job_options.retry_policy(defaults.get("retry"))
     job_options.timeout_seconds(defaults.get("timeout"))
+    if (tenant := defaults.get("tenant")) is not None:
+        names.checked(tenant, "the default tenant, the name of an argument,")
     if "redact" in defaults:
         defaults["redact"] = job_options.checked_names(defaults["redact"], "an argument's name")
     return defaults

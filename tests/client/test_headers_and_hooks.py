@@ -287,6 +287,7 @@ def test_defaults_give_way_to_a_tasks_own_options(tmp_path):
         ({"name": "x"}, "no two tasks"),
         ({"retry": 3}, "policy"),
         ([], "a dict"),
+        ({"tenant": 7}, "default tenant"),
     ],
 )
 def test_bad_defaults_are_refused_with_the_app(defaults, words):
