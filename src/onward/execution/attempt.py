@@ -27,6 +27,7 @@ from onward.model import breakers, passed_secrets, redaction
 from onward.model.claims import AttemptResult
 from onward.model.errors import StepMisuse, UnreadableValue, UnstorableValue, Veto
 from onward.model.failure import describe_error, printable, redact
+from onward.model.records import RecordKind
 from onward.model.retry import members
 from onward.model.states import Cause
 from onward.model.task_spec import load_options
@@ -200,6 +201,8 @@ class Attempt(AttemptState):
                     self._record_stored_defaults(result)
                 return result
         self._record_stored_defaults()
+        if self.stop_reason is not None and self.stop_reason.cause is Cause.RESTARTED:
+            self.stop_reason = self._instead_of_restart(error) or self.stop_reason
         vetoed = isinstance(error, Veto) and not self._called
         stop_reason = self.stop_reason or StopReason(Cause.VETOED if vetoed else Cause.RAISED, error)
         attempt_result = self._result_for(stop_reason)
@@ -207,6 +210,21 @@ class Attempt(AttemptState):
             error, stop_reason.error, *(self.replay.errors() if "replay" in self.__dict__ else ())
         )
         return attempt_result
+
+    def _instead_of_restart(self, error: BaseException | None) -> StopReason | None:
+        """How the attempt ends if a step beside its restart has failed. The restart would drop that step.
+
+        `error` is what the task's function raised. The rerun tries the step again, and then restarts.
+        """
+        replay = self.replay
+        if error is not None and replay.is_unlogged(error):
+            if isinstance(error, BaseExceptionGroup):
+                error = error.split(Exception)[0]  # without what stopped the other branches
+            return StopReason(Cause.RAISED, error)
+        if next_tries := [key for key in replay.awaited if key[0] == RecordKind.RETRY]:
+            replay.awaited, replay.join_sets = dict.fromkeys(next_tries), []
+            return StopReason(Cause.SUSPENDED)
+        return None
 
     def _record_stored_defaults(self, result: str = "") -> None:
         """Looks for redacted defaults in the result, and in steps that were written past the host."""

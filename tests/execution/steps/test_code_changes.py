@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from onward import Abort, Context, JobFailed, JobInDoubt, KeyConflict
+from onward import Abort, Context, JobFailed, JobInDoubt, KeyConflict, Retry
 from onward.store.engine import prune, restarts
 from onward.testing import Sandbox
 from tests.support import servers
@@ -303,3 +303,71 @@ def test_a_late_restart_costs_what_an_early_one_did(app, box, monkeypatch):
     job = loop.enqueue(0)
     costs = [cost() for _ in range(12)]
     assert costs[5] == costs[11]
+
+
+async def by_gather(*branches):
+    await asyncio.gather(*branches)
+
+
+async def by_task_group(*branches):
+    async with asyncio.TaskGroup() as group:
+        for branch in branches:
+            group.create_task(branch)
+
+
+@pytest.mark.parametrize("together", [by_gather, by_task_group])
+@pytest.mark.parametrize(
+    ("error", "step_retry", "outcomes"),
+    [
+        (ConnectionError, None, ["failed", "restarted", "succeeded"]),
+        (ConnectionError, Retry.fixed(5), ["suspended", "restarted", "succeeded"]),
+        (Abort, None, ["failed"]),
+    ],
+)
+def test_a_restart_does_not_drop_a_step_that_fails_beside_it(
+    app, box, log, together, error, step_retry, outcomes
+):
+    @app.task
+    async def subscribe(ctx: Context, year):
+        billing, restarting = asyncio.Event(), asyncio.Event()
+
+        async def bill():
+            billing.set()
+            await restarting.wait()
+            if ctx.attempt == 1:
+                raise error("the bank is down")
+            log.append("billed")
+
+        async def renew():
+            await billing.wait()
+            restarting.set()
+            await ctx.arestart(year + 1)
+
+        if year == 1:
+            await together(ctx.astep("bill", bill, retry=step_retry), renew(), ctx.areceive("never"))
+
+    job = subscribe.enqueue(1)
+    box.run()
+    assert [attempt.outcome for attempt in job.info().attempts] == outcomes
+    assert log == ([] if error is Abort else ["billed"])
+
+
+def test_a_restart_goes_ahead_if_the_task_catches_the_error_of_a_step_beside_it(app, box):
+    @app.task(retry=None)
+    async def subscribe(ctx: Context, year):
+        billing = asyncio.Event()
+
+        async def bill():
+            billing.set()
+            await asyncio.sleep(0.01)
+            raise PermissionError("declined")
+
+        async def renew():
+            await billing.wait()
+            await ctx.arestart(year + 1)
+
+        if year == 1:
+            await asyncio.gather(ctx.astep("bill", bill), renew(), return_exceptions=True)
+        return year
+
+    assert subscribe.enqueue(1).result() == 2

@@ -67,6 +67,7 @@ class Replay:
         self.safe_errors: list[BaseException] = []  # errors of steps that prove that they had no effect
         self.spent_errors: list[BaseException] = []  # errors that a step's own retry policy has given up on
         self.retried_errors: list[BaseException] = []  # those after which it has planned another try
+        self.unlogged_errors: list[BaseException] = []  # those that calls raised while the attempt was ending
         self.spawn_count = 0  # how many children this attempt has enqueued
         self.pending_spawns: PendingSpawns | None = None
         self._stream: StreamWriter | None = None
@@ -204,12 +205,16 @@ class Replay:
 
     def errors(self) -> list[BaseException]:
         """Every error that a step or wait has raised in this attempt."""
-        return [*self.log.errors, *self.safe_errors, *self.spent_errors, *self.retried_errors]
+        by_policies = *self.spent_errors, *self.retried_errors
+        return [*self.log.errors, *self.unlogged_errors, *self.safe_errors, *by_policies]
 
     def is_spent(self, error: BaseException) -> bool:
         """Whether `error` is one that a step's own retry policy has given up on, or was raised from one."""
-        causes = _error_chain(error, with_context=False)
-        return any(id(member) in causes for spent in self.spent_errors for member in members(spent))
+        return _comes_from(error, self.spent_errors)
+
+    def is_unlogged(self, error: BaseException) -> bool:
+        """Whether `error` is one that a call raised while the attempt was ending, or was raised from one."""
+        return _comes_from(error, self.unlogged_errors)
 
     def proves_harmless(self, error: BaseException) -> bool:
         """Whether the attempt had no effect: no step completed, and its step declared `error` safe."""
@@ -278,6 +283,11 @@ def drop_tracebacks(*errors: BaseException | None) -> None:
     for last in errors:
         for error in _error_chain(last, with_context=True).values():
             BaseException.with_traceback(error, None)
+
+
+def _comes_from(error: BaseException, sources: Iterable[BaseException]) -> bool:
+    causes = _error_chain(error, with_context=False)
+    return any(id(member) in causes for source in sources for member in members(source))
 
 
 def _error_chain(last: BaseException | None, with_context: bool) -> dict[int, BaseException]:

@@ -220,6 +220,8 @@ class CallRunner(StepBase):
             if call.outcome != CallOutcome.ERROR:
                 call.outcome, call.error, call.is_repeat = CallOutcome.ERROR, encode_error(error), False
             self._replay.log.note_failure(call, error)
+        else:
+            self._replay.unlogged_errors.append(error)
         self._end(call)
         raise error
 
