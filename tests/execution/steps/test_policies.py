@@ -8,6 +8,7 @@ import pytest
 
 from onward import Context, JobFailed, JobInDoubt, Retry
 from onward.testing import Sandbox
+from tests.support.waiting import wait_until
 
 
 def test_a_step_is_retried_while_the_job_is_suspended_and_then_raises_in_the_task(app, box, log):
@@ -144,3 +145,59 @@ def test_a_timeout_stops_c_code_threads_and_subprocesses_before_the_task_goes_on
     for job in (jobs.blocking.enqueue(), jobs.awaiting.enqueue(False)):
         assert job.result(60) in ([False], [])  # on a busy machine it may not have got that far
         assert job.info().attempts[0].outcome == "timed_out"
+
+
+@pytest.mark.parametrize("shape", ["threads", "nested", "retried", "blocked_loop"])
+def test_steps_that_time_out_side_by_side_each_raise_their_error(project, shape):
+    jobs = project.write("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def hang(ctx):
+            while not ctx.cancelled:  # which saves waiting for the runner to be killed
+                time.sleep(0.01)
+            raise SystemExit
+
+        def ask(ctx, shape, name):
+            options = {"timeout": {"a": 0.2, "b": 0.5}[name]}
+            if shape == "retried":
+                options["retry"] = Retry.fixed(0, retries=1)
+            call = lambda: ctx.step(name, lambda: hang(ctx), **options)
+            try:
+                return ctx.step(f"outer {name}", call) if shape == "nested" else call()
+            except TimeoutError:
+                return "late"
+
+        @app.task(retry=None)
+        def threads(ctx: Context, shape):
+            with ThreadPoolExecutor() as pool:
+                return list(pool.map(lambda name: ask(ctx, shape, name), "ab"))
+
+        @app.task(retry=None)
+        async def blocked_loop(ctx: Context):
+            calls = [ctx.astep(name, lambda: hang(ctx), timeout=0.1) for name in "ab"]
+            errors = await asyncio.gather(*calls, return_exceptions=True)
+            return ["late" for error in errors if isinstance(error, TimeoutError)]
+    """)
+    job = jobs.blocked_loop.enqueue() if shape == "blocked_loop" else jobs.threads.enqueue(shape)
+    project.worker("--processes", "1")
+    wait_until(lambda: (status := job.status()).state.finished or status.attempt > 12, timeout=90)
+    assert job.result(0) == ["late", "late"]
+
+
+def test_a_try_that_gives_up_at_its_timeout_counts_once(project):
+    jobs = project.write("""
+        @app.task(retry=None)
+        def patient(ctx: Context):
+            def hang():
+                note("try")
+                while not ctx.cancelled:
+                    time.sleep(0.01)
+                raise InterruptedError
+
+            ctx.step("slow", hang, timeout=0.3, retry=Retry.fixed(0, retries=1))
+    """)
+    job = jobs.patient.enqueue()
+    project.worker("--processes", "1")
+    with pytest.raises(JobFailed, match="TimeoutError"):
+        job.result(60)
+    assert [attempt.outcome for attempt in job.info().attempts].count("timed_out") == 2

@@ -68,6 +68,7 @@ class Replay:
         self.spent_errors: list[BaseException] = []  # errors that a step's own retry policy has given up on
         self.retried_errors: list[BaseException] = []  # those after which it has planned another try
         self.unlogged_errors: list[BaseException] = []  # those that calls raised while the attempt was ending
+        self.has_taken_timeout = False  # a step has raised the timeout at which an attempt was stopped
         self.spawn_count = 0  # how many children this attempt has enqueued
         self.pending_spawns: PendingSpawns | None = None
         self._stream: StreamWriter | None = None

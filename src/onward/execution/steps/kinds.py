@@ -94,12 +94,14 @@ class Steps(StepPolicies, Children, Messages, CodeChanges):
         options = _StepOptions(name, fn, check, once, _error_classes(safe), undo, policy, span)
         name, run = self._recorded_name(_STEP, name, aliases), partial(self._try_step, options)
         style = "once" if once else "checked" if check else "plain"
-        if policy is None:
-            return await self._call(_STEP, name, style, run)
+        if policy is not None:
+            run = partial(self._with_retries, policy, run)
         try:
-            return await self._call(_STEP, name, style, partial(self._with_retries, policy, run))
-        except Exception as error:
-            self._replay.spent_errors.append(error)
+            return await self._call(_STEP, name, style, run)
+        except BaseException as error:
+            if policy is not None and isinstance(error, Exception):
+                self._replay.spent_errors.append(error)
+            self._store_timeout_error()
             raise
 
     async def _try_step(self, options: _StepOptions, call: RecordedCall, known: Record | None) -> Record:
@@ -122,7 +124,7 @@ class Steps(StepPolicies, Children, Messages, CodeChanges):
                 raise
             if found is not _NOT_YET:
                 return await self._store_result(call, found, undo_records)
-            timed_out = await self._take_earlier_timeout(step)
+            timed_out = self._take_earlier_timeout(step)
             # An earlier run began this step. UNPROVEN means that a "no" from its check cannot be trusted.
             if known is not None and (known.status == RecordStatus.UNPROVEN or not (check or timed_out)):
                 await self._stop_in_doubt(step, None)

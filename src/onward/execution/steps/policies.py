@@ -32,6 +32,8 @@ _RETRY = RecordKind.RETRY.value
 class StepPolicies(Waits):
     """Tries a step again after its errors, and stops it at its timeout."""
 
+    _taken_timeout: Record | None = None  # of an earlier attempt, which this call raises, until it is erased
+
     def _checked_policies(
         self, retry: Retry | None, timeout: Duration | None
     ) -> tuple[Retry | None, float | None]:
@@ -59,7 +61,8 @@ class StepPolicies(Waits):
         try:
             done = await try_once(call, known)
         except Exception as error:
-            if any(isinstance(member, StepMisuse) for member in members(error)):
+            # A try that gives up because the attempt is being stopped has not failed by itself.
+            if self._attempt.stop_asked or any(isinstance(member, StepMisuse) for member in members(error)):
                 raise
             if not self._is_failed_probe(error):
                 failures += 1
@@ -76,7 +79,8 @@ class StepPolicies(Waits):
             self._replay.retried_errors.append(error)
             if self._replay.log.failures_in(call.id):
                 self._replay.end_with(error, call.id)  # the steps that failed inside it run again with it
-            self._replay.post([record._replace(status=RecordStatus.WAITING.value, value=repr(delay))])
+            waiting = record._replace(status=RecordStatus.WAITING.value, value=repr(delay))
+            self._post_with_timeout_erased([waiting])
         else:
             if key in self._replay.records:
                 self._replay.post([Record(*key, RecordStatus.ERASED.value)])
@@ -112,12 +116,29 @@ class StepPolicies(Waits):
             message = ""
         return storable_text(f"{type(error).__name__}: {message}".removesuffix(": "), MAX_ERROR_BYTES)
 
-    async def _take_earlier_timeout(self, step: Record) -> TimeoutError | None:
-        """The error to raise in place of running the step, if the last attempt was stopped at its timeout."""
+    def _take_earlier_timeout(self, step: Record) -> TimeoutError | None:
+        """The error to raise in place of running the step, if an attempt was stopped at its timeout."""
         if (record := self._replay.records.get((RecordKind.STEP_TIMEOUT, step.name))) is None:
             return None
-        await self._erase([record])
+        self._taken_timeout, self._replay.has_taken_timeout = record, True
         return TimeoutError(record.value)
+
+    def _post_with_timeout_erased(self, records: list[Record]) -> None:
+        """Writes these records and the call log, and with them erases the timeout that this step took."""
+        if (taken := self._taken_timeout) is not None:
+            records = [*records, Record(taken.kind, taken.name, RecordStatus.ERASED.value)]
+        self._taken_timeout = None
+        self._replay.post(records)
+
+    def _store_timeout_error(self) -> None:
+        """Replaces the record of a timeout with the error that a step, or a step around it, has raised.
+
+        One of the two must be stored at all times. Otherwise the timeout of a concurrent step would make this
+        one run again, and the two would take turns at stopping the job for ever.
+        """
+        attempt = self._attempt
+        if self._replay.has_taken_timeout and not attempt.stop_asked and attempt.timed_out_step is None:
+            self._post_with_timeout_erased([])
 
     async def _invoke_with_timeout(self, step: Record, fn: Callable[[], Any], timeout: float) -> Any:
         """Calls the step's function.
