@@ -73,8 +73,7 @@ class Context:
     @property
     def cancelled(self) -> bool:
         """Whether this attempt was asked to stop. A task that reads this gets a second to stop by itself."""
-        self._attempt.cooperates = True
-        return self._attempt.stop_asked
+        return self._attempt.read_cancelled()
 
     @property
     def labels(self) -> tuple[str, ...]:

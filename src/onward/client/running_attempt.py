@@ -107,7 +107,9 @@ class RunningAttempt(Protocol):
     options: JobOptions
     started: float  # by the monotonic clock
     stop_asked: bool  # it is to stop, as on a timeout or a cancellation
-    cooperates: bool  # the task has read `ctx.cancelled`, so it gets time to stop by itself
+
+    def read_cancelled(self) -> bool:
+        """`stop_asked`, for the task, which from here on gets time to stop by itself."""
 
     @property
     def replay_data(self) -> ReplayData:

@@ -150,6 +150,19 @@ class AttemptState(ABC):
         self.stop_reason = StopReason(None)
         self.stop_asked = True
 
+    def read_cancelled(self) -> bool:
+        """`stop_asked`, for the task, which from here on gets time to stop by itself.
+
+        The steps that learn of a stop may return with their work half done, so they are noted. Code outside
+        any step may be a thread that a step has started, or may pass the news on, so there it is all of them.
+        """
+        self.cooperates = True
+        if not self.stop_asked:
+            return False
+        if "replay" in self.__dict__:
+            self.replay.steps_told_to_stop.update(enclosing_steps.get() or self.replay.running.copy())
+        return True
+
     def may_start_effect(self) -> bool:
         """Whether it is certain that no other worker has taken the job, and the attempt is not to stop."""
         # In this order, because a supervisor stops the jobs that it has lost before it renews the lease.

@@ -316,3 +316,31 @@ def test_a_transaction_that_outlasts_the_lease_costs_no_worker_its_jobs(project)
         job.result(30)
         assert [attempt.outcome for attempt in job.info().attempts] == ["succeeded"]
     assert project.notes("ran") == ["slow", "bystander"]
+
+
+@pytest.mark.parametrize("kind", ["step", "transaction", "thread", "unaware"])
+def test_a_step_that_returns_early_for_a_shutdown_runs_again(project, kind):
+    jobs = project.write("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        @app.task
+        def load(ctx: Context, kind):
+            def work(*_):
+                if ctx.cancelled or not first_time("working"):
+                    return "all rows"
+                note("began")
+                while not (ctx._attempt.stop_asked if kind == "unaware" else ctx.cancelled):
+                    time.sleep(0.01)
+                return "first try"
+
+            if kind == "thread":
+                return ctx.step("rows", lambda: ThreadPoolExecutor().submit(work).result())
+            return (ctx.transaction if kind == "transaction" else ctx.step)("rows", work)
+    """)
+    job = jobs.load.enqueue(kind)
+    worker = project.worker("--grace", "0")
+    project.wait_for("began")
+    worker.stop()
+    project.drain()
+    # A step that happens to finish while the job is stopped keeps its result.
+    assert job.result(0) == ("first try" if kind == "unaware" else "all rows")

@@ -59,6 +59,7 @@ class Replay:
         self.running: set[RecordKey] = set()  # the steps and waits that are doing their work now
         self.busy_calls: set[object] = set()  # one token for each open `busy` block
         self.stopped_steps: set[RecordKey] = set()  # running steps that `AttemptStopped` is unwinding
+        self.steps_told_to_stop: set[RecordKey] = set()  # running steps that found `ctx.cancelled` true
         self.awaited: dict[RecordKey, None] = {}  # the waits that are to wake the job if it is suspended
         self.join_sets: list[list[str]] = []  # see `steps/join_sets.py`
         self.jobs_enqueued_outside_steps: set[str] = (

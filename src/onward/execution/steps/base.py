@@ -108,6 +108,12 @@ class StepBase:
         if (step.kind, step.name) in self._replay.stopped_steps:
             self._attempt.raise_if_stopped()
 
+    def _raise_if_cut_short(self, step: Record) -> None:
+        """Stops if the step's function may have returned early because of a stop. That is not its result."""
+        self._raise_if_step_stopped(step)
+        if (step.kind, step.name) in self._replay.steps_told_to_stop:
+            self._attempt.raise_if_stopped()
+
     async def _prepare(self, records: list[Record]) -> None:
         """Stores what must be on disk before an effect, and makes sure that the effect may still start."""
         try:

@@ -147,7 +147,7 @@ class Steps(StepPolicies, Children, Messages, CodeChanges):
                 if once and self._attempt.stop_reason is None:
                     await self._handle_cancelled_once_step(call, check, cancellation)
                 raise
-            self._raise_if_step_stopped(step)
+            self._raise_if_cut_short(step)
             return await self._store_result(call, value)
 
     async def _require_stable_key(self, name: str) -> None:
@@ -279,7 +279,7 @@ class Steps(StepPolicies, Children, Messages, CodeChanges):
 
         def result_of(invoke: Callable[..., Any], connection: Any) -> str:
             value = invoke(fn, connection)
-            self._raise_if_step_stopped(step)
+            self._raise_if_cut_short(step)
             try:
                 return self._encode_result(step, value)
             except UnstorableValue as refusal:
