@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from functools import cached_property
 from typing import Any, TypeVar
@@ -222,7 +223,7 @@ class Attempt(AttemptState):
                 error = error.split(Exception)[0]  # without what stopped the other branches
             return StopReason(Cause.RAISED, error)
         if next_tries := [key for key in replay.awaited if key[0] == RecordKind.RETRY]:
-            replay.awaited, replay.join_sets = dict.fromkeys(next_tries), []
+            replay.awaited, replay.join_sets = Counter(next_tries), []
             return StopReason(Cause.SUSPENDED)
         return None
 

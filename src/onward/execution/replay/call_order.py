@@ -17,6 +17,7 @@ from typing import NamedTuple
 from onward.execution.mode import Mode
 from onward.execution.replay.call_log import CallLog
 from onward.execution.replay.calls import CallOutcome, RecordedCall
+from onward.execution.replay.wait_watch import WaitWatch
 from onward.model.records import Record, RecordKind
 
 # How long a rerun waits for an expected call, beyond the time that the first run took to make it.
@@ -79,6 +80,7 @@ class CallOrder:
         self.replaying: set[RecordedCall] = set()  # calls under way that only repeat what happened before
         self.asking: set[RecordedCall] = set()  # waits whose answer is on its way from the database
         self.suspended: set[RecordedCall] = set()  # waits that have no answer yet
+        self.watch = WaitWatch()  # those of them that can end while the attempt goes on
 
     @property
     def has_queue(self) -> bool:
@@ -248,7 +250,8 @@ class CallOrder:
     def _is_ready(self, call: RecordedCall) -> bool:
         """Whether nothing that must come before this call's outcome is still to happen."""
         # Waits that ended while the job was suspended go by when they ended, so all answers must be in.
-        compares_waits = not call.end and call.answered_at < math.inf and bool(self.asking)
+        lacks_answers = bool(self.asking or self.watch.with_news)
+        compares_waits = not call.end and call.answered_at < math.inf and lacks_answers
         return not (self.is_behind(call) or call.awaits_cancellation or compares_waits)
 
     def _unblock(self, call: RecordedCall) -> bool:

@@ -1,6 +1,7 @@
 """What earlier attempts recorded, and what this one has done so far."""
 
 import json
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -60,7 +61,8 @@ class Replay:
         self.busy_calls: set[object] = set()  # one token for each open `busy` block
         self.stopped_steps: set[RecordKey] = set()  # running steps that `AttemptStopped` is unwinding
         self.steps_told_to_stop: set[RecordKey] = set()  # running steps that found `ctx.cancelled` true
-        self.awaited: dict[RecordKey, None] = {}  # the waits that are to wake the job if it is suspended
+        # The waits that are to wake the job if it is suspended. Several calls may join the same job.
+        self.awaited: Counter[RecordKey] = Counter()
         self.join_sets: list[list[str]] = []  # see `steps/join_sets.py`
         self.jobs_enqueued_outside_steps: set[str] = (
             set()

@@ -1,6 +1,6 @@
 """What all steps and waits share: looking up their record, storing records, and ending the attempt."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, NoReturn
@@ -183,15 +183,25 @@ class StepBase:
             error = error.with_traceback(traceback_here())
         await self._stop_when_idle(StopReason(Cause.RAISED, error, final))
 
-    async def _stop_when_idle(self, stop_reason: StopReason, branches: "Branches | None" = None) -> NoReturn:
+    async def _stop_when_idle(self, stop_reason: StopReason) -> NoReturn:
         """Ends the attempt once none of its other steps is running or about to start.
 
-        Raising at once would make a `TaskGroup` cancel the steps that run beside this one. A suspension
-        passes the `branches` of the code that waits, whose timeouts are to go on.
+        Raising at once would make a `TaskGroup` cancel the steps that run beside this one.
         """
-        if stop_reason.cause is not Cause.SUSPENDED:
-            self._attempt.set_stop_reason(stop_reason)
+        self._attempt.set_stop_reason(stop_reason)
+        await self._wait_until_idle()
+        self._stop(stop_reason)
+
+    async def _wait_until_idle(
+        self, branches: "Branches | None" = None, gives_up: Callable[[], Awaitable[bool]] | None = None
+    ) -> bool:
+        """Waits until no other step is running or about to start. False if `gives_up` said so before that.
+
+        A suspension passes the `branches` of the code that waits, whose timeouts are to go on.
+        """
         while not self._attempt.stop_asked and not self._mode.blocks_event_loop:
+            if gives_up is not None and await gives_up():
+                return False
             call_count, was_idle = self._replay.call_count, self._is_idle()
             await self._mode.let_others_run()
             if not self._is_idle():
@@ -200,6 +210,10 @@ class StepBase:
                 was_idle and call_count == self._replay.call_count and not await self._keep_timeouts(branches)
             ):
                 break
+        return True
+
+    def _stop(self, stop_reason: StopReason) -> NoReturn:
+        """Ends the attempt, with all its branches."""
         if self._replay.closed and stop_reason.cause is Cause.SUSPENDED:
             raise AttemptStopped  # the task has ended meanwhile, and its result or error stands
         if self._attempt.stop_reason is None and self._mode.is_async:
@@ -225,9 +239,9 @@ class StepBase:
 
     def _is_idle(self) -> bool:
         """Whether no step is running, but for those being stopped, and no call waits for its outcome."""
-        replay = self._replay
+        replay, order = self._replay, self._replay.order_in("")
         return replay.running <= replay.stopped_steps and not (
-            replay.busy_calls or replay.order_in("").has_queue
+            replay.busy_calls or order.has_queue or order.watch.with_news
         )
 
 

@@ -106,16 +106,16 @@ class Children(Waits):
         joined, wait = self._replay.joined_jobs, call.step._replace(status=RecordStatus.WAITING.value)
         if call.name == self._attempt.claim.id or (known is not None and known.status == RecordStatus.DONE):
             return await self._check_wait(None, call, known)
-        success = joined.take(call.name) or await self._look_up(call)
-        if success is None and call.name in joined.unfinished and await self._linger(call, wait, None):
-            success = await self._look_up(call)
-        if success is not None:
-            call.answered_at = success.ended_at
-            return self._record_on_delivery(call, call.step._replace(value=success.result))
-        if call.name not in joined.unfinished:
-            return await self._check_wait(None, call, known)
-        self._replay.post([wait])
-        return await self._suspend(call)
+        success, may_linger = joined.take(call.name) or await self._look_up(call), True
+        while success is None:
+            if call.name not in joined.unfinished:
+                return await self._check_wait(None, call, known)
+            if not (may_linger and await self._linger(call, wait, None)):
+                self._replay.post([wait])
+                await self._suspend_unless_news(call)
+            success, may_linger = await self._look_up(call), False
+        call.answered_at = success.ended_at
+        return self._record_on_delivery(call, call.step._replace(value=success.result))
 
     async def _look_up(self, call: RecordedCall) -> Success | None:
         """Has the job read afresh, by this call or by one beside it, and returns its result if it has one."""

@@ -24,7 +24,7 @@ async def fire_or_store(attempt: AttemptState, mode: Mode, branches: Branches) -
     order.name_timeouts()
     around = branches.timeouts_around(call.task for call in order.suspended if call.task is not None)
     if not (timeouts := [timer for timer in around if not timer.is_stored]):
-        replay.awaited.update(dict.fromkeys((RecordKind.TIMER.value, timer.name) for timer in around))
+        replay.awaited.update((RecordKind.TIMER.value, timer.name) for timer in around)
         return False
     with replay.busy():
         for timer in sorted(timeouts, key=lambda timer: timer.handle.when()):

@@ -101,7 +101,7 @@ class Messages(Waits):
                 raise answer.error
             if answer.winner is None:
                 if not (may_linger and await self._linger(call, wait, span)):
-                    await self._suspend(call)
+                    await self._suspend_unless_news(call)
                 may_linger = False
             elif answer.winner.kind != "message":
                 done = call.step._replace(value=answer.value, detail=json.dumps(answer.winner))

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from onward.client import current
 from onward.execution.interrupts import AttemptStopped, StopReason
 from onward.execution.replay.calls import RecordedCall, RecordKey
+from onward.execution.replay.wait_watch import WaitWatch
 from onward.execution.steps import direct_writes, lingering
 from onward.execution.steps.base import Aliases, checked_aliases
 from onward.execution.steps.pending_job import PendingJob
@@ -20,6 +21,7 @@ from onward.model.errors import StepMisuse
 from onward.model.messages import Sources
 from onward.model.records import Record, RecordKind, RecordStatus
 from onward.model.states import Cause
+from onward.store.db.transaction import Transaction
 from onward.store.workflows import waits
 from onward.store.workflows.waits import WaitResult
 
@@ -45,7 +47,8 @@ class Waits(CallRunner):
             return self._record_on_delivery(call, call.step._replace(value="null"))
         # It cannot be over yet, so there is nothing to ask, and its record can share a later commit.
         self._replay.post([call.step._replace(status=RecordStatus.WAITING.value, value=repr(duration))])
-        return await self._suspend(call)
+        await self._suspend_unless_news(call)
+        return await self._check_wait(duration, call, known)
 
     async def receive(self, name: str, timeout: Duration | None, aliases: Aliases = ()) -> Any:
         """Suspends the job until it has the signal `name`, or one of `aliases`, and returns its value."""
@@ -88,14 +91,16 @@ class Waits(CallRunner):
             self._replay.remember([wait if answer.value is None else done])  # even if the task cancels it
             return answer
 
-        for may_linger in (True, False):
+        may_linger = True
+        while True:
             with self._asking(call):
                 await self._prepare_direct_write(call, [])
                 answer = await self._mode.offload(ask)
-            if answer != WaitResult() or not (may_linger and await self._linger(call, wait, duration)):
+            if answer != WaitResult():
                 break
-        if answer == WaitResult():
-            await self._suspend(call)
+            if not (may_linger and await self._linger(call, wait, duration)):
+                await self._suspend_unless_news(call)
+            may_linger = False
         call.answered_at = answer.at
         if answer.error is not None:
             call.may_have_effect = False
@@ -132,7 +137,7 @@ class Waits(CallRunner):
         interval = FIRST_POLL_INTERVAL
 
         def has_news(_: object) -> bool:
-            return direct_writes.read(attempt, lambda tx: waits.has_news(tx, attempt.claim.id, wait))
+            return bool(direct_writes.read(attempt, lambda tx: waits.with_news(tx, attempt.claim.id, [wait])))
 
         with self._replay.busy():
             while (left := deadline - time.monotonic()) > 0 and not self._is_over():
@@ -147,21 +152,72 @@ class Waits(CallRunner):
 
         `key` names the wait's record, if that is not the call's own.
         """
-        order, key = self._replay.order_in(call.scope), key or call.key
-        self._replay.awaited[key] = None
+        with self._unanswered(call, key or call.key):
+            await self._catch_up(call)
+            await self._wait_until_idle(call.branches)
+            self._stop(StopReason(Cause.SUSPENDED))
+
+    async def _suspend_unless_news(self, call: RecordedCall) -> None:
+        """As `_suspend`, but returns if the wait may have ended while other branches kept the job running."""
+        if not self._mode.is_async:
+            await self._suspend(call)
+        with self._unanswered(call, call.key):
+            await self._catch_up(call)
+            with self._replay.order_in(call.scope).watch.watching(call):
+                if await self._wait_until_idle(call.branches, partial(self._has_news, call)):
+                    self._stop(StopReason(Cause.SUSPENDED))
+
+    @contextmanager
+    def _unanswered(self, call: RecordedCall, key: RecordKey) -> Iterator[None]:
+        """Marks a wait as one that is to wake the job, if the attempt ends during the block."""
+        order, awaited, is_stopped = self._replay.order_in(call.scope), self._replay.awaited, False
+        awaited[key] += 1
         self._replay.join_sets = []  # another thread may have found them just before this wait
         order.note_no_result(call)
         order.suspended.add(call)
         try:
-            # On a rerun, the job's other branches first replay all that happened during this wait before.
-            if order.is_behind(call):
-                await self._wait_in_queue(call)
-            if call.cancellation is not None:
-                raise call.cancellation
-            await self._stop_when_idle(StopReason(Cause.SUSPENDED), call.branches)
-        except BaseException as interruption:
-            if not isinstance(interruption, AttemptStopped) and self._attempt.stop_reason is None:
-                self._replay.awaited.pop(key, None)  # the task has cancelled this wait
+            yield
+        except AttemptStopped:
+            is_stopped = True
             raise
         finally:
             order.suspended.discard(call)
+            if not is_stopped and self._attempt.stop_reason is None:  # it has news, or the task cancelled it
+                awaited[key] -= 1
+                if not awaited[key]:
+                    del awaited[key]
+
+    async def _catch_up(self, call: RecordedCall) -> None:
+        """On a rerun, lets the job's other branches replay all that happened during this wait before."""
+        if self._replay.order_in(call.scope).is_behind(call):
+            await self._wait_in_queue(call)
+        if call.cancellation is not None:
+            raise call.cancellation
+
+    async def _has_news(self, call: RecordedCall) -> bool:
+        """Whether a watched wait may be over. If it is time, this looks at all of them."""
+        watch = self._replay.order_in(call.scope).watch
+        if watch.is_look_due() and not self._is_over():
+            with watch.looking():
+                await self._look_for_news(watch)
+        if self._is_over():
+            watch.with_news.clear()  # no wait asks again now, and the attempt must become idle to end
+        return call in watch.with_news
+
+    async def _look_for_news(self, watch: WaitWatch) -> None:
+        """Reads which waits may be over, if the task is running a step or has made a call since last time.
+
+        Otherwise waits that ask again in vain could keep each other from ever suspending the job.
+        """
+        attempt, replay, job_id = self._attempt, self._replay, self._attempt.claim.id
+        runs_step = any(kind == RecordKind.STEP for kind, _ in replay.running.copy())
+        if not runs_step and watch.call_count == replay.call_count:
+            return
+        watch.call_count, keys = replay.call_count, [call.key for call in watch.calls]
+
+        def read(tx: Transaction) -> list[Record]:
+            return waits.with_news(tx, job_id, waits.ask_for(tx, job_id, keys)())
+
+        with replay.busy():
+            found = await self._mode.offload(lambda _: direct_writes.read(attempt, read))
+        watch.note_news({(wait.kind, wait.name) for wait in found})

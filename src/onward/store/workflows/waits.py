@@ -31,6 +31,8 @@ _FIRST_SIGNAL = """
 SELECT name, recorded_at, coalesce(detail, '') FROM onward_records WHERE job_id = ?
 AND kind = 'signal' AND name IN (?names) ORDER BY 2, 3 LIMIT 1
 """
+_SENT_SIGNALS = "SELECT name FROM onward_records WHERE job_id = ? AND kind = 'signal' AND name IN (?names)"
+_UNFINISHED = "SELECT id FROM onward_jobs WHERE id IN (?ids) AND ended_at IS NULL"
 
 _TIMED_KINDS = (RecordKind.SLEEP, RecordKind.TIMER, RecordKind.RETRY)
 
@@ -152,13 +154,23 @@ def _outcome_of(tx: Transaction, target: str) -> WaitResult:
         return WaitResult(error=error)
 
 
-def has_news(tx: Transaction, job_id: str, wait: Record) -> bool:
-    """Whether a wait is worth asking about again. It only reads, and reads no value."""
-    sources = sources_of(wait)
-    sql = "SELECT count(*) FROM onward_jobs WHERE id IN (?ids) AND ended_at IS NULL"
-    if sources.jobs and tx.value(sql, list(sources.jobs)) < len(sources.jobs):
-        return True
-    return _was_sent_any(tx, job_id, sources.signals, sources.topics)()
+def with_news(tx: Transaction, job_id: str, waits: Sequence[Record]) -> list[Record]:
+    """Those of a running job's waits that are worth asking about again. It only reads, and reads no value."""
+    sources = list(map(sources_of, waits))
+    signals = list({name for each in sources for name in each.signals})
+    targets = list({target for each in sources for target in each.jobs})
+    sent_rows = tx.query_later(_SENT_SIGNALS, job_id, signals) if signals else list
+    unfinished_rows = tx.query_later(_UNFINISHED, targets) if targets else list
+    boxes = mailboxes.ask_for(tx, job_id, list({topic for each in sources for topic in each.topics}))()
+    unread = {topic for topic, box in boxes.items() if box.oldest_sent_at is not None}
+    sent, unfinished = {name for (name,) in sent_rows()}, {target for (target,) in unfinished_rows()}
+    return [
+        wait
+        for wait, each in zip(waits, sources, strict=True)
+        if has_ended(wait, tx.now)
+        or not (sent.isdisjoint(each.signals) and unread.isdisjoint(each.topics))
+        or not unfinished.issuperset(each.jobs)
+    ]
 
 
 def _was_sent_any(
@@ -186,9 +198,7 @@ def suspend(jobs: UnitOfWork, suspended: Sequence[tuple[JobRow, AttemptResult]])
     It takes a few round trips, however many jobs there are.
     """
     tx, suspensions, over = jobs.tx, [], []
-    for job, result, answer in [
-        (job, each, _ask_for_waits(tx, job.id, each.waits)) for job, each in suspended
-    ]:
+    for job, result, answer in [(job, each, ask_for(tx, job.id, each.waits)) for job, each in suspended]:
         waits = answer()
         if not waits or any(has_ended(wait, tx.now) for wait in waits):
             over.append(job)
@@ -241,9 +251,7 @@ def _set_aside(jobs: UnitOfWork, suspensions: list[_Suspension]) -> None:
     records.put(jobs.tx, writes)
 
 
-def _ask_for_waits(
-    tx: Transaction, job_id: str, awaited: Sequence[tuple[str, str]]
-) -> Callable[[], list[Record]]:
+def ask_for(tx: Transaction, job_id: str, awaited: Sequence[tuple[str, str]]) -> Callable[[], list[Record]]:
     """Starts reading the records of these waits, without their values. Call the result for them."""
     names = defaultdict(list)
     for kind, name in awaited:
