@@ -80,6 +80,13 @@ def test_a_count_that_means_for_ever_lasts_to_the_last_year():
     assert rrule(rule).next_after(at("9998-01-01")) is None
 
 
+def test_a_count_goes_on_over_a_gap_that_is_longer_than_one_search():
+    # It matches in 1553, 1912, 2271 and 2492.
+    rule = "DTSTART:10001005\nFREQ=WEEKLY;INTERVAL=1441;BYHOUR=9;BYMONTH=2;COUNT="
+    assert firings(rrule(f"{rule}3"), "2026-01-01", 2) == times("2271-02-26T09:00")
+    assert rrule(f"{rule}2").next_after(at("2026-01-01")) is None
+
+
 def test_a_rule_that_never_matches_is_not_searched_again_for_each_excluded_date():
     dates = ",".join(f"{year}0101" for year in range(2031, 2600))
     rule = f"FREQ=MONTHLY;BYDAY=MO,TU,WE,TH,FR;BYSETPOS=-53\nRDATE:{dates},27000101\nEXDATE:{dates}"

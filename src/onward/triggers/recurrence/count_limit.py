@@ -59,7 +59,8 @@ class CountLimit:
         """
         pattern, zone = self._pattern, self._zone
         first = clock.next_instant(zone, pattern.first_match_from, after, fire_twice=pattern.is_interval)
-        assert first is not None  # `until` is a firing
+        if first is None:  # one search covers only so many years, and `until` lies beyond them
+            return after + clock.SEARCH_YEARS * 365 * DAY, 0
         offset = clock.offset_at(zone, first)
         first_day, first_second = divmod(first + offset, DAY)
         end = min(until + 1, clock.next_new_year(first_day) * DAY - offset)
