@@ -20,6 +20,9 @@ class Progress:
         self._database = database
         self._unfinished: Counter[str] = Counter()
         self._oldest_due_at: float | None = None
+        # When each due time was first seen to be the oldest. A job's own due time says little, as it may
+        # have spent minutes in the line for a lock before it was queued.
+        self._oldest_since: dict[float, float] = {}
         self._began = self._reported_at = self._grew_at = time.monotonic()
         self._jobs, self._has_warned = 0, False
 
@@ -58,6 +61,8 @@ class Progress:
     def _problem(self) -> str:
         if (idle := time.monotonic() - self._grew_at) > STALL_WARNING:
             return f"the client has been held back for {idle:.0f} s"
-        if self._oldest_due_at and (late := time.time() - self._oldest_due_at) > 2 * STALL_WARNING:
-            return f"a job that fell due {late:.0f} s ago is queued"
+        if self._oldest_due_at is not None:
+            since = self._oldest_since.setdefault(self._oldest_due_at, time.monotonic())
+            if (waited := time.monotonic() - since) > 2 * STALL_WARNING:
+                return f"the oldest queued job has not started for {waited:.0f} s"
         return ""
