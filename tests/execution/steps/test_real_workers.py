@@ -158,8 +158,15 @@ def test_a_timeout_or_cancellation_in_a_once_step_never_repeats_it(project):
         async def concurrent(ctx: Context, name):
             await asyncio.gather(ctx.astep("wire", lambda: await_at(name), once=True))
     """)
+
+    def time_out_in_step(task, name, timeout=2):
+        job = task.using(timeout=timeout).enqueue(name)
+        wait_until(lambda: job.info().state in ("failed", "in_doubt"))
+        # On a busy machine the timeout can come before the step has begun.
+        return job if project.notes(name) else time_out_in_step(task, name, 2 * timeout)
+
     project.worker()
-    timed = [jobs.plain.using(timeout=2).enqueue("a"), jobs.concurrent.using(timeout=2).enqueue("b")]
+    timed = [time_out_in_step(jobs.plain, "a"), time_out_in_step(jobs.concurrent, "b")]
     cancelled = jobs.plain.enqueue("c")
     project.wait_for("c")
     cancelled.cancel()
