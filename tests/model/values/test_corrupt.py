@@ -79,6 +79,27 @@ def damaged(text, chance):
     return json.dumps(data)
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        UnicodeEncodeError("ascii", "é", 0, 1, "bad"),
+        UnicodeDecodeError("ascii", b"\xe9", 0, 1, "bad"),
+        UnicodeTranslateError("é", 0, 1, "bad"),
+    ],
+)
+@pytest.mark.parametrize(
+    "damage", [{"object": 2}, {"start": [1], "end": 0}, {"start": -9, "end": -8}, {"start": 2**70, "end": 0}]
+)
+def test_a_unicode_error_with_a_damaged_text_or_position_can_be_printed_and_stored(error, damage):
+    stored = json.loads(values.encode_error(error))
+    assert str(values.decode_error(json.dumps(stored))) == str(error)
+    stored["attributes"] |= {name: {"value": value} for name, value in damage.items()}
+    rebuilt = values.decode_error(json.dumps(stored))
+    assert (rebuilt.start, rebuilt.reason) == (0, "bad") and rebuilt.object in (None, error.object)
+    again = values.decode_error(values.encode_error(rebuilt))
+    assert (type(again), str(again)) == (type(error), str(rebuilt))
+
+
 def test_damaged_text_raises_nothing_but_unreadable_value():
     chance, refused = random.Random(1), 0
     for _ in range(5000):

@@ -1,5 +1,6 @@
 """Rebuilds an error that `encode_error` has stored."""
 
+import sys
 from contextlib import suppress
 from types import BuiltinFunctionType
 from typing import Any
@@ -168,9 +169,24 @@ def _set_attributes(error: Exception, attributes: JsonObject, rebuilt: _Rebuilt)
     for name, part in attributes.items():
         try:
             if name in descriptors:
-                descriptors[name].__set__(error, _restore(part, rebuilt))
+                descriptors[name].__set__(error, _checked_attribute(error, name, _restore(part, rebuilt)))
             else:
                 vars(error)[name] = _restore(part, rebuilt)
         except (UnreadableValue, AttributeError, TypeError):
             lost.append(name)
     return lost
+
+
+def _checked_attribute(error: Exception, name: str, value: Any) -> Any:
+    """Returns the value for a built-in attribute, or raises `TypeError` if it does not fit.
+
+    CPython prints a Unicode error without checking its text or position, and would read the wrong memory.
+    """
+    if isinstance(error, UnicodeEncodeError | UnicodeDecodeError | UnicodeTranslateError):
+        text_type = bytes if isinstance(error, UnicodeDecodeError) else str
+        is_position = type(value) is int and 0 <= value < sys.maxsize
+        if (name == "object" and type(value) is not text_type) or (
+            name in ("start", "end") and not is_position
+        ):
+            raise TypeError(name)
+    return value
