@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from itertools import groupby
 from operator import attrgetter
 
 from onward.model.task_spec import TaskSpec
@@ -103,13 +104,15 @@ class Capacity:
         """
         counts: Counter[TaskQueue] = Counter()
         full_kinds: set[bool] = set()  # the values of `is_async` for which no capacity is left
-        for task_queue in in_order:
+        for task_queue, in_a_row in groupby(in_order):
             task_name, _ = task_queue
             task = tasks[task_name]
             if task.is_async in full_kinds:
                 continue
-            if self.take(task, 1):
-                counts[task_queue] += 1
+            wanted = len(list(in_a_row))
+            if taken := self.take(task, wanted):
+                counts[task_queue] += taken
+            if taken == wanted:
                 continue
             full_kinds.add(task.is_async)
             if len(full_kinds) == 2 or self.must_drain_for(task):

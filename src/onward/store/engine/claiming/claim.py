@@ -5,12 +5,11 @@ them there are: one to read their fronts, and one to take the jobs. Where jobs h
 `claim_in_turn` chooses them.
 """
 
-import heapq
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import islice
+from operator import itemgetter
 
 from onward.model.capacity import MAX_CLAIMS, Capacity, TaskQueue
 from onward.model.claims import Claim
@@ -33,6 +32,8 @@ _DEPTH_GROWTH = 8  # how much further each round reads into the task queues that
 _SLOW_PARKING = 0.005
 _PARKING_SHARE = 0.08
 _MAX_BACKOFF = 0.5
+
+_task_queue_of = itemgetter(-1)  # of a row from `_Fronts.first`
 
 
 class ClaimConfig:
@@ -74,12 +75,19 @@ class ClaimConfig:
 
     def to_try(self, with_jobs: Iterable[TaskQueue]) -> list[TaskQueue]:
         """Those of these task queues to claim from now."""
-        now = time.monotonic()
-        available = [each for each in with_jobs if self.busy_until.get(each, 0.0) < now]
-        chosen = [each for each in available if self.backoff_until.get(each, 0.0) < now] or available
+        chosen = self._not_left_alone(with_jobs)
         # A long backlog of jobs that need other code must not hold up other task queues, so those go first.
         turned_down = self.mismatches.take_recent_task_queues()
         return [each for each in chosen if each not in turned_down] or chosen
+
+    def likely_to_try(self) -> dict[TaskQueue, str | None]:
+        """The part of `recent` that the next claim will probably take jobs from."""
+        return {each: self.recent[each] for each in self._not_left_alone(self.recent)}
+
+    def _not_left_alone(self, with_jobs: Iterable[TaskQueue]) -> list[TaskQueue]:
+        now = time.monotonic()
+        available = [each for each in with_jobs if self.busy_until.get(each, 0.0) < now]
+        return [each for each in available if self.backoff_until.get(each, 0.0) < now] or available
 
     def serves(self, task: str, queue: str) -> bool:
         """Whether the worker has this task and takes jobs from this queue."""
@@ -104,7 +112,7 @@ class QueueSurvey:
         self.needs_holds = claim_holds.ask_if_needed(tx) if capacity else list
         # Across a network it pays to ask at once for the fronts of the task queues that had jobs last time.
         is_worthwhile = capacity and not tx.dialect.capabilities.local_file and claim_config.positions is None
-        expected = claim_config.recent if is_worthwhile else {}
+        expected = claim_config.likely_to_try() if is_worthwhile else {}
         self.tenant_fronts: Callable[[], TenantFronts] = dict
         if capacity and claim_config.had_tenants:
             self.tenant_fronts, expected = claim_config.turn_keeper.ask(tx, expected, capacity), {}
@@ -235,9 +243,10 @@ class _Fronts:
     def first(self, gate_of: dict[TaskQueue, str | None], count: int, depth: int) -> list[Row]:
         """The first `count` jobs of these task queues together. Each row ends with its task queue."""
         while True:
-            merged = heapq.nsmallest(count, ((*row, each) for each in gate_of for row in self.rows[each]))
+            # Sorting merges lists that are in order already, and does so much faster than `heapq`.
+            merged = sorted([(*row, each) for each in gate_of for row in self.rows[each]])[:count]
             # A task queue whose last known job comes before the last of these may have more that do.
-            inside = Counter(each for *_, each in merged[: count - 1])
+            inside = Counter(map(_task_queue_of, merged[: count - 1]))
             cut_short = {
                 each: gate_of[each]
                 for each, seen in inside.items()
@@ -262,15 +271,14 @@ def _shares(
         return {each: count for each, count in max_claims.items() if count}
     depth = _first_depth(max_claims)
     fronts.read({each: gate for each, gate in gate_of.items() if each not in fronts.rows}, depth)
-    heads = []
+    heads: list[Row] = []
     for is_async in (False, True):
         kind = {
             each: gate for each, gate in gate_of.items() if claim_config.tasks[each[0]].is_async == is_async
         }
         if kind:  # one more than can fit shows that a kind, sync or async, is left waiting
-            heads.append(fronts.first(kind, max(max_claims[each] for each in kind) + 1, depth))
-    in_order = (each for _priority, _due_at, _id, each in heapq.merge(*heads))
-    shares = capacity.share(islice(in_order, MAX_CLAIMS), claim_config.tasks)
+            heads += fronts.first(kind, max(max_claims[each] for each in kind) + 1, depth)
+    shares = capacity.share(map(_task_queue_of, sorted(heads)[:MAX_CLAIMS]), claim_config.tasks)
     may_have_more -= {
         each for each in gate_of if fronts.is_whole(each) and len(fronts.rows[each]) == shares[each]
     }
