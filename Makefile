@@ -67,7 +67,7 @@ bench: .venv-bench/.installed .venv-peers/.installed
 	for name in $(BENCHMARKS); do .venv-bench/bin/python -m benchmarks $$name $(ARGS) || exit; done
 
 $(VENV)/.installed: EXTRAS = [dev]
-.venv-bench/.installed: EXTRAS = [postgres]
+.venv-bench/.installed: EXTRAS = [postgres,dashboard]
 $(VENV)/.installed .venv-demo/.installed .venv-bench/.installed: pyproject.toml constraints.txt
 	@echo "Setting up $(@D)"
 	@$(create)
