@@ -28,9 +28,12 @@ def new_page(browser):
     with ExitStack() as cleanup:
 
         def open_page():
-            context = cleanup.enter_context(browser.new_context())
+            context = browser.new_context()
             context.set_default_timeout(PATIENCE)
             page = context.new_page()
+            # Blank the page, and leave its context to end with the browser. On a busy machine, closing a
+            # context just after a page has loaded sometimes never returns.
+            cleanup.callback(lambda: page.is_closed() or page.goto("about:blank"))
             page.on("pageerror", faults.append)
             page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
             return page
