@@ -32,10 +32,12 @@ test-newer:
 	@python=$(NEWER_PYTHON) && $(MAKE) --no-print-directory test PYTHON="$$python" \
 		VENV=".venv-$$("$$python" -c 'import platform; print(platform.python_version())')"
 
-# Only what needs Django 6, and so Python 3.12 or later, or pytest-django, which would block other tests' queries.
+# Only what needs Python 3.12 or later, as Django 6 does, or pytest-django, which would block other tests' queries.
 test-django-tasks: .venv-django/.installed
 	@$(programs) postgres || true
 	.venv-django/bin/python -m pytest tests/contrib/test_django_tasks.py tests/contrib/test_django_tests.py $(ARGS)
+	.venv-django/bin/python -m pytest -p no:django \
+		tests/store/db/test_callers_transaction.py::test_aiosqlite_with_autocommit_set_loses_nothing
 
 torture: $(VENV)/.installed
 	@$(programs) postgres ip || true
@@ -77,7 +79,8 @@ $(VENV)/.installed .venv-demo/.installed .venv-bench/.installed: pyproject.toml 
 .venv-django/.installed: pyproject.toml constraints.txt
 	@echo "Setting up $(@D)"
 	@python=$(NEWER_PYTHON) && "$$python" -m venv $(@D)
-	@$(install) --constraint constraints.txt --editable '.[postgres]' django pytest pytest-django pytest-timeout
+	@$(install) --constraint constraints.txt --editable '.[postgres]' django pytest pytest-django pytest-timeout \
+		'sqlalchemy[asyncio]' aiosqlite asyncpg
 	@touch $@
 
 # Under root, Patroni runs as `nobody`, who may not be able to read a Python in root's home folder.
